@@ -16,9 +16,12 @@ crds:
 
 # The Jobs that run at upgrades and at the uninstall are scheduled like the controller.
 controller:
+  # Replicas share the namespace's Slurm clusters, and take over from each other.
+  replicas: 1
   resources:
     requests: {cpu: 10m, memory: 64Mi}
   nodeSelector: {kubernetes.io/os: linux}
+  # Without a podAntiAffinity here, replicas prefer different Nodes.
   affinity: {}
   tolerations: []
   priorityClassName: ""

@@ -138,3 +138,18 @@ tests:
             exp_annotations:
               summary: A host keeps being refused.
               description: The controller's log has its name and the cause.
+  - interval: 1m
+    input_series:
+      - series: slurm_node_agent_controller_leader{namespace="slurm", controller="a", pod="one"}
+        values: 1x5 0x60
+      - series: slurm_node_agent_controller_leader{namespace="slurm", controller="a", pod="two"}
+        values: 0x5 1x10 0x50
+    alert_rule_test:
+      - {alertname: SlurmNodeAgentNoLeader, eval_time: 20m}
+      - alertname: SlurmNodeAgentNoLeader
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: slurm, controller: a}
+            exp_annotations:
+              summary: No replica of the controller leads a.
+              description: No host can join it, and its pools raise no alerts. The controller's log has the cause.

@@ -4,6 +4,7 @@ image:
   digest: sha256:0000000000000000000000000000000000000000000000000000000000000000
 imagePullSecrets: [{name: registry}]
 controller:
+  replicas: 2
   affinity:
     nodeAffinity:
       requiredDuringSchedulingIgnoredDuringExecution:

@@ -39,7 +39,11 @@ diff <(render "${everything[@]}") \
     fail "crds.enabled=false leaves objects that releases share"
 [[ $(render) != *@(\[nodes\]|podtemplates|privileged)* ]] || fail "the defaults grant what only a DaemonSet needs"
 
+[[ $(render "${everything[@]}" --show-only templates/controller.yaml) == *'replicas: 2'*nodeAffinity*podAntiAffinity* ]] ||
+    fail "the controller's replicas are not kept apart beside the given affinity"
+
 refuses 'pool={}' pool
+refuses 'controller.replicas=-1' replicas
 refuses 'pools.a.spec.reserved.memoryMB=1' memoryMB
 refuses 'pools.a.spec.weight="heavy"' weight
 refuses 'pools.a.members.n1.spec.assigned={}' assigned

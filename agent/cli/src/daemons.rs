@@ -12,15 +12,14 @@ use crate::{cluster, logging, output};
 pub async fn controller(kube: &Kube, listen: Listen) -> anyhow::Result<()> {
     logging::start();
     let (stop, client) = (run::stop_signal()?, cluster::connect(kube).await?);
-    tokio::select! {
-        outcome = sna_controller::run(client.clone(), listen) => return outcome,
-        () = stop => {}
-    }
-    // An uninstall has taken its rights by now, and does this itself.
-    if let Err(error) = sna_controller::release_if_terminating(&client).await {
-        tracing::debug!(%error, "the namespace was not looked at");
-    }
-    Ok(())
+    let stop = async {
+        stop.await;
+        // An uninstall has taken its rights by now, and does this itself.
+        if let Err(error) = sna_controller::release_if_terminating(&client).await {
+            tracing::debug!(%error, "the namespace was not looked at");
+        }
+    };
+    sna_controller::run(client.clone(), listen, stop).await
 }
 
 pub async fn agent(args: args::Run) -> anyhow::Result<ExitCode> {

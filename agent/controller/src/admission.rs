@@ -49,9 +49,15 @@ pub async fn run(context: Arc<Context>) {
     };
     Controller::new(context.api::<JoinRequest>(), watcher::Config::default())
         .with_config(Config::default().concurrency(8))
-        .run(|request, context| async move { Ok(reconcile(&request, &context).await?) }, retry, context)
+        .reconcile_all_on(context.leadership_changes())
+        .run(as_leader, retry, context)
         .for_each(|_| async {})
         .await;
+}
+
+async fn as_leader(request: Arc<JoinRequest>, context: Arc<Context>) -> Result<Action, Failure> {
+    let outcome = context.led().run_for_pool(&request.spec.pool, reconcile(&request, &context)).await;
+    Ok(outcome.transpose()?.unwrap_or_else(Action::await_change))
 }
 
 async fn reconcile(request: &JoinRequest, context: &Context) -> anyhow::Result<Action> {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use futures::Stream;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -15,15 +16,19 @@ use sna_api::{Bundle, HostPool, NodeSetMember};
 use sna_slurm::Rest;
 use tokio::sync::watch;
 
+use crate::election::{Leadership, Replica, Scope};
 use crate::heartbeats::Heartbeats;
 use crate::metrics::Metrics;
 
 pub struct Context {
     pub client: Client,
     pub members: Store<NodeSetMember>,
-    /// By pool name.
+    pub replica: Replica,
+    /// Changes when this replica gains or loses anything, and when a pool changes its cluster.
+    pub leadership: watch::Sender<Leadership>,
+    /// By pool name, whoever leads the pool.
     pub pools: watch::Sender<BTreeMap<String, Arc<PoolLink>>>,
-    /// By Slurm cluster.
+    /// By Slurm cluster, for the pools that this replica leads.
     pub surveys: watch::Sender<BTreeMap<ClusterKey, Survey>>,
     pub heartbeats: Heartbeats,
     /// Asks the mirror to read Slurm now.
@@ -73,6 +78,8 @@ pub struct Failure(#[from] anyhow::Error);
 impl Context {
     pub fn new(client: Client, members: Store<NodeSetMember>) -> anyhow::Result<Self> {
         Ok(Self {
+            replica: Replica::new(client.default_namespace())?,
+            leadership: watch::Sender::default(),
             client,
             members,
             pools: watch::Sender::default(),
@@ -94,6 +101,27 @@ impl Context {
 
     pub fn pool(&self, name: &str) -> Option<Arc<PoolLink>> {
         self.pools.borrow().get(name).cloned()
+    }
+
+    /// True only for this instant. Writes belong inside [`Leadership::run`].
+    pub fn leads_cluster(&self, controller: &str) -> bool {
+        self.leadership.borrow().term(&Scope::Cluster(controller.to_owned())).is_some()
+    }
+
+    /// Likewise. A pool that is in no cluster, or unknown, is led by the namespace's leader.
+    pub fn leads_pool(&self, pool: &str) -> bool {
+        self.leadership.borrow().term_of_pool(pool).is_some()
+    }
+
+    /// What is led now. Take it before reading what a write will rest on.
+    pub fn led(&self) -> Leadership {
+        self.leadership.borrow().clone()
+    }
+
+    pub fn leadership_changes(&self) -> impl Stream<Item = ()> + use<> {
+        futures::stream::unfold(self.leadership.subscribe(), |mut changes| async move {
+            changes.changed().await.ok().map(|()| ((), changes))
+        })
     }
 
     pub async fn note(&self, member: &NodeSetMember, note: Note) {

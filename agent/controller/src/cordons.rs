@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt};
 use kube::api::{ApiResource, NotUsed, Object, Patch, PatchParams};
 use kube::runtime::reflector::{ObjectRef, store::Writer};
 use kube::runtime::{WatchStreamExt, watcher};
@@ -59,13 +59,14 @@ fn tied_members(context: &Context) -> Vec<Arc<NodeSetMember>> {
 
 pub async fn run(context: &Context) {
     let _ = context.members.wait_until_ready().await;
-    if tied_members(context).is_empty() {
-        // The last such host may have left its guard behind.
-        Guards::default().tend(context, [].into_iter()).await;
-    }
+    let mut leadership = context.leadership.subscribe();
+    leadership.mark_changed();
     // A cluster without DaemonSet hosts need not let us see its Nodes.
     while tied_members(context).is_empty() {
-        sleep(INTERVAL).await;
+        if timeout(INTERVAL, leadership.changed()).await.is_ok() && tied_members(context).is_empty() {
+            // The last such host may have left its guard behind.
+            Guards::default().tend(context, &context.led(), [].into_iter()).await;
+        }
     }
     let writer = Writer::new(resource());
     let (known, changed) = (writer.as_reader(), Notify::new());
@@ -84,18 +85,26 @@ pub async fn run(context: &Context) {
         let _ = known.wait_until_ready().await;
         let mut guards = Guards::default();
         loop {
+            if leadership.has_changed().unwrap_or(false) {
+                // Another replica may have changed them.
+                guards = Guards::default();
+            }
+            let led = leadership.borrow_and_update().clone();
             // A Node that is gone says nothing, so its last cordon stands.
             let node_of = |member: &NodeSetMember| {
                 known.get(&ObjectRef::new_with(member.kubernetes_node()?, resource()))
             };
             let pairs: Vec<_> = tied_members(context)
                 .into_iter()
+                .filter(|member| led.term_of_pool(&member.spec.node_set).is_some())
                 .filter_map(|member| Some((node_of(&member)?, member)))
                 .collect();
             futures::stream::iter(&pairs)
-                .for_each_concurrent(PARALLEL_WRITES, |(node, member)| copy_cordon(context, node, member))
+                .for_each_concurrent(PARALLEL_WRITES, |(node, member)| {
+                    led.run_for_pool(&member.spec.node_set, copy_cordon(context, node, member)).map(drop)
+                })
                 .await;
-            guards.tend(context, pairs.iter().map(|(_, member)| &**member)).await;
+            guards.tend(context, &led, pairs.iter().map(|(_, member)| &**member)).await;
             sleep(INTERVAL / 10).await;
             let _ = timeout(INTERVAL, changed.notified()).await;
         }

@@ -10,6 +10,7 @@ use k8s_openapi::api::core::v1::{Pod, PodTemplate};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{DeleteParams, ListParams, PostParams};
 use kube::core::PartialObjectMeta;
+use kube::runtime::reflector::ObjectRef;
 use kube::{Resource, ResourceExt};
 use sna_api::NodeSetMember;
 use sna_api::client::{KubeError, call, call_opt};
@@ -20,6 +21,7 @@ use sna_plan::{CORDON, Phase, Reading};
 use tokio::time::Instant;
 
 use crate::context::Context;
+use crate::election::{Leadership, Scope};
 
 /// On a guard: its member's name.
 const GUARD_LABEL: &str = "slurm-node-agent.io/guards";
@@ -42,7 +44,13 @@ pub struct Guards {
 }
 
 impl Guards {
-    pub async fn tend(&mut self, context: &Context, members: impl Iterator<Item = &NodeSetMember>) {
+    /// `members` are those of the pools that are led. Other leaders' guards are left alone.
+    pub async fn tend(
+        &mut self,
+        context: &Context,
+        led: &Leadership,
+        members: impl Iterator<Item = &NodeSetMember>,
+    ) {
         let members: Vec<_> = members.collect();
         if self.read_at.is_none_or(|at| at.elapsed() > REREAD) {
             self.read_at = Some(Instant::now());
@@ -58,8 +66,14 @@ impl Guards {
             })
             .collect();
         let names: BTreeSet<String> = wanted.keys().cloned().collect();
-        for name in (&(&names ^ &self.standing) - &self.failed).into_iter().take(MAX_CHANGES_A_PASS) {
-            if let Err(error) = self.set(context, &name, wanted.get(&name)).await {
+        let term_of =
+            |name: &str| match context.members.get(&ObjectRef::new(name).within(context.namespace())) {
+                Some(member) => led.term_of_pool(&member.spec.node_set),
+                None => led.term(&Scope::Namespace),
+            };
+        let amiss = (&(&names ^ &self.standing) - &self.failed).into_iter();
+        for (term, name) in amiss.filter_map(|name| Some((term_of(&name)?, name))).take(MAX_CHANGES_A_PASS) {
+            if let Some(Err(error)) = term.run(self.set(context, &name, wanted.get(&name))).await {
                 tracing::warn!(node = name, %error, "a drain guard was not changed");
                 self.failed.insert(name);
             }

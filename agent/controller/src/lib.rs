@@ -2,6 +2,7 @@
 //!
 //! | Task | Reads | Writes |
 //! |---|---|---|
+//! | `election` | Leases | Leases; the others write only for what this replica leads |
 //! | `pools` | Slinky's objects, HostPools | bundles, pool status |
 //! | `mirror` | Slurm | `status.slurm` |
 //! | `admission` | JoinRequests | members, identities |
@@ -13,6 +14,7 @@ mod admission;
 mod bundle;
 mod context;
 mod cordons;
+mod election;
 mod guards;
 mod heartbeats;
 mod identity;
@@ -30,6 +32,7 @@ pub mod slinky;
 mod sweep;
 pub mod tokens;
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use anyhow::{Context as _, bail};
@@ -40,21 +43,36 @@ use sna_api::NodeSetMember;
 use sna_api::client::call_opt;
 
 use crate::context::Context;
+pub use crate::election::{CLUSTER_LEASE_PREFIX, NAMESPACE_LEASE};
 pub use crate::identity::revoke;
 pub use crate::metrics::reference as metrics_reference;
 pub use crate::release::{release_if_terminating, release_members};
 
-/// Runs in the client's namespace until the process ends.
-pub async fn run(client: Client, listen: sna_metrics::Listen) -> anyhow::Result<()> {
+/// Runs in the client's namespace until `stop`.
+pub async fn run(
+    client: Client,
+    listen: sna_metrics::Listen,
+    stop: impl Future<Output = ()>,
+) -> anyhow::Result<()> {
     let api: Api<NodeSetMember> = Api::default_namespaced(client.clone());
-    if call_opt(api.list(&ListParams::default().limit(1))).await.context("cannot list members")?.is_none() {
+    let (mut stop, one) = (pin!(stop), ListParams::default().limit(1));
+    let listed = tokio::select! {
+        listed = call_opt(api.list(&one)) => listed,
+        () = &mut stop => return Ok(()),
+    };
+    if listed.context("cannot list members")?.is_none() {
         bail!(sna_api::manifests::NOT_INSTALLED);
     }
     let members = Controller::new(api, watcher::Config::default());
     let context = Arc::new(Context::new(client, members.store())?);
     let listener = listen.bind().await?;
-    tracing::info!(namespace = context.namespace(), "the controller is running");
+    tracing::info!(
+        namespace = context.namespace(),
+        replica = context.replica.name,
+        "the controller is running"
+    );
     tokio::select! {
+        () = election::run(&context, stop) => return Ok(()),
         () = members::run(members, context.clone()) => {}
         () = heartbeats::run(&context) => {}
         () = pools::run(&context) => {}

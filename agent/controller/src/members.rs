@@ -27,14 +27,18 @@ pub async fn run(members: Controller<NodeSetMember>, context: Arc<Context>) {
     };
     members
         .with_config(Config::default().concurrency(32))
-        .run(timed, retry, context)
+        .reconcile_all_on(context.leadership_changes())
+        .run(as_leader, retry, context)
         .for_each(|_| async {})
         .await;
 }
 
-async fn timed(member: Arc<NodeSetMember>, context: Arc<Context>) -> Result<Action, Failure> {
+async fn as_leader(member: Arc<NodeSetMember>, context: Arc<Context>) -> Result<Action, Failure> {
     let started = Instant::now();
-    let outcome = reconcile(&member, &context).await;
+    let Some(outcome) = context.led().run_for_pool(&member.spec.node_set, reconcile(&member, &context)).await
+    else {
+        return Ok(Action::await_change());
+    };
     context.metrics.reconciled(started.elapsed(), outcome.is_ok());
     Ok(outcome?)
 }

@@ -12,6 +12,7 @@ use sna_metrics::{Answer, Route, Sheet};
 use sna_plan::Phase;
 
 use crate::context::Context;
+use crate::election::Scope;
 
 const PREFIX: &str = "slurm_node_agent_controller";
 
@@ -70,14 +71,29 @@ pub fn answer(context: &Context, route: Route) -> Answer {
         (Route::Health, _) | (Route::Ready, Some(_)) => Ok("ok".to_owned()),
         // Zeros would read as a fleet that has vanished.
         (_, None) => Err("the members and pools have not been read yet".to_owned()),
-        (Route::Metrics, Some(pools)) => {
-            let members = context.members.state();
-            let fleet = fleet(&pools, members.iter().map(|member| &**member));
-            fleet
-                .and_then(|fleet| Ok(fleet.text()? + &context.metrics.counted.text()?))
-                .map_err(|error| error.to_string())
-        }
+        (Route::Metrics, Some(pools)) => text(context, pools).map_err(|error| error.to_string()),
     }
+}
+
+/// Only a pool's leader reports it, so that sums over replicas are right.
+fn text(context: &Context, mut pools: Vec<HostPool>) -> prometheus::Result<String> {
+    let (led, mut members) = (context.led(), context.members.state());
+    pools.retain(|pool| context.leads_pool(&pool.name_any()));
+    members.retain(|member| context.leads_pool(&member.spec.node_set));
+    let clusters = led.layout.iter().flat_map(|layout| &layout.clusters);
+    let clusters = clusters.map(|name| (name.as_str(), context.leads_cluster(name)));
+    let leaders = leaders(clusters.chain([("", led.term(&Scope::Namespace).is_some())]))?;
+    Ok(fleet(&pools, members.iter().map(|member| &**member))?.text()?
+        + &leaders.text()?
+        + &context.metrics.counted.text()?)
+}
+
+fn leaders<'a>(led: impl Iterator<Item = (&'a str, bool)>) -> prometheus::Result<Sheet> {
+    let sheet = Sheet::new(PREFIX);
+    let help = "1 while this replica leads the Slurm cluster of that Slinky Controller; with no name, the rest of the namespace.";
+    let leader = sheet.gauge("leader", help, ["controller"])?;
+    led.for_each(|(controller, leads)| leader.with_label_values(&[controller]).set(leads.into()));
+    Ok(sheet)
 }
 
 fn fleet<'a>(
@@ -135,6 +151,7 @@ fn fleet<'a>(
 /// The rows of the manual's table.
 pub fn reference() -> prometheus::Result<String> {
     Ok(fleet(&[HostPool::new("any", Default::default())], [].into_iter())?.reference()
+        + &leaders([("any", false)].into_iter())?.reference()
         + &Metrics::new()?.counted.reference())
 }
 

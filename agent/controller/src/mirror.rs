@@ -17,6 +17,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep};
 
 use crate::context::{Census, ClusterKey, Context};
+use crate::election::Leadership;
 
 const INTERVAL: Duration = Duration::from_secs(2);
 const INTERVAL_WITHOUT_MEMBERS: Duration = Duration::from_secs(10);
@@ -28,14 +29,18 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const MAX_LISTED_JOBS: usize = 10;
 const PARALLEL_WRITES: usize = 16;
 
-/// Keeps one task for each cluster, so that a dead one delays no other.
+/// Keeps one task for each cluster that is led, so that a dead one delays no other.
 pub async fn run(context: &Arc<Context>) {
-    let mut pools = context.pools.subscribe();
+    let (mut pools, mut leadership) = (context.pools.subscribe(), context.leadership.subscribe());
     let mut tasks = JoinSet::new();
     let mut running: BTreeMap<ClusterKey, AbortHandle> = BTreeMap::new();
     loop {
-        let clusters: BTreeSet<ClusterKey> =
-            pools.borrow_and_update().values().map(|link| link.cluster()).collect();
+        let clusters: BTreeSet<ClusterKey> = pools
+            .borrow_and_update()
+            .iter()
+            .filter(|(pool, _)| context.leads_pool(pool))
+            .map(|(_, link)| link.cluster())
+            .collect();
         running.extract_if(.., |cluster, _| !clusters.contains(cluster)).for_each(|(_, task)| task.abort());
         context
             .surveys
@@ -45,9 +50,7 @@ pub async fn run(context: &Arc<Context>) {
         }
         context.mirror_stale.send_replace(());
         while tasks.try_join_next().is_some() {}
-        if pools.changed().await.is_err() {
-            return;
-        }
+        tokio::select! { _ = pools.changed() => {}, _ = leadership.changed() => {} }
     }
 }
 
@@ -56,12 +59,13 @@ async fn follow(context: Arc<Context>, cluster: ClusterKey) {
     let mut last_answer = Instant::now();
     loop {
         stale.mark_unchanged();
+        let led = context.led();
         let links: BTreeMap<_, _> = context
             .pools
             .borrow()
             .clone()
             .into_iter()
-            .filter(|(_, link)| link.cluster() == cluster)
+            .filter(|(pool, link)| link.cluster() == cluster && led.term_of_pool(pool).is_some())
             .collect();
         let mut members = context.members.state();
         members.retain(|member| member.has_joined() && links.contains_key(&member.spec.node_set));
@@ -69,7 +73,11 @@ async fn follow(context: Arc<Context>, cluster: ClusterKey) {
         let view = match links.values().next().map(|link| &link.rest) {
             Some(Ok(rest)) => read(rest, &members).await,
             Some(Err(error)) => Err(error.clone()),
-            None => Err("the pool is gone".to_owned()),
+            // Its pools are gone or no longer led, which says nothing about Slurm.
+            None => {
+                let _ = stale.changed().await;
+                continue;
+            }
         };
         context.metrics.slurm_read(started.elapsed());
         let rest_period =
@@ -80,10 +88,10 @@ async fn follow(context: Arc<Context>, cluster: ClusterKey) {
         match &view {
             Ok(view) => {
                 last_answer = Instant::now();
-                write(&context, &members, |name| view.mirror(name)).await;
+                write(&context, &led, &members, |name| view.mirror(name)).await;
             }
             Err(_) if last_answer.elapsed() > PATIENCE => {
-                write(&context, &members, |_| SlurmMirror::default()).await
+                write(&context, &led, &members, |_| SlurmMirror::default()).await
             }
             Err(_) => {}
         }
@@ -137,21 +145,35 @@ fn summarize(job: &Job) -> JobSummary {
     }
 }
 
-async fn write(context: &Context, members: &[Arc<NodeSetMember>], mirror: impl Fn(&str) -> SlurmMirror) {
+async fn write(
+    context: &Context,
+    led: &Leadership,
+    members: &[Arc<NodeSetMember>],
+    mirror: impl Fn(&str) -> SlurmMirror,
+) {
     let api = &context.api::<NodeSetMember>();
     let mut changed = Vec::new();
     for member in members {
         let name = member.name_any();
         let fresh = mirror(&name);
         if member.mirror() != Some(&fresh) {
-            changed.push((name, Patch::Merge(json!({"status": {"slurm": fresh}}))));
+            changed.push((
+                name,
+                member.spec.node_set.clone(),
+                Patch::Merge(json!({"status": {"slurm": fresh}})),
+            ));
         }
     }
-    let writes =
-        futures::stream::iter(changed).for_each_concurrent(PARALLEL_WRITES, |(node, patch)| async move {
-            if let Err(error) = call_opt(api.patch_status(&node, &PatchParams::default(), &patch)).await {
+    let writes = futures::stream::iter(changed).for_each_concurrent(
+        PARALLEL_WRITES,
+        |(node, pool, patch)| async move {
+            let params = PatchParams::default();
+            if let Some(Err(error)) =
+                led.run_for_pool(&pool, call_opt(api.patch_status(&node, &params, &patch))).await
+            {
                 tracing::warn!(node, %error, "Slurm's view was not written");
             }
-        });
+        },
+    );
     writes.await;
 }

@@ -13,6 +13,7 @@ use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, ResourceExt};
 use sna_api::bundle::{BUNDLE_KEY, PoolSecrets};
 use sna_api::client::{call, call_opt};
+use sna_api::conditions::is_true;
 use sna_api::names::{Component, POOL_LABEL, bundle_object};
 use sna_api::{Bundle, HostPool};
 use sna_slurm::Rest;
@@ -20,6 +21,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::bundle::{self, Unresolved};
 use crate::context::{Context, PoolLink, apply_params, cluster_key};
+use crate::election::{Layout, Leadership};
 use crate::pool_status::{self, Findings};
 use crate::secrets;
 use crate::slinky::{self, Release};
@@ -33,9 +35,11 @@ const SPACING: Duration = Duration::from_millis(200);
 pub async fn run(context: &Context) {
     let mut changes = select_all(watched().map(|resource| changes(context, &resource)));
     let mut surveys = context.surveys.subscribe();
+    let mut leadership = context.leadership.subscribe();
     let mut pools = Vec::new();
     loop {
-        let pause = match reconcile_all(context, &mut pools).await {
+        let mut led = leadership.borrow_and_update().clone();
+        let pause = match reconcile_all(context, &mut led, &mut pools).await {
             Ok(()) => RESYNC,
             Err(error) => {
                 tracing::warn!(error = format!("{error:#}"), "pools were not reconciled");
@@ -47,11 +51,18 @@ pub async fn run(context: &Context) {
             tokio::select! {
                 _ = changes.next() => break sleep_until(spaced).await,
                 _ = surveys.changed() => break,
+                _ = leadership.changed() => break,
                 () = sleep_until(due) => break,
-                () = sleep(Duration::from_secs(1)) => pool_status::recount(context, &mut pools).await,
+                () = sleep(Duration::from_secs(1)) => recount(context, &led, &mut pools).await,
             }
         }
         while let Some(Some(())) = changes.next().now_or_never() {}
+    }
+}
+
+async fn recount(context: &Context, led: &Leadership, pools: &mut [HostPool]) {
+    for pool in pools {
+        led.run_for_pool(&pool.name_any(), pool_status::recount(context, std::slice::from_mut(pool))).await;
     }
 }
 
@@ -73,7 +84,11 @@ fn changes(context: &Context, resource: &ApiResource) -> BoxStream<'static, ()> 
     events.filter_map(|event| std::future::ready(event.ok().map(drop))).boxed()
 }
 
-async fn reconcile_all(context: &Context, pools: &mut Vec<HostPool>) -> anyhow::Result<()> {
+async fn reconcile_all(
+    context: &Context,
+    led: &mut Leadership,
+    pools: &mut Vec<HostPool>,
+) -> anyhow::Result<()> {
     let release = Release::read(&context.client).await?;
     let listed = call_opt(context.api::<HostPool>().list(&ListParams::default())).await?;
     *pools = listed.map(|list| list.items).unwrap_or_default();
@@ -84,6 +99,11 @@ async fn reconcile_all(context: &Context, pools: &mut Vec<HostPool>) -> anyhow::
         .filter_map(|map| Some((map.labels().get(POOL_LABEL)?, Bundle::from_config_map(map).ok())))
         .collect();
 
+    led.layout = Some(Arc::new(layout(&release, &published)));
+    context
+        .leadership
+        .send_if_modified(|now| std::mem::replace(&mut now.layout, led.layout.clone()) != led.layout);
+
     let names: BTreeSet<String> =
         pools.iter().map(HostPool::name_any).chain(published.keys().copied().cloned()).collect();
     context.pools.send_if_modified(|links| links.extract_if(.., |name, _| !names.contains(name)).count() > 0);
@@ -91,10 +111,34 @@ async fn reconcile_all(context: &Context, pools: &mut Vec<HostPool>) -> anyhow::
     for name in &names {
         let pool = pools.iter_mut().find(|pool| pool.name_any() == *name);
         let last = published.get(name).and_then(Option::as_ref);
-        outcome = reconcile(context, &release, name, pool, last).await.and(outcome);
+        let done = match led.run_for_pool(name, reconcile(context, &release, name, pool, last)).await {
+            Some(done) => done,
+            None => follow(context, name, last).await,
+        };
+        outcome = done.and(outcome);
     }
     context.host_pools.send_replace(Some(pools.clone()));
     outcome
+}
+
+/// A pool is in its bundle's cluster, so it moves only when its leader publishes that. Before the first
+/// bundle it is in its NodeSet's.
+fn layout(release: &Release, published: &BTreeMap<&String, Option<Bundle>>) -> Layout {
+    let by_set = release.node_sets.iter().map(|set| (set.name_any(), set.spec.controller_ref.name.clone()));
+    let by_bundle = published
+        .iter()
+        .filter_map(|(pool, bundle)| Some(((*pool).clone(), bundle.as_ref()?.controller.clone())));
+    Layout::new(release.controllers.iter().map(ResourceExt::name_any).collect(), by_set.chain(by_bundle))
+}
+
+/// Keeps up with what the pool's leader has published, to be ready to take over.
+async fn follow(context: &Context, pool: &str, published: Option<&Bundle>) -> anyhow::Result<()> {
+    if let Some(bundle) = published.filter(|bundle| !is_linked(context, pool, bundle))
+        && let Some(secrets) = secrets::published(context, pool).await?
+    {
+        link(context, pool, bundle.clone(), &secrets);
+    }
+    Ok(())
 }
 
 /// Whatever is missing or invalid, the last good bundle stays, and its token is kept fresh.
@@ -141,9 +185,20 @@ async fn reconcile(
         }
     }
     match pool {
-        Some(pool) => pool_status::write(context, pool, &findings).await,
-        None => Ok(()),
+        Some(pool) if findings.problem.is_some() || !awaits_survey(context, pool) => {
+            pool_status::write(context, pool, &findings).await
+        }
+        _ => Ok(()),
     }
+}
+
+/// A new leader lets a ready pool's status stand until it has asked Slurm itself.
+fn awaits_survey(context: &Context, pool: &HostPool) -> bool {
+    let ready = pool.condition(sna_api::pool::READY);
+    ready.is_some_and(|ready| is_true(ready) && ready.observed_generation == pool.metadata.generation)
+        && context
+            .pool(&pool.name_any())
+            .is_some_and(|link| !context.surveys.borrow().contains_key(&link.cluster()))
 }
 
 async fn publish(
@@ -166,18 +221,24 @@ async fn publish(
         call(context.api::<ConfigMap>().patch(&name, &apply_params(), &Patch::Apply(map))).await?;
         tracing::info!(pool, "published the bundle");
     }
-    if context.pool(pool).is_none_or(|link| link.bundle != bundle) {
-        let rest = match &bundle.rest {
-            Some(route) => {
-                Rest::new(route, &context.client, &secrets.token).map_err(|error| error.to_string())
-            }
-            None => Err("the Slurm cluster has no RestApi".to_owned()),
-        };
-        context
-            .pools
-            .send_modify(|links| drop(links.insert(pool.to_owned(), Arc::new(PoolLink { bundle, rest }))));
+    if !is_linked(context, pool, &bundle) {
+        link(context, pool, bundle, secrets);
     }
     Ok(())
+}
+
+fn is_linked(context: &Context, pool: &str, bundle: &Bundle) -> bool {
+    context.pool(pool).is_some_and(|link| link.bundle == *bundle)
+}
+
+fn link(context: &Context, pool: &str, bundle: Bundle, secrets: &PoolSecrets) {
+    let rest = match &bundle.rest {
+        Some(route) => Rest::new(route, &context.client, &secrets.token).map_err(|error| error.to_string()),
+        None => Err("the Slurm cluster has no RestApi".to_owned()),
+    };
+    context
+        .pools
+        .send_modify(|links| drop(links.insert(pool.to_owned(), Arc::new(PoolLink { bundle, rest }))));
 }
 
 /// Goes by accounts, which outlive the members' CRD.

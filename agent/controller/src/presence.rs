@@ -1,4 +1,4 @@
-//! An idle controller writes nothing else, so a Lease shows that it runs.
+//! The Lease by which `doctor` tells that a controller is at work. The namespace's leader renews it.
 
 use std::time::Duration;
 
@@ -10,12 +10,13 @@ use sna_api::client::call;
 use sna_api::names::{CONTROLLER_LEASE, PRODUCT};
 
 use crate::context::Context;
+use crate::election::Scope;
 
 const INTERVAL: Duration = Duration::from_secs(10);
 const LEASE_SECONDS: i32 = 30;
 
 pub async fn run(context: &Context) {
-    let holder = std::fs::read_to_string("/proc/sys/kernel/hostname").map(|name| name.trim().to_owned()).ok();
+    let mut leadership = context.leadership.subscribe();
     let labels = [("app.kubernetes.io/managed-by".to_owned(), PRODUCT.to_owned())];
     let metadata = ObjectMeta {
         name: Some(CONTROLLER_LEASE.to_owned()),
@@ -24,18 +25,17 @@ pub async fn run(context: &Context) {
     };
     loop {
         let spec = LeaseSpec {
-            holder_identity: holder.clone(),
+            holder_identity: Some(context.replica.name.clone()),
             lease_duration_seconds: Some(LEASE_SECONDS),
             renew_time: Some(MicroTime(Timestamp::now())),
             ..LeaseSpec::default()
         };
         let lease = Patch::Apply(Lease { metadata: metadata.clone(), spec: Some(spec) });
-        if let Err(error) =
-            call(context.api::<Lease>().patch(CONTROLLER_LEASE, &PatchParams::apply(PRODUCT).force(), &lease))
-                .await
-        {
+        let (api, params) = (context.api::<Lease>(), PatchParams::apply(PRODUCT).force());
+        let renew = call(api.patch(CONTROLLER_LEASE, &params, &lease));
+        if let Some(Err(error)) = context.led().run(&Scope::Namespace, renew).await {
             tracing::warn!(%error, "the controller's Lease was not renewed");
         }
-        tokio::time::sleep(INTERVAL).await;
+        let _ = tokio::time::timeout(INTERVAL, leadership.changed()).await;
     }
 }

@@ -16,6 +16,14 @@ const ATTEMPTS: usize = 5;
 
 /// Takes no host out of Slurm. Returns how many members had our finalizer.
 pub async fn release_members(client: &Client) -> Result<usize, KubeError> {
+    let count = drop_finalizers(client).await?;
+    if let Err(error) = crate::election::delete_leases(client).await {
+        tracing::debug!(%error, "the election's Leases are left to expire");
+    }
+    Ok(count)
+}
+
+async fn drop_finalizers(client: &Client) -> Result<usize, KubeError> {
     let api = Api::<NodeSetMember>::default_namespaced(client.clone());
     let (mut params, mut count) = (ListParams::default().limit(PAGE), 0);
     while let Some(page) = call_opt(api.list(&params)).await? {
@@ -38,7 +46,7 @@ pub async fn release_if_terminating(client: &Client) -> Result<(), KubeError> {
     let namespace =
         call_opt(Api::<Namespace>::all(client.clone()).get_metadata(client.default_namespace())).await?;
     if namespace.is_some_and(|namespace| namespace.metadata.deletion_timestamp.is_some()) {
-        let count = release_members(client).await?;
+        let count = drop_finalizers(client).await?;
         tracing::info!(count, "the members go with their namespace; the hosts stay in Slurm");
     }
     Ok(())

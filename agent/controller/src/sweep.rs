@@ -18,6 +18,7 @@ use sna_api::member::{Assigned, MemberSpec};
 use sna_api::names::{HOST_PREFIX, POOL_LABEL, PRODUCT};
 
 use crate::context::Context;
+use crate::election::Scope;
 use crate::identity::{self, mark};
 use crate::tokens::{self, TokenInfo};
 
@@ -34,10 +35,17 @@ pub async fn run(context: &Context) {
         watch.modify(|account| account.managed_fields_mut().clear()).reflect(writer).for_each(|_| async {});
     let passes = async {
         let _ = context.members.wait_until_ready().await;
+        let mut leadership = context.leadership.subscribe();
         loop {
+            let led = leadership.borrow_and_update().clone();
             let mut pause = INTERVAL;
             for account in accounts.state() {
-                match tend(context, &account).await {
+                let term = match account.labels().get(POOL_LABEL) {
+                    Some(pool) if account.name_any().starts_with(HOST_PREFIX) => led.term_of_pool(pool),
+                    _ => led.term(&Scope::Namespace),
+                };
+                let Some(term) = term else { continue };
+                match term.run(tend(context, &account)).await.unwrap_or(Ok(Progress::Done)) {
                     Ok(Progress::Done) => {}
                     Ok(Progress::NoCrd) => {
                         pause = INTERVAL_WITHOUT_CRD;
@@ -48,7 +56,7 @@ pub async fn run(context: &Context) {
                     }
                 }
             }
-            tokio::time::sleep(pause).await;
+            let _ = tokio::time::timeout(pause, leadership.changed()).await;
         }
     };
     tokio::select! { () = watch => {}, () = passes => {} }

@@ -9,6 +9,13 @@ groups:
         annotations:
           summary: The controller is down or not scraped.
           description: Jobs go on, but no host can join and no cordon reaches Slurm. Look at the Deployment slurm-node-agent-controller.
+      - alert: SlurmNodeAgentNoLeader
+        expr: max by (namespace, controller) (slurm_node_agent_controller_leader{namespace="NAMESPACE"}) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of the controller leads {{ or $labels.controller "the namespace" }}.
+          description: No host can join it, and its pools raise no alerts. The controller's log has the cause.
       - alert: SlurmNodeAgentControllerFailing
         expr: |
           sum by (namespace) (rate(slurm_node_agent_controller_reconciles_total{namespace="NAMESPACE", result="error"}[5m]))

@@ -1,11 +1,20 @@
+{{- $replicas := dig "replicas" 1 .Values.controller | int }}
+{{- $peers := dict "matchLabels" (include "sna.selector" "controller" | fromYaml) }}
+{{- $apart := dict "weight" 100 "podAffinityTerm" (dict "topologyKey" "kubernetes.io/hostname" "labelSelector" $peers) }}
+{{- $affinity := deepCopy (.Values.controller.affinity | default dict) }}
+{{- if not (hasKey $affinity "podAntiAffinity") }}
+{{- $_ := set $affinity "podAntiAffinity" (dict "preferredDuringSchedulingIgnoredDuringExecution" (list $apart)) }}
+{{- end -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   {{- include "sna.metadata" (list $ "controller" "slurm-node-agent-controller") | nindent 2 }}
 spec:
-  # There is no leader election.
-  replicas: 1
-  strategy: {type: Recreate}
+  replicas: {{ $replicas }}
+  strategy:
+    type: RollingUpdate
+    # Of several, one may go first: under a required anti-affinity there may be no Node for one more.
+    rollingUpdate: {maxSurge: 1, maxUnavailable: {{ gt $replicas 1 | ternary 1 0 }}}
   selector:
     matchLabels:
       {{- include "sna.selector" "controller" | nindent 6 }}
@@ -19,7 +28,7 @@ spec:
       {{- end }}
     spec:
       serviceAccountName: slurm-node-agent-controller
-      {{- include "sna.placement" (list $ .Values.controller) | nindent 6 }}
+      {{- include "sna.placement" (list $ (set (deepCopy .Values.controller) "affinity" $affinity)) | nindent 6 }}
       containers:
         - name: controller
           {{- include "sna.image" $ | nindent 10 }}

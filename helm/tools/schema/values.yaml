@@ -63,6 +63,7 @@ schema:
     controller:
       type: object
       properties:
+        replicas: {type: integer, minimum: 0}
         resources: {type: object}
         nodeSelector: {$ref: "#/definitions/strings"}
         affinity: {type: object}

@@ -8,6 +8,7 @@ use kube::{Api, Client, ResourceExt};
 use serde::Deserialize;
 use sna_api::client::KubeError;
 use sna_api::names::{CONTROLLER_LEASE, host_object};
+use sna_controller::{CLUSTER_LEASE_PREFIX, NAMESPACE_LEASE};
 use sna_node::doctor::{Verdict, ask};
 
 /// Times stay text: a host writes them, and one that does not parse would spoil the list.
@@ -45,10 +46,22 @@ impl Leases {
     pub fn controller(&self) -> Verdict {
         let fix = "see its Deployment and log in this namespace; jobs run without it, but no host can join or be removed";
         match self.0.get(CONTROLLER_LEASE) {
-            Some(beat) if beat.alive => Verdict::ok("renews its Lease"),
+            Some(beat) if beat.alive => match self.leaderless_cluster() {
+                Some(cluster) => {
+                    Verdict::failed(format!("no replica leads the Slurm cluster {cluster}"), fix)
+                }
+                None => Verdict::ok("renews its Lease"),
+            },
             Some(_) => Verdict::failed("the controller has stopped renewing its Lease", fix),
             None => Verdict::failed("no controller has run in this namespace", format!("check -n, or {fix}")),
         }
+    }
+
+    fn leaderless_cluster(&self) -> Option<&str> {
+        // After a return to a release without elections, these Leases are only left over.
+        self.0.get(NAMESPACE_LEASE).filter(|beat| beat.alive)?;
+        let expired = self.0.iter().filter(|(_, beat)| !beat.alive);
+        expired.filter_map(|(name, _)| name.strip_prefix(CLUSTER_LEASE_PREFIX)).min()
     }
 }
 

@@ -13,6 +13,7 @@ metadata:
   {{- include "sna.hook" (list "post-delete" -1) | nindent 2 }}
 rules:
   - {apiGroups: [slurm-node-agent.io], resources: [nodesetmembers], verbs: [get, list, patch]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

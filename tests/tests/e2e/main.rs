@@ -12,6 +12,7 @@ mod bad_input;
 mod cluster;
 mod core;
 mod doctor;
+mod election;
 mod foreign;
 mod gpus;
 mod health;

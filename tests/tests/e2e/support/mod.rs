@@ -1,6 +1,7 @@
 //! The product's commands and objects, as tests use them.
 
 pub mod gpu_host;
+pub mod replicas;
 
 use std::ops::Deref;
 

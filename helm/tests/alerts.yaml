@@ -153,3 +153,48 @@ tests:
             exp_annotations:
               summary: No replica of the controller leads a.
               description: No host can join it, and its pools raise no alerts. The controller's log has the cause.
+  - interval: 1m
+    input_series:
+      - series: slurm_node_agent_controller_pool_condition{namespace="slurm", pool="gpu", condition="RolloutHealthy"}
+        values: 1x5 0x60
+      - series: slurm_node_agent_controller_pool_condition{namespace="slurm", pool="gpu", condition="Ready"}
+        values: 1x65
+    alert_rule_test:
+      - {alertname: SlurmNodeAgentRolloutHalted, eval_time: 8m}
+      - alertname: SlurmNodeAgentRolloutHalted
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: slurm, pool: gpu}
+            exp_annotations:
+              summary: A change has broken hosts in pool gpu, and its rollout has halted.
+              description: kubectl -n slurm describe hostpool gpu names them.
+  - interval: 1m
+    input_series:
+      - series: slurm_node_agent_controller_pool_condition{namespace="slurm", pool="gpu", condition="ChecksEnforced"}
+        values: 1x5 0x60
+      - series: slurm_node_agent_controller_pool_condition{namespace="slurm", pool="gpu", condition="Ready"}
+        values: 1x65
+    alert_rule_test:
+      - {alertname: SlurmNodeAgentSiteChecksOverBudget, eval_time: 8m}
+      - alertname: SlurmNodeAgentSiteChecksOverBudget
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: slurm, pool: gpu}
+            exp_annotations:
+              summary: Hosts in pool gpu take jobs though a site check fails.
+              description: kubectl -n slurm describe hostpool gpu names them.
+  - interval: 1m
+    input_series:
+      - series: slurm_node_agent_controller_pool_condition{namespace="slurm", pool="gpu", condition="VersionsSupported"}
+        values: 1x5 0x60
+      - series: slurm_node_agent_controller_pool_condition{namespace="slurm", pool="gpu", condition="Ready"}
+        values: 1x65
+    alert_rule_test:
+      - {alertname: SlurmNodeAgentSlurmVersions, eval_time: 8m}
+      - alertname: SlurmNodeAgentSlurmVersions
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: slurm, pool: gpu}
+            exp_annotations:
+              summary: Hosts in pool gpu are at the edge of slurmctld's version window, or outside it.
+              description: kubectl -n slurm describe hostpool gpu names them.

@@ -3,6 +3,7 @@
 // Test code: a panic is how it reports a failure.
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
+mod firmware;
 mod host;
 mod job;
 mod lab;

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use sna_plan::health::{Expect, Policy};
 
 use crate::names::Feature;
+use crate::rollout::Rollout;
 
 pub const FORMAT: u32 = 1;
 pub const BUNDLE_KEY: &str = "bundle.json";
@@ -38,6 +39,12 @@ pub struct Bundle {
     pub node: NodeOptions,
     pub expect: Expect,
     pub health: Policy,
+    /// Absent from a controller that hands out no budget.
+    pub rollout: Option<Rollout>,
+    /// Pods may run on a host in standby.
+    pub lends: bool,
+    /// Changes with the settings, so that a host can say which it has.
+    pub revision: String,
     /// Changes whenever the pool's Secret does, since hosts may not watch that.
     pub secrets_fingerprint: String,
 }

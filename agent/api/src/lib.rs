@@ -10,6 +10,7 @@ pub mod member;
 pub mod names;
 pub mod pool;
 pub mod request;
+pub mod rollout;
 pub mod seal;
 pub mod token;
 

@@ -6,16 +6,23 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use sna_plan::agenda::Requests;
+use sna_plan::fleet::Grant;
 use sna_plan::health::Portable;
 use sna_plan::{Hold, HoldSource, Phase, Reading, Record};
 
 use crate::names::Feature;
+use crate::rollout::{Moment, WorkStatus};
 
 pub const READY: &str = "Ready";
 pub const REGISTERED: &str = "Registered";
 pub const HEALTHY: &str = "Healthy";
 pub const CONFIG_APPLIED: &str = "ConfigApplied";
 pub const DRAINED: &str = "Drained";
+/// The reason of a false `ConfigApplied` while a valid change waits for its turn.
+pub const PENDING: &str = "Pending";
+/// Its reason when a reboot or restart cannot be made.
+pub const WORK_REFUSED: &str = "WorkRefused";
 
 /// What administrators want of the host.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -30,6 +37,10 @@ pub const DRAINED: &str = "Drained";
            the host, waits for its jobs and takes it out of Slurm.",
     validation = Rule::new("size(self.metadata.name) <= 63 && !(self.metadata.name in ['all', 'default', 'localhost'])")
         .message("the name must be a Slurm node name: at most 63 characters, and not all, default or localhost"),
+    validation = Rule::new(
+        "self.spec.nodeSet == oldSelf.spec.nodeSet || !has(oldSelf.status) || !has(oldSelf.status.agent) || \
+         has(oldSelf.status.agent.work) && oldSelf.status.agent.mode != 'external'"
+    ).message("nodeSet cannot change for a Slinky pod, nor before the host's agent is upgraded"),
     printcolumn = r#"{"name":"NodeSet","type":"string","jsonPath":".spec.nodeSet"}"#,
     printcolumn = r#"{"name":"Phase","type":"string","jsonPath":".status.phase"}"#,
     printcolumn = r#"{"name":"Slurm","type":"string","jsonPath":".status.slurm.state[0]"}"#,
@@ -39,16 +50,13 @@ pub const DRAINED: &str = "Drained";
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
     printcolumn = r#"{"name":"Address","type":"string","priority":1,"jsonPath":".status.slurm.address"}"#,
     printcolumn = r#"{"name":"Slurmd","type":"string","priority":1,"jsonPath":".status.slurm.version"}"#,
+    printcolumn = r#"{"name":"Installed","type":"string","priority":1,"jsonPath":".status.agent.installedSlurmd"}"#,
     printcolumn = r#"{"name":"Agent","type":"string","priority":1,"jsonPath":".status.agent.version"}"#
 )]
 #[serde(rename_all = "camelCase")]
 pub struct MemberSpec {
-    /// The name of the Slinky NodeSet object, which is also the HostPool's name.
+    /// The name of the Slinky NodeSet object, which is also the HostPool's name. A change moves the host.
     #[schemars(length(min = 1, max = 63), pattern(r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$"))]
-    #[schemars(extend("x-kubernetes-validations" = [{
-        "rule": "self == oldSelf",
-        "message": "nodeSet cannot change: remove the host, then join it to the other NodeSet",
-    }]))]
     pub node_set: String,
 
     /// Requests to drain, by requester. The node stays drained while any is present.
@@ -69,12 +77,27 @@ pub struct MemberSpec {
     #[schemars(length(max = 256), pattern(r"^[A-Za-z0-9._:,-]*$"))]
     pub topology: Option<String>,
 
+    /// Reboot the host once, from this time on, within the pool's budget.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reboot_at: Option<Moment>,
+
+    /// Restart slurmd once, from this time on, within the pool's budget. Jobs go on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restart_at: Option<Moment>,
+
     /// The controller's orders to the host. Do not edit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub assigned: Option<Assigned>,
 }
 
 impl MemberSpec {
+    pub fn requests(&self) -> Requests {
+        Requests {
+            reboot: Moment::seconds(self.reboot_at.as_ref()),
+            restart: Moment::seconds(self.restart_at.as_ref()),
+        }
+    }
+
     pub fn holds(&self) -> impl Iterator<Item = Hold> {
         self.drain.iter().map(|(requester, request)| Hold::new(HoldSource::Spec, requester, &request.reason))
     }
@@ -94,6 +117,16 @@ pub struct Assigned {
     /// The order to leave Slurm, given once the member is deleted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub leave: Option<LeaveOrder>,
+    /// The host's share of the disruption budget.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grant: Option<Grant>,
+    /// The host is beyond the pool's replicas.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub standby: bool,
+    /// The pool that the host is in until it has moved to nodeSet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63), pattern(r"^[a-z0-9][a-z0-9.-]*$"))]
+    pub moving_from: Option<String>,
     /// The Kubernetes Node that the host also is. Its cordon drains the host.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(r"^[a-z0-9][a-z0-9.-]*$"))]
@@ -122,6 +155,46 @@ impl NodeSetMember {
         let order = self.spec.assigned.as_ref()?.leave.as_ref()?;
         (self.metadata.deletion_timestamp.is_some() && self.metadata.uid.as_ref() == Some(&order.uid))
             .then_some(order)
+    }
+
+    /// The pool that the host is in now, which is not `spec.nodeSet` during a move.
+    pub fn pool(&self) -> &String {
+        self.spec
+            .assigned
+            .as_ref()
+            .and_then(|assigned| assigned.moving_from.as_ref())
+            .unwrap_or(&self.spec.node_set)
+    }
+
+    pub fn is_moving(&self) -> bool {
+        self.spec.assigned.as_ref().is_some_and(|assigned| assigned.moving_from.is_some())
+    }
+
+    /// Its agent says that it is in another pool than `spec.nodeSet`.
+    pub fn is_misplaced(&self) -> bool {
+        self.agent().is_some_and(|agent| !agent.node_set.is_empty() && agent.node_set != self.spec.node_set)
+    }
+
+    pub fn grant(&self) -> Option<&Grant> {
+        self.spec.assigned.as_ref()?.grant.as_ref()
+    }
+
+    pub fn stands_by(&self) -> bool {
+        self.spec.assigned.as_ref().is_some_and(|assigned| assigned.standby)
+    }
+
+    /// `None` for an agent that is too old for planned work.
+    pub fn work(&self) -> Option<&WorkStatus> {
+        self.agent()?.work.as_ref()
+    }
+
+    /// The condition, if it answers the present spec.
+    pub fn current(&self, kind: &str) -> Option<&Condition> {
+        self.condition(kind).filter(|condition| condition.observed_generation == self.metadata.generation)
+    }
+
+    pub fn is_silent(&self) -> bool {
+        self.condition(READY).is_some_and(|ready| ready.reason == "AgentSilent")
     }
 
     pub fn kubernetes_node(&self) -> Option<&str> {
@@ -228,6 +301,21 @@ pub struct AgentStatus {
     pub version: String,
     /// Who runs slurmd: systemd, the agent as its child, or Slinky's operator (external).
     pub mode: Mode,
+    /// The pool whose bundle the host uses.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 63))]
+    pub node_set: String,
+    /// The revision of that bundle.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 64))]
+    pub revision: String,
+    /// The version of the slurmd on disk, which the next restart runs.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 32))]
+    pub installed_slurmd: String,
+    /// The host's planned work.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub work: Option<WorkStatus>,
     /// The resources that the node was registered with.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resources: Option<Resources>,

@@ -5,15 +5,21 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use sna_plan::fleet::Allowance;
 use sna_plan::health::{Expect, Policy};
 
 use crate::names::Feature;
+use crate::rollout::{Disruption, Lending, Rollout};
 
 pub const READY: &str = "Ready";
 pub const CONFIG_VALID: &str = "ConfigValid";
 pub const ADDRESS_ROUTABLE: &str = "AddressRoutable";
 pub const REST_API_REACHABLE: &str = "RestApiReachable";
 pub const ROOM_FOR_NODES: &str = "RoomForNodes";
+pub const CONFIG_APPLIED: &str = "ConfigApplied";
+pub const ROLLOUT_HEALTHY: &str = "RolloutHealthy";
+pub const CHECKS_ENFORCED: &str = "ChecksEnforced";
+pub const VERSIONS_SUPPORTED: &str = "VersionsSupported";
 
 /// Settings for every host of the pool. An empty spec works.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -23,6 +29,11 @@ pub const ROOM_FOR_NODES: &str = "RoomForNodes";
     kind = "HostPool",
     namespaced,
     status = "PoolStatus",
+    scale(
+        spec_replicas_path = ".spec.replicas",
+        status_replicas_path = ".status.replicas",
+        label_selector_path = ".status.selector"
+    ),
     doc = "Opens the Slinky NodeSet of the same name to hosts. Deleting it closes the NodeSet to \
            new hosts and takes none out of Slurm.",
     validation = Rule::new("size(self.metadata.name) <= 63").message("the name must be at most 63 characters"),
@@ -31,7 +42,10 @@ pub const ROOM_FOR_NODES: &str = "RoomForNodes";
     printcolumn = r#"{"name":"Hosts","type":"integer","jsonPath":".status.hosts"}"#,
     printcolumn = r#"{"name":"Ready hosts","type":"integer","jsonPath":".status.readyHosts"}"#,
     printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
-    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Updated","type":"integer","jsonPath":".status.updatedHosts"}"#,
+    printcolumn = r#"{"name":"Standby","type":"integer","jsonPath":".status.standbyHosts"}"#,
+    printcolumn = r#"{"name":"Config","type":"string","jsonPath":".status.conditions[?(@.type==\"ConfigApplied\")].reason"}"#
 )]
 #[serde(rename_all = "camelCase")]
 pub struct PoolSpec {
@@ -43,7 +57,7 @@ pub struct PoolSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 2_000_000_000))]
     pub weight: Option<u32>,
-    /// What each host keeps from jobs. A host that has joined applies a change on `accept-hardware`.
+    /// What each host keeps from jobs. A change makes each record anew, within maxUnavailable.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reserved: Option<Reserved>,
     /// The hardware that each host must have. A host with less is drained.
@@ -52,14 +66,21 @@ pub struct PoolSpec {
     /// How hosts treat faults.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub health: Option<Policy>,
-    /// Reserved for rolling changes: a count or a percentage. It has no effect in this version.
+    /// How many hosts record changes, restarts, reboots and site checks may take out at once: a count or a
+    /// percentage. Default 10%, and at least one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(extend("x-kubernetes-validations" = [{
         "rule": "type(self) == int ? self >= 1 : self.matches('^(100|[1-9][0-9]?)%$')",
         "message": "maxUnavailable is a count of at least 1, or a percentage from 1% to 100%",
     }]))]
     pub max_unavailable: Option<IntOrString>,
-    /// Reserved for autoscaling. It has no effect in this version.
+    /// How changes spread over the pool.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<Rollout>,
+    /// Lends the Nodes of DaemonSet hosts to Kubernetes while they stand by, and taints them while they serve.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lending: Option<Lending>,
+    /// How many hosts serve; the others stand by. Default: all.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 1_000_000))]
     pub replicas: Option<u32>,
@@ -69,6 +90,19 @@ pub struct PoolSpec {
     /// How hosts and the controller reach slurmrestd.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rest_api: Option<RestApi>,
+}
+
+impl PoolSpec {
+    pub fn allowance(&self) -> Allowance {
+        let allowance = match &self.max_unavailable {
+            None => None,
+            Some(IntOrString::Int(count)) => usize::try_from(*count).ok().map(Allowance::Hosts),
+            Some(IntOrString::String(text)) => {
+                text.trim_end_matches('%').parse().ok().map(Allowance::Percent)
+            }
+        };
+        allowance.unwrap_or_default()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -120,16 +154,52 @@ pub struct RestApi {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct PoolStatus {
-    /// Ready, ConfigValid, AddressRoutable, RestApiReachable and RoomForNodes. Each message names
-    /// the setting that mends it.
+    /// Ready, ConfigValid, AddressRoutable, RestApiReachable, RoomForNodes, ConfigApplied, RolloutHealthy,
+    /// ChecksEnforced and VersionsSupported. Each message names what mends it.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
     /// The NodeSet's name in Slurm.
     pub slurm_name: String,
+    #[serde(flatten)]
+    pub fleet: FleetStatus,
+}
+
+/// The pool's hosts in sum.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct FleetStatus {
     /// Members of the pool.
     pub hosts: u32,
     /// Members in phase Ready.
     pub ready_hosts: u32,
+    /// Members that have applied every setting, and owe no reboot or restart.
+    pub updated_hosts: u32,
+    /// Members in phase Draining or Drained.
+    pub drained_hosts: u32,
+    /// Members with a fault that calls for a drain.
+    pub unhealthy_hosts: u32,
+    /// Members in phase Standby.
+    pub standby_hosts: u32,
+    /// The members' hardware threads.
+    pub cpus: u64,
+    /// The hardware threads of members in phase Ready.
+    pub ready_cpus: u64,
+    /// The members' GPUs.
+    pub gpus: u64,
+    /// The GPUs of members in phase Ready.
+    pub ready_gpus: u64,
+    /// Hosts that have not been told to stand by.
+    pub replicas: u32,
+    /// Selects the pool's DaemonSet pods, as an autoscaler requires.
+    pub selector: String,
+    /// maxUnavailable as a count.
+    pub max_unavailable: u32,
+    /// The hosts that hold a share of the budget.
+    pub disruptions: Vec<Disruption>,
+    /// slurmctld's version.
+    pub slurmctld_version: String,
+    /// Some Node may have the pool's taint.
+    pub taints_nodes: bool,
 }
 
 impl HostPool {

@@ -55,6 +55,10 @@ pub enum Command {
     Drain(Drain),
     /// Lift a drain from the named hosts, or from this one
     Resume(Resume),
+    /// Reboot the named hosts within their pool's budget: drain, wait for jobs, reboot, check, resume
+    Reboot(Roll),
+    /// Restart slurmd on the named hosts within their pool's budget; jobs go on
+    Restart(Roll),
     /// Let another machine, or a reinstalled one, take a member's name
     Readmit {
         /// The member's name
@@ -228,6 +232,25 @@ pub struct Remove {
     pub targets: Targets,
     #[command(flatten)]
     pub how: Departure,
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("which").required(true).args(["names", "selector"])))]
+pub struct Roll {
+    #[command(flatten)]
+    pub targets: Targets,
+    /// Return at once; it goes on in the background
+    #[arg(long, conflicts_with = "timeout")]
+    pub no_wait: bool,
+    /// The default, accepted as `drain` does
+    #[arg(long, hide = true, conflicts_with = "no_wait")]
+    pub wait: bool,
+    /// Stop waiting after this long, and fail; it goes on in the background
+    #[arg(long, value_parser = duration)]
+    pub timeout: Option<Duration>,
+    /// Take the order back from hosts that have not carried it out
+    #[arg(long, conflicts_with_all = ["no_wait", "wait", "timeout"])]
+    pub cancel: bool,
 }
 
 #[derive(Args)]

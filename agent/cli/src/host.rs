@@ -197,6 +197,7 @@ pub async fn status(format: Format) -> anyhow::Result<()> {
         ),
         ("Reason", slurm.reason.clone()),
         ("Jobs", slurm.describe_jobs().unwrap_or_default()),
+        ("Work", report.work.message.clone()),
         ("Partitions", slurm.partitions.join(", ")),
         ("Features", slurm.features.join(", ")),
         ("Hardware", report.hardware.as_ref().map(ToString::to_string).unwrap_or_default()),

@@ -3,16 +3,18 @@
 
 use std::collections::HashMap;
 use std::io::{IsTerminal, Write};
+use std::sync::OnceLock;
 
 use anstyle::AnsiColor;
 use comfy_table::{Table, presets};
+use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use sna_plan::{Phase, one_line};
 
 const MAX_LINE_CHARS: usize = 2000;
 
 pub fn print(text: &str) {
-    let _ = std::io::stdout().write_all(text.as_bytes());
+    Bar::aside(|| drop(std::io::stdout().write_all(text.as_bytes())));
 }
 
 pub fn line(text: &str) {
@@ -20,7 +22,40 @@ pub fn line(text: &str) {
 }
 
 pub fn progress(text: &str) {
-    let _ = writeln!(std::io::stderr(), "{}", one_line(text, MAX_LINE_CHARS));
+    Bar::aside(|| drop(writeln!(std::io::stderr(), "{}", one_line(text, MAX_LINE_CHARS))));
+}
+
+static BAR: OnceLock<ProgressBar> = OnceLock::new();
+
+/// The command's progress bar, which stays below all that is printed. Only a terminal shows it.
+pub struct Bar;
+
+impl Bar {
+    pub fn start(total: usize) -> Self {
+        let bar = BAR.get_or_init(|| ProgressBar::new(total as u64));
+        if let Ok(style) = ProgressStyle::with_template("[{bar:40}] {pos} of {len} hosts, {elapsed}") {
+            bar.set_style(style.progress_chars("=> "));
+        }
+        bar.enable_steady_tick(std::time::Duration::from_secs(1));
+        Self
+    }
+
+    pub fn show_done(done: usize) {
+        BAR.get().into_iter().for_each(|bar| bar.set_position(done as u64));
+    }
+
+    fn aside(print: impl FnOnce()) {
+        match BAR.get().filter(|bar| !bar.is_finished()) {
+            Some(bar) => bar.suspend(print),
+            None => print(),
+        }
+    }
+}
+
+impl Drop for Bar {
+    fn drop(&mut self) {
+        BAR.get().into_iter().for_each(ProgressBar::abandon);
+    }
 }
 
 pub fn error(error: &anyhow::Error) {

@@ -18,7 +18,7 @@ use sna_api::token::HOST_TOKEN_SECONDS;
 use sna_api::{HostPool, JoinRequest, NodeSetMember};
 
 use crate::context::{Context, Failure, PoolLink};
-use crate::identity::{self, mark};
+use crate::identity::{self, Access, mark};
 use crate::requesters::Requester;
 use crate::{heartbeats, pool_status, slinky};
 
@@ -254,6 +254,7 @@ async fn grant(
     account: Option<ServiceAccount>,
 ) -> Result<String, Denial> {
     let (node, pool) = (&request.spec.node, &request.spec.pool);
+    let access = Access::to(pool, &link.bundle);
     let Some(crd) = context.standing_crd().await? else {
         return refuse("The namespace or the CRDs are being deleted.");
     };
@@ -290,13 +291,13 @@ async fn grant(
             (mark::REQUEST, request.uid().unwrap_or_default()),
             (mark::CRD, crd),
             (mark::BEFORE, before.to_owned()),
-            (mark::RULES, identity::rules_fingerprint(pool, &link.bundle)),
+            (mark::RULES, access.fingerprint()),
         ];
         // Of two hosts that ask for one name at once, only one gets past this.
         identity::create_account(&context.client, Component::Host.meta(&name, pool), marks).await?;
     }
     let (_, token) = tokio::try_join!(
-        identity::equip(context, node, pool, &link.bundle),
+        identity::equip(context, node, &access),
         sna_api::token::issue(&context.client, &name, HOST_TOKEN_SECONDS)
     )?;
     let by = sna_plan::one_line(&request.spec.requester, 120);

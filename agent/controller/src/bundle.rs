@@ -1,7 +1,7 @@
 //! Resolves Slinky's objects and a HostPool into a bundle.
 
-use k8s_openapi::api::core::v1::{ConfigMap, Service};
-use kube::ResourceExt;
+use k8s_openapi::api::core::v1::{ConfigMap, ObjectReference, Service};
+use kube::{Resource, ResourceExt};
 use sna_api::bundle::{self, Bundle, Endpoint, GresSupport, NodeOptions, RestRoute};
 use sna_api::client::{KubeError, call_opt};
 use sna_api::pool::PoolSpec;
@@ -20,6 +20,8 @@ const SLURMDBD_PORT: u16 = 6819;
 pub struct Problem {
     pub reason: &'static str,
     pub message: String,
+    /// The object that was edited wrongly, unless that is the pool.
+    pub source: Option<Box<ObjectReference>>,
 }
 
 #[derive(Debug)]
@@ -35,7 +37,7 @@ impl From<KubeError> for Unresolved {
 }
 
 pub fn problem(reason: &'static str, message: String) -> Unresolved {
-    Unresolved::Problem(Problem { reason, message })
+    Unresolved::Problem(Problem { reason, message, source: None })
 }
 
 pub struct Resolved {
@@ -64,7 +66,9 @@ pub async fn resolve(
     let files = read_files(context, controller).await?;
     let conf = &files.slurm;
     let extra = extra_conf::parse(&set.spec.extra_conf).map_err(|cause| {
-        problem("InvalidConfig", format!("Mend extraConf of the NodeSet {name}: {cause}."))
+        let message = format!("Mend extraConf of the NodeSet {name}: {cause}.");
+        let source = set.object_ref(&slinky::resource(slinky::KINDS[0]));
+        Unresolved::Problem(Problem { reason: "InvalidConfig", message, source: Some(Box::new(source)) })
     })?;
     let health = pool.health.clone().unwrap_or_default();
     health
@@ -96,10 +100,14 @@ pub async fn resolve(
         node: lay_over(extra.options, pool),
         expect: pool.expect.clone().unwrap_or_default(),
         health,
+        rollout: Some(pool.rollout.clone().unwrap_or_default()),
+        lends: pool.lending.is_some(),
+        revision: String::new(),
         secrets_fingerprint: String::new(),
         controller: controller_name,
     };
-    let bundle = bundle
+    let revision = sna_api::seal::fingerprint(&[serde_json::json!(bundle).to_string().as_bytes()]);
+    let bundle = Bundle { revision, ..bundle }
         .validated()
         .map_err(|error| problem("InvalidConfig", format!("Mend Slinky's values: {error}.")))?;
     Ok(Resolved { bundle, address_doubt, ignored_keys: extra.ignored })
@@ -186,6 +194,7 @@ async fn slurmctld(
     }
     let doubt = (!balanced).then(|| Problem {
         reason: "ClusterAddressOnly",
+        source: None,
         message: format!(
             "The Service {name} has only the cluster address {address}, which most hosts cannot reach. {MEND}"
         ),

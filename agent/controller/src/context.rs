@@ -14,7 +14,7 @@ use sna_api::client::{KubeError, call_opt};
 use sna_api::events::Note;
 use sna_api::{Bundle, HostPool, NodeSetMember};
 use sna_slurm::Rest;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use crate::election::{Leadership, Replica, Scope};
 use crate::heartbeats::Heartbeats;
@@ -33,6 +33,8 @@ pub struct Context {
     pub heartbeats: Heartbeats,
     /// Asks the mirror to read Slurm now.
     pub mirror_stale: watch::Sender<()>,
+    /// Asks for another look at the budget and at standby.
+    pub fleet_stale: Notify,
     /// The HostPools as last reconciled; `None` until they have been read.
     pub host_pools: watch::Sender<Option<Vec<HostPool>>>,
     pub metrics: Metrics,
@@ -86,6 +88,7 @@ impl Context {
             surveys: watch::Sender::default(),
             heartbeats: Heartbeats::default(),
             mirror_stale: watch::Sender::default(),
+            fleet_stale: Notify::new(),
             host_pools: watch::Sender::default(),
             metrics: Metrics::new()?,
         })

@@ -96,12 +96,12 @@ pub async fn run(context: &Context) {
             };
             let pairs: Vec<_> = tied_members(context)
                 .into_iter()
-                .filter(|member| led.term_of_pool(&member.spec.node_set).is_some())
+                .filter(|member| led.term_of_pool(member.pool()).is_some())
                 .filter_map(|member| Some((node_of(&member)?, member)))
                 .collect();
             futures::stream::iter(&pairs)
                 .for_each_concurrent(PARALLEL_WRITES, |(node, member)| {
-                    led.run_for_pool(&member.spec.node_set, copy_cordon(context, node, member)).map(drop)
+                    led.run_for_pool(member.pool(), copy_cordon(context, node, member)).map(drop)
                 })
                 .await;
             guards.tend(context, &led, pairs.iter().map(|(_, member)| &**member)).await;

@@ -61,14 +61,12 @@ impl Guards {
         let wanted: BTreeMap<String, Pod> = members
             .iter()
             .filter(|member| !may_be_drained(member))
-            .filter_map(|member| {
-                Some((member.name_any(), guard(self.templates.get(&member.spec.node_set)?, member)))
-            })
+            .filter_map(|member| Some((member.name_any(), guard(self.templates.get(member.pool())?, member))))
             .collect();
         let names: BTreeSet<String> = wanted.keys().cloned().collect();
         let term_of =
             |name: &str| match context.members.get(&ObjectRef::new(name).within(context.namespace())) {
-                Some(member) => led.term_of_pool(&member.spec.node_set),
+                Some(member) => led.term_of_pool(member.pool()),
                 None => led.term(&Scope::Namespace),
             };
         let amiss = (&(&names ^ &self.standing) - &self.failed).into_iter();
@@ -82,7 +80,7 @@ impl Guards {
 
     async fn read(&mut self, context: &Context, members: &[&NodeSetMember]) -> Result<(), KubeError> {
         let mut templates = BTreeMap::new();
-        for pool in members.iter().map(|member| &member.spec.node_set).collect::<BTreeSet<_>>() {
+        for pool in members.iter().map(|member| member.pool()).collect::<BTreeSet<_>>() {
             match call(context.api::<PodTemplate>().get(&format!("sna-drain-guard-{pool}"))).await {
                 Ok(template) => drop(templates.insert(pool.clone(), template)),
                 // Without the option, the chart gives us no right to look.

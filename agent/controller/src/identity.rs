@@ -47,32 +47,58 @@ pub fn rule(group: &str, resource: &str, name: Option<&str>, verbs: &[&str]) -> 
     }
 }
 
-fn host_rules(node: &str, pool: &str, bundle: &Bundle) -> Vec<PolicyRule> {
-    let (own, shared) = (host_object(node), bundle_object(pool));
+/// The pools whose bundles a host may read.
+pub struct Access<'a> {
+    pool: &'a str,
+    /// The pool that it is moving to, and both pools' routes to slurmrestd.
+    destination: Option<&'a str>,
+    routes: Vec<RestRoute>,
+}
+
+impl<'a> Access<'a> {
+    pub fn to(pool: &'a str, bundle: &Bundle) -> Self {
+        Self { pool, destination: None, routes: bundle.rest.iter().cloned().collect() }
+    }
+
+    /// `None` while the pool `home` has no bundle.
+    pub fn of(context: &Context, member: &'a NodeSetMember, home: &'a str) -> Option<Self> {
+        let mut access = Self::to(home, &context.pool(home)?.bundle);
+        access.destination = crate::moves::destination(context, member, home);
+        access.routes.extend(access.destination.and_then(|pool| context.pool(pool)?.bundle.rest.clone()));
+        Some(access)
+    }
+
+    /// Changes when the host needs other rights.
+    pub fn fingerprint(&self) -> String {
+        sna_api::seal::fingerprint(&[json!(host_rules("", self)).to_string().as_bytes()])
+    }
+}
+
+fn host_rules(node: &str, access: &Access) -> Vec<PolicyRule> {
+    let own = host_object(node);
     let mut rules = vec![
         rule(GROUP, "nodesetmembers", Some(node), &["get", "list", "watch"]),
         rule(GROUP, "nodesetmembers/status", Some(node), &["get", "patch"]),
         rule("coordination.k8s.io", "leases", Some(&own), &["get", "patch"]),
         rule("", "serviceaccounts/token", Some(&own), &["create"]),
-        rule("", "configmaps", Some(&shared), &["get", "list", "watch"]),
-        // No watch: an open one would go on delivering new keys after revocation.
-        rule("", "secrets", Some(&shared), &["get"]),
-        rule("events.k8s.io", "events", None, &["create"]),
     ];
-    if let Some(RestRoute::Proxy { service, port }) = &bundle.rest {
-        rules.push(rule(
-            "",
-            "services/proxy",
-            Some(&format!("{service}:{port}")),
-            &["get", "create", "delete"],
-        ));
+    for shared in [access.pool].into_iter().chain(access.destination).map(bundle_object) {
+        rules.push(rule("", "configmaps", Some(&shared), &["get", "list", "watch"]));
+        // No watch: an open one would go on delivering new keys after revocation.
+        rules.push(rule("", "secrets", Some(&shared), &["get"]));
+    }
+    rules.push(rule("events.k8s.io", "events", None, &["create"]));
+    for route in &access.routes {
+        if let RestRoute::Proxy { service, port } = route {
+            rules.push(rule(
+                "",
+                "services/proxy",
+                Some(&format!("{service}:{port}")),
+                &["get", "create", "delete"],
+            ));
+        }
     }
     rules
-}
-
-/// Changes when the hosts of a pool need other rights.
-pub fn rules_fingerprint(pool: &str, bundle: &Bundle) -> String {
-    sna_api::seal::fingerprint(&[json!(host_rules("", pool, bundle)).to_string().as_bytes()])
 }
 
 /// Gives the account named in `meta` a Role and a RoleBinding of the same name.
@@ -105,14 +131,14 @@ pub async fn bind(client: &Client, meta: ObjectMeta, rules: Vec<PolicyRule>) -> 
 }
 
 /// Creates or mends the host's Role, RoleBinding and Lease.
-pub async fn equip(context: &Context, node: &str, pool: &str, bundle: &Bundle) -> Result<(), KubeError> {
+pub async fn equip(context: &Context, node: &str, access: &Access<'_>) -> Result<(), KubeError> {
     let name = host_object(node);
-    let meta = Component::Host.meta(&name, pool);
+    let meta = Component::Host.meta(&name, access.pool);
     let spec = LeaseSpec { holder_identity: Some(node.to_owned()), ..LeaseSpec::default() };
     let lease = Patch::Apply(Lease { metadata: meta.clone(), spec: Some(spec) });
     let (leases, params) = (context.api::<Lease>(), apply_params());
     tokio::try_join!(
-        bind(&context.client, meta, host_rules(node, pool, bundle)),
+        bind(&context.client, meta, host_rules(node, access)),
         call(leases.patch(&name, &params, &lease))
     )?;
     Ok(())

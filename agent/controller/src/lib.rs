@@ -4,23 +4,26 @@
 //! |---|---|---|
 //! | `election` | Leases | Leases; the others write only for what this replica leads |
 //! | `pools` | Slinky's objects, HostPools | bundles, pool status |
+//! | `fleet` | HostPools, members | grants, standby, taints, the sums in pool status |
 //! | `mirror` | Slurm | `status.slurm` |
 //! | `admission` | JoinRequests | members, identities |
 //! | `members` | members, Leases | leave orders, finalizers, `Unknown` |
 //! | `cordons` | Nodes | `spec.drain.cordon`, guard pods |
-//! | `sweep` | accounts | removes or mends what is left over |
+//! | `sweep` | accounts | removes or mends what is left over; follows moves |
 
 mod admission;
 mod bundle;
 mod context;
 mod cordons;
 mod election;
+mod fleet;
 mod guards;
 mod heartbeats;
 mod identity;
 mod members;
 mod metrics;
 mod mirror;
+mod moves;
 mod pool_status;
 mod pools;
 mod presence;
@@ -76,6 +79,7 @@ pub async fn run(
         () = members::run(members, context.clone()) => {}
         () = heartbeats::run(&context) => {}
         () = pools::run(&context) => {}
+        () = fleet::run(&context) => {}
         () = mirror::run(&context) => {}
         () = admission::run(context.clone()) => {}
         () = cordons::run(&context) => {}

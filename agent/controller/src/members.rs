@@ -13,11 +13,12 @@ use serde_json::json;
 use sna_api::client::{call, call_opt};
 use sna_api::events::Note;
 use sna_api::member::{CONFIG_APPLIED, DRAINED, Departure, HEALTHY, READY, REGISTERED};
+use sna_api::names::POOL_LABEL;
 use sna_api::{NodeSetMember, conditions};
 use sna_plan::{HoldSource, Phase, Reading};
 
 use crate::context::{Context, Failure};
-use crate::identity::{self, mark};
+use crate::identity::{self, Access, mark};
 use crate::{heartbeats, removal};
 
 pub async fn run(members: Controller<NodeSetMember>, context: Arc<Context>) {
@@ -35,8 +36,8 @@ pub async fn run(members: Controller<NodeSetMember>, context: Arc<Context>) {
 
 async fn as_leader(member: Arc<NodeSetMember>, context: Arc<Context>) -> Result<Action, Failure> {
     let started = Instant::now();
-    let Some(outcome) = context.led().run_for_pool(&member.spec.node_set, reconcile(&member, &context)).await
-    else {
+    context.fleet_stale.notify_one();
+    let Some(outcome) = context.led().run_for_pool(member.pool(), reconcile(&member, &context)).await else {
         return Ok(Action::await_change());
     };
     context.metrics.reconciled(started.elapsed(), outcome.is_ok());
@@ -82,10 +83,10 @@ async fn reconcile(member: &NodeSetMember, context: &Context) -> anyhow::Result<
         context.note(member, Note::warning("AgentSilent", message)).await;
     }
     // The silence may be that of an agent whose Lease or Role was deleted.
-    if let (Some(link), Some(_)) =
-        (context.pool(&member.spec.node_set), identity::account(context, &node).await?)
-    {
-        identity::equip(context, &node, &member.spec.node_set, &link.bundle).await?;
+    let account = identity::account(context, &node).await?;
+    let home = account.as_ref().and_then(|account| account.labels().get(POOL_LABEL));
+    if let Some(access) = home.and_then(|home| Access::of(context, member, home)) {
+        identity::equip(context, &node, &access).await?;
     }
     Ok(Action::requeue(Duration::from_secs(300)))
 }
@@ -106,7 +107,7 @@ fn mirror_lags(member: &NodeSetMember) -> bool {
     match (member.mirror().map(|mirror| mirror.reading()), member.phase()) {
         (Some(Reading::Found(record)), Phase::Ready) => record.closed() || record.not_responding,
         (Some(Reading::Found(record)), Phase::Draining) => !record.closed(),
-        (Some(Reading::Found(record)), Phase::Drained) => !record.drained(),
+        (Some(Reading::Found(record)), Phase::Drained | Phase::Standby) => !record.drained(),
         (None | Some(Reading::Missing), Phase::Ready | Phase::Draining | Phase::Drained) => true,
         _ => false,
     }

@@ -6,7 +6,7 @@ use futures::FutureExt;
 use kube::ResourceExt;
 use prometheus::{Histogram, IntCounterVec};
 use sna_api::conditions::{is_false, is_true};
-use sna_api::member::{CONFIG_APPLIED, HEALTHY, READY};
+use sna_api::member::{CONFIG_APPLIED, HEALTHY, PENDING};
 use sna_api::{HostPool, NodeSetMember, pool};
 use sna_metrics::{Answer, Route, Sheet};
 use sna_plan::Phase;
@@ -79,7 +79,7 @@ pub fn answer(context: &Context, route: Route) -> Answer {
 fn text(context: &Context, mut pools: Vec<HostPool>) -> prometheus::Result<String> {
     let (led, mut members) = (context.led(), context.members.state());
     pools.retain(|pool| context.leads_pool(&pool.name_any()));
-    members.retain(|member| context.leads_pool(&member.spec.node_set));
+    members.retain(|member| context.leads_pool(member.pool()));
     let clusters = led.layout.iter().flat_map(|layout| &layout.clusters);
     let clusters = clusters.map(|name| (name.as_str(), context.leads_cluster(name)));
     let leaders = leaders(clusters.chain([("", led.term(&Scope::Namespace).is_some())]))?;
@@ -105,11 +105,16 @@ fn fleet<'a>(
     let by_phase = sheet.gauge("members", "Members by phase.", ["pool", "phase"])?;
     let of_pool = |name, help| sheet.gauge(name, help, ["pool"]);
     let totals = [
-        of_pool("members_unhealthy", "Members with a fault that drains them.")?,
+        of_pool("members_unhealthy", "Members with a fault that calls for a drain.")?,
         of_pool("members_silent", "Members whose agent has stopped renewing its Lease.")?,
         of_pool("members_misconfigured", "Members that could not apply their settings.")?,
         of_pool("cpus", "The members' hardware threads.")?,
         of_pool("gpus", "The members' GPUs.")?,
+    ];
+    let budget = [
+        of_pool("members_updated", "Members that have applied every setting, and owe no reboot or restart.")?,
+        of_pool("disruptions", "Members that hold a share of the disruption budget.")?,
+        of_pool("disruptions_allowed", "maxUnavailable as a count.")?,
     ];
     let conditions =
         sheet.gauge("pool_condition", "1 while a HostPool's condition is true.", ["pool", "condition"])?;
@@ -122,12 +127,23 @@ fn fleet<'a>(
     for found in pools {
         let name = found.name_any();
         add(&name, None, [0; 5]);
+        let status = found.status.clone().unwrap_or_default().fleet;
+        let amounts =
+            [status.updated_hosts as usize, status.disruptions.len(), status.max_unavailable as usize];
+        budget
+            .iter()
+            .zip(amounts)
+            .for_each(|(gauge, amount)| gauge.with_label_values(&[&name]).set(amount as i64));
         for kind in [
             pool::READY,
             pool::CONFIG_VALID,
             pool::ADDRESS_ROUTABLE,
             pool::REST_API_REACHABLE,
             pool::ROOM_FOR_NODES,
+            pool::CONFIG_APPLIED,
+            pool::ROLLOUT_HEALTHY,
+            pool::CHECKS_ENFORCED,
+            pool::VERSIONS_SUPPORTED,
         ] {
             conditions
                 .with_label_values(&[&name, kind])
@@ -135,14 +151,14 @@ fn fleet<'a>(
         }
     }
     for member in members {
-        let fails = |kind| member.condition(kind).is_some_and(is_false).into();
-        let silent = member.condition(READY).is_some_and(|ready| ready.reason == "AgentSilent");
+        let failed = |kind| member.condition(kind).filter(|condition| is_false(condition));
+        let misconfigured = failed(CONFIG_APPLIED).is_some_and(|applied| applied.reason != PENDING);
         let hardware = member.status.as_ref().and_then(|status| status.hardware.as_ref());
         let [cpus, gpus] = hardware.map_or([0, 0], |found| [found.cpus, found.gpus]).map(i64::from);
         add(
-            &member.spec.node_set,
+            member.pool(),
             Some(member.phase()),
-            [fails(HEALTHY), silent.into(), fails(CONFIG_APPLIED), cpus, gpus],
+            [failed(HEALTHY).is_some().into(), member.is_silent().into(), misconfigured.into(), cpus, gpus],
         );
     }
     Ok(sheet)

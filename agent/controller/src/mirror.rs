@@ -68,7 +68,7 @@ async fn follow(context: Arc<Context>, cluster: ClusterKey) {
             .filter(|(pool, link)| link.cluster() == cluster && led.term_of_pool(pool).is_some())
             .collect();
         let mut members = context.members.state();
-        members.retain(|member| member.has_joined() && links.contains_key(&member.spec.node_set));
+        members.retain(|member| member.has_joined() && links.contains_key(member.pool()));
         let started = Instant::now();
         let view = match links.values().next().map(|link| &link.rest) {
             Some(Ok(rest)) => read(rest, &members).await,
@@ -157,11 +157,7 @@ async fn write(
         let name = member.name_any();
         let fresh = mirror(&name);
         if member.mirror() != Some(&fresh) {
-            changed.push((
-                name,
-                member.spec.node_set.clone(),
-                Patch::Merge(json!({"status": {"slurm": fresh}})),
-            ));
+            changed.push((name, member.pool().clone(), Patch::Merge(json!({"status": {"slurm": fresh}}))));
         }
     }
     let writes = futures::stream::iter(changed).for_each_concurrent(

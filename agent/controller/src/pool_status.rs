@@ -1,18 +1,17 @@
-//! A HostPool's conditions and counts.
+//! A HostPool's conditions about its cluster.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use kube::api::{Patch, PatchParams};
+use kube::api::Patch;
 use kube::{Resource, ResourceExt};
 use serde_json::json;
 use sna_api::client::call_opt;
 use sna_api::conditions::{self, is_false, is_true};
 use sna_api::events::Note;
-use sna_api::pool::{ADDRESS_ROUTABLE, CONFIG_VALID, PoolStatus, READY, REST_API_REACHABLE, ROOM_FOR_NODES};
+use sna_api::pool::{ADDRESS_ROUTABLE, CONFIG_VALID, READY, REST_API_REACHABLE, ROOM_FOR_NODES};
 use sna_api::{Bundle, HostPool};
-use sna_plan::Phase;
 
 use crate::bundle::Problem;
-use crate::context::{Context, PoolLink, Survey};
+use crate::context::{Context, PoolLink, Survey, apply_params};
 
 #[derive(Default)]
 pub struct Findings {
@@ -34,6 +33,13 @@ pub async fn write(context: &Context, pool: &mut HostPool, findings: &Findings) 
     ];
     let ready = ready(&parts);
     let old = pool.status.clone().unwrap_or_default();
+    if let Some(Problem { message, source: Some(source), .. }) = &findings.problem
+        && pool.condition(CONFIG_VALID).is_none_or(|old| old.message != parts[0].message)
+    {
+        Note::warning("InvalidForHosts", message)
+            .publish(&context.client, "controller", (**source).clone())
+            .await;
+    }
     if is_false(&ready)
         && conditions::find(&old.conditions, READY).is_none_or(|old| old.reason != ready.reason)
     {
@@ -42,36 +48,22 @@ pub async fn write(context: &Context, pool: &mut HostPool, findings: &Findings) 
             .publish(&context.client, "controller", pool.object_ref(&()))
             .await;
     }
-    let mut status = PoolStatus {
-        conditions: [ready].into_iter().chain(parts).collect(),
-        slurm_name: bundle.map(|bundle| bundle.set_name.clone()).unwrap_or_default(),
-        ..PoolStatus::default()
-    };
-    conditions::carry_over(&mut status.conditions, &old.conditions, pool.metadata.generation);
-    save(context, pool, status).await
-}
-
-/// Brings the counts up to date from memory alone.
-pub async fn recount(context: &Context, pools: &mut [HostPool]) {
-    for pool in pools {
-        let Some(status) = pool.status.clone() else { continue };
-        if let Err(error) = save(context, pool, status).await {
-            tracing::debug!(%error, "a pool's counts were not written");
-        }
+    let mut fresh: Vec<Condition> = [ready].into_iter().chain(parts).collect();
+    conditions::carry_over(&mut fresh, &old.conditions, pool.metadata.generation);
+    let slurm_name = bundle.map(|bundle| bundle.set_name.clone()).unwrap_or_default();
+    if slurm_name == old.slurm_name && fresh.iter().all(|condition| old.conditions.contains(condition)) {
+        return Ok(());
     }
-}
-
-async fn save(context: &Context, pool: &mut HostPool, mut status: PoolStatus) -> anyhow::Result<()> {
-    let name = pool.name_any();
-    (status.hosts, status.ready_hosts) = (0, 0);
-    for member in context.members.state().iter().filter(|member| member.spec.node_set == name) {
-        status.hosts += 1;
-        status.ready_hosts += u32::from(member.phase() == Phase::Ready);
-    }
-    if pool.status.as_ref() != Some(&status) {
-        let patch = Patch::Merge(json!({"status": status}));
-        call_opt(context.api::<HostPool>().patch_status(&name, &PatchParams::default(), &patch)).await?;
-        pool.status = Some(status);
+    // Applied, so that the fleet's conditions and sums stay.
+    let patch = Patch::Apply(json!({
+        "apiVersion": HostPool::api_version(&()),
+        "kind": HostPool::kind(&()),
+        "status": {"conditions": fresh, "slurmName": slurm_name},
+    }));
+    if let Some(written) =
+        call_opt(context.api::<HostPool>().patch_status(&pool.name_any(), &apply_params(), &patch)).await?
+    {
+        *pool = written;
     }
     Ok(())
 }

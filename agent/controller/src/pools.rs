@@ -17,7 +17,7 @@ use sna_api::conditions::is_true;
 use sna_api::names::{Component, POOL_LABEL, bundle_object};
 use sna_api::{Bundle, HostPool};
 use sna_slurm::Rest;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep_until};
 
 use crate::bundle::{self, Unresolved};
 use crate::context::{Context, PoolLink, apply_params, cluster_key};
@@ -36,10 +36,9 @@ pub async fn run(context: &Context) {
     let mut changes = select_all(watched().map(|resource| changes(context, &resource)));
     let mut surveys = context.surveys.subscribe();
     let mut leadership = context.leadership.subscribe();
-    let mut pools = Vec::new();
     loop {
         let mut led = leadership.borrow_and_update().clone();
-        let pause = match reconcile_all(context, &mut led, &mut pools).await {
+        let pause = match reconcile_all(context, &mut led).await {
             Ok(()) => RESYNC,
             Err(error) => {
                 tracing::warn!(error = format!("{error:#}"), "pools were not reconciled");
@@ -47,22 +46,13 @@ pub async fn run(context: &Context) {
             }
         };
         let (spaced, due) = (Instant::now() + SPACING, Instant::now() + pause);
-        loop {
-            tokio::select! {
-                _ = changes.next() => break sleep_until(spaced).await,
-                _ = surveys.changed() => break,
-                _ = leadership.changed() => break,
-                () = sleep_until(due) => break,
-                () = sleep(Duration::from_secs(1)) => recount(context, &led, &mut pools).await,
-            }
+        tokio::select! {
+            _ = changes.next() => sleep_until(spaced).await,
+            _ = surveys.changed() => {}
+            _ = leadership.changed() => {}
+            () = sleep_until(due) => {}
         }
         while let Some(Some(())) = changes.next().now_or_never() {}
-    }
-}
-
-async fn recount(context: &Context, led: &Leadership, pools: &mut [HostPool]) {
-    for pool in pools {
-        led.run_for_pool(&pool.name_any(), pool_status::recount(context, std::slice::from_mut(pool))).await;
     }
 }
 
@@ -84,14 +74,10 @@ fn changes(context: &Context, resource: &ApiResource) -> BoxStream<'static, ()> 
     events.filter_map(|event| std::future::ready(event.ok().map(drop))).boxed()
 }
 
-async fn reconcile_all(
-    context: &Context,
-    led: &mut Leadership,
-    pools: &mut Vec<HostPool>,
-) -> anyhow::Result<()> {
+async fn reconcile_all(context: &Context, led: &mut Leadership) -> anyhow::Result<()> {
     let release = Release::read(&context.client).await?;
     let listed = call_opt(context.api::<HostPool>().list(&ListParams::default())).await?;
-    *pools = listed.map(|list| list.items).unwrap_or_default();
+    let mut pools = listed.map(|list| list.items).unwrap_or_default();
     let ours = ListParams::default().labels(&Component::Bundle.selector());
     let maps = call(context.api::<ConfigMap>().list(&ours)).await?;
     let published: BTreeMap<&String, Option<Bundle>> = maps
@@ -117,7 +103,7 @@ async fn reconcile_all(
         };
         outcome = done.and(outcome);
     }
-    context.host_pools.send_replace(Some(pools.clone()));
+    context.host_pools.send_replace(Some(pools));
     outcome
 }
 

@@ -105,9 +105,8 @@ async fn take_out(
     force: bool,
 ) -> Result<Option<String>, SlurmError> {
     let Ok(node) = member.name_any().parse::<NodeName>() else { return Ok(None) };
-    let link = context
-        .pool(&member.spec.node_set)
-        .ok_or_else(|| SlurmError::NoRoute("the pool has no bundle".into()))?;
+    let link =
+        context.pool(member.pool()).ok_or_else(|| SlurmError::NoRoute("the pool has no bundle".into()))?;
     if link.bundle.set_names.iter().any(|set| set == node.as_str()) {
         return Err(SlurmError::Refused(format!("{node} is now the name of a whole NodeSet")));
     }

@@ -19,7 +19,8 @@ use sna_api::names::{HOST_PREFIX, POOL_LABEL, PRODUCT};
 
 use crate::context::Context;
 use crate::election::Scope;
-use crate::identity::{self, mark};
+use crate::identity::{self, Access, mark};
+use crate::moves;
 use crate::tokens::{self, TokenInfo};
 
 /// A pass that finds nothing amiss reads only memory.
@@ -83,16 +84,17 @@ async fn tend(context: &Context, account: &ServiceAccount) -> anyhow::Result<Pro
         return Ok(Progress::Done);
     }
     let mut marks = BTreeMap::from([(mark::BACKUP, Some(Backup::of(&member)?))]);
-    if let Some(link) = context.pool(pool) {
-        let rules = identity::rules_fingerprint(pool, &link.bundle);
+    if let Some(access) = Access::of(context, &member, pool) {
+        let rules = access.fingerprint();
         if account.annotations().get(mark::RULES) != Some(&rules) {
-            identity::equip(context, node, pool, &link.bundle).await?;
+            identity::equip(context, node, &access).await?;
             marks.insert(mark::RULES, Some(rules));
         }
     }
     if marks.iter().any(|(key, value)| account.annotations().get(*key) != value.as_ref()) {
         identity::annotate(context, node, marks).await?;
     }
+    moves::follow(context, &member, pool).await?;
     Ok(Progress::Done)
 }
 
@@ -106,7 +108,8 @@ pub struct Backup {
 
 impl Backup {
     pub fn of(member: &NodeSetMember) -> serde_json::Result<String> {
-        let assigned = member.spec.assigned.clone().map(|assigned| Assigned { leave: None, ..assigned });
+        let assigned =
+            member.spec.assigned.clone().map(|assigned| Assigned { leave: None, grant: None, ..assigned });
         serde_json::to_string(&Self {
             spec: MemberSpec { assigned, ..member.spec.clone() },
             labels: member.labels().clone(),
@@ -135,7 +138,7 @@ async fn reunite(context: &Context, name: &str, node: &str, pool: &str) -> anyho
             return Ok(Progress::Done);
         }
         // Git may have declared it anew, without the drains that were set by command.
-        Some(member) if member.spec.node_set == pool => {
+        Some(member) if member.pool() == pool => {
             let drain: BTreeMap<_, _> = spec.drain.into_iter().chain(member.spec.drain).collect();
             let patch = Patch::Merge(json!({"spec": {"drain": drain, "assigned": spec.assigned}}));
             if drain.is_empty() && spec.assigned.is_none() {

@@ -16,3 +16,4 @@ mod scripts;
 mod worker;
 
 pub use monitor::{Monitor, NvmlCommand, Report, Setup, UnitLookup, UnitState};
+pub use scripts::Site;

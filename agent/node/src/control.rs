@@ -9,6 +9,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sna_api::member::{HEALTHY, HardwareSummary, Mode, READY, SlurmMirror};
+use sna_api::rollout::WorkStatus;
 use sna_plan::health::Finding;
 use sna_plan::{Hold, Leave, Phase};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -63,6 +64,7 @@ pub struct Report {
     pub kubernetes: String,
     /// Slurm has confirmed the node's record at least once.
     pub joined: bool,
+    pub work: WorkStatus,
     /// A fault that waiting will not mend.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub blocker: Option<String>,

@@ -33,7 +33,22 @@ pub struct Tuning {
     pub topology: Option<String>,
 }
 
+/// What a record's resources were worked out from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Basis {
+    pub cores: u32,
+    #[serde(rename = "memoryMiB")]
+    pub memory_mib: u64,
+    #[serde(rename = "reservedMiB")]
+    pub reserved_mib: u64,
+}
+
 impl Sources<'_> {
+    pub fn reserved_mib(&self) -> u64 {
+        self.settings.reserved.memory_mib.unwrap_or(self.bundle.node.reserved_memory_mib)
+    }
+
     pub fn tuning(&self) -> Tuning {
         let Self { bundle, settings, spec, inventory } = self;
         // A discovered feature that is also a NodeSet's name would put the host in that set.
@@ -72,7 +87,7 @@ impl Sources<'_> {
             0 => physical_mib,
             discovered => discovered.min(physical_mib),
         };
-        let reserved_mib = settings.reserved.memory_mib.unwrap_or(bundle.node.reserved_memory_mib);
+        let reserved_mib = self.reserved_mib();
         // A kernel or firmware update moves MemTotal a little, and any shortfall invalidates the node.
         let offered = memory.saturating_sub(memory_tolerance_mib(memory)).saturating_sub(reserved_mib);
         let offered = offered / MEMORY_STEP_MIB * MEMORY_STEP_MIB;

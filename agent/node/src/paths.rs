@@ -1,6 +1,7 @@
 //! Where things lie on a host.
 
 pub const CONFIG_DIR: &str = "/etc/slurm-node-agent";
+pub const HOOKS_DIR: &str = "/etc/slurm-node-agent/hooks.d";
 pub const STATE_DIR: &str = "/var/lib/slurm-node-agent";
 /// Emptied by a reboot, and by nothing else.
 pub const RUN_DIR: &str = "/run/slurm-node-agent";

@@ -1,23 +1,31 @@
 //! `run` and `sidecar`: join if need be, then be the daemon.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use backon::{BackoffBuilder, ExponentialBuilder};
 use sd_notify::NotifyState;
 use sna_api::member::Mode;
 use sna_api::names::NodeName;
 use sna_metrics::Listen;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::Notify;
+use tokio::time::timeout;
 
 use crate::config::Settings;
-use crate::daemon::{self, tell_systemd};
+use crate::daemon::{self, Signals, tell_systemd};
 use crate::files::{self, PRIVATE};
+use crate::host::systemd::Systemd;
+use crate::link::retry_pauses;
 use crate::metrics::Window;
 use crate::paths::{CONFIG_DIR, JOIN_PROBLEM};
 use crate::state::{NotJoined, State, Store};
 use crate::{container, join, pod};
+
+const SHUTDOWN_QUESTION: Duration = Duration::from_secs(2);
+/// How long a shutdown waits for the drain to reach Slurm.
+const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(15);
 
 pub enum Role {
     Host {
@@ -65,6 +73,20 @@ pub async fn run(role: Role, listen: Option<Listen>) -> anyhow::Result<u8> {
     };
     let window = Window::new(listen, &settings)?;
     let (stop, hangup) = (stop_signal()?, signal(SignalKind::hangup())?);
+    let shutdown = Arc::new(Notify::new());
+    let signals = Signals { hangup, shutdown: shutdown.clone() };
+    let under_systemd = state.as_ref().map_or(settings.mode(), |state| state.progress.mode) == Mode::Systemd;
+    let stop = async {
+        stop.await;
+        // A stop of the agent alone drains nothing.
+        let asked = timeout(SHUTDOWN_QUESTION, async {
+            under_systemd && Systemd::default().is_shutting_down().await
+        });
+        if asked.await.unwrap_or(false) {
+            shutdown.notify_one();
+            tokio::time::sleep(SHUTDOWN_PATIENCE).await;
+        }
+    };
     let work = async {
         let state = match state {
             Some(state) if state.progress.joined || state.progress.leave.is_some() || !joins_itself => state,
@@ -76,7 +98,7 @@ pub async fn run(role: Role, listen: Option<Listen>) -> anyhow::Result<u8> {
         {
             tracing::warn!("{error:#}");
         }
-        daemon::serve(state, &window, hangup).await
+        daemon::serve(state, &window, signals).await
     };
     tokio::select! {
         outcome = work => outcome?,
@@ -108,7 +130,7 @@ async fn enlist(role: &Role) -> State {
     let mut attempts = std::pin::pin!(attempts);
     loop {
         // A migration waits for jobs, for days if need be.
-        if let Ok(state) = tokio::time::timeout(Duration::from_secs(10), &mut attempts).await {
+        if let Ok(state) = timeout(Duration::from_secs(10), &mut attempts).await {
             let _ = std::fs::remove_file(JOIN_PROBLEM);
             return state;
         }
@@ -131,12 +153,6 @@ async fn attempt(role: &Role) -> anyhow::Result<State> {
             }
         },
     }
-}
-
-/// Jittered, so that a rack that boots together does not ask together.
-pub(crate) fn retry_pauses(longest: Duration) -> impl Iterator<Item = Duration> {
-    let pauses = ExponentialBuilder::new().with_min_delay(Duration::from_millis(500)).with_max_delay(longest);
-    pauses.with_jitter().without_max_times().build()
 }
 
 /// A container's first process gets no default handling of these.

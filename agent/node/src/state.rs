@@ -1,6 +1,6 @@
 //! The state directory: all that a host needs to run with Kubernetes down.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
@@ -11,11 +11,12 @@ use sna_api::member::{Departure, MemberSpec, Mode, Resources};
 use sna_api::names::NodeName;
 use sna_api::request::Answer;
 use sna_api::{Bundle, NodeSetMember};
+use sna_plan::agenda::Agenda;
 use sna_plan::health::Ledger;
 use sna_plan::{HoldSource, Leave, Memory};
 
 use crate::config::Settings;
-use crate::desired::Tuning;
+use crate::desired::{Basis, Tuning};
 use crate::files::{self, PRIVATE};
 use crate::host::changes::Changes;
 use crate::host::network::Names;
@@ -64,6 +65,13 @@ pub struct Progress {
     pub tuning: Option<Tuning>,
     /// The record is to be made anew, from the present hardware and settings.
     pub rebuild: bool,
+    /// The hardware that the record was made for.
+    pub basis: Option<Basis>,
+    /// Features that others had set in a record that we deleted, until the new one has them.
+    pub kept_features: BTreeSet<String>,
+    /// The controller's order to stand by, as last seen.
+    pub standby: bool,
+    pub agenda: Agenda,
     pub memory: Memory,
     pub health: Ledger,
     pub changes: Changes,
@@ -79,6 +87,11 @@ impl Progress {
             self.resources = agent.resources.filter(|_| answer.record_existed);
             self.health = agent.health.map(Into::into).unwrap_or_default();
         }
+        if let Some(work) = member.work() {
+            let away_under = member.grant().filter(|_| work.away);
+            self.agenda = Agenda::inherited(work.repairs, work.finished.clone(), away_under, sna_api::now());
+        }
+        self.standby = member.stands_by();
         self.spec = MemberSpec { assigned: None, ..member.spec };
     }
 }

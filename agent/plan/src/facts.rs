@@ -18,7 +18,7 @@ pub struct Facts {
     pub admitted_this_boot: bool,
     /// Job steps live on the host. Slurm shows a node with only suspended jobs as idle.
     pub local_steps: bool,
-    /// Holds from `spec.drain` and the host.
+    /// Holds from `spec.drain`, the host, and its planned work.
     pub requested: Vec<Hold>,
     /// Draining findings; `None` until the checks have run.
     pub findings: Option<Vec<Hold>>,
@@ -33,8 +33,10 @@ pub struct Facts {
     pub cut_off: bool,
     /// slurmd and the record are Slinky's operator's, and only our own drain is ours.
     pub external: bool,
-    /// The agent's container is stopping, and slurmd with it.
+    /// The host or the agent's container is stopping, and slurmd with it.
     pub shutting_down: bool,
+    /// The site's hook has run on the way into standby.
+    pub in_standby: bool,
     pub policy: Policy,
 }
 

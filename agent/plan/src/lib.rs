@@ -3,8 +3,10 @@
 //! The caller reads Slurm into [`Facts`], calls [`Memory::observe`] and then [`decide`], saves the
 //! [`Memory`], performs the one [`Action`], reports it with [`Memory::performed`], and reads again.
 
+pub mod agenda;
 mod decide;
 mod facts;
+pub mod fleet;
 pub mod health;
 mod holds;
 mod memory;

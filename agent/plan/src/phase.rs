@@ -48,6 +48,8 @@ pub fn phase(memory: &Memory, facts: &Facts, now: Seconds) -> Phase {
         Phase::Down
     } else if record.has_reason(BIRTH_REASON) && !held {
         Phase::Joining
+    } else if facts.drained() && facts.in_standby {
+        Phase::Standby
     } else if facts.drained() {
         Phase::Drained
     } else if record.closed() || held {

@@ -21,6 +21,11 @@ impl Release {
         })
     }
 
+    /// slurmctld's next major release would no longer talk to this slurmd.
+    pub fn is_oldest_for(self, slurmctld: Self) -> bool {
+        slurmctld.ordinal() == self.ordinal() + MAX_LAG
+    }
+
     /// There is a major release every May and November.
     fn ordinal(self) -> u32 {
         u32::from(self.year) * 2 + u32::from(self.month >= 11)

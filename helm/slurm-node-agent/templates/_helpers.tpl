@@ -83,6 +83,10 @@ subjects:
 {{- range $name, $pool := .Values.pools }}{{ if ($pool.daemonSet).enabled }}{{ $name }} {{ end }}{{ end }}
 {{- end }}
 
+{{- define "sna.lendingPools" -}}
+{{- range $name, $pool := .Values.pools }}{{ if hasKey ($pool.spec | default dict) "lending" }}{{ $name }} {{ end }}{{ end }}
+{{- end }}
+
 {{- define "sna.guardedPools" -}}
 {{- range $name, $pool := .Values.pools }}{{ if and ($pool.daemonSet).enabled ($pool.daemonSet).waitForJobs }}{{ $name }} {{ end }}{{ end }}
 {{- end }}

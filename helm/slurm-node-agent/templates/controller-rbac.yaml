@@ -96,7 +96,7 @@ rules:
   {{- if include "sna.daemonSetPools" $ }}
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, list, watch]
+    verbs: [get, list, watch{{ if include "sna.lendingPools" $ }}, patch{{ end }}]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

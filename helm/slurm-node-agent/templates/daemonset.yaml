@@ -7,6 +7,7 @@
 {{- $name := printf "sna-node-%s" $pool }}
 {{- $selector := set (include "sna.selector" "node" | fromYaml) "slurm-node-agent.io/pool" $pool }}
 {{- $cordon := dict "key" "node.kubernetes.io/unschedulable" "operator" "Exists" "effect" "NoSchedule" }}
+{{- $serves := dict "key" "slurm-node-agent.io/serves" "operator" "Exists" }}
 ---
 {{ include "sna.joiningAccount" (list $ "node" $name $pool) }}
 ---
@@ -30,7 +31,7 @@ spec:
       serviceAccountName: {{ $name }}
       automountServiceAccountToken: true
       hostPID: true
-      {{- include "sna.placement" (list $ (set (deepCopy .) "tolerations" (append (.tolerations | default list) $cordon))) | nindent 6 }}
+      {{- include "sna.placement" (list $ (set (deepCopy .) "tolerations" (concat (.tolerations | default list) (list $cordon $serves)))) | nindent 6 }}
       containers:
         - name: agent
           {{- include "sna.image" $ | nindent 10 }}

@@ -13,6 +13,7 @@ mod cluster;
 mod core;
 mod doctor;
 mod election;
+mod fleet;
 mod foreign;
 mod gpus;
 mod health;

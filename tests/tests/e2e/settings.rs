@@ -6,9 +6,10 @@ use sna_tests::{wait_for, wait_for_within};
 
 use crate::support::*;
 
-const NEW_KEY_IN_SECRET: &str = r#"head -c 1024 /dev/urandom >/lab/tmp/new.key
+pub const NEW_KEY_IN_SECRET: &str = r#"head -c 1024 /dev/urandom >/lab/tmp/new.key
     kubectl patch secret slurm-auth-slurm -p "{\"data\":{\"slurm.key\":\"$(base64 -w0 /lab/tmp/new.key)\"}}""#;
-const NEW_KEY_IN_SLURMCTLD: &str = "cat /lab/tmp/new.key >/etc/slurm/slurm.key; systemctl restart slurmctld";
+pub const NEW_KEY_IN_SLURMCTLD: &str =
+    "cat /lab/tmp/new.key >/etc/slurm/slurm.key; systemctl restart slurmctld";
 
 #[test]
 fn a_new_key_is_rolled_back_until_slurmctld_takes_it() {
@@ -83,28 +84,6 @@ fn features_add_up_from_every_source_and_apply_without_a_restart() {
     let node = site.wait_for_node("n1", "to lose one", |node| !has(node, "pool"));
     assert!(has(&node, "file") && has(&node, "theirs") && node.is_available(), "{node:?}");
     assert_eq!(slurmd_pid(&host), slurmd);
-}
-
-/// Scenario 7.
-#[test]
-fn a_change_of_reserved_memory_makes_the_record_anew_once_idle_and_keeps_a_foreign_drain() {
-    let site = Site::new();
-    let host = site.join(1);
-    let (job, before) = (site.start_job("n1"), site.node("n1").unwrap().real_memory);
-    site.set_pool(r#"{"reserved": {"memoryMiB": 1024, "cores": 1}}"#);
-    site.wait_for_message("n1", "ConfigApplied", "accept-hardware");
-    site.scontrol("update nodename=n1 state=drain reason='bad cable'");
-    assert_has(&host.sh("slurm-node-agent accept-hardware"), &["Waiting for running jobs"]);
-    assert_eq!(site.node("n1").unwrap().real_memory, before);
-
-    job.finish();
-    site.wait_for_node("n1", "to be made anew", |node| {
-        node.real_memory == before - 1024 && node.reason == "bad cable"
-    });
-    assert_has(&site.scontrol("show node n1"), &["CoreSpecCount=1"]);
-    site.scontrol("update nodename=n1 state=resume");
-    site.runs_a_job("n1");
-    site.wait_for_message("n1", "ConfigApplied", "in force");
 }
 
 #[test]

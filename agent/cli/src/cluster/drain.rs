@@ -38,13 +38,6 @@ async fn set_request(
     .await
 }
 
-fn current<'a>(
-    member: &'a NodeSetMember,
-    kind: &str,
-) -> Option<&'a k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition> {
-    member.condition(kind).filter(|condition| condition.observed_generation == member.metadata.generation)
-}
-
 pub async fn drain(kube: &Kube, args: &Drain) -> anyhow::Result<()> {
     ensure!(
         args.requester != CORDON,
@@ -55,8 +48,7 @@ pub async fn drain(kube: &Kube, args: &Drain) -> anyhow::Result<()> {
     let members = set_request(&client, &args.targets, &args.requester, Some(request)).await?;
     if !args.wait.wait {
         for member in &members {
-            let silent = member.condition(READY).is_some_and(|ready| ready.reason == "AgentSilent");
-            let but = if silent { format!(", but {}", wait::SILENT) } else { String::new() };
+            let but = if member.is_silent() { format!(", but {}", wait::SILENT) } else { String::new() };
             output::line(&format!("{} is set to drain{but}.", member.name_any()));
         }
         return Ok(());
@@ -70,7 +62,7 @@ pub async fn drain(kube: &Kube, args: &Drain) -> anyhow::Result<()> {
         let confirmed = member
             .mirror()
             .is_some_and(|mirror| mirror.reading().record().is_some_and(|record| record.drained()));
-        let done = confirmed && current(member, DRAINED).is_some_and(is_true);
+        let done = confirmed && member.current(DRAINED).is_some_and(is_true);
         Ok(if done {
             Progress::Done("is drained.".to_owned())
         } else {
@@ -95,7 +87,7 @@ pub async fn resume(kube: &Kube, args: &Resume) -> anyhow::Result<ExitCode> {
         let open = member
             .mirror()
             .is_some_and(|mirror| mirror.reading().record().is_some_and(|record| !record.closed()));
-        Ok(match (current(member, READY), still_held(member)) {
+        Ok(match (member.current(READY), still_held(member)) {
             (Some(ready), _) if is_true(ready) && open => Progress::Done("takes jobs.".to_owned()),
             (Some(_), Some(held)) if member.phase() != Phase::Joining => {
                 some_held.set(true);

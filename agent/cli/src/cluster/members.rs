@@ -63,7 +63,14 @@ pub async fn change_each(
     targets: &Targets,
     change: impl AsyncFn(&NodeSetMember) -> Result<NodeSetMember, KubeError>,
 ) -> anyhow::Result<Vec<NodeSetMember>> {
-    let members = choose(client, targets).await?;
+    change_these(client, choose(client, targets).await?, change).await
+}
+
+pub async fn change_these(
+    client: &Client,
+    members: Vec<NodeSetMember>,
+    change: impl AsyncFn(&NodeSetMember) -> Result<NodeSetMember, KubeError>,
+) -> anyhow::Result<Vec<NodeSetMember>> {
     ensure!(!members.is_empty(), "no member in namespace {} has those labels", client.default_namespace());
     let change = async |member: &NodeSetMember| {
         change(member).await.with_context(|| format!("{} was not changed", member.name_any()))
@@ -108,7 +115,8 @@ pub async fn list(kube: &Kube, args: &Members) -> anyhow::Result<()> {
         output::progress(&format!("No members in namespace {}.", client.default_namespace()));
         return Ok(());
     }
-    let header = ["NAME", "NODESET", "PHASE", "SLURM", "CPUS", "GPUS", "REASON"].map(String::from);
+    let header = ["NAME", "NODESET", "PHASE", "SLURM", "CPUS", "GPUS", "SLURMD", "INSTALLED", "REASON"]
+        .map(String::from);
     let mark = |member: &NodeSetMember| Mark { column: 2, colour: output::phase_colour(member.phase()) };
     output::marked_table(
         [(header, None)].into_iter().chain(members.iter().map(|member| (row(member), Some(mark(member))))),
@@ -122,14 +130,19 @@ pub async fn list(kube: &Kube, args: &Members) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn row(member: &NodeSetMember) -> [String; 7] {
+fn row(member: &NodeSetMember) -> [String; 9] {
     let hardware = member.status.as_ref().and_then(|status| status.hardware.as_ref());
     let count = |count: Option<u32>| count.map_or("-".to_owned(), |count| count.to_string());
     let mirror = member.mirror().cloned().unwrap_or_default();
     let reason = match (member.phase(), member.condition(READY)) {
         (Phase::Unknown | Phase::Joining | Phase::Leaving, Some(ready)) => &ready.message,
-        _ => &mirror.reason,
+        _ => member
+            .work()
+            .map(|work| &work.message)
+            .filter(|_| mirror.reason.is_empty())
+            .unwrap_or(&mirror.reason),
     };
+    let version = |text: &str| if text.is_empty() { "-".to_owned() } else { text.to_owned() };
     [
         member.name_any(),
         member.spec.node_set.clone(),
@@ -137,6 +150,8 @@ fn row(member: &NodeSetMember) -> [String; 7] {
         mirror.describe_state(),
         count(hardware.map(|hardware| hardware.cpus)),
         count(hardware.map(|hardware| hardware.gpus)),
+        version(&mirror.version),
+        version(member.agent().map_or("", |agent| &agent.installed_slurmd)),
         sna_plan::one_line(reason, 100),
     ]
 }

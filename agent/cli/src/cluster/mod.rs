@@ -3,6 +3,7 @@
 pub mod drain;
 pub mod members;
 pub mod remove;
+pub mod roll;
 pub mod token;
 mod wait;
 

@@ -20,6 +20,8 @@ pub enum Progress {
     Waiting(String),
     /// Believed only while the member's Lease is live.
     Done(String),
+    /// Not waited for any more.
+    PassedOver(String),
 }
 
 /// Whether the agent's word is fresh. The controller marks silent hosts, but may be down itself.
@@ -117,11 +119,16 @@ pub async fn follow(
                     output::line(&format!("{name} {outcome}"));
                     pending.remove(&name);
                 }
+                Some(Progress::PassedOver(outcome)) => {
+                    output::line(&format!("{name} {outcome}"));
+                    pending.remove(&name);
+                }
                 Some(Progress::Done(_)) => changes.show(&name, SILENT),
                 Some(Progress::Waiting(cause)) => changes.show(&name, &cause),
                 None => {}
             }
         }
+        output::Bar::show_done(members.len() - pending.len());
     }
     Ok(())
 }

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use sna_api::NodeSetMember;
 use sna_api::client::KubeError;
 use sna_api::conditions::{is_false, is_true};
-use sna_api::member::{CONFIG_APPLIED, HEALTHY, Mode, Presence, REGISTERED, SlurmMirror};
+use sna_api::member::{CONFIG_APPLIED, HEALTHY, Mode, PENDING, Presence, REGISTERED, SlurmMirror};
 use sna_api::names::{Component, host_object};
 use sna_node::doctor::{Name, Status, Verdict, ask, verdicts};
 use sna_plan::{Hold, HoldSource};
@@ -90,7 +90,7 @@ impl<'a> Fleet<'a> {
     /// Slurm's view, read from here or else by a live controller.
     fn slurm(&self, member: &NodeSetMember) -> SlurmMirror {
         let missing = || SlurmMirror { record: Presence::Missing, ..SlurmMirror::default() };
-        match self.pools.get(&member.spec.node_set) {
+        match self.pools.get(member.pool()) {
             Some(Pool { nodes: Some(nodes), .. }) => {
                 nodes.get(&member.name_any()).map_or_else(missing, sna_slurm::Node::mirror)
             }
@@ -140,7 +140,7 @@ impl<'a> Fleet<'a> {
     }
 
     fn by_slurm(&self, member: &NodeSetMember, reported: Option<&NodeSetMember>) -> Vec<(Name, Verdict)> {
-        let (slurm, pool) = (self.slurm(member), self.pools.get(&member.spec.node_set));
+        let (slurm, pool) = (self.slurm(member), self.pools.get(member.pool()));
         let reading = slurm.reading();
         let Some(record) = reading.record() else {
             let (registered, cause) = match slurm.record {
@@ -218,6 +218,7 @@ fn uid(member: &NodeSetMember) -> Verdict {
 fn settings(member: &NodeSetMember) -> Verdict {
     match member.condition(CONFIG_APPLIED) {
         Some(applied) if is_true(applied) => Verdict::ok("in force"),
+        Some(applied) if applied.reason == PENDING => Verdict::ok(&applied.message),
         Some(applied) if is_false(applied) => Verdict::warning(&applied.message, ON_HOST),
         _ => Verdict::skipped("the agent has not compared them yet"),
     }

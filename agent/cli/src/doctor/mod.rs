@@ -78,7 +78,7 @@ pub async fn run(kube: &Kube, args: Doctor) -> anyhow::Result<ExitCode> {
     let report = Report { version: env!("CARGO_PKG_VERSION"), scope, subject, checks };
     match format {
         Format::Json => output::json(&report)?,
-        Format::Text => output::print(&text::render(&report, text::wants_colour())),
+        Format::Text => output::print(&text::render(&report, output::wants_colour())),
     }
     Ok(if report.count(Status::Failed) > 0 {
         ExitCode::FAILURE

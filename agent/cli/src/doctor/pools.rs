@@ -52,7 +52,7 @@ pub async fn examine(
 ) -> Result<BTreeMap<String, Pool>, KubeError> {
     let objects =
         ask(Api::<HostPool>::default_namespaced(client.clone()).list(&ListParams::default())).await?;
-    let in_use = members.iter().map(|member| member.spec.node_set.clone());
+    let in_use = members.iter().map(|member| member.pool().clone());
     let names: BTreeSet<String> =
         in_use.chain(objects.iter().filter(|_| all).map(HostPool::name_any)).collect();
     let published = join_all(names.iter().map(|name| read_published(client, name, now))).await;

@@ -1,7 +1,6 @@
 //! The report as people read it.
 
 use std::fmt::Write;
-use std::io::IsTerminal;
 
 use anstyle::{AnsiColor, Style};
 use sna_node::doctor::{Check, Status};
@@ -14,12 +13,6 @@ use super::{Report, Scope};
 const MAX_VERDICTS: usize = 5;
 const MAX_LIST_CHARS: usize = 120;
 const INDENT: usize = 25;
-
-pub fn wants_colour() -> bool {
-    std::io::stdout().is_terminal()
-        && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
-        && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
-}
 
 fn label(status: Status) -> (&'static str, Style) {
     match status {

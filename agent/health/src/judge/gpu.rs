@@ -69,9 +69,13 @@ fn driver(failure: &NvmlFailure) -> Fault {
         }
         NvmlFailure::DriverNotLoaded => fault("is not loaded", "run `modprobe nvidia`").plain(),
         NvmlFailure::VersionMismatch => {
-            fault("has a version mismatch with its libraries", "reboot or reload the driver").plain()
+            fault("has a version mismatch with its libraries", "reboot or reload the driver")
+                .plain()
+                .repairable()
         }
-        NvmlFailure::TimedOut => fault("did not answer NVML in time", "reboot if it stays hung").plain(),
+        NvmlFailure::TimedOut => {
+            fault("did not answer NVML in time", "reboot if it stays hung").plain().repairable()
+        }
         NvmlFailure::Other(error) => fault(&format!("cannot be queried: {error}"), "run `nvidia-smi`"),
     }
 }
@@ -97,7 +101,7 @@ fn failed(name: &str, fault: &GpuFault) -> Fault {
     match fault {
         GpuFault::Lost => off_the_bus(name),
         GpuFault::ResetRequired => {
-            Fault::new(Check::Gpu, name, "needs a reset", RESET_GPU).kind("reset").latching()
+            Fault::new(Check::Gpu, name, "needs a reset", RESET_GPU).kind("reset").latching().repairable()
         }
         GpuFault::Other(error) => {
             Fault::new(Check::Gpu, name, &format!("fails queries: {error}"), "run `nvidia-smi -q`")
@@ -120,7 +124,9 @@ fn unlisted(name: &str, report: &NvmlReport) -> Fault {
 
 /// Lifetime counts are history: the driver has mapped that memory out.
 fn memory(name: &str, gpu: &NvmlGpu) -> impl Iterator<Item = Fault> {
-    let fault = |kind, what, step| Fault::new(Check::Gpu, name, what, step).kind(kind).latching();
+    let fault = |kind, what, step| {
+        Fault::new(Check::Gpu, name, what, step).kind(kind).latching().repairable_if(step == RESET_GPU)
+    };
     let (rows, pages) = (gpu.remapped_rows.unwrap_or_default(), gpu.retired_pages.unwrap_or_default());
     let errors = gpu.ecc.and_then(|ecc| ecc.volatile_uncorrected).unwrap_or(0);
     let faults = [

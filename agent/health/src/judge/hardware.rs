@@ -13,11 +13,10 @@ pub fn hung() -> Fault {
 
 pub fn faults(hardware: &Hardware, baseline: &Baseline, expect: &Expect) -> Vec<Fault> {
     let inventory = &hardware.inventory;
-    let counts = [
-        gpus(inventory, baseline, expect),
-        cpus(inventory, baseline, expect),
-        memory(inventory, baseline, expect),
-    ];
+    let counts = [gpus, cpus, memory].map(|judge| {
+        let as_ever = judge(inventory, baseline, &Expect::default()).is_none();
+        judge(inventory, baseline, expect).map(|fault| fault.only_expected_if(as_ever))
+    });
     let errors = hardware.memory_errors.iter().filter(|(_, count)| *count > 0);
     let errors = errors.map(|(controller, count)| memory_controller_fault(*controller).counted(*count));
     counts.into_iter().flatten().map(Fault::plain).chain(errors).collect()

@@ -95,8 +95,12 @@ pub fn gbps(port: &RdmaPort) -> u32 {
 pub fn faults(inventory: &Inventory, baseline: &Baseline, expect: &Expect, flaps: &Flaps) -> Vec<Fault> {
     let ports: BTreeMap<_, _> = ports(inventory).collect();
     let declared = expect.rdma_ports.is_some() || expect.rdma_gbps.is_some();
-    let mut faults =
-        if declared { against_expect(&ports, expect) } else { against_baseline(&ports, baseline) };
+    let mut faults = against_baseline(&ports, baseline);
+    if declared {
+        let as_ever = faults.is_empty();
+        faults =
+            against_expect(&ports, expect).into_iter().map(|fault| fault.only_expected_if(as_ever)).collect();
+    }
     for (name, port) in &ports {
         if baseline.rdma.contains_key(name) || (declared && port.state == PortState::Active) {
             faults.extend(flaps.fault(Check::Rdma, name, &format!("RDMA port {name}")));

@@ -12,6 +12,7 @@ pub fn off_the_bus(gpu: &str) -> Fault {
     Fault::new(Check::Gpu, gpu, "has fallen off the bus", "check its power and seating")
         .kind("bus")
         .latching()
+        .repairable()
 }
 
 pub fn memory_controller_fault(number: u32) -> Fault {
@@ -137,7 +138,10 @@ fn mlx5(text: &str) -> Option<Fault> {
         || (said.starts_with("Fatal error ") && said.ends_with(" detected"))
         || said.ends_with("timeout. Will cause a leak of a command resource")
     {
-        Some(fault("firmware", "had a firmware failure", "reset the adapter or update its firmware"))
+        Some(
+            fault("firmware", "had a firmware failure", "reset the adapter or update its firmware")
+                .repairable(),
+        )
     } else {
         said.starts_with("Detected insufficient power").then(|| {
             fault("power", "reports too little slot power", "check the slot if its links fail").minor()

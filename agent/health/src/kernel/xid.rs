@@ -39,7 +39,8 @@ pub fn xid(text: &str) -> Option<Fault> {
     };
     let what = format!("logged Xid {code}{}{meaning}", if meaning.is_empty() { "" } else { ": " });
     let fault = Fault::new(Check::Xid, &gpu_name(address), &what, step.unwrap_or(WATCH));
-    Some(Fault { code: Some(code), ..fault.serious_if(step.is_some()) })
+    let repairable = step == Some(RESET_GPU) || matches!(code, 79 | 154);
+    Some(Fault { code: Some(code), ..fault.serious_if(step.is_some()).repairable_if(repairable) })
 }
 
 /// `text` follows `SXid (`. Of an event's lines, only the one that gives its severity counts.
@@ -52,7 +53,7 @@ pub fn sxid(text: &str) -> Option<Fault> {
     };
     let what = format!("logged {severity} SXid {code}");
     let fault = Fault::new(Check::Sxid, &format!("NVSwitch {address}"), &what, step);
-    Some(Fault { code: Some(code), ..fault.serious_if(severity == "fatal") })
+    Some(Fault { code: Some(code), ..fault.serious_if(severity == "fatal").repairable() })
 }
 
 fn split(text: &str) -> Option<(PciAddress, u32, &str)> {

@@ -47,11 +47,11 @@ pub struct Listing {
 
 impl Site {
     /// A fault of the directory itself.
-    pub fn fault(&self, what: &str) -> Fault {
+    pub(crate) fn fault(&self, what: &str) -> Fault {
         Fault::new(Check::Script, &self.dir.to_string_lossy(), what, "check the directory")
     }
 
-    pub fn list(&self) -> Listing {
+    pub(crate) fn list(&self) -> Listing {
         let mut listing = Listing::default();
         let entries = match fs::read_dir(&self.dir) {
             Ok(entries) => entries.take(ENTRY_LIMIT).flatten(),
@@ -76,7 +76,7 @@ impl Site {
     }
 
     /// The file to run, if nobody else could have put it there or changed it.
-    fn vet(&self, name: &str) -> Result<PathBuf, String> {
+    pub fn vet(&self, name: &str) -> Result<PathBuf, String> {
         if !Policy::is_script_name(name) {
             return Err("its name must be at most 64 letters, digits and `_.-`".into());
         }
@@ -99,7 +99,7 @@ impl Site {
     }
 
     /// Dropping the future kills the script.
-    pub async fn run(self, name: String, timeout: Duration, worker: Worker) -> Outcome {
+    pub(crate) async fn run(self, name: String, timeout: Duration, worker: Worker) -> Outcome {
         let wanted = Arc::new(());
         let (still_wanted, script) = (Arc::downgrade(&wanted), name.clone());
         let work = move || {

@@ -6,16 +6,16 @@ use std::time::Duration;
 use anyhow::Context;
 use sd_notify::NotifyState;
 use sna_api::events::Note;
+use sna_plan::health::Finding;
 use sna_plan::{Action, MAX_RECOVERIES, Notice, Phase, Reading, decide};
 use sna_slurm::{Node, NodeUpdate, StateChange};
 
 use super::{Daemon, tell_systemd};
-use crate::desired::Tuning;
 use crate::files::{self, PRIVATE};
 use crate::paths::GATE;
 
 /// More than any one change needs. It bounds a fight with another writer.
-const MAX_STEPS: usize = 12;
+const MAX_STEPS: usize = 20;
 /// Slurm's default KillWait is 30 s.
 const KILL_PATIENCE: Duration = Duration::from_secs(35);
 const STALE_AFTER: Duration = Duration::from_millis(5);
@@ -47,6 +47,7 @@ impl Daemon {
                 Some(_) if self.is_sidecar() => {}
                 Some(Notice::ResumedInSlurm) => {
                     self.health.clear_latched(RECHECK_PATIENCE).await;
+                    self.state.progress.agenda.forget_repairs();
                     resumed = true;
                     continue;
                 }
@@ -90,8 +91,15 @@ impl Daemon {
                 if self.awaits_deletion() && !claims_read {
                     continue;
                 }
+                if self.advance_work().await {
+                    configured = false;
+                    continue;
+                }
                 break;
             };
+            if action == Action::DeleteRecord {
+                self.keep_foreign_features();
+            }
             if action.needs_saved_memory(&self.seen.facts) && !self.save_and_look_again().await {
                 continue;
             }
@@ -103,6 +111,8 @@ impl Daemon {
                 break;
             }
             self.state.progress.memory.performed(&action, now);
+            // A new record lacks what was set in the old one.
+            tuned &= !matches!(action, Action::StartSlurmd | Action::RestartSlurmd);
             self.pace.stir();
         }
         self.conclude().await;
@@ -123,22 +133,10 @@ impl Daemon {
 
     pub(super) fn drain_is_due(&self) -> bool {
         let progress = &self.state.progress;
-        let fault =
-            self.health.findings().is_some_and(|findings| findings.iter().any(|finding| finding.drains));
+        let due = |finding: &Finding| finding.drains && !(finding.budgeted && self.planned.deferred);
+        let fault = self.health.findings().is_some_and(|findings| findings.iter().any(due));
         let open = self.seen.facts.reading.record().is_some_and(|record| !record.closed());
         open && (fault || !progress.spec.drain.is_empty() || !progress.holds.is_empty())
-    }
-
-    /// Returns whether slurmd's options have changed.
-    fn prepare_new_record(&mut self) -> bool {
-        let created_with = self.sources().map(|sources| Tuning { topology: None, ..sources.tuning() });
-        let progress = &mut self.state.progress;
-        progress.tuning = created_with.or(progress.tuning.take());
-        let rebuilt = std::mem::take(&mut progress.rebuild);
-        if rebuilt {
-            progress.resources = None;
-        }
-        rebuilt
     }
 
     async fn conclude(&mut self) {

@@ -64,6 +64,8 @@ impl Daemon {
             return;
         }
         self.look_up().await;
+        self.look_at_destination().await;
+        self.planned.installed.refresh(&self.state.progress.settings).await;
         let written = self.write_files().await.err().map(|error| format!("{error:#}"));
         self.configuration.problem = self.configuration.lookup_problem.clone().or(written);
         self.configuration.start_inputs = self.start_inputs();
@@ -82,11 +84,16 @@ impl Daemon {
         let entries = etc_hosts::own_entries(Path::new(HOSTS)).unwrap_or_default();
         let names = progress.names.iter().flat_map(|names| &names.slurmctld.names);
         let addresses: BTreeSet<_> = names.filter_map(|name| entries.get(name)).collect();
-        Some(sna_api::seal::fingerprint(&[
+        let inputs = sna_api::seal::fingerprint(&[
             &self.installed_key()?,
             server.as_bytes(),
             format!("{addresses:?}").as_bytes(),
-        ]))
+        ]);
+        // A restart that was asked for is one more input, so that it too is made exactly once.
+        Some(match progress.agenda.restarts {
+            0 => inputs,
+            count => format!("{inputs}+{count}"),
+        })
     }
 
     async fn look_up(&mut self) {
@@ -192,6 +199,13 @@ impl Daemon {
         };
         let wanted = sources.tuning();
         let mut update = wanted.update(&self.state.progress.tuning.clone().unwrap_or_default(), node);
+        let kept = &self.state.progress.kept_features;
+        let all_kept = kept.iter().all(|feature| node.features.contains(feature));
+        if !all_kept {
+            let features = update.features.take().unwrap_or_else(|| node.features.clone());
+            update.features =
+                Some(kept.iter().cloned().chain(features).collect::<BTreeSet<_>>().into_iter().collect());
+        }
         update.address = self
             .pinned_address()
             .map(|address| address.to_string())
@@ -199,6 +213,7 @@ impl Daemon {
         self.problems.tuning = None;
         if update == NodeUpdate::default() {
             self.state.progress.tuning = Some(wanted);
+            self.state.progress.kept_features.clear();
             return false;
         }
         // Topology goes apart, since Slurm may refuse it and must still take the rest.

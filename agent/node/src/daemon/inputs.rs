@@ -1,6 +1,7 @@
 //! Takes in news from Kubernetes and the host's settings.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use sna_api::events::Note;
@@ -13,6 +14,7 @@ use super::Daemon;
 use crate::config::Settings;
 use crate::link::{Cluster, Contact};
 use crate::paths::{CONFIG_DIR, HOSTS};
+use crate::state::Supply;
 
 /// How long a start waits for Kubernetes before going on with what was saved.
 const FIRST_NEWS: Duration = Duration::from_secs(3);
@@ -54,31 +56,17 @@ impl Daemon {
         let mut news = old.contact != self.cluster.contact || old.session != self.cluster.session;
         self.health.set_clock_skew(self.cluster.clock_skew);
 
-        if let Some(supply) =
-            self.cluster.supply.clone().filter(|supply| self.supply.as_ref() != Some(supply))
-        {
-            let old_key =
-                self.supply.as_ref().filter(|_| !self.is_sidecar()).map(|old| &old.secrets.slurm_key[..]);
-            let begun = self.key_trial.key_changed(&self.store, old_key, &supply.secrets.slurm_key);
-            if let Err(error) = begun.and_then(|()| self.store.save_supply(&supply)) {
-                self.note(Note::warning(
-                    "NotSaved",
-                    format!("The new bundle is in use, but will not survive a reboot: {error:#}"),
-                ));
-            }
-            self.supply = Some(supply);
+        let supply = self.cluster.supply.clone().filter(|_| self.cluster.supply_pool == self.state.pool);
+        if let Some(supply) = supply.filter(|supply| self.supply.as_ref() != Some(supply)) {
+            self.adopt_supply(supply);
             news = true;
         }
 
-        // A member that is absent, another pool's or not yet taken up by the controller is no order to do anything.
-        let Some(member) = self
-            .cluster
-            .member()
-            .filter(|member| member.spec.node_set == self.state.pool && member.has_host())
-            .cloned()
-        else {
+        // A member that is absent, or not yet taken up by the controller, is no order to do anything.
+        let Some(member) = self.cluster.member().filter(|member| member.has_host()).cloned() else {
             return news;
         };
+        self.state.progress.standby = member.stands_by() && !self.is_sidecar();
         news |= std::mem::replace(&mut self.generation, member.metadata.generation) != self.generation;
         let spec = MemberSpec { assigned: None, ..member.spec.clone() };
         news |= std::mem::replace(&mut self.state.progress.spec, spec) != self.state.progress.spec;
@@ -88,6 +76,19 @@ impl Daemon {
             news |= leave.replace(ordered) != Some(ordered);
         }
         news || old.member().and_then(|old| old.mirror()) != member.mirror() && self.mirror_disagrees()
+    }
+
+    pub(super) fn adopt_supply(&mut self, supply: Arc<Supply>) {
+        let old_key =
+            self.supply.as_ref().filter(|_| !self.is_sidecar()).map(|old| &old.secrets.slurm_key[..]);
+        let begun = self.key_trial.key_changed(&self.store, old_key, &supply.secrets.slurm_key);
+        if let Err(error) = begun.and_then(|()| self.store.save_supply(&supply)) {
+            self.note(Note::warning(
+                "NotSaved",
+                format!("The new bundle is in use, but will not survive a reboot: {error:#}"),
+            ));
+        }
+        self.supply = Some(supply);
     }
 
     pub(super) fn mirror(&self) -> Option<&SlurmMirror> {

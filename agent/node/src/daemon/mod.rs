@@ -12,6 +12,7 @@ mod pace;
 mod report;
 mod requests;
 mod route;
+mod work;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,6 +32,7 @@ use self::health::Health;
 use self::key_trial::KeyTrial;
 use self::pace::Pace;
 use self::route::Route;
+use self::work::Planned;
 use crate::control::Report;
 use crate::host::runner::Runner;
 use crate::host::systemd::Systemd;
@@ -52,6 +54,13 @@ struct Daemon {
     slurmd: Runner,
     counters: Counters,
     cluster: Cluster,
+    /// Ahead of `cluster` while the loop is at work.
+    news: watch::Receiver<Cluster>,
+    /// Tells the link whose bundle to follow.
+    pool: watch::Sender<String>,
+    planned: Planned,
+    /// The host is powering off or rebooting.
+    going_off: bool,
     /// The generation of the spec in `state`.
     generation: Option<i64>,
     health: Health,
@@ -93,17 +102,32 @@ struct Problems {
     listening: Option<String>,
 }
 
-/// Returns once the host has left, or its container may stop. Dropping it touches nothing.
-pub async fn serve(state: State, window: &Window, hangup: Signal) -> anyhow::Result<()> {
+/// What the process is told from outside.
+pub struct Signals {
+    pub hangup: Signal,
+    /// The host shuts down, and the process will end once the node is drained.
+    pub shutdown: Arc<Notify>,
+}
+
+/// Returns once the host has left, or the process may stop. Dropping it touches nothing.
+pub async fn serve(state: State, window: &Window, signals: Signals) -> anyhow::Result<()> {
     let store = Store::system();
     let supply = store.supply().inspect_err(|error| tracing::warn!("{error:#}")).ok().flatten().map(Arc::new);
-    let (cluster_sender, cluster) = watch::channel(Cluster { supply: supply.clone(), ..Cluster::default() });
+    let (cluster_sender, cluster) = watch::channel(Cluster {
+        supply: supply.clone(),
+        supply_pool: state.pool.clone(),
+        ..Cluster::default()
+    });
     let (notes, queued_notes) = mpsc::channel(QUEUED_EVENTS);
     let systemd = Systemd::default();
     let slurmd = Runner::new(state.progress.mode, &systemd);
     window.reports.send_modify(|report| report.node = state.node.to_string());
     let mut daemon = Daemon {
         saved: state.clone(),
+        news: cluster.clone(),
+        pool: watch::Sender::new(state.pool.clone()),
+        planned: Planned::new(state.progress.mode, &systemd),
+        going_off: false,
         supply,
         systemd,
         slurmd,
@@ -128,7 +152,7 @@ pub async fn serve(state: State, window: &Window, hangup: Signal) -> anyhow::Res
 
     let link = Link {
         node: daemon.state.node.clone(),
-        pool: daemon.state.pool.clone(),
+        pool: daemon.pool.subscribe(),
         store: daemon.store.clone(),
         cluster: cluster_sender,
         outgoing: daemon.outgoing.subscribe(),
@@ -140,7 +164,7 @@ pub async fn serve(state: State, window: &Window, hangup: Signal) -> anyhow::Res
     let is_sidecar = daemon.is_sidecar();
     tokio::select! {
         () = enrolled, if is_sidecar => anyhow::bail!("the link to Kubernetes has ended"),
-        outcome = take_turns(daemon, cluster, window, hangup) => outcome,
+        outcome = take_turns(daemon, cluster, window, signals) => outcome,
     }
 }
 
@@ -148,7 +172,7 @@ async fn take_turns(
     mut daemon: Daemon,
     mut cluster: watch::Receiver<Cluster>,
     window: &Window,
-    mut hangup: Signal,
+    Signals { mut hangup, shutdown }: Signals,
 ) -> anyhow::Result<()> {
     let slurmd_changed = Arc::new(Notify::new());
     tokio::spawn({
@@ -166,7 +190,7 @@ async fn take_turns(
     );
     let (mut asker, mut listening) = (None, window.problem.subscribe());
     loop {
-        settings_watch.follow(inputs::watched_paths());
+        settings_watch.follow(inputs::watched_paths().into_iter().chain(daemon.paths_of_work()));
         daemon.reload_settings();
         window.apply(&daemon.state.progress.settings);
         daemon.problems.listening = listening.borrow_and_update().clone();
@@ -178,6 +202,9 @@ async fn take_turns(
         }
         if daemon.may_shut_down() {
             return daemon.slurmd.stop().await;
+        }
+        if daemon.going_off && daemon.seen.facts.reading.record().is_none_or(|record| record.closed()) {
+            return Ok(());
         }
         steps_watch.follow(daemon.awaited_spool_dir());
 
@@ -197,6 +224,7 @@ async fn take_turns(
                 () = settings_watch.changed() => {}
                 _ = listening.changed() => {}
                 _ = hangup.recv() => {}
+                () = shutdown.notified() => daemon.going_off = true,
             }
             daemon.pace.stir();
             break;
@@ -218,7 +246,7 @@ impl Daemon {
     fn may_shut_down(&self) -> bool {
         let facts = &self.seen.facts;
         let never_served = facts.reading == Reading::Missing || !facts.admitted_this_boot;
-        facts.shutting_down && (facts.drained() || never_served && !self.has_steps())
+        facts.shutting_down && !self.going_off && (facts.drained() || never_served && !self.has_steps())
     }
 
     fn note(&self, note: Note) {

@@ -4,7 +4,6 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use sna_api::member::Mode;
-use sna_plan::health::Finding;
 use sna_plan::{Facts, Hold, HoldSource, Leave, Policy, Reading, Slurmd};
 
 use super::Daemon;
@@ -56,23 +55,23 @@ impl Daemon {
             // Registering short of hardware would put Slurm's complaint in place of our finding.
             configured: self.is_sidecar()
                 || inputs.is_some()
+                    && !self.going_off
                     && (started_with.is_some() || !self.lacks_declared_hardware() || checks_pass),
             registered: self.seen.registered,
             slurmd_outdated: inputs.is_some() && started_with != *inputs,
             admitted_this_boot: started_with.is_some() || self.is_sidecar(),
             local_steps: needs_steps && self.has_steps(),
             requested: progress.spec.holds().chain(local_holds).collect(),
-            findings: self
-                .health
-                .findings()
-                .map(|found| found.iter().filter_map(Finding::hold).chain(self.setup_faults()).collect()),
+            findings: None,
             leave: progress.leave,
             rebuild: progress.rebuild,
             unclaimed,
             disowned: self.cluster.contact == Contact::Refused,
             cut_off: self.cluster.contact != Contact::Connected,
             external: self.is_sidecar(),
-            shutting_down: progress.mode == Mode::Child && Path::new(SHUTTING_DOWN).exists(),
+            shutting_down: self.going_off
+                || progress.mode == Mode::Child && Path::new(SHUTTING_DOWN).exists(),
+            in_standby: false,
             policy: Policy {
                 resume_after_outage: self.policy().resumes_after_outage(),
                 registration_lifts_down: self
@@ -82,11 +81,11 @@ impl Daemon {
             },
             reading,
         };
+        self.review_work();
         let facts = &self.seen.facts;
-        self.health.set_idle(
-            !facts.admitted_this_boot
-                || facts.reading.record().is_some_and(|record| record.idle) && !facts.local_steps,
-        );
+        let without_jobs = !facts.admitted_this_boot
+            || facts.reading.record().is_some_and(|record| record.idle) && !facts.local_steps;
+        self.health.set_idle(without_jobs && !self.is_lent());
     }
 
     /// True also when it cannot be told.
@@ -103,7 +102,7 @@ impl Daemon {
         let progress = &self.state.progress;
         let careful_leave =
             matches!(progress.leave, Some(Leave::Graceful | Leave::BackOut { keep_record: false }));
-        (careful_leave || progress.rebuild) && self.seen.facts.drained()
+        (careful_leave || progress.rebuild || self.seen.facts.rebuild) && self.seen.facts.drained()
     }
 
     /// The lists are large, so they are read only once nothing else keeps the record.

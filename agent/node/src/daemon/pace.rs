@@ -84,12 +84,13 @@ impl Daemon {
             _ if facts.findings.is_none() => waiting(second, 2),
             Phase::Joining => waiting(QUICKEST, 12),
             Phase::Draining | Phase::Leaving => waiting(QUICKEST * 2, 2),
+            _ if self.work_is_in_flux() => waiting(QUICKEST * 5, 4),
             _ if unsettled || facts.rebuild => waiting(second / 4, 4),
             // A change and its undoing may both fall between two of the mirror's reads.
             _ if self.mirror_disagrees() => waiting(second * 2, 2),
             _ if self.cluster.contact != Contact::Connected => IDLE_ALONE,
             _ => IDLE,
         };
-        pause.mul_f64(0.85 + fastrand::f64() * 0.3)
+        pause.mul_f64(0.85 + fastrand::f64() * 0.3).min(self.work_due_in().unwrap_or(Duration::MAX))
     }
 }

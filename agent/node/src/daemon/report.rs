@@ -5,7 +5,8 @@ use sd_notify::NotifyState;
 use sna_api::conditions::{self, is_false, is_true};
 use sna_api::events::Note;
 use sna_api::member::{
-    AgentStatus, CONFIG_APPLIED, DRAINED, HEALTHY, MemberStatus, Presence, READY, REGISTERED, SlurmMirror,
+    AgentStatus, CONFIG_APPLIED, DRAINED, HEALTHY, MemberStatus, PENDING, Presence, READY, REGISTERED,
+    SlurmMirror, WORK_REFUSED,
 };
 use sna_plan::{Owner, Phase, Reading, Slurmd, one_line};
 
@@ -38,7 +39,7 @@ impl Daemon {
             self.seen.facts.findings.as_ref().map_or(0, Vec::len).saturating_sub(MAX_LISTED_FINDINGS);
         let listed =
             holds.iter().take(MAX_LISTED_FINDINGS).chain(holds.iter().skip(MAX_LISTED_FINDINGS + surplus));
-        let progress = &self.state.progress;
+        let (progress, work) = (&self.state.progress, self.work_status());
         let status = MemberStatus {
             phase: Some(phase),
             conditions: conditions.clone(),
@@ -47,6 +48,14 @@ impl Daemon {
             agent: Some(AgentStatus {
                 version: env!("CARGO_PKG_VERSION").to_owned(),
                 mode: progress.mode,
+                node_set: self.state.pool.clone(),
+                revision: self
+                    .supply
+                    .as_ref()
+                    .map(|supply| one_line(&supply.bundle.revision, 64))
+                    .unwrap_or_default(),
+                installed_slurmd: self.planned.installed.version().to_owned(),
+                work: Some(work.clone()),
                 resources: progress.resources.clone(),
                 health: Some(progress.health.portable()),
                 departure: None,
@@ -66,6 +75,7 @@ impl Daemon {
             route: self.route_name().to_owned(),
             kubernetes: self.cluster.contact.to_string(),
             joined: progress.joined,
+            work,
             blocker: self.blocker(),
             left: None,
             metrics: None,
@@ -86,8 +96,13 @@ impl Daemon {
         let changed = |kind| {
             new.condition(kind).filter(|new| old.condition(kind).is_none_or(|old| old.message != new.message))
         };
-        if let Some(config) = changed(CONFIG_APPLIED).filter(|config| is_false(config)) {
+        if let Some(config) =
+            changed(CONFIG_APPLIED).filter(|config| is_false(config) && config.reason != PENDING)
+        {
             self.note(Note::warning("ConfigNotApplied", &config.message));
+        }
+        if let Some(failure) = new.work.failure.as_ref().filter(|_| old.work.failure != new.work.failure) {
+            self.note(Note::warning("WorkFailed", sentence(failure)));
         }
         if old.condition(DRAINED).is_some_and(is_false)
             && new.phase == Phase::Drained
@@ -145,7 +160,7 @@ impl Daemon {
 
     fn ready(&self, phase: Phase) -> Condition {
         let ready = (phase != Phase::Unknown).then_some(phase == Phase::Ready);
-        let message = match &self.problems.action {
+        let message = match self.problems.action.clone().or(self.work_status().failure) {
             Some(problem) => format!("{} Now failing: {problem}", sentence(&self.explain(phase))),
             None => self.explain(phase),
         };
@@ -188,6 +203,10 @@ impl Daemon {
                 holds.map(|holds| format!(". Also held by {holds}")).unwrap_or_default()
             ),
             (_, Some(holds)) => format!("Held by {holds}"),
+            _ if phase == Phase::Ready && self.planned.deferred => {
+                "The node takes jobs though a site check fails, until the pool's budget lets it drain"
+                    .to_owned()
+            }
             _ if phase == Phase::Ready => "The node takes jobs".to_owned(),
             _ if facts.external && facts.findings.is_some() => "Waiting for the pod's slurmd".to_owned(),
             _ if memory.gave_up() => self.gave_up_message(),
@@ -260,7 +279,8 @@ impl Daemon {
         let recorded_memory = self.seen.node.as_ref().map(|node| node.real_memory);
         let resources = match (self.wanted_resources(), &progress.resources) {
             (Some(Err(problem)), _) => Some(problem),
-            (Some(Ok(wanted)), Some(declared)) if !crate::desired::close_enough(&wanted, declared, recorded_memory) => Some(
+            _ if self.planned.needs.record => None,
+            (Some(Ok(wanted)), Some(declared)) if self.record_differs() || !crate::desired::close_enough(&wanted, declared, recorded_memory) => Some(
                 "the host's memory, reserved cores or GPUs differ from its record in Slurm. Run `slurm-node-agent \
                  accept-hardware` on it, which drains it and makes the record anew"
                     .to_owned(),
@@ -268,6 +288,8 @@ impl Daemon {
             _ => None,
         };
         let renamed = progress.settings.node.name.as_ref().filter(|name| **name != self.state.node);
+        // Until the controller has seen a move, the host may not read the other pool's bundle.
+        let moving = self.cluster.member().is_some_and(|member| member.is_moving());
         let problems = [
             ("InvalidSettings", self.problems.settings.clone()),
             ("InvalidBundle", self.cluster.bundle_problem.clone()),
@@ -276,11 +298,17 @@ impl Daemon {
             ("KeyOnTrial", self.key_trial.problem().map(str::to_owned)),
             ("RefusedBySlurm", self.problems.tuning.clone()),
             ("RecordDiffers", resources),
+            (if moving { "MoveRefused" } else { PENDING }, self.move_refusal()),
+            (WORK_REFUSED, self.planned.refusal.clone()),
             ("NotListening", self.problems.listening.clone()),
             (
                 "NameDiffers",
                 renamed
                     .map(|name| format!("node.name is {name}, which applies only after `leave` and `join`")),
+            ),
+            (
+                PENDING,
+                self.planned.needs.record.then(|| format!("The host is {}", self.work_status().message)),
             ),
         ];
         match problems.into_iter().find_map(|(reason, problem)| Some((reason, problem?))) {

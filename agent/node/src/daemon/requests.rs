@@ -127,6 +127,7 @@ impl Daemon {
                 progress.holds.remove(&requester);
                 // A script that lifts its own hold has not looked at the hardware.
                 if requester == "admin" {
+                    progress.agenda.forget_repairs();
                     self.health.clear_latched(Duration::from_secs(5)).await;
                 }
             }
@@ -155,6 +156,7 @@ impl Daemon {
         let accepted = timeout(CHECK_PATIENCE, monitor.accept_hardware()).await.unwrap_or(false);
         ensure!(accepted, "the hardware cannot be read just now: see `slurm-node-agent status`");
         self.sync_health();
+        self.state.progress.basis = None;
         if self.is_sidecar() {
             return Ok(());
         }

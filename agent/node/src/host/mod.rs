@@ -3,6 +3,8 @@
 pub mod changes;
 pub mod etc_hosts;
 pub mod hardware;
+pub mod hooks;
+pub mod installed;
 pub mod machine;
 pub mod network;
 pub mod programs;
@@ -11,3 +13,4 @@ pub mod slurmd_files;
 pub mod steps;
 pub mod systemd;
 pub mod user;
+pub mod windows;

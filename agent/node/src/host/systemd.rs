@@ -106,6 +106,33 @@ impl Systemd {
             .map_err(|_| anyhow!("{name} has not stopped yet"))?
     }
 
+    /// Stops a transient unit and forgets its failure, which frees its name.
+    pub async fn discard(&self, name: &str) -> anyhow::Result<()> {
+        self.stop(name).await?;
+        // A unit that had not failed is gone by now.
+        let _ = self.call("reset", async |manager| manager.reset_failed_unit(name).await).await;
+        Ok(())
+    }
+
+    /// An orderly reboot, as by `systemctl reboot`.
+    pub async fn reboot(&self) -> anyhow::Result<()> {
+        let start = async |manager: ManagerProxy<'static>| {
+            manager
+                .inner()
+                .call_method("StartUnit", &("reboot.target", "replace-irreversibly"))
+                .await
+                .map(drop)
+        };
+        self.call("reboot the host", start).await
+    }
+
+    pub async fn is_shutting_down(&self) -> bool {
+        let read = async |manager: ManagerProxy<'static>| {
+            manager.inner().get_property::<String>("SystemState").await
+        };
+        self.call("tell its state", read).await.is_ok_and(|state| state == "stopping")
+    }
+
     pub async fn reload(&self) -> anyhow::Result<()> {
         self.call("reload", async |manager| manager.reload().await).await
     }

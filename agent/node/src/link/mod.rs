@@ -18,7 +18,7 @@ use sna_api::names::NodeName;
 use tokio::sync::{mpsc, watch};
 
 pub use self::status::Outgoing;
-pub use self::watches::fetch_secrets;
+pub use self::watches::{fetch_secrets, fetch_supply};
 use crate::state::{Store, Supply};
 
 /// What the link has learnt.
@@ -31,6 +31,8 @@ pub struct Cluster {
     /// `Some(None)` once the member is known to be absent.
     pub member: Option<Option<Arc<NodeSetMember>>>,
     pub supply: Option<Arc<Supply>>,
+    /// The pool that `supply` is from.
+    pub supply_pool: String,
     /// The bundle's watch has answered.
     pub bundle_seen: bool,
     /// Why the newest bundle is not in use.
@@ -76,7 +78,7 @@ impl std::fmt::Display for Contact {
 
 pub struct Link {
     pub node: NodeName,
-    pub pool: String,
+    pub pool: watch::Receiver<String>,
     pub store: Store,
     pub cluster: watch::Sender<Cluster>,
     pub outgoing: watch::Receiver<Option<Outgoing>>,
@@ -84,11 +86,14 @@ pub struct Link {
 }
 
 /// Capped and jittered, so that a fleet does not return all at once.
-fn backoff() -> impl Iterator<Item = Duration> {
-    let builder = ExponentialBuilder::new()
-        .with_min_delay(Duration::from_millis(250))
-        .with_max_delay(Duration::from_secs(15));
+pub fn retry_pauses(longest: Duration) -> impl Iterator<Item = Duration> {
+    let builder =
+        ExponentialBuilder::new().with_min_delay(Duration::from_millis(250)).with_max_delay(longest);
     builder.with_jitter().without_max_times().build()
+}
+
+fn backoff() -> impl Iterator<Item = Duration> {
+    retry_pauses(Duration::from_secs(15))
 }
 
 impl Link {

@@ -36,6 +36,11 @@ pub async fn fetch_secrets(client: &Client, pool: &str) -> anyhow::Result<PoolSe
     Ok(PoolSecrets::from_secret(&secret)?)
 }
 
+pub async fn fetch_supply(client: &Client, pool: &str) -> anyhow::Result<Supply> {
+    let map = call(Api::<ConfigMap>::default_namespaced(client.clone()).get(&bundle_object(pool))).await?;
+    Ok(Supply { bundle: Bundle::from_config_map(&map)?, secrets: fetch_secrets(client, pool).await? })
+}
+
 impl Link {
     pub(super) async fn follow_member(&self, client: &Client) {
         let mut states = std::pin::pin!(follow::<NodeSetMember>(client, self.node.as_str()));
@@ -46,7 +51,18 @@ impl Link {
     }
 
     pub(super) async fn follow_bundle(&self, client: &Client) {
-        let mut states = std::pin::pin!(follow::<ConfigMap>(client, &bundle_object(&self.pool)));
+        let mut pools = self.pool.clone();
+        loop {
+            let pool = pools.borrow_and_update().clone();
+            tokio::select! {
+                () = self.follow_bundle_of(client, &pool) => return,
+                Ok(()) = pools.changed() => {}
+            }
+        }
+    }
+
+    async fn follow_bundle_of(&self, client: &Client, pool: &str) {
+        let mut states = std::pin::pin!(follow::<ConfigMap>(client, &bundle_object(pool)));
         let mut pending = None;
         let mut retries = backoff();
         loop {
@@ -64,26 +80,29 @@ impl Link {
                 self.cluster.send_modify(|cluster| cluster.bundle_seen = true);
                 continue;
             };
-            let outcome = self.complete(client, map).await;
+            let outcome = self.complete(client, pool, map).await;
             if outcome.is_ok() {
                 pending = None;
             }
             self.cluster.send_modify(|cluster| {
                 cluster.bundle_seen = true;
                 match outcome {
-                    Ok(supply) => (cluster.supply, cluster.bundle_problem) = (Some(Arc::new(supply)), None),
+                    Ok(supply) => {
+                        (cluster.supply, cluster.bundle_problem) = (Some(Arc::new(supply)), None);
+                        pool.clone_into(&mut cluster.supply_pool);
+                    }
                     Err(error) => cluster.bundle_problem = Some(format!("{error:#}")),
                 }
             });
         }
     }
 
-    async fn complete(&self, client: &Client, map: &ConfigMap) -> anyhow::Result<Supply> {
+    async fn complete(&self, client: &Client, pool: &str, map: &ConfigMap) -> anyhow::Result<Supply> {
         let bundle = Bundle::from_config_map(map)?;
         let held = self.cluster.borrow().supply.as_ref().map(|supply| supply.secrets.clone());
         let secrets = match held.filter(|secrets| secrets.fingerprint() == bundle.secrets_fingerprint) {
             Some(secrets) => secrets,
-            None => fetch_secrets(client, &self.pool).await?,
+            None => fetch_secrets(client, pool).await?,
         };
         Ok(Supply { bundle, secrets })
     }

@@ -16,8 +16,9 @@ use tokio::time::sleep;
 
 use super::host_namespaces::{self, host_path};
 use crate::control::{Request, Session};
+use crate::link::retry_pauses;
 use crate::paths::CONTROL_SOCKET;
-use crate::run::{retry_pauses, stop_signal};
+use crate::run::stop_signal;
 
 const MAX_OUTPUT_BYTES: u64 = 16 << 20;
 /// `join` has done its part, and a health check keeps the node drained.

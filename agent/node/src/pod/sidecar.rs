@@ -10,8 +10,8 @@ use tokio::sync::watch;
 
 use crate::join::Ticket;
 use crate::join::enrol::{self, Applicant};
+use crate::link::retry_pauses;
 use crate::link::{Cluster, Contact};
-use crate::run::retry_pauses;
 use crate::state::{Progress, State, Store, Supply};
 
 async fn enrol(node: &NodeName, pool: &str) -> anyhow::Result<(sna_api::Bundle, Login, Answer)> {

@@ -17,6 +17,10 @@ pub struct Finding {
     pub drains: bool,
     /// Stays until a resume, or a reboot with clean checks.
     pub latched: bool,
+    /// One edit or outage can cause it on every host, so it drains within the disruption budget.
+    pub budgeted: bool,
+    /// A reboot may mend it.
+    pub repairable: bool,
 }
 
 impl Finding {
@@ -59,6 +63,12 @@ pub struct Fault {
     /// The error counter behind it. After a resume, only another value is a fault.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub count: Option<u64>,
+    /// The host has all that it ever had, and falls short only of the pool's `expect`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub only_expected: bool,
+    /// A reboot may mend it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub repairable: bool,
 }
 
 impl Fault {
@@ -81,6 +91,18 @@ impl Fault {
 
     pub fn serious_if(self, serious: bool) -> Self {
         Self { serious, ..self }
+    }
+
+    pub fn only_expected_if(self, only_expected: bool) -> Self {
+        Self { only_expected, ..self }
+    }
+
+    pub fn repairable_if(self, repairable: bool) -> Self {
+        Self { repairable, ..self }
+    }
+
+    pub fn repairable(self) -> Self {
+        self.repairable_if(true)
     }
 
     pub fn minor(self) -> Self {

@@ -260,14 +260,16 @@ impl Ledger {
     pub fn findings(&self, policy: &Policy, node: &str) -> Vec<Finding> {
         let shown = |entry: &&Entry| !entry.passing.pending && policy.verdict(&entry.fault) != Action::Ignore;
         let finding = |entry: &Entry| {
-            let Fault { check, device, message, mut next_step, .. } = entry.fault.clone();
+            let Fault { check, device, message, mut next_step, only_expected, repairable, .. } =
+                entry.fault.clone();
+            let budgeted = only_expected || !check.is_about_hardware() && check != Check::Other;
             let (drains, latched) = (entry.drains(policy), entry.is_latched());
             if latched && drains {
                 next_step += &format!(", then reboot or run `scontrol update nodename={node} state=resume`");
             } else if latched {
                 next_step += ", then reboot or run `slurm-node-agent resume` on the host";
             }
-            Finding { check, device, message, next_step, drains, latched }
+            Finding { check, device, message, next_step, drains, latched, budgeted, repairable }
         };
         let mut findings: Vec<_> = self.entries.iter().filter(shown).map(finding).collect();
         findings.sort_by_key(|finding| (!finding.drains, finding.check));

@@ -86,7 +86,7 @@ impl From<Portable> for Ledger {
                 next_step: "repair or replace it".into(),
                 serious: true,
                 nature: Nature::Latching,
-                count: None,
+                ..Fault::default()
             },
             ..Entry::default()
         };

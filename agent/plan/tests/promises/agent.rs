@@ -102,6 +102,7 @@ impl Agent {
             leave: world.leave,
             rebuild: world.rebuild,
             unclaimed: claims_read && !world.claimed,
+            in_standby: false,
             disowned: world.disowned,
             cut_off: false,
             external: false,

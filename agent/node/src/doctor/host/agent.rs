@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use sna_api::conditions::is_false;
-use sna_api::member::{CONFIG_APPLIED, HEALTHY, Mode};
+use sna_api::member::{CONFIG_APPLIED, HEALTHY, Mode, PENDING};
 
 use super::{Saved, Sheet};
 use crate::config::Settings;
@@ -49,7 +49,10 @@ fn settings(saved: &Saved, report: Option<&Report>) -> Verdict {
         let fix = "mend the file until `slurm-node-agent config check` passes; the last good settings stay in force";
         return Verdict::failed(format!("{error:#}"), fix);
     }
-    match report.and_then(|report| report.condition(CONFIG_APPLIED)).filter(|applied| is_false(applied)) {
+    match report
+        .and_then(|report| report.condition(CONFIG_APPLIED))
+        .filter(|applied| is_false(applied) && applied.reason != PENDING)
+    {
         Some(applied) => Verdict::warning(
             &applied.message,
             format!("mend that, and the agent tries again; see {}", saved.log("slurm-node-agent")),

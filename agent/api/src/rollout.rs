@@ -1,0 +1,205 @@
+//! The parts of the resources that steer and show planned work.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use sna_plan::agenda::Requests;
+use sna_plan::fleet::{Grant, Work};
+
+/// A key of `spec.drain` that also takes the host out of every rollout.
+pub const SKIP: &str = "skip";
+
+/// A time that orders work. Each later time orders it once more.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(inline)]
+pub struct Moment(#[schemars(extend("format" = "date-time"))] String);
+
+impl Moment {
+    pub fn at(seconds: u64) -> Self {
+        Self(crate::format_time(seconds))
+    }
+
+    /// 0 for none.
+    pub fn seconds(moment: Option<&Self>) -> u64 {
+        moment.and_then(|moment| crate::parse_time(&moment.0)).unwrap_or_default()
+    }
+}
+
+/// How changes spread over the pool.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Rollout {
+    /// No further host begins a record change, restart, reboot or repair.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub paused: bool,
+    /// Reboot every host once, from this time on, such as 2026-01-31T22:00:00Z.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reboot_at: Option<Moment>,
+    /// Restart every slurmd once, from this time on. Jobs go on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restart_at: Option<Moment>,
+    /// Reboot a host on which this file appears, such as /run/reboot-required.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 255), pattern(r"^/[^\x00-\x1f\x7f]*$"))]
+    pub reboot_required_file: Option<String>,
+    /// When hosts may drain for a reboot, and reboot. Default: at any time.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub reboot_windows: Vec<Window>,
+    /// The time zone of rebootWindows, such as Europe/Berlin. Default UTC.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64), pattern(r"^[A-Za-z][A-Za-z0-9_+-]*(/[A-Za-z0-9_+-]+)*$"))]
+    pub time_zone: Option<String>,
+    /// Reboot a host whose fault calls for it, at most this many times in a row. Default 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = 10))]
+    pub repair_reboots: Option<u32>,
+    /// How long a changed host must stay healthy before the next begins. Default 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = 86_400))]
+    pub min_ready_seconds: Option<u32>,
+    /// The rollout halts while a host has been away for longer than this. Default 1800.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 604_800))]
+    pub return_timeout_seconds: Option<u32>,
+    /// How long one of the site's hooks may run. Default 3600.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 604_800))]
+    pub hook_timeout_seconds: Option<u32>,
+}
+
+impl Rollout {
+    pub fn requests(&self) -> Requests {
+        Requests {
+            reboot: Moment::seconds(self.reboot_at.as_ref()),
+            restart: Moment::seconds(self.restart_at.as_ref()),
+        }
+    }
+}
+
+/// A span of time that recurs.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Window {
+    /// The days on which it starts. Default: every day.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 7))]
+    pub days: Vec<Day>,
+    /// Such as "22:00".
+    #[schemars(pattern(r"^([01][0-9]|2[0-3]):[0-5][0-9]$"))]
+    pub start: String,
+    /// Such as "06:00". Unless it is after start, it is on the next day.
+    #[schemars(pattern(r"^([01][0-9]|2[0-3]):[0-5][0-9]$"))]
+    pub end: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Day {
+    Mon,
+    Tue,
+    Wed,
+    Thu,
+    Fri,
+    Sat,
+    Sun,
+}
+
+impl Window {
+    /// `weekday` counts from Monday, which is 0, and `minute` from midnight.
+    pub fn contains(&self, weekday: u8, minute: u16) -> bool {
+        let minutes = |time: &str| {
+            let (hours, minutes) = time.split_once(':')?;
+            Some(u16::from(hours.parse::<u8>().ok()?) * 60 + u16::from(minutes.parse::<u8>().ok()?))
+        };
+        let starts_on =
+            |day: u8| self.days.is_empty() || self.days.iter().any(|listed| *listed as u8 == day % 7);
+        match minutes(&self.start).zip(minutes(&self.end)) {
+            Some((start, end)) if start < end => starts_on(weekday) && (start..end).contains(&minute),
+            Some((start, end)) => {
+                starts_on(weekday) && minute >= start || starts_on(weekday + 6) && minute < end
+            }
+            None => false,
+        }
+    }
+}
+
+/// Lends hosts in standby to Kubernetes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Lending {
+    /// The effect of the taint that a Node has while it serves Slurm: NoSchedule, or NoExecute to evict pods too.
+    #[serde(default)]
+    pub effect: TaintEffect,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum TaintEffect {
+    #[default]
+    NoSchedule,
+    NoExecute,
+}
+
+/// A grant, as the HostPool records it before its host hears of it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Disruption {
+    /// The member that holds it.
+    pub member: String,
+    #[serde(flatten)]
+    pub grant: Grant,
+    /// Since when the host has been on its way back (RFC 3339).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub away_since: Option<String>,
+}
+
+/// The host's planned work.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct WorkStatus {
+    /// What it needs the budget for: SiteCheck, Record, Reboot or Restart.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8))]
+    pub wants: Vec<Work>,
+    /// What it does, or waits for.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 512))]
+    pub message: String,
+    /// It owes a record change, a reboot or a restart, or is in the middle of one.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub pending: bool,
+    /// It has been changed or is going down, and has not come back yet.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub away: bool,
+    /// What has gone wrong. On a host with a grant, this halts the pool's rollout.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 512))]
+    pub failure: Option<String>,
+    /// The last grant that it gave back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32))]
+    pub finished: Option<String>,
+    /// The newest rebootAt that it has served.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rebooted_for: Option<Moment>,
+    /// The newest restartAt that it has served.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restarted_for: Option<Moment>,
+    /// Repair reboots in a row.
+    pub repairs: u32,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_window_over_midnight_belongs_to_the_day_on_which_it_starts() {
+        let window =
+            |start: &str, end: &str| Window { days: vec![Day::Sun], start: start.into(), end: end.into() };
+        let open = |window: Window| {
+            [(6, 0), (6, 1320), (0, 359), (0, 360), (0, 1320)]
+                .map(|(day, minute)| window.contains(day, minute))
+        };
+        assert_eq!(open(window("22:00", "06:00")), [false, true, true, false, false]);
+        assert_eq!(open(window("00:00", "00:00")), [true, true, false, false, false]);
+        assert_eq!(open(window("00:00", "22:00")), [true, false, false, false, false]);
+        assert_eq!(open(window("late", "06:00")), [false; 5]);
+    }
+}

@@ -1,0 +1,135 @@
+//! `reboot` and `restart`: write the order into each member, and follow it.
+
+use anyhow::{bail, ensure};
+use kube::ResourceExt;
+use kube::api::{Patch, PatchParams};
+use serde_json::json;
+use sna_api::client::{call, call_opt};
+use sna_api::conditions::is_false;
+use sna_api::member::{CONFIG_APPLIED, Mode, READY, WORK_REFUSED};
+use sna_api::rollout::{Moment, SKIP};
+use sna_api::{HostPool, NodeSetMember};
+use sna_plan::Phase;
+use sna_slurm::version::{self, Release};
+
+use super::members;
+use super::wait::{self, Gone, Progress};
+use crate::args::{Kube, Roll};
+use crate::output;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Order {
+    Reboot,
+    Restart,
+}
+
+impl Order {
+    fn field(self) -> &'static str {
+        if self == Self::Reboot { "rebootAt" } else { "restartAt" }
+    }
+
+    fn verb(self) -> &'static str {
+        if self == Self::Reboot { "reboot" } else { "restart slurmd" }
+    }
+
+    /// The times of the member's order, and of the last one that it served.
+    fn times(self, member: &NodeSetMember) -> (u64, u64) {
+        let (asked, work) = (member.spec.requests(), member.work());
+        match self {
+            Self::Reboot => (asked.reboot, Moment::seconds(work.and_then(|work| work.rebooted_for.as_ref()))),
+            Self::Restart => {
+                (asked.restart, Moment::seconds(work.and_then(|work| work.restarted_for.as_ref())))
+            }
+        }
+    }
+
+    /// Why the member cannot follow the order. Its agent checks again.
+    fn objection(self, member: &NodeSetMember, slurmctld: Option<Release>) -> Option<String> {
+        let Some(agent) = member.agent() else {
+            return Some("no host has joined under this name".to_owned());
+        };
+        let cause = match (agent.mode, self) {
+            _ if agent.work.is_none() => "its agent is too old: upgrade it",
+            (Mode::External, _) => "it is a Slinky pod",
+            (Mode::Child, Self::Reboot) => "it is a container",
+            _ => return version::check(Release::find(&agent.installed_slurmd)?, slurmctld).err(),
+        };
+        Some(cause.to_owned())
+    }
+}
+
+pub async fn run(kube: &Kube, args: &Roll, order: Order) -> anyhow::Result<()> {
+    let client = super::connect(kube).await?;
+    let chosen = members::choose(&client, &args.targets).await?;
+    if !args.cancel {
+        let pools =
+            call_opt(kube::Api::<HostPool>::default_namespaced(client.clone()).list(&Default::default()))
+                .await;
+        let pools = pools.ok().flatten().map(|list| list.items).unwrap_or_default();
+        for member in &chosen {
+            let pool = pools.iter().find(|pool| pool.name_any() == *member.pool());
+            let slurmctld =
+                pool.and_then(|pool| Release::find(&pool.status.as_ref()?.fleet.slurmctld_version));
+            if let Some(cause) = order.objection(member, slurmctld) {
+                bail!("{} cannot {}, so nothing was changed: {cause}", member.name_any(), order.verb());
+            }
+        }
+    }
+    let (api, now) = (members::api(&client), sna_api::now());
+    let params =
+        PatchParams { field_manager: Some("slurm-node-agent-cli".to_owned()), ..PatchParams::default() };
+    let members = members::change_these(&client, chosen, async |member| {
+        let at = (!args.cancel).then(|| Moment::at(now.max(order.times(member).1 + 1)));
+        call(api.patch(&member.name_any(), &params, &Patch::Merge(json!({"spec": {order.field(): at}}))))
+            .await
+    })
+    .await?;
+    if args.cancel || args.no_wait {
+        let is = if args.cancel { "is no longer set" } else { "is set" };
+        members
+            .iter()
+            .for_each(|member| output::line(&format!("{} {is} to {}.", member.name_any(), order.verb())));
+        return Ok(());
+    }
+    let _bar = output::Bar::start(members.len());
+    output::within(
+        args.timeout,
+        wait::follow(&client, &members, Gone::IsFailure, |member| judge(member, order)),
+    )
+    .await
+}
+
+fn judge(member: &NodeSetMember, order: Order) -> anyhow::Result<Progress> {
+    let (name, (asked, served)) = (member.name_any(), order.times(member));
+    ensure!(asked > 0, "the order for {name} was taken back meanwhile");
+    if member.spec.drain.contains_key(SKIP) && served < asked {
+        return Ok(Progress::PassedOver(
+            "is skipped, and keeps the order until its `skip` drain is lifted.".to_owned(),
+        ));
+    }
+    let Some(work) = member.work().filter(|_| member.current(READY).is_some()) else {
+        return Ok(Progress::Waiting("waiting for its agent".to_owned()));
+    };
+    if let Some(failure) = work.failure.as_ref().filter(|_| member.grant().is_some()) {
+        bail!("{name} has failed, which halts its pool's rollout until that is mended: {failure}");
+    }
+    if let Some(refusal) = member
+        .current(CONFIG_APPLIED)
+        .filter(|applied| is_false(applied) && applied.reason == WORK_REFUSED && served < asked)
+    {
+        bail!("{name}: {}", refusal.message);
+    }
+    let done = if order == Order::Reboot { "has rebooted" } else { "has restarted slurmd" };
+    Ok(match member.mirror().and_then(|mirror| mirror.describe_jobs()) {
+        _ if served >= asked && !work.away && member.phase() == Phase::Ready => {
+            Progress::Done(format!("{done}, and takes jobs."))
+        }
+        _ if served >= asked && !work.away => Progress::Done(format!("{done}, and is {}.", member.phase())),
+        Some(jobs) if order == Order::Reboot && member.grant().is_some() => {
+            Progress::Waiting(format!("waiting for {jobs}"))
+        }
+        _ if member.is_silent() && !work.away => Progress::Waiting(wait::SILENT.to_owned()),
+        _ if work.message.is_empty() => Progress::Waiting("waiting for its agent".to_owned()),
+        _ => Progress::Waiting(work.message.clone()),
+    })
+}

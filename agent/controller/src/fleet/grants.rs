@@ -1,0 +1,184 @@
+//! Ends the grants of hosts that are back, and hands out what the budget then allows.
+
+use std::collections::BTreeMap;
+
+use kube::ResourceExt;
+use sna_api::rollout::Disruption;
+use sna_api::{HostPool, NodeSetMember};
+use sna_plan::fleet::{Gate, Grant, Host, allot};
+use sna_plan::one_line;
+
+use super::hosts;
+
+const RETURN_TIMEOUT: u32 = 1800;
+
+/// A pool's grants after one review.
+pub struct Ledger {
+    /// By member.
+    pub disruptions: BTreeMap<String, Disruption>,
+    /// Members whose grant is over. It stays on record until they no longer show it.
+    ending: Vec<String>,
+    pub hosts: Vec<Host>,
+    pub limit: usize,
+    /// The hosts that keep the rollout from going on, and what is wrong with each.
+    pub halted_by: Vec<(String, String)>,
+}
+
+impl Ledger {
+    pub fn review(
+        pool: &HostPool,
+        members: &[&NodeSetMember],
+        now: u64,
+        mut new_id: impl FnMut() -> String,
+    ) -> Self {
+        let rollout = pool.spec.rollout.clone().unwrap_or_default();
+        let patience = u64::from(rollout.return_timeout_seconds.unwrap_or(RETURN_TIMEOUT))
+            + u64::from(rollout.min_ready_seconds.unwrap_or(0));
+        let recorded = pool.status.iter().flat_map(|status| &status.fleet.disruptions);
+        let recorded: BTreeMap<&String, &Disruption> =
+            recorded.map(|disruption| (&disruption.member, disruption)).collect();
+        let mut ledger = Self {
+            disruptions: BTreeMap::new(),
+            ending: Vec::new(),
+            hosts: Vec::new(),
+            limit: 0,
+            halted_by: Vec::new(),
+        };
+        for member in members {
+            let name = member.name_any();
+            // A pool that was deleted and made again has lost its record, but its hosts are still out.
+            let adopted = || {
+                Some(Disruption { member: name.clone(), grant: member.grant()?.clone(), away_since: None })
+            };
+            let standing = recorded.get(&name).map(|found| (*found).clone()).or_else(adopted);
+            let standing = standing.and_then(|disruption| ledger.follow(member, disruption, now, patience));
+            ledger.hosts.push(hosts::host(member, standing.as_ref().map(|disruption| &disruption.grant)));
+            ledger.disruptions.extend(standing.map(|disruption| (name, disruption)));
+        }
+
+        ledger.limit = pool.spec.allowance().limit(&ledger.hosts);
+        let gate = if rollout.paused || !ledger.halted_by.is_empty() { Gate::Shut } else { Gate::Open };
+        for allotment in allot(&ledger.hosts, ledger.limit, gate) {
+            let disruption = ledger.disruptions.entry(allotment.host.clone()).or_insert_with(|| Disruption {
+                member: allotment.host,
+                grant: Grant { id: new_id(), work: Vec::new() },
+                away_since: None,
+            });
+            disruption.grant.work = allotment.work;
+        }
+        for host in &mut ledger.hosts {
+            host.granted = ledger.disruptions.get(&host.name).map(|disruption| disruption.grant.work.clone());
+        }
+        ledger
+    }
+
+    /// A grant ends when its host is seen to be back, or by an administrator's word, and never by time.
+    fn follow(
+        &mut self,
+        member: &NodeSetMember,
+        mut disruption: Disruption,
+        now: u64,
+        patience: u64,
+    ) -> Option<Disruption> {
+        let shown = member.grant().is_some_and(|grant| grant.id == disruption.grant.id);
+        let back = hosts::has_given_back(member, &disruption.grant)
+            && (!shown || hosts::slurm_shows_it_back(member));
+        if back || hosts::is_skipped(member) {
+            self.ending.push(disruption.member.clone());
+            return member.grant().map(|_| disruption);
+        }
+        let away = member.is_silent() || member.work().is_some_and(|work| work.away);
+        disruption.away_since =
+            away.then(|| disruption.away_since.take().unwrap_or_else(|| sna_api::format_time(now)));
+        let since = disruption.away_since.as_ref();
+        let overdue =
+            since.filter(|since| sna_api::parse_time(since).is_some_and(|since| now > since + patience));
+        let failure =
+            member.work().and_then(|work| work.failure.as_deref()).map(|failure| one_line(failure, 250));
+        if let Some(cause) = failure.or(overdue.map(|since| format!("it has been away since {since}")))
+            && disruption.grant.work.iter().any(|work| work.is_rollout())
+        {
+            self.halted_by.push((disruption.member.clone(), cause));
+        }
+        Some(disruption)
+    }
+
+    /// What the member's `spec.assigned.grant` should be.
+    pub fn grant_of(&self, member: &NodeSetMember) -> Option<&Grant> {
+        let name = member.name_any();
+        self.disruptions
+            .get(&name)
+            .filter(|_| !self.ending.contains(&name))
+            .map(|disruption| &disruption.grant)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    const NOW: u64 = 1_800_000_000;
+
+    fn member(name: &str, grant: Option<&str>, work: Value, state: &[&str]) -> NodeSetMember {
+        let grant = grant.map(|id| json!({"id": id, "work": ["Reboot"]}));
+        let slurm = json!({"record": "Found", "state": state, "reason": "slurm-node-agent: rebooting"});
+        let status = json!({"agent": {"work": work}, "slurm": slurm});
+        let spec = json!({"nodeSet": "cpu", "assigned": {"grant": grant}});
+        serde_json::from_value(json!({"metadata": {"name": name}, "spec": spec, "status": status})).unwrap()
+    }
+
+    /// Reviews `a`, whose grant is on record, beside `b`, which waits. Returns who holds one then.
+    fn review(a: NodeSetMember, limit: u8, away_for: u64) -> (Vec<String>, Option<String>, bool) {
+        let disruption = json!({"member": "a", "id": "g1", "work": ["Reboot"], "awaySince": sna_api::format_time(NOW - away_for)});
+        let pool = json!({"metadata": {}, "spec": {"maxUnavailable": limit}, "status": {"disruptions": [disruption]}});
+        let b = member("b", None, json!({"wants": ["Reboot"]}), &["IDLE"]);
+        let ledger =
+            Ledger::review(&serde_json::from_value(pool).unwrap(), &[&a, &b], NOW, || "new".to_owned());
+        let told = ledger.grant_of(&a).map(|grant| grant.id.clone());
+        (ledger.disruptions.into_keys().collect(), told, !ledger.halted_by.is_empty())
+    }
+
+    #[test]
+    fn a_grant_is_withdrawn_from_its_member_before_its_place_is_given_away() {
+        let (done, only_a, g1) = (json!({"finished": "g1"}), vec!["a".to_owned()], Some("g1".to_owned()));
+        // Recorded, and its leader died before telling the host.
+        assert_eq!(
+            review(member("a", None, json!({}), &["IDLE"]), 1, 0),
+            (only_a.clone(), g1.clone(), false)
+        );
+        assert_eq!(
+            review(member("a", Some("g1"), done.clone(), &["IDLE", "DRAIN"]), 1, 0),
+            (only_a.clone(), g1, false)
+        );
+        assert_eq!(review(member("a", Some("g1"), done.clone(), &["IDLE"]), 1, 0), (only_a, None, false));
+        assert_eq!(review(member("a", None, done, &["IDLE"]), 1, 0), (vec!["b".to_owned()], None, false));
+    }
+
+    #[test]
+    fn a_broken_or_overdue_host_halts_the_rollout_and_keeps_its_grant_until_it_is_skipped() {
+        let away = || member("a", Some("g1"), json!({"away": true}), &["DOWN"]);
+        let halted = (vec!["a".to_owned()], Some("g1".to_owned()), true);
+        assert_eq!(review(away(), 2, 1800).0, ["a", "b"]);
+        assert_eq!(review(away(), 2, 1801), halted);
+        assert_eq!(
+            review(member("a", Some("g1"), json!({"failure": "no GPUs"}), &["IDLE", "DRAIN"]), 2, 0),
+            halted
+        );
+        let mut skipped = away();
+        skipped.spec.drain.insert(sna_api::rollout::SKIP.to_owned(), Default::default());
+        assert_eq!(review(skipped, 2, 1801), (vec!["a".to_owned(), "b".to_owned()], None, false));
+    }
+
+    #[test]
+    fn a_pool_that_lost_its_status_counts_the_grants_that_its_members_show() {
+        let members = [
+            member("a", Some("g1"), json!({}), &["IDLE"]),
+            member("b", None, json!({"wants": ["Record"]}), &["IDLE"]),
+        ];
+        let ledger =
+            Ledger::review(&HostPool::new("cpu", Default::default()), &members.each_ref(), NOW, String::new);
+        assert_eq!(ledger.disruptions.into_keys().collect::<Vec<_>>(), ["a"]);
+    }
+}

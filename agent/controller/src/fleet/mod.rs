@@ -1,0 +1,206 @@
+//! Runs each pool as a whole: the budget, standby, and the sums in its status.
+//!
+//! Nothing here is remembered that the next leader could not read from the pool and its members.
+
+mod grants;
+mod hosts;
+mod lending;
+mod summary;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use kube::api::{Patch, PatchParams};
+use kube::runtime::{WatchStreamExt, reflector, watcher};
+use kube::{Resource, ResourceExt};
+use serde_json::json;
+use sna_api::client::call_opt;
+use sna_api::conditions::{self, is_false};
+use sna_api::events::Note;
+use sna_api::pool::{CONFIG_APPLIED, CONFIG_VALID, FleetStatus};
+use sna_api::{HostPool, NodeSetMember};
+use sna_plan::fleet::{self, Grant, Shift};
+use tokio::time::{Instant, sleep, timeout};
+
+use self::grants::Ledger;
+use self::lending::Taints;
+use self::summary::Summary;
+use crate::context::Context;
+
+/// A pass that finds nothing amiss reads only memory.
+const INTERVAL: Duration = Duration::from_secs(1);
+const SPACING: Duration = Duration::from_millis(40);
+const PARALLEL_WRITES: usize = 16;
+const MANAGER: &str = "slurm-node-agent-fleet";
+
+/// What saves writes within one term of leadership.
+#[derive(Default)]
+struct Notes {
+    /// By uid: the generation that our last order gave a member.
+    ordered: HashMap<String, i64>,
+    status_written: Option<Instant>,
+    taints: Taints,
+}
+
+pub async fn run(context: &Context) {
+    let (pools, writer) = reflector::store();
+    let watch =
+        watcher(context.api::<HostPool>(), watcher::Config::default()).default_backoff().reflect(writer);
+    let watch = watch.for_each(async |_| context.fleet_stale.notify_one());
+    let passes = async {
+        let _ = tokio::join!(context.members.wait_until_ready(), pools.wait_until_ready());
+        let mut notes: BTreeMap<String, Notes> = BTreeMap::new();
+        loop {
+            let (led, started, everyone) = (context.led(), Instant::now(), context.members.state());
+            let mut kept = BTreeMap::new();
+            for pool in pools.state() {
+                let name = pool.name_any();
+                let mut own = notes.remove(&name).unwrap_or_default();
+                let Some(outcome) = led.run_for_pool(&name, tend(context, &pool, &everyone, &mut own)).await
+                else {
+                    continue;
+                };
+                if let Err(error) = outcome {
+                    tracing::warn!(
+                        pool = name,
+                        error = format!("{error:#}"),
+                        "a pool's hosts were not tended"
+                    );
+                    sleep(INTERVAL).await;
+                }
+                kept.insert(name, own);
+            }
+            notes = kept;
+            sleep(started.elapsed().clamp(SPACING, INTERVAL)).await;
+            let _ = timeout(INTERVAL, context.fleet_stale.notified()).await;
+        }
+    };
+    tokio::select! { () = watch => {}, () = passes => {} }
+}
+
+async fn tend(
+    context: &Context,
+    pool: &HostPool,
+    everyone: &[Arc<NodeSetMember>],
+    notes: &mut Notes,
+) -> anyhow::Result<()> {
+    let members = hosts::members_of(pool, everyone);
+    let lags = |member: &&NodeSetMember| {
+        member.metadata.uid.as_ref().and_then(|uid| notes.ordered.get(uid)).copied()
+            > member.metadata.generation
+    };
+    // The pool's own conditions come first, and say which of its edits the bundle has.
+    if members.iter().any(lags) || pool.condition(CONFIG_VALID).is_none() {
+        return Ok(());
+    }
+    notes.ordered.clear();
+
+    let joined: Vec<&NodeSetMember> = members.iter().copied().filter(|member| member.has_joined()).collect();
+    let ledger = Ledger::review(pool, &joined, sna_api::now(), || format!("{:016x}", fastrand::u64(..)));
+    let fixed = joined.iter().filter(|member| hosts::always_serves(member)).count();
+    let replicas = pool.spec.replicas.map(|replicas| (replicas as usize).saturating_sub(fixed));
+    let mut shift = fleet::shift(&ledger.hosts, replicas);
+
+    let link = context.pool(&pool.name_any());
+    let bundle = link.as_ref().map(|link| &link.bundle);
+    let summary = Summary { pool, members: &members, bundle, ledger: &ledger, taints: &notes.taints };
+    if !write_status(context, pool, summary.status(), summary.conditions(), &mut notes.status_written).await?
+    {
+        return Ok(());
+    }
+    // Only now that the grants are on record does any host hear of its own.
+    notes.taints.tend(context, pool, &joined, &mut shift).await;
+    let orders: Vec<_> = joined
+        .iter()
+        .filter_map(|member| Some((*member, order(member, ledger.grant_of(member), &shift)?)))
+        .collect();
+    let sent: Vec<_> = futures::stream::iter(orders)
+        .map(|(member, assigned)| send(context, member, assigned))
+        .buffer_unordered(PARALLEL_WRITES)
+        .collect()
+        .await;
+    notes.ordered.extend(sent.iter().flatten().flatten().cloned());
+    sent.into_iter().try_for_each(|sent| sent.map(drop))
+}
+
+/// The part of `spec.assigned` that has to change.
+fn order(member: &NodeSetMember, grant: Option<&Grant>, shift: &Shift) -> Option<serde_json::Value> {
+    let name = member.name_any();
+    let standby = (member.stands_by() || shift.stand_by.contains(&name)) && !shift.call_back.contains(&name);
+    (grant != member.grant() || standby != member.stands_by())
+        .then(|| json!({"grant": grant, "standby": standby.then_some(true)}))
+}
+
+/// Returns the member's uid and new generation.
+async fn send(
+    context: &Context,
+    member: &NodeSetMember,
+    assigned: serde_json::Value,
+) -> anyhow::Result<Option<(String, i64)>> {
+    let patch = Patch::Merge(
+        json!({"metadata": {"resourceVersion": member.resource_version()}, "spec": {"assigned": assigned}}),
+    );
+    match call_opt(context.api::<NodeSetMember>().patch(&member.name_any(), &PatchParams::default(), &patch))
+        .await
+    {
+        // The newer version brings the next pass.
+        Err(error) if error.code() == Some(409) => Ok(None),
+        written => Ok(written?.and_then(|member| member.metadata.uid.zip(member.metadata.generation))),
+    }
+}
+
+/// Returns whether the pool's status now has these grants. The write holds only for the version of
+/// the pool that they were worked out from, so two leaders cannot both spend the budget.
+async fn write_status(
+    context: &Context,
+    pool: &HostPool,
+    status: FleetStatus,
+    mut fresh: Vec<k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition>,
+    written: &mut Option<Instant>,
+) -> anyhow::Result<bool> {
+    let old = pool.status.clone().unwrap_or_default();
+    conditions::carry_over(
+        &mut fresh,
+        &old.conditions,
+        pool.condition(CONFIG_VALID).and_then(|valid| valid.observed_generation),
+    );
+    let urgent =
+        (&status.disruptions, status.taints_nodes) != (&old.fleet.disruptions, old.fleet.taints_nodes);
+    let changed = status != old.fleet || fresh.iter().any(|condition| !old.conditions.contains(condition));
+    if !urgent && (!changed || written.is_some_and(|at| at.elapsed() < INTERVAL)) {
+        return Ok(true);
+    }
+    #[derive(serde::Serialize)]
+    struct Own<'a, C> {
+        conditions: &'a C,
+        #[serde(flatten)]
+        status: &'a FleetStatus,
+    }
+    let patch = Patch::Apply(json!({
+        "apiVersion": HostPool::api_version(&()),
+        "kind": HostPool::kind(&()),
+        "metadata": {"resourceVersion": pool.resource_version()},
+        "status": Own { conditions: &fresh, status: &status },
+    }));
+    match call_opt(context.api::<HostPool>().patch_status(
+        &pool.name_any(),
+        &PatchParams::apply(MANAGER).force(),
+        &patch,
+    ))
+    .await
+    {
+        Err(error) if error.code() == Some(409) => return Ok(false),
+        Ok(None) => return Ok(false),
+        outcome => drop(outcome?),
+    }
+    *written = Some(Instant::now());
+    let alarming = fresh.iter().filter(|condition| is_false(condition) && condition.type_ != CONFIG_APPLIED);
+    for condition in alarming.filter(|new| !pool.condition(&new.type_).is_some_and(is_false)) {
+        tracing::warn!(pool = pool.name_any(), "{}", condition.message);
+        let note = Note::warning(summary::event_reason(&condition.type_), &condition.message);
+        note.publish(&context.client, "controller", pool.object_ref(&())).await;
+    }
+    Ok(true)
+}

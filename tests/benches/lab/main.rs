@@ -4,6 +4,7 @@
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
 mod discover;
+mod fleet;
 mod join;
 mod xid;
 
@@ -33,7 +34,12 @@ fn time(host: &sna_tests::Host, script: &str) -> f64 {
 fn main() -> ExitCode {
     let wanted: Vec<String> =
         std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let benchmarks = [("join", join::run as fn() -> bool), ("xid", xid::run), ("discover", discover::run)];
+    let benchmarks = [
+        ("join", join::run as fn() -> bool),
+        ("xid", xid::run),
+        ("fleet", fleet::run),
+        ("discover", discover::run),
+    ];
     let chosen =
         benchmarks.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|want| want == name));
     if chosen.filter(|(_, run)| !run()).count() == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }

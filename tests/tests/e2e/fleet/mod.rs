@@ -97,7 +97,7 @@ impl Fleet {
     }
 
     fn mark_log(&self) {
-        self.ctl().sh("journalctl --sync; journalctl -u slurmctld -n 1 --cursor-file /run/mark >/dev/null");
+        self.ctl().sh("rm -f /run/mark; journalctl --sync; journalctl -u slurmctld -n 1 --cursor-file /run/mark >/dev/null");
     }
 
     /// The most nodes that were closed at once since [`Self::mark_log`], by slurmctld's own log.

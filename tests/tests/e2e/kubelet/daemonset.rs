@@ -9,6 +9,7 @@ const GUARD: &str = "app.kubernetes.io/component=drain-guard";
 const VALUES: &str = "
 pools:
   slurm-worker-cpu:
+    spec: {lending: {}}
     daemonSet: {enabled: true, nodeSelector: {kubernetes.io/hostname: n1}, waitForJobs: true}
     sidecar: {enabled: true}";
 

@@ -3,6 +3,7 @@
 mod chart;
 mod container;
 mod daemonset;
+mod lending;
 mod monitoring;
 mod sidecar;
 
@@ -108,6 +109,7 @@ fn the_chart_runs_the_controller_and_its_removal_harms_no_host() {
 fn pods_join_their_node_and_watch_over_a_slinky_worker() {
     let cluster = Cluster::new();
     daemonset::joins_its_node(&cluster);
+    lending::follows_standby(&cluster);
     daemonset::follows_a_cordon(&cluster);
     sidecar::drains_its_pods_node(&cluster);
     monitoring::matches_live_metrics(&cluster);

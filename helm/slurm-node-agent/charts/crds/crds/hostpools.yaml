@@ -34,6 +34,15 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.updatedHosts
+      name: Updated
+      type: integer
+    - jsonPath: .status.standbyHosts
+      name: Standby
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="ConfigApplied")].reason
+      name: Config
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -430,15 +439,31 @@ spec:
                     nullable: true
                     type: array
                 type: object
+              lending:
+                description: >-
+                  Lends the Nodes of DaemonSet hosts to Kubernetes while they stand by, and
+                  taints them while they serve.
+                nullable: true
+                properties:
+                  effect:
+                    default: NoSchedule
+                    description: "The effect of the taint that a Node has while it serves Slurm: NoSchedule, or NoExecute to evict pods too."
+                    enum:
+                    - NoSchedule
+                    - NoExecute
+                    type: string
+                type: object
               maxUnavailable:
-                description: "Reserved for rolling changes: a count or a percentage. It has no effect in this version."
+                description: |-
+                  How many hosts record changes, restarts, reboots and site checks may take out at once: a count or a
+                  percentage. Default 10%, and at least one.
                 nullable: true
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
                 - message: maxUnavailable is a count of at least 1, or a percentage from 1% to 100%
                   rule: "type(self) == int ? self >= 1 : self.matches('^(100|[1-9][0-9]?)%$')"
               replicas:
-                description: Reserved for autoscaling. It has no effect in this version.
+                description: "How many hosts serve; the others stand by. Default: all."
                 format: int64
                 maximum: 1000000.0
                 minimum: 0.0
@@ -446,8 +471,8 @@ spec:
                 type: integer
               reserved:
                 description: >-
-                  What each host keeps from jobs. A host that has joined applies a change on
-                  `accept-hardware`.
+                  What each host keeps from jobs. A change makes each record anew, within
+                  maxUnavailable.
                 nullable: true
                 properties:
                   cores:
@@ -484,6 +509,101 @@ spec:
                 x-kubernetes-validations:
                 - message: ca needs an https url
                   rule: "!has(self.ca) || self.ca == '' || has(self.url) && self.url.startsWith('https://')"
+              rollout:
+                description: How changes spread over the pool.
+                nullable: true
+                properties:
+                  hookTimeoutSeconds:
+                    description: How long one of the site's hooks may run. Default 3600.
+                    format: int64
+                    maximum: 604800.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  minReadySeconds:
+                    description: How long a changed host must stay healthy before the next begins. Default 0.
+                    format: int64
+                    maximum: 86400.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  paused:
+                    description: No further host begins a record change, restart, reboot or repair.
+                    type: boolean
+                  rebootAt:
+                    description: Reboot every host once, from this time on, such as 2026-01-31T22:00:00Z.
+                    format: date-time
+                    nullable: true
+                    pattern: ^2\d{3}-\d\d-\d\dT\d\d:\d\d:\d\dZ$
+                    type: string
+                  rebootRequiredFile:
+                    description: Reboot a host on which this file appears, such as /run/reboot-required.
+                    maxLength: 255
+                    nullable: true
+                    pattern: ^/[^\x00-\x1f\x7f]*$
+                    type: string
+                  rebootWindows:
+                    description: "When hosts may drain for a reboot, and reboot. Default: at any time."
+                    items:
+                      description: A span of time that recurs.
+                      properties:
+                        days:
+                          description: "The days on which it starts. Default: every day."
+                          items:
+                            enum:
+                            - Mon
+                            - Tue
+                            - Wed
+                            - Thu
+                            - Fri
+                            - Sat
+                            - Sun
+                            type: string
+                          maxItems: 7
+                          type: array
+                        end:
+                          description: Such as "06:00". Unless it is after start, it is on the next day.
+                          pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
+                          type: string
+                        start:
+                          description: Such as "22:00".
+                          pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
+                          type: string
+                      required:
+                      - end
+                      - start
+                      type: object
+                    maxItems: 16
+                    type: array
+                  repairReboots:
+                    description: >-
+                      Reboot a host whose fault calls for it, at most this many times in a row.
+                      Default 0.
+                    format: int64
+                    maximum: 10.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  restartAt:
+                    description: Restart every slurmd once, from this time on. Jobs go on.
+                    format: date-time
+                    nullable: true
+                    pattern: ^2\d{3}-\d\d-\d\dT\d\d:\d\d:\d\dZ$
+                    type: string
+                  returnTimeoutSeconds:
+                    description: The rollout halts while a host has been away for longer than this. Default 1800.
+                    format: int64
+                    maximum: 604800.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  timeZone:
+                    description: The time zone of rebootWindows, such as Europe/Berlin. Default UTC.
+                    maxLength: 64
+                    nullable: true
+                    pattern: ^[A-Za-z][A-Za-z0-9_+-]*(/[A-Za-z0-9_+-]+)*$
+                    type: string
+                type: object
               slurmctld:
                 description: How hosts reach slurmctld.
                 nullable: true
@@ -525,8 +645,8 @@ spec:
               conditions:
                 default: []
                 description: |-
-                  Ready, ConfigValid, AddressRoutable, RestApiReachable and RoomForNodes. Each message names
-                  the setting that mends it.
+                  Ready, ConfigValid, AddressRoutable, RestApiReachable, RoomForNodes, ConfigApplied, RolloutHealthy,
+                  ChecksEnforced and VersionsSupported. Each message names what mends it.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -577,11 +697,87 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              cpus:
+                default: 0
+                description: The members' hardware threads.
+                format: int64
+                maximum: 9007199254740992
+                minimum: 0.0
+                type: integer
+              disruptions:
+                default: []
+                description: The hosts that hold a share of the budget.
+                items:
+                  description: A grant, as the HostPool records it before its host hears of it.
+                  properties:
+                    awaySince:
+                      description: Since when the host has been on its way back (RFC 3339).
+                      nullable: true
+                      type: string
+                    id:
+                      default: ""
+                      description: Never used twice, so that no step is.
+                      maxLength: 32
+                      type: string
+                    member:
+                      default: ""
+                      description: The member that holds it.
+                      type: string
+                    work:
+                      default: []
+                      description: "What the host may do: SiteCheck, Record, Reboot or Restart."
+                      items:
+                        description: A reason to take a host out of service. The order is the priority.
+                        enum:
+                        - SiteCheck
+                        - Record
+                        - Reboot
+                        - Restart
+                        type: string
+                      maxItems: 8
+                      type: array
+                  type: object
+                type: array
+              drainedHosts:
+                default: 0
+                description: Members in phase Draining or Drained.
+                format: int64
+                maximum: 4294967295
+                minimum: 0.0
+                type: integer
+              gpus:
+                default: 0
+                description: The members' GPUs.
+                format: int64
+                maximum: 9007199254740992
+                minimum: 0.0
+                type: integer
               hosts:
                 default: 0
                 description: Members of the pool.
                 format: int64
                 maximum: 4294967295
+                minimum: 0.0
+                type: integer
+              maxUnavailable:
+                default: 0
+                description: maxUnavailable as a count.
+                format: int64
+                maximum: 4294967295
+                minimum: 0.0
+                type: integer
+              readyCpus:
+                default: 0
+                description: The hardware threads of members in phase Ready.
+                format: int64
+                maximum: 9007199254740992
+                minimum: 0.0
+                type: integer
+              readyGpus:
+                default: 0
+                description: The GPUs of members in phase Ready.
+                format: int64
+                maximum: 9007199254740992
                 minimum: 0.0
                 type: integer
               readyHosts:
@@ -591,10 +787,50 @@ spec:
                 maximum: 4294967295
                 minimum: 0.0
                 type: integer
+              replicas:
+                default: 0
+                description: Hosts that have not been told to stand by.
+                format: int64
+                maximum: 4294967295
+                minimum: 0.0
+                type: integer
+              selector:
+                default: ""
+                description: Selects the pool's DaemonSet pods, as an autoscaler requires.
+                type: string
               slurmName:
                 default: ""
                 description: The NodeSet's name in Slurm.
                 type: string
+              slurmctldVersion:
+                default: ""
+                description: slurmctld's version.
+                type: string
+              standbyHosts:
+                default: 0
+                description: Members in phase Standby.
+                format: int64
+                maximum: 4294967295
+                minimum: 0.0
+                type: integer
+              taintsNodes:
+                default: false
+                description: Some Node may have the pool's taint.
+                type: boolean
+              unhealthyHosts:
+                default: 0
+                description: Members with a fault that calls for a drain.
+                format: int64
+                maximum: 4294967295
+                minimum: 0.0
+                type: integer
+              updatedHosts:
+                default: 0
+                description: Members that have applied every setting, and owe no reboot or restart.
+                format: int64
+                maximum: 4294967295
+                minimum: 0.0
+                type: integer
             type: object
         required:
         - spec
@@ -606,4 +842,8 @@ spec:
     served: true
     storage: true
     subresources:
+      scale:
+        labelSelectorPath: .status.selector
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
       status: {}

@@ -47,6 +47,10 @@ spec:
       name: Slurmd
       priority: 1
       type: string
+    - jsonPath: .status.agent.installedSlurmd
+      name: Installed
+      priority: 1
+      type: string
     - jsonPath: .status.agent.version
       name: Agent
       priority: 1
@@ -65,6 +69,29 @@ spec:
                 description: The controller's orders to the host. Do not edit.
                 nullable: true
                 properties:
+                  grant:
+                    description: The host's share of the disruption budget.
+                    nullable: true
+                    properties:
+                      id:
+                        default: ""
+                        description: Never used twice, so that no step is.
+                        maxLength: 32
+                        type: string
+                      work:
+                        default: []
+                        description: "What the host may do: SiteCheck, Record, Reboot or Restart."
+                        items:
+                          description: A reason to take a host out of service. The order is the priority.
+                          enum:
+                          - SiteCheck
+                          - Record
+                          - Reboot
+                          - Restart
+                          type: string
+                        maxItems: 8
+                        type: array
+                    type: object
                   kubernetesNode:
                     description: The Kubernetes Node that the host also is. Its cordon drains the host.
                     maxLength: 253
@@ -91,6 +118,12 @@ spec:
                     required:
                     - uid
                     type: object
+                  movingFrom:
+                    description: The pool that the host is in until it has moved to nodeSet.
+                    maxLength: 63
+                    nullable: true
+                    pattern: ^[a-z0-9][a-z0-9.-]*$
+                    type: string
                   pod:
                     description: >-
                       The Slinky pod that the agent is a sidecar in. Slinky's operator owns slurmd
@@ -99,6 +132,9 @@ spec:
                     nullable: true
                     pattern: ^[a-z0-9][a-z0-9.-]*$
                     type: string
+                  standby:
+                    description: The host is beyond the pool's replicas.
+                    type: boolean
                 type: object
               drain:
                 additionalProperties:
@@ -125,14 +161,25 @@ spec:
                 maxItems: 64
                 type: array
               nodeSet:
-                description: The name of the Slinky NodeSet object, which is also the HostPool's name.
+                description: >-
+                  The name of the Slinky NodeSet object, which is also the HostPool's name. A
+                  change moves the host.
                 maxLength: 63
                 minLength: 1
                 pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
                 type: string
-                x-kubernetes-validations:
-                - message: "nodeSet cannot change: remove the host, then join it to the other NodeSet"
-                  rule: self == oldSelf
+              rebootAt:
+                description: Reboot the host once, from this time on, within the pool's budget.
+                format: date-time
+                nullable: true
+                pattern: ^2\d{3}-\d\d-\d\dT\d\d:\d\d:\d\dZ$
+                type: string
+              restartAt:
+                description: Restart slurmd once, from this time on, within the pool's budget. Jobs go on.
+                format: date-time
+                nullable: true
+                pattern: ^2\d{3}-\d\d-\d\dT\d\d:\d\d:\d\dZ$
+                type: string
               topology:
                 description: >-
                   The node's place in Slurm's topology, such as `tree:root:leaf7`. Needs Slurm
@@ -271,6 +318,10 @@ spec:
                         nullable: true
                         type: integer
                     type: object
+                  installedSlurmd:
+                    description: The version of the slurmd on disk, which the next restart runs.
+                    maxLength: 32
+                    type: string
                   mode:
                     default: systemd
                     description: "Who runs slurmd: systemd, the agent as its child, or Slinky's operator (external)."
@@ -278,6 +329,10 @@ spec:
                     - child
                     - external
                     - systemd
+                    type: string
+                  nodeSet:
+                    description: The pool whose bundle the host uses.
+                    maxLength: 63
                     type: string
                   resources:
                     description: The resources that the node was registered with.
@@ -314,10 +369,70 @@ spec:
                         minimum: 0.0
                         type: integer
                     type: object
+                  revision:
+                    description: The revision of that bundle.
+                    maxLength: 64
+                    type: string
                   version:
                     default: ""
                     description: The agent's version.
                     type: string
+                  work:
+                    description: The host's planned work.
+                    nullable: true
+                    properties:
+                      away:
+                        description: It has been changed or is going down, and has not come back yet.
+                        type: boolean
+                      failure:
+                        description: What has gone wrong. On a host with a grant, this halts the pool's rollout.
+                        maxLength: 512
+                        nullable: true
+                        type: string
+                      finished:
+                        description: The last grant that it gave back.
+                        maxLength: 32
+                        nullable: true
+                        type: string
+                      message:
+                        description: What it does, or waits for.
+                        maxLength: 512
+                        type: string
+                      pending:
+                        description: It owes a record change, a reboot or a restart, or is in the middle of one.
+                        type: boolean
+                      rebootedFor:
+                        description: The newest rebootAt that it has served.
+                        format: date-time
+                        nullable: true
+                        pattern: ^2\d{3}-\d\d-\d\dT\d\d:\d\d:\d\dZ$
+                        type: string
+                      repairs:
+                        default: 0
+                        description: Repair reboots in a row.
+                        format: int64
+                        maximum: 4294967295
+                        minimum: 0.0
+                        type: integer
+                      restartedFor:
+                        description: The newest restartAt that it has served.
+                        format: date-time
+                        nullable: true
+                        pattern: ^2\d{3}-\d\d-\d\dT\d\d:\d\d:\d\dZ$
+                        type: string
+                      wants:
+                        description: "What it needs the budget for: SiteCheck, Record, Reboot or Restart."
+                        items:
+                          description: A reason to take a host out of service. The order is the priority.
+                          enum:
+                          - SiteCheck
+                          - Record
+                          - Reboot
+                          - Restart
+                          type: string
+                        maxItems: 8
+                        type: array
+                    type: object
                 type: object
               conditions:
                 description: Ready, Registered, Healthy, ConfigApplied and Drained.
@@ -558,6 +673,11 @@ spec:
           rule: >-
             size(self.metadata.name) <= 63 && !(self.metadata.name in ['all', 'default',
             'localhost'])
+        - message: nodeSet cannot change for a Slinky pod, nor before the host's agent is upgraded
+          rule: >-
+            self.spec.nodeSet == oldSelf.spec.nodeSet || !has(oldSelf.status) ||
+            !has(oldSelf.status.agent) || has(oldSelf.status.agent.work) && oldSelf.status.agent.mode
+            != 'external'
     served: true
     storage: true
     subresources:

@@ -164,6 +164,9 @@ pub struct WorkStatus {
     /// It owes a record change, a reboot or a restart, or is in the middle of one.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub pending: bool,
+    /// It has begun a change, which may be no more than the site's hook.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub begun: bool,
     /// It has been changed or is going down, and has not come back yet.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub away: bool,

@@ -150,7 +150,7 @@ async fn answer(context: &Context, request: &JoinRequest) -> Result<Answer, Deni
 }
 
 fn check_member(member: &NodeSetMember, pool: &str, is_sidecar: bool) -> Result<(), Denial> {
-    let (node, declared) = (member.name_any(), &member.spec.node_set);
+    let (node, declared) = (member.name_any(), member.pool());
     if member.metadata.deletion_timestamp.is_some()
         || member.agent().is_some_and(|agent| agent.departure.is_some())
     {

@@ -148,7 +148,8 @@ async fn reconcile(
             Err(Unresolved::Kube(error)) => return Err(error.into()),
         },
         None if !has_hosts(context, name).await? => return withdraw(context, name).await,
-        None => {}
+        // No budget is handed out any more, so hosts must not wait for one.
+        None => bundle.iter_mut().for_each(|bundle| bundle.rollout = None),
     }
     if let Some(bundle) = bundle {
         let controller =

@@ -88,7 +88,7 @@ impl Progress {
             self.health = agent.health.map(Into::into).unwrap_or_default();
         }
         if let Some(work) = member.work() {
-            let away_under = member.grant().filter(|_| work.away);
+            let away_under = member.grant().filter(|_| work.begun || work.away);
             self.agenda = Agenda::inherited(work.repairs, work.finished.clone(), away_under, sna_api::now());
         }
         self.standby = member.stands_by();

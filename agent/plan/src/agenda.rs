@@ -28,6 +28,10 @@ pub struct Needs {
     pub repair: bool,
     /// Outside the reboot windows.
     pub window_shut: bool,
+    /// Pods may run here, so no reboot begins.
+    pub lent: bool,
+    /// A drain would not get the record made, and would keep the budget from others.
+    pub record_blocked: bool,
 }
 
 /// Saved before each step, so that a restart of the agent neither loses nor repeats one.
@@ -85,7 +89,12 @@ impl Agenda {
     pub fn take(&mut self, grant: Option<&Grant>, troubles: impl FnOnce() -> Vec<String>) {
         match (grant.filter(|grant| self.finished.as_ref() != Some(&grant.id)), &mut self.turn) {
             (None, _) => self.turn = None,
-            (Some(grant), Some(turn)) if turn.grant.id == grant.id => turn.grant.work.clone_from(&grant.work),
+            // A grant that grows before any change is as good as new.
+            (Some(grant), Some(turn))
+                if turn.grant == *grant || turn.grant.id == grant.id && turn.changed =>
+            {
+                turn.grant.work.clone_from(&grant.work)
+            }
             (Some(grant), _) => {
                 self.turn = Some(Turn { grant: grant.clone(), troubles_before: troubles(), changed: false })
             }
@@ -102,10 +111,11 @@ impl Agenda {
 
     /// A host that has drained for a reboot keeps its place when the window shuts.
     pub fn wants(&self, needs: &Needs) -> Vec<Work> {
+        let in_time = !needs.window_shut || self.allows(Work::Reboot);
         let all = [
             (Work::SiteCheck, needs.site_check),
-            (Work::Record, needs.record),
-            (Work::Reboot, needs.reboot && (!needs.window_shut || self.allows(Work::Reboot))),
+            (Work::Record, needs.record && !needs.record_blocked),
+            (Work::Reboot, needs.reboot && in_time && (!needs.lent || self.has_begun_reboot())),
             (Work::Restart, needs.restart),
         ];
         all.into_iter().filter_map(|(work, needed)| needed.then_some(work)).collect()
@@ -185,11 +195,14 @@ impl Agenda {
         true
     }
 
-    /// Repair reboots in a row, with the one that can no longer be called off.
+    /// Repair reboots in a row.
     pub fn repairs(&self) -> u32 {
-        self.repairs.saturating_add(
-            self.reboot.as_ref().is_some_and(|reboot| reboot.repair && reboot.prepared).into(),
-        )
+        self.repairs
+    }
+
+    /// With the one under way, which a host without a disk could not count afterwards.
+    pub fn repairs_begun(&self) -> u32 {
+        self.repairs.saturating_add(self.reboot.as_ref().is_some_and(|reboot| reboot.repair).into())
     }
 
     /// An administrator has said "fixed".
@@ -246,6 +259,8 @@ mod tests {
         restart: false,
         repair: false,
         window_shut: false,
+        lent: false,
+        record_blocked: false,
     };
 
     fn granted(work: Work) -> (Agenda, Grant) {
@@ -288,6 +303,23 @@ mod tests {
         let needs = Needs { window_shut: true, ..REBOOT };
         assert_eq!(Agenda::default().wants(&needs), []);
         assert!(!granted(Work::Reboot).0.is_through(&needs));
+    }
+
+    #[test]
+    fn work_that_cannot_go_on_gives_its_place_up() {
+        assert!(granted(Work::Reboot).0.is_through(&Needs { lent: true, ..REBOOT }));
+        let blocked = Needs { record: true, record_blocked: true, ..Needs::default() };
+        assert!(granted(Work::Record).0.is_through(&blocked));
+    }
+
+    #[test]
+    fn the_fault_that_a_host_was_drained_for_is_not_blamed_on_later_work() {
+        let (mut agenda, grant) = granted(Work::SiteCheck);
+        agenda.take(Some(&Grant { work: vec![Work::SiteCheck, Work::Restart], ..grant }), || {
+            vec!["mount".into()]
+        });
+        agenda.begin_restart(Requests::default());
+        assert!(!agenda.has_caused("mount") && agenda.has_caused("slurmd"));
     }
 
     #[test]

@@ -137,7 +137,7 @@ proptest! {
         prop_assert_eq!(after.iter().filter(|host| host.standby == Some(false)).count(), replicas.unwrap_or(able).min(able));
         prop_assert_eq!(shift(&after, replicas), Default::default());
         let spare = after.iter().any(|host| host.stands_by() && !host.unfit && host.listens);
-        prop_assert!(!spare || after.iter().all(|host| host.standby != Some(false) || !host.unfit || host.granted.is_some()));
+        prop_assert!(!spare || after.iter().all(|host| host.standby != Some(false) || !host.unfit || host.is_in_rollout()));
     }
 }
 

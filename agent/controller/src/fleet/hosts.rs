@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use kube::ResourceExt;
+use sna_api::conditions::is_false;
+use sna_api::member::REGISTERED;
 use sna_api::rollout::SKIP;
 use sna_api::{HostPool, NodeSetMember};
 use sna_plan::fleet::{Grant, Host};
@@ -51,8 +53,11 @@ pub fn has_given_back(member: &NodeSetMember, grant: &Grant) -> bool {
 /// The node is open and answers, or is kept closed by something other than its planned work.
 pub fn slurm_shows_it_back(member: &NodeSetMember) -> bool {
     let held = member.status.as_ref().is_some_and(|status| !status.holds.is_empty());
+    // Its slurmd failed before the work too, or the host would not have given its grant back.
+    let stays_out = member.condition(REGISTERED).is_some_and(is_false)
+        || record(member).is_some_and(|record| record.down);
     record(member).is_some_and(|record| match record.closed() {
-        true => held || !record.reason.starts_with(REASON_PREFIX),
+        true => held || stays_out || !record.reason.starts_with(REASON_PREFIX),
         false => !record.not_responding,
     })
 }

@@ -85,6 +85,8 @@ struct Seen {
     error: Option<String>,
     /// The jobs and reservations that keep the record from being deleted.
     claims: Vec<String>,
+    /// False while `claims` only says that they could not be read.
+    claims_known: bool,
     /// As in `facts`, for use while those are put together.
     registered: bool,
     slurmd_failed: bool,

@@ -109,7 +109,9 @@ impl Daemon {
     async fn read_claims(&mut self) -> bool {
         self.seen.claims.clear();
         let Some(slurm) = self.route.last.as_ref().filter(|_| self.awaits_deletion()) else { return false };
-        self.seen.claims = match slurm.claims(&self.state.node).await {
+        let claims = slurm.claims(&self.state.node).await;
+        self.seen.claims_known = claims.is_ok();
+        self.seen.claims = match claims {
             Ok(claims) => claims,
             Err(error) => vec![format!("Slurm to list its jobs and reservations ({error})")],
         };

@@ -13,7 +13,7 @@ use crate::host::programs;
 use crate::host::systemd::{Activity, Systemd};
 use crate::paths::HOOKS_DIR;
 
-const RETRY: Duration = Duration::from_secs(600);
+pub const RETRY: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hook {

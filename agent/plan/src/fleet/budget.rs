@@ -74,8 +74,7 @@ pub fn allot(hosts: &[Host], limit: usize, gate: Gate) -> Vec<Allotment> {
 /// What the host's grant would allow, if that is more than it does.
 fn due(host: &Host, gate: Gate) -> Option<Vec<Work>> {
     // A host that is out already may try anything that could bring it back.
-    let unhindered = gate == Gate::Open
-        || host.granted.as_ref().is_some_and(|held| held.iter().any(|work| work.is_rollout()));
+    let unhindered = gate == Gate::Open || host.is_in_rollout();
     let held = host.granted.as_deref().unwrap_or_default();
     let asked = host.wants.iter().filter(|work| **work != Work::Other && (unhindered || !work.is_rollout()));
     let mut work: Vec<Work> = asked.filter(|work| !held.contains(work)).copied().collect();

@@ -65,6 +65,10 @@ impl Host {
         self.standby == Some(true)
     }
 
+    pub fn is_in_rollout(&self) -> bool {
+        self.granted.iter().flatten().any(|work| work.is_rollout())
+    }
+
     /// It should serve, and does not or soon will not.
     pub fn is_unavailable(&self) -> bool {
         self.granted.is_some() || !self.open && !self.stands_by()

@@ -16,8 +16,8 @@ pub fn shift(hosts: &[Host], replicas: Option<usize>) -> Shift {
     // The most worth keeping come first. A host in a rollout is not replaced for being out.
     ranked.sort_by_key(|host| {
         let useless =
-            host.unfit && (host.stands_by() || host.granted.is_none()) || host.stands_by() && !host.listens;
-        let at_work = host.stands_by() && host.granted.is_some();
+            host.unfit && (host.stands_by() || !host.is_in_rollout()) || host.stands_by() && !host.listens;
+        let at_work = host.stands_by() && host.is_in_rollout();
         (useless, host.stands_by(), at_work, host.idle, Reverse(host.listens), host.name.as_str())
     });
     let mut shift = Shift::default();

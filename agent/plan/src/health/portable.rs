@@ -50,6 +50,9 @@ pub struct LatchedFault {
     #[serde(default)]
     #[schemars(length(max = 100))]
     pub message: String,
+    /// A reboot may mend it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub repairable: bool,
 }
 
 impl Ledger {
@@ -61,6 +64,7 @@ impl Ledger {
             kind: one_line(&fault.kind, 16),
             code: fault.code,
             message: one_line(&fault.message, 100),
+            repairable: fault.repairable,
         });
         let latched: Vec<_> = latched.collect();
         // Left out when nothing depends on it, so that a healthy host's reboot changes nothing here.
@@ -85,6 +89,7 @@ impl From<Portable> for Ledger {
                 message: one_line(&latched.message, 100),
                 next_step: "repair or replace it".into(),
                 serious: true,
+                repairable: latched.repairable,
                 nature: Nature::Latching,
                 ..Fault::default()
             },

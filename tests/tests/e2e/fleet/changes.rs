@@ -59,7 +59,12 @@ pub fn reserved_memory_rolls(fleet: &Fleet) {
         pool["status"]["updatedHosts"] == 5 && text(&applied["message"]).contains("n1: waiting for jobs")
     });
     assert_eq!(fleet.node("n1").unwrap().real_memory, before.real_memory);
+    // This one names the node, so the record must stay until it has run.
+    let named = fleet.submit_job("n1");
     job.finish();
+    named.wait_until_running();
+    fleet.wait_for_message("n1", "ConfigApplied", &format!("waiting for job {}", named.id()));
+    named.finish();
     fleet.wait_for_pool_reason("ConfigApplied", "Applied");
     assert!(fleet.nodes().iter().all(|node| node.real_memory == before.real_memory - 1024));
     assert_has(&fleet.scontrol("show node n2"), &["CoreSpecCount=1", "theirs"]);

@@ -17,7 +17,7 @@ use sna_plan::Seconds;
 use sna_plan::agenda::{Needs, Requests};
 use tokio::time::Instant;
 
-use self::record::Destination;
+use self::record::{Claims, Destination};
 use super::Daemon;
 use crate::host::hooks::{Hook, Hooks};
 use crate::host::installed::Installed;
@@ -47,6 +47,9 @@ pub struct Planned {
     hooks: Hooks,
     running_hook: Option<Hook>,
     failed_step: Option<String>,
+    /// The hook out of standby failed, and the host was sent back. It must not look fit at once.
+    failed_return: Option<(Instant, String)>,
+    claims: Option<Claims>,
     reboot_asked: Option<Instant>,
     back_since: Option<Instant>,
 }
@@ -66,6 +69,8 @@ impl Planned {
             hooks: Hooks::new((mode == Mode::Systemd).then(|| systemd.clone())),
             running_hook: None,
             failed_step: None,
+            failed_return: None,
+            claims: None,
             reboot_asked: None,
             back_since: None,
         }
@@ -76,6 +81,16 @@ impl Daemon {
     /// `None` under a controller that hands out no budget.
     fn rollout(&self) -> Option<&Rollout> {
         self.supply.as_ref()?.bundle.rollout.as_ref()
+    }
+
+    /// Not once the controller has been uninstalled, or the member has gone with its CRD.
+    fn has_budget(&self) -> bool {
+        let abandoned = self
+            .cluster
+            .member
+            .as_ref()
+            .is_some_and(|member| !member.as_ref().is_some_and(|member| member.has_joined()));
+        self.rollout().is_some() && self.state.progress.joined && !abandoned
     }
 
     fn reboot_required_file(&self) -> Option<PathBuf> {
@@ -114,6 +129,6 @@ impl Daemon {
         let request =
             planned.next_due.map(|at| Duration::from_secs(at.saturating_sub(sna_api::now()).max(1)));
         let window = (planned.needs.reboot && planned.needs.window_shut).then_some(WINDOW_POLL);
-        request.into_iter().chain(window).min()
+        request.into_iter().chain(window).chain(planned.claims.as_ref().map(Claims::due_in)).min()
     }
 }

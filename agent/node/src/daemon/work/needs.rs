@@ -13,6 +13,7 @@ use crate::host::{machine, windows};
 
 pub const REGISTRATION: &str = "registration";
 pub const SLURMD: &str = "slurmd";
+const DOWN: &str = "down";
 
 impl Daemon {
     /// Call it on fresh facts that have no findings yet.
@@ -20,9 +21,11 @@ impl Daemon {
         let faults = self.faults();
         self.note_requests();
         self.take_grant(faults.as_deref());
+        // A long reboot of ours is no outage that a policy could mean.
+        self.seen.facts.policy.resume_after_outage |= self.state.progress.agenda.has_caused(DOWN);
 
         let (facts, progress) = (&self.seen.facts, &self.state.progress);
-        let budgeted = self.rollout().is_some() && progress.joined;
+        let budgeted = self.has_budget();
         let has = |of_site: bool| faults.iter().flatten().any(|(_, site)| *site == of_site);
         // A closed node opens only once every check passes, whatever the budget.
         let open = match &facts.reading {
@@ -39,6 +42,7 @@ impl Daemon {
         self.planned.refusal = None;
         if budgeted && facts.leave.is_none() && !facts.shutting_down {
             needs.record = self.record_is_due();
+            needs.record_blocked = needs.record && self.record_is_blocked();
             self.review_requests(&mut needs);
             needs.repair = self.review_repair();
         }
@@ -52,8 +56,6 @@ impl Daemon {
         facts.requested.extend(progress.agenda.holds(&needs, progress.standby));
         facts.rebuild |= progress.agenda.is_doing(Work::Record, &needs);
         facts.in_standby = progress.standby && progress.agenda.standby == Standby::Inside;
-        // A long reboot of ours is no outage that a policy could mean.
-        facts.policy.resume_after_outage |= progress.agenda.has_changed();
     }
 
     /// Each fault that calls for a drain, and whether that drain is within the budget.
@@ -82,11 +84,12 @@ impl Daemon {
         let Some(member) = self.cluster.member().filter(|member| member.has_host()).cloned() else { return };
         let (Some(faults), Some(record)) = (faults, self.seen.facts.reading.record()) else { return };
         let holding = faults.iter().filter(|(_, site)| !site || record.closed()).map(|(hold, _)| hold);
-        let before = self.troubles(holding);
-        self.state
-            .progress
-            .agenda
-            .take(member.grant(), || before.into_iter().map(|(name, _)| name).collect());
+        let before = self
+            .troubles(holding)
+            .into_iter()
+            .map(|(name, _)| name)
+            .chain(record.down.then(|| DOWN.to_owned()));
+        self.state.progress.agenda.take(member.grant(), || before.collect());
     }
 
     /// A person has drained the node, and may be working on the host.
@@ -149,7 +152,7 @@ impl Daemon {
         };
         needs.reboot = reboot && against_reboot.is_none();
         needs.restart = restart && objection.is_none();
-        needs.window_shut = !matches!(windows, Ok(true)) || self.is_lent();
+        (needs.window_shut, needs.lent) = (!matches!(windows, Ok(true)), self.is_lent());
         let refused = |asked: bool, what: &str, cause: Option<String>| {
             Some(format!("{what} is refused: {}", cause.filter(|_| asked)?))
         };

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use sna_api::events::Note;
+use sna_plan::Owner;
 use sna_plan::health::{Check, memory_tolerance_mib};
 use tokio::time::Instant;
 
@@ -15,6 +16,9 @@ use crate::link::fetch_supply;
 use crate::state::Supply;
 
 const DESTINATION_LIFE: Duration = Duration::from_secs(30);
+/// Each look reads all of Slurm's jobs and reservations.
+const FIRST_LOOK: Duration = Duration::from_secs(2);
+const RAREST_LOOK: Duration = Duration::from_secs(600);
 const MAX_KEPT_FEATURES: usize = 256;
 
 /// The pool that `spec.nodeSet` names, while the host is in another.
@@ -24,7 +28,58 @@ pub struct Destination {
     supply: Result<Arc<Supply>, String>,
 }
 
+/// The jobs or reservations that named the drained node, and so kept its record.
+pub struct Claims {
+    pub names: Vec<String>,
+    since: Instant,
+    next_look: Instant,
+}
+
+impl Claims {
+    pub fn due_in(&self) -> Duration {
+        self.next_look.saturating_duration_since(Instant::now())
+    }
+}
+
 impl Daemon {
+    /// A pending job that names the node waits for it to open, so waiting drained would be for ever.
+    /// Returns whether the record change has been put off, or taken up again.
+    pub(super) async fn follow_claims(&mut self) -> bool {
+        let now = Instant::now();
+        let Some(mut claims) = self.planned.claims.take().filter(|_| self.planned.needs.record) else {
+            let named = self.seen.facts.rebuild
+                && !self.state.progress.rebuild
+                && self.seen.claims_known
+                && !self.seen.claims.is_empty();
+            self.planned.claims = named.then(|| Claims {
+                names: self.seen.claims.clone(),
+                since: now,
+                next_look: now + FIRST_LOOK,
+            });
+            return named;
+        };
+        if now >= claims.next_look {
+            claims.next_look = now + (claims.since.elapsed() / 4).clamp(FIRST_LOOK, RAREST_LOOK);
+            if let Some(slurm) = &self.route.last
+                && let Ok(standing) = slurm.claims(&self.state.node).await
+            {
+                claims.names.retain(|name| standing.contains(name));
+            }
+        }
+        self.planned.claims = Some(claims).filter(|claims| !claims.names.is_empty());
+        self.planned.claims.is_none()
+    }
+
+    /// A new record would lift a DOWN that the policy leaves to a person.
+    pub(super) fn record_is_blocked(&self) -> bool {
+        let (facts, memory) = (&self.seen.facts, &self.state.progress.memory);
+        let down = facts
+            .reading
+            .record()
+            .is_some_and(|record| record.down && memory.owner(record) != Owner::Foreign);
+        self.planned.claims.is_some() || down && (!facts.policy.resume_after_outage || memory.gave_up())
+    }
+
     /// Reads the other pool's bundle before anything is drained for it.
     pub(in crate::daemon) async fn look_at_destination(&mut self) {
         let pool = self.state.progress.spec.node_set.clone();
@@ -136,6 +191,19 @@ impl Daemon {
             return;
         };
         let (pool, supply) = (pool.clone(), supply.clone());
+        // The new pool's earlier orders are not for this host, though its own still are.
+        let (progress, now) = (&mut self.state.progress, sna_api::now());
+        let (own, theirs) =
+            (progress.spec.requests(), supply.bundle.rollout.clone().unwrap_or_default().requests());
+        let served = &mut progress.agenda.served;
+        for (served, own, theirs) in [
+            (&mut served.reboot, own.reboot, theirs.reboot),
+            (&mut served.restart, own.restart, theirs.restart),
+        ] {
+            if own <= *served && theirs <= now {
+                *served = theirs.max(*served);
+            }
+        }
         // The bundle first: after a crash in between, the move is made again.
         self.adopt_supply(supply);
         self.note(Note::normal(

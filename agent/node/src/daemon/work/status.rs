@@ -6,6 +6,7 @@ use sna_plan::fleet::Work;
 use sna_plan::one_line;
 
 use crate::daemon::Daemon;
+use crate::host::hooks::RETRY;
 
 const MAX_CHARS: usize = 400;
 
@@ -13,7 +14,12 @@ impl Daemon {
     pub(super) fn failure(&self) -> Option<String> {
         let agenda = &self.state.progress.agenda;
         let caused = self.planned.troubles.iter().find(|(name, _)| agenda.has_caused(name));
-        self.planned.failed_step.clone().or(caused.map(|(_, message)| message.clone()))
+        let unproven = self.planned.failed_return.as_ref().filter(|(at, _)| at.elapsed() < RETRY);
+        self.planned
+            .failed_step
+            .clone()
+            .or(unproven.map(|(_, cause)| cause.clone()))
+            .or(caused.map(|(_, message)| message.clone()))
     }
 
     pub(in crate::daemon) fn work_status(&self) -> WorkStatus {
@@ -30,12 +36,13 @@ impl Daemon {
             wants: agenda.wants(needs),
             message: self.describe_work().unwrap_or_default(),
             pending: needs.record || needs.reboot || needs.restart || agenda.has_changed(),
+            begun: agenda.has_changed(),
             away: agenda.is_away(),
             failure: self.failure().or(gave_up).map(|failure| one_line(&failure, MAX_CHARS)),
             finished: agenda.finished.clone(),
             rebooted_for: moment(agenda.served.reboot),
             restarted_for: moment(agenda.served.restart),
-            repairs: agenda.repairs(),
+            repairs: agenda.repairs_begun(),
         }
     }
 
@@ -61,13 +68,20 @@ impl Daemon {
             (Some(work), _) if draining && *work != Work::Restart => {
                 format!("waiting for jobs, to {}", purpose(work))
             }
-            _ if needs.reboot && self.is_lent() => {
+            _ if needs.reboot && needs.lent => {
                 "lent to Kubernetes; it reboots when it is called back".to_owned()
             }
             _ if needs.reboot && needs.window_shut => "waiting for a reboot window".to_owned(),
             (Some(work), _) => format!("about to {}", purpose(work)),
             _ if agenda.has_changed() => "coming back".to_owned(),
             (None, Some(work)) => format!("waiting for its turn to {}", purpose(work)),
+            _ if needs.record_blocked => match &self.planned.claims {
+                Some(claims) => format!(
+                    "waiting for {}, to make its record anew",
+                    one_line(&claims.names.join(", "), 200)
+                ),
+                None => "waiting to be resumed in Slurm, to make its record anew".to_owned(),
+            },
             _ if progress.standby && agenda.standby == Standby::Outside => {
                 "waiting for jobs, to stand by".to_owned()
             }

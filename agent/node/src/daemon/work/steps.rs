@@ -24,6 +24,9 @@ impl Daemon {
         if facts.findings.is_none() || facts.leave.is_some() || facts.shutting_down {
             return false;
         }
+        if self.follow_claims().await {
+            return true;
+        }
         let before = self.state.progress.agenda.clone();
         (self.planned.running_hook, self.planned.failed_step) = (None, None);
         let outcome = async {
@@ -77,11 +80,15 @@ impl Daemon {
                 },
                 Standby::Inside if !told => {
                     self.planned.hooks.reset(Hook::LeaveStandby).await?;
+                    self.planned.failed_return = None;
                     Standby::Leaving
                 }
                 Standby::Leaving => match self.run_hook(Hook::LeaveStandby, 0).await {
                     Outcome::Done => Standby::Outside,
-                    Outcome::Failed(_) if told => Standby::Outside,
+                    Outcome::Failed(cause) if told => {
+                        self.planned.failed_return = Some((Instant::now(), cause));
+                        Standby::Outside
+                    }
                     _ => return Ok(()),
                 },
                 Standby::Outside | Standby::Inside => return Ok(()),
@@ -122,28 +129,28 @@ impl Daemon {
         if agenda.is_going_down() {
             return if ready { self.reboot().await } else { Ok(()) };
         }
-        if !agenda.drains_to_reboot(&needs) {
-            if agenda.has_begun_reboot() {
-                // Half a patch is worse than a whole one.
-                if self.planned.hooks.outcome(Hook::BeforeReboot).await? == Outcome::Running {
-                    self.planned.running_hook = Some(Hook::BeforeReboot);
-                } else {
-                    self.state.progress.agenda.abandon_reboot();
-                }
+        let (wanted, begun) = (agenda.drains_to_reboot(&needs), agenda.has_begun_reboot());
+        let between_states = matches!(agenda.standby, Standby::Entering | Standby::Leaving);
+        if !wanted || !ready || between_states || needs.window_shut && !needs.repair {
+            // Half a patch is worse than a whole one, so the node stays drained until the hook ends.
+            if begun && self.planned.hooks.outcome(Hook::BeforeReboot).await? == Outcome::Running {
+                self.planned.running_hook = Some(Hook::BeforeReboot);
+            } else if !wanted {
+                self.state.progress.agenda.abandon_reboot();
             }
             return Ok(());
         }
-        let between_states = matches!(agenda.standby, Standby::Entering | Standby::Leaving);
-        if !agenda.has_begun_reboot() {
-            if !ready || between_states || needs.window_shut && !needs.repair {
-                return Ok(());
-            }
+        if !begun {
             self.planned.hooks.reset(Hook::BeforeReboot).await?;
         }
-        let agenda = &mut self.state.progress.agenda;
-        agenda.begin_reboot(&needs, due, &machine::boot_id());
+        self.state.progress.agenda.begin_reboot(&needs, due, &machine::boot_id());
         self.require_saved()?;
-        if !ready || self.run_hook(Hook::BeforeReboot, due.reboot).await != Outcome::Done {
+        // The wait makes the reading stale, so the hook starts in the next round.
+        if !begun {
+            self.await_status().await;
+            return Ok(());
+        }
+        if self.run_hook(Hook::BeforeReboot, due.reboot).await != Outcome::Done {
             return Ok(());
         }
         self.planned.installed.refresh(&self.state.progress.settings).await;
@@ -167,10 +174,9 @@ impl Daemon {
 
     async fn await_status(&mut self) {
         self.publish();
-        let mut cluster = self.news.clone();
-        let shown = cluster.wait_for(|cluster| {
-            cluster.member().and_then(|member| member.work()).is_some_and(|work| work.away)
-        });
+        let (mut cluster, ours) = (self.news.clone(), self.work_status());
+        let shown =
+            cluster.wait_for(|cluster| cluster.member().and_then(|member| member.work()) == Some(&ours));
         let _ = tokio::time::timeout(STATUS_PATIENCE, shown).await;
     }
 

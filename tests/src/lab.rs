@@ -1,18 +1,36 @@
 //! A test's turn with the shared lab.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::host::Host;
 use crate::process::{Running, lab_sh};
 
-static TURN: Mutex<()> = Mutex::new(());
+static TAKEN: Mutex<bool> = Mutex::new(false);
+static FREED: Condvar = Condvar::new();
+
+/// Unlike a mutex's guard, this lets threads share a [`Lab`].
+struct Turn;
+
+impl Turn {
+    fn wait() -> Self {
+        *FREED.wait_while(TAKEN.lock().unwrap(), |taken| *taken).unwrap() = true;
+        Self
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        *TAKEN.lock().unwrap() = false;
+        FREED.notify_one();
+    }
+}
 
 /// The lab, for one test at a time. If the test panics, the hosts' journals and the pods' logs are printed.
 pub struct Lab {
     hosts: Vec<Host>,
     started: SystemTime,
-    _turn: MutexGuard<'static, ()>,
+    _turn: Turn,
 }
 
 impl Lab {
@@ -30,8 +48,7 @@ impl Lab {
 
     #[track_caller]
     fn take(with_product: bool) -> Self {
-        // A failed test poisons the lock, but the lab is about to be made anew.
-        let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        let turn = Turn::wait();
         let status = Running::lab(&["status"]).finish();
         assert!(status.success(), "{}\n`make e2e` starts a lab and runs these tests in it", status.stderr);
         let hosts = status.stdout.lines().map(|line| {
@@ -43,26 +60,36 @@ impl Lab {
         lab
     }
 
+    pub fn hosts(&self) -> &[Host] {
+        &self.hosts
+    }
+
     /// Runs Kubernetes and the product's controller. Only here is `KUBECONFIG` set.
     pub fn kube(&self) -> Host {
-        self.named("kube")
+        self.named("kube").clone()
     }
 
     /// Runs slurmctld and slurmrestd.
     pub fn ctl(&self) -> Host {
-        self.named("ctl")
+        self.named("ctl").clone()
     }
 
     /// Worker `n<number>`, counted from 1.
     #[track_caller]
     pub fn host(&self, number: usize) -> Host {
+        self.worker(number).clone()
+    }
+
+    /// [`Self::host`], borrowed.
+    #[track_caller]
+    pub fn worker(&self, number: usize) -> &Host {
         self.named(&format!("n{number}"))
     }
 
     #[track_caller]
-    fn named(&self, name: &str) -> Host {
+    fn named(&self, name: &str) -> &Host {
         match self.hosts.iter().find(|host| host.name() == name) {
-            Some(host) => host.clone(),
+            Some(host) => host,
             None => panic!("the lab has no host {name}; SNA_HOSTS sets the number of workers"),
         }
     }
@@ -76,14 +103,16 @@ impl Lab {
         lab_sh(&args);
     }
 
-    fn print_journals(&self) {
+    /// The last lines that the daemons and pods of these hosts have logged in this test.
+    pub fn journals(&self, hosts: &[Host]) -> String {
         let since = self.started.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
         let script = format!(
             "journalctl --quiet --no-hostname -o short-precise --since @{since} -n 60 \
              -u slurm-node-agent -u slurmd -u sna-controller -u slurmctld
              shopt -s nullglob; tail -vn 40 /var/log/pods/*/*/*.log </dev/null | grep -v '^==> standard input' || true"
         );
-        for host in &self.hosts {
+        let mut journals = String::new();
+        for host in hosts {
             // Nothing here may panic: a second panic would abort every test.
             let text = match host.within(Duration::from_secs(10)).spawn(&script).try_finish() {
                 Ok(output) if output.success() => output.stdout,
@@ -91,16 +120,17 @@ impl Lab {
                 Err(message) => message,
             };
             if !text.is_empty() {
-                eprintln!("--- journal of {}\n{text}", host.name());
+                journals += &format!("--- journal of {}\n{text}\n", host.name());
             }
         }
+        journals
     }
 }
 
 impl Drop for Lab {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            self.print_journals();
+            eprint!("{}", self.journals(&self.hosts));
         }
     }
 }

@@ -82,7 +82,8 @@ impl Lab {
             self.wait_for_node(host.name(), "to register", |node| {
                 node.slurmd_start_time > before.slurmd_start_time
             });
-            self.ctl().sh("journalctl --sync; journalctl -u slurmctld").contains("unexpectedly rebooted")
+            let log = self.ctl().sh("journalctl --sync; journalctl -u slurmctld");
+            log.contains(&format!("Node {} unexpectedly rebooted", host.name()))
         });
         assert!(seen, "Slurm noticed none of five reboots");
     }

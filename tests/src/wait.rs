@@ -14,14 +14,16 @@ pub fn wait_for<T>(what: &str, probe: impl FnMut() -> Result<T, String>) -> T {
 pub fn wait_for_within<T>(limit: Duration, what: &str, mut probe: impl FnMut() -> Result<T, String>) -> T {
     let start = Instant::now();
     loop {
+        let probed = Instant::now();
         match probe() {
             Ok(value) => return value,
             Err(state) if start.elapsed() > limit => {
                 panic!("gave up after {limit:?} waiting for {what}; last state: {state}")
             }
-            // Long waits poll less, and leave the processor to the daemons.
+            // Long waits and slow probes poll less, and leave the processor to the daemons.
             Err(_) => {
-                sleep((start.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_millis(250)))
+                let pause = (start.elapsed() / 10).max(probed.elapsed());
+                sleep(pause.clamp(Duration::from_millis(20), Duration::from_millis(250)));
             }
         }
     }

@@ -15,7 +15,7 @@ load_settings() {
 }
 
 save_settings() {
-    local i count=${SNA_HOSTS:-6} minutes=${SNA_LAB_MINUTES:-60}
+    local i count=${SNA_HOSTS:-12} minutes=${SNA_LAB_MINUTES:-60}
     [[ $count =~ ^[1-9][0-9]?$ && $count -le 32 ]] || die "SNA_HOSTS must be 1 to 32"
     [[ $minutes =~ ^[1-9][0-9]{0,2}$ ]] || die "SNA_LAB_MINUTES must be 1 to 999"
     ROOTFS=$(rootfs)

@@ -4,47 +4,51 @@ use sna_tests::wait_for;
 
 use crate::support::*;
 
-#[test]
-fn bad_tokens() {
-    let site = Site::new();
+pub fn bad_tokens(site: &Site) {
+    let (site, name) = (site.with_own_token("cpu"), site.name(1));
+    let (token, join) = (site.token_file(), &site.join_command());
     let host = site.host(1);
     let with = |file: &str| format!("slurm-node-agent join --token-file {file}");
-    host.sh("head -c 900 /lab/tmp/token >/tmp/cut; : >/tmp/empty; echo hello >/tmp/other");
+    host.sh(format!("head -c 900 {token} >/tmp/cut; : >/tmp/empty; echo hello >/tmp/other"));
     site.refuses(&host, &with("/tmp/cut"), &["cut off", "token create"]);
     site.refuses(&host, &with("/tmp/empty"), &["empty", "token create"]);
     site.refuses(&host, &with("/tmp/other"), &["not a join token"]);
     site.refuses(&host, &with("/tmp/absent"), &["does not exist"]);
     site.refuses(&host, &with("/dev/zero"), &["over the limit"]);
-    let pasted = host.try_sh(with("$(cat /lab/tmp/token)"));
+    let pasted = host.try_sh(with(&format!("$(cat {token})")));
     assert_error(&pasted, &["not the token"]);
     assert!(!pasted.stderr.contains("sna1.ey"));
 
-    site.refuses(&host, &format!("{JOIN} --nodeset gpu"), &["is for the NodeSet slurm-worker-cpu, not gpu"]);
-    site.declare("n1", "{nodeSet: slurm-worker-gpu}");
+    site.refuses(&host, &format!("{join} --nodeset gpu"), &["is for the NodeSet slurm-worker-cpu, not gpu"]);
+    site.declare(name, "{nodeSet: slurm-worker-gpu}");
     site.refuses(
         &host,
-        JOIN,
+        join,
         &["belongs to the NodeSet slurm-worker-gpu", "token create --nodeset slurm-worker-gpu"],
     );
-    site.kubectl("delete nsm n1");
+    site.kubectl(&format!("delete nsm {name}"));
 
-    site.cli("token revoke $(slurm-node-agent token list -o json | jq -r .[].id)");
-    site.refuses(&host, JOIN, &["revoked", "token create"]);
+    let listed = || site.cli("token list -o json | jq -r .[].id");
+    let id = site.token_id();
+    assert_has(&listed(), &[&id]);
+    site.cli(&format!("token revoke {id}"));
+    site.refuses(&host, join, &["revoked", "token create"]);
 
     site.new_token("cpu --ttl 1s");
+    let gone = [id, site.token_id()];
     wait_for("the token to expire", || {
-        Some(site.cli("token list -o json")).filter(|list| list == "[]").ok_or_else(String::new)
+        Some(listed()).filter(|list| !gone.iter().any(|id| list.contains(id))).ok_or_else(String::new)
     });
-    site.refuses(&host, JOIN, &["expired at", "token create"]);
+    site.refuses(&host, join, &["expired at", "token create"]);
 
     site.new_token("cpu --server https://10.77.0.1:1");
-    site.refuses(&host, JOIN, &["cannot be reached", "10.77.0.1:1", "--server"]);
+    site.refuses(&host, join, &["cannot be reached", "10.77.0.1:1", "--server"]);
 
     // As people save it.
     site.new_token("cpu");
-    host.sh(r"{ printf '\xef\xbb\xbf  '; fold -w 70 /lab/tmp/token | sed 's/$/ \r/'; } | slurm-node-agent join --token-file -");
+    host.sh(format!(r"{{ printf '\xef\xbb\xbf  '; fold -w 70 {token} | sed 's/$/ \r/'; }} | slurm-node-agent join --token-file -"));
     site.new_token("gpu");
-    site.refuses(&host, JOIN, &["member of the NodeSet slurm-worker-cpu", "leave"]);
+    site.refuses(&host, join, &["member of the NodeSet slurm-worker-cpu", "leave"]);
 }
 
 #[test]
@@ -72,10 +76,9 @@ fn a_missing_node_set_and_an_invalid_config() {
     site.refuses(&host, JOIN, &["no NodeSet slurm-worker-cpu", "Slinky's values"]);
 }
 
-/// With scenario 3.
-#[test]
-fn names_that_slurm_would_expand_or_that_are_taken() {
-    let site = Site::new();
+/// With scenario 3. Its member gpu01 would fail a neighbour's `refuses`.
+pub fn names_that_slurm_would_expand_or_that_are_taken(site: &Site) {
+    let other = site.name(2);
     let host = site.host(1);
     for name in ["all", "ALL", "n[1-2]", "a,b", "default"] {
         site.refuses(&host, &format!("{JOIN} --name '{name}'"), &["not a usable node name"]);
@@ -95,7 +98,11 @@ fn names_that_slurm_would_expand_or_that_are_taken() {
     site.refuses(&host, &format!("{JOIN} --name podnode"), &["the Slinky pod worker-x"]);
     site.kubectl("delete pod worker-x");
     site.host(2).join_by_hand();
-    site.refuses(&host, &format!("{JOIN} --name n2 --migrate"), &["already has a node n2 at 10.77.0.12"]);
+    site.refuses(
+        &host,
+        &format!("{JOIN} --name {other} --migrate"),
+        &[&format!("already has a node {other} at {}", site.host(2).ip())],
+    );
 
     let named = |hostname: &str| {
         format!(

@@ -24,34 +24,35 @@ fn while_slurm_cannot_be_read_nothing_is_drained_overwritten_or_released() {
     job.finish();
 }
 
-#[test]
-fn a_resume_in_slurm_is_answered_with_how_to_lift_the_hold() {
-    let site = Site::new();
+pub fn a_resume_in_slurm_is_answered_with_how_to_lift_the_hold(site: &Site) {
+    let name = site.name(1);
     site.join(1);
-    site.cli("drain n1 --requester ci --reason nightly --wait");
-    site.scontrol("update nodename=n1 state=resume");
-    assert_has(&site.wait_for_event("n1", "DrainedAgain"), &["slurm-node-agent resume n1 --requester ci"]);
-    site.wait_for_reason("n1", "ci: nightly");
-    assert_has(&site.cli("resume n1"), &["stays drained", "--requester ci"]);
-    site.cli("resume n1 --requester ci --wait");
-    site.wait_until_open("n1");
+    site.cli(&format!("drain {name} --requester ci --reason nightly --wait"));
+    site.scontrol(&format!("update nodename={name} state=resume"));
+    assert_has(
+        &site.wait_for_event(name, "DrainedAgain"),
+        &[&format!("slurm-node-agent resume {name} --requester ci")],
+    );
+    site.wait_for_reason(name, "ci: nightly");
+    assert_has(&site.cli(&format!("resume {name}")), &["stays drained", "--requester ci"]);
+    site.cli(&format!("resume {name} --requester ci --wait"));
+    site.wait_until_open(name);
 }
 
-#[test]
-fn a_deleted_record_comes_back_with_the_drain_that_it_had() {
-    let site = Site::new();
+pub fn a_deleted_record_comes_back_with_the_drain_that_it_had(site: &Site) {
+    let name = site.name(1);
     site.join(1);
-    site.scontrol("delete nodename=n1");
-    site.wait_until_open("n1");
-    site.wait_for_event("n1", "RecordLost");
+    site.scontrol(&format!("delete nodename={name}"));
+    site.wait_until_open(name);
+    site.wait_for_event(name, "RecordLost");
 
-    site.scontrol("update nodename=n1 state=drain reason='bad cable'");
-    site.wait_for_message("n1", "Ready", "bad cable");
-    site.scontrol("delete nodename=n1");
-    site.wait_for_event("n1", "ForeignDrainKept");
-    site.wait_for_reason("n1", "bad cable");
-    site.scontrol("update nodename=n1 state=resume");
-    site.runs_a_job("n1");
+    site.scontrol(&format!("update nodename={name} state=drain reason='bad cable'"));
+    site.wait_for_message(name, "Ready", "bad cable");
+    site.scontrol(&format!("delete nodename={name}"));
+    site.wait_for_event(name, "ForeignDrainKept");
+    site.wait_for_reason(name, "bad cable");
+    site.scontrol(&format!("update nodename={name} state=resume"));
+    site.runs_a_job(name);
 }
 
 #[test]
@@ -76,70 +77,67 @@ fn an_administrators_down_survives_a_reboot_under_return_to_service_2() {
 }
 
 /// Scenario 14.
-#[test]
-fn an_unexpected_reboot_stays_down_where_the_policy_says_so() {
-    let site = Site::new();
+pub fn an_unexpected_reboot_stays_down_where_the_policy_says_so(site: &Site) {
+    let (site, name) = (site.in_own_pool(), site.name(1));
     site.set_pool(r#"{"health": {"resumeAfterOutage": false}}"#);
     let host = site.join(1);
     site.reboot_unexpectedly(&host);
-    site.wait_for_message("n1", "Ready", "Node unexpectedly rebooted");
+    site.wait_for_message(name, "Ready", "Node unexpectedly rebooted");
     nudge(&host);
-    assert!(site.node("n1").unwrap().is("DOWN"));
+    assert!(site.node(name).unwrap().is("DOWN"));
     site.set_pool(r#"{"health": null}"#);
-    site.wait_until_open("n1");
+    site.wait_until_open(name);
 }
 
-#[test]
-fn a_drained_host_that_slurm_set_down_for_silence_is_resumed_when_released() {
-    let site = Site::new();
-    site.set_slurm_conf(&[("SlurmdTimeout", "3")]);
+/// Needs a short SlurmdTimeout.
+pub fn a_drained_host_that_slurm_set_down_for_silence_is_resumed_when_released(site: &Site) {
+    let name = site.name(1);
     let host = site.join(1);
-    site.cli("drain n1 --reason 'replace DIMM' --wait");
+    site.cli(&format!("drain {name} --reason 'replace DIMM' --wait"));
     host.poweroff();
-    site.wait_for_node("n1", "to go down", |node| {
+    site.wait_for_node(name, "to go down", |node| {
         node.is("DOWN") && node.reason.ends_with(" : Not responding")
     });
     host.boot();
     wait_for_status(&host, "to register", |report| condition(report, "Registered")["status"] == "True");
-    assert_has(&site.node("n1").unwrap().reason, &["replace DIMM"]);
-    site.cli("resume n1");
-    site.wait_until_open("n1");
+    assert_has(&site.node(name).unwrap().reason, &["replace DIMM"]);
+    site.cli(&format!("resume {name}"));
+    site.wait_until_open(name);
 }
 
 /// Scenario 16.
-#[test]
-fn restarting_the_agent_repeats_no_action() {
-    let site = Site::new();
+pub fn restarting_the_agent_repeats_no_action(site: &Site) {
+    let name = site.name(1);
+    // A short Lease could end during the restart, and that changes the status.
+    site.host(1).write("/etc/slurm-node-agent/conf.d/10-lease.toml", "kubernetes.heartbeat_seconds = 30");
     let host = site.join(1);
-    site.cli("drain n1 --reason repair --wait");
-    site.cli("resume n1 --wait");
-    let (job, slurmd) = (site.start_job("n1"), slurmd_pid(&host));
-    let writes = || site.ctl().sh("journalctl -u slurmctld | grep -c update_node");
+    site.cli(&format!("drain {name} --reason repair --wait"));
+    site.cli(&format!("resume {name} --wait"));
+    let (job, slurmd) = (site.start_job(name), slurmd_pid(&host));
+    let writes = || site.ctl().sh(format!("journalctl -u slurmctld | grep update_node | grep -cw {name}"));
     let (before, version) = (
         writes(),
-        site.wait_for_member("n1", "to be busy", |member| member["status"]["slurm"]["state"][0] == "MIXED"),
+        site.wait_for_member(name, "to be busy", |member| member["status"]["slurm"]["state"][0] == "MIXED"),
     );
     host.sh("systemctl restart slurm-node-agent");
     wait_for_status(&host, "to be ready", |report| report["phase"] == "Ready");
     nudge(&host);
     assert_eq!((writes(), slurmd_pid(&host)), (before, slurmd));
     // Not even its status is written again.
-    assert_eq!(site.member("n1")["metadata"]["resourceVersion"], version["metadata"]["resourceVersion"]);
+    assert_eq!(site.member(name)["metadata"]["resourceVersion"], version["metadata"]["resourceVersion"]);
     job.finish();
 }
 
-#[test]
-fn a_suspended_job_keeps_the_node_from_counting_as_drained() {
-    let site = Site::new();
-    // Where memory is scheduled, a suspended job still shows.
-    site.set_slurm_conf(&[("SelectTypeParameters", "CR_Core")]);
+/// Needs CR_Core: where memory is scheduled, a suspended job still shows.
+pub fn a_suspended_job_keeps_the_node_from_counting_as_drained(site: &Site) {
+    let name = site.name(1);
     site.join(1);
-    let job = site.start_job("n1");
+    let job = site.start_job(name);
     site.scontrol(&format!("suspend {}", job.id()));
-    site.cli("drain n1 --reason x");
-    site.wait_for_node("n1", "to look drained", |node| node.is("IDLE") && node.is("DRAIN"));
-    assert_eq!(condition(&site.wait_for_phase("n1", "Draining"), "Drained")["status"], "False");
+    site.cli(&format!("drain {name} --reason x"));
+    site.wait_for_node(name, "to look drained", |node| node.is("IDLE") && node.is("DRAIN"));
+    assert_eq!(condition(&site.wait_for_phase(name, "Draining"), "Drained")["status"], "False");
     site.scontrol(&format!("resume {}", job.id()));
     job.finish();
-    site.wait_for_phase("n1", "Drained");
+    site.wait_for_phase(name, "Drained");
 }

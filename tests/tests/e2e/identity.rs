@@ -4,10 +4,13 @@ use sna_tests::wait_for;
 
 use crate::support::*;
 
-by_both_routes!(a_host_can_touch_only_its_own_objects_and_only_while_a_member);
-
-const AS_HOST: &str = "kubectl --kubeconfig /lab/tmp/host.kubeconfig";
-const KEEP_CREDENTIAL: &str = "cp /var/lib/slurm-node-agent/kubeconfig /lab/tmp/host.kubeconfig";
+/// Copies the first worker's credential, and returns a kubectl that uses it.
+#[track_caller]
+fn keep_credential(site: &Site) -> String {
+    let file = format!("/lab/tmp/{}.kubeconfig", site.name(1));
+    site.host(1).sh(format!("cp /var/lib/slurm-node-agent/kubeconfig {file}"));
+    format!("kubectl --kubeconfig {file}")
+}
 
 #[track_caller]
 fn assert_forbidden(site: &Site, kubectl: &str, arguments: &str) {
@@ -16,11 +19,11 @@ fn assert_forbidden(site: &Site, kubectl: &str, arguments: &str) {
 }
 
 #[track_caller]
-fn wait_for_revocation(site: &Site) {
+fn wait_for_revocation(site: &Site, as_host: &str) {
     wait_for("the credential to be refused", || {
         let output = site
             .kube()
-            .try_sh(format!("{AS_HOST} get --raw /api/v1/namespaces/slurm/secrets/sna-pool-{POOL}"));
+            .try_sh(format!("{as_host} get --raw /api/v1/namespaces/slurm/secrets/sna-pool-{POOL}"));
         if output.stderr.contains("Forbidden") || output.stderr.contains("logged in") {
             Ok(())
         } else {
@@ -29,22 +32,27 @@ fn wait_for_revocation(site: &Site) {
     });
 }
 
-fn a_host_can_touch_only_its_own_objects_and_only_while_a_member(site: &Site) {
-    site.join(1).sh(KEEP_CREDENTIAL);
-    site.join(2);
-    site.kube().sh(format!("{AS_HOST} get nsm n1; {AS_HOST} get secret sna-pool-{POOL}"));
-    let event = "apiVersion: events.k8s.io/v1, kind: Event, metadata: {name: x}, eventTime: \"2026-01-01T00:00:00.000000Z\", \
+pub fn a_host_can_touch_only_its_own_objects_and_only_while_a_member(site: &Site) {
+    let (name, other) = (site.name(1), site.name(2));
+    site.join_all([1, 2]);
+    let as_host = keep_credential(site);
+    site.kube().sh(format!("{as_host} get nsm {name}; {as_host} get secret sna-pool-{POOL}"));
+    let event = format!(
+        "apiVersion: events.k8s.io/v1, kind: Event, metadata: {{name: x}}, eventTime: \"2026-01-01T00:00:00.000000Z\", \
                  action: X, reason: X, type: Normal, reportingController: x, reportingInstance: x, \
-                 regarding: {kind: NodeSetMember, name: n2, namespace: slurm}";
+                 regarding: {{kind: NodeSetMember, name: {other}, namespace: slurm}}"
+    );
     for arguments in [
-        "get nsm n2",
-        r#"patch nsm n2 --type merge -p '{"spec":{"features":["x"]}}'"#,
-        r#"patch nsm n2 --subresource status --type merge -p '{"status":{"phase":"Ready"}}'"#,
-        r#"patch nsm n1 --type merge -p '{"spec":{"features":["x"]}}'"#,
-        "delete nsm n2",
-        "delete nsm n1",
-        r#"patch lease sna-host-n2 --type merge -p '{"spec":{"holderIdentity":"x"}}'"#,
-        "create token sna-host-n2",
+        &format!("get nsm {other}"),
+        &format!(r#"patch nsm {other} --type merge -p '{{"spec":{{"features":["x"]}}}}'"#),
+        &format!(
+            r#"patch nsm {other} --subresource status --type merge -p '{{"status":{{"phase":"Ready"}}}}'"#
+        ),
+        &format!(r#"patch nsm {name} --type merge -p '{{"spec":{{"features":["x"]}}}}'"#),
+        &format!("delete nsm {other}"),
+        &format!("delete nsm {name}"),
+        &format!(r#"patch lease sna-host-{other} --type merge -p '{{"spec":{{"holderIdentity":"x"}}}}'"#),
+        &format!("create token sna-host-{other}"),
         "get secret slurm-auth-jwt",
         "get secrets",
         &format!(
@@ -53,39 +61,41 @@ fn a_host_can_touch_only_its_own_objects_and_only_while_a_member(site: &Site) {
         &format!(r#"patch configmap sna-pool-{POOL} -p '{{"data":{{"x":"y"}}}}'"#),
         &format!("create --validate=false -f - <<<'{{{event}}}'"),
     ] {
-        assert_forbidden(site, AS_HOST, arguments);
+        assert_forbidden(site, &as_host, arguments);
     }
-    let mirror = r#"patch nsm n1 --subresource status --type merge -p '{"status":{"slurm":{"reason":"x"}}}'"#;
-    assert_has(&site.kube().try_sh(format!("{AS_HOST} {mirror}")).stderr, &["only the controller may write"]);
+    let mirror = format!(
+        r#"patch nsm {name} --subresource status --type merge -p '{{"status":{{"slurm":{{"reason":"x"}}}}}}'"#
+    );
+    assert_has(&site.kube().try_sh(format!("{as_host} {mirror}")).stderr, &["only the controller may write"]);
     // A date that Kubernetes takes and the controller cannot read would stall it for everyone.
     let far = r#"[{"op":"replace","path":"/status/conditions/0/lastTransitionTime","value":"9999-12-31T23:59:59Z"}]"#;
     let output =
-        site.kube().try_sh(format!("{AS_HOST} patch nsm n1 --subresource status --type json -p '{far}'"));
+        site.kube().try_sh(format!("{as_host} patch nsm {name} --subresource status --type json -p '{far}'"));
     assert_has(&output.stderr, &["should match"]);
     let jwt_key = site.kube().sh("base64 -w0 /lab/jwt.key");
     assert!(!site.kubectl(&format!("get secret,configmap sna-pool-{POOL} -o json")).contains(&jwt_key));
 
-    site.cli("remove n1");
-    wait_for_revocation(site);
+    site.cli(&format!("remove {name}"));
+    wait_for_revocation(site, &as_host);
 }
 
-#[test]
-fn a_join_token_can_only_ask_and_cannot_pose_as_another() {
-    let site = Site::new();
-    let id = text(&site.kube().json("slurm-node-agent token list -o json")[0]["id"]);
+pub fn a_join_token_can_only_ask_and_cannot_pose_as_another(site: &Site) {
+    let name = site.name(1);
+    let id = site.token_id();
     let kubectl = format!("kubectl --as system:serviceaccount:slurm:sna-join-{id}");
     let request = "apiVersion: slurm-node-agent.io/v1alpha1, kind: JoinRequest, metadata: {name: x}";
     for arguments in [
         &format!("get secret sna-pool-{POOL}"),
         "get nsm",
-        &format!("create -f - <<<'{{{request}, spec: {{node: n1, pool: {POOL}}}}}'"),
+        &format!("create -f - <<<'{{{request}, spec: {{node: {name}, pool: {POOL}}}}}'"),
     ] {
-        assert_forbidden(&site, &kubectl, arguments);
+        assert_forbidden(site, &kubectl, arguments);
     }
 
-    site.new_token("gpu");
-    let spec =
-        format!("node: n1, pool: slurm-worker-gpu, requester: \"system:serviceaccount:slurm:sna-join-{id}\"");
+    site.cli("token create --nodeset gpu");
+    let spec = format!(
+        "node: {name}, pool: slurm-worker-gpu, requester: \"system:serviceaccount:slurm:sna-join-{id}\""
+    );
     site.kube().sh(format!("{kubectl} create -f - <<<'{{{request}, spec: {{{spec}}}}}'"));
     site.kubectl("wait joinrequest/x --for jsonpath={.status.refusal}");
     assert_has(&site.kubectl("get joinrequest x"), &["is for the NodeSet slurm-worker-cpu"]);
@@ -96,11 +106,11 @@ fn a_join_token_can_only_ask_and_cannot_pose_as_another() {
 fn a_credential_dies_with_a_member_whose_finalizer_was_stripped_and_the_host_stays() {
     let site = Site::new();
     let host = site.join(1);
-    host.sh(KEEP_CREDENTIAL);
+    let as_host = keep_credential(&site);
     let job = site.start_job("n1");
     site.kube().sh(r#"systemctl stop sna-controller; kubectl patch nsm n1 --type merge -p '{"metadata":{"finalizers":null}}'; kubectl delete nsm n1"#);
     site.restart_controller();
-    wait_for_revocation(&site);
+    wait_for_revocation(&site, &as_host);
     wait_for_status(&host, "to notice", |report| {
         text(&report["kubernetes"]).contains("revoked") && report["phase"] == "Ready"
     });
@@ -113,44 +123,50 @@ fn a_credential_dies_with_a_member_whose_finalizer_was_stripped_and_the_host_sta
     assert_eq!(slurmd_pid(&host), slurmd);
 }
 
-#[test]
-fn a_name_in_use_is_refused_until_its_machine_returns_or_it_is_readmitted() {
-    let site = Site::new();
-    let (n1, n2) = (site.join(1), site.prepare(2));
-    n1.sh(KEEP_CREDENTIAL);
-    n1.sh("slurm-node-agent drain --requester fans --reason 'fan 3'");
-    site.kubectl(r#"patch nsm n1 --type merge -p '{"spec":{"features":["rack7"]}}'"#);
-    site.wait_for_phase("n1", "Drained");
-    site.refuses(&n2, &format!("{JOIN} --name n1"), &["Another machine holds the name n1", "readmit n1"]);
+pub fn a_name_in_use_is_refused_until_its_machine_returns_or_it_is_readmitted(site: &Site) {
+    let (name, other) = (site.name(1), site.name(2));
+    let (host, rival) = (site.join(1), site.prepare(2));
+    let as_host = keep_credential(site);
+    host.sh("slurm-node-agent drain --requester fans --reason 'fan 3'");
+    site.kubectl(&format!(r#"patch nsm {name} --type merge -p '{{"spec":{{"features":["rack7"]}}}}'"#));
+    site.wait_for_phase(name, "Drained");
+    site.refuses(
+        &rival,
+        &format!("{JOIN} --name {name}"),
+        &[&format!("Another machine holds the name {name}"), &format!("readmit {name}")],
+    );
 
     // Reinstalled, the same machine gets back its name, its spec and its holds.
-    n1.reset();
-    site.wait_for_phase("n1", "Unknown");
-    site.refuses(&n2, &format!("{JOIN} --name n1"), &["Another machine"]);
+    host.reset();
+    site.wait_for_phase(name, "Unknown");
+    site.refuses(&rival, &format!("{JOIN} --name {name}"), &["Another machine"]);
     assert_has(&site.prepare(1).sh(JOIN), &["fans@host: fan 3"]);
-    assert!(site.node("n1").unwrap().features.contains(&"rack7".to_owned()));
-    n1.sh("slurm-node-agent resume --requester fans --wait");
-    site.runs_a_job("n1");
-    wait_for_revocation(&site);
+    assert!(site.node(name).unwrap().features.contains(&"rack7".to_owned()));
+    host.sh("slurm-node-agent resume --requester fans --wait");
+    site.runs_a_job(name);
+    wait_for_revocation(site, &as_host);
 
     // Another machine does not get the name from under a job.
-    let job = site.start_job("n1");
-    site.cli("readmit n1");
-    site.refuses(&n2, &format!("{JOIN} --name n1"), &["Slurm has jobs on the node n1 at 10.77.0.11"]);
+    let job = site.start_job(name);
+    site.cli(&format!("readmit {name}"));
+    site.refuses(
+        &rival,
+        &format!("{JOIN} --name {name}"),
+        &[&format!("Slurm has jobs on the node {name} at {}", host.ip())],
+    );
     job.finish();
-    site.wait_until_open("n1");
-    n1.poweroff();
-    n2.sh(format!("{JOIN} --name n1"));
-    assert_eq!(site.ctl().sh("srun -w n1 hostname"), "n2");
+    site.wait_until_open(name);
+    host.poweroff();
+    rival.sh(format!("{JOIN} --name {name}"));
+    assert_eq!(site.ctl().sh(format!("srun -w {name} hostname")), other);
 }
 
-#[test]
-fn a_kubeconfig_works_in_place_of_a_token_and_is_not_kept() {
-    let site = Site::new();
+pub fn a_kubeconfig_works_in_place_of_a_token_and_is_not_kept(site: &Site) {
+    let name = site.name(1);
     let host = site.host(1);
     host.sh("slurm-node-agent join --kubeconfig /lab/admin.kubeconfig --nodeset cpu");
     let user = host.sh("kubectl --kubeconfig /var/lib/slurm-node-agent/kubeconfig auth whoami -o jsonpath={.status.userInfo.username}");
-    assert_eq!(user, "system:serviceaccount:slurm:sna-host-n1");
+    assert_eq!(user, format!("system:serviceaccount:slurm:sna-host-{name}"));
 }
 
 #[test]
@@ -175,11 +191,10 @@ fn a_credential_past_half_its_life_is_renewed() {
     site.wait_for_reason("n1", "renewed");
 }
 
-#[test]
-fn a_deleted_lease_or_role_is_mended() {
-    let site = Site::new();
+pub fn a_deleted_lease_or_role_is_mended(site: &Site) {
+    let name = site.name(1);
     site.join(1);
-    site.kubectl("delete lease,role sna-host-n1");
-    site.wait_for_event("n1", "AgentSilent");
-    site.cli("drain n1 --reason mended --wait");
+    site.kubectl(&format!("delete lease,role sna-host-{name}"));
+    site.wait_for_event(name, "AgentSilent");
+    site.cli(&format!("drain {name} --reason mended --wait"));
 }

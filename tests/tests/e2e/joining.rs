@@ -13,14 +13,13 @@ fn translate(site: &Site, host: &Host) {
     ));
 }
 
-#[test]
-fn a_dry_run_lists_every_change_and_makes_none() {
-    let site = Site::new();
+pub fn a_dry_run_lists_every_change_and_makes_none(site: &Site) {
+    let name = site.name(1);
     let host = site.host(1);
     let before = snapshot(&host);
     let plan = host.sh(format!("{JOIN} --dry-run"));
     assert_eq!(snapshot(&host), before);
-    assert!(site.member("n1").is_null());
+    assert!(site.member(name).is_null());
 
     host.sh(JOIN);
     let changed = snapshot(&host).into_iter().filter(|line| !before.contains(line) && line.contains(" f "));
@@ -36,14 +35,12 @@ fn a_dry_run_lists_every_change_and_makes_none() {
             "/var/lib/slurm-node-agent/",
             "slurm-controller.slurm\" to /etc/hosts",
             "enable",
-            "NodeSetMember n1",
+            &format!("NodeSetMember {name}"),
         ],
     );
 }
 
-#[test]
-fn slurmd_must_be_present_and_of_a_usable_version() {
-    let site = Site::new();
+pub fn slurmd_must_be_present_and_of_a_usable_version(site: &Site) {
     let host = site.host(1);
     for (version, fault) in [("99.05.0", "newer than slurmctld"), ("22.05.8", "older than 23.11")] {
         host.sh(format!("printf '#!/bin/sh\\necho slurm {version}\\n' >/usr/local/sbin/slurmd; chmod +x /usr/local/sbin/slurmd"));
@@ -53,9 +50,8 @@ fn slurmd_must_be_present_and_of_a_usable_version() {
     site.refuses(&host, JOIN, &["slurmd is not installed"]);
 }
 
-#[test]
-fn the_wrong_slurm_uid_is_refused_then_fixed_then_restored() {
-    let site = Site::new();
+pub fn the_wrong_slurm_uid_is_refused_then_fixed_then_restored(site: &Site) {
+    let name = site.name(1);
     let host = site.host(1);
     host.sh("usermod -u 64030 slurm");
     site.refuses(&host, JOIN, &["uid 64030", "401", "--fix"]);
@@ -66,14 +62,12 @@ fn the_wrong_slurm_uid_is_refused_then_fixed_then_restored() {
     let before = snapshot(&host);
     host.sh(format!("{JOIN} --fix"));
     assert_eq!(host.sh("id -u slurm"), "401");
-    site.runs_a_job("n1");
+    site.runs_a_job(name);
     host.sh("slurm-node-agent leave");
     assert_restored(&host, &before);
 }
 
-#[test]
-fn a_wrong_clock_is_refused() {
-    let site = Site::new();
+pub fn a_wrong_clock_is_refused(site: &Site) {
     // Hosts share the kernel's clock, so only `join` is given another.
     let join = format!(
         "LD_PRELOAD=$(echo /usr/lib/*/faketime/libfaketime.so.1) FAKETIME=+5m DONT_FAKE_MONOTONIC=1 {JOIN}"
@@ -83,9 +77,7 @@ fn a_wrong_clock_is_refused() {
 }
 
 /// Scenario 4.
-#[test]
-fn slurmctld_must_be_reachable_by_address_and_by_name() {
-    let site = Site::new();
+pub fn slurmctld_must_be_reachable_by_address_and_by_name(site: &Site) {
     let host = site.host(1);
     host.sh("nft 'table ip lab { chain out { type filter hook output priority 0; tcp dport 6817 reject with tcp reset; }; }'");
     site.refuses(&host, JOIN, &["slurmctld cannot be reached at 10.77.0.2:6817", "spec.slurmctld.address"]);
@@ -123,14 +115,13 @@ fn a_translated_address_backs_the_join_out_unless_accepted() {
 }
 
 /// Scenario 2.
-#[test]
-fn with_several_interfaces_the_address_is_the_routes_or_the_configured_one() {
-    let site = Site::new();
+pub fn with_several_interfaces_the_address_is_the_routes_or_the_configured_one(site: &Site) {
+    let name = site.name(3);
     let add = "for i in $ORDER; do ip link add lab$i up type veth peer peer$i; ip address add 10.$i.0.5/24 dev lab$i; done";
     for (number, order) in [(1, "1 2"), (2, "2 1")] {
         let host = site.host(number);
         host.sh(format!("ORDER='{order}'; {add}"));
-        translate(&site, &host);
+        translate(site, &host);
         host.sh(format!("{JOIN} --accept-translated-address"));
         site.wait_for_node(host.name(), "to have its routed address", |node| node.address == host.ip());
     }
@@ -138,8 +129,8 @@ fn with_several_interfaces_the_address_is_the_routes_or_the_configured_one() {
     host.sh("ip address add 10.77.0.113/24 dev eth0");
     host.write("/etc/slurm-node-agent/config.toml", "node.address = '10.77.0.113'");
     host.sh(JOIN);
-    site.wait_for_node("n3", "to have its configured address", |node| node.address == "10.77.0.113");
-    site.runs_a_job("n3");
+    site.wait_for_node(name, "to have its configured address", |node| node.address == "10.77.0.113");
+    site.runs_a_job(name);
 }
 
 /// Scenario 6.
@@ -163,22 +154,20 @@ fn a_rejected_key_is_told_from_a_network_failure() {
     assert!(!host.sh("journalctl").contains("not-the-key"));
 }
 
-#[test]
-fn a_closed_port_on_the_host_backs_the_join_out() {
-    let site = Site::new();
+pub fn a_closed_port_on_the_host_backs_the_join_out(site: &Site) {
+    let name = site.name(1);
     let host = site.host(1);
     host.sh("nft 'table ip lab { chain in { type filter hook input priority 0; tcp dport 6818 reject with tcp reset; }; }'");
     site.refuses(
         &host,
-        &format!("{JOIN} --timeout 5s"),
-        &["slurmctld to reach slurmd at 10.77.0.11", "6818", "undone"],
+        &format!("{JOIN} --timeout 15s"),
+        &[&format!("slurmctld to reach slurmd at {}", host.ip()), "6818", "undone"],
     );
-    site.assert_gone("n1");
+    site.assert_gone(name);
 }
 
-#[test]
-fn an_interrupted_join_is_undone_and_a_killed_one_can_be_run_again() {
-    let site = Site::new();
+pub fn an_interrupted_join_is_undone_and_a_killed_one_can_be_run_again(site: &Site) {
+    let name = site.name(1);
     let host = site.host(1);
     let before = snapshot(&host);
     // slurmd waits at its start, which holds the join open.
@@ -194,22 +183,21 @@ fn an_interrupted_join_is_undone_and_a_killed_one_can_be_run_again() {
         if signal == "TERM" {
             assert_error(&output, &["interrupted", "undone"]);
             assert_restored(&host, &before);
-            site.assert_gone("n1");
+            site.assert_gone(name);
         }
     }
     host.sh("touch /run/go");
     assert_has(&host.sh(JOIN), &["takes jobs"]);
 }
 
-#[test]
-fn a_host_of_another_cluster_is_refused_or_migrated_and_put_back() {
-    let site = Site::new();
+pub fn a_host_of_another_cluster_is_refused_or_migrated_and_put_back(site: &Site) {
+    let name = site.name(1);
     let host = site.host(1);
     host.write(
         "/etc/slurm/slurm.conf",
-        "ClusterName=old\nSlurmctldHost=n1\nSlurmUser=root\nAuthType=auth/slurm\nCredType=cred/slurm\n\
+        format!("ClusterName=old\nSlurmctldHost={name}\nSlurmUser=root\nAuthType=auth/slurm\nCredType=cred/slurm\n\
          StateSaveLocation=/var/spool/old\nProctrackType=proctrack/linuxproc\nSchedulerParameters=batch_sched_delay=0\n\
-         NodeName=Old_1 NodeHostname=n1\nPartitionName=old Nodes=ALL Default=YES\n",
+         NodeName=Old_1 NodeHostname={name}\nPartitionName=old Nodes=ALL Default=YES\n"),
     );
     host.sh("echo CgroupPlugin=disabled >/etc/slurm/cgroup.conf; mkdir /var/spool/old
         (umask 077; head -c 1024 /dev/urandom >/etc/slurm/slurm.key)
@@ -230,7 +218,7 @@ fn a_host_of_another_cluster_is_refused_or_migrated_and_put_back() {
     let output = join.finish();
     assert!(output.success(), "{output}");
     host.sh("test -e /tmp/finished; systemctl stop old-slurmctld");
-    assert_eq!(site.ctl().sh("srun hostname"), "n1");
+    assert_eq!(site.ctl().sh(format!("srun -w {name} hostname")), name);
 
     assert_has(
         &host.sh("slurm-node-agent leave"),
@@ -241,12 +229,11 @@ fn a_host_of_another_cluster_is_refused_or_migrated_and_put_back() {
     assert_restored(&host, &before);
 }
 
-#[test]
-fn a_host_joined_by_hand_is_taken_over_without_losing_its_job() {
-    let site = Site::new();
+pub fn a_host_joined_by_hand_is_taken_over_without_losing_its_job(site: &Site) {
+    let name = site.name(1);
     let host = site.host(1);
     host.join_by_hand();
-    let job = site.start_job("n1");
+    let job = site.start_job(name);
     site.refuses(&host, JOIN, &["slurmd already runs", "--migrate"]);
 
     // A takeover that fails leaves the host in Slurm as it was.
@@ -255,17 +242,15 @@ fn a_host_joined_by_hand_is_taken_over_without_losing_its_job() {
     wait_for_progress(&join, &format!("job {}", job.id()));
     job.finish();
     assert_error(&join.finish(), &["slurmd fails to start", "undone"]);
-    site.wait_for_member("n1", "to go", serde_json::Value::is_null);
-    site.wait_until_open("n1");
+    site.wait_for_member(name, "to go", serde_json::Value::is_null);
+    site.wait_until_open(name);
 
     host.sh("rm /etc/systemd/system/slurmd.service.d/refuse.conf");
     assert_has(&host.sh(format!("{JOIN} --migrate")), &["takes jobs"]);
-    site.runs_a_job("n1");
+    site.runs_a_job(name);
 }
 
-#[test]
-fn join_installs_its_own_unit_where_there_is_none() {
-    let site = Site::new();
+pub fn join_installs_its_own_unit_where_there_is_none(site: &Site) {
     let host = site.host(1);
     host.sh("rm /usr/lib/systemd/system/slurm-node-agent.service");
     let before = snapshot(&host);

@@ -14,6 +14,7 @@ mod core;
 mod doctor;
 mod foreign;
 mod gpus;
+mod groups;
 mod health;
 mod identity;
 mod joining;

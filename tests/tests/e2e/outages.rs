@@ -5,7 +5,7 @@ use crate::support::*;
 by_both_routes!(deleting_the_pool_or_the_crds_takes_no_host_out);
 
 fn deleting_the_pool_or_the_crds_takes_no_host_out(site: &Site) {
-    let (n1, n2) = (site.join(1), site.join(2));
+    let [n1, n2] = site.join_all([1, 2]);
     let job = site.start_job("n1");
     site.cli("drain n2 --reason 'replace DIMM' --wait");
     let unmoved = || {
@@ -49,13 +49,12 @@ fn deleting_the_namespace_takes_no_host_out() {
     site.wait_until_open("n1");
 }
 
-#[test]
-fn a_silent_host_is_unknown_and_not_drained() {
-    let site = Site::new();
+pub fn a_silent_host_is_unknown_and_not_drained(site: &Site) {
+    let name = site.name(1);
     let host = site.join(1);
-    let job = site.start_job("n1");
+    let job = site.start_job(name);
     host.sh("systemctl stop slurm-node-agent");
-    let member = site.wait_for_phase("n1", "Unknown");
+    let member = site.wait_for_phase(name, "Unknown");
     assert!(
         member["status"]["conditions"]
             .as_array()
@@ -63,17 +62,17 @@ fn a_silent_host_is_unknown_and_not_drained() {
             .iter()
             .all(|condition| condition["status"] == "Unknown")
     );
-    site.wait_for_event("n1", "AgentSilent");
+    site.wait_for_event(name, "AgentSilent");
     job.finish();
-    site.wait_until_open("n1");
+    site.wait_until_open(name);
 
-    assert_has(&site.cli("drain n1 --reason later"), &["silent"]);
+    assert_has(&site.cli(&format!("drain {name} --reason later")), &["silent"]);
     assert_error(
-        &site.kube().try_sh("slurm-node-agent drain n1 --reason later --wait --timeout 1s"),
+        &site.kube().try_sh(format!("slurm-node-agent drain {name} --reason later --wait --timeout 1s")),
         &["not done after 1s"],
     );
     host.sh("systemctl start slurm-node-agent");
-    site.wait_for_phase("n1", "Drained");
+    site.wait_for_phase(name, "Drained");
 }
 
 #[test]
@@ -128,9 +127,8 @@ fn a_host_that_boots_while_slurmctld_is_away_joins_when_it_is_back() {
     site.wait_for_node("n1", "to return", |node| node.slurmd_start_time > started && node.is_available());
 }
 
-#[test]
-fn only_the_agent_starts_slurmd_at_boot() {
-    let site = Site::new();
+pub fn only_the_agent_starts_slurmd_at_boot(site: &Site) {
+    let name = site.name(1);
     let host = site.join(1);
     host.sh("systemctl enable --quiet slurmd; systemctl disable --quiet slurm-node-agent");
     host.reboot();
@@ -138,19 +136,18 @@ fn only_the_agent_starts_slurmd_at_boot() {
     assert_eq!(slurmd_pid(&host), "0");
 
     // A drain that was set meanwhile is in force before slurmd can take a job.
-    site.cli("drain n1 --reason meanwhile");
+    site.cli(&format!("drain {name} --reason meanwhile"));
     host.sh("systemctl start slurm-node-agent");
-    site.wait_for_member("n1", "to register", |member| {
+    site.wait_for_member(name, "to register", |member| {
         condition(member, "Registered")["status"] == "True" && member["status"]["phase"] == "Drained"
     });
     assert_eq!(host.sh("journalctl -u slurm-node-agent -o json | jq -r '.SNA_EVENT // empty' | grep -E 'Draining|SlurmdStarted' | tail -2"), "Draining\nSlurmdStarted");
 }
 
-#[test]
-fn a_crashed_slurmd_is_started_again_under_its_job() {
-    let site = Site::new();
+pub fn a_crashed_slurmd_is_started_again_under_its_job(site: &Site) {
+    let name = site.name(1);
     let host = site.join(1);
-    let (job, old) = (site.start_job("n1"), slurmd_pid(&host));
+    let (job, old) = (site.start_job(name), slurmd_pid(&host));
     host.sh(format!("kill -9 {old}"));
     sna_tests::wait_for("a new slurmd", || {
         Some(slurmd_pid(&host)).filter(|pid| *pid != old && pid != "0").ok_or_else(String::new)
@@ -159,20 +156,29 @@ fn a_crashed_slurmd_is_started_again_under_its_job() {
 }
 
 #[test]
-fn a_hung_slurmd_is_restarted_and_a_hung_slurmrestd_is_passed_over() {
+fn a_hung_slurmrestd_is_passed_over() {
     let site = Site::new();
     let host = site.join(1);
-    let (job, old) = (site.start_job("n1"), slurmd_pid(&host));
+    let job = site.start_job("n1");
     site.ctl().sh("systemctl kill --signal STOP slurmrestd");
     host.sh("slurm-node-agent drain --reason x");
     assert_eq!(status(&host)["route"], "scontrol");
     site.wait_for_reason("n1", "admin@host: x");
     site.ctl().sh("systemctl kill --signal CONT slurmrestd");
+    job.finish();
+}
+
+pub fn a_hung_slurmd_is_restarted(site: &Site) {
+    let name = site.name(1);
+    let host = site.join(1);
+    let (job, old) = (site.start_job(name), slurmd_pid(&host));
+    host.sh("slurm-node-agent drain --reason x");
+    site.wait_for_reason(name, "admin@host: x");
 
     // A release makes slurmctld call the node at once, not at its next ping.
     host.sh(format!("kill -STOP {old}"));
-    site.scontrol("update nodename=n1 state=resume");
-    site.wait_for_event("n1", "SlurmdHung");
+    site.scontrol(&format!("update nodename={name} state=resume"));
+    site.wait_for_event(name, "SlurmdHung");
     sna_tests::wait_for("a new slurmd", || {
         Some(slurmd_pid(&host)).filter(|pid| *pid != old && pid != "0").ok_or_else(String::new)
     });

@@ -39,19 +39,19 @@ const RPM: Format = Format {
 };
 
 macro_rules! in_both_formats {
-    ($($test:ident),+ $(,)?) => {$(
-        mod $test {
-            #[test]
-            fn deb() {
-                super::$test(&super::DEB);
+    ($($scenario:ident),+ $(,)?) => {
+        pub mod deb {$(
+            pub fn $scenario(site: &super::Site) {
+                super::$scenario(site, &super::DEB);
             }
+        )+}
 
-            #[test]
-            fn rpm() {
-                super::$test(&super::RPM);
+        pub mod rpm {$(
+            pub fn $scenario(site: &super::Site) {
+                super::$scenario(site, &super::RPM);
             }
-        }
-    )+};
+        )+}
+    };
 }
 
 in_both_formats!(
@@ -60,12 +60,12 @@ in_both_formats!(
     a_binary_from_elsewhere_keeps_its_own_unit
 );
 
-fn a_job_outlives_upgrade_and_removal(format: &Format) {
-    let site = Site::new();
-    let host = format.prepare(&site);
+fn a_job_outlives_upgrade_and_removal(site: &Site, format: &Format) {
+    let name = site.name(1);
+    let host = format.prepare(site);
     format.install(&host, 1);
     host.sh(format!("echo \"{EDIT}\" >>{CONFIG}; {JOIN}"));
-    let job = site.start_job("n1");
+    let job = site.start_job(name);
     let (slurmd, agent) = (slurmd_pid(&host), agent_pid(&host));
 
     assert_eq!(format.install(&host, 2), "");
@@ -87,12 +87,12 @@ fn a_job_outlives_upgrade_and_removal(format: &Format) {
     follow(&host, &advice);
     wait_for_status(&host, "to be ready", |status| status["phase"] == "Ready");
     assert_eq!(host.sh(format!("tail -n 1 {CONFIG}")), EDIT);
-    site.runs_a_job("n1");
+    site.runs_a_job(name);
 }
 
-fn a_host_joins_at_boot_leaves_and_purges_clean(format: &Format) {
-    let site = Site::new();
-    let host = format.prepare(&site);
+fn a_host_joins_at_boot_leaves_and_purges_clean(site: &Site, format: &Format) {
+    let name = site.name(1);
+    let host = format.prepare(site);
     let before = snapshot(&host);
     format.install(&host, 1);
     assert_eq!(unit(&host, "UnitFileState"), "enabled");
@@ -108,7 +108,7 @@ fn a_host_joins_at_boot_leaves_and_purges_clean(format: &Format) {
 
     host.sh(format!("echo \"join.token_file = '/lab/tmp/token'\" >>{CONFIG}"));
     host.reboot();
-    site.wait_until_open("n1");
+    site.wait_until_open(name);
     host.sh("slurm-node-agent leave");
     wait_for("the agent to end", || Some(()).filter(|()| agent_pid(&host) == "0").ok_or_else(String::new));
     assert_eq!(format.install(&host, 2), "");
@@ -121,9 +121,9 @@ fn a_host_joins_at_boot_leaves_and_purges_clean(format: &Format) {
 }
 
 /// As after `cargo install`.
-fn a_binary_from_elsewhere_keeps_its_own_unit(format: &Format) {
-    let site = Site::new();
-    let host = format.prepare(&site);
+fn a_binary_from_elsewhere_keeps_its_own_unit(site: &Site, format: &Format) {
+    let name = site.name(1);
+    let host = format.prepare(site);
     host.sh(format!("install -D -t '/root/my bin' /lab/bin/slurm-node-agent; '/root/my bin'/{JOIN}"));
     let program = || host.sh(format!("readlink /proc/{}/exe", agent_pid(&host)));
     assert_eq!(program(), "/root/my bin/slurm-node-agent");
@@ -139,7 +139,7 @@ fn a_binary_from_elsewhere_keeps_its_own_unit(format: &Format) {
     assert_eq!(program(), "/usr/bin/slurm-node-agent");
     assert_eq!([slurmd_pid(&host), unit(&host, "UnitFileState")], [&slurmd, "enabled"]);
     host.sh("slurm-node-agent leave");
-    site.assert_gone("n1");
+    site.assert_gone(name);
 }
 
 impl Format {

@@ -2,63 +2,61 @@
 
 use crate::support::*;
 
-#[test]
-fn a_dead_host_is_removed_and_does_not_come_back_to_take_jobs() {
-    let site = Site::new();
+pub fn a_dead_host_is_removed_and_does_not_come_back_to_take_jobs(site: &Site) {
+    let name = site.name(1);
     let host = site.join(1);
-    site.scontrol("create reservation=course starttime=now+2hours duration=60 users=root nodes=n1");
+    site.scontrol(&format!(
+        "create reservation=course starttime=now+2hours duration=60 users=root nodes={name}"
+    ));
     host.poweroff();
-    let remove = site.kube().spawn("slurm-node-agent remove n1");
+    let remove = site.kube().spawn(format!("slurm-node-agent remove {name}"));
     wait_for_progress(&remove, "reservation course");
     site.scontrol("delete reservation=course");
-    assert_eq!(remove.finish().stdout.trim(), "n1 is removed.");
-    site.assert_gone("n1");
+    assert_eq!(remove.finish().stdout.trim(), format!("{name} is removed."));
+    site.assert_gone(name);
 
     host.boot();
     wait_for_status(&host, "to learn of it", |report| {
         text(&condition(report, "Ready")["message"]).contains("revoked")
     });
     nudge(&host);
-    assert!(site.node("n1").is_none_or(|node| node.is("DRAIN")));
+    assert!(site.node(name).is_none_or(|node| node.is("DRAIN")));
     host.sh("slurm-node-agent leave");
-    assert_eq!(site.node("n1"), None);
+    assert_eq!(site.node(name), None);
 }
 
-#[test]
-fn with_only_the_agent_dead_removal_still_waits_for_the_job() {
-    let site = Site::new();
+pub fn with_only_the_agent_dead_removal_still_waits_for_the_job(site: &Site) {
+    let name = site.name(1);
     let host = site.join(1);
-    let job = site.start_job("n1");
+    let job = site.start_job(name);
     host.sh("systemctl stop slurm-node-agent");
-    let remove = site.kube().spawn("slurm-node-agent remove n1");
+    let remove = site.kube().spawn(format!("slurm-node-agent remove {name}"));
     wait_for_progress(&remove, &format!("job {}", job.id()));
     job.finish();
     assert!(remove.finish().success());
-    site.assert_gone("n1");
+    site.assert_gone(name);
 }
 
-#[test]
-fn leaving_waits_for_a_pending_job_that_names_the_node_and_can_be_cancelled() {
-    let site = Site::new();
+pub fn leaving_waits_for_a_pending_job_that_names_the_node_and_can_be_cancelled(site: &Site) {
+    let name = site.name(1);
     let host = site.join(1);
-    site.cli("drain n1 --reason x --wait");
-    let job = site.submit_job("n1");
+    site.cli(&format!("drain {name} --reason x --wait"));
+    let job = site.submit_job(name);
     host.sh("slurm-node-agent leave --no-wait");
-    site.wait_for_message("n1", "Ready", &format!("job {}, which names the node", job.id()));
+    site.wait_for_message(name, "Ready", &format!("job {}, which names the node", job.id()));
     host.sh("slurm-node-agent leave --cancel");
-    site.cli("resume n1");
+    site.cli(&format!("resume {name}"));
     job.finish();
 }
 
-#[test]
-fn force_kills_the_job() {
-    let site = Site::new();
+pub fn force_kills_the_job(site: &Site) {
+    let name = site.name(1);
     let host = site.prepare(1);
     let before = snapshot(&host);
     site.join(1);
-    let job = site.start_job("n1");
-    site.cli("remove n1 --force");
-    site.assert_gone("n1");
+    let job = site.start_job(name);
+    site.cli(&format!("remove {name} --force"));
+    site.assert_gone(name);
     assert_ne!(job.state(), "RUNNING");
     assert_restored(&host, &before);
     sna_tests::wait_for("the job's processes to end", || {
@@ -67,30 +65,29 @@ fn force_kills_the_job() {
     });
 }
 
-#[test]
-fn a_declared_member_is_joined_as_declared_and_deleting_an_unjoined_one_touches_no_node() {
-    let site = Site::new();
+pub fn a_declared_member_is_joined_as_declared_and_deleting_an_unjoined_one_touches_no_node(site: &Site) {
+    let (name, other) = (site.name(1), site.name(2));
     site.host(2).join_by_hand();
-    site.declare("n2", "{nodeSet: slurm-worker-cpu}");
-    site.wait_for_message("n2", "Ready", "No host has joined");
-    site.cli("remove n2");
-    assert!(site.node("n2").unwrap().is_available());
+    site.declare(other, "{nodeSet: slurm-worker-cpu}");
+    site.wait_for_message(other, "Ready", "No host has joined");
+    site.cli(&format!("remove {other}"));
+    assert!(site.node(other).unwrap().is_available());
 
-    site.declare("n1", "{nodeSet: slurm-worker-cpu, features: [rack7], drain: {git: {reason: burn-in}}}");
+    site.declare(name, "{nodeSet: slurm-worker-cpu, features: [rack7], drain: {git: {reason: burn-in}}}");
     assert_has(&site.host(1).sh(JOIN), &["takes no job yet", "git: burn-in"]);
-    assert!(site.wait_for_reason("n1", "git: burn-in").features.contains(&"rack7".to_owned()));
-    assert_eq!(site.events("n1", "Resumed"), [""; 0]);
+    assert!(site.wait_for_reason(name, "git: burn-in").features.contains(&"rack7".to_owned()));
+    assert_eq!(site.events(name, "Resumed"), [""; 0]);
 
     // An order that was copied in with a manifest is no order.
-    let uid = text(&site.member("n1")["metadata"]["uid"]);
-    site.kubectl(&format!(r#"patch nsm n1 --type merge -p '{{"spec":{{"assigned":{{"leave":{{"uid":"{uid}","force":true}}}}}}}}'"#));
-    site.wait_for_phase("n1", "Drained");
+    let uid = text(&site.member(name)["metadata"]["uid"]);
+    site.kubectl(&format!(r#"patch nsm {name} --type merge -p '{{"spec":{{"assigned":{{"leave":{{"uid":"{uid}","force":true}}}}}}}}'"#));
+    site.wait_for_phase(name, "Drained");
 }
 
 #[test]
 fn hostlists_and_selectors_choose_members() {
     let site = Site::new();
-    (1..=3).for_each(|number| drop(site.join(number)));
+    site.join_all([1, 2, 3]);
     site.kubectl("label nsm n2 n3 rack=7");
     assert_eq!(site.cli("drain 'n[1-2]' --reason x --wait | sort"), "n1 is drained.\nn2 is drained.");
     assert_eq!(site.cli("resume -l rack=7 --wait | sort"), "n2 takes jobs.\nn3 takes jobs.");
@@ -99,23 +96,21 @@ fn hostlists_and_selectors_choose_members() {
     assert_eq!(site.nodes().len(), 1);
 }
 
-#[test]
-fn a_host_removed_while_cut_off_from_kubernetes_takes_no_job() {
-    let site = Site::only_by(Route::Direct);
+pub fn a_host_removed_while_cut_off_from_kubernetes_takes_no_job(site: &Site) {
+    let name = site.name(1);
     let host = site.join(1);
     host.sh("nft 'table ip lab { chain out { type filter hook output priority 0; tcp dport 6443 reject with tcp reset; }; }'");
-    site.cli("remove n1");
+    site.cli(&format!("remove {name}"));
     wait_for_status(&host, "to lose contact", |report| report["kubernetes"] != "connected");
     nudge(&host);
     wait_for_status(&host, "to hold back", |report| {
         text(&condition(report, "Ready")["message"]).contains("was not removed")
     });
-    assert!(site.node("n1").unwrap().is("DRAIN"));
+    assert!(site.node(name).unwrap().is("DRAIN"));
 }
 
-#[test]
-fn a_leave_that_cannot_undo_a_file_says_so_and_finishes_after_a_reboot() {
-    let site = Site::new();
+pub fn a_leave_that_cannot_undo_a_file_says_so_and_finishes_after_a_reboot(site: &Site) {
+    let name = site.name(1);
     let host = site.prepare(1);
     let before = snapshot(&host);
     site.join(1);
@@ -124,5 +119,5 @@ fn a_leave_that_cannot_undo_a_file_says_so_and_finishes_after_a_reboot() {
     host.reboot();
     host.sh("slurm-node-agent leave");
     assert_restored(&host, &before);
-    site.assert_gone("n1");
+    site.assert_gone(name);
 }

@@ -12,17 +12,16 @@ fn wait_for_metric(host: &Host, address: &str, line: &str) {
     });
 }
 
-#[test]
-fn metrics_follow_a_drain_and_stay_on_loopback_until_told_otherwise() {
-    let site = Site::new();
+pub fn metrics_follow_a_drain_and_stay_on_loopback_until_told_otherwise(site: &Site) {
+    let (site, name) = (site.in_own_pool(), site.name(1));
     let (host, kube) = (site.join(1), site.kube());
-    site.cli("drain n1 --reason 'not a label' --wait");
+    site.cli(&format!("drain {name} --reason 'not a label' --wait"));
     wait_for_metric(&host, "127.0.0.1:9817", r#"phase{phase="Drained"} 1"#);
     wait_for_metric(&host, "127.0.0.1:9817", r#"actions_total{action="drain",result="ok"} 1"#);
     wait_for_metric(
         &kube,
         "127.0.0.1:9818",
-        &format!(r#"controller_members{{phase="Drained",pool="{POOL}"}} 1"#),
+        &format!(r#"controller_members{{phase="Drained",pool="{}"}} 1"#, site.pool()),
     );
     for (daemon, port) in [(&host, 9817), (&kube, 9818)] {
         assert_eq!(daemon.sh(format!("curl -sf 127.0.0.1:{port}/{{healthz,readyz}}")), "ok\nok");
@@ -32,9 +31,9 @@ fn metrics_follow_a_drain_and_stay_on_loopback_until_told_otherwise() {
 
     // slurmd's port.
     host.write("/etc/slurm-node-agent/config.toml", "http.listen = '127.0.0.1:6818'");
-    site.wait_for_message("n1", "ConfigApplied", "cannot listen on 127.0.0.1:6818");
+    site.wait_for_message(name, "ConfigApplied", "cannot listen on 127.0.0.1:6818");
     host.write("/etc/slurm-node-agent/config.toml", "http.listen = ':9817'");
-    wait_for_metric(&kube, "10.77.0.11:9817", r#"condition{condition="ConfigApplied"} 1"#);
+    wait_for_metric(&kube, &format!("{}:9817", host.ip()), r#"condition{condition="ConfigApplied"} 1"#);
 
     for (machine, command) in [(&host, "status"), (&kube, "members")] {
         let on_terminal = |variables: &str| {

@@ -1,10 +1,9 @@
 use crate::support::*;
 
-by_both_routes!(two_hosts_join_and_share_a_job, a_rebooted_host_returns_by_itself);
+by_both_routes!(two_hosts_join_and_share_a_job);
 
 fn two_hosts_join_and_share_a_job(site: &Site) {
-    let n1 = site.join(1);
-    site.join(2);
+    let [n1, _] = site.join_all([1, 2]);
     // `join` returns only when the node can take a job.
     assert!(site.node("n2").unwrap().is_available());
     assert_eq!(site.ctl().sh("srun -N2 hostname | sort"), "n1\nn2");
@@ -39,10 +38,11 @@ fn two_hosts_join_and_share_a_job(site: &Site) {
 }
 
 /// Scenario 14.
-fn a_rebooted_host_returns_by_itself(site: &Site) {
+pub fn a_rebooted_host_returns_by_itself(site: &Site) {
+    let name = site.name(1);
     let host = site.join(1);
     site.reboot_unexpectedly(&host);
-    site.wait_until_open("n1");
-    site.wait_for_phase("n1", "Ready");
-    site.runs_a_job("n1");
+    site.wait_until_open(name);
+    site.wait_for_phase(name, "Ready");
+    site.runs_a_job(name);
 }

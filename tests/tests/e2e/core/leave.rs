@@ -1,55 +1,57 @@
 use crate::support::*;
 
-by_both_routes!(
-    leaving_waits_for_jobs_and_restores_the_host,
-    leaving_waits_for_a_reservation,
-    deleting_the_member_takes_the_host_out
-);
-
-fn leaving_waits_for_jobs_and_restores_the_host(site: &Site) {
+pub fn leaving_waits_for_jobs_and_restores_the_host(site: &Site) {
+    let name = site.name(1);
     let host = site.prepare(1);
     host.sh("echo 'an older key' >/etc/slurm/slurm.key; chmod 400 /etc/slurm/slurm.key; printf '10.9.9.9 no-newline' >>/etc/hosts");
     let before = snapshot(&host);
     site.join(1);
-    let job = site.start_job("n1");
+    let job = site.start_job(name);
     let mut leave = host.spawn("slurm-node-agent leave");
     wait_for_progress(&leave, &format!("job {}", job.id()));
-    site.wait_for_phase("n1", "Leaving");
+    site.wait_for_phase(name, "Leaving");
     assert!(leave.is_running());
 
     job.finish();
-    assert_eq!(leave.finish().stdout.trim(), "n1 has left, and the host's files are as they were.");
-    site.assert_gone("n1");
+    assert_eq!(
+        leave.finish().stdout.trim(),
+        format!("{name} has left, and the host's files are as they were.")
+    );
+    site.assert_gone(name);
     assert_restored(&host, &before);
 
     site.join(1);
-    site.runs_a_job("n1");
+    site.runs_a_job(name);
 }
 
-fn leaving_waits_for_a_reservation(site: &Site) {
+pub fn leaving_waits_for_a_reservation(site: &Site) {
+    let name = site.name(1);
     let host = site.join(1);
-    site.scontrol("create reservation=course starttime=now+2hours duration=60 users=root nodes=n1");
+    site.scontrol(&format!(
+        "create reservation=course starttime=now+2hours duration=60 users=root nodes={name}"
+    ));
     let leave = host.spawn("slurm-node-agent leave");
     wait_for_progress(&leave, "reservation course");
-    site.wait_for_message("n1", "Ready", "reservation course");
-    assert_has(&site.scontrol("show reservation course"), &["Nodes=n1"]);
+    site.wait_for_message(name, "Ready", "reservation course");
+    assert_has(&site.scontrol("show reservation course"), &[&format!("Nodes={name}")]);
     assert_eq!(host.sh("systemctl is-active slurmd"), "active");
 
     site.scontrol("delete reservation=course");
     assert!(leave.finish().success());
-    site.assert_gone("n1");
+    site.assert_gone(name);
 }
 
-fn deleting_the_member_takes_the_host_out(site: &Site) {
+pub fn deleting_the_member_takes_the_host_out(site: &Site) {
+    let name = site.name(1);
     let host = site.prepare(1);
     let before = snapshot(&host);
     site.join(1);
-    let job = site.start_job("n1");
-    let mut delete = site.kube().spawn("kubectl delete nsm n1");
-    site.wait_for_reason("n1", "slurm-node-agent: leaving");
+    let job = site.start_job(name);
+    let mut delete = site.kube().spawn(format!("kubectl delete nsm {name}"));
+    site.wait_for_reason(name, "slurm-node-agent: leaving");
     assert!(delete.is_running());
     job.finish();
     assert!(delete.finish().success());
-    site.assert_gone("n1");
+    site.assert_gone(name);
     assert_restored(&host, &before);
 }

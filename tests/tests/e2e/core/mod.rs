@@ -3,3 +3,7 @@
 mod drain;
 mod join;
 mod leave;
+
+pub use drain::*;
+pub use join::*;
+pub use leave::*;

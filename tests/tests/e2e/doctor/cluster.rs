@@ -5,7 +5,7 @@ use super::*;
 #[test]
 fn faults_of_members_are_named() {
     let site = Site::new();
-    let (kube, n1, n2, n3) = (site.kube(), site.join(1), site.join(2), site.join(3));
+    let (kube, [n1, n2, n3]) = (site.kube(), site.join_all([1, 2, 3]));
     finds(&kube, DOCTOR, &[]).passing(
         "kubernetes crds policy controller pool bundle slurmrestd credential agent uid clock versions to-slurmctld \
          address from-slurmctld node",

@@ -12,7 +12,7 @@ fn assert_no_job_is_left(site: &Site) {
 #[test]
 fn what_breaks_a_users_job_is_told_apart() {
     let site = Site::new();
-    let (login, n1, n2, n3) = (site.ctl(), site.join(1), site.join(2), site.join(3));
+    let (login, [n1, n2, n3]) = (site.ctl(), site.join_all([1, 2, 3]));
     Report::of(&login, JOB).failing(&[("user", "on this machine")]);
     login.sh("useradd -m -u 2000 ada");
     n1.sh("useradd -m -u 2000 ada");

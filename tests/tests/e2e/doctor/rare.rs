@@ -5,8 +5,7 @@ use super::*;
 #[test]
 fn rare_faults_are_named() {
     let site = Site::new();
-    let (kube, n1, n3) = (site.kube(), site.join(1), site.prepare(3));
-    site.join(2);
+    let (kube, [n1, _], n3) = (site.kube(), site.join_all([1, 2]), site.prepare(3));
     let names = |host: &Host, status: &str, name: &str, part: &str| {
         wait_for(&format!("{name} to be {status} with {part:?}"), || {
             let report = Report::of(host, DOCTOR);

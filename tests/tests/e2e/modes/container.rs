@@ -28,16 +28,15 @@ fn wait_inside(host: &Host, what: &str, script: &str) {
     });
 }
 
-#[test]
-fn a_container_runs_a_job_that_outlives_its_agent_its_slurmd_and_the_order_to_stop() {
-    let site = Site::new();
+pub fn a_container_runs_a_job_that_outlives_its_agent_its_slurmd_and_the_order_to_stop(site: &Site) {
+    let name = site.name(1);
     let host = site.prepare(1);
     host.sh("usermod -u 64030 slurm; echo 'join.fix = true' >/etc/slurm-node-agent/config.toml");
     let before = snapshot(&host);
     let mut container = start(&host);
-    assert_eq!(site.wait_for_phase("n1", "Ready")["status"]["agent"]["mode"], "child");
+    assert_eq!(site.wait_for_phase(name, "Ready")["status"]["agent"]["mode"], "child");
     assert_eq!(inside(&host, "cat /proc/1/comm"), "slurm-node-agen");
-    let (job, slurmd) = (site.start_job("n1"), inside(&host, "pgrep -x slurmd"));
+    let (job, slurmd) = (site.start_job(name), inside(&host, "pgrep -x slurmd"));
 
     let agent = inside(&host, "pgrep -xn slurm-node-agen");
     inside(&host, &format!("kill -9 {agent}"));
@@ -54,7 +53,7 @@ fn a_container_runs_a_job_that_outlives_its_agent_its_slurmd_and_the_order_to_st
     wait_for_progress(&container, "Caught SIGHUP");
 
     host.sh(format!("kill -TERM {FIRST_PROCESS}"));
-    site.wait_for_reason("n1", "shutting down");
+    site.wait_for_reason(name, "shutting down");
     host.sh(format!("kill -TERM {FIRST_PROCESS}"));
     assert!(container.is_running());
     job.finish();
@@ -64,9 +63,9 @@ fn a_container_runs_a_job_that_outlives_its_agent_its_slurmd_and_the_order_to_st
     // A new container has the image's user again.
     host.sh("usermod -u 64030 slurm");
     let container = start(&host);
-    site.wait_until_open("n1");
-    assert_has(&inside(&host, "slurm-node-agent leave"), &["n1 has left"]);
+    site.wait_until_open(name);
+    assert_has(&inside(&host, "slurm-node-agent leave"), &[&format!("{name} has left")]);
     assert!(container.finish().success());
-    site.assert_gone("n1");
+    site.assert_gone(name);
     assert_restored(&host, &before);
 }

@@ -3,3 +3,7 @@
 mod container;
 mod pods;
 mod unattended;
+
+pub use container::*;
+pub use pods::*;
+pub use unattended::*;

@@ -17,8 +17,9 @@ fn make_pod(site: &Site, account: &str, name: &str, spec: &str) {
     ));
     site.kube().sh(format!(
         "kubectl create rolebinding {name} --serviceaccount slurm:{account} \
-            --role $(kubectl get role -l app.kubernetes.io/component=join-token -o name | cut -d/ -f2)
-        kubectl create token {account} --bound-object-kind Pod --bound-object-name {name} >/lab/tmp/pod-token"
+            --role sna-join-{}
+        kubectl create token {account} --bound-object-kind Pod --bound-object-name {name} >/lab/tmp/pod-token",
+        site.token_id()
     ));
 }
 
@@ -53,33 +54,38 @@ fn wait_for_readiness(host: &Host, part: &str) {
     });
 }
 
-#[test]
-fn a_daemon_sets_pod_joins_only_its_own_node_and_never_opens_it_under_a_cordon() {
-    let site = Site::new();
+pub fn a_daemon_sets_pod_joins_only_its_own_node_and_never_opens_it_under_a_cordon(site: &Site) {
+    let name = site.name(1);
     let account = format!("sna-node-{POOL}");
-    site.apply("{apiVersion: v1, kind: Node, metadata: {name: n2.example.org}, spec: {unschedulable: true}}");
-    make_pod(&site, &account, "agent-x", "nodeName: n2.example.org");
+    site.apply(&format!("{{apiVersion: v1, kind: Node, metadata: {{name: {name}.example.org}}, spec: {{unschedulable: true}}}}"));
+    make_pod(site, &account, "agent-x", &format!("nodeName: {name}.example.org"));
     for (fields, part) in [
-        (format!("node: n1, kubernetesNode: n1, pool: {POOL}"), "only for the Node that it runs on"),
-        (format!("node: n1, pool: {POOL}"), "only for the Node that it runs on"),
-        (format!("node: n1, kubernetesNode: n2.example.org, pool: {POOL}"), "under its Node's name"),
         (
-            "node: n2, kubernetesNode: n2.example.org, pool: slurm-worker-gpu".to_owned(),
+            format!("node: elsewhere, kubernetesNode: elsewhere, pool: {POOL}"),
+            "only for the Node that it runs on",
+        ),
+        (format!("node: elsewhere, pool: {POOL}"), "only for the Node that it runs on"),
+        (
+            format!("node: elsewhere, kubernetesNode: {name}.example.org, pool: {POOL}"),
+            "under its Node's name",
+        ),
+        (
+            format!("node: {name}, kubernetesNode: {name}.example.org, pool: slurm-worker-gpu"),
             "account is for the NodeSet",
         ),
     ] {
-        assert_has(&refusal(&site, &account, &fields), &[part]);
+        assert_has(&refusal(site, &account, &fields), &[part]);
     }
 
-    let host = site.prepare(2);
+    let host = site.prepare(1);
     host.sh("rm /usr/lib/systemd/system/slurm-node-agent.service; systemctl daemon-reload");
     let before = snapshot(&host);
     let pod = run_as_pod(&host, "daemonset");
     wait_for_readiness(&host, "ok");
-    assert_eq!(site.node("n2").unwrap().reason, "slurm-node-agent: cordon: the Node is cordoned");
-    assert_eq!(site.events("n2", "Resumed"), [""; 0]);
-    site.kubectl("uncordon n2.example.org");
-    let (job, slurmd) = (site.start_job("n2"), slurmd_pid(&host));
+    assert_eq!(site.node(name).unwrap().reason, "slurm-node-agent: cordon: the Node is cordoned");
+    assert_eq!(site.events(name, "Resumed"), [""; 0]);
+    site.kubectl(&format!("uncordon {name}.example.org"));
+    let (job, slurmd) = (site.start_job(name), slurmd_pid(&host));
 
     // The next pod brings another version.
     drop(pod);
@@ -96,7 +102,7 @@ fn a_daemon_sets_pod_joins_only_its_own_node_and_never_opens_it_under_a_cordon()
     assert_eq!(slurmd_pid(&host), slurmd);
     job.finish();
 
-    site.cli("remove n2");
+    site.cli(&format!("remove {name}"));
     wait_for_readiness(&host, "The host has left");
     assert_restored(&host, &before);
     host.sh("test ! -e /usr/local/bin/slurm-node-agent");
@@ -105,27 +111,29 @@ fn a_daemon_sets_pod_joins_only_its_own_node_and_never_opens_it_under_a_cordon()
     drop(pod);
     host.sh(JOIN);
     let _pod = run_as_pod(&host, "daemonset");
-    site.kubectl("cordon n2.example.org");
-    site.wait_for_reason("n2", "cordon");
+    site.kubectl(&format!("cordon {name}.example.org"));
+    site.wait_for_reason(name, "cordon");
     assert_error(
-        &site.kube().try_sh("slurm-node-agent drain n2 --requester cordon --reason x"),
+        &site.kube().try_sh(format!("slurm-node-agent drain {name} --requester cordon --reason x")),
         &["controller's"],
     );
 
     // A clone with this machine's id, on another Node of that short name, does not get the member.
-    site.apply("{apiVersion: v1, kind: Node, metadata: {name: n2.example.net}}");
-    make_pod(&site, &account, "agent-y", "nodeName: n2.example.net");
-    let machine = site
-        .kubectl(r"get sa sna-host-n2 -o 'jsonpath={.metadata.annotations.slurm-node-agent\.io/machine}'");
-    let twin = format!("node: n2, kubernetesNode: n2.example.net, machine: '{machine}', pool: {POOL}");
-    assert_has(&refusal(&site, &account, &twin), &["in use by an agent"]);
+    site.apply(&format!("{{apiVersion: v1, kind: Node, metadata: {{name: {name}.example.net}}}}"));
+    make_pod(site, &account, "agent-y", &format!("nodeName: {name}.example.net"));
+    let machine = site.kubectl(&format!(
+        r"get sa sna-host-{name} -o 'jsonpath={{.metadata.annotations.slurm-node-agent\.io/machine}}'"
+    ));
+    let twin =
+        format!("node: {name}, kubernetesNode: {name}.example.net, machine: '{machine}', pool: {POOL}");
+    assert_has(&refusal(site, &account, &twin), &["in use by an agent"]);
 
     // Nor does a new credential lift the cordon.
-    site.cli("readmit n2");
+    site.cli(&format!("readmit {name}"));
     wait_for_status(&host, "to be refused", |status| text(&status["kubernetes"]).contains("revoked"));
     host.sh(JOIN);
-    assert_has(&site.member("n2")["spec"].to_string(), &["cordon", "n2.example.org"]);
-    site.kubectl("delete node n2.example.org n2.example.net");
+    assert_has(&site.member(name)["spec"].to_string(), &["cordon", &format!("{name}.example.org")]);
+    site.kubectl(&format!("delete node {name}.example.org {name}.example.net"));
 }
 
 #[test]

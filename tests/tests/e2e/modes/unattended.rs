@@ -18,40 +18,38 @@ fn wait_for_complaint(host: &Host, part: &str) {
     });
 }
 
-#[test]
-fn a_token_file_is_enough_at_every_boot_of_a_diskless_host() {
-    let site = Site::new();
-    site.new_token("cpu --declared-only --ttl 300d");
-    let host = provision(&site);
-    let inspected = host.json("slurm-node-agent token inspect /lab/tmp/token -o json");
+pub fn a_token_file_is_enough_at_every_boot_of_a_diskless_host(site: &Site) {
+    let site = &site.with_own_token("cpu --declared-only --ttl 300d");
+    let (name, token) = (site.name(1), site.token_file());
+    let copy_token = format!("cp {token} /etc/slurm-node-agent/token");
+    let host = provision(site);
+    let inspected = host.json(format!("slurm-node-agent token inspect {token} -o json"));
     assert_eq!((&inspected["nodeSet"], &inspected["expired"]), (&POOL.into(), &false.into()));
     host.sh("systemctl start slurm-node-agent");
     wait_for_complaint(&host, "/etc/slurm-node-agent/token does not exist");
     assert_eq!(host.sh("curl -so /dev/null -w '%{http_code}' 127.0.0.1:9817/readyz"), "503");
-    host.sh("cp /lab/tmp/token /etc/slurm-node-agent/");
+    host.sh(&copy_token);
     wait_for_complaint(&host, "only for declared members");
-    site.declare("n1", "{nodeSet: slurm-worker-cpu}");
-    site.wait_for_phase("n1", "Ready");
+    site.declare(name, "{nodeSet: slurm-worker-cpu}");
+    site.wait_for_phase(name, "Ready");
     host.sh("slurm-node-agent drain --reason 'kept off the host'");
-    site.wait_for_message("n1", "Ready", "kept off the host");
+    site.wait_for_message(name, "Ready", "kept off the host");
 
-    let before = site.node("n1").unwrap().slurmd_start_time;
+    let before = site.node(name).unwrap().slurmd_start_time;
     host.reset();
-    provision(&site).sh("cp /lab/tmp/token /etc/slurm-node-agent/");
+    provision(site).sh(&copy_token);
     host.reboot();
-    site.wait_for_node("n1", "to return", |node| node.slurmd_start_time > before);
+    site.wait_for_node(name, "to return", |node| node.slurmd_start_time > before);
     assert_has(&host.sh("slurm-node-agent status"), &["kept off the host"]);
     host.sh("slurm-node-agent resume --wait");
-    site.runs_a_job("n1");
+    site.runs_a_job(name);
 
     assert_has(&host.sh("slurm-node-agent leave"), &["was disabled"]);
     assert_eq!(host.try_sh("systemctl is-enabled slurm-node-agent").stdout, "disabled");
 }
 
-#[test]
-fn join_takes_over_from_an_agent_whose_token_is_bad() {
-    let site = Site::new();
-    let host = provision(&site);
+pub fn join_takes_over_from_an_agent_whose_token_is_bad(site: &Site) {
+    let host = provision(site);
     host.sh("head -c 100 /lab/tmp/token >/etc/slurm-node-agent/token; systemctl start slurm-node-agent");
     wait_for_complaint(&host, "cut off");
     assert_has(&host.sh(JOIN), &["takes jobs"]);

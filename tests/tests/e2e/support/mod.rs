@@ -1,13 +1,21 @@
 //! The product's commands and objects, as tests use them.
 
 pub mod gpu_host;
+#[macro_use]
+pub mod group;
+mod sharing;
 
 use std::ops::Deref;
+use std::sync::Arc;
 
 use serde_json::Value;
 use sna_tests::{Host, Lab, Output, SlurmNode, wait_for};
 
 pub const POOL: &str = "slurm-worker-cpu";
+const GPU_POOL: &str = "slurm-worker-gpu";
+const TOKEN_FILE: &str = "/lab/tmp/token";
+const PRODUCT: &str = "apis/slurm-node-agent.io/v1alpha1/namespaces/slurm";
+const CORE: &str = "api/v1/namespaces/slurm";
 pub const JOIN: &str = "slurm-node-agent join --token-file /lab/tmp/token";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -36,9 +44,14 @@ macro_rules! by_both_routes {
 }
 
 /// A fresh lab with a join token for the NodeSet `cpu`.
+#[derive(Clone)]
 pub struct Site {
-    lab: Lab,
+    lab: Arc<Lab>,
     only_by: Option<Route>,
+    pool: &'static str,
+    token_file: String,
+    /// Set for a scenario that runs beside others.
+    share: Option<sharing::Share>,
 }
 
 impl Deref for Site {
@@ -51,7 +64,13 @@ impl Deref for Site {
 
 impl Site {
     pub fn new() -> Self {
-        let site = Self { lab: Lab::fresh(), only_by: None };
+        let site = Self {
+            lab: Arc::new(Lab::fresh()),
+            only_by: None,
+            pool: POOL,
+            token_file: TOKEN_FILE.to_owned(),
+            share: None,
+        };
         site.new_token("cpu");
         site
     }
@@ -66,7 +85,29 @@ impl Site {
 
     #[track_caller]
     pub fn new_token(&self, options: &str) {
-        self.cli(&format!("token create --nodeset {options} >/lab/tmp/token"));
+        assert!(
+            self.share.is_none() || self.token_file != TOKEN_FILE,
+            "the token is shared; use `with_own_token`"
+        );
+        self.cli(&format!("token create --nodeset {options} >{}", self.token_file));
+    }
+
+    /// Reads an object or a list, or null if there is none. Polling with kubectl would take a whole core.
+    #[track_caller]
+    fn get(&self, path: &str) -> Value {
+        // The user agent keeps a reply on one line, so the last line is the last try's.
+        let replies = self.kube().sh(format!(
+            "curl -sS --retry 10 --retry-delay 1 --user-agent lab --cacert /lab/ca.crt -H @/lab/admin.header \
+             'https://10.77.0.1:6443/{path}'"
+        ));
+        let mut reply: Value = serde_json::from_str(replies.lines().last().unwrap_or_default())
+            .unwrap_or_else(|_| panic!("cannot read {path}: {replies}"));
+        if reply["kind"] == "Status" {
+            assert_eq!(reply["code"], 404, "cannot read {path}: {reply}");
+            return Value::Null;
+        }
+        reply["metadata"].as_object_mut().unwrap().remove("managedFields");
+        reply
     }
 
     /// Runs the product with the administrator's kubeconfig.
@@ -98,7 +139,8 @@ impl Site {
     /// Merges into the pool's spec, and waits until the controller has judged it.
     #[track_caller]
     pub fn set_pool(&self, spec: &str) {
-        self.kubectl(&format!("patch hostpool {POOL} --type merge -p '{{\"spec\": {spec}}}'"));
+        assert!(self.share.is_none() || self.pool != POOL, "the pool is shared; use `in_own_pool`");
+        self.kubectl(&format!("patch hostpool {} --type merge -p '{{\"spec\": {spec}}}'", self.pool));
         self.wait_for_pool("Ready", |pool, ready| {
             ready["observedGeneration"] == pool["metadata"]["generation"] && ready["status"] != "Unknown"
         });
@@ -108,7 +150,7 @@ impl Site {
     #[track_caller]
     pub fn wait_for_pool(&self, kind: &str, test: impl Fn(&Value, &Value) -> bool) -> String {
         wait_for(&format!("the pool's {kind}"), || {
-            let pool = self.kube().json(format!("kubectl get hostpool {POOL} -o json"));
+            let pool = self.get(&format!("{PRODUCT}/hostpools/{}", self.pool));
             let found = condition(&pool, kind);
             if test(&pool, found) { Ok(text(&found["message"])) } else { Err(pool["status"].to_string()) }
         })
@@ -117,9 +159,7 @@ impl Site {
     #[track_caller]
     pub fn wait_for_bundle(&self, pool: &str, test: impl Fn(&Value) -> bool) {
         wait_for("the bundle", || {
-            let text = self.kubectl(&format!(
-                r"get configmap sna-pool-{pool} --ignore-not-found -o 'jsonpath={{.data.bundle\.json}}'"
-            ));
+            let text = text(&self.get(&format!("{CORE}/configmaps/sna-pool-{pool}"))["data"]["bundle.json"]);
             if serde_json::from_str(&text).is_ok_and(|bundle| test(&bundle)) { Ok(()) } else { Err(text) }
         });
     }
@@ -139,17 +179,23 @@ impl Site {
     #[track_caller]
     pub fn join(&self, number: usize) -> Host {
         let host = self.prepare(number);
-        host.sh(JOIN);
+        host.sh(self.join_command());
         if let Some(route) = self.only_by {
             assert_eq!(status(&host)["route"], if route == Route::Proxy { "proxy" } else { "direct" });
         }
         host
     }
 
+    /// Joins several workers at once.
+    pub fn join_all<const N: usize>(&self, numbers: [usize; N]) -> [Host; N] {
+        std::thread::scope(|scope| {
+            numbers.map(|number| scope.spawn(move || self.join(number))).map(|join| join.join().unwrap())
+        })
+    }
+
     #[track_caller]
     pub fn member(&self, name: &str) -> Value {
-        let text = self.kubectl(&format!("get nsm {name} --ignore-not-found -o json"));
-        serde_json::from_str(&text).unwrap_or_default()
+        self.get(&format!("{PRODUCT}/nodesetmembers/{name}"))
     }
 
     #[track_caller]
@@ -180,9 +226,8 @@ impl Site {
     #[track_caller]
     pub fn events(&self, name: &str, reason: &str) -> Vec<String> {
         let uid = text(&self.member(name)["metadata"]["uid"]);
-        let events = self.kube().json(format!(
-            "kubectl get events --field-selector involvedObject.uid={uid},reason={reason} -o json"
-        ));
+        let events =
+            self.get(&format!("{CORE}/events?fieldSelector=involvedObject.uid%3D{uid},reason%3D{reason}"));
         events["items"].as_array().unwrap().iter().map(|event| text(&event["message"])).collect()
     }
 
@@ -222,13 +267,22 @@ impl Site {
     /// Runs a `join` that must be refused with all of `parts` in one message, and change nothing.
     #[track_caller]
     pub fn refuses(&self, host: &Host, command: &str, parts: &[&str]) {
-        let members = "get nsm,sa -o name";
-        let before = (snapshot(host), self.kubectl(members));
+        let members = || {
+            let mut objects = Vec::new();
+            for kind in [format!("{PRODUCT}/nodesetmembers"), format!("{CORE}/serviceaccounts")] {
+                let list = self.get(&kind);
+                let names =
+                    list["items"].as_array().unwrap().iter().map(|item| text(&item["metadata"]["name"]));
+                objects.extend(names.filter(|name| !self.is_a_neighbours(name)));
+            }
+            objects
+        };
+        let before = (snapshot(host), members());
         let output = host.try_sh(command);
         assert_error(&output, parts);
         assert_restored(host, &before.0);
         // An expired token's account may be swept meanwhile.
-        assert!(self.kubectl(members).lines().all(|object| before.1.contains(object)), "{output}");
+        assert!(members().iter().all(|object| before.1.contains(object)), "{output}");
     }
 
     /// Runs a `resume --wait` after which something must still hold the node.

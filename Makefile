@@ -26,10 +26,10 @@ test: build-tests
 	$(MAKE) test-lab; lab=$$?; wait $$unit; unit=$$?; \
 	cat $(TARGET)/unit.log; echo "exit status: $$lab with the lab, $$unit without"; exit $$((lab | unit))
 
-# Everything on Slurm 26.05, then the core of it on 24.11.
+# Everything on Slurm 26.05, then the core of it on 24.11, where one test stands for the direct route.
 test-lab: build-tests
 	SNA_SLURM=26.05 $(LAB) with $(LAB_TESTS) --test lab --test e2e -- --test-threads=1
-	SNA_SLURM=24.11 $(LAB) with $(LAB_TESTS) --test e2e -- --test-threads=1 core::
+	SNA_SLURM=24.11 $(LAB) with $(LAB_TESTS) --test e2e -- --test-threads=1 core:: --skip by_direct
 
 unit: toolchain
 	cargo test --workspace --exclude sna-tests

@@ -57,11 +57,14 @@ impl Job {
 
     #[track_caller]
     pub fn wait_until_running(&self) {
-        let script = format!("test -e /lab/tmp/job-{}.started", self.id);
+        let script = format!("scontrol --oneliner show job {0}; test -e /lab/tmp/job-{0}.started", self.id);
         wait_for(&format!("job {} to run", self.id), || {
-            let started = self.ctl.try_sh(&script).success();
-            let record = self.show();
-            if started && field(&record, "JobState") == "RUNNING" { Ok(()) } else { Err(record) }
+            let output = self.ctl.try_sh(&script);
+            if output.success() && field(&output.stdout, "JobState") == "RUNNING" {
+                Ok(())
+            } else {
+                Err(output.to_string())
+            }
         });
     }
 

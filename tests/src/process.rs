@@ -115,7 +115,7 @@ impl Running {
 
     pub(crate) fn try_finish(mut self) -> Result<Output, String> {
         while self.is_running() && self.started.elapsed() < self.limit {
-            sleep(Duration::from_millis(2));
+            sleep((self.started.elapsed() / 20).clamp(Duration::from_millis(2), Duration::from_millis(50)));
         }
         let status = self.child.try_wait().ok().flatten();
         // A process that the command left behind may hold the pipes open for good.

@@ -22,8 +22,9 @@ pub fn wait_for_within<T>(limit: Duration, what: &str, mut probe: impl FnMut() -
             }
             // Long waits and slow probes poll less, and leave the processor to the daemons.
             Err(_) => {
-                let pause = (start.elapsed() / 10).max(probed.elapsed());
-                sleep(pause.clamp(Duration::from_millis(20), Duration::from_millis(250)));
+                let pause =
+                    (start.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_millis(250));
+                sleep(pause.max((probed.elapsed() * 2).min(Duration::from_millis(500))));
             }
         }
     }

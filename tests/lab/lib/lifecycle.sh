@@ -114,5 +114,5 @@ fresh() {
         pids+=($!)
     done
     wait_for_jobs "${pids[@]}"
-    (($#)) || install_product
+    (($#)) || install_where_missing
 }

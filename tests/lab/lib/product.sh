@@ -47,3 +47,19 @@ install_product() {
     done
     wait_for_jobs "${pids[@]}"
 }
+
+has_product() {
+    local unit=slurm-node-agent.service
+    is_on "$1" && [[ /proc/$PID/root$AGENT -ef $SHARED/bin/slurm-node-agent ]] &&
+        cmp -s "$SHARED/bin/$unit" "$RUN/$1/disk/usr/lib/systemd/system/$unit"
+}
+
+# Most workers go unused in a test, and still have the product from the test before.
+install_where_missing() {
+    local host missing=(kube)
+    stage_product
+    for host in ctl "${WORKERS[@]}"; do
+        has_product "$host" || missing+=("$host")
+    done
+    install_product "${missing[@]}"
+}

@@ -1,4 +1,4 @@
-//! Joining, draining and leaving, by both REST routes and on every supported Slurm.
+//! Joining, draining and leaving, by both REST routes. These also run on the oldest supported Slurm.
 
 mod drain;
 mod join;

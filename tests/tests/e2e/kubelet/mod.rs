@@ -109,10 +109,12 @@ fn pods_join_their_node_and_watch_over_a_slinky_worker() {
     let cluster = Cluster::new();
     daemonset::joins_its_node(&cluster);
     daemonset::follows_a_cordon(&cluster);
-    sidecar::drains_its_pods_node(&cluster);
-    monitoring::matches_live_metrics(&cluster);
-    sidecar::leaves_the_record_to_the_operator(&cluster);
-    container::runs_a_job_that_its_deletion_waits_for(&cluster);
+    std::thread::scope(|scope| {
+        scope.spawn(|| container::runs_a_job_that_its_deletion_waits_for(&cluster));
+        sidecar::drains_its_pods_node(&cluster);
+        monitoring::matches_live_metrics(&cluster);
+        sidecar::leaves_the_record_to_the_operator(&cluster);
+    });
     daemonset::makes_kubectl_drain_wait(&cluster);
     daemonset::leaves_the_host_in_slurm(&cluster);
 }

@@ -1,5 +1,7 @@
 //! The scenarios that share a lab, by what they need of the cluster. The longest of a group come first,
 //! and a group has twelve workers to give out.
+//!
+//! These keep both cores busy, so the module's name sorts late: by then `make test` is done with the rest.
 
 use crate::packages::{deb, rpm};
 use crate::support::gpu_host::INCLUDE;
@@ -165,13 +167,19 @@ side_by_side!(
 );
 
 side_by_side!(
-    booting,
+    with_packages,
     Site::new,
     modes::{
         a_token_file_is_enough_at_every_boot_of_a_diskless_host,
     },
     foreign::{
         an_unexpected_reboot_stays_down_where_the_policy_says_so,
+    },
+    outages::{
+        only_the_agent_starts_slurmd_at_boot,
+    },
+    gpus::{
+        a_little_less_memory_is_no_fault_but_a_lost_dimm_is,
     },
     deb::{
         a_job_outlives_upgrade_and_removal,
@@ -182,11 +190,5 @@ side_by_side!(
         a_job_outlives_upgrade_and_removal,
         a_host_joins_at_boot_leaves_and_purges_clean,
         a_binary_from_elsewhere_keeps_its_own_unit,
-    },
-    outages::{
-        only_the_agent_starts_slurmd_at_boot,
-    },
-    gpus::{
-        a_little_less_memory_is_no_fault_but_a_lost_dimm_is,
     },
 );

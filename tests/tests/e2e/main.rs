@@ -25,4 +25,5 @@ mod outages;
 mod packages;
 mod removal;
 mod settings;
+mod together;
 mod watching;

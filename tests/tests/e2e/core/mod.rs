@@ -1,5 +1,9 @@
-//! Joining, draining and leaving, by both REST routes and on every supported Slurm.
+//! Joining, draining and leaving, by both REST routes. These also run on the oldest supported Slurm.
 
 mod drain;
 mod join;
 mod leave;
+
+pub use drain::*;
+pub use join::*;
+pub use leave::*;

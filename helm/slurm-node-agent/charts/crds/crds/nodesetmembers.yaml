@@ -307,6 +307,9 @@ spec:
                               description: What is wrong.
                               maxLength: 100
                               type: string
+                            repairable:
+                              description: A reboot may mend it.
+                              type: boolean
                           type: object
                         maxItems: 4
                         type: array
@@ -383,6 +386,9 @@ spec:
                     properties:
                       away:
                         description: It has been changed or is going down, and has not come back yet.
+                        type: boolean
+                      begun:
+                        description: It has begun a change, which may be no more than the site's hook.
                         type: boolean
                       failure:
                         description: What has gone wrong. On a host with a grant, this halts the pool's rollout.

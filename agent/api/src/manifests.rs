@@ -9,7 +9,7 @@ use kube::{Api, Client, CustomResourceExt};
 use tokio::time::{Instant, sleep};
 
 use crate::client::call;
-use crate::{HostPool, JoinRequest, NodeSetMember};
+use crate::{HostPool, JoinRequest, NodeSetMember, Partition};
 
 pub const NOT_INSTALLED: &str =
     "the CRDs are not installed: run `slurm-node-agent crds | kubectl apply --server-side -f -`";
@@ -28,7 +28,10 @@ fn crds() -> serde_json::Result<Vec<serde_json::Value>> {
         }
         Ok(crd)
     };
-    [HostPool::crd(), NodeSetMember::crd(), JoinRequest::crd()].into_iter().map(adjust).collect()
+    [HostPool::crd(), NodeSetMember::crd(), JoinRequest::crd(), Partition::crd()]
+        .into_iter()
+        .map(adjust)
+        .collect()
 }
 
 /// The CRDs and the admission policy, as one YAML stream.
@@ -44,7 +47,8 @@ pub fn render() -> Result<String, Error> {
 /// Installs or upgrades the CRDs, which Helm does not do, and waits until they are served.
 pub async fn apply_crds(client: &Client) -> Result<(), Error> {
     let api = Api::<CustomResourceDefinition>::all(client.clone());
-    let names = [HostPool::crd_name(), NodeSetMember::crd_name(), JoinRequest::crd_name()];
+    let names =
+        [HostPool::crd_name(), NodeSetMember::crd_name(), JoinRequest::crd_name(), Partition::crd_name()];
     for (name, crd) in names.into_iter().zip(crds()?) {
         let mut live = call(api.patch(name, &PatchParams::apply(HELM).force(), &Patch::Apply(crd))).await?;
         let deadline = Instant::now() + ESTABLISH_DEADLINE;
@@ -102,9 +106,9 @@ mod tests {
     #[test]
     fn kubectl_explain_describes_every_field() {
         let documents: Vec<Value> = serde_saphyr::from_str_multiple(&render().unwrap()).unwrap();
-        assert_eq!(documents.len(), 5);
+        assert_eq!(documents.len(), 6);
         let mut found = Vec::new();
-        for crd in &documents[..3] {
+        for crd in &documents[..4] {
             let schema = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
             undescribed(crd["spec"]["names"]["kind"].as_str().unwrap(), schema, &mut found);
         }

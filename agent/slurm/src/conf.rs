@@ -25,6 +25,19 @@ impl Conf {
             .map(|(_, value)| &**value)
     }
 
+    /// The value of `option` on each line that starts with `key`, after that of `key` itself.
+    pub fn options<'a>(&'a self, key: &'a str, option: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
+        self.lines.iter().filter_map(move |line| {
+            let (_, name) = line.first().filter(|(first, _)| first == key)?;
+            Some((&**name, &*line.iter().rfind(|(found, _)| found == option)?.1))
+        })
+    }
+
+    /// Adds the lines of an included file.
+    pub fn append(&mut self, included: Self) {
+        self.lines.extend(included.lines);
+    }
+
     /// The last value wins, as in Slurm.
     pub fn get<'a>(&'a self, key: &'a str) -> Option<&'a str> {
         self.all(key).last()

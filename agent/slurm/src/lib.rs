@@ -5,6 +5,7 @@ mod error;
 pub mod extra_conf;
 pub mod hostlist;
 pub mod options;
+mod partitions;
 pub mod process;
 mod rest;
 mod scontrol;
@@ -12,7 +13,7 @@ pub mod version;
 mod wire;
 
 pub use error::SlurmError;
-pub use rest::{Overview, Rest};
+pub use rest::{Overview, Partitions, Rest};
 pub use scontrol::Scontrol;
 pub use wire::{Job, Node, NodeUpdate, Reservation, StateChange};
 

@@ -1,5 +1,6 @@
 //! slurmrestd, directly or through the API server's Service proxy.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -10,7 +11,9 @@ use sna_api::bundle::RestRoute;
 use sna_api::client::root_cause;
 use sna_api::names::NodeName;
 use sna_plan::one_line;
+use sna_plan::partition::{Shown, Update};
 
+use crate::partitions;
 use crate::wire::{Reply, required};
 use crate::{Job, Node, NodeUpdate, Reservation, SlurmError};
 
@@ -39,6 +42,12 @@ enum Transport {
 pub struct Overview {
     pub nodes: Vec<Node>,
     /// slurmrestd's release, which Slinky keeps equal to slurmctld's.
+    pub release: String,
+}
+
+/// Every partition, from one read.
+pub struct Partitions {
+    pub shown: BTreeMap<String, Shown>,
     pub release: String,
 }
 
@@ -103,9 +112,45 @@ impl Rest {
         required(self.call(Method::GET, "reservations/", None).await?.reservations, "reservations")
     }
 
-    /// Tries the API version that last worked, then the others.
+    /// Hidden ones too, since the token is SlurmUser's.
+    pub async fn partitions(&self) -> Result<Partitions, SlurmError> {
+        let reply = self.call(Method::GET, "partitions/", None).await?;
+        let shown = required(reply.partitions, "partitions")?.into_iter().map(partitions::Partition::shown);
+        Ok(Partitions {
+            shown: shown.collect::<Result<_, _>>()?,
+            release: reply.meta.unwrap_or_default().slurm.release,
+        })
+    }
+
+    /// Needs Slurm 26.05.
+    pub async fn update_partition(&self, update: &Update) -> Result<(), SlurmError> {
+        self.call(Method::POST, "partitions/", Some(partitions::to_json(update))).await.map(drop)
+    }
+
+    /// Every QOS that slurmdbd has, and whether it is relative.
+    pub async fn qos(&self) -> Result<BTreeMap<String, bool>, SlurmError> {
+        let listed = self.call_in("slurmdb", Method::GET, "qos/", None).await?.qos;
+        // slurmdbd always has one, so an empty list is a failure and no proof that the others are gone.
+        let listed = required(listed.filter(|listed| !listed.is_empty()), "QOS")?;
+        let entry = |qos: partitions::Qos| {
+            (qos.name.to_ascii_lowercase(), qos.flags.iter().any(|flag| flag == "RELATIVE"))
+        };
+        Ok(listed.into_iter().map(entry).collect())
+    }
+
     async fn call(
         &self,
+        method: Method,
+        path: &str,
+        body: Option<serde_json::Value>,
+    ) -> Result<Reply, SlurmError> {
+        self.call_in("slurm", method, path, body).await
+    }
+
+    /// Tries the API version that last worked, then the others.
+    async fn call_in(
+        &self,
+        api: &str,
         method: Method,
         path: &str,
         body: Option<serde_json::Value>,
@@ -116,7 +161,7 @@ impl Rest {
         for (index, version) in VERSIONS.iter().enumerate().cycle().skip(first).take(VERSIONS.len()) {
             let request = Request::builder()
                 .method(&method)
-                .uri(format!("{}/slurm/{version}/{path}", self.base))
+                .uri(format!("{}/{api}/{version}/{path}", self.base))
                 .header("X-SLURM-USER-TOKEN", &self.token)
                 .header(http::header::ACCEPT, "application/json")
                 .header(http::header::CONTENT_TYPE, "application/json")

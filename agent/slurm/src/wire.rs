@@ -2,8 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 use sna_api::member::{Presence, SlurmMirror};
+use sna_plan::partition::{self, Value};
 use sna_plan::{Record, one_line};
 
+use crate::partitions::{Partition, Qos, words};
 use crate::{SlurmError, hostlist};
 
 #[derive(Debug, Default, Deserialize)]
@@ -12,6 +14,8 @@ pub(crate) struct Reply {
     pub nodes: Option<Vec<Node>>,
     pub jobs: Option<Vec<Job>>,
     pub reservations: Option<Vec<Reservation>>,
+    pub partitions: Option<Vec<Partition>>,
+    pub qos: Option<Vec<Qos>>,
     pub errors: Vec<Failure>,
     pub meta: Option<Meta>,
     /// "Status" when the Kubernetes API server answered in slurmrestd's place.
@@ -78,6 +82,14 @@ impl Number {
     pub fn get(self) -> Option<u64> {
         u64::try_from(self.number).ok().filter(|number| self.set && !self.infinite && *number > 0)
     }
+
+    pub(crate) fn value(self) -> Value {
+        match u64::try_from(self.number) {
+            _ if self.infinite => Value::Unlimited,
+            Ok(number) if self.set => Value::Count(number),
+            _ => Value::Unset,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -141,6 +153,8 @@ pub struct Job {
     pub job_state: Vec<String>,
     nodes: String,
     required_nodes: String,
+    partition: String,
+    node_count: Number,
     time_limit: Number,
     end_time: Number,
 }
@@ -160,6 +174,33 @@ impl Job {
         self.runs_on(node)
             || self.in_state(&["PENDING", "RUNNING", "SUSPENDED"])
                 && hostlist::contains(&self.required_nodes, node)
+    }
+
+    /// What the job needs of its partitions. `None` once it has ended for good.
+    pub fn claim(&self) -> Option<partition::Job> {
+        const ENDED: [&str; 9] = [
+            "COMPLETED",
+            "CANCELLED",
+            "FAILED",
+            "TIMEOUT",
+            "NODE_FAIL",
+            "PREEMPTED",
+            "BOOT_FAIL",
+            "DEADLINE",
+            "OUT_OF_MEMORY",
+        ];
+        if self.in_state(&ENDED) && !self.in_state(&["COMPLETING", "REQUEUED", "STAGE_OUT"]) {
+            return None;
+        }
+        let nodes =
+            [&self.nodes, &self.required_nodes].map(|list| hostlist::expand(list).unwrap_or_default());
+        let needs = if self.in_state(&["PENDING"]) { self.node_count.get().unwrap_or(1) } else { 0 };
+        Some(partition::Job {
+            id: self.job_id,
+            partitions: words(&self.partition),
+            nodes: nodes.into_iter().flatten().collect(),
+            needs: usize::try_from(needs).unwrap_or(usize::MAX),
+        })
     }
 
     /// When the time limit ends the job, in Unix seconds.

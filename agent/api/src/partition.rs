@@ -1,0 +1,95 @@
+//! `Partition`: a Slurm partition over NodeSets and members.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector};
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use sna_plan::partition::{Definition, Options, State};
+
+pub const READY: &str = "Ready";
+pub const CONFIG_VALID: &str = "ConfigValid";
+pub const INCLUDED: &str = "Included";
+pub const LIVE_UPDATES: &str = "LiveUpdates";
+pub const FINALIZER: &str = "slurm-node-agent.io/drain";
+/// The file that slurm.conf includes.
+pub const FILE: &str = "sna-partitions.conf";
+
+/// The ConfigMap that holds [`FILE`] for a Slinky Controller.
+pub fn config_map(controller: &str) -> String {
+    format!("sna-partitions-{controller}")
+}
+
+/// The partition's nodes, state and options. It has the nodes that any of the three selections gives.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "slurm-node-agent.io",
+    version = "v1alpha1",
+    kind = "Partition",
+    namespaced,
+    status = "PartitionStatus",
+    doc = "A Slurm partition of the same name. Deleting it closes the partition to new jobs, waits for \
+           those that it has, and takes it out of Slurm.",
+    validation = Rule::new("size(self.metadata.name) <= 50 && self.metadata.name != 'default'")
+        .message("the name must be at most 50 characters, and not default"),
+    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
+    printcolumn = r#"{"name":"State","type":"string","jsonPath":".status.state"}"#,
+    printcolumn = r#"{"name":"Nodes","type":"integer","jsonPath":".status.nodeCount"}"#,
+    printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "!has(oldSelf.controller) || has(self.controller) && self.controller == oldSelf.controller",
+    "message": "controller cannot change: delete the Partition, then create it for the other Controller",
+}]))]
+pub struct PartitionSpec {
+    /// The name of Slinky's Controller object. Needed only where the namespace has several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 200), pattern(r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$"))]
+    pub controller: Option<String>,
+    /// NodeSets, pods and hosts alike, each by its object's name or its name in Slurm.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 128), inner(length(max = 253), pattern(r"^[A-Za-z0-9][A-Za-z0-9._-]*$")))]
+    pub node_sets: Vec<String>,
+    /// NodeSets by label.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node_set_selector: Option<LabelSelector>,
+    /// Members by label, of any NodeSet. Their agents give them the feature `partition_<name>`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub member_selector: Option<LabelSelector>,
+    /// Up, Down (queues jobs and starts none), Drain (accepts none and starts those queued) or
+    /// Inactive (neither). Default Up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub state: Option<State>,
+    /// Slurm's partition options.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub options: Option<Options>,
+}
+
+/// What the controller has published, and what Slurm shows.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PartitionStatus {
+    /// Ready, ConfigValid, Included and LiveUpdates. Each message says what waits on what.
+    #[serde(default)]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+    /// The Controller whose file has the partition.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub controller: Option<String>,
+    /// The last good definition, which is the one in the file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub published: Option<Definition>,
+    /// The state in Slurm. Absent while Slurm does not show the partition.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub state: Option<State>,
+    /// How much of spec.state Slurm has been seen in. If Slurm is closed further, someone else did it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reached_state: Option<State>,
+    /// The nodes in Slurm, as a hostlist. A very long one is cut.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nodes: Option<String>,
+    /// How many nodes it has in Slurm.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node_count: Option<u32>,
+}

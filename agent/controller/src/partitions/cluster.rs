@@ -1,0 +1,233 @@
+//! The loop for one Slurm cluster: read, decide, store the file, then act.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use kube::api::{Patch, PatchParams};
+use kube::{CustomResourceExt, ResourceExt};
+use serde_json::json;
+use sna_api::client::call_opt;
+use sna_api::{NodeSetMember, Partition};
+use sna_plan::partition::{Facts, Ledger, Names, Plan, Refusal, Update, Wish, decide};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::file::File;
+use super::reading::{Reader, View};
+use super::site::{self, Setup};
+use super::status::{self, Report};
+use super::{finalizer, wishes};
+use crate::context::Context;
+use crate::slinky::Release;
+
+const INTERVAL: Duration = Duration::from_secs(2);
+/// While a step is under way.
+const BRISK: Duration = Duration::from_secs(1);
+/// An update that Slurm refused, or that had no effect, is not sent again sooner.
+const REPEAT: Duration = Duration::from_secs(5);
+const PARALLEL_WRITES: usize = 16;
+
+struct Cluster {
+    context: Arc<Context>,
+    name: String,
+    release: Arc<Release>,
+    reader: Reader,
+    wants_details: bool,
+    /// The updates of the last plan, when each was sent, and Slurm's objection.
+    sent: Vec<(Update, Instant, Option<String>)>,
+}
+
+pub async fn follow(context: Arc<Context>, name: String, mut releases: watch::Receiver<Arc<Release>>) {
+    let release = releases.borrow_and_update().clone();
+    let mut cluster =
+        Cluster { context, name, release, reader: Reader::default(), wants_details: false, sent: Vec::new() };
+    let mut setup = None;
+    // Before that, every member would seem to have left.
+    if cluster.context.members.wait_until_ready().await.is_err() {
+        return;
+    }
+    loop {
+        let due = cluster.turn(&mut setup).await.unwrap_or_else(|error| {
+            tracing::warn!(
+                controller = cluster.name,
+                error = format!("{error:#}"),
+                "partitions were not reconciled"
+            );
+            Instant::now() + BRISK
+        });
+        match timeout_at(due, releases.changed()).await {
+            Ok(Ok(())) => (cluster.release, setup) = (releases.borrow_and_update().clone(), None),
+            Ok(Err(_)) => return,
+            Err(_) => sleep(Duration::from_millis(20)).await,
+        }
+    }
+}
+
+impl Cluster {
+    /// Returns when the next turn is due.
+    async fn turn(&mut self, cached: &mut Option<Setup>) -> anyhow::Result<Instant> {
+        let context = self.context.clone();
+        // Nobody leads a cluster that does not exist, and every replica says the same of it.
+        let exists = self.release.controllers.iter().any(|controller| controller.name_any() == self.name);
+        if exists && !super::leads(&context, &self.name) {
+            return Ok(Instant::now() + INTERVAL);
+        }
+        let mut partitions = self.partitions().await?;
+        let setup = match cached.take() {
+            Some(setup) => Ok(setup),
+            None => site::read(&context, &self.release, &self.name).await?,
+        };
+        let outcome = match setup {
+            Ok(setup) => self.tend(cached.insert(setup), &mut partitions).await?,
+            Err(refusal) => Err(refusal),
+        };
+        let refusal = match outcome {
+            Ok(due) => return Ok(due),
+            Err(refusal) => refusal,
+        };
+        for partition in &mut partitions {
+            let published = partition.status.as_ref().is_some_and(|status| status.published.is_some());
+            if partition.metadata.deletion_timestamp.is_some() && !(exists && published) {
+                finalizer::set(&context.client, partition, false).await?;
+            } else {
+                status::write_stalled(&context, partition, &refusal).await?;
+            }
+        }
+        Ok(Instant::now() + INTERVAL)
+    }
+
+    /// The cluster's Partitions, less those that go with their CRD or namespace: nobody has asked
+    /// for their partitions to close.
+    async fn partitions(&self) -> anyhow::Result<Vec<Partition>> {
+        let mut partitions = super::list(&self.context.client).await?;
+        partitions.retain(|partition| wishes::controller_of(partition, &self.release) == self.name);
+        let deleted = |partition: &Partition| partition.metadata.deletion_timestamp.is_some();
+        if partitions.iter().any(deleted) && self.context.standing(Partition::crd_name()).await?.is_none() {
+            for mut partition in partitions.extract_if(.., |partition| deleted(partition)).collect::<Vec<_>>()
+            {
+                finalizer::set(&self.context.client, &mut partition, false).await?;
+            }
+        }
+        Ok(partitions)
+    }
+
+    async fn tend(
+        &mut self,
+        setup: &mut Setup,
+        partitions: &mut [Partition],
+    ) -> anyhow::Result<Result<Instant, Refusal>> {
+        let context = self.context.clone();
+        for partition in
+            partitions.iter_mut().filter(|partition| partition.metadata.deletion_timestamp.is_none())
+        {
+            finalizer::set(&context.client, partition, true).await?;
+        }
+        let file = File::read(&context, &self.name).await?;
+        let old = match file.ledger(partitions) {
+            Ok(ledger) => ledger,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        let members = wishes::members(&context, &self.release, &self.name);
+        let hosts = wishes::hosts(&members);
+        let wishes: Vec<Wish> = partitions
+            .iter()
+            .map(|partition| wishes::wish(partition, &self.release, &self.name, &members))
+            .collect();
+        let unused =
+            wishes.is_empty() && old.entries.is_empty() && hosts.values().all(|host| host.ordered.is_empty());
+        let view = if unused { Err(String::new()) } else { self.read_slurm(setup, &old, &wishes).await };
+
+        let slurm = view.as_ref().ok().map(|view| &view.slurm);
+        let details = self.reader.details.as_ref();
+        let plan = decide(&old, &Facts { wishes: &wishes, site: &setup.site, hosts: &hosts, slurm, details });
+        let known = old.entries.keys().chain(plan.ledger.entries.keys()).chain(&setup.site.partitions);
+        if let Err(refusal) = file.check_accounted_for(&known.cloned().collect()) {
+            self.wants_details = plan.wants_details;
+            return Ok(Err(refusal));
+        }
+        file.write(&context, &plan.ledger).await?;
+        let updated = self.update(setup, &plan).await;
+        order(&context, &plan.orders).await;
+
+        // A status from before the long lists were read would be replaced a moment later.
+        let early = plan.wants_details && !self.wants_details && view.is_ok();
+        self.wants_details = plan.wants_details;
+        let mut written = Ok(());
+        for partition in partitions.iter_mut().filter(|_| !early) {
+            let name = partition.name_any();
+            let objection = self
+                .sent
+                .iter()
+                .filter(|(update, ..)| update.name == name)
+                .find_map(|sent| sent.2.as_deref());
+            let report =
+                Report { controller: &self.name, plan: &plan, view: &view, gaps: &setup.gaps, objection };
+            let gone =
+                partition.metadata.deletion_timestamp.is_some() && !plan.ledger.entries.contains_key(&name);
+            let outcome = match gone {
+                true => finalizer::set(&context.client, partition, false).await,
+                false => status::write(&context, partition, &report).await,
+            };
+            written = outcome.and(written);
+        }
+        written?;
+        let now = Instant::now();
+        let settled = plan.outcomes.values().all(|outcome| outcome.waits.is_empty());
+        Ok(Ok(match () {
+            () if updated => now,
+            () if early => self.reader.rested().min(now + BRISK),
+            () if unused => now + INTERVAL * 30,
+            () if settled || view.is_err() => now + INTERVAL,
+            () => now + BRISK,
+        }))
+    }
+
+    async fn read_slurm(
+        &mut self,
+        setup: &mut Setup,
+        ledger: &Ledger,
+        wishes: &[Wish],
+    ) -> Result<View, String> {
+        setup.site.qos = (!setup.has_accounting).then(BTreeMap::new);
+        let rest = setup.rest.as_ref().inspect_err(|_| self.reader.details = None)?;
+        let published = ledger.entries.values().map(|entry| &entry.definition);
+        let mut definitions = published.chain(wishes.iter().map(|wish| &wish.definition));
+        if setup.has_accounting && definitions.any(|definition| !definition.options.qos_names().is_empty()) {
+            setup.site.qos = self.reader.qos(rest).await;
+        }
+        self.reader.read(rest, self.wants_details).await.map_err(|error| error.to_string())
+    }
+
+    /// Returns whether Slurm took any.
+    async fn update(&mut self, setup: &Setup, plan: &Plan) -> bool {
+        let Ok(rest) = &setup.rest else { return false };
+        self.sent.retain(|(update, at, _)| plan.updates.contains(update) && at.elapsed() < REPEAT);
+        let mut updated = false;
+        for update in &plan.updates {
+            if self.sent.iter().any(|(sent, ..)| sent == update) {
+                continue;
+            }
+            let objection = rest.update_partition(update).await.err().map(|error| error.to_string());
+            tracing::info!(partition = update.name, state = ?update.state, settings = ?update.settings.keys(), objection, "sent an update");
+            updated |= objection.is_none();
+            self.sent.push((update.clone(), Instant::now(), objection));
+        }
+        updated
+    }
+}
+
+async fn order(context: &Context, orders: &BTreeMap<String, Names>) {
+    let api = &context.api::<NodeSetMember>();
+    let orders: Vec<_> = orders.clone().into_iter().collect();
+    let writes =
+        futures::stream::iter(orders).for_each_concurrent(PARALLEL_WRITES, |(node, features)| async move {
+            let features = Some(features).filter(|features| !features.is_empty());
+            let patch = Patch::Merge(json!({"spec": {"assigned": {"partitionFeatures": features}}}));
+            if let Err(error) = call_opt(api.patch(&node, &PatchParams::default(), &patch)).await {
+                tracing::warn!(node, %error, "the partition features were not ordered");
+            }
+        });
+    writes.await;
+}

@@ -1,0 +1,103 @@
+//! Keeps Slurm's partitions as the Partitions say. `sna_plan::partition` makes the decisions.
+
+mod cluster;
+mod file;
+mod finalizer;
+mod reading;
+mod site;
+mod status;
+mod wishes;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::stream::select_all;
+use futures::{FutureExt, StreamExt};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::{ApiResource, ListParams};
+use kube::{Api, Client, ResourceExt};
+use sna_api::Partition;
+use sna_api::client::{KubeError, call};
+use sna_api::partition::config_map;
+use tokio::sync::watch;
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::{Instant, sleep, sleep_until};
+
+pub use self::finalizer::release;
+use crate::context::Context;
+use crate::pools::changes;
+use crate::slinky::{self, Release};
+
+const RESYNC: Duration = Duration::from_secs(300);
+const RETRY: Duration = Duration::from_secs(3);
+const SPACING: Duration = Duration::from_millis(200);
+
+/// Whether this replica may write for the Slurm cluster of that Controller.
+fn leads(_context: &Context, _controller: &str) -> bool {
+    true
+}
+
+/// Keeps one task for each cluster that uses Partitions, so that a dead one delays no other.
+pub async fn run(context: &Arc<Context>) {
+    let [node_sets, controllers, rest_apis, _] = slinky::KINDS.map(slinky::resource);
+    let own = [ApiResource::erase::<Partition>(&()), ApiResource::erase::<ConfigMap>(&()), controllers];
+    let mut always = select_all(own.iter().map(|resource| changes(context, resource)));
+    let mut in_use = select_all([node_sets, rest_apis].iter().map(|resource| changes(context, resource)));
+    let mut tasks = JoinSet::new();
+    let mut running: BTreeMap<String, (watch::Sender<Arc<Release>>, AbortHandle)> = BTreeMap::new();
+    loop {
+        let spaced = Instant::now() + SPACING;
+        let pause = match survey(context).await {
+            Ok((release, clusters)) => {
+                running
+                    .extract_if(.., |name, _| !clusters.contains(name))
+                    .for_each(|(_, (_, task))| task.abort());
+                for name in clusters {
+                    let start = || {
+                        let (sender, receiver) = watch::channel(release.clone());
+                        (sender, tasks.spawn(cluster::follow(context.clone(), name.clone(), receiver)))
+                    };
+                    running.entry(name.clone()).or_insert_with(start).0.send_replace(release.clone());
+                }
+                RESYNC
+            }
+            Err(error) => {
+                tracing::warn!(%error, "the Partitions were not read");
+                RETRY
+            }
+        };
+        while tasks.try_join_next().is_some() {}
+        tokio::select! {
+            _ = always.next() => {}
+            _ = in_use.next(), if !running.is_empty() => {}
+            () = sleep(pause) => {}
+        }
+        sleep_until(spaced).await;
+        while let Some(Some(())) = always.next().now_or_never() {}
+        while !running.is_empty() && in_use.next().now_or_never().flatten().is_some() {}
+    }
+}
+
+/// Slinky's objects, and the Controllers that a Partition is for or that take our file.
+async fn survey(context: &Context) -> Result<(Arc<Release>, BTreeSet<String>), KubeError> {
+    let (release, partitions) = tokio::try_join!(Release::read(&context.client), list(&context.client))?;
+    let takers = release.controllers.iter().filter(|controller| {
+        controller.spec.config_file_refs.iter().any(|files| files.name == config_map(&controller.name_any()))
+    });
+    let named = partitions.iter().map(|partition| wishes::controller_of(partition, &release));
+    let clusters = takers.map(ResourceExt::name_any).chain(named).collect();
+    Ok((Arc::new(release), clusters))
+}
+
+/// The oldest first. The kind is optional, so its CRD and the right to it may be missing.
+async fn list(client: &Client) -> Result<Vec<Partition>, KubeError> {
+    let api = Api::<Partition>::default_namespaced(client.clone());
+    let mut partitions = match call(api.list(&ListParams::default())).await {
+        Err(error) if matches!(error.code(), Some(403 | 404)) => Vec::new(),
+        listed => listed?.items,
+    };
+    partitions
+        .sort_by_key(|partition| (partition.creation_timestamp().map(|time| time.0), partition.name_any()));
+    Ok(partitions)
+}

@@ -1,0 +1,75 @@
+//! Reads from Slurm what the decisions need, and its long lists no more often than it can bear.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use sna_plan::one_line;
+use sna_plan::partition::{Details, Slurm};
+use sna_slurm::version::Release;
+use sna_slurm::{Job, Rest, SlurmError};
+use tokio::time::Instant;
+
+/// The first release whose slurmrestd changes partitions.
+pub const UPDATABLE_SINCE: &str = "26.05";
+/// The long lists take at most this share of slurmrestd's time.
+const DUTY: u32 = 10;
+const LONGEST_REST: Duration = Duration::from_secs(90);
+const QOS_LIFE: Duration = Duration::from_secs(5);
+
+pub struct View {
+    pub slurm: Slurm,
+    pub release: String,
+}
+
+#[derive(Default)]
+pub struct Reader {
+    pub details: Option<Details>,
+    resting_until: Option<Instant>,
+    qos: Option<(Instant, Option<BTreeMap<String, bool>>)>,
+}
+
+impl Reader {
+    pub async fn read(&mut self, rest: &Rest, with_details: bool) -> Result<View, SlurmError> {
+        let earlier = self.details.take().filter(|_| with_details);
+        let partitions = rest.partitions().await?;
+        let started = Instant::now();
+        if with_details && self.resting_until.is_none_or(|until| until <= started) {
+            let lists = tokio::try_join!(rest.overview(), rest.jobs());
+            self.resting_until = Some(Instant::now() + (started.elapsed() * (DUTY - 1)).min(LONGEST_REST));
+            // The partitions alone are enough to close one.
+            match lists {
+                Ok((overview, jobs)) => {
+                    let nodes = overview
+                        .nodes
+                        .into_iter()
+                        .map(|node| (node.name, node.features.into_iter().collect()));
+                    let jobs = jobs.iter().filter_map(Job::claim).collect();
+                    self.details = Some(Details { fresh: true, nodes: nodes.collect(), jobs });
+                }
+                Err(error) => tracing::warn!(%error, "Slurm's nodes and jobs were not read"),
+            }
+        } else {
+            self.details = earlier.map(|details| Details { fresh: false, ..details });
+        }
+        let updatable = Release::find(&partitions.release) >= Release::find(UPDATABLE_SINCE);
+        Ok(View {
+            slurm: Slurm { updatable, partitions: partitions.shown },
+            release: one_line(&partitions.release, 32),
+        })
+    }
+
+    /// When the long lists may be read again.
+    pub fn rested(&self) -> Instant {
+        self.resting_until.unwrap_or_else(Instant::now)
+    }
+
+    /// slurmdbd answers while slurmctld is down, so a file that keeps slurmctld from starting is mended.
+    pub async fn qos(&mut self, rest: &Rest) -> Option<BTreeMap<String, bool>> {
+        if self.qos.as_ref().is_none_or(|(at, _)| at.elapsed() > QOS_LIFE) {
+            let listed =
+                rest.qos().await.inspect_err(|error| tracing::warn!(%error, "the QOS were not read"));
+            self.qos = Some((Instant::now(), listed.ok()));
+        }
+        self.qos.as_ref()?.1.clone()
+    }
+}

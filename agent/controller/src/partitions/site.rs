@@ -1,0 +1,197 @@
+//! What Slinky's objects and slurm.conf say of one Slurm cluster.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::ResourceExt;
+use sna_api::bundle::RestRoute;
+use sna_api::client::{KubeError, call_opt};
+use sna_api::partition::{FILE, config_map};
+use sna_plan::partition::{Names, Refusal, Site};
+use sna_slurm::Rest;
+use sna_slurm::conf::Conf;
+
+use crate::bundle::Unresolved;
+use crate::context::Context;
+use crate::secrets;
+use crate::slinky::{self, Controller, NodeSet, Release};
+
+pub struct Setup {
+    pub site: Site,
+    pub has_accounting: bool,
+    /// What keeps the file from reaching slurmctld.
+    pub gaps: Vec<Refusal>,
+    pub rest: Result<Rest, String>,
+}
+
+pub fn node_sets<'a>(release: &'a Release, controller: &'a str) -> impl Iterator<Item = &'a NodeSet> {
+    release.node_sets.iter().filter(move |set| set.spec.controller_ref.name == controller)
+}
+
+/// The inner error is a cluster that cannot have Partitions.
+pub async fn read(
+    context: &Context,
+    release: &Release,
+    name: &str,
+) -> Result<Result<Setup, Refusal>, KubeError> {
+    let refusal = |reason, message| Ok(Err(Refusal { reason, message }));
+    let Some(controller) = release.controllers.iter().find(|controller| controller.name_any() == name) else {
+        let names: Vec<String> = release.controllers.iter().map(ResourceExt::name_any).collect();
+        let message = format!(
+            "Set spec.controller to one of the namespace's Slinky Controllers: [{}].",
+            names.join(", ")
+        );
+        return refusal("ControllerNotFound", message);
+    };
+    if controller.spec.external {
+        let message = format!("The Controller {name} is external, so no ConfigMap reaches its slurmctld.");
+        return refusal("ExternalController", message);
+    }
+    let Some(conf) = read_conf(context, controller).await? else {
+        let message =
+            format!("The ConfigMap {name}-config has no slurm.conf. Check that Slinky's operator runs.");
+        return refusal("SlurmConfNotFound", message);
+    };
+    let site = site(&conf, node_sets(release, name).map(slinky::slurm_name));
+    Ok(Ok(Setup {
+        has_accounting: conf.get("accountingstoragetype").is_some_and(|kind| kind.ends_with("slurmdbd")),
+        gaps: gaps(controller, &conf, site.includes),
+        rest: connect(context, release, controller).await?,
+        site,
+    }))
+}
+
+/// slurm.conf with the files that it includes, other than ours.
+async fn read_conf(context: &Context, controller: &Controller) -> Result<Option<Conf>, KubeError> {
+    let name = controller.name_any();
+    let maps = controller.spec.config_file_refs.iter().map(|files| files.name.clone());
+    let mut files = BTreeMap::new();
+    for map in maps.filter(|map| *map != config_map(&name)).chain([format!("{name}-config")]) {
+        let map = call_opt(context.api::<ConfigMap>().get(&map)).await?;
+        files.extend(map.and_then(|map| map.data).unwrap_or_default());
+    }
+    Ok(flatten(files))
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+fn flatten(mut files: BTreeMap<String, String>) -> Option<Conf> {
+    let mut conf = Conf::parse(&files.remove("slurm.conf")?);
+    loop {
+        let next = conf.all("include").find_map(|path| files.remove(file_name(path)));
+        let Some(text) = next else { return Some(conf) };
+        conf.append(Conf::parse(&text));
+    }
+}
+
+fn site(conf: &Conf, slinky_sets: impl Iterator<Item = String>) -> Site {
+    let (defaults, partitions): (Names, Names) =
+        conf.all("partitionname").map(str::to_owned).partition(|name| name.eq_ignore_ascii_case("default"));
+    let is_yes = |value: &str| ["yes", "up", "true", "1"].iter().any(|yes| value.eq_ignore_ascii_case(yes));
+    let default_partition = conf.options("partitionname", "default").find(|(_, value)| is_yes(value));
+    Site {
+        includes: conf.all("include").filter(|path| file_name(path) == FILE).count(),
+        partitions,
+        default_partition: default_partition.map(|(name, _)| name.to_owned()),
+        partition_qos: conf
+            .options("partitionname", "qos")
+            .map(|(_, qos)| qos.to_ascii_lowercase())
+            .collect(),
+        has_defaults: !defaults.is_empty(),
+        node_sets: conf.all("nodeset").map(str::to_owned).chain(slinky_sets).collect(),
+        qos: None,
+    }
+}
+
+/// In the order in which they must be mended: an Include of a missing file stalls slurmctld.
+fn gaps(controller: &Controller, conf: &Conf, includes: usize) -> Vec<Refusal> {
+    let (name, spec) = (controller.name_any(), &controller.spec);
+    let map = config_map(&name);
+    let keeps_partitions =
+        conf.get("reconfigflags").is_some_and(|flags| flags.to_ascii_lowercase().contains("keeppartinfo"));
+    let gaps = [
+        (
+            !spec.config_file_refs.iter().any(|files| files.name == map),
+            "NotMounted",
+            format!("Add {map} to spec.configFileRefs of the Controller {name}."),
+        ),
+        (
+            includes == 0,
+            "NotIncluded",
+            format!("Once it is mounted, add `Include {FILE}` to controller.extraConf in Slinky's values."),
+        ),
+        (
+            spec.inplace_reconfigure == Some(false),
+            "NoInplaceReconfigure",
+            "Set controller.inplaceReconfigure to true in Slinky's values, or a changed file waits for \
+             `scontrol reconfigure`."
+                .to_owned(),
+        ),
+        (
+            keeps_partitions,
+            "KeepPartInfo",
+            "Take KeepPartInfo out of ReconfigFlags, or a reconfigure ignores changes to the file."
+                .to_owned(),
+        ),
+    ];
+    gaps.into_iter()
+        .filter(|(open, ..)| *open)
+        .map(|(_, reason, message)| Refusal { reason, message })
+        .collect()
+}
+
+/// By a pool's route if there is one. A cluster of pods alone has none.
+async fn connect(
+    context: &Context,
+    release: &Release,
+    controller: &Controller,
+) -> Result<Result<Rest, String>, KubeError> {
+    let name = controller.name_any();
+    let pools = context.pools.borrow().clone();
+    let of_pool = pools
+        .values()
+        .filter(|link| link.bundle.controller == name)
+        .find_map(|link| link.bundle.rest.clone());
+    let proxy = release.rest_api_of(&name).map(|api| RestRoute::Proxy {
+        service: format!("{}-restapi", api.name_any()),
+        port: "slurmrestd".to_owned(),
+    });
+    let Some(route) = of_pool.or(proxy) else {
+        return Ok(Err("the Slurm cluster has no RestApi".to_owned()));
+    };
+    let token = match secrets::read_key(context, controller.spec.jwt_key(), "jwtKeyRef").await {
+        Ok(key) => secrets::mint(&key, sna_api::now())
+            .map_err(|error| format!("jwt.key cannot sign a token: {error}")),
+        Err(Unresolved::Problem(problem)) => Err(problem.message),
+        Err(Unresolved::Kube(error)) => return Err(error),
+    };
+    Ok(token.and_then(|token| Rest::new(&route, &context.client, &token).map_err(|error| error.to_string())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn included_files_count_and_may_include_each_other() {
+        let files = [
+            (
+                "slurm.conf",
+                "PartitionName=DEFAULT MaxTime=60\nInclude site.conf\n#Include sna-partitions.conf",
+            ),
+            (
+                "site.conf",
+                "PartitionName=old QOS=Long default=yes\nInclude site.conf\ninclude sna-partitions.conf",
+            ),
+            ("unused.conf", "PartitionName=unused"),
+        ];
+        let conf = flatten(files.map(|(name, text)| (name.to_owned(), text.to_owned())).into()).unwrap();
+        let site = site(&conf, [].into_iter());
+        assert_eq!((site.includes, site.has_defaults), (1, true));
+        assert_eq!(Vec::from_iter(site.partitions), ["old"]);
+        assert_eq!(Vec::from_iter(site.partition_qos), ["long"]);
+        assert_eq!(site.default_partition.unwrap(), "old");
+    }
+}

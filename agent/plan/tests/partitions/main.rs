@@ -1,0 +1,182 @@
+//! No order of edits, mounts, reconfigures and jobs costs a job, and every one of them settles.
+
+#![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
+
+mod world;
+
+use proptest::prelude::*;
+use proptest::sample::{select, subsequence};
+use proptest::test_runner::RngSeed;
+use sna_plan::partition::*;
+
+use crate::world::{Event, NODES, PARTITIONS, SETS, World, names};
+
+const TURN: Event = Event::Turn { slurm_answers: true, fresh: true };
+
+fn edit() -> impl Strategy<Value = Event> {
+    let state = select(vec![State::Up, State::Up, State::Up, State::Down, State::Drain, State::Inactive]);
+    let options = (any::<bool>(), prop::option::of(1u32..3), prop::bool::weighted(0.2)).prop_map(
+        |(default, max_nodes, qos)| Options {
+            default: default.then_some(true),
+            max_nodes,
+            allow_qos: qos.then(|| vec!["Long".to_owned()]),
+            ..Options::default()
+        },
+    );
+    let nodes = (subsequence(SETS.to_vec(), 0..=2), subsequence(NODES.map(|(node, _)| node).to_vec(), 0..=3));
+    (select(PARTITIONS.to_vec()), nodes, state, options).prop_map(|(name, (sets, hosts), state, options)| {
+        Event::Edit {
+            name,
+            definition: Box::new(Definition { node_sets: names(&sets), state, options }),
+            hosts: names(&hosts),
+        }
+    })
+}
+
+fn event() -> impl Strategy<Value = Event> {
+    let partition = || select(PARTITIONS.to_vec());
+    let node = || select(NODES.map(|(node, _)| node).to_vec());
+    let turn = (prop::bool::weighted(0.9), prop::bool::weighted(0.8));
+    prop_oneof![
+        6 => edit(),
+        2 => partition().prop_map(Event::Delete),
+        1 => partition().prop_map(Event::Vanish),
+        24 => turn.prop_map(|(slurm_answers, fresh)| Event::Turn { slurm_answers, fresh }),
+        6 => (1usize..4).prop_map(Event::Mount),
+        8 => Just(Event::Reconfigure),
+        6 => node().prop_map(Event::Agent),
+        10 => (partition(), node()).prop_map(|(name, node)| Event::Submit(name, node)),
+        4 => (0usize..2).prop_map(Event::End),
+        1 => any::<bool>().prop_map(Event::Qos),
+    ]
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 400, rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn no_job_is_lost_and_slurm_ends_up_as_asked(updatable: bool, events in prop::collection::vec(event(), 0..150)) {
+        let mut world = World::new(updatable);
+        events.into_iter().for_each(|event| world.apply(event));
+        world.settle();
+        world.jobs.clear();
+        world.settle();
+        for wish in &world.wishes {
+            prop_assert!(!wish.deleted);
+            let outcome = &world.outcomes[&wish.name];
+            if let Some(refusal) = &outcome.refusal {
+                prop_assert!(["SecondDefault", "UnknownQos"].contains(&refusal.reason), "{:?}", refusal);
+                continue;
+            }
+            let shown = &world.slurm.partitions[&wish.name];
+            prop_assert_eq!(&outcome.waits, &[]);
+            prop_assert_eq!(shown.state, wish.definition.state);
+            prop_assert_eq!(&shown.nodes, &(&world.selected(&wish.definition.node_sets) | &wish.hosts));
+        }
+        prop_assert!(world.slurm.partitions.keys().eq(world.ledger.entries.keys()));
+    }
+
+    #[test]
+    fn no_text_becomes_syntax(field in 0usize..7, text in r#"(YES:|1-|0:)?[a1:=,# "\n\\\[é-]{0,6}"#) {
+        let (mut name, mut definition) = ("batch".to_owned(), Definition::default());
+        match field {
+            0 => name = text,
+            1 => definition.node_sets = [text].into(),
+            2 => definition.options.max_time = Some(text),
+            3 => definition.options.over_subscribe = Some(text),
+            4 => definition.options.allow_groups = Some(vec![text]),
+            5 => definition.options.deny_accounts = Some(vec![text]),
+            _ => definition.options.qos = Some(text),
+        }
+        let mut world = World::new(true);
+        world.wishes.push(Wish { name, definition, ..Wish::default() });
+        world.settle();
+        for line in world.ledger.render().lines().skip(1) {
+            prop_assert!(line.starts_with("NodeSet=") || line.starts_with("PartitionName="), "{}", line);
+            for (_, value) in line.split(' ').map(|pair| pair.split_once('=').unwrap()) {
+                prop_assert!(value.split([',', ':']).all(is_plain), "{}", line);
+            }
+        }
+    }
+}
+
+fn in_force(options: Options) -> World {
+    let mut world = World::new(true);
+    let definition = Definition { node_sets: names(&["cpu"]), options, ..Definition::default() };
+    world.wishes.push(Wish { name: "batch".to_owned(), definition, ..Wish::default() });
+    world.settle();
+    world
+}
+
+#[test]
+fn losing_the_only_allowed_qos_closes_the_partition_until_it_is_back() {
+    let mut world = in_force(Options { allow_qos: Some(vec!["long".to_owned()]), ..Options::default() });
+    for (exists, state) in [(false, State::Inactive), (true, State::Up)] {
+        world.apply(Event::Qos(exists));
+        world.settle();
+        assert_eq!(world.slurm.partitions["batch"].state, state);
+    }
+}
+
+#[test]
+fn an_unreadable_qos_list_admits_no_qos_and_removes_none() {
+    let world = in_force(Options { qos: Some("long".to_owned()), ..Options::default() });
+    let mut wishes = world.wishes.clone();
+    wishes[0].definition.options.deny_qos = Some(vec!["new".to_owned()]);
+    let site = Site { qos: None, ..world.site.clone() };
+    let facts =
+        Facts { wishes: &wishes, site: &site, hosts: &world.hosts, slurm: Some(&world.slurm), details: None };
+    let plan = decide(&world.ledger, &facts);
+    assert_eq!(plan.outcomes["batch"].refusal.as_ref().unwrap().reason, "QosNotChecked");
+    assert_eq!(plan.ledger, world.ledger);
+}
+
+#[test]
+fn a_relative_qos_serves_one_partition() {
+    let mut world = in_force(Options { qos: Some("long".to_owned()), ..Options::default() });
+    world.wishes.push(Wish { name: "debug".to_owned(), ..world.wishes[0].clone() });
+    world.settle();
+    assert_eq!(world.ledger.render().matches("Qos=long").count(), 2);
+    world.site.qos = Some([("long".to_owned(), true)].into());
+    world.settle();
+    assert_eq!(world.ledger.render().matches("Qos=long").count(), 1);
+}
+
+#[test]
+fn a_line_gives_way_to_one_in_slurm_conf() {
+    let mut world = in_force(Options::default());
+    world.site.partitions.insert("batch".to_owned());
+    world.apply(TURN);
+    assert!(!world.ledger.render().contains("PartitionName"));
+    assert_eq!(world.outcomes["batch"].refusal.as_ref().unwrap().reason, "NameTaken");
+}
+
+#[test]
+fn a_queued_job_keeps_the_nodes_that_it_needs() {
+    let mut world = in_force(Options::default());
+    world.jobs.push(Job { id: 7, partitions: names(&["batch"]), nodes: Names::new(), needs: 1 });
+    world.wishes[0].definition.node_sets.clear();
+    let details =
+        Details { fresh: true, nodes: [("n1".to_owned(), names(&["cpu"]))].into(), jobs: world.jobs.clone() };
+    let (wishes, site, hosts) = (&world.wishes, &world.site, &world.hosts);
+    let plan = decide(
+        &world.ledger,
+        &Facts { wishes, site, hosts, slurm: Some(&world.slurm), details: Some(&details) },
+    );
+    assert_eq!(plan.outcomes["batch"].waits, [Wait::Departure { nodes: names(&["n1"]), jobs: vec![7] }]);
+    assert_eq!(plan.ledger, world.ledger);
+}
+
+/// Later releases must open this.
+#[test]
+fn format_1_of_the_ledger_opens() {
+    let stored = r#"{"format":1,"entries":{"batch":{"definition":{"nodeSets":["cpu"],"state":"Up",
+        "options":{"maxTime":"1-00:00:01","defMemPerCPU":512}},"stage":"Closing"}},"sets":[],"reloads":0}"#;
+    let ledger: Ledger = serde_json::from_str(stored).unwrap();
+    assert_eq!(ledger.check(), Ok(()));
+    assert!(ledger.render().ends_with(
+        "PartitionName=batch Nodes=sna_batch_hosts,sna_cpu_set,sna_deleting State=DRAIN MaxTime=1441 DefMemPerCPU=512\n"
+    ));
+    let newer: Ledger = serde_json::from_str(&stored.replace(r#""format":1"#, r#""format":2"#)).unwrap();
+    assert!(newer.check().unwrap_err().contains("format is 2"));
+}

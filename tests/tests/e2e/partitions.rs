@@ -72,7 +72,7 @@ impl Site {
     #[track_caller]
     fn wait_for_sinfo(&self, name: &str, shown: &str) {
         wait_for(&format!("sinfo to show {name} as {shown:?}"), || {
-            let output = self.ctl().try_sh(format!("sinfo -ahp {name} -o '%a %N'"));
+            let output = self.ctl().try_sh(format!("sinfo -hp {name} -o '%a %N'"));
             if output.success() && output.stdout.trim() == shown { Ok(()) } else { Err(output.to_string()) }
         });
     }
@@ -203,25 +203,41 @@ fn slurm_takes_every_option_and_no_bad_partition_reaches_it() {
     site.wait_for_partition("good", "Ready", "InForce");
     let shown = site.scontrol("show partition good");
     assert_has(&shown, &SHOWN);
-    let file = site.load_file(|file| file.contains("MaxTime"));
+    site.load_file(|file| file.contains("MaxTime"));
     let without_gpu_defaults =
         |shown: &str| shown.lines().filter(|line| !line.contains("JobDefaults")).collect::<String>();
     assert_eq!(without_gpu_defaults(&site.scontrol("show partition good")), without_gpu_defaults(&shown));
 
+    // Options that are taken out return to Slurm's own values.
+    let fewer = r#"{"nodeSets": ["gpu"], "options": {"maxTime": null, "maxNodes": null, "hidden": null, "allowGroups": null,
+        "denyAccounts": null, "defMemPerCPU": null, "exclusiveUser": null, "overSubscribe": "EXCLUSIVE"}}"#;
+    site.patch_partition("good", fewer);
+    site.wait_for_partition("good", "Ready", "InForce");
+    assert_has(&site.scontrol("show partition good"), &["MaxTime=UNLIMITED", "Hidden=NO", "AllowGroups=ALL"]);
+    let file = site.wait_for_file(|file| file.contains("EXCLUSIVE"));
+
     // An option is put back, and an administrator's closing is not undone.
     site.scontrol("update partitionname=good state=down maxnodes=9");
     site.wait_for_partition("good", "Ready", "ClosedByHand");
-    assert_has(&site.scontrol("show partition good"), &["State=DOWN", "MaxNodes=4"]);
+    assert_has(&site.scontrol("show partition good"), &["State=DOWN", "MaxNodes=UNLIMITED"]);
 
     // The last good definition outlives its NodeSet, its ConfigMap and its CRD.
     site.kubectl("delete nodeset slurm-worker-gpu");
-    site.patch_partition("good", r#"{"nodeSets": ["gpu"], "options": null}"#);
+    site.patch_partition("good", r#"{"options": null}"#);
     assert_has(&site.wait_for_partition("good", "Ready", "NodeSetNotFound"), &["last good"]);
     site.kubectl("delete configmap sna-partitions-slurm");
     let line = file.lines().last().unwrap();
     site.wait_for_file(|file| file.ends_with(line));
     site.kubectl("delete crd partitions.slurm-node-agent.io --timeout 30s");
+    site.restart_controller();
+    site.set_pool(r#"{"weight": 2}"#);
     site.load_file(|file| file.ends_with(line));
+
+    // With both copies gone, an empty file would kill the job.
+    site.kubectl("delete configmap sna-partitions-slurm");
+    site.kube()
+        .sh("until journalctl -u sna-controller | grep -q 'had the partition good'; do sleep 0.1; done");
+    assert_eq!(site.kubectl("get configmap sna-partitions-slurm --ignore-not-found"), "");
     job.finish();
 }
 

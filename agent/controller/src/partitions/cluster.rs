@@ -35,14 +35,23 @@ struct Cluster {
     release: Arc<Release>,
     reader: Reader,
     wants_details: bool,
+    /// Why nothing could be decided in the last turn. There may be no Partition to say so.
+    stalled: Option<Refusal>,
     /// The updates of the last plan, when each was sent, and Slurm's objection.
     sent: Vec<(Update, Instant, Option<String>)>,
 }
 
 pub async fn follow(context: Arc<Context>, name: String, mut releases: watch::Receiver<Arc<Release>>) {
     let release = releases.borrow_and_update().clone();
-    let mut cluster =
-        Cluster { context, name, release, reader: Reader::default(), wants_details: false, sent: Vec::new() };
+    let mut cluster = Cluster {
+        context,
+        name,
+        release,
+        reader: Reader::default(),
+        wants_details: false,
+        stalled: None,
+        sent: Vec::new(),
+    };
     let mut setup = None;
     // Before that, every member would seem to have left.
     if cluster.context.members.wait_until_ready().await.is_err() {
@@ -83,6 +92,10 @@ impl Cluster {
             Ok(setup) => self.tend(cached.insert(setup), &mut partitions).await?,
             Err(refusal) => Err(refusal),
         };
+        let before = std::mem::replace(&mut self.stalled, outcome.clone().err());
+        if let Some(refusal) = self.stalled.as_ref().filter(|_| before != self.stalled) {
+            tracing::warn!(controller = self.name, "{}", sna_plan::one_line(&refusal.message, 700));
+        }
         let refusal = match outcome {
             Ok(due) => return Ok(due),
             Err(refusal) => refusal,
@@ -135,15 +148,17 @@ impl Cluster {
             .iter()
             .map(|partition| wishes::wish(partition, &self.release, &self.name, &members))
             .collect();
-        let unused =
-            wishes.is_empty() && old.entries.is_empty() && hosts.values().all(|host| host.ordered.is_empty());
+        let unused = file.has_ledger()
+            && wishes.is_empty()
+            && old.entries.is_empty()
+            && hosts.values().all(|host| host.ordered.is_empty());
         let view = if unused { Err(String::new()) } else { self.read_slurm(setup, &old, &wishes).await };
 
         let slurm = view.as_ref().ok().map(|view| &view.slurm);
         let details = self.reader.details.as_ref();
         let plan = decide(&old, &Facts { wishes: &wishes, site: &setup.site, hosts: &hosts, slurm, details });
         let known = old.entries.keys().chain(plan.ledger.entries.keys()).chain(&setup.site.partitions);
-        if let Err(refusal) = file.check_accounted_for(&known.cloned().collect()) {
+        if let Err(refusal) = file.check_accounted_for(&known.cloned().collect(), slurm) {
             self.wants_details = plan.wants_details;
             return Ok(Err(refusal));
         }

@@ -9,7 +9,7 @@ use sna_api::Partition;
 use sna_api::client::{KubeError, call, call_opt};
 use sna_api::names::{COMPONENT_LABEL, PRODUCT};
 use sna_api::partition::{FILE, config_map};
-use sna_plan::partition::{Entry, Ledger, Names, Refusal};
+use sna_plan::partition::{Entry, Ledger, Names, Refusal, Slurm, feature, feature_of_set};
 use sna_slurm::conf::Conf;
 
 use crate::context::Context;
@@ -36,6 +36,10 @@ impl File {
         self.stored.as_ref()?.annotations().get(LEDGER)
     }
 
+    pub fn has_ledger(&self) -> bool {
+        self.annotation().is_some()
+    }
+
     /// If it was deleted, each Partition's status has a copy of its entry.
     pub fn ledger(&self, partitions: &[Partition]) -> Result<Ledger, Refusal> {
         let copied = || {
@@ -60,14 +64,17 @@ impl File {
         })
     }
 
-    /// Fails if the file defines a partition that we know nothing of, whose jobs a rewrite would kill.
-    pub fn check_accounted_for(&self, known: &Names) -> Result<(), Refusal> {
+    /// Fails if the file has, or had, a partition that we know nothing of. A rewrite would kill its jobs.
+    pub fn check_accounted_for(&self, known: &Names, slurm: Option<&Slurm>) -> Result<(), Refusal> {
         let conf = Conf::parse(self.text().map_or("", String::as_str));
-        let stranger = conf.all("partitionname").find(|name| !known.contains(*name));
-        stranger.map_or(Ok(()), |stranger| {
+        let loaded = slurm.filter(|_| !self.has_ledger()).into_iter().flat_map(|slurm| &slurm.partitions);
+        let loaded =
+            loaded.filter(|(name, shown)| shown.sets.iter().any(|set| feature_of_set(set) == feature(name)));
+        let mut names = conf.all("partitionname").chain(loaded.map(|(name, _)| name.as_str()));
+        names.find(|name| !known.contains(*name)).map_or(Ok(()), |stranger| {
             let message = format!(
-                "The ConfigMap {} defines the partition {stranger}, which no Partition made. Nothing is changed \
-                 until that line is moved to slurm.conf or removed.",
+                "The ConfigMap {} has or had the partition {stranger}, of which there is no record. Nothing is \
+                 written until a Partition of that name exists, or slurm.conf defines it.",
                 self.name
             );
             Err(Refusal { reason: "FileNotUsable", message })

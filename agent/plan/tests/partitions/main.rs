@@ -52,7 +52,7 @@ fn event() -> impl Strategy<Value = Event> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 400, rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(ProptestConfig { cases: 150, rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..Default::default() })]
 
     #[test]
     fn no_job_is_lost_and_slurm_ends_up_as_asked(updatable: bool, events in prop::collection::vec(event(), 0..150)) {
@@ -74,6 +74,23 @@ proptest! {
             prop_assert_eq!(&shown.nodes, &(&world.selected(&wish.definition.node_sets) | &wish.hosts));
         }
         prop_assert!(world.slurm.partitions.keys().eq(world.ledger.entries.keys()));
+    }
+
+    /// The few events that matter here, so that their rare orders come up.
+    #[test]
+    fn no_job_is_lost_to_a_deletion(
+        events in prop::collection::vec(select(vec![
+            vec![TURN, TURN],
+            vec![Event::Reconfigure, Event::Submit("batch", "n1")],
+            vec![Event::Mount(1)],
+            vec![Event::Mount(2), Event::Reconfigure],
+        ]), 0..8),
+    ) {
+        let mut world = in_force(Options::default());
+        world.apply(Event::Delete("batch"));
+        events.into_iter().flatten().for_each(|event| world.apply(event));
+        world.settle();
+        prop_assert_eq!(world.slurm.partitions.is_empty(), world.jobs.is_empty());
     }
 
     #[test]

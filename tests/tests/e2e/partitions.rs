@@ -154,7 +154,7 @@ fn no_moment_of_a_partitions_life_costs_a_job() {
     queued.finish();
     site.load_file(|file| !file.contains("PartitionName"));
     site.kubectl("wait partition batch --for delete --timeout 30s");
-    site.wait_for_sinfo("batch", "");
+    assert!(!site.scontrol("show partition").contains("batch"));
 }
 
 #[test]
@@ -264,6 +264,7 @@ mod core {
             site.wait_for_partition("batch", "LiveUpdates", "SlurmTooOld");
             site.load_file(|file| file.contains("State=DRAIN"));
         }
-        site.wait_for_sinfo("batch", "drain");
+        site.wait_for_partition("batch", "Ready", "InForce");
+        assert_has(&site.scontrol("show partition batch"), &["State=DRAIN"]);
     }
 }

@@ -8,7 +8,7 @@ STATE=/var/lib/lab
 PRODUCT=apis/slurm-node-agent.io/v1alpha1
 CRDS=apis/apiextensions.k8s.io/v1/customresourcedefinitions
 NAMESPACED=(
-    "$PRODUCT"/{nodesetmembers,hostpools,joinrequests}
+    "$PRODUCT"/{nodesetmembers,hostpools,joinrequests,partitions}
     apis/slinky.slurm.net/v1beta1/{controllers,nodesets,restapis,accountings}
     api/v1/{secrets,configmaps,serviceaccounts,services,endpoints,pods}
     apis/rbac.authorization.k8s.io/v1/{roles,rolebindings}
@@ -163,7 +163,7 @@ crds_state() {
 install_crds() {
     [[ ! -e $STATE/crds || $(crds_state) != "$(<"$STATE/crds")" ]] || return 0
     slurm-node-agent crds | kubectl apply --server-side --force-conflicts -f - >/dev/null
-    await api -f --fail-early "$SERVER/$PRODUCT"/{nodesetmembers,hostpools,joinrequests}
+    await api -f --fail-early "$SERVER/$PRODUCT"/{nodesetmembers,hostpools,joinrequests,partitions}
     crds_state >"$STATE/crds"
 }
 

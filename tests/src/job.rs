@@ -28,11 +28,16 @@ impl Lab {
     #[track_caller]
     pub fn submit_job(&self, node: &str) -> Job {
         let record = self.wait_for_node(node, "to be in a partition", |node| !node.partitions.is_empty());
+        self.submit_job_with(&format!("-w {node} -p {}", record.partitions[0]))
+    }
+
+    /// Submits a job with these options of `sbatch`.
+    #[track_caller]
+    pub fn submit_job_with(&self, options: &str) -> Job {
         let ctl = self.ctl();
         // Without --mem, a job takes all of the node's memory.
         let id = ctl.sh(format!(
-            "sbatch --parsable -w {node} -p {} --mem 1 --time 60 -D /tmp -o /dev/null --wrap '{SCRIPT}'",
-            record.partitions[0]
+            "sbatch --parsable {options} --mem 1 --time 60 -D /tmp -o /dev/null --wrap '{SCRIPT}'"
         ));
         Job { id: id.parse().expect("sbatch prints a job id"), ctl }
     }

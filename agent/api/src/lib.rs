@@ -8,6 +8,7 @@ pub mod events;
 pub mod manifests;
 pub mod member;
 pub mod names;
+pub mod partition;
 pub mod pool;
 pub mod request;
 pub mod seal;
@@ -15,6 +16,7 @@ pub mod token;
 
 pub use bundle::Bundle;
 pub use member::NodeSetMember;
+pub use partition::Partition;
 pub use pool::HostPool;
 pub use request::JoinRequest;
 

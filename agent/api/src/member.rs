@@ -75,6 +75,17 @@ pub struct MemberSpec {
 }
 
 impl MemberSpec {
+    /// What a host saves, and boots with: of the controller's orders, only those that last.
+    pub fn lasting(&self) -> Self {
+        let partition_features = self.partition_features().to_vec();
+        let assigned = Some(Assigned { partition_features, ..Assigned::default() });
+        Self { assigned: assigned.filter(|assigned| *assigned != Assigned::default()), ..self.clone() }
+    }
+
+    pub fn partition_features(&self) -> &[Feature] {
+        self.assigned.as_ref().map_or(&[], |assigned| &assigned.partition_features)
+    }
+
     pub fn holds(&self) -> impl Iterator<Item = Hold> {
         self.drain.iter().map(|(requester, request)| Hold::new(HoldSource::Spec, requester, &request.reason))
     }
@@ -102,6 +113,10 @@ pub struct Assigned {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(r"^[a-z0-9][a-z0-9.-]*$"))]
     pub pod: Option<String>,
+    /// The features that put the host in the Partitions that select it by label.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 1024))]
+    pub partition_features: Vec<Feature>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

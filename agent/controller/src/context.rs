@@ -104,10 +104,15 @@ impl Context {
     /// The uid of the members' CRD, or `None` while it or the namespace is going away. Members
     /// are then deleted without anyone having asked for a host to leave.
     pub async fn standing_crd(&self) -> Result<Option<String>, KubeError> {
+        self.standing(NodeSetMember::crd_name()).await
+    }
+
+    /// [`Self::standing_crd`] for any CRD.
+    pub async fn standing(&self, crd: &str) -> Result<Option<String>, KubeError> {
         let crds: Api<CustomResourceDefinition> = Api::all(self.client.clone());
         let namespaces: Api<Namespace> = Api::all(self.client.clone());
         let (crd, namespace) = tokio::try_join!(
-            call_opt(crds.get_metadata(NodeSetMember::crd_name())),
+            call_opt(crds.get_metadata(crd)),
             call_opt(namespaces.get_metadata(self.namespace())),
         )?;
         let namespace_stands =

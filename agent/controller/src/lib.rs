@@ -7,6 +7,7 @@
 //! | `admission` | JoinRequests | members, identities |
 //! | `members` | members, Leases | leave orders, finalizers, `Unknown` |
 //! | `cordons` | Nodes | `spec.drain.cordon`, guard pods |
+//! | `partitions` | Partitions, slurm.conf, Slurm | the included file, partitions in Slurm, members' features |
 //! | `sweep` | accounts | removes or mends what is left over |
 
 mod admission;
@@ -19,6 +20,7 @@ mod identity;
 mod members;
 mod metrics;
 mod mirror;
+mod partitions;
 mod pool_status;
 mod pools;
 mod presence;
@@ -58,6 +60,7 @@ pub async fn run(client: Client, listen: sna_metrics::Listen) -> anyhow::Result<
         () = members::run(members, context.clone()) => {}
         () = heartbeats::run(&context) => {}
         () = pools::run(&context) => {}
+        () = partitions::run(&context) => {}
         () = mirror::run(&context) => {}
         () = admission::run(context.clone()) => {}
         () = cordons::run(&context) => {}

@@ -66,7 +66,7 @@ fn watched() -> impl Iterator<Item = ApiResource> {
 }
 
 /// Metadata only, so that no unrelated Secret is ever read.
-fn changes(context: &Context, resource: &ApiResource) -> BoxStream<'static, ()> {
+pub fn changes(context: &Context, resource: &ApiResource) -> BoxStream<'static, ()> {
     let api =
         Api::<PartialObjectMeta<DynamicObject>>::default_namespaced_with(context.client.clone(), resource);
     let events = watcher(api, watcher::Config::default()).default_backoff();

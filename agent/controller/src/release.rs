@@ -30,6 +30,7 @@ pub async fn release_members(client: &Client) -> Result<usize, KubeError> {
             break;
         }
     }
+    crate::partitions::release(client).await?;
     Ok(count)
 }
 

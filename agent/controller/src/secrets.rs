@@ -62,7 +62,7 @@ pub async fn published(
     Ok(secret.and_then(|secret| PoolSecrets::from_secret(&secret).ok()))
 }
 
-async fn read_key(context: &Context, key: &KeyReference, field: &str) -> Result<Vec<u8>, Unresolved> {
+pub async fn read_key(context: &Context, key: &KeyReference, field: &str) -> Result<Vec<u8>, Unresolved> {
     let secret = match key.name.as_str() {
         "" => None,
         name => call_opt(context.api::<Secret>().get(name)).await?,
@@ -77,7 +77,7 @@ async fn read_key(context: &Context, key: &KeyReference, field: &str) -> Result<
     })
 }
 
-fn mint(key: &[u8], issued: u64) -> jsonwebtoken::errors::Result<String> {
+pub fn mint(key: &[u8], issued: u64) -> jsonwebtoken::errors::Result<String> {
     #[derive(Serialize)]
     struct SlurmClaims {
         sun: &'static str,

@@ -67,6 +67,8 @@ pub struct ControllerSpec {
     pub external_config: ExternalConfig,
     pub config_file_refs: Vec<Reference>,
     pub accounting_ref: Option<Reference>,
+    /// Absent before Slinky 1.2, which always reconfigures in place.
+    pub inplace_reconfigure: Option<bool>,
 }
 
 impl ControllerSpec {

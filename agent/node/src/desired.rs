@@ -44,6 +44,7 @@ impl Sources<'_> {
             [bundle.set_name.clone()].into_iter().chain(discovered).filter_map(|name| name.try_into().ok());
         let asked =
             [&bundle.node.features, &settings.node.features, &spec.features].into_iter().flatten().cloned();
+        let asked = asked.chain(spec.partition_features().iter().cloned());
         Tuning {
             features: own.chain(asked).collect::<BTreeSet<_>>().into_iter().collect(),
             weight: settings.node.weight.or(bundle.node.weight),

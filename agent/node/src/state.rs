@@ -79,7 +79,7 @@ impl Progress {
             self.resources = agent.resources.filter(|_| answer.record_existed);
             self.health = agent.health.map(Into::into).unwrap_or_default();
         }
-        self.spec = MemberSpec { assigned: None, ..member.spec };
+        self.spec = member.spec.lasting();
     }
 }
 

@@ -8,6 +8,7 @@ mod facts;
 pub mod health;
 mod holds;
 mod memory;
+pub mod partition;
 mod phase;
 mod record;
 

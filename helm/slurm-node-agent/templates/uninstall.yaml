@@ -12,7 +12,7 @@ metadata:
   {{- include "sna.metadata" (list $ "uninstall" $name) | nindent 2 }}
   {{- include "sna.hook" (list "post-delete" -1) | nindent 2 }}
 rules:
-  - {apiGroups: [slurm-node-agent.io], resources: [nodesetmembers], verbs: [get, list, patch]}
+  - {apiGroups: [slurm-node-agent.io], resources: [nodesetmembers, partitions], verbs: [get, list, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

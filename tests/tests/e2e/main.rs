@@ -21,6 +21,7 @@ mod kubelet;
 mod modes;
 mod outages;
 mod packages;
+mod partitions;
 mod removal;
 mod settings;
 mod watching;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use sna_api::events::Note;
-use sna_api::member::{MemberSpec, SlurmMirror};
+use sna_api::member::SlurmMirror;
 use sna_plan::{Leave, Reading, Record};
 use sna_slurm::Node;
 use tokio::sync::watch;
@@ -80,7 +80,7 @@ impl Daemon {
             return news;
         };
         news |= std::mem::replace(&mut self.generation, member.metadata.generation) != self.generation;
-        let spec = MemberSpec { assigned: None, ..member.spec.clone() };
+        let spec = member.spec.lasting();
         news |= std::mem::replace(&mut self.state.progress.spec, spec) != self.state.progress.spec;
         if let Some(order) = member.leave_order().filter(|_| !self.is_sidecar()) {
             let leave = &mut self.state.progress.leave;

@@ -8,7 +8,7 @@ STATE=/var/lib/lab
 PRODUCT=apis/slurm-node-agent.io/v1alpha1
 CRDS=apis/apiextensions.k8s.io/v1/customresourcedefinitions
 NAMESPACED=(
-    "$PRODUCT"/{nodesetmembers,hostpools,joinrequests}
+    "$PRODUCT"/{nodesetmembers,hostpools,joinrequests,partitions}
     apis/slinky.slurm.net/v1beta1/{controllers,nodesets,restapis,accountings}
     api/v1/{secrets,configmaps,serviceaccounts,services,endpoints,pods}
     apis/rbac.authorization.k8s.io/v1/{roles,rolebindings}
@@ -131,7 +131,8 @@ restore() {
     mkdir -p "$STATE"
     touch "$STATE/slinky"
     systemctl kill --signal=KILL 'sna-*' 2>/dev/null || true
-    systemctl stop 'sna-*'
+    # A killed unit may be collected between being listed and being stopped.
+    await systemctl stop 'sna-*'
     systemctl reset-failed
     nft flush ruleset
     systemctl start etcd kube-apiserver kube-controller-manager
@@ -163,7 +164,7 @@ crds_state() {
 install_crds() {
     [[ ! -e $STATE/crds || $(crds_state) != "$(<"$STATE/crds")" ]] || return 0
     slurm-node-agent crds | kubectl apply --server-side --force-conflicts -f - >/dev/null
-    await api -f --fail-early "$SERVER/$PRODUCT"/{nodesetmembers,hostpools,joinrequests}
+    await api -f --fail-early "$SERVER/$PRODUCT"/{nodesetmembers,hostpools,joinrequests,partitions}
     crds_state >"$STATE/crds"
 }
 

@@ -10,6 +10,7 @@
 //! | `members` | members, Leases | leave orders, finalizers, `Unknown` |
 //! | `cordons` | Nodes | `spec.drain.cordon`, guard pods |
 //! | `sweep` | accounts | removes or mends what is left over; follows moves |
+//! | `partitions` | Partitions, slurm.conf, Slurm | the included file, partitions in Slurm, members' features |
 
 mod admission;
 mod bundle;
@@ -24,6 +25,7 @@ mod members;
 mod metrics;
 mod mirror;
 mod moves;
+mod partitions;
 mod pool_status;
 mod pools;
 mod presence;
@@ -80,6 +82,7 @@ pub async fn run(
         () = heartbeats::run(&context) => {}
         () = pools::run(&context) => {}
         () = fleet::run(&context) => {}
+        () = partitions::run(&context) => {}
         () = mirror::run(&context) => {}
         () = admission::run(context.clone()) => {}
         () = cordons::run(&context) => {}

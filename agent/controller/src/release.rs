@@ -38,6 +38,7 @@ async fn drop_finalizers(client: &Client) -> Result<usize, KubeError> {
             break;
         }
     }
+    crate::partitions::release(client).await?;
     Ok(count)
 }
 

@@ -92,7 +92,7 @@ impl Progress {
             self.agenda = Agenda::inherited(work.repairs, work.finished.clone(), away_under, sna_api::now());
         }
         self.standby = member.stands_by();
-        self.spec = MemberSpec { assigned: None, ..member.spec };
+        self.spec = member.spec.lasting();
     }
 }
 

@@ -10,6 +10,7 @@ pub mod fleet;
 pub mod health;
 mod holds;
 mod memory;
+pub mod partition;
 mod phase;
 mod record;
 

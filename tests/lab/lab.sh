@@ -12,6 +12,7 @@
 #   set-conf KEY=VALUE...  change slurm.conf and its ConfigMap, and restart slurmctld
 #   by-hand HOST           join HOST to Slurm without the agent
 #   kubelet HOST           make a worker a Kubernetes Node, with the image; the chart is in /lab/chart
+#   cable HOST SWITCH      plug a worker into a switch, both with lldpd; - pulls the cable
 # shellcheck source-path=SCRIPTDIR
 set -euo pipefail
 
@@ -28,12 +29,13 @@ source "$HERE/lib/build.sh"
 source "$HERE/lib/host.sh"
 source "$HERE/lib/kube.sh"
 source "$HERE/lib/kubelet.sh"
+source "$HERE/lib/network.sh"
 source "$HERE/lib/slurm.sh"
 source "$HERE/lib/product.sh"
 source "$HERE/lib/lifecycle.sh"
 
 usage() {
-    sed -n '2,14s/^# \?//p' "$SELF" >&2
+    sed -n '2,15s/^# \?//p' "$SELF" >&2
     exit 2
 }
 
@@ -47,6 +49,7 @@ with)
     ;;
 build | up | down | status | fresh | install | _keep | _init) ;;
 reboot | poweroff | boot | reset | by-hand | kubelet) (($# == 2)) || usage ;;
+cable) (($# == 3)) || usage ;;
 set-conf) (($# > 1)) || usage ;;
 exec) (($# > 2)) || usage ;;
 *) usage ;;
@@ -66,7 +69,7 @@ esac
 
 load_settings
 case $1 in
-exec | reboot | poweroff | boot | reset | by-hand | kubelet)
+exec | reboot | poweroff | boot | reset | by-hand | kubelet | cable)
     check_host "$2"
     : >"$RUN/$2/used"
     ;;
@@ -87,6 +90,7 @@ install) install_product "${@:2}" ;;
 set-conf) set_slurm_conf "${@:2}" ;;
 by-hand) join_by_hand "$2" ;;
 kubelet) start_kubelet "$2" ;;
+cable) cable "$2" "$3" ;;
 _keep) keep ;;
 _init) init "${@:2}" ;;
 esac

@@ -12,6 +12,7 @@ mod features;
 pub mod gpu;
 mod gres;
 pub mod memory;
+pub mod neighbours;
 pub mod net;
 mod numa;
 pub mod nvml;

@@ -22,6 +22,7 @@ build() {
     [[ -x $SNA_LAB/kube/bin/kubelet ]] || fetch_kubernetes
     [[ -d $(rootfs) ]] || make_rootfs "$suite"
     [[ $suite != forky || -d $(pod_tools) ]] || fetch_pod_tools
+    [[ $suite != forky || -d $(net_tools) ]] || fetch_net_tools
     exec 8>&-
 }
 

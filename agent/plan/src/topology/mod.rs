@@ -1,0 +1,17 @@
+//! Pure decisions about the network: what a host remembers of its neighbours, which hosts share a
+//! leaf, and a `topology.yaml` with which slurmctld always starts.
+
+mod file;
+mod groups;
+mod layout;
+mod name;
+mod position;
+mod sighting;
+mod uplinks;
+
+pub use groups::{Leaf, group};
+pub use layout::{Layout, MAX_SWITCHES, MAX_TIERS, Wishes};
+pub use name::Name;
+pub use position::{BLOCK, FLAT, Position, ROOT, TREE, UNPLACED};
+pub use sighting::{Fabric, MAX_NEIGHBOURS, Neighbour, Sighting};
+pub use uplinks::Uplinks;

@@ -1,0 +1,69 @@
+//! What a host has seen of the network.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Keeps a member small.
+pub const MAX_NEIGHBOURS: usize = 24;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Sighting {
+    /// The switch that each port was last seen to be cabled to.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 24))]
+    pub neighbours: Vec<Neighbour>,
+    /// The GPUs' NVLink domain: the cluster's UUID and the clique's id.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64))]
+    pub clique: Option<String>,
+    /// What kept the host from looking.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 400))]
+    pub problem: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Neighbour {
+    /// ethernet or infiniband.
+    pub fabric: Fabric,
+    /// The host's interface, or its adapter and port, such as `mlx5_0/1`.
+    #[schemars(length(max = 64))]
+    pub port: String,
+    /// The switch's name, or its id if it has none.
+    #[schemars(length(max = 64))]
+    pub switch: String,
+}
+
+// InfiniBand sorts first, so that it is the last to be cut from a long list.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Fabric {
+    InfiniBand,
+    #[default]
+    #[serde(other)]
+    Ethernet,
+}
+
+impl Sighting {
+    /// Takes in a new look. What has gone silent is kept, until a switch that is new to the host
+    /// shows that it was recabled.
+    pub fn update(&mut self, seen: &Self) {
+        for fabric in [Fabric::InfiniBand, Fabric::Ethernet] {
+            let now: Vec<&Neighbour> = seen.neighbours.iter().filter(|new| new.fabric == fabric).collect();
+            let is_known = |new: &&Neighbour| {
+                self.neighbours.iter().any(|old| old.fabric == fabric && old.switch == new.switch)
+            };
+            let recabled = !now.iter().all(is_known);
+            self.neighbours.retain(|old| {
+                old.fabric != fabric || !recabled && now.iter().all(|new| new.port != old.port)
+            });
+            self.neighbours.extend(now.into_iter().cloned());
+        }
+        self.neighbours.sort();
+        self.neighbours.truncate(MAX_NEIGHBOURS);
+        self.clique = seen.clique.clone().or(self.clique.take());
+        self.problem.clone_from(&seen.problem);
+    }
+}

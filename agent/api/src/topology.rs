@@ -39,8 +39,8 @@ pub struct TopologySpec {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = 256))]
     pub switches: BTreeMap<String, Vec<String>>,
-    /// Use the tree in every partition that names no topology. Slurm then gives no job to a node
-    /// outside the tree, such as a pod or a host of a pool without `topology`.
+    /// Use the tree in every partition that names no topology. Slurm then gives no multi-node job
+    /// to a node outside the tree, such as a pod or a host of a pool without `topology`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub cluster_default: bool,
     /// The hosts in a full NVLink block. Default: as many as the largest has.

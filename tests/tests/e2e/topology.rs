@@ -38,7 +38,8 @@ fn refer_to(site: &Site, maps: &[&str], in_place: bool) {
 #[track_caller]
 fn wait_for_output(host: &Host, command: &str, parts: &[&str]) -> String {
     wait_for(&format!("`{command}` to show {parts:?}"), || {
-        let output = host.try_sh(command);
+        let mut output = host.try_sh(command);
+        output.stdout.push('\n');
         let has_all = output.success() && parts.iter().all(|part| output.stdout.contains(part));
         if has_all { Ok(output.stdout) } else { Err(output.to_string()) }
     })
@@ -123,7 +124,8 @@ fn slurm_follows_the_cables_and_jobs_follow_the_tiers() {
     hosts[1].cable("leaf-c");
     wait_for_record(&site, "n3", &["Topology=tree:root:leaf-a\n", "tier1_leaf-a"]);
     assert_has(&wait_for_record(&site, "n2", &["tier1_leaf-c"]), &["Topology=tree:root:leaf-a\n"]);
-    assert_has(&wait_for_topology(&site, POOL, "HostsPending", 3), &["n2"]);
+    let pool_status = format!("kubectl get hostpool {POOL} -o 'jsonpath={{.status.topology}}'");
+    wait_for_output(&site.kube(), &pool_status, &["HostsPending", "place of n2 yet"]);
     on_n2.finish();
     wait_for_record(&site, "n2", &["Topology=tree:root:leaf-c\n"]);
 
@@ -232,8 +234,10 @@ fn rails_make_one_leaf_and_a_clique_one_block() {
     host.write("/etc/fabric", FABRIC);
     host.sh(SIMULATED_ADAPTERS);
     host.sh(JOIN);
-    site.host(2).write("/etc/slurm/gres.local", "");
-    site.host(2).join_by_hand();
+    for other in [site.host(2), site.host(3)] {
+        other.write("/etc/slurm/gres.local", "");
+        other.join_by_hand();
+    }
 
     let topology = json!({"interfaces": ["eth1", "mlx5_0", "mlx5_1"], "switches": {"spine": ["rail[1-2]"]}});
     site.kubectl(&format!(
@@ -259,8 +263,8 @@ fn rails_make_one_leaf_and_a_clique_one_block() {
     let options = site.cli("topology --highest-tier 0");
     assert_eq!(site.ctl().sh(format!("srun -p nvl --mem 1 {options} hostname")), "n1");
 
-    // A node of a pool without topology is as it was, and a host stays while its switches are silent.
-    site.runs_a_job("n2");
+    // Nodes of a pool without topology are as they were, and a host stays while its switches are silent.
+    site.ctl().sh("srun -p cpu -N 2 --mem 1 true");
     host.sh("rm /usr/local/sbin/smpquery; systemctl restart slurm-node-agent");
     let member = site.wait_for_member("n1", "to miss its switches", |member| {
         text(&member["status"]["network"]["problem"]).contains("does not answer")
@@ -271,7 +275,7 @@ fn rails_make_one_leaf_and_a_clique_one_block() {
     site.kubectl(&format!("patch hostpool {GPU_POOL} --type merge -p '{as_default}'"));
     assert_has(&wait_for_topology(&site, GPU_POOL, "NodesOutsideTree", 1), &["Topology=flat"]);
     load_file(&site, "cluster_default: true\n  tree");
-    let outside = site.ctl().try_sh("sbatch --test-only -p cpu --mem 1 --wrap true");
+    let outside = site.ctl().try_sh("sbatch --test-only -p cpu -N 2 --mem 1 --wrap true");
     assert_has(&outside.stderr, &["allocation failure"]);
 }
 

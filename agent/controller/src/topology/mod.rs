@@ -164,7 +164,7 @@ impl Cluster {
         hosts: &[Host],
     ) -> anyhow::Result<()> {
         let specs = || self.pools.iter().filter_map(|pool| pool.spec.topology.as_ref());
-        // Hosts would get no jobs between that change and their first Topology.
+        // Hosts would miss jobs between that change and their first Topology.
         layout.tree_is_default = specs().any(|spec| spec.cluster_default)
             && (layout.tree_is_default || hosts.iter().all(Host::is_in_tree));
         let block_size = specs().filter_map(|spec| spec.block_size).min();

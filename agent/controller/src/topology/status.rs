@@ -8,7 +8,7 @@ use sna_api::client::call_opt;
 use sna_api::member::Presence;
 use sna_api::topology::TopologyStatus;
 use sna_plan::one_line;
-use sna_plan::topology::Position;
+use sna_plan::topology::{FLAT, Position};
 use sna_slurm::hostlist;
 
 use super::FIRST_WITH_TOPOLOGY_FILE;
@@ -35,7 +35,7 @@ pub struct Findings {
     pub failure: Option<String>,
     /// Some partition schedules by our topologies.
     pub is_used: bool,
-    /// Nodes that get no job, since the tree is the default and they are not in it.
+    /// Nodes that are not in the tree, while that is the default.
     pub outside: usize,
 }
 
@@ -151,9 +151,9 @@ pub fn of(
             names(&pending)
         );
         ("HostsPending", message)
-    } else if findings.outside > 0 {
+    } else if findings.outside > 0 && !files.named.contains(FLAT) {
         let message = format!(
-            "The tree is the cluster's default, and nodes outside it get no jobs; Slurm has {}. Give their \
+            "The tree is the cluster's default, and nodes outside it get no multi-node jobs; Slurm has {}. Give their \
              partitions Topology=flat, or place them too.",
             findings.outside
         );

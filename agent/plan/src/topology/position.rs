@@ -6,7 +6,7 @@ pub const BLOCK: &str = "block";
 pub const FLAT: &str = "flat";
 /// The switch above all others.
 pub const ROOT: &str = "root";
-/// The leaf of hosts that have seen no switch. Slurm gives no job to a node outside its partition's tree.
+/// The leaf of hosts that have seen no switch. Slurm gives no multi-node job to a node outside the tree.
 pub const UNPLACED: &str = "unplaced";
 
 #[derive(Clone, Copy, Debug)]

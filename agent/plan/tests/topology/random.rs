@@ -13,6 +13,9 @@ use crate::slurmctld::Slurmctld;
 
 const NAMES: [&str; 14] = ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k", "root", "unplaced", "007"];
 
+/// The hosts' switches, the pools' links, typed places, places set in Slurm by hand, and whether it reconfigures.
+type Step = (Vec<BTreeSet<Name>>, Vec<(&'static str, &'static str)>, Vec<String>, Vec<String>, bool);
+
 fn runner() -> TestRunner {
     let rng_seed = RngSeed::Fixed(6);
     TestRunner::new(Config { cases: 300, rng_seed, failure_persistence: None, ..Config::default() })
@@ -40,7 +43,7 @@ fn slurmctld_starts_with_every_file() {
         any::<bool>(),
     );
     let (accepted, tiered) = (Cell::new(0), Cell::new(0));
-    let check = |steps: Vec<(Vec<BTreeSet<Name>>, Vec<(&str, &str)>, Vec<String>, Vec<String>, bool)>| {
+    let check = |steps: Vec<Step>| {
         let mut layout = Layout::default().next(&Wishes::default()).unwrap().0;
         let mut slurm = Slurmctld::start(&layout.to_yaml(0), []);
         // `saved` is what a crash may bring back, though the controller no longer sees it.

@@ -99,6 +99,12 @@ impl Host {
         lab_sh(&["by-hand", &self.name]);
     }
 
+    /// Plugs the worker's `eth1` into a switch, both with lldpd. `-` pulls the cable.
+    #[track_caller]
+    pub fn cable(&self, switch: &str) {
+        lab_sh(&["cable", &self.name, switch]);
+    }
+
     /// Makes the worker a Kubernetes Node that has the product's image, and puts the chart in `/lab/chart`.
     #[track_caller]
     pub fn start_kubelet(&self) {

@@ -12,6 +12,7 @@ pub mod pool;
 pub mod request;
 pub mod seal;
 pub mod token;
+pub mod topology;
 
 pub use bundle::Bundle;
 pub use member::NodeSetMember;

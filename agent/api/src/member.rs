@@ -102,6 +102,9 @@ pub struct Assigned {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(r"^[a-z0-9][a-z0-9.-]*$"))]
     pub pod: Option<String>,
+    /// The host's place in the network, if its pool has `topology`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub place: Option<crate::topology::Place>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -178,6 +181,9 @@ pub struct MemberStatus {
     /// A summary of `slurm-node-agent discover`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hardware: Option<HardwareSummary>,
+    /// What the host has seen of the network, if its pool has `topology`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub network: Option<sna_plan::topology::Sighting>,
     /// The agent's own state.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent: Option<AgentStatus>,
@@ -290,6 +296,8 @@ pub struct SlurmMirror {
     pub partitions: Vec<String>,
     /// The node's features.
     pub features: Vec<String>,
+    /// The node's Topology.
+    pub topology: String,
     /// The address at which slurmctld calls slurmd.
     pub address: String,
     /// The running slurmd's version.

@@ -63,6 +63,9 @@ pub struct PoolSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 1_000_000))]
     pub replicas: Option<u32>,
+    /// Has hosts find their place in the network, and tell Slurm. `{}` works.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub topology: Option<crate::topology::TopologySpec>,
     /// How hosts reach slurmctld.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub slurmctld: Option<Slurmctld>,
@@ -130,6 +133,9 @@ pub struct PoolStatus {
     pub hosts: u32,
     /// Members in phase Ready.
     pub ready_hosts: u32,
+    /// How far `spec.topology` is in force.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub topology: Option<crate::topology::TopologyStatus>,
 }
 
 impl HostPool {

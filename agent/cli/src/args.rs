@@ -51,6 +51,8 @@ pub enum Command {
     Token(TokenCommand),
     /// List the hosts
     Members(Members),
+    /// Draw the switches with their free hosts, or print the sbatch options that keep a job within a tier
+    Topology(crate::cluster::topology::Topology),
     /// Stop new jobs on the named hosts, or on this one; running jobs finish
     Drain(Drain),
     /// Lift a drain from the named hosts, or from this one

@@ -59,6 +59,7 @@ async fn run(Cli { kube, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Controller { listen } => daemons::controller(&kube, listen).await?,
         Command::Token(command) => cluster::token::run(&kube, command).await?,
         Command::Members(args) => cluster::members::list(&kube, &args).await?,
+        Command::Topology(args) => cluster::topology::run(&kube, &args).await?,
         Command::Drain(args) if args.targets.is_empty() => host::drain(&kube, args).await?,
         Command::Drain(args) => cluster::drain::drain(&kube, &args).await?,
         Command::Resume(args) if args.targets.is_empty() => return host::resume(&kube, args).await,

@@ -59,6 +59,8 @@ pub type Survey = Result<Census, String>;
 pub struct Census {
     pub release: String,
     pub nodes: usize,
+    /// How many nodes have each Topology, the empty one too.
+    pub topologies: BTreeMap<String, usize>,
 }
 
 pub fn apply_params() -> PatchParams {

@@ -7,6 +7,7 @@
 //! | `admission` | JoinRequests | members, identities |
 //! | `members` | members, Leases | leave orders, finalizers, `Unknown` |
 //! | `cordons` | Nodes | `spec.drain.cordon`, guard pods |
+//! | `topology` | what hosts see, Nodes | topology.yaml, `spec.assigned.place`, tier labels, `status.topology` |
 //! | `sweep` | accounts | removes or mends what is left over |
 
 mod admission;
@@ -29,6 +30,7 @@ mod secrets;
 pub mod slinky;
 mod sweep;
 pub mod tokens;
+mod topology;
 
 use std::sync::Arc;
 
@@ -61,6 +63,7 @@ pub async fn run(client: Client, listen: sna_metrics::Listen) -> anyhow::Result<
         () = mirror::run(&context) => {}
         () = admission::run(context.clone()) => {}
         () = cordons::run(&context) => {}
+        () = topology::run(&context) => {}
         () = presence::run(&context) => {}
         () = sweep::run(&context) => {}
         () = sna_metrics::serve(listener, async |route| metrics::answer(&context, route)) => {}

@@ -102,7 +102,8 @@ struct View {
 
 async fn read(rest: &Rest, members: &[Arc<NodeSetMember>]) -> Result<View, String> {
     let overview = rest.overview().await.map_err(|error| error.to_string())?;
-    let census = Census { release: one_line(&overview.release, 32), nodes: overview.nodes.len() };
+    let topologies = crate::topology::count(&overview.nodes);
+    let census = Census { release: one_line(&overview.release, 32), nodes: overview.nodes.len(), topologies };
     let nodes: HashMap<_, _> = overview.nodes.into_iter().map(|node| (node.name.clone(), node)).collect();
     // The job list is large, so it is read only while a drain waits for something.
     let waiting = members.iter().any(|member| {

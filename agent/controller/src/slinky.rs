@@ -66,6 +66,8 @@ pub struct ControllerSpec {
     pub external: bool,
     pub external_config: ExternalConfig,
     pub config_file_refs: Vec<Reference>,
+    /// Absent before Slinky 1.2, which always reconfigures in place.
+    pub inplace_reconfigure: Option<bool>,
     pub accounting_ref: Option<Reference>,
 }
 

@@ -16,6 +16,7 @@ pub mod join;
 mod link;
 mod metrics;
 pub mod paths;
+mod place;
 pub mod pod;
 pub mod run;
 mod state;

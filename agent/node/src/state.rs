@@ -64,6 +64,9 @@ pub struct Progress {
     pub tuning: Option<Tuning>,
     /// The record is to be made anew, from the present hardware and settings.
     pub rebuild: bool,
+    /// The switches that the host has seen, so that a lost neighbour does not move it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub network: Option<sna_plan::topology::Sighting>,
     pub memory: Memory,
     pub health: Ledger,
     pub changes: Changes,
@@ -79,7 +82,8 @@ impl Progress {
             self.resources = agent.resources.filter(|_| answer.record_existed);
             self.health = agent.health.map(Into::into).unwrap_or_default();
         }
-        self.spec = MemberSpec { assigned: None, ..member.spec };
+        self.network = member.status.as_ref().and_then(|status| status.network.clone());
+        self.spec = MemberSpec { assigned: member.spec.lasting_orders(), ..member.spec };
     }
 }
 

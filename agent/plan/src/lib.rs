@@ -10,6 +10,7 @@ mod holds;
 mod memory;
 mod phase;
 mod record;
+pub mod topology;
 
 pub use decide::{Action, decide};
 pub use facts::{Facts, Leave, Policy, Slurmd};

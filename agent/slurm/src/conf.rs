@@ -25,6 +25,11 @@ impl Conf {
             .map(|(_, value)| &**value)
     }
 
+    /// The values of `key` anywhere in a line.
+    pub fn anywhere<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a str> {
+        self.lines.iter().flatten().filter(move |(name, _)| name == key).map(|(_, value)| &**value)
+    }
+
     /// The last value wins, as in Slurm.
     pub fn get<'a>(&'a self, key: &'a str) -> Option<&'a str> {
         self.all(key).last()

@@ -91,6 +91,8 @@ pub struct Node {
     pub address: String,
     pub port: u16,
     pub features: Vec<String>,
+    /// Absent before v0.0.43.
+    pub topology: Option<String>,
     pub partitions: Vec<String>,
     pub gres: String,
     pub cpus: u32,
@@ -114,6 +116,7 @@ impl Node {
             reason: one_line(&self.record().reason, 512),
             partitions: bounded(&self.partitions),
             features: bounded(&self.features),
+            topology: one_line(self.topology.as_deref().unwrap_or_default(), 512),
             address: one_line(&self.address, 253),
             version: one_line(&self.version, 32),
             ..SlurmMirror::default()

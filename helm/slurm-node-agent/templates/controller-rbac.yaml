@@ -96,7 +96,7 @@ rules:
   {{- if include "sna.daemonSetPools" $ }}
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, list, watch]
+    verbs: [get, list, watch, patch]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

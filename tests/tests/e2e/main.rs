@@ -23,4 +23,5 @@ mod outages;
 mod packages;
 mod removal;
 mod settings;
+mod topology;
 mod watching;

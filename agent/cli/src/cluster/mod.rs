@@ -4,6 +4,7 @@ pub mod drain;
 pub mod members;
 pub mod remove;
 pub mod token;
+pub mod topology;
 mod wait;
 
 use anyhow::{Context, anyhow};

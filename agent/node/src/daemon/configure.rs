@@ -190,8 +190,10 @@ impl Daemon {
         else {
             return false;
         };
-        let wanted = sources.tuning();
-        let mut update = wanted.update(&self.state.progress.tuning.clone().unwrap_or_default(), node);
+        let (mut wanted, mut applied) =
+            (sources.tuning(), self.state.progress.tuning.clone().unwrap_or_default());
+        self.steer(&mut wanted, &mut applied, node);
+        let mut update = wanted.update(&applied, node);
         update.address = self
             .pinned_address()
             .map(|address| address.to_string())

@@ -80,7 +80,7 @@ impl Daemon {
             return news;
         };
         news |= std::mem::replace(&mut self.generation, member.metadata.generation) != self.generation;
-        let spec = MemberSpec { assigned: None, ..member.spec.clone() };
+        let spec = MemberSpec { assigned: member.spec.lasting_orders(), ..member.spec.clone() };
         news |= std::mem::replace(&mut self.state.progress.spec, spec) != self.state.progress.spec;
         if let Some(order) = member.leave_order().filter(|_| !self.is_sidecar()) {
             let leave = &mut self.state.progress.leave;
@@ -97,6 +97,9 @@ impl Daemon {
     /// Jobs coming and going on an open node are no disagreement, so they cost Slurm no read.
     pub(super) fn mirror_disagrees(&self) -> bool {
         let Some(mirror) = self.mirror() else { return false };
+        if self.awaits_move() {
+            return true;
+        }
         let essence = |record: &Record| Record {
             idle: record.idle && record.closed(),
             busy: record.busy && record.closed(),

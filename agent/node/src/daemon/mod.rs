@@ -9,6 +9,7 @@ mod inputs;
 mod key_trial;
 mod observe;
 mod pace;
+mod place;
 mod report;
 mod requests;
 mod route;
@@ -55,6 +56,7 @@ struct Daemon {
     /// The generation of the spec in `state`.
     generation: Option<i64>,
     health: Health,
+    lookout: crate::place::Lookout,
     route: Route,
     configuration: Configuration,
     key_trial: KeyTrial,
@@ -111,6 +113,7 @@ pub async fn serve(state: State, window: &Window, hangup: Signal) -> anyhow::Res
         cluster: Cluster::default(),
         generation: None,
         health: Health::default(),
+        lookout: Default::default(),
         route: Route::default(),
         configuration: Configuration::default(),
         key_trial: KeyTrial::resume(&store),
@@ -192,6 +195,7 @@ async fn take_turns(
                 },
                 Some(call) = requests.recv() => asker = daemon.accept(call).await,
                 () = daemon.health.changed() => {}
+                () = daemon.lookout.changed() => {}
                 () = slurmd_changed.notified() => {}
                 () = steps_watch.changed() => {}
                 () = settings_watch.changed() => {}

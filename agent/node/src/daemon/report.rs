@@ -44,6 +44,7 @@ impl Daemon {
             conditions: conditions.clone(),
             holds: listed.take(MAX_LISTED_HOLDS).cloned().collect(),
             hardware: self.health.inventory().map(hardware::summarize),
+            network: progress.network.clone(),
             agent: Some(AgentStatus {
                 version: env!("CARGO_PKG_VERSION").to_owned(),
                 mode: progress.mode,

@@ -14,6 +14,7 @@ pub mod request;
 pub mod rollout;
 pub mod seal;
 pub mod token;
+pub mod topology;
 
 pub use bundle::Bundle;
 pub use member::NodeSetMember;

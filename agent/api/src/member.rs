@@ -101,7 +101,8 @@ impl MemberSpec {
     /// What a host saves, and boots with: of the controller's orders, only those that last.
     pub fn lasting(&self) -> Self {
         let partition_features = self.partition_features().to_vec();
-        let assigned = Some(Assigned { partition_features, ..Assigned::default() });
+        let assigned =
+            Some(Assigned { partition_features, place: self.place().cloned(), ..Assigned::default() });
         Self { assigned: assigned.filter(|assigned| *assigned != Assigned::default()), ..self.clone() }
     }
 
@@ -150,6 +151,9 @@ pub struct Assigned {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 1024))]
     pub partition_features: Vec<Feature>,
+    /// The host's place in the network, if its pool has `topology`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub place: Option<crate::topology::Place>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -266,6 +270,9 @@ pub struct MemberStatus {
     /// A summary of `slurm-node-agent discover`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hardware: Option<HardwareSummary>,
+    /// What the host has seen of the network, if its pool has `topology`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub network: Option<sna_plan::topology::Sighting>,
     /// The agent's own state.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent: Option<AgentStatus>,
@@ -393,6 +400,8 @@ pub struct SlurmMirror {
     pub partitions: Vec<String>,
     /// The node's features.
     pub features: Vec<String>,
+    /// The node's Topology.
+    pub topology: String,
     /// The address at which slurmctld calls slurmd.
     pub address: String,
     /// The running slurmd's version.

@@ -11,6 +11,7 @@
 //! | `cordons` | Nodes | `spec.drain.cordon`, guard pods |
 //! | `sweep` | accounts | removes or mends what is left over; follows moves |
 //! | `partitions` | Partitions, slurm.conf, Slurm | the included file, partitions in Slurm, members' features |
+//! | `topology` | what hosts see, Nodes | topology.yaml, `spec.assigned.place`, tier labels, `status.topology` |
 
 mod admission;
 mod bundle;
@@ -36,6 +37,7 @@ mod secrets;
 pub mod slinky;
 mod sweep;
 pub mod tokens;
+mod topology;
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -86,6 +88,7 @@ pub async fn run(
         () = mirror::run(&context) => {}
         () = admission::run(context.clone()) => {}
         () = cordons::run(&context) => {}
+        () = topology::run(&context) => {}
         () = presence::run(&context) => {}
         () = sweep::run(&context) => {}
         () = sna_metrics::serve(listener, async |route| metrics::answer(&context, route)) => {}

@@ -72,6 +72,9 @@ pub struct Progress {
     /// The controller's order to stand by, as last seen.
     pub standby: bool,
     pub agenda: Agenda,
+    /// The switches that the host has seen, so that a lost neighbour does not move it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub network: Option<sna_plan::topology::Sighting>,
     pub memory: Memory,
     pub health: Ledger,
     pub changes: Changes,
@@ -93,6 +96,7 @@ impl Progress {
         }
         self.standby = member.stands_by();
         self.spec = member.spec.lasting();
+        self.network = member.status.as_ref().and_then(|status| status.network.clone());
     }
 }
 

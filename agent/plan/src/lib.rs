@@ -13,6 +13,7 @@ mod memory;
 pub mod partition;
 mod phase;
 mod record;
+pub mod topology;
 
 pub use decide::{Action, decide};
 pub use facts::{Facts, Leave, Policy, Slurmd};

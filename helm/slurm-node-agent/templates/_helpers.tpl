@@ -83,8 +83,8 @@ subjects:
 {{- range $name, $pool := .Values.pools }}{{ if ($pool.daemonSet).enabled }}{{ $name }} {{ end }}{{ end }}
 {{- end }}
 
-{{- define "sna.lendingPools" -}}
-{{- range $name, $pool := .Values.pools }}{{ if hasKey ($pool.spec | default dict) "lending" }}{{ $name }} {{ end }}{{ end }}
+{{- define "sna.poolsThatChangeNodes" -}}
+{{- range $name, $pool := .Values.pools }}{{ if pick ($pool.spec | default dict) "lending" "topology" }}{{ $name }} {{ end }}{{ end }}
 {{- end }}
 
 {{- define "sna.guardedPools" -}}

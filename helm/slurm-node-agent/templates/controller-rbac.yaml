@@ -99,7 +99,7 @@ rules:
   {{- if include "sna.daemonSetPools" $ }}
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, list, watch{{ if include "sna.lendingPools" $ }}, patch{{ end }}]
+    verbs: [get, list, watch{{ if include "sna.poolsThatChangeNodes" $ }}, patch{{ end }}]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

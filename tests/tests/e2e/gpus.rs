@@ -105,6 +105,11 @@ pub fn a_lost_gpu_drains_and_rewrites_no_record_until_it_is_accepted(site: &Site
     job.finish();
     assert_has(&accept.finish().stdout, &[&format!("{name} is Ready")]);
     assert_has(&site.node(name).unwrap().gres, &[":3"]);
+
+    // A GPU that is added needs nobody's word.
+    host.sh(format!("sed '/^mount\\|^mkfifo\\|mknod/d; s/in 0 1 2 3/in 3/' {BOOT_SCRIPT} | bash -e"));
+    set_nvml(&host, &nvml_gpus());
+    site.wait_for_node(name, "to have four again", |node| node.gres.contains(":4") && node.is_available());
 }
 
 /// Scenario 11.

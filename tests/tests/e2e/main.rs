@@ -27,4 +27,5 @@ mod partitions;
 mod removal;
 mod settings;
 mod together;
+mod topology;
 mod watching;

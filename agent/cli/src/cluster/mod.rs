@@ -5,6 +5,7 @@ pub mod members;
 pub mod remove;
 pub mod roll;
 pub mod token;
+pub mod topology;
 mod wait;
 
 use anyhow::{Context, anyhow};

@@ -20,6 +20,7 @@ use super::site::{self, Setup};
 use super::status::{self, Report};
 use super::{finalizer, wishes};
 use crate::context::Context;
+use crate::election::Scope;
 use crate::slinky::Release;
 
 const INTERVAL: Duration = Duration::from_secs(2);
@@ -58,7 +59,14 @@ pub async fn follow(context: Arc<Context>, name: String, mut releases: watch::Re
         return;
     }
     loop {
-        let due = cluster.turn(&mut setup).await.unwrap_or_else(|error| {
+        let led = cluster.context.led();
+        let scope = if cluster.exists() { Scope::Cluster(cluster.name.clone()) } else { Scope::Namespace };
+        let outcome = led.run(&scope, cluster.turn(&mut setup)).await.unwrap_or_else(|| {
+            // Another leader may change anything meanwhile.
+            (setup, cluster.reader, cluster.wants_details) = (None, Reader::default(), false);
+            Ok(Instant::now() + INTERVAL)
+        });
+        let due = outcome.unwrap_or_else(|error| {
             tracing::warn!(
                 controller = cluster.name,
                 error = format!("{error:#}"),
@@ -75,14 +83,13 @@ pub async fn follow(context: Arc<Context>, name: String, mut releases: watch::Re
 }
 
 impl Cluster {
+    fn exists(&self) -> bool {
+        self.release.controllers.iter().any(|controller| controller.name_any() == self.name)
+    }
+
     /// Returns when the next turn is due.
     async fn turn(&mut self, cached: &mut Option<Setup>) -> anyhow::Result<Instant> {
         let context = self.context.clone();
-        // Nobody leads a cluster that does not exist, and every replica says the same of it.
-        let exists = self.release.controllers.iter().any(|controller| controller.name_any() == self.name);
-        if exists && !super::leads(&context, &self.name) {
-            return Ok(Instant::now() + INTERVAL);
-        }
         let mut partitions = self.partitions().await?;
         let setup = match cached.take() {
             Some(setup) => Ok(setup),
@@ -102,7 +109,7 @@ impl Cluster {
         };
         for partition in &mut partitions {
             let published = partition.status.as_ref().is_some_and(|status| status.published.is_some());
-            if partition.metadata.deletion_timestamp.is_some() && !(exists && published) {
+            if partition.metadata.deletion_timestamp.is_some() && !(self.exists() && published) {
                 finalizer::set(&context.client, partition, false).await?;
             } else {
                 status::write_stalled(&context, partition, &refusal).await?;

@@ -33,11 +33,6 @@ const RESYNC: Duration = Duration::from_secs(300);
 const RETRY: Duration = Duration::from_secs(3);
 const SPACING: Duration = Duration::from_millis(200);
 
-/// Whether this replica may write for the Slurm cluster of that Controller.
-fn leads(_context: &Context, _controller: &str) -> bool {
-    true
-}
-
 /// Keeps one task for each cluster that uses Partitions, so that a dead one delays no other.
 pub async fn run(context: &Arc<Context>) {
     let [node_sets, controllers, rest_apis, _] = slinky::KINDS.map(slinky::resource);

@@ -33,7 +33,7 @@ pub fn members(context: &Context, release: &Release, controller: &str) -> Vec<Ar
         links.into_iter().filter(|(_, link)| link.bundle.controller == controller).map(|(pool, _)| pool),
     );
     let mut members = context.members.state();
-    members.retain(|member| pools.contains(&member.spec.node_set) && member.pod().is_none());
+    members.retain(|member| pools.contains(member.pool()) && member.pod().is_none());
     members
 }
 

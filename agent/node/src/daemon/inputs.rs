@@ -98,6 +98,9 @@ impl Daemon {
     /// Jobs coming and going on an open node are no disagreement, so they cost Slurm no read.
     pub(super) fn mirror_disagrees(&self) -> bool {
         let Some(mirror) = self.mirror() else { return false };
+        if self.awaits_move() {
+            return true;
+        }
         let essence = |record: &Record| Record {
             idle: record.idle && record.closed(),
             busy: record.busy && record.closed(),

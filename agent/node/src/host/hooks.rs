@@ -42,8 +42,11 @@ pub struct Hooks {
     systemd: Option<Systemd>,
     /// Without systemd: the hook that ran last.
     child: Option<(Hook, Arc<OnceLock<Outcome>>)>,
-    failed: Option<(Instant, (Hook, u64, Option<SystemTime>))>,
+    failed: Option<(Instant, Circumstances)>,
 }
+
+/// The hook, its occasion, and when its file was written.
+type Circumstances = (Hook, u64, Option<SystemTime>);
 
 impl Hook {
     pub fn name(self) -> &'static str {

@@ -89,6 +89,8 @@ fn a_reboot_waits_for_its_window_its_hook_and_a_usable_slurmd() {
         member["status"]["agent"]["work"]["restartedFor"] == now && member["status"]["phase"] == "Ready"
     });
     assert_ne!(slurmd_pid(&host), pid);
+    let on_terminal = "TERM=xterm socat -u 'EXEC:slurm-node-agent restart n1,pty,stderr' - || true";
+    assert_has(&site.kube().sh(on_terminal), &["0 of 1 hosts", "n1 has restarted slurmd", "1 of 1 hosts"]);
 
     // The file outlives the reboot, and must cause no second one.
     let day = site.kube().sh("LC_ALL=C date -ud '3 days' +%a");

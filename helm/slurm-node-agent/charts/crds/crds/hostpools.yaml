@@ -630,6 +630,52 @@ spec:
                     nullable: true
                     type: integer
                 type: object
+              topology:
+                description: Has hosts find their place in the network, and tell Slurm. `{}` works.
+                nullable: true
+                properties:
+                  blockSize:
+                    description: "The hosts in a full NVLink block. Default: as many as the largest has."
+                    format: int64
+                    maximum: 4096.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  clusterDefault:
+                    description: |-
+                      Use the tree in every partition that names no topology. Slurm then gives no multi-node job
+                      to a node outside the tree, such as a pod or a host of a pool without `topology`.
+                    type: boolean
+                  fabric:
+                    description: |-
+                      The network that places hosts: ethernet or infiniband. Default: InfiniBand on a host that has
+                      seen such a switch, else Ethernet.
+                    enum:
+                    - infiniband
+                    - ethernet
+                    - null
+                    nullable: true
+                    type: string
+                  interfaces:
+                    description: "The interfaces or InfiniBand adapters that count, such as `ens1*` or `mlx5_0`. Default: all."
+                    items:
+                      maxLength: 64
+                      minLength: 1
+                      pattern: ^[^*]*\*?$
+                      type: string
+                    maxItems: 32
+                    type: array
+                  switches:
+                    additionalProperties:
+                      items:
+                        type: string
+                      type: array
+                    description: |-
+                      The tiers that hosts cannot see: each higher switch with those under it, such as
+                      `spine1: ["leaf[01-08]"]`.
+                    maxProperties: 256
+                    type: object
+                type: object
               weight:
                 description: Slurm's scheduling weight; nodes with less are used first.
                 format: int64
@@ -817,6 +863,48 @@ spec:
                 default: false
                 description: Some Node may have the pool's taint.
                 type: boolean
+              topology:
+                description: How far `spec.topology` is in force.
+                nullable: true
+                properties:
+                  configMap:
+                    default: ""
+                    description: The ConfigMap that holds topology.yaml.
+                    type: string
+                  message:
+                    default: ""
+                    description: Why, and what mends it.
+                    type: string
+                  pendingHosts:
+                    default: 0
+                    description: Hosts whose record in Slurm does not show their place yet.
+                    format: int64
+                    maximum: 4294967295
+                    minimum: 0.0
+                    type: integer
+                  placedHosts:
+                    default: 0
+                    description: Hosts whose place is known.
+                    format: int64
+                    maximum: 4294967295
+                    minimum: 0.0
+                    type: integer
+                  ready:
+                    default: false
+                    description: Whether Slurm has every host where it belongs, and uses the tree.
+                    type: boolean
+                  reason:
+                    default: ""
+                    description: Why, in a word.
+                    type: string
+                  unplacedHosts:
+                    default: 0
+                    description: Hosts that have seen no switch.
+                    format: int64
+                    maximum: 4294967295
+                    minimum: 0.0
+                    type: integer
+                type: object
               unhealthyHosts:
                 default: 0
                 description: Members with a fault that calls for a drain.

@@ -124,6 +124,38 @@ spec:
                     nullable: true
                     pattern: ^[a-z0-9][a-z0-9.-]*$
                     type: string
+                  partitionFeatures:
+                    description: The features that put the host in the Partitions that select it by label.
+                    items:
+                      maxLength: 63
+                      pattern: ^[A-Za-z0-9][A-Za-z0-9._:/-]*$
+                      type: string
+                    maxItems: 1024
+                    type: array
+                  place:
+                    description: The host's place in the network, if its pool has `topology`.
+                    nullable: true
+                    properties:
+                      block:
+                        default: ""
+                        description: Its NVLink block, which is tier 0.
+                        maxLength: 56
+                        type: string
+                      tiers:
+                        default: []
+                        description: The host's switches, tier 1 first. Empty until it has seen one.
+                        items:
+                          maxLength: 56
+                          type: string
+                        maxItems: 16
+                        type: array
+                      topology:
+                        default: ""
+                        description: The node's Topology. Empty while Slurm cannot take one.
+                        maxLength: 512
+                        pattern: ^[A-Za-z0-9._:,-]*$
+                        type: string
+                    type: object
                   pod:
                     description: >-
                       The Slinky pod that the agent is a sidecar in. Slinky's operator owns slurmd
@@ -583,6 +615,45 @@ spec:
                   type: object
                 maxItems: 64
                 type: array
+              network:
+                description: What the host has seen of the network, if its pool has `topology`.
+                nullable: true
+                properties:
+                  clique:
+                    description: "The GPUs' NVLink domain: the cluster's UUID and the clique's id."
+                    maxLength: 64
+                    nullable: true
+                    type: string
+                  neighbours:
+                    description: The switch that each port was last seen to be cabled to.
+                    items:
+                      properties:
+                        fabric:
+                          default: ethernet
+                          description: ethernet or infiniband.
+                          enum:
+                          - infiniband
+                          - ethernet
+                          type: string
+                        port:
+                          default: ""
+                          description: The host's interface, or its adapter and port, such as `mlx5_0/1`.
+                          maxLength: 64
+                          type: string
+                        switch:
+                          default: ""
+                          description: The switch's name, or its id if it has none.
+                          maxLength: 64
+                          type: string
+                      type: object
+                    maxItems: 24
+                    type: array
+                  problem:
+                    description: What kept the host from looking.
+                    maxLength: 400
+                    nullable: true
+                    type: string
+                type: object
               phase:
                 description: One of Joining, Ready, Draining, Drained, Standby, Down, Leaving and Unknown.
                 enum:
@@ -664,6 +735,10 @@ spec:
                     items:
                       type: string
                     type: array
+                  topology:
+                    default: ""
+                    description: The node's Topology.
+                    type: string
                   version:
                     default: ""
                     description: The running slurmd's version.

@@ -3,9 +3,14 @@
 LAB := tests/lab/lab.sh
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 LAB_TESTS := cargo test -p sna-tests
+# Run by its path, since cargo would wait for the builds that go on beside the lab.
+E2E := $$(cat $(TARGET)/e2e.path) --test-threads=1
+# What does not fit into half an hour on two cores.
+LONG := a_new_key_is_rolled_back a_drain_set_while_the_api_server_restarts takes_no_host_out::direct \
+	doctor::job doctor::rare by_direct::removal by_direct::identity
 export SNA_BIN ?= $(TARGET)/debug/slurm-node-agent
 
-.PHONY: build build-tests test test-lab unit e2e lint reference bench demo toolchain
+.PHONY: build build-tests test test-all test-lab unit e2e lint reference bench demo toolchain
 .NOTPARALLEL:
 .DEFAULT_GOAL := build
 
@@ -14,11 +19,13 @@ include packaging/packages.mk helm/chart.mk
 build: toolchain
 	cargo build --workspace $(BUILD_FLAGS)
 
-# These run side by side, and must not swap the binary for one with other features.
-build-tests test lint: export BUILD_FLAGS := --all-targets
+# These run side by side, and must not swap the binary for one with other features. Naming any test
+# turns on the tests' features; the unit tests themselves are built beside the lab.
+build-tests test test-all lint: export BUILD_FLAGS := --lib --bins --test e2e
 
 build-tests: build $(HELM)
-	$(LAB_TESTS) --test lab --test e2e --no-run
+	cargo test --workspace --test e2e --no-run --color never 2>&1 | sed -n 's/.*Executable.*(\(.*\))$$/\1/p' >$(TARGET)/e2e.path
+	@test -s $(TARGET)/e2e.path
 
 # The lab's tests mostly wait, so the others run beside them, and print at the end.
 test: build-tests
@@ -26,10 +33,15 @@ test: build-tests
 	$(MAKE) test-lab; lab=$$?; wait $$unit; unit=$$?; \
 	cat $(TARGET)/unit.log; echo "exit status: $$lab with the lab, $$unit without"; exit $$((lab | unit))
 
-# Everything on Slurm 26.05, then the core of it on 24.11, where one test stands for the direct route.
-test-lab: build-tests
-	SNA_SLURM=26.05 $(LAB) with $(LAB_TESTS) --test lab --test e2e -- --test-threads=1
-	SNA_SLURM=24.11 $(LAB) with $(LAB_TESTS) --test e2e -- --test-threads=1 core:: --skip by_direct
+# Slurm 26.05, then the core on 24.11. Each REST route takes the core's scenarios on one of them.
+# It needs build-tests first.
+test-lab:
+	SNA_SLURM=26.05 $(LAB) with $(E2E) $(addprefix --skip ,$(LONG) by_direct::core partitions::core topology::core)
+	SNA_SLURM=24.11 $(LAB) with $(E2E) core:: --skip by_proxy --skip share_a_job::direct
+
+test-all: test
+	SNA_SLURM=26.05 $(LAB) with $(LAB_TESTS) --test lab -- --test-threads=1
+	SNA_SLURM=26.05 $(LAB) with $(E2E) $(LONG) by_direct::core partitions::core topology::core
 
 unit: toolchain
 	cargo test --workspace --exclude sna-tests

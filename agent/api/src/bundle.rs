@@ -41,6 +41,8 @@ pub struct Bundle {
     pub health: Policy,
     /// Absent from a controller that hands out no budget.
     pub rollout: Option<Rollout>,
+    /// The ports that place a host; none means all.
+    pub topology_interfaces: Vec<String>,
     /// Pods may run on a host in standby.
     pub lends: bool,
     /// Changes with the settings, so that a host can say which it has.

@@ -23,6 +23,11 @@ pub fn tier_feature(tier: usize, switch: &str) -> String {
     format!("tier{tier}_{switch}")
 }
 
+pub fn is_tier_feature(feature: &str) -> bool {
+    let tier = feature.strip_prefix("tier").and_then(|rest| rest.split_once('_'));
+    tier.is_some_and(|(tier, _)| tier.parse::<u8>().is_ok())
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TopologySpec {
@@ -49,15 +54,13 @@ pub struct TopologySpec {
     pub block_size: Option<u32>,
 }
 
-impl TopologySpec {
-    /// `port` is an interface, or `ADAPTER/PORT`.
-    pub fn counts(&self, port: &str) -> bool {
-        let matches = |pattern: &String| match pattern.strip_suffix('*') {
-            Some(start) => port.starts_with(start),
-            None => port == pattern || port.split('/').next() == Some(pattern),
-        };
-        self.interfaces.is_empty() || self.interfaces.iter().any(matches)
-    }
+/// Whether `interfaces` has `port`, which is an interface, or `ADAPTER/PORT`.
+pub fn counts(interfaces: &[String], port: &str) -> bool {
+    let matches = |pattern: &String| match pattern.strip_suffix('*') {
+        Some(start) => port.starts_with(start),
+        None => port == pattern || port.split('/').next() == Some(pattern),
+    };
+    interfaces.is_empty() || interfaces.iter().any(matches)
 }
 
 // Every field is always written, since the controller writes these by a merge patch.
@@ -131,8 +134,8 @@ mod tests {
 
     #[test]
     fn interfaces_match_by_name_adapter_or_start() {
-        let spec = TopologySpec { interfaces: vec!["ens1*".into(), "mlx5_1".into()], ..Default::default() };
+        let interfaces = ["ens1*".into(), "mlx5_1".into()];
         let ports = ["ens1f0", "eno1", "mlx5_1/1", "mlx5_10/1"];
-        assert_eq!(ports.map(|port| spec.counts(port)), [true, false, true, false]);
+        assert_eq!(ports.map(|port| counts(&interfaces, port)), [true, false, true, false]);
     }
 }

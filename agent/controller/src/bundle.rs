@@ -101,6 +101,7 @@ pub async fn resolve(
         expect: pool.expect.clone().unwrap_or_default(),
         health,
         rollout: Some(pool.rollout.clone().unwrap_or_default()),
+        topology_interfaces: pool.topology.iter().flat_map(|topology| topology.interfaces.clone()).collect(),
         lends: pool.lending.is_some(),
         revision: String::new(),
         secrets_fingerprint: String::new(),

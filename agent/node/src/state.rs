@@ -246,9 +246,11 @@ mod tests {
 
     #[test]
     fn format_1_opens_whole() {
-        let (_folder, store) = store_with(FORMAT_1);
-        let state = store.state().unwrap().unwrap();
-        assert_kept(&serde_json::from_str(FORMAT_1).unwrap(), &serde_json::to_value(&state).unwrap());
+        for sample in [FORMAT_1, include_str!("../tests/state-format-1-at-work.json")] {
+            let (_folder, store) = store_with(sample);
+            let state = store.state().unwrap().unwrap();
+            assert_kept(&serde_json::from_str(sample).unwrap(), &serde_json::to_value(&state).unwrap());
+        }
     }
 
     #[test]

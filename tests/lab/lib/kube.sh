@@ -58,7 +58,7 @@ END
 After=kube-apiserver.service
 [Service]
 Restart=on-failure
-ExecStart=/opt/kube/bin/kube-controller-manager \
+ExecStart=/opt/kube/bin/kube-controller-manager --horizontal-pod-autoscaler-sync-period=1s \
     --kubeconfig=/lab/admin.kubeconfig --secure-port=0 --leader-elect=false \
     --controllers=*,bootstrapsigner,tokencleaner,-endpoint --root-ca-file=/lab/ca.crt \
     --service-account-private-key-file=/lab/sa.key --kube-api-qps=200 --kube-api-burst=400 \

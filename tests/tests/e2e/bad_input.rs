@@ -151,7 +151,7 @@ fn text_that_would_not_stay_text_is_refused() {
         ("nsm n1", r#"{"drain":{"a b":{"reason":"x"}}}"#),
         ("nsm n1", r#"{"features":["a\" State=IDLE"]}"#),
         ("nsm n1", r#"{"features":["$x"]}"#),
-        ("nsm n1", r#"{"nodeSet":"other"}"#),
+        ("nsm n1", r#"{"nodeSet":"a b"}"#),
         ("hostpool slurm-worker-cpu", r#"{"features":["50%"]}"#),
         ("hostpool slurm-worker-cpu", r#"{"maxUnavailable":"0%"}"#),
         ("hostpool slurm-worker-cpu", r#"{"slurmctld":{"address":"10.0.0.1:6817"}}"#),

@@ -277,6 +277,16 @@ fn rails_make_one_leaf_and_a_clique_one_block() {
     load_file(&site, "cluster_default: true\n  tree");
     let outside = site.ctl().try_sh("sbatch --test-only -p cpu -N 2 --mem 1 --wrap true");
     assert_has(&outside.stderr, &["allocation failure"]);
+
+    // A Partition can keep out of the tree.
+    site.apply(
+        "{apiVersion: slurm-node-agent.io/v1alpha1, kind: Partition, metadata: {name: loose}, \
+         spec: {nodeSets: [cpu], options: {topology: flat}}}",
+    );
+    let file = r"kubectl get configmap sna-partitions-slurm -o 'jsonpath={.data.sna-partitions\.conf}'";
+    site.ctl().write("/etc/slurm/loose.conf", wait_for_output(&site.kube(), file, &["Topology=flat"]));
+    site.ctl().sh("cat /etc/slurm/loose.conf >>/etc/slurm/slurm.conf; scontrol reconfigure");
+    site.ctl().sh("srun -p loose -N 2 --mem 1 true");
 }
 
 mod core {

@@ -10,7 +10,7 @@ use kube::{CustomResourceExt, ResourceExt};
 use serde_json::json;
 use sna_api::client::call_opt;
 use sna_api::{NodeSetMember, Partition};
-use sna_plan::partition::{Facts, Ledger, Names, Plan, Refusal, Update, Wish, decide};
+use sna_plan::partition::{Facts, Ledger, Names, Outcome, Plan, Refusal, Update, Wish, decide};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -28,6 +28,9 @@ const INTERVAL: Duration = Duration::from_secs(2);
 const BRISK: Duration = Duration::from_secs(1);
 /// An update that Slurm refused, or that had no effect, is not sent again sooner.
 const REPEAT: Duration = Duration::from_secs(5);
+/// A job may keep a step waiting for days.
+const MOST_PATIENCE: Duration = Duration::from_secs(30);
+const LOST_FILE_PATIENCE: Duration = Duration::from_secs(60);
 const PARALLEL_WRITES: usize = 16;
 
 struct Cluster {
@@ -36,6 +39,10 @@ struct Cluster {
     release: Arc<Release>,
     reader: Reader,
     wants_details: bool,
+    /// The last plan's outcomes, and since when they have been so.
+    outcomes: (BTreeMap<String, Outcome>, Instant),
+    /// When Slurm last answered, or this replica began to lead.
+    last_read: Instant,
     /// Why nothing could be decided in the last turn. There may be no Partition to say so.
     stalled: Option<Refusal>,
     /// The updates of the last plan, when each was sent, and Slurm's objection.
@@ -50,6 +57,8 @@ pub async fn follow(context: Arc<Context>, name: String, mut releases: watch::Re
         release,
         reader: Reader::default(),
         wants_details: false,
+        outcomes: (BTreeMap::new(), Instant::now()),
+        last_read: Instant::now(),
         stalled: None,
         sent: Vec::new(),
     };
@@ -64,6 +73,7 @@ pub async fn follow(context: Arc<Context>, name: String, mut releases: watch::Re
         let outcome = led.run(&scope, cluster.turn(&mut setup)).await.unwrap_or_else(|| {
             // Another leader may change anything meanwhile.
             (setup, cluster.reader, cluster.wants_details) = (None, Reader::default(), false);
+            cluster.last_read = Instant::now();
             Ok(Instant::now() + INTERVAL)
         });
         let due = outcome.unwrap_or_else(|error| {
@@ -162,6 +172,14 @@ impl Cluster {
         let view = if unused { Err(String::new()) } else { self.read_slurm(setup, &old, &wishes).await };
 
         let slurm = view.as_ref().ok().map(|view| &view.slurm);
+        if slurm.is_some() {
+            self.last_read = Instant::now();
+        } else if !file.has_ledger()
+            && setup.site.includes > 0
+            && let Some(refusal) = self.doubt_about_lost_file()
+        {
+            return Ok(Err(refusal));
+        }
         let details = self.reader.details.as_ref();
         let plan = decide(&old, &Facts { wishes: &wishes, site: &setup.site, hosts: &hosts, slurm, details });
         let known = old.entries.keys().chain(plan.ledger.entries.keys()).chain(&setup.site.partitions);
@@ -169,6 +187,10 @@ impl Cluster {
             self.wants_details = plan.wants_details;
             return Ok(Err(refusal));
         }
+        if self.outcomes.0 != plan.outcomes {
+            self.outcomes = (plan.outcomes.clone(), Instant::now());
+        }
+        self.reader.patience = (self.outcomes.1.elapsed() / 4).min(MOST_PATIENCE);
         file.write(&context, &plan.ledger).await?;
         let updated = self.update(setup, &plan).await;
         order(&context, &plan.orders).await;
@@ -204,6 +226,15 @@ impl Cluster {
             () if settled || view.is_err() => now + INTERVAL,
             () => now + BRISK,
         }))
+    }
+
+    /// Only Slurm can tell of a partition that a lost file had and no Partition has. But slurmctld may
+    /// be down for want of that very file, so it is not waited for long unless it has told of one.
+    fn doubt_about_lost_file(&self) -> Option<Refusal> {
+        let message = "The partitions' file has no record of its own, and Slurm cannot be asked what it had.";
+        let unknown = || Refusal { reason: "SlurmUnknown", message: message.to_owned() };
+        let known = self.stalled.clone().filter(|refusal| refusal.reason == "FileNotUsable");
+        known.or_else(|| (self.last_read.elapsed() < LOST_FILE_PATIENCE).then(unknown))
     }
 
     async fn read_slurm(

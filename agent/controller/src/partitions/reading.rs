@@ -24,6 +24,8 @@ pub struct View {
 #[derive(Default)]
 pub struct Reader {
     pub details: Option<Details>,
+    /// More rest, while what the lists are read for does not change.
+    pub patience: Duration,
     resting_until: Option<Instant>,
     qos: Option<(Instant, Option<BTreeMap<String, bool>>)>,
 }
@@ -33,7 +35,7 @@ impl Reader {
         let earlier = self.details.take().filter(|_| with_details);
         let partitions = rest.partitions().await?;
         let started = Instant::now();
-        if with_details && self.resting_until.is_none_or(|until| until <= started) {
+        if with_details && self.resting_until.is_none_or(|until| until + self.patience <= started) {
             let lists = tokio::try_join!(rest.overview(), rest.jobs());
             self.resting_until = Some(Instant::now() + (started.elapsed() * (DUTY - 1)).min(LONGEST_REST));
             // The partitions alone are enough to close one.
@@ -51,9 +53,14 @@ impl Reader {
         } else {
             self.details = earlier.map(|details| Details { fresh: false, ..details });
         }
-        let updatable = Release::find(&partitions.release) >= Release::find(UPDATABLE_SINCE);
+        let since = |release| Release::find(&partitions.release) >= Release::find(release);
         Ok(View {
-            slurm: Slurm { updatable, partitions: partitions.shown },
+            slurm: Slurm {
+                updatable: since(UPDATABLE_SINCE),
+                has_topologies: since("25.05"),
+                kills_shared_jobs: !since("25.11"),
+                partitions: partitions.shown,
+            },
             release: one_line(&partitions.release, 32),
         })
     }

@@ -7,6 +7,7 @@ use kube::ResourceExt;
 use sna_api::bundle::RestRoute;
 use sna_api::client::{KubeError, call_opt};
 use sna_api::partition::{FILE, config_map};
+use sna_api::topology;
 use sna_plan::partition::{Names, Refusal, Site};
 use sna_slurm::Rest;
 use sna_slurm::conf::Conf;
@@ -47,12 +48,14 @@ pub async fn read(
         let message = format!("The Controller {name} is external, so no ConfigMap reaches its slurmctld.");
         return refusal("ExternalController", message);
     }
-    let Some(conf) = read_conf(context, controller).await? else {
+    let files = read_files(context, controller).await?;
+    let has_our_topology = files.topologies == [topology::config_map(name)];
+    let Some(conf) = flatten(files.texts) else {
         let message =
             format!("The ConfigMap {name}-config has no slurm.conf. Check that Slinky's operator runs.");
         return refusal("SlurmConfNotFound", message);
     };
-    let site = site(&conf, node_sets(release, name).map(slinky::slurm_name));
+    let site = Site { has_our_topology, ..site(&conf, node_sets(release, name).map(slinky::slurm_name)) };
     Ok(Ok(Setup {
         has_accounting: conf.get("accountingstoragetype").is_some_and(|kind| kind.ends_with("slurmdbd")),
         gaps: gaps(controller, &conf, site.includes),
@@ -61,22 +64,36 @@ pub async fn read(
     }))
 }
 
-/// slurm.conf with the files that it includes, other than ours.
-async fn read_conf(context: &Context, controller: &Controller) -> Result<Option<Conf>, KubeError> {
+/// The Controller's files, other than the partitions'.
+#[derive(Default)]
+struct Files {
+    texts: BTreeMap<String, String>,
+    /// The ConfigMaps that have a topology.
+    topologies: Vec<String>,
+}
+
+async fn read_files(context: &Context, controller: &Controller) -> Result<Files, KubeError> {
     let name = controller.name_any();
     let maps = controller.spec.config_file_refs.iter().map(|files| files.name.clone());
-    let mut files = BTreeMap::new();
+    let mut files = Files::default();
     for map in maps.filter(|map| *map != config_map(&name)).chain([format!("{name}-config")]) {
-        let map = call_opt(context.api::<ConfigMap>().get(&map)).await?;
-        files.extend(map.and_then(|map| map.data).unwrap_or_default());
+        let texts = call_opt(context.api::<ConfigMap>().get(&map))
+            .await?
+            .and_then(|map| map.data)
+            .unwrap_or_default();
+        if [topology::FILE, "topology.conf"].iter().any(|file| texts.contains_key(*file)) {
+            files.topologies.push(map);
+        }
+        files.texts.extend(texts);
     }
-    Ok(flatten(files))
+    Ok(files)
 }
 
 fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
+/// slurm.conf with the files that it includes.
 fn flatten(mut files: BTreeMap<String, String>) -> Option<Conf> {
     let mut conf = Conf::parse(&files.remove("slurm.conf")?);
     loop {
@@ -101,7 +118,7 @@ fn site(conf: &Conf, slinky_sets: impl Iterator<Item = String>) -> Site {
             .collect(),
         has_defaults: !defaults.is_empty(),
         node_sets: conf.all("nodeset").map(str::to_owned).chain(slinky_sets).collect(),
-        qos: None,
+        ..Site::default()
     }
 }
 
@@ -110,7 +127,7 @@ fn gaps(controller: &Controller, conf: &Conf, includes: usize) -> Vec<Refusal> {
     let (name, spec) = (controller.name_any(), &controller.spec);
     let map = config_map(&name);
     let keeps_partitions =
-        conf.get("reconfigflags").is_some_and(|flags| flags.to_ascii_lowercase().contains("keeppartinfo"));
+        conf.get("reconfigflags").is_some_and(|flags| flags.to_ascii_lowercase().contains("keeppart"));
     let gaps = [
         (
             !spec.config_file_refs.iter().any(|files| files.name == map),
@@ -132,7 +149,7 @@ fn gaps(controller: &Controller, conf: &Conf, includes: usize) -> Vec<Refusal> {
         (
             keeps_partitions,
             "KeepPartInfo",
-            "Take KeepPartInfo out of ReconfigFlags, or a reconfigure ignores changes to the file."
+            "Take KeepPartInfo and KeepPartState out of ReconfigFlags, or a reconfigure ignores changes to the file."
                 .to_owned(),
         ),
     ];

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 use sna_api::member::Presence;
-use sna_api::topology::{Place, TopologySpec};
+use sna_api::topology::{Place, TopologySpec, counts};
 use sna_api::{HostPool, NodeSetMember};
 use sna_plan::topology::{Fabric, Layout, Leaf, Name, Position, Sighting, Wishes, group};
 use sna_slurm::extra_conf::is_topology;
@@ -34,7 +34,7 @@ pub fn sighting(member: &NodeSetMember) -> Option<&Sighting> {
 }
 
 fn switches(spec: &TopologySpec, sighting: &Sighting) -> BTreeSet<Name> {
-    let counted = || sighting.neighbours.iter().filter(|neighbour| spec.counts(&neighbour.port));
+    let counted = || sighting.neighbours.iter().filter(|neighbour| counts(&spec.interfaces, &neighbour.port));
     let has_infiniband = counted().any(|neighbour| neighbour.fabric == Fabric::InfiniBand);
     let fabric = spec.fabric.unwrap_or(if has_infiniband { Fabric::InfiniBand } else { Fabric::Ethernet });
     let chosen = counted().filter(|neighbour| neighbour.fabric == fabric);
@@ -58,7 +58,7 @@ pub fn of(context: &Context, pools: &[HostPool], nodes: &mut Nodes) -> Vec<Host>
                 let name = member.name_any();
                 format!("the topology annotation on the Node of {name} may hold only 256 letters, digits and . _ : , -")
             });
-            let found = spec.zip(sighting(member)).filter(|_| typed.is_none());
+            let found = spec.zip(sighting(member)).filter(|_| typed.is_none() && annotation.is_some());
             seen.push(found.map(|(spec, sighting)| switches(spec, sighting)).unwrap_or_default());
             let clique = found.and_then(|(_, sighting)| sighting.clique.as_ref());
             hosts.push(Host {
@@ -92,6 +92,10 @@ pub fn wishes(hosts: &[Host]) -> Wishes<'_> {
 }
 
 impl Host {
+    pub fn awaits_its_node(&self) -> bool {
+        self.undecided && self.complaint.is_none()
+    }
+
     /// Or is not meant to be.
     pub fn is_in_tree(&self) -> bool {
         let mirror = self.member.mirror().filter(|mirror| mirror.record != Presence::Missing);

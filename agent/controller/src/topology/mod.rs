@@ -130,7 +130,8 @@ impl Cluster {
         *thought += started.elapsed();
 
         // Slurm's records decide what the file must keep. But its pod cannot start without the ConfigMap.
-        let may_write = census.is_some() || self.files.is_missed();
+        let informed = census.is_some() && !hosts.iter().any(Host::awaits_its_node);
+        let may_write = informed || self.files.is_missed();
         match next {
             Ok((mut layout, refused)) if may_write => {
                 // Before any host is told of a name in it.
@@ -143,7 +144,7 @@ impl Cluster {
                 findings.is_used = layout.tree_is_default || self.files.names_the_tree();
                 findings.outside =
                     census.as_ref().filter(|_| layout.tree_is_default).map_or(0, status::nodes_outside);
-                if census.is_some() && findings.failure.is_none() {
+                if informed && findings.failure.is_none() {
                     let places = hosts::places(&hosts, &layout, findings.obstacle.as_ref());
                     findings.failure =
                         tell(context, nodes, &hosts, &places).await.err().map(|error| error.to_string());
@@ -152,6 +153,11 @@ impl Cluster {
             Ok(_) => {}
             Err(cause) => findings.obstacle = Some(Obstacle::Record(cause)),
         }
+        findings.labels_denied = nodes.labels_denied();
+        findings.file_is_needed = self.files.referenced
+            && self.pools.iter().all(|pool| pool.spec.topology.is_none())
+            && (!self.files.named.is_empty()
+                || census.is_none_or(|census| census.topologies.keys().any(|topology| !topology.is_empty())));
         for pool in &mut self.pools {
             let status = status::of(context, pool, &self.files, &findings, &hosts);
             status::write(context, pool, status).await?;

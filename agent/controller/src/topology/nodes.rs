@@ -1,6 +1,8 @@
 //! The Kubernetes Nodes of hosts under a DaemonSet: Slinky's annotation on them, and our labels.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use futures::{FutureExt, StreamExt};
 use k8s_openapi::api::core::v1::Node;
@@ -17,6 +19,8 @@ use tokio::task::JoinSet;
 
 use crate::context::Context;
 
+const PAUSE_WHEN_DENIED: Duration = Duration::from_secs(120);
+
 type Labels = BTreeMap<String, String>;
 
 /// Watched only from the first such host on, since other clusters need not let us see their Nodes.
@@ -24,6 +28,7 @@ type Labels = BTreeMap<String, String>;
 pub struct Nodes {
     known: Option<Store<PartialObjectMeta<Node>>>,
     tasks: JoinSet<()>,
+    denied_at: Cell<Option<Instant>>,
 }
 
 /// The merge patch that makes the tier labels `wanted`.
@@ -55,6 +60,10 @@ impl Nodes {
         Some(annotation.filter(|annotation| !annotation.is_empty()))
     }
 
+    pub fn labels_denied(&self) -> bool {
+        self.denied_at.get().is_some_and(|at| at.elapsed() < PAUSE_WHEN_DENIED)
+    }
+
     pub async fn label(
         &self,
         context: &Context,
@@ -64,10 +73,13 @@ impl Nodes {
         let node = member.kubernetes_node().and_then(|name| self.known.as_ref()?.get(&ObjectRef::new(name)));
         let Some(node) = node else { return Ok(()) };
         let changes = label_changes(node.labels(), wanted);
-        if !changes.is_empty() {
+        if !changes.is_empty() && !self.labels_denied() {
             let patch = Patch::Merge(json!({"metadata": {"labels": changes}}));
             let api = Api::<Node>::all(context.client.clone());
-            call_opt(api.patch_metadata(&node.name_any(), &PatchParams::default(), &patch)).await?;
+            match call_opt(api.patch_metadata(&node.name_any(), &PatchParams::default(), &patch)).await {
+                Err(error) if error.code() == Some(403) => self.denied_at.set(Some(Instant::now())),
+                outcome => drop(outcome?),
+            }
         }
         Ok(())
     }

@@ -37,6 +37,9 @@ pub struct Findings {
     pub is_used: bool,
     /// Nodes that are not in the tree, while that is the default.
     pub outside: usize,
+    pub labels_denied: bool,
+    /// No pool asks for topology any more, yet slurmctld may not start without the file.
+    pub file_is_needed: bool,
 }
 
 pub fn nodes_outside(census: &Census) -> usize {
@@ -110,12 +113,14 @@ pub fn of(
     let pending: Vec<_> = hosts().filter(is_pending).collect();
 
     let (reason, message) = if pool.spec.topology.is_none() {
-        pending.first()?;
-        let message = format!(
-            "Keep {} in configFileRefs while these have a Topology: {}.",
-            files.name,
-            names(&pending)
-        );
+        let users = match &pending[..] {
+            [] if findings.file_is_needed => {
+                "Slurm cannot be read, or any node or partition has a Topology".to_owned()
+            }
+            [] => return None,
+            pending => format!("these have a Topology: {}", names(pending)),
+        };
+        let message = format!("Keep {} in configFileRefs while {users}.", files.name);
         ("Withdrawing", message)
     } else if let Some(cause) = &findings.invalid {
         (
@@ -170,9 +175,13 @@ pub fn of(
             "HostsUnplaced",
             format!("No switch is known for {}. On {}: {cause}.", names(&unplaced), first.member.name_any()),
         )
+    } else if findings.labels_denied {
+        let message = "The controller may not patch Nodes, so they lack the tiers' labels. Set this pool's topology \
+                       in the chart's pools, or give it that right.";
+        ("NodesUnlabelled", message.to_owned())
     } else if !findings.is_used {
         let message = "Every host is placed, and no partition uses the tree. Add Topology=tree to a partition's \
-                       config in Slinky's values, or set spec.topology.clusterDefault.";
+                       config in Slinky's values, or set a Partition's options.topology, or spec.topology.clusterDefault.";
         ("TreeUnused", message.to_owned())
     } else {
         let blind = hosts().find_map(|host| {

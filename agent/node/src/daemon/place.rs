@@ -1,7 +1,7 @@
 //! The daemon's side of topology: it reports what the host sees, and takes the place that it is given.
 
 use sna_api::member::Presence;
-use sna_api::topology::Place;
+use sna_api::topology::{Place, counts, is_tier_feature};
 use sna_plan::topology::Position;
 use sna_slurm::Node;
 
@@ -28,7 +28,13 @@ impl Daemon {
             self.lookout.follow(orders.map(|inventory| Orders::new(inventory, self.policy().interval())));
         let network = &mut self.state.progress.network;
         match seen {
-            Some(seen) => network.get_or_insert_default().update(&seen),
+            Some(mut seen) => {
+                // News on a port that does not count must not make the host forget a silent one that does.
+                let interfaces =
+                    self.supply.as_ref().map_or(&[][..], |supply| &supply.bundle.topology_interfaces);
+                seen.neighbours.retain(|neighbour| counts(interfaces, &neighbour.port));
+                network.get_or_insert_default().update(&seen)
+            }
             None if !asked => *network = None,
             None => {}
         }
@@ -37,6 +43,15 @@ impl Daemon {
     /// Makes `wanted` the next step toward the host's place. That goes by the record and not by what
     /// was last sent, so that a place that Slurm has lost is set again.
     pub(super) fn steer(&self, wanted: &mut Tuning, applied: &mut Tuning, node: &Node) {
+        // A host without a disk has forgotten which tiers it set.
+        let set_names = self.supply.as_ref().map_or(&[][..], |supply| &supply.bundle.set_names);
+        let ours = |feature: &&String| {
+            self.place().is_some() && is_tier_feature(feature) && !set_names.contains(feature)
+        };
+        applied
+            .features
+            .extend(node.features.iter().filter(ours).filter_map(|feature| feature.clone().try_into().ok()));
+
         let Some(assigned) = self.assigned_position() else { return };
         let present = node.topology.clone().or(applied.topology.take()).unwrap_or_default();
         if present != assigned.0 {

@@ -33,6 +33,9 @@ pub(super) fn check(wish: &Wish, ledger: &Ledger, facts: &Facts) -> Result<(), R
         return refuse("SecondDefault", message);
     }
     check_qos(name, definition, ledger, facts)?;
+    if definition.options.topology.is_some() {
+        check_topology(old.is_some_and(|old| old.definition.options.topology.is_some()), facts)?;
+    }
 
     let line = Entry { definition: definition.clone(), ..Entry::default() }.line(name);
     let replaced = old.map_or(0, |entry| entry.line(name).len());
@@ -99,6 +102,23 @@ fn check_qos(name: &str, definition: &Definition, ledger: &Ledger, facts: &Facts
     Ok(())
 }
 
+/// slurmctld does not start with a Topology that it does not know.
+fn check_topology(is_published: bool, facts: &Facts) -> Result<(), Refusal> {
+    match facts.slurm.map(|slurm| slurm.has_topologies) {
+        _ if !facts.site.has_our_topology => refuse(
+            "NoTopologyFile",
+            "spec.options.topology needs the controller's topology.yaml, and no other, in the Controller's \
+             configFileRefs. Set a HostPool's spec.topology, and follow its status."
+                .to_owned(),
+        ),
+        Some(false) => refuse("SlurmTooOld", "spec.options.topology needs Slurm 25.05 or later.".to_owned()),
+        None if !is_published => {
+            refuse(UNCHECKED, "Its topology cannot be checked until Slurm answers.".to_owned())
+        }
+        _ => Ok(()),
+    }
+}
+
 fn others<'a>(name: &'a str, ledger: &'a Ledger) -> impl Iterator<Item = (&'a String, &'a Entry)> {
     // A removed one may be put back.
     ledger.entries.iter().filter(move |(other, _)| *other != name)
@@ -129,7 +149,9 @@ fn shares_relative_qos(name: &str, definition: &Definition, ledger: &Ledger, fac
 pub(super) fn mend(ledger: &mut Ledger, facts: &Facts) {
     // The other definition keeps the partition, and its jobs, alive.
     ledger.entries.retain(|name, _| !facts.site.partitions.contains(name));
-    for (name, Entry { mut definition, stage, reload_for }) in ledger.entries.clone() {
+    for (name, entry) in ledger.entries.clone() {
+        let mut definition = entry.definition.clone();
+        definition.options.topology.take_if(|_| !facts.site.has_our_topology);
         if other_default(&name, &definition, ledger, facts).is_some() {
             definition.options.default = None;
         }
@@ -149,7 +171,7 @@ pub(super) fn mend(ledger: &mut Ledger, facts: &Facts) {
                 }
             }
         }
-        ledger.entries.insert(name, Entry { definition, stage, reload_for });
+        ledger.entries.insert(name, Entry { definition, ..entry });
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::ledger::{CLOSED, DELETING, alias, feature, feature_of_set, is_plain};
 use super::{
-    Definition, Entry, Facts, Ledger, Names, Refusal, Stage, State, Update, Wish, admit, hosts, live,
+    Definition, Entry, Facts, Job, Ledger, Names, Refusal, Stage, State, Update, Wish, admit, hosts, live,
 };
 
 #[derive(Debug, Default)]
@@ -96,7 +96,8 @@ impl Plan {
     fn close(&mut self, wish: &Wish) {
         let Some(entry) = self.ledger.entries.get_mut(&wish.name) else { return };
         // Opening the state is how queued jobs are let run, unless they have lost their QOS.
-        let lost_qos = entry.definition.options.allow_qos != wish.definition.options.allow_qos;
+        let lost_qos = entry.definition.options.allow_qos.as_ref().is_some_and(Vec::is_empty)
+            && entry.definition.options.allow_qos != wish.definition.options.allow_qos;
         entry.definition.state =
             wish.definition.state.and(if lost_qos { entry.definition.state } else { State::Up });
         if entry.stage == Stage::Live {
@@ -115,6 +116,11 @@ impl Plan {
                 return;
             };
             entry.stage = stage;
+            // A change at run time has wiped the mark out, and only a reconfigure shows it again.
+            if let Some(shown) = facts.shown(name) {
+                let was_marked = std::mem::replace(&mut entry.marked, shown.sets.contains(DELETING));
+                self.ledger.reloads = self.ledger.reloads.wrapping_add((was_marked && !entry.marked).into());
+            }
             outcome.waits.push(wait);
             self.wants_details = true;
         }
@@ -184,7 +190,9 @@ fn retire(name: &str, stage: Stage, facts: &Facts) -> Option<(Stage, Wait)> {
         // An open revision may still be on its way to slurmctld.
         return (stage == Stage::Closing && facts.site.includes > 0).then_some((stage, Wait::Load));
     };
-    let jobs: Vec<u32> = facts.jobs(name).map(|job| job.id).collect();
+    let may_have_it = |job: &&Job| job.partitions.contains(name) || slurm.kills_shared_jobs && job.needs == 0;
+    let jobs = facts.details.into_iter().flat_map(|details| &details.jobs);
+    let jobs: Vec<u32> = jobs.filter(may_have_it).map(|job| job.id).collect();
     Some(if !jobs.is_empty() {
         (Stage::Closing, Wait::Jobs(jobs))
     } else if !shown.sets.contains(DELETING) || shown.state.accepts() {

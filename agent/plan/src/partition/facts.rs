@@ -49,6 +49,8 @@ pub struct Site {
     pub has_defaults: bool,
     /// The names in Slurm of Slinky's NodeSets and of any others.
     pub node_sets: Names,
+    /// Our topology.yaml is mounted, and no other.
+    pub has_our_topology: bool,
     /// Every QOS, and whether it is relative.
     pub qos: Option<BTreeMap<String, bool>>,
 }
@@ -65,6 +67,11 @@ pub struct Host {
 pub struct Slurm {
     /// It takes changes to a partition over REST.
     pub updatable: bool,
+    /// It knows `Topology=`.
+    pub has_topologies: bool,
+    /// It kills a running job that was submitted to several partitions when any of them goes, and
+    /// shows only the one that the job runs in.
+    pub kills_shared_jobs: bool,
     pub partitions: BTreeMap<String, Shown>,
 }
 

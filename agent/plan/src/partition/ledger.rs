@@ -47,6 +47,9 @@ pub struct Entry {
     /// A fingerprint of the difference for which a reconfigure has been asked.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reload_for: Option<u32>,
+    /// Slurm was last seen with the mark of a deleted partition.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub marked: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

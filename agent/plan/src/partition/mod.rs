@@ -22,7 +22,7 @@ pub use decide::{Outcome, Plan, Wait, decide};
 pub use facts::{Details, Facts, Host, Job, Refusal, Shown, Site, Slurm, Wish};
 pub use ledger::{Definition, Entry, Ledger, Stage, feature, feature_of_set, is_plain};
 pub use live::Update;
-pub use options::{Options, PreemptMode};
+pub use options::{Options, PreemptMode, Topology};
 pub use settings::{Key, Settings, Value};
 pub use state::State;
 

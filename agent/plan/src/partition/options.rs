@@ -11,6 +11,14 @@ pub enum PreemptMode {
     Suspend,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Topology {
+    Flat,
+    Tree,
+    Block,
+}
+
 const TIME: &str = r"^(([0-9]{1,3}-)?[0-9]{1,4}:[0-5][0-9]:[0-5][0-9]|UNLIMITED)$";
 const NAME: &str = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$";
 /// Slurm keeps these in 16 bits, and gives the two highest values a meaning.
@@ -119,4 +127,6 @@ options! {
     /// The QOS whose limits apply to the partition.
     #[schemars(regex(pattern = NAME))]
     qos: String,
+    /// How jobs are placed: flat, tree or block, as the controller's topology.yaml defines them.
+    topology: Topology,
 }

@@ -37,6 +37,7 @@ pub enum Key {
     AllowQos,
     DenyQos,
     Qos,
+    Topology,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,7 +58,7 @@ impl Key {
     pub fn usual(self) -> Option<Value> {
         use Key::*;
         Some(match self {
-            DisableRootJobs | DefCpuPerGpu | DefMemPerGpu => return None,
+            DisableRootJobs | DefCpuPerGpu | DefMemPerGpu | Topology => return None,
             Default | Hidden | RootOnly | ReqResv | Lln | ExclusiveUser => Value::Flag(false),
             OverSubscribe => Value::Word("NO".to_owned()),
             MaxTime | MaxNodes | MaxCpusPerNode => Value::Unlimited,

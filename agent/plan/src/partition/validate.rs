@@ -52,6 +52,10 @@ impl Options {
             (Key::AllowQos, list("allowQos", lowered(self.allow_qos.iter().flatten()))?),
             (Key::DenyQos, list("denyQos", lowered(self.deny_qos.iter().flatten()))?),
             (Key::Qos, list("qos", lowered(&self.qos))?),
+            (
+                Key::Topology,
+                self.topology.map(|topology| Value::Word(format!("{topology:?}").to_lowercase())),
+            ),
         ];
         let settings = given.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
         contradiction(&settings).map_or(Ok(settings), |fault| Err(fault.to_owned()))

@@ -65,7 +65,8 @@ impl Layout {
         let mut in_use: BTreeSet<Name> =
             typed().filter_map(|position| fit_switch(position.leaf()?)).collect();
         in_use.extend(wishes.leaves.iter().map(|leaf| leaf.name.clone()));
-        let upper: BTreeSet<&Name> = self.parents.values().collect();
+        let declared = wishes.uplinks.iter().flat_map(|uplinks| uplinks.0.values());
+        let upper: BTreeSet<&Name> = self.parents.values().chain(declared).collect();
         for leaf in &in_use {
             if next.leaves.contains(leaf) {
                 continue;

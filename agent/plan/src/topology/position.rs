@@ -52,7 +52,8 @@ impl<'a> Position<'a> {
             return self.0;
         }
         // Slurm makes a new switch at once, but refuses the whole for a block that it has yet to load.
-        let new_leaf = wanted.leaf().filter(|leaf| self.leaf() != Some(leaf));
+        let new_leaf =
+            wanted.leaf().filter(|leaf| self.leaf() != Some(leaf) && self.block() != wanted.block());
         let tree = wanted.0.split(',').find(|part| new_leaf.is_some() && Position(part).leaf() == new_leaf);
         tree.unwrap_or(wanted.0)
     }

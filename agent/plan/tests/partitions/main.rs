@@ -184,6 +184,53 @@ fn a_queued_job_keeps_the_nodes_that_it_needs() {
     assert_eq!(plan.ledger, world.ledger);
 }
 
+#[test]
+fn a_topology_is_in_the_file_only_while_slurm_would_know_it() {
+    let mut world = in_force(Options::default());
+    world.wishes[0].definition.options.topology = Some(Topology::Tree);
+    for (mounted, known, refusal) in [
+        (false, true, Some("NoTopologyFile")),
+        (true, false, Some("SlurmTooOld")),
+        (true, true, None),
+        (false, true, Some("NoTopologyFile")),
+    ] {
+        (world.site.has_our_topology, world.slurm.has_topologies) = (mounted, known);
+        world.apply(TURN);
+        assert_eq!(world.outcomes["batch"].refusal.as_ref().map(|refusal| refusal.reason), refusal);
+        assert_eq!(world.ledger.render().contains(" Topology=tree"), refusal.is_none());
+    }
+}
+
+#[test]
+fn an_old_slurm_keeps_a_deleted_partition_while_any_job_runs() {
+    let mut world = in_force(Options::default());
+    world.wishes[0].deleted = true;
+    let job = Job { id: 7, partitions: names(&["other"]), nodes: names(&["n1"]), needs: 0 };
+    let details = Details { fresh: true, jobs: vec![job], ..Details::default() };
+    for kills_shared_jobs in [true, false] {
+        let slurm = Slurm { kills_shared_jobs, ..world.slurm.clone() };
+        let (wishes, site, hosts) = (&world.wishes, &world.site, &world.hosts);
+        let plan = decide(
+            &world.ledger,
+            &Facts { wishes, site, hosts, slurm: Some(&slurm), details: Some(&details) },
+        );
+        assert_eq!(plan.outcomes["batch"].waits.contains(&Wait::Jobs(vec![7])), kills_shared_jobs);
+    }
+}
+
+#[test]
+fn a_deletion_whose_mark_was_wiped_out_asks_for_a_reconfigure() {
+    let mut world = in_force(Options::default());
+    for event in [Event::Submit("batch", "n1"), Event::Delete("batch")] {
+        world.apply(event);
+    }
+    world.settle();
+    let before = world.ledger.render();
+    assert!(world.slurm.partitions.get_mut("batch").unwrap().sets.remove("sna_deleting"));
+    world.apply(TURN);
+    assert_ne!(world.ledger.render(), before);
+}
+
 /// Later releases must open this.
 #[test]
 fn format_1_of_the_ledger_opens() {

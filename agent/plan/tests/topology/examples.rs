@@ -73,6 +73,16 @@ fn a_branch_that_skips_a_tier_still_has_each() {
 }
 
 #[test]
+fn a_host_on_a_spine_does_not_take_the_spine_from_its_leaves() {
+    let leaves = group(&["a", "spine"].map(set));
+    let wishes =
+        Wishes { leaves: leaves.values().collect(), uplinks: uplinks("a<spine").ok(), ..Wishes::default() };
+    let (layout, refused) = Layout::default().next(&wishes).unwrap();
+    assert_eq!(layout.position(&Name::from_outside("a"), None), "tree:root:spine:a");
+    assert_eq!(refused, ["spine has switches under it, so it cannot take hosts"]);
+}
+
+#[test]
 fn uplinks_that_are_no_tree_are_refused() {
     for (pairs, cause) in [
         ("a<s a<t", "a is under both s and t"),
@@ -109,6 +119,7 @@ fn jobs_keep_a_node_in_its_leaf_and_block() {
     assert_eq!(step("tree:root:a,block:x", "tree:root:a,block:y", true), "tree:root:a,block:x");
     assert_eq!(step("tree:root:a", "tree:root:spine:a,block:x", true), "tree:root:spine:a,block:x");
     assert_eq!(step("tree:root:unplaced", "tree:root:a", true), "tree:root:a");
+    assert_eq!(step("tree:root:unplaced,block:x", "tree:root:a,block:x", true), "tree:root:a,block:x");
     assert_eq!(step("", "tree:root:a,block:x", true), "tree:root:a");
     assert_eq!(step("tree:root:a", "tree:root:b", false), "tree:root:b");
     assert_eq!(step("tree:root:a", "block:x,old:y", false), "block:x,old:y");

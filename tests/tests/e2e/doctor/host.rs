@@ -148,8 +148,13 @@ fn faults_between_the_host_and_the_cluster_are_named() {
     block_slurmctlds_calls(&site, &host);
     Report::of(&host, DOCTOR).failing(&[STOPPED, ("from-slurmctld", "NOT_RESPONDING")]);
     unblock(&host);
-    site.scontrol("delete nodename=n1");
-    Report::of(&host, DOCTOR).failing(&[STOPPED, ("slurmd", "no record")]);
+    // A call that was blocked may still arrive, and have slurmd register again.
+    let without_record = sna_tests::wait_for("the record to stay deleted", || {
+        site.scontrol("delete nodename=n1");
+        let report = Report::of(&host, DOCTOR);
+        site.node("n1").map_or(Ok(report), |node| Err(format!("{node:?}")))
+    });
+    without_record.failing(&[STOPPED, ("slurmd", "no record")]);
     translate(&site, &host);
     finds(&host, DOCTOR, &[STOPPED, ("address", "10.77.0.99")]);
 

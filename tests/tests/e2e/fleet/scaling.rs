@@ -9,8 +9,9 @@ pub fn from_six_to_two_and_back(fleet: &Fleet) {
         set_hook(host, "leave-standby", "");
     }
     let busy = ["n4", "n5", "n6"];
-    let jobs = busy.map(|name| fleet.start_job(name));
-    fleet.ctl().sh("systemctl freeze stream 2>/dev/null || systemctl kill --signal STOP stream");
+    let jobs = busy.map(|name| fleet.submit_job(name));
+    jobs.iter().for_each(|job| job.wait_until_running());
+    fleet.ctl().sh("systemctl kill --signal STOP stream");
     for name in ["n1", "n2", "n3"].into_iter().chain(busy) {
         let state = if busy.contains(&name) { "MIXED" } else { "IDLE" };
         fleet.wait_for_member(name, "to be seen so", |member| member["status"]["slurm"]["state"][0] == state);
@@ -20,7 +21,7 @@ pub fn from_six_to_two_and_back(fleet: &Fleet) {
         |count: u32| fleet.wait_for_pool("ConfigApplied", |pool, _| pool["status"]["standbyHosts"] == count);
     scale(2);
     wait_for_standby(3);
-    fleet.ctl().sh("systemctl thaw stream 2>/dev/null || systemctl kill --signal CONT stream");
+    fleet.ctl().sh("systemctl kill --signal CONT stream");
     fleet.wait_for_phase("n6", "Draining");
     assert_eq!(hook_runs(fleet, "enter-standby"), ["n1", "n2", "n3"]);
     jobs.iter().for_each(|job| job.finish());

@@ -342,6 +342,15 @@ spec:
                     description: Only root may allocate.
                     nullable: true
                     type: boolean
+                  topology:
+                    description: "How jobs are placed: flat, tree or block, as the controller's topology.yaml defines them."
+                    enum:
+                    - flat
+                    - tree
+                    - block
+                    - null
+                    nullable: true
+                    type: string
                 type: object
               state:
                 description: |-
@@ -636,6 +645,15 @@ spec:
                         description: Only root may allocate.
                         nullable: true
                         type: boolean
+                      topology:
+                        description: "How jobs are placed: flat, tree or block, as the controller's topology.yaml defines them."
+                        enum:
+                        - flat
+                        - tree
+                        - block
+                        - null
+                        nullable: true
+                        type: string
                     type: object
                   state:
                     default: Up

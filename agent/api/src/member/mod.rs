@@ -1,5 +1,8 @@
 //! `NodeSetMember`: one host.
 
+mod mirror;
+mod status;
+
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
@@ -8,9 +11,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sna_plan::agenda::Requests;
 use sna_plan::fleet::Grant;
-use sna_plan::health::Portable;
-use sna_plan::{Hold, HoldSource, Phase, Reading, Record};
+use sna_plan::{Hold, HoldSource, Phase};
 
+pub use self::mirror::{JobSummary, Presence, SlurmMirror};
+pub use self::status::{AgentStatus, Departure, HardwareSummary, MemberStatus, Mode, Resources};
 use crate::names::Feature;
 use crate::rollout::{Moment, WorkStatus};
 
@@ -249,225 +253,5 @@ impl NodeSetMember {
 
     pub fn agent(&self) -> Option<&AgentStatus> {
         self.status.as_ref()?.agent.as_ref()
-    }
-}
-
-/// What the host and Slurm report.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct MemberStatus {
-    /// One of Joining, Ready, Draining, Drained, Standby, Down, Leaving and Unknown.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub phase: Option<Phase>,
-    /// Ready, Registered, Healthy, ConfigApplied and Drained.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 16), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
-    pub conditions: Vec<Condition>,
-    /// Everything that keeps the node drained.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 64))]
-    pub holds: Vec<Hold>,
-    /// A summary of `slurm-node-agent discover`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub hardware: Option<HardwareSummary>,
-    /// What the host has seen of the network, if its pool has `topology`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub network: Option<sna_plan::topology::Sighting>,
-    /// The agent's own state.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub agent: Option<AgentStatus>,
-    /// Slurm's view of the node. Only the controller writes it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub slurm: Option<SlurmMirror>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", default)]
-pub struct HardwareSummary {
-    /// Online hardware threads.
-    pub cpus: u32,
-    /// Online cores.
-    pub cores: u32,
-    /// CPU packages.
-    pub sockets: u32,
-    /// The CPU's model name.
-    pub cpu_model: String,
-    /// Host memory in MiB.
-    #[serde(rename = "memoryMiB")]
-    pub memory_mib: u64,
-    /// GPUs that can run jobs.
-    pub gpus: u32,
-    /// The distinct GPU models.
-    pub gpu_models: Vec<String>,
-    /// Physical network interfaces.
-    pub nics: u32,
-    /// RDMA adapters.
-    pub rdma: u32,
-}
-
-impl std::fmt::Display for HardwareSummary {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let counted = |count: u32, what: &str| format!("{count} {what}{}", if count == 1 { "" } else { "s" });
-        write!(f, "{}, {} MiB, {}", counted(self.cpus, "CPU"), self.memory_mib, counted(self.gpus, "GPU"))?;
-        if !self.gpu_models.is_empty() {
-            write!(f, " ({})", self.gpu_models.join(", "))?;
-        }
-        write!(f, ", {}, {}", counted(self.nics, "NIC"), counted(self.rdma, "RDMA adapter"))
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", default)]
-pub struct AgentStatus {
-    /// The agent's version.
-    pub version: String,
-    /// Who runs slurmd: systemd, the agent as its child, or Slinky's operator (external).
-    pub mode: Mode,
-    /// The pool whose bundle the host uses.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    #[schemars(length(max = 63))]
-    pub node_set: String,
-    /// The revision of that bundle.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    #[schemars(length(max = 64))]
-    pub revision: String,
-    /// The version of the slurmd on disk, which the next restart runs.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    #[schemars(length(max = 32))]
-    pub installed_slurmd: String,
-    /// The host's planned work.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub work: Option<WorkStatus>,
-    /// The resources that the node was registered with.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub resources: Option<Resources>,
-    /// The hardware baseline and latched faults, which a reinstalled host gets back.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub health: Option<Portable>,
-    /// The agent's last word: Left, or BackedOut of a join that failed.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub departure: Option<Departure>,
-}
-
-/// Who runs slurmd.
-// No variant has a doc comment, which would turn the schema into a `oneOf`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Mode {
-    Child,
-    External,
-    #[default]
-    #[serde(other)]
-    Systemd,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum Departure {
-    Left,
-    BackedOut,
-    /// A newer agent's word, which must not make the member unreadable.
-    #[serde(other)]
-    #[schemars(skip)]
-    Other,
-}
-
-/// The part of a Slurm record that only its re-creation can change.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Resources {
-    /// Slurm's RealMemory.
-    #[serde(rename = "realMemoryMiB")]
-    pub real_memory_mib: u64,
-    /// Slurm's CoreSpecCount.
-    pub reserved_cores: u32,
-    /// Slurm's TmpDisk.
-    #[serde(rename = "tmpDiskMiB")]
-    pub tmp_disk_mib: u64,
-    /// GPU counts by Slurm type; the key `any` stands for no type.
-    pub gpus: BTreeMap<String, u32>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", default)]
-pub struct SlurmMirror {
-    /// Found, Missing, or Unknown when Slurm cannot be read.
-    pub record: Presence,
-    /// The base state, then its flags.
-    pub state: Vec<String>,
-    /// Why the node is drained or down.
-    pub reason: String,
-    /// The partitions that the node is in.
-    pub partitions: Vec<String>,
-    /// The node's features.
-    pub features: Vec<String>,
-    /// The node's Topology.
-    pub topology: String,
-    /// The address at which slurmctld calls slurmd.
-    pub address: String,
-    /// The running slurmd's version.
-    pub version: String,
-    /// While the node is draining: how many jobs are left.
-    pub job_count: u32,
-    /// While the node is draining: up to 10 of those jobs, the last to end first.
-    pub jobs: Vec<JobSummary>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum Presence {
-    Found,
-    Missing,
-    #[default]
-    #[serde(other)]
-    Unknown,
-}
-
-impl SlurmMirror {
-    pub fn reading(&self) -> Reading {
-        match self.record {
-            Presence::Found => Reading::Found(Record::new(&self.state, &self.reason, false)),
-            Presence::Missing => Reading::Missing,
-            Presence::Unknown => Reading::Unknown,
-        }
-    }
-
-    /// The state as `scontrol` writes it, less the flag that every member has.
-    pub fn describe_state(&self) -> String {
-        let state = self.state.iter().map(String::as_str).filter(|flag| *flag != "DYNAMIC_NORM");
-        match self.record {
-            Presence::Found => state.collect::<Vec<_>>().join("+"),
-            Presence::Missing => "absent".to_owned(),
-            Presence::Unknown => "unknown".to_owned(),
-        }
-    }
-
-    /// The jobs that a drain waits for, in one line.
-    pub fn describe_jobs(&self) -> Option<String> {
-        let mut jobs: Vec<String> = self.jobs.iter().map(JobSummary::to_string).collect();
-        let unlisted = (self.job_count as usize).saturating_sub(jobs.len());
-        if unlisted > 0 {
-            jobs.push(format!("{unlisted} more"));
-        }
-        (!jobs.is_empty()).then(|| jobs.join(", "))
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", default)]
-pub struct JobSummary {
-    /// Slurm's job id.
-    pub id: u32,
-    /// The job's owner.
-    pub user: String,
-    /// When the job's time limit ends it (RFC 3339). Absent without a limit.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub ends_by: Option<String>,
-}
-
-impl std::fmt::Display for JobSummary {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match &self.ends_by {
-            Some(time) => write!(f, "job {} ({}, ends by {time})", self.id, self.user),
-            None => write!(f, "job {} ({}, no time limit)", self.id, self.user),
-        }
     }
 }

@@ -1,0 +1,90 @@
+//! `status.slurm`: the node as Slurm shows it.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use sna_plan::{Reading, Record};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct SlurmMirror {
+    /// Found, Missing, or Unknown when Slurm cannot be read.
+    pub record: Presence,
+    /// The base state, then its flags.
+    pub state: Vec<String>,
+    /// Why the node is drained or down.
+    pub reason: String,
+    /// The partitions that the node is in.
+    pub partitions: Vec<String>,
+    /// The node's features.
+    pub features: Vec<String>,
+    /// The node's Topology.
+    pub topology: String,
+    /// The address at which slurmctld calls slurmd.
+    pub address: String,
+    /// The running slurmd's version.
+    pub version: String,
+    /// While the node is draining: how many jobs are left.
+    pub job_count: u32,
+    /// While the node is draining: up to 10 of those jobs, the last to end first.
+    pub jobs: Vec<JobSummary>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Presence {
+    Found,
+    Missing,
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+impl SlurmMirror {
+    pub fn reading(&self) -> Reading {
+        match self.record {
+            Presence::Found => Reading::Found(Record::new(&self.state, &self.reason, false)),
+            Presence::Missing => Reading::Missing,
+            Presence::Unknown => Reading::Unknown,
+        }
+    }
+
+    /// The state as `scontrol` writes it, less the flag that every member has.
+    pub fn describe_state(&self) -> String {
+        let state = self.state.iter().map(String::as_str).filter(|flag| *flag != "DYNAMIC_NORM");
+        match self.record {
+            Presence::Found => state.collect::<Vec<_>>().join("+"),
+            Presence::Missing => "absent".to_owned(),
+            Presence::Unknown => "unknown".to_owned(),
+        }
+    }
+
+    /// The jobs that a drain waits for, in one line.
+    pub fn describe_jobs(&self) -> Option<String> {
+        let mut jobs: Vec<String> = self.jobs.iter().map(JobSummary::to_string).collect();
+        let unlisted = (self.job_count as usize).saturating_sub(jobs.len());
+        if unlisted > 0 {
+            jobs.push(format!("{unlisted} more"));
+        }
+        (!jobs.is_empty()).then(|| jobs.join(", "))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct JobSummary {
+    /// Slurm's job id.
+    pub id: u32,
+    /// The job's owner.
+    pub user: String,
+    /// When the job's time limit ends it (RFC 3339). Absent without a limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ends_by: Option<String>,
+}
+
+impl std::fmt::Display for JobSummary {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.ends_by {
+            Some(time) => write!(f, "job {} ({}, ends by {time})", self.id, self.user),
+            None => write!(f, "job {} ({}, no time limit)", self.id, self.user),
+        }
+    }
+}

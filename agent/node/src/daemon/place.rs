@@ -28,12 +28,10 @@ impl Daemon {
             self.lookout.follow(orders.map(|inventory| Orders::new(inventory, self.policy().interval())));
         let network = &mut self.state.progress.network;
         match seen {
-            Some(mut seen) => {
-                // News on a port that does not count must not make the host forget a silent one that does.
+            Some(seen) => {
                 let interfaces =
                     self.supply.as_ref().map_or(&[][..], |supply| &supply.bundle.topology_interfaces);
-                seen.neighbours.retain(|neighbour| counts(interfaces, &neighbour.port));
-                network.get_or_insert_default().update(&seen)
+                network.get_or_insert_default().update(&seen, |port| counts(interfaces, port))
             }
             None if !asked => *network = None,
             None => {}

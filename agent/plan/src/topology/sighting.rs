@@ -48,14 +48,14 @@ pub enum Fabric {
 
 impl Sighting {
     /// Takes in a new look. What has gone silent is kept, until a switch that is new to the host
-    /// shows that it was recabled.
-    pub fn update(&mut self, seen: &Self) {
+    /// shows that it was recabled. Only a port that `counts` can show that.
+    pub fn update(&mut self, seen: &Self, counts: impl Fn(&str) -> bool) {
         for fabric in [Fabric::InfiniBand, Fabric::Ethernet] {
             let now: Vec<&Neighbour> = seen.neighbours.iter().filter(|new| new.fabric == fabric).collect();
             let is_known = |new: &&Neighbour| {
                 self.neighbours.iter().any(|old| old.fabric == fabric && old.switch == new.switch)
             };
-            let recabled = !now.iter().all(is_known);
+            let recabled = !now.iter().filter(|new| counts(&new.port)).all(is_known);
             self.neighbours.retain(|old| {
                 old.fabric != fabric || !recabled && now.iter().all(|new| new.port != old.port)
             });

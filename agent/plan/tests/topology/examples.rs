@@ -23,7 +23,9 @@ fn only_a_new_switch_makes_a_host_forget_a_silent_one() {
             switch: switch.into(),
             ..Neighbour::default()
         });
-        known.update(&Sighting { neighbours: neighbours.collect(), ..Sighting::default() });
+        known.update(&Sighting { neighbours: neighbours.collect(), ..Sighting::default() }, |port| {
+            port != "bmc"
+        });
         known
             .neighbours
             .iter()
@@ -36,6 +38,7 @@ fn only_a_new_switch_makes_a_host_forget_a_silent_one() {
     assert_eq!(see(""), "0=a 1=b");
     assert_eq!(see("0=b"), "0=b 1=b");
     assert_eq!(see("2=c"), "2=c");
+    assert_eq!(see("bmc=d"), "2=c bmc=d");
     assert_eq!(known.clique.unwrap(), "c");
 }
 

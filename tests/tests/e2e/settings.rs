@@ -105,3 +105,24 @@ fn a_rewritten_hosts_file_gets_its_block_back_and_the_sites_override_does_not_wi
         });
     }
 }
+
+#[test]
+fn a_host_that_is_upgraded_before_its_cluster_still_reports_and_drains() {
+    let site = Site::new();
+    let host = site.join(1);
+    site.kube().sh(format!(
+        r#"systemctl stop sna-controller
+        kubectl get configmap sna-pool-{POOL} -o json |
+            jq '.data["bundle.json"] |= (fromjson | del(.rollout, .revision) | tojson)' | kubectl replace -f -
+        kubectl get crd nodesetmembers.slurm-node-agent.io -o json |
+            jq '.spec.versions[0].schema.openAPIV3Schema |= del(."x-kubernetes-validations",
+                (.properties.status.properties.agent.properties | .work, .nodeSet, .revision, .installedSlurmd))' |
+            kubectl replace -f -"#
+    ));
+    site.wait_for_member("n1", "to lose the newer fields", |member| {
+        member["status"]["agent"]["work"].is_null()
+    });
+    host.write("/etc/slurm-node-agent/config.toml", "health = {users = ['absent'], damping_seconds = 0}");
+    site.wait_for_reason("n1", "absent");
+    site.wait_for_phase("n1", "Drained");
+}

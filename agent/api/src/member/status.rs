@@ -108,6 +108,15 @@ pub struct AgentStatus {
     pub departure: Option<Departure>,
 }
 
+impl AgentStatus {
+    /// Without the fields that came with the disruption budget.
+    pub fn for_first_release(self) -> Self {
+        let Self { version, mode, resources, mut health, departure, .. } = self;
+        health.iter_mut().flat_map(|health| &mut health.latched).for_each(|fault| fault.repairable = false);
+        Self { version, mode, resources, health, departure, ..Self::default() }
+    }
+}
+
 /// Who runs slurmd.
 // No variant has a doc comment, which would turn the schema into a `oneOf`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

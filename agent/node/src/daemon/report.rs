@@ -40,7 +40,7 @@ impl Daemon {
         let listed =
             holds.iter().take(MAX_LISTED_FINDINGS).chain(holds.iter().skip(MAX_LISTED_FINDINGS + surplus));
         let (progress, work) = (&self.state.progress, self.work_status());
-        let status = MemberStatus {
+        let mut status = MemberStatus {
             phase: Some(phase),
             conditions: conditions.clone(),
             holds: listed.take(MAX_LISTED_HOLDS).cloned().collect(),
@@ -63,6 +63,10 @@ impl Daemon {
             }),
             slurm: None,
         };
+        // A bundle without a revision is from a release whose CRDs would refuse the whole status.
+        if self.supply.as_ref().is_some_and(|supply| supply.bundle.revision.is_empty()) {
+            status.agent = status.agent.map(AgentStatus::for_first_release);
+        }
         holds.truncate(256);
         let report = Report {
             node: self.state.node.to_string(),

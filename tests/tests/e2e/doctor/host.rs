@@ -163,7 +163,8 @@ fn faults_between_the_host_and_the_cluster_are_named() {
         r#"scontrol update nodename=n1 state=drain reason="$(cat {STATE}/slurm.jwt)"
         echo "node.address = '$(cat /lab/tmp/token)'" >/etc/slurm-node-agent/config.toml"#
     ));
-    site.kubectl("delete rolebinding sna-host-n1");
+    // The controller would put a silent host's binding back.
+    site.kube().sh("systemctl stop sna-controller; kubectl delete rolebinding sna-host-n1");
     let report =
         finds(&host, DOCTOR, &[STOPPED, ("address", ""), ("settings", ""), ("credential", "revoked")])
             .and("warning", &[("node", "[redacted]")]);

@@ -68,7 +68,7 @@ pub fn reserved_memory_rolls(fleet: &Fleet) {
     fleet.wait_for_pool_reason("ConfigApplied", "Applied");
     assert!(fleet.nodes().iter().all(|node| node.real_memory == before.real_memory - 1024));
     assert_has(&fleet.scontrol("show node n2"), &["CoreSpecCount=1", "theirs"]);
-    assert_eq!(fleet.most_closed(&["n6"]), 3);
+    fleet.assert_within_budget();
 }
 
 pub fn slurmd_restarts_roll(fleet: &Fleet) {
@@ -88,7 +88,8 @@ pub fn slurmd_restarts_roll(fleet: &Fleet) {
         &["n1 has restarted slurmd, and takes jobs.", "n6 has restarted slurmd, and is Drained."],
     );
     assert_eq!(starts(), before.iter().map(|count| count + 1).collect::<Vec<_>>());
-    assert_eq!((fleet.most_closed(&["n6"]), job.state()), (3, "RUNNING".to_owned()));
+    fleet.assert_within_budget();
+    assert_eq!(job.state(), "RUNNING");
     job.finish();
 }
 

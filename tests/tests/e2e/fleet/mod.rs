@@ -100,6 +100,13 @@ impl Fleet {
         self.ctl().sh("rm -f /run/mark; journalctl --sync; journalctl -u slurmctld -n 1 --cursor-file /run/mark >/dev/null");
     }
 
+    /// For a budget of 3, with an administrator's drain on n6.
+    #[track_caller]
+    fn assert_within_budget(&self) {
+        let most = self.most_closed(&["n6"]);
+        assert!((2..=3).contains(&most), "{most} nodes were closed at once");
+    }
+
     /// The most nodes that were closed at once since [`Self::mark_log`], by slurmctld's own log.
     #[track_caller]
     fn most_closed(&self, at_first: &[&'static str]) -> usize {

@@ -36,7 +36,7 @@ pub fn roll_across_a_failover(fleet: &Fleet) {
     assert!(output.success(), "{output}");
     assert_eq!(fleet.hosts.iter().map(boots).collect::<Vec<_>>(), [1; 6]);
     assert_eq!(hook_runs(fleet, "before-reboot"), NAMES);
-    assert_eq!(fleet.most_closed(&["n6"]), 3);
+    fleet.assert_within_budget();
 }
 
 fn boot_until(site: &Site, name: &str, what: &str, test: impl Fn(&serde_json::Value) -> bool) {

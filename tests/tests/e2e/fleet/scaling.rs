@@ -12,6 +12,7 @@ pub fn from_six_to_two_and_back(fleet: &Fleet) {
     let jobs = busy.map(|name| fleet.submit_job(name));
     jobs.iter().for_each(|job| job.wait_until_running());
     fleet.ctl().sh("systemctl kill --signal STOP stream");
+    fleet.ctl().sh("while squeue -hn stream | grep -q .; do sleep 0.2; done");
     for name in ["n1", "n2", "n3"].into_iter().chain(busy) {
         let state = if busy.contains(&name) { "MIXED" } else { "IDLE" };
         fleet.wait_for_member(name, "to be seen so", |member| member["status"]["slurm"]["state"][0] == state);

@@ -7,7 +7,9 @@ LAB_TESTS := cargo test -p sna-tests
 E2E := $$(cat $(TARGET)/e2e.path) --test-threads=1
 # What does not fit into half an hour on two cores.
 LONG := a_new_key_is_rolled_back a_drain_set_while_the_api_server_restarts takes_no_host_out::direct \
-	doctor::job doctor::rare by_direct::removal by_direct::identity
+	doctor::job doctor::rare doctor::host::faults_between doctor::host::faults_of_gpus \
+	by_direct::removal by_direct::identity with_packages::rpm slinky_1_0_objects_work a_new_jwt_key \
+	a_host_that_boots_while_slurmctld_is_away a_new_controller_address a_credential_past_half
 export SNA_BIN ?= $(TARGET)/debug/slurm-node-agent
 
 .PHONY: build build-tests test test-all test-lab unit e2e lint reference bench demo toolchain
@@ -51,13 +53,12 @@ e2e: build
 	$(LAB_TESTS) --test e2e --no-run
 	$(LAB) with $(LAB_TESTS) --test e2e -- --test-threads=1 $(FILTER)
 
-# clippy has a folder of its own, so that it does not lock out the tests' builds.
 lint: toolchain lint-packages lint-chart
 	@command -v shellcheck >/dev/null || { echo "shellcheck is missing: sudo apt-get install shellcheck" >&2; exit 1; }
 	cargo fmt --all --check
 	git ls-files -z --cached --others --exclude-standard '*.sh' .ci/run ':!tests/lab/lib' | \
 		xargs -0 shellcheck --external-sources --check-sourced
-	cargo clippy --target-dir $(TARGET)/clippy --workspace --all-targets -- -D warnings
+	cargo clippy --workspace --all-targets -- -D warnings
 
 reference: docs/commands.md chart-generate
 	SNA_REWRITE=1 cargo test --workspace --test reference

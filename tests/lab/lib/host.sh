@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # A host is systemd in its own namespaces, on an overlay whose upper layer is the host's disk.
 
+# Where a binary that is built for coverage counts its lines.
+PROFILE_VARIABLE=LLVM_PROFILE_FILE=/opt/profiles/lab-%m%c.profraw
+
 check_host() {
     [[ $1 != *' '* && " kube ctl ${WORKERS[*]} " == *" $1 "* ]] || die "no host $1; there are kube ctl ${WORKERS[*]}"
 }
@@ -31,6 +34,7 @@ on() {
     local env=(PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/opt/kube/bin:/opt/pods/bin HOME=/root LANG=C.UTF-8)
     [[ $1 != kube ]] || env+=(KUBECONFIG=/lab/admin.kubeconfig)
     [[ ! -t 1 ]] || env+=("TERM=${TERM:-dumb}")
+    [[ -z $PROFILES ]] || env+=("$PROFILE_VARIABLE")
     nsenter -t "$PID" -a /usr/bin/env -i "${env[@]}" "${@:2}"
 }
 
@@ -64,13 +68,15 @@ start_switch() {
 # A layer under every disk. It masks the units that would touch the real kernel or only slow a boot.
 make_base_layer() {
     local unit units=$RUN/base/etc/systemd/system
-    mkdir -p "$units" "$RUN/base"/{lab,opt/{kube,pods,net}}
+    mkdir -p "$units" "$RUN/base"/{lab,opt/{kube,pods,net,profiles}}
     for unit in {console-getty,getty-static,ldconfig,kmod-static-nodes,modprobe@}.service \
         systemd-{firstboot,binfmt,sysctl,random-seed,pstore,journal-catalog-update,update-done,sysusers}.service \
         {dev-hugepages,sys-fs-fuse-connections,sys-kernel-{config,debug,tracing}}.mount \
         proc-sys-fs-binfmt_misc.automount {fstrim,dpkg-db-backup}.timer; do
         ln -s /dev/null "$units/$unit"
     done
+    [[ -z $PROFILES ]] || printf '[Manager]\nDefaultEnvironment=%s\n' "${PROFILE_VARIABLE//%/%%}" |
+        install -D -m 644 /dev/stdin "$units.conf.d/coverage.conf"
 }
 
 # write_disk HOST PATH [INSTALL-OPTION...]: writes stdin to the disk of a host that is off.
@@ -128,6 +134,7 @@ init() {
     mount --bind -o ro "$SNA_LAB/kube" opt/kube
     [[ ! -d $POD_TOOLS ]] || mount --bind -o ro "$POD_TOOLS" opt/pods
     [[ ! -d $(net_tools) ]] || mount --bind -o ro "$(net_tools)" opt/net
+    [[ -z $PROFILES ]] || mount --bind "$PROFILES" opt/profiles
     # An empty file there is the mount point that install left.
     [[ ! -f ./$AGENT || -s ./$AGENT ]] || mount --bind -o ro "$SHARED/bin/slurm-node-agent" "./$AGENT"
 

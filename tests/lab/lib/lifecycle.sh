@@ -20,12 +20,13 @@ save_settings() {
     [[ $minutes =~ ^[1-9][0-9]{0,2}$ ]] || die "SNA_LAB_MINUTES must be 1 to 999"
     ROOTFS=$(rootfs)
     POD_TOOLS=$(pod_tools)
+    PROFILES=${SNA_PROFILES:-}
     DEADLINE=$((EPOCHSECONDS + minutes * 60))
     WORKERS=()
     for ((i = 1; i <= count; i++)); do WORKERS+=("n$i"); done
     mkdir -p "$SHARED"
     # Without "declare", which would make them local to the function that loads them.
-    declare -p ROOTFS POD_TOOLS DEADLINE WORKERS CGROUP | cut -d' ' -f3- >"$RUN/settings"
+    declare -p ROOTFS POD_TOOLS PROFILES DEADLINE WORKERS CGROUP | cut -d' ' -f3- >"$RUN/settings"
 }
 
 # All mounts and links live in the hosts' namespaces, so they go when the processes do.

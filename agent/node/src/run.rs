@@ -38,6 +38,8 @@ pub enum Role {
         pool: String,
         name: Option<NodeName>,
     },
+    /// One of the scale benchmark's hosts, which have no slurmd. No command gives this role.
+    StandIn,
 }
 
 /// Whether `run` has something to do or to say, so that its unit should start.
@@ -98,7 +100,7 @@ pub async fn run(role: Role, listen: Option<Listen>) -> anyhow::Result<u8> {
         {
             tracing::warn!("{error:#}");
         }
-        daemon::serve(state, &window, signals).await
+        daemon::serve(state, matches!(role, Role::StandIn), &window, signals).await
     };
     tokio::select! {
         outcome = work => outcome?,
@@ -141,6 +143,7 @@ async fn enlist(role: &Role) -> State {
 async fn attempt(role: &Role) -> anyhow::Result<State> {
     match role {
         Role::Host { token_file, .. } => join::unattended::enlist(token_file.as_deref()).await,
+        Role::StandIn => join::unattended::enlist(None).await,
         Role::Sidecar { pool, name } => match (Store::system().state()?, name) {
             (Some(state), _) => Ok(state),
             (None, Some(name)) => pod::sidecar::enlist(name, pool).await,

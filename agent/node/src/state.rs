@@ -1,12 +1,11 @@
-//! The state directory: all that a host needs to run with Kubernetes down.
+//! What a host saves: all that a host needs to run with Kubernetes down.
+
+mod store;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
 
-use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 use sna_api::bundle::PoolSecrets;
-use sna_api::client::Login;
 use sna_api::member::{Departure, MemberSpec, Mode, Resources};
 use sna_api::names::NodeName;
 use sna_api::request::Answer;
@@ -15,15 +14,13 @@ use sna_plan::agenda::Agenda;
 use sna_plan::health::Ledger;
 use sna_plan::{HoldSource, Leave, Memory};
 
+pub use self::store::Store;
 use crate::config::Settings;
 use crate::desired::{Basis, Tuning};
-use crate::files::{self, PRIVATE};
 use crate::host::changes::Changes;
 use crate::host::network::Names;
-use crate::paths::STATE_DIR;
 
 const FORMAT: u32 = 1;
-const MAX_BYTES: usize = 1 << 20;
 
 #[derive(Debug, thiserror::Error)]
 #[error("this host has not joined a cluster: run `slurm-node-agent join --token-file FILE`")]
@@ -119,147 +116,4 @@ impl State {
 pub struct Supply {
     pub bundle: Bundle,
     pub secrets: PoolSecrets,
-}
-
-#[derive(Clone)]
-pub struct Store {
-    folder: PathBuf,
-}
-
-impl Store {
-    pub fn system() -> Self {
-        Self { folder: STATE_DIR.into() }
-    }
-
-    fn read(&self, name: &str) -> anyhow::Result<Option<Vec<u8>>> {
-        files::read(&self.folder.join(name), MAX_BYTES)
-    }
-
-    fn write(&self, name: &str, bytes: &[u8]) -> anyhow::Result<()> {
-        files::make_private_dir(&self.folder)?;
-        files::write(&self.folder.join(name), bytes, PRIVATE).map(drop)
-    }
-
-    fn remove(&self, name: &str) -> anyhow::Result<()> {
-        let path = self.folder.join(name);
-        files::gone(std::fs::remove_file(&path), &path)
-    }
-
-    pub fn state(&self) -> anyhow::Result<Option<State>> {
-        #[derive(Deserialize)]
-        struct Header {
-            format: u32,
-        }
-        let Some(bytes) = self.read("state.json")? else { return Ok(None) };
-        let damaged = || {
-            let folder = self.folder.display();
-            format!(
-                "{folder}/state.json is damaged; slurmd is not affected. Move it away and run `join --migrate`"
-            )
-        };
-        let Header { format } = serde_json::from_slice(&bytes).with_context(damaged)?;
-        ensure!(
-            format == FORMAT,
-            "{} was written by a newer slurm-node-agent: upgrade again",
-            self.folder.display()
-        );
-        serde_json::from_slice(&bytes).with_context(damaged)
-    }
-
-    pub fn save_state(&self, state: &State) -> anyhow::Result<()> {
-        self.write("state.json", &serde_json::to_vec_pretty(state)?)
-    }
-
-    pub fn login(&self) -> anyhow::Result<Login> {
-        let text = files::decode(&self.read("kubeconfig")?.unwrap_or_default());
-        Login::from_kubeconfig(&text).with_context(|| format!("{}/kubeconfig", self.folder.display()))
-    }
-
-    pub fn save_login(&self, login: &Login) -> anyhow::Result<()> {
-        self.write("kubeconfig", login.to_kubeconfig().as_bytes())
-    }
-
-    pub fn supply(&self) -> anyhow::Result<Option<Supply>> {
-        let (Some(bundle), Some(slurm_key), Some(token)) =
-            (self.read("bundle.json")?, self.read("slurm.key")?, self.read("slurm.jwt")?)
-        else {
-            return Ok(None);
-        };
-        let secrets = PoolSecrets { slurm_key, token: files::decode(&token) };
-        Ok(Some(Supply { bundle: Bundle::parse(&files::decode(&bundle))?, secrets }))
-    }
-
-    pub fn save_supply(&self, supply: &Supply) -> anyhow::Result<()> {
-        self.write("slurm.key", &supply.secrets.slurm_key)?;
-        self.write("slurm.jwt", supply.secrets.token.as_bytes())?;
-        self.write("bundle.json", &serde_json::to_vec_pretty(&supply.bundle)?)
-    }
-
-    /// The state comes last, since it says that the host has joined.
-    pub fn save_all(&self, login: &Login, supply: &Supply, state: &State) -> anyhow::Result<()> {
-        self.save_login(login)?;
-        self.save_supply(supply)?;
-        self.save_state(state)
-    }
-
-    /// The last key that slurmctld took, kept until it takes the new one.
-    pub fn previous_key(&self) -> anyhow::Result<Option<Vec<u8>>> {
-        self.read("slurm.key.previous")
-    }
-
-    pub fn save_previous_key(&self, key: Option<&[u8]>) -> anyhow::Result<()> {
-        key.map_or_else(|| self.remove("slurm.key.previous"), |key| self.write("slurm.key.previous", key))
-    }
-
-    /// The folder itself may be a mount point, so it is emptied first.
-    pub fn erase(&self) -> anyhow::Result<()> {
-        for name in
-            ["slurm.key", "slurm.key.previous", "slurm.jwt", "kubeconfig", "bundle.json", "state.json"]
-        {
-            self.remove(name)?;
-        }
-        let _ = std::fs::remove_dir_all(&self.folder);
-        Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn store_with(text: &str) -> (tempfile::TempDir, Store) {
-        let folder = tempfile::tempdir().unwrap();
-        std::fs::write(folder.path().join("state.json"), text).unwrap();
-        let store = Store { folder: folder.path().into() };
-        (folder, store)
-    }
-
-    const FORMAT_1: &str = include_str!("../tests/state-format-1.json");
-
-    /// Every stored value must come back out; later versions may add to them.
-    fn assert_kept(stored: &serde_json::Value, saved: &serde_json::Value) {
-        match stored.as_object() {
-            Some(fields) => fields.iter().for_each(|(key, value)| assert_kept(value, &saved[key])),
-            None => assert_eq!(stored, saved),
-        }
-    }
-
-    #[test]
-    fn format_1_opens_whole() {
-        for sample in [FORMAT_1, include_str!("../tests/state-format-1-at-work.json")] {
-            let (_folder, store) = store_with(sample);
-            let state = store.state().unwrap().unwrap();
-            assert_kept(&serde_json::from_str(sample).unwrap(), &serde_json::to_value(&state).unwrap());
-        }
-    }
-
-    #[test]
-    fn a_damaged_or_newer_state_is_never_read_as_empty() {
-        for (text, message) in
-            [("", "damaged"), (FORMAT_1.split_at(90).0, "damaged"), (r#"{"format":2}"#, "newer")]
-        {
-            let (_folder, store) = store_with(text);
-            assert!(store.state().unwrap_err().to_string().contains(message));
-        }
-    }
 }

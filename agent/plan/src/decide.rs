@@ -188,6 +188,7 @@ fn release(memory: &Memory, facts: &Facts, record: &Record) -> Option<Action> {
         && facts.registered
         && !(record.not_responding || record.invalid_registration || record.rebooting)
         && !((facts.disowned || facts.cut_off) && record.drain && record.reason.starts_with(BIRTH_REASON))
+        && !memory.unaccounted
         && memory.foreign.is_none();
     match memory.owner(record) {
         Owner::Nobody | Owner::Foreign => None,

@@ -51,6 +51,11 @@ pub struct Memory {
     recoveries: Vec<Seconds>,
     pub(crate) gave_up: bool,
     had_record: bool,
+    /// Our drain was never saved, so the hold behind it may be one that only Kubernetes knows.
+    pub(crate) unaccounted: bool,
+    /// A record has been read since the agent started.
+    #[serde(skip)]
+    has_looked: bool,
     /// The reason that Slurm last accepted. Not saved, since a later drain may have gone unrecorded.
     #[serde(skip)]
     pub(crate) acknowledged: Option<String>,
@@ -147,12 +152,16 @@ impl Memory {
             Owner::Agent | Owner::Registration => self.endanger_foreign(),
             Owner::Nobody | Owner::Outage => self.foreign = self.foreign.take().filter(|seen| seen.at_risk),
         }
+        let first_look = !std::mem::replace(&mut self.has_looked, true);
         if owner != Owner::Agent {
             self.acknowledged = None;
         } else if record.drain && !record.reason.starts_with(BIRTH_REASON) {
+            self.unaccounted |=
+                first_look && !self.written.as_ref().is_some_and(|saved| record.has_reason(saved));
             // The reply to our drain may have been lost.
             self.written.get_or_insert_with(|| record.reason.clone());
         }
+        self.unaccounted &= facts.cut_off && owner != Owner::Nobody;
         let was_ours = owner != Owner::Agent && self.written.take().is_some();
         if owner == Owner::Nobody {
             if std::mem::take(&mut self.gave_up) {

@@ -53,7 +53,8 @@ impl Daemon {
     /// Returns whether there may be something to do.
     pub(super) fn take_in(&mut self, cluster: Cluster) -> bool {
         let old = std::mem::replace(&mut self.cluster, cluster);
-        let mut news = old.contact != self.cluster.contact || old.session != self.cluster.session;
+        let mut news =
+            old.contact != self.cluster.contact || old.member.is_none() != self.cluster.member.is_none();
         self.health.set_clock_skew(self.cluster.clock_skew);
 
         let supply = self.cluster.supply.clone().filter(|_| self.cluster.supply_pool == self.state.pool);
@@ -82,10 +83,14 @@ impl Daemon {
         let old_key =
             self.supply.as_ref().filter(|_| !self.is_sidecar()).map(|old| &old.secrets.slurm_key[..]);
         let begun = self.key_trial.key_changed(&self.store, old_key, &supply.secrets.slurm_key);
-        if let Err(error) = begun.and_then(|()| self.store.save_supply(&supply)) {
+        let saved = begun.and_then(|()| self.store.save_supply(&supply));
+        self.supply_is_saved = saved.is_ok();
+        if let Err(error) = saved {
             self.note(Note::warning(
                 "NotSaved",
-                format!("The new bundle is in use, but will not survive a reboot: {error:#}"),
+                format!(
+                    "The new bundle is in use, but will not survive a reboot until it is saved: {error:#}"
+                ),
             ));
         }
         self.supply = Some(supply);

@@ -51,6 +51,7 @@ struct Daemon {
     /// The state as it is on disk.
     saved: State,
     supply: Option<Arc<Supply>>,
+    supply_is_saved: bool,
     systemd: Systemd,
     slurmd: Runner,
     counters: Counters,
@@ -114,8 +115,9 @@ pub struct Signals {
 }
 
 /// Returns once the host has left, or the process may stop. Dropping it touches nothing.
-pub async fn serve(state: State, window: &Window, signals: Signals) -> anyhow::Result<()> {
+pub async fn serve(state: State, stand_in: bool, window: &Window, signals: Signals) -> anyhow::Result<()> {
     let store = Store::system();
+    let mended = store.mend().inspect_err(|error| tracing::warn!("{error:#}"));
     let supply = store.supply().inspect_err(|error| tracing::warn!("{error:#}")).ok().flatten().map(Arc::new);
     let (cluster_sender, cluster) = watch::channel(Cluster {
         supply: supply.clone(),
@@ -124,7 +126,8 @@ pub async fn serve(state: State, window: &Window, signals: Signals) -> anyhow::R
     });
     let (notes, queued_notes) = mpsc::channel(QUEUED_EVENTS);
     let systemd = Systemd::default();
-    let slurmd = Runner::new(state.progress.mode, &systemd);
+    let slurmd =
+        if stand_in { Runner::StandIn(Arc::default()) } else { Runner::new(state.progress.mode, &systemd) };
     window.reports.send_modify(|report| report.node = state.node.to_string());
     let mut daemon = Daemon {
         saved: state.clone(),
@@ -133,6 +136,7 @@ pub async fn serve(state: State, window: &Window, signals: Signals) -> anyhow::R
         planned: Planned::new(state.progress.mode, &systemd),
         going_off: false,
         supply,
+        supply_is_saved: true,
         systemd,
         slurmd,
         counters: window.counters.clone(),
@@ -154,6 +158,12 @@ pub async fn serve(state: State, window: &Window, signals: Signals) -> anyhow::R
         store,
     };
     daemon.reload_settings();
+    for name in mended.unwrap_or_default() {
+        daemon.note(Note::warning(
+            "StateRestored",
+            format!("{name} was damaged, and its spare has replaced it."),
+        ));
+    }
 
     let link = Link {
         node: daemon.state.node.clone(),
@@ -262,12 +272,20 @@ impl Daemon {
 
     /// A full disk must not stop a drain, so a failure is reported and the work goes on.
     fn save(&mut self) -> bool {
-        if self.state != self.saved {
-            match self.store.save_state(&self.state) {
-                Ok(()) => (self.saved, self.problems.storage) = (self.state.clone(), None),
-                Err(error) => self.problems.storage = Some(format!("{error:#}")),
-            }
-        }
+        self.problems.storage = self.save_what_has_changed().err().map(|error| format!("{error:#}"));
         self.state == self.saved
+    }
+
+    fn save_what_has_changed(&mut self) -> anyhow::Result<()> {
+        // A write that failed half way may have left one copy ahead.
+        if self.state != self.saved || self.problems.storage.is_some() {
+            self.store.save_state(&self.state)?;
+            self.saved = self.state.clone();
+        }
+        if let Some(supply) = self.supply.as_ref().filter(|_| !self.supply_is_saved) {
+            self.store.save_supply(supply)?;
+            self.supply_is_saved = true;
+        }
+        Ok(())
     }
 }

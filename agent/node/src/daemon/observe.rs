@@ -39,7 +39,6 @@ impl Daemon {
 
         let gate = files::read_text(Path::new(GATE), 4096).ok().flatten();
         let started_with = self.configuration.started_with.clone().or(gate);
-        let registered_at = self.seen.node.as_ref().and_then(|node| node.slurmd_start_time.get());
         let inputs = &self.configuration.start_inputs;
         let progress = &self.state.progress;
         let local_holds =
@@ -47,8 +46,9 @@ impl Daemon {
         let needs_steps = progress.leave.is_some() || reading.record().is_some_and(|record| record.drained());
         let checks_pass =
             self.health.findings().is_some_and(|found| found.iter().all(|finding| !finding.drains));
-        self.seen.registered =
-            slurmd == Slurmd::Running && unit.zip(registered_at).is_some_and(|(unit, at)| at >= unit.started);
+        self.seen.registered = unit
+            .zip(self.seen.node.as_ref())
+            .is_some_and(|(unit, node)| self.slurmd.has_registered(&unit, node));
         self.seen.facts = Facts {
             read_through_slurmd: self.route_name() == "scontrol",
             slurmd,
@@ -67,7 +67,7 @@ impl Daemon {
             rebuild: progress.rebuild,
             unclaimed,
             disowned: self.cluster.contact == Contact::Refused,
-            cut_off: self.cluster.contact != Contact::Connected,
+            cut_off: self.cluster.contact != Contact::Connected || self.cluster.member.is_none(),
             external: self.is_sidecar(),
             shutting_down: self.going_off
                 || progress.mode == Mode::Child && Path::new(SHUTTING_DOWN).exists(),

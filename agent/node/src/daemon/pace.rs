@@ -72,6 +72,7 @@ impl Daemon {
         };
         let second = Duration::from_secs(1);
         let failing = self.problems.action.is_some()
+            || self.problems.storage.is_some()
             || self.configuration.problem.is_some()
             || facts.reading == Reading::Unknown;
         let unsettled =

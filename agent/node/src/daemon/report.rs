@@ -218,8 +218,7 @@ impl Daemon {
             _ if facts.findings.is_none() => "Running the first health checks".to_owned(),
             _ if facts.disowned => self.cluster.contact.to_string(),
             (Some((Owner::Agent, _)), _) if facts.cut_off && facts.registered => {
-                "The node's record is new, and opens once Kubernetes confirms that the host was not removed"
-                    .to_owned()
+                "The node opens once Kubernetes confirms that the host was not removed or drained".to_owned()
             }
             _ if !facts.configured => {
                 self.configuration.problem.clone().unwrap_or_else(|| "Configuring slurmd".to_owned())

@@ -1,9 +1,12 @@
 //! Starts, stops and watches slurmd, in whichever way the host's mode says.
 
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::bail;
 use sna_api::member::Mode;
+use sna_slurm::Node;
 use tokio::sync::Notify;
 
 use crate::container::child::Child;
@@ -15,6 +18,8 @@ pub enum Runner {
     Systemd(Systemd),
     Child(Child),
     External,
+    /// For the scale benchmark: a flag in place of slurmd, beside a record that needs none.
+    StandIn(Arc<AtomicBool>),
 }
 
 /// The file that holds slurmd's command line.
@@ -37,7 +42,16 @@ impl Runner {
             Self::Child(child) => Ok(child.state()),
             // Only Slurm can tell of a slurmd in another container.
             Self::External => Ok(Unit::other(Activity::Active, 0)),
+            Self::StandIn(runs) => {
+                Ok(Unit::other(if runs.load(Relaxed) { Activity::Active } else { Activity::Inactive }, 0))
+            }
         }
+    }
+
+    /// Whether the record shows the registration of the process that `unit` describes.
+    pub fn has_registered(&self, unit: &Unit, node: &Node) -> bool {
+        let registered = node.slurmd_start_time.get().is_some_and(|at| at >= unit.started);
+        unit.activity == Activity::Active && (registered || matches!(self, Self::StandIn(_)))
     }
 
     /// Stops it first if `again`.
@@ -52,6 +66,10 @@ impl Runner {
             }
             Self::Child(child) => child.start().await,
             Self::External => bail!("slurmd is Slinky's to start"),
+            Self::StandIn(runs) => {
+                runs.store(true, Relaxed);
+                Ok(())
+            }
         }
     }
 
@@ -60,6 +78,10 @@ impl Runner {
             Self::Systemd(systemd) => systemd.stop(SLURMD_UNIT).await,
             Self::Child(child) => child.stop().await,
             Self::External => bail!("slurmd is Slinky's to stop"),
+            Self::StandIn(runs) => {
+                runs.store(false, Relaxed);
+                Ok(())
+            }
         }
     }
 
@@ -73,7 +95,7 @@ impl Runner {
         match self {
             Self::Systemd(systemd) => systemd.follow(SLURMD_UNIT, changed).await,
             Self::Child(child) => child.follow(changed).await,
-            Self::External => {}
+            Self::External | Self::StandIn(_) => {}
         }
     }
 

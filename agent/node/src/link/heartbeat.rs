@@ -1,4 +1,4 @@
-//! Renews the Lease and the credential.
+//! Renews the Lease and the credential, and sets the pace of every return to Kubernetes.
 
 use std::time::Duration;
 
@@ -10,42 +10,77 @@ use kube::{Api, Client, ResourceExt};
 use sna_api::client::{KubeError, Login, call};
 use sna_api::names::{PRODUCT, host_object};
 use sna_api::token::{self, Claims, HOST_TOKEN_SECONDS};
-use tokio::time::{Instant, sleep};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
 
-use super::{Contact, Link, backoff};
+use super::{Contact, Link};
 
 const BEATS_PER_LEASE: u32 = 3;
+const FIRST_RETRY: Duration = Duration::from_millis(500);
 const DAY: u64 = 24 * 3600;
 
-/// With a wrong clock every credential looks old, so renewals are also spaced.
-#[derive(Default)]
-pub struct Renewals {
-    last: Option<Instant>,
+/// When to beat next. It outlasts a session.
+pub struct Rhythm {
+    interval: watch::Receiver<Duration>,
+    due: Instant,
+    /// Beats in a row that have failed.
+    failures: u32,
+    /// With a wrong clock every credential looks old, so renewals are also spaced.
+    renewed: Option<Instant>,
+}
+
+/// What a beat says about its session.
+#[derive(PartialEq)]
+pub enum Outlook {
+    Open,
+    /// The API server is overloaded: open watches stay, and no new one is asked for.
+    Busy,
+    /// The credential has changed, or the connections may have died silently.
+    Over,
+}
+
+impl Rhythm {
+    pub fn new(interval: watch::Receiver<Duration>) -> Self {
+        Self { interval, due: Instant::now(), failures: 0, renewed: None }
+    }
+
+    /// A changed interval brings the next beat at once.
+    pub async fn wait(&mut self) {
+        tokio::select! { () = sleep_until(self.due) => {}, Ok(()) = self.interval.changed() => {} }
+    }
+
+    /// Retries slow down to the heartbeat's own pace, at which the API server is known to cope.
+    pub fn fail(&mut self) {
+        let pause = FIRST_RETRY.saturating_mul(1 << self.failures.min(16)).min(*self.interval.borrow());
+        self.due = Instant::now() + pause.mul_f64(0.5 + fastrand::f64());
+        self.failures = self.failures.saturating_add(1);
+    }
 }
 
 impl Link {
-    /// Returns when the session should start afresh.
-    pub(super) async fn keep_alive(&self, client: &Client, login: &Login, renewals: &mut Renewals) {
-        let mut interval = self.heartbeat.clone();
-        let mut retries = None;
-        loop {
-            if let Err(error) = self.beat(client).await {
-                // A new identity takes a moment to reach every cache in the API server.
-                if retries.is_some() || Contact::after(&error) != Contact::Refused {
-                    self.set_contact(Contact::after(&error));
-                }
-                sleep(retries.get_or_insert_with(backoff).next().unwrap_or_default()).await;
-                if self.store.login().is_ok_and(|saved| saved != *login) {
-                    return;
-                }
-                continue;
-            }
+    pub(super) async fn keep_alive(&self, client: &Client, login: &Login, rhythm: &mut Rhythm) -> Outlook {
+        let Err(error) = self.beat(client).await else {
+            let was_refused = self.cluster.borrow().contact == Contact::Refused;
             self.set_contact(Contact::Connected);
-            if retries.is_some() || self.renew(client, login, renewals).await {
-                return;
+            rhythm.failures = 0;
+            // Watches that were refused have backed off for up to a minute.
+            if was_refused || self.renew(client, login, rhythm).await {
+                return Outlook::Over;
             }
-            let pause = interval.borrow_and_update().mul_f64(0.9 + fastrand::f64() * 0.2);
-            let _ = tokio::time::timeout(pause, interval.changed()).await;
+            let pause = rhythm.interval.borrow().mul_f64(0.9 + fastrand::f64() * 0.2);
+            rhythm.due = Instant::now() + pause;
+            return Outlook::Open;
+        };
+        // A new identity takes a moment to reach every cache in the API server.
+        if rhythm.failures > 0 || Contact::after(&error) != Contact::Refused {
+            self.set_contact(Contact::after(&error));
+        }
+        rhythm.fail();
+        match error.code() {
+            _ if self.store.login().is_ok_and(|saved| saved != *login) => Outlook::Over,
+            None => Outlook::Over,
+            Some(429 | 500..) => Outlook::Busy,
+            Some(_) => Outlook::Open,
         }
     }
 
@@ -71,13 +106,13 @@ impl Link {
     }
 
     /// Daily, so that a host switched off keeps nearly the whole life of its credential.
-    async fn renew(&self, client: &Client, login: &Login, renewals: &mut Renewals) -> bool {
+    async fn renew(&self, client: &Client, login: &Login, rhythm: &mut Rhythm) -> bool {
         let claims = Claims::of(&login.token);
         let due = sna_api::now() >= claims.half_life().min(claims.iat.saturating_add(DAY));
-        if !due || renewals.last.is_some_and(|last| last.elapsed() < Duration::from_secs(60)) {
+        if !due || rhythm.renewed.is_some_and(|last| last.elapsed() < Duration::from_secs(60)) {
             return false;
         }
-        renewals.last = Some(Instant::now());
+        rhythm.renewed = Some(Instant::now());
         let token = token::issue(client, &host_object(self.node.as_str()), HOST_TOKEN_SECONDS).await;
         let saved = token
             .map_err(Into::into)

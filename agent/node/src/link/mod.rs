@@ -12,11 +12,12 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use kube::Client;
 use sna_api::NodeSetMember;
-use sna_api::client::KubeError;
+use sna_api::client::{KubeError, Login};
 use sna_api::events::Note;
 use sna_api::names::NodeName;
 use tokio::sync::{mpsc, watch};
 
+use self::heartbeat::{Outlook, Rhythm};
 pub use self::status::Outgoing;
 pub use self::watches::{fetch_secrets, fetch_supply};
 use crate::state::{Store, Supply};
@@ -97,36 +98,48 @@ fn backoff() -> impl Iterator<Item = Duration> {
 }
 
 impl Link {
-    /// A session lasts until the credential is renewed or contact is regained. Starting afresh
-    /// then replaces watches whose connections died silently.
+    /// Every session begins with a beat. Beats are spread evenly over a fleet, so its return from an
+    /// outage is too.
     pub async fn run(self, mut notes: mpsc::Receiver<Note>) {
-        let mut renewals = heartbeat::Renewals::default();
-        loop {
-            let login = self.store.login();
-            let connected = match &login {
-                Ok(login) => login.connect().await.map_err(|error| error.to_string()),
-                Err(error) => Err(format!("{error:#}")),
-            };
-            let (login, client) = match (login, connected) {
-                (Ok(login), Ok(client)) => (login, client),
-                (_, outcome) => {
-                    self.set_contact(Contact::Lost(outcome.err().unwrap_or_default()));
-                    tokio::time::sleep(Duration::from_secs(10)).await;
+        let mut rhythm = Rhythm::new(self.heartbeat.clone());
+        while !notes.is_closed() {
+            rhythm.wait().await;
+            let (login, client) = match self.connect().await {
+                Ok(connected) => connected,
+                Err(error) => {
+                    self.set_contact(Contact::Lost(format!("{error:#}")));
+                    rhythm.fail();
                     continue;
                 }
             };
-            self.cluster.send_modify(|cluster| {
-                cluster.client = Some(client.clone());
-                cluster.session += 1;
-            });
+            if self.keep_alive(&client, &login, &mut rhythm).await != Outlook::Open {
+                continue;
+            }
+            let beats = async {
+                rhythm.wait().await;
+                while self.keep_alive(&client, &login, &mut rhythm).await != Outlook::Over {
+                    rhythm.wait().await;
+                }
+            };
             tokio::select! {
-                () = self.keep_alive(&client, &login, &mut renewals) => {}
+                () = beats => {}
                 () = self.follow_member(&client) => {}
                 () = self.follow_bundle(&client) => {}
                 () = self.keep_status(&client) => {}
-                () = self.record_events(&client, &mut notes) => return,
+                () = self.record_events(&client, &mut notes) => {}
             }
         }
+    }
+
+    /// A new client, so that no dead connection is used again.
+    async fn connect(&self) -> anyhow::Result<(Login, Client)> {
+        let login = self.store.login()?;
+        let client = login.connect().await?;
+        self.cluster.send_modify(|cluster| {
+            cluster.client = Some(client.clone());
+            cluster.session += 1;
+        });
+        Ok((login, client))
     }
 
     fn set_contact(&self, contact: Contact) {

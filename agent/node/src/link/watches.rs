@@ -17,7 +17,8 @@ use sna_api::{Bundle, NodeSetMember};
 use super::{Link, backoff};
 use crate::state::Supply;
 
-/// Each state of one object; `None` while it does not exist. Errors only slow the stream down.
+/// Each state of one object; `None` while it does not exist. It ends if the API server cannot be
+/// reached, and other errors only slow it down.
 fn follow<K>(client: &Client, name: &str) -> impl Stream<Item = Option<K>> + use<K>
 where
     K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>
@@ -28,7 +29,15 @@ where
         + 'static,
 {
     let states = watcher::watch_object(Api::<K>::default_namespaced(client.clone()), name).default_backoff();
-    states.filter_map(async |state| state.inspect_err(|error| tracing::debug!(%error, "a watch failed")).ok())
+    states
+        .take_while(|state| std::future::ready(!state.as_ref().is_err_and(is_unreachable)))
+        .filter_map(async |state| state.inspect_err(|error| tracing::debug!(%error, "a watch failed")).ok())
+}
+
+fn is_unreachable(error: &watcher::Error) -> bool {
+    use watcher::Error::{InitialListFailed, WatchStartFailed};
+    let (InitialListFailed(cause) | WatchStartFailed(cause)) = error else { return false };
+    matches!(cause, kube::Error::HyperError(_) | kube::Error::Service(_))
 }
 
 pub async fn fetch_secrets(client: &Client, pool: &str) -> anyhow::Result<PoolSecrets> {

@@ -29,11 +29,9 @@ fn after(run: &mut Run, events: &[Event]) -> Node {
     node(run).clone()
 }
 
-/// The owner of a record on a healthy host, and what is done about it.
-fn verdict(states: &[&str], reason: &str) -> (Owner, Option<Action>) {
-    let record = Record::new(states, reason, true);
-    let facts = Facts {
-        reading: Reading::Found(record.clone()),
+fn healthy(record: Record) -> Facts {
+    Facts {
+        reading: Reading::Found(record),
         slurmd: Slurmd::Running,
         configured: true,
         registered: true,
@@ -41,10 +39,34 @@ fn verdict(states: &[&str], reason: &str) -> (Owner, Option<Action>) {
         findings: Some(Vec::new()),
         policy: Policy { resume_after_outage: true, registration_lifts_down: false },
         ..Facts::default()
-    };
+    }
+}
+
+/// The owner of a record on a healthy host, and what is done about it.
+fn verdict(states: &[&str], reason: &str) -> (Owner, Option<Action>) {
+    let record = Record::new(states, reason, true);
+    let facts = healthy(record.clone());
     let mut memory = Memory::default();
     memory.observe(&facts, 0);
     (memory.owner(&record), decide(&mut memory, &facts, 0))
+}
+
+#[test]
+fn a_drain_that_was_never_saved_is_lifted_only_once_kubernetes_is_back() {
+    let reason = "slurm-node-agent: admin: replace DIMM";
+    let facts = |cut_off| Facts { cut_off, ..healthy(Record::new(&["IDLE", "DRAIN"], reason, true)) };
+    let after_restart = |memory: &mut Memory, cut_off| {
+        *memory = serde_json::from_value(serde_json::to_value(&*memory).unwrap()).unwrap();
+        memory.observe(&facts(cut_off), 0);
+        decide(&mut memory.clone(), &facts(cut_off), 0)
+    };
+    let mut unsaved = Memory::default();
+    let actions = [true, true, false].map(|cut_off| after_restart(&mut unsaved, cut_off));
+    assert_eq!(actions, [None, None, Some(Action::Undrain)]);
+
+    let mut saved = Memory::default();
+    saved.performed(&Action::Drain { reason: reason.to_owned() }, 0);
+    assert_eq!(after_restart(&mut saved, true), Some(Action::Undrain));
 }
 
 #[test]

@@ -69,14 +69,14 @@ fn faults_in_the_hosts_files_are_named() {
     host.sh("chown 401 /etc/slurm/slurm.key; touch /etc/slurm/slurm.jwks");
     Report::of(&host, DOCTOR).and("warning", &[("key", "slurm.jwks")]);
 
-    // With the state file damaged, the other links are still tested.
+    // With the state file and its spare damaged, the other links are still tested.
     host.sh(format!(
-        "rm /etc/slurm/slurm.jwks; cp -a {STATE} /root/state; truncate -s 90 {STATE}/state.json"
+        "rm /etc/slurm/slurm.jwks; cp -a {STATE} /root/state; truncate -s 90 {STATE}/{{,spare/}}state.json"
     ));
     Report::of(&host, DOCTOR)
         .failing(&[("state", "damaged")])
         .passing("credential key slurmd from-slurmctld");
-    host.sh(format!("cp /root/state/state.json {STATE}/; echo '{{' >{STATE}/bundle.json"));
+    host.sh(format!("cp /root/state/state.json {STATE}/; echo '{{' | tee {STATE}/{{,spare/}}bundle.json"));
     Report::of(&host, DOCTOR)
         .failing(&[STOPPED, ("bundle", "malformed")])
         .and("skipped", &[("key", "bundle")]);

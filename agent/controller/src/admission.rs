@@ -20,7 +20,7 @@ use sna_api::{HostPool, JoinRequest, NodeSetMember};
 use crate::context::{Context, Failure, PoolLink};
 use crate::identity::{self, Access, mark};
 use crate::requesters::Requester;
-use crate::{heartbeats, pool_status, slinky};
+use crate::{heartbeats, pool_status, slinky, watching};
 
 /// Seconds. `join` waits longer, and clocks may differ a little.
 const ANSWER_WITHIN: u64 = 25;
@@ -48,6 +48,7 @@ pub async fn run(context: Arc<Context>) {
         Action::requeue(Duration::from_millis(500))
     };
     Controller::new(context.api::<JoinRequest>(), watcher::Config::default())
+        .trigger_backoff(watching::backoff())
         .with_config(Config::default().concurrency(8))
         .reconcile_all_on(context.leadership_changes())
         .run(as_leader, retry, context)

@@ -81,14 +81,15 @@ pub struct Failure(#[from] anyhow::Error);
 
 impl Context {
     pub fn new(client: Client, members: Store<NodeSetMember>) -> anyhow::Result<Self> {
+        let leadership = watch::Sender::default();
         Ok(Self {
             replica: Replica::new(client.default_namespace())?,
-            leadership: watch::Sender::default(),
+            heartbeats: Heartbeats::new(leadership.subscribe()),
+            leadership,
             client,
             members,
             pools: watch::Sender::default(),
             surveys: watch::Sender::default(),
-            heartbeats: Heartbeats::default(),
             mirror_stale: watch::Sender::default(),
             fleet_stale: Notify::new(),
             host_pools: watch::Sender::default(),

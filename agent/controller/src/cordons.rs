@@ -19,6 +19,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::context::Context;
 use crate::guards::Guards;
+use crate::watching;
 
 pub const HOSTNAME_OVERRIDE: &str = "nodeset.slinky.slurm.net/hostname-override";
 const CORDON_REASON: &str = "nodeset.slinky.slurm.net/node-cordon-reason";
@@ -71,12 +72,10 @@ pub async fn run(context: &Context) {
     let writer = Writer::new(resource());
     let (known, changed) = (writer.as_reader(), Notify::new());
     let trim = |node: &mut Node| {
-        node.managed_fields_mut().clear();
         node.labels_mut().clear();
         node.annotations_mut().retain(|key, _| key == CORDON_REASON);
     };
-    let events =
-        watcher(nodes(context), watcher::Config::default()).default_backoff().modify(trim).reflect(writer);
+    let events = watching::events(nodes(context), watcher::Config::default()).modify(trim).reflect(writer);
     let watch = events.for_each(async |event| match event {
         Ok(_) => changed.notify_one(),
         Err(error) => tracing::warn!(%error, "Nodes cannot be watched, so cordons are not followed"),

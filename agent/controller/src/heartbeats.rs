@@ -6,14 +6,17 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use kube::api::{ApiResource, NotUsed, Object};
-use kube::runtime::{WatchStreamExt, watcher};
+use kube::runtime::watcher;
 use kube::{Api, ResourceExt};
 use serde::Deserialize;
 use sna_api::client::{KubeError, call_opt};
 use sna_api::names::{Component, host_object};
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 use crate::context::Context;
+use crate::election::Leadership;
+use crate::watching;
 
 const DEFAULT_LEASE_SECONDS: i32 = 90;
 
@@ -39,30 +42,49 @@ pub async fn ever_renewed(context: &Context, node: &str) -> Result<bool, KubeErr
         .is_some_and(|lease| lease.spec.renew_time.is_some()))
 }
 
-#[derive(Default)]
-pub struct Heartbeats(Mutex<HashMap<String, Beat>>);
+pub struct Heartbeats(Mutex<Beats>);
+
+struct Beats {
+    by_lease: HashMap<String, Beat>,
+    leadership: watch::Receiver<Leadership>,
+    /// An outage of the API server ends every term, and no host could beat during it.
+    leading_since: Instant,
+}
 
 struct Beat {
     version: Option<String>,
-    expires: Instant,
+    seen: Instant,
+    lasts: Duration,
 }
 
 impl Heartbeats {
-    fn beats(&self) -> MutexGuard<'_, HashMap<String, Beat>> {
+    pub fn new(leadership: watch::Receiver<Leadership>) -> Self {
+        Self(Mutex::new(Beats { by_lease: HashMap::new(), leadership, leading_since: Instant::now() }))
+    }
+
+    fn beats(&self) -> MutexGuard<'_, Beats> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn record(&self, lease: &Lease) {
         let seconds = lease.spec.lease_duration_seconds.unwrap_or(DEFAULT_LEASE_SECONDS);
-        let expires = Instant::now() + Duration::from_secs(seconds.clamp(1, 3600).unsigned_abs().into());
-        let mut beats = self.beats();
+        let lasts = Duration::from_secs(seconds.clamp(1, 3600).unsigned_abs().into());
+        let beats = &mut self.beats().by_lease;
         if beats.get(&lease.name_any()).is_none_or(|beat| beat.version != lease.metadata.resource_version) {
-            beats.insert(lease.name_any(), Beat { version: lease.resource_version(), expires });
+            beats.insert(
+                lease.name_any(),
+                Beat { version: lease.resource_version(), seen: Instant::now(), lasts },
+            );
         }
     }
 
     fn remaining(&self, lease: &str) -> Option<Duration> {
-        self.beats().get(lease)?.expires.checked_duration_since(Instant::now())
+        let mut beats = self.beats();
+        if beats.leadership.borrow_and_update().has_changed() {
+            beats.leading_since = Instant::now();
+        }
+        let beat = beats.by_lease.get(lease)?;
+        beat.lasts.checked_sub(beat.seen.max(beats.leading_since).elapsed())
     }
 }
 
@@ -80,13 +102,15 @@ pub async fn alive_for(context: &Context, node: &str) -> Result<Option<Duration>
 
 pub async fn run(context: &Context) {
     let ours = watcher::Config::default().labels(&Component::Host.selector());
-    let mut events = watcher(leases(context), ours).default_backoff().boxed();
+    let mut events = watching::events(leases(context), ours).boxed();
     while let Some(event) = events.next().await {
         match event {
             Ok(watcher::Event::Apply(lease) | watcher::Event::InitApply(lease)) => {
                 context.heartbeats.record(&lease)
             }
-            Ok(watcher::Event::Delete(lease)) => drop(context.heartbeats.beats().remove(&lease.name_any())),
+            Ok(watcher::Event::Delete(lease)) => {
+                drop(context.heartbeats.beats().by_lease.remove(&lease.name_any()))
+            }
             Ok(watcher::Event::Init | watcher::Event::InitDone) => {}
             Err(error) => tracing::debug!(%error, "the Lease watch failed"),
         }

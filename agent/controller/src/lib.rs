@@ -38,13 +38,14 @@ pub mod slinky;
 mod sweep;
 pub mod tokens;
 mod topology;
+mod watching;
 
 use std::pin::pin;
 use std::sync::Arc;
 
 use anyhow::{Context as _, bail};
 use kube::api::ListParams;
-use kube::runtime::{Controller, watcher};
+use kube::runtime::{Controller, WatchStreamExt, reflector, watcher};
 use kube::{Api, Client};
 use sna_api::NodeSetMember;
 use sna_api::client::call_opt;
@@ -70,7 +71,9 @@ pub async fn run(
     if listed.context("cannot list members")?.is_none() {
         bail!(sna_api::manifests::NOT_INSTALLED);
     }
-    let members = Controller::new(api, watcher::Config::default());
+    let (store, writer) = reflector::store();
+    let changes = watching::events(api, watcher::Config::default()).reflect(writer).applied_objects();
+    let members = Controller::for_stream(changes, store).trigger_backoff(watching::backoff());
     let context = Arc::new(Context::new(client, members.store())?);
     let listener = listen.bind().await?;
     tracing::info!(

@@ -9,7 +9,7 @@ use futures::{FutureExt, StreamExt};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret, Service, ServiceAccount};
 use kube::api::{ApiResource, DeleteParams, DynamicObject, ListParams, Patch};
 use kube::core::PartialObjectMeta;
-use kube::runtime::{WatchStreamExt, watcher};
+use kube::runtime::watcher;
 use kube::{Api, ResourceExt};
 use sna_api::bundle::{BUNDLE_KEY, PoolSecrets};
 use sna_api::client::{call, call_opt};
@@ -23,10 +23,11 @@ use crate::bundle::{self, Unresolved};
 use crate::context::{Context, PoolLink, apply_params, cluster_key};
 use crate::election::{Layout, Leadership};
 use crate::pool_status::{self, Findings};
-use crate::secrets;
 use crate::slinky::{self, Release};
+use crate::{secrets, watching};
 
 const RESYNC: Duration = Duration::from_secs(300);
+const RESYNC_WITHOUT_SLURM: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_secs(3);
 /// Slinky rewrites a busy NodeSet's status often.
 const SPACING: Duration = Duration::from_millis(200);
@@ -39,6 +40,8 @@ pub async fn run(context: &Context) {
     loop {
         let mut led = leadership.borrow_and_update().clone();
         let pause = match reconcile_all(context, &mut led).await {
+            // The cause may be a token that was minted by a wrong clock.
+            Ok(()) if surveys.borrow().values().any(Result::is_err) => RESYNC_WITHOUT_SLURM,
             Ok(()) => RESYNC,
             Err(error) => {
                 tracing::warn!(error = format!("{error:#}"), "pools were not reconciled");
@@ -70,7 +73,7 @@ fn watched() -> impl Iterator<Item = ApiResource> {
 pub fn changes(context: &Context, resource: &ApiResource) -> BoxStream<'static, ()> {
     let api =
         Api::<PartialObjectMeta<DynamicObject>>::default_namespaced_with(context.client.clone(), resource);
-    let events = watcher(api, watcher::Config::default()).default_backoff();
+    let events = watching::events(api, watcher::Config::default());
     events.filter_map(|event| std::future::ready(event.ok().map(drop))).boxed()
 }
 

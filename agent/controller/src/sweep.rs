@@ -1,6 +1,6 @@
 //! Keeps accounts in step: no identity without its member, no token past its end.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -20,8 +20,8 @@ use sna_api::names::{HOST_PREFIX, POOL_LABEL, PRODUCT};
 use crate::context::Context;
 use crate::election::Scope;
 use crate::identity::{self, Access, mark};
-use crate::moves;
 use crate::tokens::{self, TokenInfo};
+use crate::{moves, watching};
 
 /// A pass that finds nothing amiss reads only memory.
 const INTERVAL: Duration = Duration::from_secs(2);
@@ -31,14 +31,18 @@ const INTERVAL_WITHOUT_CRD: Duration = Duration::from_secs(10);
 pub async fn run(context: &Context) {
     let (accounts, writer) = reflector::store();
     let ours = watcher::Config::default().labels(&format!("app.kubernetes.io/managed-by={PRODUCT}"));
-    let watch = watcher(context.api::<ServiceAccount>(), ours).default_backoff();
     let watch =
-        watch.modify(|account| account.managed_fields_mut().clear()).reflect(writer).for_each(|_| async {});
+        watching::events(context.api::<ServiceAccount>(), ours).reflect(writer).for_each(|_| async {});
     let passes = async {
         let _ = context.members.wait_until_ready().await;
         let mut leadership = context.leadership.subscribe();
+        let (mut pools, mut in_step) = (context.pools.subscribe(), HashMap::new());
         loop {
             let led = leadership.borrow_and_update().clone();
+            let mut were_in_step = std::mem::take(&mut in_step);
+            if pools.borrow_and_update().has_changed() {
+                were_in_step.clear();
+            }
             let mut pause = INTERVAL;
             for account in accounts.state() {
                 let term = match account.labels().get(POOL_LABEL) {
@@ -46,14 +50,20 @@ pub async fn run(context: &Context) {
                     _ => led.term(&Scope::Namespace),
                 };
                 let Some(term) = term else { continue };
-                match term.run(tend(context, &account)).await.unwrap_or(Ok(Progress::Done)) {
-                    Ok(Progress::Done) => {}
+                let (name, versions) = (account.name_any(), versions(context, &account));
+                let outcome = match were_in_step.remove(&name) {
+                    Some(known) if Some(&known) == versions.as_ref() => Some(Ok(Progress::Done)),
+                    _ => term.run(tend(context, &account)).await,
+                };
+                let Some(outcome) = outcome else { continue };
+                match outcome {
+                    Ok(Progress::Done) => in_step.extend(versions.map(|versions| (name, versions))),
                     Ok(Progress::NoCrd) => {
                         pause = INTERVAL_WITHOUT_CRD;
                         break;
                     }
                     Err(error) => {
-                        tracing::warn!(account = account.name_any(), %error, "an account was not swept")
+                        tracing::warn!(account = name, %error, "an account was not swept")
                     }
                 }
             }
@@ -61,6 +71,13 @@ pub async fn run(context: &Context) {
         }
     };
     tokio::select! { () = watch => {}, () = passes => {} }
+}
+
+/// Of a host's account and its member. While they and the pools stand, there is nothing to do.
+fn versions(context: &Context, account: &ServiceAccount) -> Option<[String; 2]> {
+    let node = account.metadata.name.as_ref()?.strip_prefix(HOST_PREFIX)?;
+    let member = context.members.get(&ObjectRef::new(node).within(context.namespace()))?;
+    member.has_joined().then_some([account.resource_version()?, member.resource_version()?])
 }
 
 enum Progress {

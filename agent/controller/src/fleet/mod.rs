@@ -28,10 +28,13 @@ use self::grants::Ledger;
 use self::lending::Taints;
 use self::summary::Summary;
 use crate::context::Context;
+use crate::watching;
 
 /// A pass that finds nothing amiss reads only memory.
 const INTERVAL: Duration = Duration::from_secs(1);
 const SPACING: Duration = Duration::from_millis(40);
+/// A pass reads every member, so a large fleet gets fewer.
+const SPACING_A_MEMBER: Duration = Duration::from_micros(200);
 const PARALLEL_WRITES: usize = 16;
 const MANAGER: &str = "slurm-node-agent-fleet";
 
@@ -46,8 +49,7 @@ struct Notes {
 
 pub async fn run(context: &Context) {
     let (pools, writer) = reflector::store();
-    let watch =
-        watcher(context.api::<HostPool>(), watcher::Config::default()).default_backoff().reflect(writer);
+    let watch = watching::events(context.api::<HostPool>(), watcher::Config::default()).reflect(writer);
     let watch = watch.for_each(async |_| context.fleet_stale.notify_one());
     let passes = async {
         let _ = tokio::join!(context.members.wait_until_ready(), pools.wait_until_ready());
@@ -73,7 +75,9 @@ pub async fn run(context: &Context) {
                 kept.insert(name, own);
             }
             notes = kept;
-            sleep(started.elapsed().clamp(SPACING, INTERVAL)).await;
+            let for_size = SPACING_A_MEMBER.saturating_mul(everyone.len().try_into().unwrap_or(u32::MAX));
+            drop(everyone);
+            sleep(started.elapsed().clamp(SPACING, INTERVAL).max(for_size)).await;
             let _ = timeout(INTERVAL, context.fleet_stale.notified()).await;
         }
     };

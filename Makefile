@@ -12,7 +12,7 @@ LONG := a_new_key_is_rolled_back a_drain_set_while_the_api_server_restarts takes
 	a_host_that_boots_while_slurmctld_is_away a_new_controller_address a_credential_past_half
 export SNA_BIN ?= $(TARGET)/debug/slurm-node-agent
 
-.PHONY: build build-tests test test-all test-lab unit e2e lint reference bench demo toolchain
+.PHONY: build build-tests test test-all test-lab unit e2e lint reference bench chaos coverage demo toolchain
 .NOTPARALLEL:
 .DEFAULT_GOAL := build
 
@@ -23,7 +23,7 @@ build: toolchain
 
 # These run side by side, and must not swap the binary for one with other features. Naming any test
 # turns on the tests' features; the unit tests themselves are built beside the lab.
-build-tests test test-all lint: export BUILD_FLAGS := --lib --bins --test e2e
+build-tests test test-all chaos lint: export BUILD_FLAGS := --lib --bins --test e2e
 
 build-tests: build $(HELM)
 	cargo test --workspace --test e2e --no-run --color never 2>&1 | sed -n 's/.*Executable.*(\(.*\))$$/\1/p' >$(TARGET)/e2e.path
@@ -67,6 +67,14 @@ bench: toolchain
 	cargo build --release
 	cargo bench -p sna-tests --no-run
 	SNA_BIN=$(TARGET)/release/slurm-node-agent $(LAB) with cargo bench -p sna-tests
+
+# make chaos SEEDS=7 replays one schedule.
+SEEDS ?= 1 2 3 4 5 6 7 8 9 10
+chaos: build-tests
+	SNA_SEEDS="$(SEEDS)" $(LAB) with $(E2E) chaos::full_runs --ignored --nocapture
+
+coverage: toolchain
+	tests/coverage/run.sh $(MAKE) test
 
 demo: build
 	$(LAB) build

@@ -16,4 +16,4 @@ pub use job::Job;
 pub use lab::Lab;
 pub use node::SlurmNode;
 pub use process::{Output, Running};
-pub use wait::{wait_for, wait_for_within};
+pub use wait::{poll, wait_for, wait_for_within};

@@ -11,15 +11,21 @@ pub fn wait_for<T>(what: &str, probe: impl FnMut() -> Result<T, String>) -> T {
 
 /// [`wait_for`] with its own limit.
 #[track_caller]
-pub fn wait_for_within<T>(limit: Duration, what: &str, mut probe: impl FnMut() -> Result<T, String>) -> T {
+pub fn wait_for_within<T>(limit: Duration, what: &str, probe: impl FnMut() -> Result<T, String>) -> T {
+    match poll(limit, probe) {
+        Ok(value) => value,
+        Err(state) => panic!("gave up after {limit:?} waiting for {what}; last state: {state}"),
+    }
+}
+
+/// The probe's first success, or its last failure.
+pub fn poll<T>(limit: Duration, mut probe: impl FnMut() -> Result<T, String>) -> Result<T, String> {
     let start = Instant::now();
     loop {
         let probed = Instant::now();
         match probe() {
-            Ok(value) => return value,
-            Err(state) if start.elapsed() > limit => {
-                panic!("gave up after {limit:?} waiting for {what}; last state: {state}")
-            }
+            Ok(value) => return Ok(value),
+            Err(state) if start.elapsed() > limit => return Err(state),
             // Long waits and slow probes poll less, and leave the processor to the daemons.
             Err(_) => {
                 let pause =

@@ -12,6 +12,7 @@ make_credentials() (
         openssl req -x509 "${key[@]}" -subj /O=system:masters/CN=apiserver -keyout api-client.key \
             -out api-client.crt -CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE
         openssl ecparam -name prime256v1 -genkey -noout -out sa.key
+        openssl pkcs8 -topk8 -nocrypt -in sa.key -outform DER | base64 -w0 >sa.pkcs8
     } 2>"$RUN/openssl.log" || die "openssl failed: $(<"$RUN/openssl.log")"
     echo "$token,admin,admin,system:masters" >tokens.csv
     echo "Authorization: Bearer $token" >admin.header
@@ -33,6 +34,11 @@ prepare_kube() {
     # Stands in for cluster DNS.
     echo "10.77.0.2" slurm-{controller,restapi}.slurm{,.svc,.svc.cluster.local} >>"$RUN/kube/disk/etc/hosts"
     enable_unit kube /usr/lib/systemd/system/etcd.service
+    write_disk kube /etc/audit-policy.yaml <<'END'
+apiVersion: audit.k8s.io/v1
+kind: Policy
+rules: [{level: Metadata, users: ["system:serviceaccount:slurm:sna-host-n1"]}]
+END
     # A short election timeout: a lone member waits one out before it serves.
     printf 'ETCD_HEARTBEAT_INTERVAL=20\nETCD_ELECTION_TIMEOUT=200\n' | write_disk kube /etc/default/etcd
     # With no default route, the API server cannot guess --advertise-address.
@@ -49,6 +55,7 @@ ExecStart=/opt/kube/bin/kube-apiserver \
     --authorization-mode=RBAC --token-auth-file=/lab/tokens.csv --enable-bootstrap-token-auth \
     --service-account-issuer=https://10.77.0.1:6443 --service-cluster-ip-range=10.96.0.0/24 \
     --service-account-key-file=/lab/sa.key --service-account-signing-key-file=/lab/sa.key \
+    --audit-policy-file=/etc/audit-policy.yaml --audit-log-path=/var/log/requests-of-n1.log \
     --allow-privileged --kubelet-preferred-address-types=InternalIP \
     --kubelet-client-certificate=/lab/api-client.crt --kubelet-client-key=/lab/api-client.key
 END

@@ -15,8 +15,8 @@ use sna_tests::{Host, Lab, Output, SlurmNode, wait_for};
 pub const POOL: &str = "slurm-worker-cpu";
 const GPU_POOL: &str = "slurm-worker-gpu";
 const TOKEN_FILE: &str = "/lab/tmp/token";
-const PRODUCT: &str = "apis/slurm-node-agent.io/v1alpha1/namespaces/slurm";
-const CORE: &str = "api/v1/namespaces/slurm";
+pub const PRODUCT: &str = "apis/slurm-node-agent.io/v1alpha1/namespaces/slurm";
+pub const CORE: &str = "api/v1/namespaces/slurm";
 pub const JOIN: &str = "slurm-node-agent join --token-file /lab/tmp/token";
 
 #[derive(Clone, Copy, PartialEq)]

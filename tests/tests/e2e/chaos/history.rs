@@ -1,0 +1,119 @@
+//! What happened, by slurmctld's log, Slurm's job records and the jobs' own marks.
+
+use std::collections::BTreeMap;
+
+use sna_tests::Host;
+
+use super::injector::{Played, Time};
+
+/// Each job appends a line to this file as it starts, and another as it ends.
+pub const MARKS: &str = "/lab/tmp/marks";
+
+pub struct Log(Vec<(Time, String)>);
+
+impl Log {
+    fn of(host: &Host, unit: &str) -> Self {
+        let text = host.sh(format!("journalctl --sync; journalctl -q -u {unit} -o short-unix --no-hostname"));
+        let line = |line: &str| {
+            let (time, rest) = line.split_once(' ')?;
+            Some((time.parse().ok()?, rest.split_once(": ")?.1.to_owned()))
+        };
+        Self(text.lines().filter_map(line).collect())
+    }
+
+    /// The lines that hold `text`, each with what follows that.
+    pub fn after<'a>(&'a self, text: &str) -> impl Iterator<Item = (Time, &'a str)> + use<'a> {
+        let text = text.to_owned();
+        self.0.iter().filter_map(move |(time, line)| Some((*time, line.split_once(&text)?.1)))
+    }
+
+    pub fn lines(&self) -> impl Iterator<Item = (Time, &str)> {
+        self.after("")
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Job {
+    pub state: String,
+    pub restarts: u32,
+    /// When and where Slurm started it.
+    pub allocations: Vec<(Time, String)>,
+    pub starts: Vec<Time>,
+    pub ends: Vec<Time>,
+}
+
+impl Job {
+    pub fn is_whole(&self) -> bool {
+        self.state == "COMPLETED" && (self.restarts, self.starts.len(), self.ends.len()) == (0, 1, 1)
+    }
+}
+
+pub struct History {
+    pub slurmctld: Log,
+    /// By node. An agent's log shows what it had seen, and what it claimed.
+    pub agents: BTreeMap<String, Log>,
+    pub slurmds: BTreeMap<String, Log>,
+    pub jobs: BTreeMap<u32, Job>,
+}
+
+impl History {
+    pub fn read(ctl: &Host, workers: &[Host]) -> Self {
+        let logs = |unit| workers.iter().map(|host| (host.name().to_owned(), Log::of(host, unit))).collect();
+        let (slurmctld, mut jobs) = (Log::of(ctl, "slurmctld"), BTreeMap::<u32, Job>::new());
+        // A job that sbatch took and Slurm has forgotten is left without a state.
+        for id in ctl.sh("touch /lab/tmp/submitted; cat /lab/tmp/submitted").lines() {
+            jobs.entry(id.parse().unwrap()).or_default();
+        }
+        for line in ctl.sh("squeue -h -t all -O JobID,State,RestartCnt").lines() {
+            let [id, state, restarts] = words(line);
+            let job = jobs.entry(id.parse().unwrap()).or_default();
+            (job.state, job.restarts) = (state.to_owned(), restarts.parse().unwrap());
+        }
+        for line in ctl.sh(format!("touch {MARKS}; cat {MARKS}")).lines() {
+            let [id, mark, time] = words(line);
+            let job = jobs.entry(id.parse().unwrap()).or_default();
+            let marks = if mark == "start" { &mut job.starts } else { &mut job.ends };
+            marks.push(time.parse().unwrap());
+        }
+        for (start, node_follows) in [("Allocate JobId=", "NodeList="), ("Started JobId=", " on ")] {
+            for (time, rest) in slurmctld.after(start) {
+                let ([id], [node]) = (words(rest), words(rest.split_once(node_follows).unwrap().1));
+                jobs.entry(id.parse().unwrap()).or_default().allocations.push((time, node.to_owned()));
+            }
+        }
+        jobs.values_mut().for_each(|job| job.allocations.sort_by(|a, b| a.0.total_cmp(&b.0)));
+        Self { slurmctld, agents: logs("slurm-node-agent"), slurmds: logs("slurmd"), jobs }
+    }
+
+    /// Every log and every step, in order of time, for a person to read.
+    pub fn timeline(&self, kube: &Host, played: &[Played]) -> String {
+        let controller = Log::of(kube, "sna-controller");
+        let mut logs =
+            vec![("slurmctld".to_owned(), &self.slurmctld), ("controller".to_owned(), &controller)];
+        for (unit, of_hosts) in [("agent", &self.agents), ("slurmd", &self.slurmds)] {
+            logs.extend(of_hosts.iter().map(|(node, log)| (format!("{node} {unit}"), log)));
+        }
+        let mut lines = Vec::new();
+        for (source, log) in logs {
+            lines.extend(log.lines().map(|(time, line)| format!("{time:.4} {source}: {line}\n")));
+        }
+        for Played { step, began, landed, cured } in played {
+            let times = [
+                ("begins", Some(*began)),
+                ("has landed", *landed),
+                ("ends", Some(cured.0)),
+                ("is over", Some(cured.1)),
+            ];
+            lines.extend(
+                times.iter().filter_map(|(what, time)| Some(format!("{:.4} TEST {step} {what}\n", (*time)?))),
+            );
+        }
+        lines.sort();
+        lines.concat()
+    }
+}
+
+fn words<const N: usize>(line: &str) -> [&str; N] {
+    let mut words = line.split_whitespace();
+    [(); N].map(|()| words.next().unwrap_or_else(|| panic!("too few words in {line:?}")))
+}

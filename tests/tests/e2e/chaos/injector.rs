@@ -1,0 +1,97 @@
+//! Plays a schedule, and notes when each step really happened.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::thread::{scope, sleep};
+use std::time::{Duration, UNIX_EPOCH};
+
+use sna_tests::{Host, poll};
+
+use super::recipes::{Place, Recipe, recipe};
+use super::schedule::{Kind, Step};
+use crate::support::Site;
+
+/// A step that other faults keep out for this long is left out, and not counted.
+const CAUSE_PATIENCE: Duration = Duration::from_secs(6);
+const CURE_PATIENCE: Duration = Duration::from_secs(180);
+
+/// Unix seconds. All hosts share the clock.
+pub type Time = f64;
+
+pub fn now() -> Time {
+    UNIX_EPOCH.elapsed().unwrap().as_secs_f64()
+}
+
+#[derive(Clone, Debug)]
+pub struct Played {
+    pub step: Step,
+    pub began: Time,
+    /// When its command succeeded, if it did.
+    pub landed: Option<Time>,
+    /// From the first try at its cure to that cure's success. Infinite while it stands.
+    pub cured: (Time, Time),
+}
+
+pub fn attempt(host: &Host, script: &str, patience: Duration) -> Result<(), String> {
+    poll(patience, || {
+        let output = host.try_sh(script);
+        if output.success() { Ok(()) } else { Err(output.to_string()) }
+    })
+}
+
+fn host_of(site: &Site, step: &Step, place: Place) -> Host {
+    match place {
+        Place::Kube => site.kube(),
+        Place::Ctl => site.ctl(),
+        Place::Node => site.hosts().iter().find(|host| host.name() == step.node).unwrap().clone(),
+    }
+}
+
+/// Returns once all is cured but the drains that are to stand.
+pub fn play(site: &Site, steps: &[Step]) -> Vec<Played> {
+    let lane_of = |step: &Step| Some((recipe(step).lane?, step.node.clone()));
+    let lanes: BTreeMap<_, _> = steps.iter().filter_map(lane_of).map(|lane| (lane, Mutex::new(()))).collect();
+    let play_one = |step: &Step| {
+        sleep(step.at);
+        let _turn = lane_of(step).map(|lane| lanes[&lane].lock());
+        let mut played = cause(site, step);
+        match (played.landed, step.lasts) {
+            (Some(_), None) => return played,
+            (Some(_), Some(lasts)) if !recipe(step).cure.is_empty() => sleep(lasts),
+            _ => {}
+        }
+        cure(site, &mut played);
+        played
+    };
+    scope(|scope| {
+        let threads: Vec<_> = steps.iter().map(|step| scope.spawn(|| play_one(step))).collect();
+        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+    })
+}
+
+pub fn cause(site: &Site, step: &Step) -> Played {
+    let Recipe { place, cause, .. } = recipe(step);
+    let (host, began) = (host_of(site, step, place), now());
+    let outcome = attempt(&host, &cause, CAUSE_PATIENCE);
+    if step.kind == Kind::PowerCut {
+        host.poweroff();
+    }
+    Played {
+        step: step.clone(),
+        began,
+        landed: outcome.ok().map(|()| now()),
+        cured: (Time::INFINITY, Time::INFINITY),
+    }
+}
+
+pub fn cure(site: &Site, played: &mut Played) {
+    let Recipe { place, cure, .. } = recipe(&played.step);
+    let (host, began) = (host_of(site, &played.step, place), now());
+    if played.step.kind == Kind::PowerCut {
+        host.boot();
+    }
+    if let Some(Err(failure)) = (!cure.is_empty()).then(|| attempt(&host, &cure, CURE_PATIENCE)) {
+        panic!("{} could not be ended: {failure}", played.step);
+    }
+    played.cured = (began, now());
+}

@@ -1,0 +1,104 @@
+//! The cluster that faults are played on: joined hosts, clocks that can be set, and a stream of jobs.
+
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
+use ring::rand::SystemRandom;
+use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair};
+use serde_json::Value;
+use sna_tests::{Host, poll};
+
+use super::history::MARKS;
+use super::recipes::{CLOCK_FILE, KERNEL_LOG};
+use crate::support::Site;
+
+pub struct Stage {
+    pub site: Site,
+    pub workers: Vec<Host>,
+}
+
+/// Hosts share the kernel's clock, so only the product's processes are given another.
+fn settable_clock(host: &Host) -> String {
+    let library = host.sh(format!("echo +0 >{CLOCK_FILE}; echo /usr/lib/*/faketime/libfaketimeMT.so.1"));
+    format!(
+        "Environment=LD_PRELOAD={library} FAKETIME_TIMESTAMP_FILE={CLOCK_FILE} FAKETIME_CACHE_DURATION=1 \
+         FAKETIME_DISABLE_SHM=1 DONT_FAKE_MONOTONIC=1 NO_FAKE_STAT=1"
+    )
+}
+
+impl Stage {
+    pub fn new(hosts: usize) -> Self {
+        let site = Site::new();
+        // Ended jobs stay on record for the checker.
+        site.set_slurm_conf(&[("MinJobAge", "0")]);
+        site.kube().sh(format!(
+            "systemctl stop sna-controller
+            systemd-run --quiet --unit sna-controller -p Restart=always -p RestartSec=0.5 -p StartLimitIntervalSec=0 \
+                -p '{}' -E KUBECONFIG=/lab/admin.kubeconfig slurm-node-agent controller",
+            settable_clock(&site.kube())
+        ));
+        site.new_token("cpu --ttl 240h");
+        site.set_pool(r#"{"maxUnavailable": "50%", "health": {"intervalSeconds": 2, "dampingSeconds": 0}}"#);
+        site.ctl().sh("scontrol token username=slurm lifespan=1 | cut -d= -f2 >/lab/tmp/expired-jwt");
+        let join = &|number| {
+            let host = site.host(number);
+            let drop_in = format!("[Service]\nRestartSec=0.2\n{}\n", settable_clock(&host));
+            host.write("/etc/systemd/system/slurm-node-agent.service.d/chaos.conf", drop_in);
+            host.write("/etc/slurm-node-agent/config.toml", format!("host.kernel_log = '{KERNEL_LOG}'"));
+            host.write(KERNEL_LOG, "");
+            site.join(number);
+            host.write(&format!("/lab/tmp/expired-{}", host.name()), expired_credential(&host));
+            host
+        };
+        let workers = std::thread::scope(|scope| {
+            let joins: Vec<_> = (1..=hosts).map(|number| scope.spawn(move || join(number))).collect();
+            joins.into_iter().map(|join| join.join().unwrap()).collect()
+        });
+        Self { site, workers }
+    }
+
+    /// Each job takes a whole node, for up to 3 s or now and then for 10.
+    pub fn start_jobs(&self, seed: u64) {
+        let ctl = self.site.ctl();
+        let mark = |what| format!("echo $SLURM_JOB_ID {what} $EPOCHREALTIME >>{MARKS}");
+        ctl.write("/lab/tmp/job", format!("#!/bin/bash\n{}\nsleep $1\n{}\n", mark("start"), mark("end")));
+        let stream = format!(
+            "RANDOM={seed}
+            until [ -e /lab/tmp/enough ]; do
+                seconds=$((RANDOM % 12 ? RANDOM % 3 : 10)).$((RANDOM % 10))
+                (($(squeue -h -t pending -O RestartCnt | grep -c '^0') > 2)) ||
+                    sbatch --parsable --exclusive --mem 1 -D /tmp -o /dev/null /lab/tmp/job $seconds >>/lab/tmp/submitted
+                sleep 0.4
+            done"
+        );
+        ctl.write("/lab/tmp/stream", stream);
+        ctl.sh("systemd-run --quiet --unit job-stream -p RuntimeMaxSec=900 bash /lab/tmp/stream");
+    }
+
+    /// Slurm holds a requeued job for two minutes, so those are cancelled. The checker still sees them.
+    pub fn finish_jobs(&self) -> Result<(), String> {
+        let script = r#"touch /lab/tmp/enough
+            squeue -h -t pending -O JobID,RestartCnt | while read -r id restarts; do ((!restarts)) || scancel $id; done
+            ! systemctl --quiet is-active job-stream || echo 'the stream'
+            squeue -h"#;
+        poll(Duration::from_secs(150), || {
+            let left = self.site.ctl().sh(script);
+            if left.is_empty() { Ok(()) } else { Err(format!("jobs never ended: {left}")) }
+        })
+    }
+}
+
+/// The host's own credential as it will be after its end. The API server issues none for under ten minutes.
+fn expired_credential(host: &Host) -> String {
+    let token = host.sh("jq -r .users[0].user.token /var/lib/slurm-node-agent/kubeconfig");
+    let parts: Vec<&str> = token.split('.').collect();
+    let mut claims: Value = serde_json::from_slice(&URL_SAFE_NO_PAD.decode(parts[1]).unwrap()).unwrap();
+    for claim in ["iat", "nbf", "exp"] {
+        claims[claim] = (claims[claim].as_u64().unwrap() - 366 * 24 * 3600).into();
+    }
+    let signed = format!("{}.{}", parts[0], URL_SAFE_NO_PAD.encode(claims.to_string()));
+    let (key, random) = (STANDARD.decode(host.sh("cat /lab/sa.pkcs8")).unwrap(), SystemRandom::new());
+    let key = EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_FIXED_SIGNING, &key, &random).unwrap();
+    format!("{signed}.{}", URL_SAFE_NO_PAD.encode(key.sign(&random, signed.as_bytes()).unwrap()))
+}

@@ -58,10 +58,10 @@ impl Guards {
                 tracing::warn!(%error, "the drain guards were not read");
             }
         }
-        let wanted: BTreeMap<String, Pod> = members
-            .iter()
-            .filter(|member| !may_be_drained(member))
-            .filter_map(|member| Some((member.name_any(), guard(self.templates.get(member.pool())?, member))))
+        let wanted: BTreeMap<String, &NodeSetMember> = members
+            .into_iter()
+            .filter(|member| self.templates.contains_key(member.pool()) && !may_be_drained(member))
+            .map(|member| (member.name_any(), member))
             .collect();
         let names: BTreeSet<String> = wanted.keys().cloned().collect();
         let term_of =
@@ -71,7 +71,9 @@ impl Guards {
             };
         let amiss = (&(&names ^ &self.standing) - &self.failed).into_iter();
         for (term, name) in amiss.filter_map(|name| Some((term_of(&name)?, name))).take(MAX_CHANGES_A_PASS) {
-            if let Some(Err(error)) = term.run(self.set(context, &name, wanted.get(&name))).await {
+            let pod =
+                wanted.get(&name).and_then(|member| Some(guard(self.templates.get(member.pool())?, member)));
+            if let Some(Err(error)) = term.run(self.set(context, &name, pod.as_ref())).await {
                 tracing::warn!(node = name, %error, "a drain guard was not changed");
                 self.failed.insert(name);
             }
@@ -141,9 +143,7 @@ fn may_be_drained(member: &NodeSetMember) -> bool {
         Reading::Found(record) => record.drained(),
         reading => reading == Reading::Missing,
     });
-    let host_agrees = member
-        .condition(DRAINED)
-        .is_some_and(|drained| is_true(drained) && drained.observed_generation == member.metadata.generation);
+    let host_agrees = member.current(DRAINED).is_some_and(is_true);
     // A dead host will never agree.
     member.spec.drain.contains_key(CORDON)
         && slurm_agrees

@@ -1,6 +1,6 @@
 //! Resolves Slinky's objects and a HostPool into a bundle.
 
-use k8s_openapi::api::core::v1::{ConfigMap, ObjectReference, Service};
+use k8s_openapi::api::core::v1::{ObjectReference, Service};
 use kube::{Resource, ResourceExt};
 use sna_api::bundle::{self, Bundle, Endpoint, GresSupport, NodeOptions, RestRoute};
 use sna_api::client::{KubeError, call_opt};
@@ -9,7 +9,7 @@ use sna_slurm::conf::Conf;
 use sna_slurm::extra_conf;
 
 use crate::context::Context;
-use crate::slinky::{self, Controller, NodeSet, Release};
+use crate::slinky::{self, Controller, NodeSet, Release, files};
 
 const SLINKY_UID: u32 = 401;
 const SLURMCTLD_PORT: u16 = 6817;
@@ -63,11 +63,10 @@ pub async fn resolve(
     })?;
     let controller = controller_of(context, release, set)?;
     let controller_name = controller.name_any();
-    let files = read_files(context, controller).await?;
-    let conf = &files.slurm;
+    let Confs { slurm: conf, gres } = &read_confs(context, controller).await?;
     let extra = extra_conf::parse(&set.spec.extra_conf).map_err(|cause| {
         let message = format!("Mend extraConf of the NodeSet {name}: {cause}.");
-        let source = set.object_ref(&slinky::resource(slinky::KINDS[0]));
+        let source = set.object_ref(&slinky::resource(slinky::NODE_SET));
         Unresolved::Problem(Problem { reason: "InvalidConfig", message, source: Some(Box::new(source)) })
     })?;
     let health = pool.health.clone().unwrap_or_default();
@@ -76,7 +75,7 @@ pub async fn resolve(
         .map_err(|cause| problem("InvalidConfig", format!("Mend this pool's spec.health: {cause}.")))?;
     let (slurmctld, address_doubt) = slurmctld(context, controller, conf, pool).await?;
 
-    let siblings = release.node_sets.iter().filter(|set| set.spec.controller_ref.name == controller_name);
+    let siblings = release.node_sets_of(&controller_name);
     let mut set_names: Vec<String> =
         siblings.map(slinky::slurm_name).chain(conf.all("nodeset").map(Into::into)).collect();
     set_names.sort();
@@ -95,7 +94,7 @@ pub async fn resolve(
         // An external controller's setting cannot be seen, so assume the one that needs most care.
         return_to_service: conf.number("returntoservice").unwrap_or(if external { 2 } else { 0 }),
         max_node_count: conf.number("maxnodecount").filter(|_| !external),
-        gres: if external { GresSupport::Unknown } else { conf.gres_support(files.gres.as_ref()) },
+        gres: if external { GresSupport::Unknown } else { conf.gres_support(gres.as_ref()) },
         rest: rest_route(release, &controller_name, pool),
         node: lay_over(extra.options, pool),
         expect: pool.expect.clone().unwrap_or_default(),
@@ -121,7 +120,7 @@ fn controller_of<'a>(
 ) -> Result<&'a Controller, Unresolved> {
     let wanted = &set.spec.controller_ref;
     let here = wanted.namespace.is_empty() || wanted.namespace == context.namespace();
-    release.controllers.iter().find(|controller| here && controller.name_any() == wanted.name).ok_or_else(|| {
+    release.controller(&wanted.name).filter(|_| here).ok_or_else(|| {
         let message = format!(
             "The NodeSet's controllerRef names {:?}, and namespace {} has no such Controller. Both must be in one namespace.",
             wanted.name,
@@ -131,27 +130,23 @@ fn controller_of<'a>(
     })
 }
 
-struct Files {
+struct Confs {
     slurm: Conf,
     gres: Option<Conf>,
 }
 
-async fn read_files(context: &Context, controller: &Controller) -> Result<Files, Unresolved> {
-    let own = format!("{}-config", controller.name_any());
-    let api = context.api::<ConfigMap>();
+async fn read_confs(context: &Context, controller: &Controller) -> Result<Confs, Unresolved> {
+    let main = files::main_config_map(controller);
     let (mut slurm, mut gres) = (None, None);
-    for name in [&own].into_iter().chain(controller.spec.config_file_refs.iter().map(|files| &files.name)) {
-        let files = call_opt(api.get(name)).await?.and_then(|map| map.data).unwrap_or_default();
-        slurm = slurm.or_else(|| files.get("slurm.conf").map(|text| Conf::parse(text)));
-        gres = files.get("gres.conf").map(|text| Conf::parse(text)).or(gres);
+    for name in [main.as_str()].into_iter().chain(controller.spec.config_maps()) {
+        let texts = files::read(context, name).await?;
+        slurm = slurm.or_else(|| texts.get("slurm.conf").map(|text| Conf::parse(text)));
+        gres = texts.get("gres.conf").map(|text| Conf::parse(text)).or(gres);
     }
-    let slurm = slurm.or_else(|| controller.spec.external.then(Conf::default)).ok_or_else(|| {
-        problem(
-            "SlurmConfNotFound",
-            format!("The ConfigMap {own} has no slurm.conf. Check that Slinky's operator runs."),
-        )
-    })?;
-    Ok(Files { slurm, gres })
+    let slurm = slurm
+        .or_else(|| controller.spec.external.then(Conf::default))
+        .ok_or_else(|| problem("SlurmConfNotFound", files::no_slurm_conf(controller)))?;
+    Ok(Confs { slurm, gres })
 }
 
 async fn slurmctld(
@@ -246,10 +241,7 @@ async fn slurmdbd(
 fn rest_route(release: &Release, controller: &str, pool: &PoolSpec) -> Option<RestRoute> {
     match pool.rest_api.as_ref().filter(|api| !api.url.is_empty()) {
         Some(api) => Some(RestRoute::Direct { url: api.url.clone(), ca: api.ca.clone() }),
-        None => release.rest_api_of(controller).map(|api| RestRoute::Proxy {
-            service: format!("{}-restapi", api.name_any()),
-            port: "slurmrestd".to_owned(),
-        }),
+        None => release.proxy_route(controller),
     }
 }
 

@@ -164,7 +164,7 @@ impl Leases {
 
 /// An uninstall takes the replicas' rights before they can give up their Leases, and the next install
 /// would wait for those to expire. A replica that still runs makes its own again.
-pub async fn delete_all(client: &Client) -> Result<(), KubeError> {
+pub async fn delete_leases(client: &Client) -> Result<(), KubeError> {
     let leases = Leases::new(client);
     let listed = call(leases.api.list(&ListParams::default().labels(&selector()))).await?;
     for name in listed.iter().map(ResourceExt::name_any).filter(|name| is_elections(name)) {

@@ -19,7 +19,7 @@ use tokio::time::{sleep, timeout};
 use self::candidate::Candidate;
 pub use self::leadership::{Layout, Leadership, Scope};
 use self::leases::Leases;
-pub use self::leases::{CLUSTER_LEASE_PREFIX, NAMESPACE_LEASE, delete_all as delete_leases};
+pub use self::leases::{CLUSTER_LEASE_PREFIX, NAMESPACE_LEASE, delete_leases};
 pub use self::replica::Replica;
 pub use self::term::Term;
 use crate::context::Context;

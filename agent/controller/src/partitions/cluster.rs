@@ -24,6 +24,7 @@ use crate::election::Scope;
 use crate::slinky::Release;
 
 const INTERVAL: Duration = Duration::from_secs(2);
+const INTERVAL_WHILE_UNUSED: Duration = Duration::from_secs(60);
 /// While a step is under way.
 const BRISK: Duration = Duration::from_secs(1);
 /// An update that Slurm refused, or that had no effect, is not sent again sooner.
@@ -94,7 +95,7 @@ pub async fn follow(context: Arc<Context>, name: String, mut releases: watch::Re
 
 impl Cluster {
     fn exists(&self) -> bool {
-        self.release.controllers.iter().any(|controller| controller.name_any() == self.name)
+        self.release.controller(&self.name).is_some()
     }
 
     /// Returns when the next turn is due.
@@ -154,7 +155,7 @@ impl Cluster {
         {
             finalizer::set(&context.client, partition, true).await?;
         }
-        let file = File::read(&context, &self.name).await?;
+        let mut file = File::read(&context, &self.name).await?;
         let old = match file.ledger(partitions) {
             Ok(ledger) => ledger,
             Err(refusal) => return Ok(Err(refusal)),
@@ -210,9 +211,10 @@ impl Cluster {
                 Report { controller: &self.name, plan: &plan, view: &view, gaps: &setup.gaps, objection };
             let gone =
                 partition.metadata.deletion_timestamp.is_some() && !plan.ledger.entries.contains_key(&name);
-            let outcome = match gone {
-                true => finalizer::set(&context.client, partition, false).await,
-                false => status::write(&context, partition, &report).await,
+            let outcome = if gone {
+                finalizer::set(&context.client, partition, false).await
+            } else {
+                status::write(&context, partition, &report).await
             };
             written = outcome.and(written);
         }
@@ -222,7 +224,7 @@ impl Cluster {
         Ok(Ok(match () {
             () if updated => now,
             () if early => self.reader.rested().min(now + BRISK),
-            () if unused => now + INTERVAL * 30,
+            () if unused => now + INTERVAL_WHILE_UNUSED,
             () if settled || view.is_err() => now + INTERVAL,
             () => now + BRISK,
         }))

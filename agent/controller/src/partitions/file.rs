@@ -1,43 +1,29 @@
-//! The ConfigMap with the included file. It has no owner and is never deleted, since slurmctld does
-//! not start without it.
+//! The file that slurm.conf includes, and the ledger that it is made from.
 
-use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
-use kube::api::{Patch, PatchParams, PostParams};
-use serde_json::json;
 use sna_api::Partition;
-use sna_api::client::{KubeError, call, call_opt};
-use sna_api::names::{COMPONENT_LABEL, PRODUCT};
+use sna_api::client::KubeError;
 use sna_api::partition::{FILE, config_map};
 use sna_plan::partition::{Entry, Ledger, Names, Refusal, Slurm, feature, feature_of_set};
 use sna_slurm::conf::Conf;
 
 use crate::context::Context;
+use crate::slinky::files::{Kind, OwnFile};
 
-/// An annotation, since Slinky mounts every key and reconfigures Slurm when any changes.
 const LEDGER: &str = "slurm-node-agent.io/partitions";
+const KIND: Kind = Kind { file: FILE, component: "partitions", annotation: LEDGER };
 
 pub struct File {
-    name: String,
-    stored: Option<ConfigMap>,
+    stored: OwnFile,
 }
 
 impl File {
     pub async fn read(context: &Context, controller: &str) -> Result<Self, KubeError> {
-        let name = config_map(controller);
-        Ok(Self { stored: call_opt(context.api::<ConfigMap>().get(&name)).await?, name })
-    }
-
-    fn text(&self) -> Option<&String> {
-        self.stored.as_ref()?.data.as_ref()?.get(FILE)
-    }
-
-    fn annotation(&self) -> Option<&String> {
-        self.stored.as_ref()?.annotations().get(LEDGER)
+        Ok(Self { stored: OwnFile::read(context, KIND, config_map(controller)).await? })
     }
 
     pub fn has_ledger(&self) -> bool {
-        self.annotation().is_some()
+        self.stored.annotation().is_some()
     }
 
     /// If it was deleted, each Partition's status has a copy of its entry.
@@ -52,6 +38,7 @@ impl File {
             Ok(ledger)
         };
         let ledger = self
+            .stored
             .annotation()
             .map_or_else(copied, |text| serde_json::from_str(text).map_err(|error| error.to_string()));
         ledger.and_then(|ledger| ledger.check().map(|()| ledger)).map_err(|cause| Refusal {
@@ -59,14 +46,14 @@ impl File {
             message: format!(
                 "The annotation {LEDGER} of the ConfigMap {} cannot be read: {cause}. Nothing is changed until \
                  the controller is upgraded or the annotation is removed.",
-                self.name
+                self.stored.name()
             ),
         })
     }
 
     /// Fails if the file has, or had, a partition that we know nothing of. A rewrite would kill its jobs.
     pub fn check_accounted_for(&self, known: &Names, slurm: Option<&Slurm>) -> Result<(), Refusal> {
-        let conf = Conf::parse(self.text().map_or("", String::as_str));
+        let conf = Conf::parse(self.stored.text().unwrap_or_default());
         let loaded = slurm.filter(|_| !self.has_ledger()).into_iter().flat_map(|slurm| &slurm.partitions);
         let loaded =
             loaded.filter(|(name, shown)| shown.sets.iter().any(|set| feature_of_set(set) == feature(name)));
@@ -75,33 +62,20 @@ impl File {
             let message = format!(
                 "The ConfigMap {} has or had the partition {stranger}, of which there is no record. Nothing is \
                  written until a Partition of that name exists, or slurm.conf defines it.",
-                self.name
+                self.stored.name()
             );
             Err(Refusal { reason: "FileNotUsable", message })
         })
     }
 
     /// Fails if the ConfigMap has changed since it was read.
-    pub async fn write(&self, context: &Context, ledger: &Ledger) -> anyhow::Result<()> {
+    pub async fn write(&mut self, context: &Context, ledger: &Ledger) -> anyhow::Result<()> {
         let (text, annotation) = (ledger.render(), serde_json::to_string(ledger)?);
-        if self.text() == Some(&text) && self.annotation() == Some(&annotation) {
+        if self.stored.text() == Some(&text) && self.stored.annotation() == Some(&annotation) {
             return Ok(());
         }
-        let map = json!({
-            "metadata": {
-                "name": self.name,
-                "resourceVersion": self.stored.as_ref().and_then(ResourceExt::resource_version),
-                "labels": {"app.kubernetes.io/managed-by": PRODUCT, COMPONENT_LABEL: "partitions"},
-                "annotations": {LEDGER: annotation},
-            },
-            "data": {FILE: text},
-        });
-        let api = context.api::<ConfigMap>();
-        match self.stored {
-            Some(_) => call(api.patch(&self.name, &PatchParams::default(), &Patch::Merge(map))).await?,
-            None => call(api.create(&PostParams::default(), &serde_json::from_value(map)?)).await?,
-        };
-        tracing::info!(config_map = self.name, "published the partitions");
+        self.stored.write(context, &text, &annotation).await?;
+        tracing::info!(config_map = self.stored.name(), "published the partitions");
         Ok(())
     }
 }

@@ -35,7 +35,8 @@ const SPACING: Duration = Duration::from_millis(200);
 
 /// Keeps one task for each cluster that uses Partitions, so that a dead one delays no other.
 pub async fn run(context: &Arc<Context>) {
-    let [node_sets, controllers, rest_apis, _] = slinky::KINDS.map(slinky::resource);
+    let [node_sets, controllers, rest_apis] =
+        [slinky::NODE_SET, slinky::CONTROLLER, slinky::REST_API].map(slinky::resource);
     let own = [ApiResource::erase::<Partition>(&()), ApiResource::erase::<ConfigMap>(&()), controllers];
     let mut always = select_all(own.iter().map(|resource| changes(context, resource)));
     let mut in_use = select_all([node_sets, rest_apis].iter().map(|resource| changes(context, resource)));
@@ -77,9 +78,10 @@ pub async fn run(context: &Arc<Context>) {
 /// Slinky's objects, and the Controllers that a Partition is for or that take our file.
 async fn survey(context: &Context) -> Result<(Arc<Release>, BTreeSet<String>), KubeError> {
     let (release, partitions) = tokio::try_join!(Release::read(&context.client), list(&context.client))?;
-    let takers = release.controllers.iter().filter(|controller| {
-        controller.spec.config_file_refs.iter().any(|files| files.name == config_map(&controller.name_any()))
-    });
+    let takers = release
+        .controllers
+        .iter()
+        .filter(|controller| controller.spec.mounts(&config_map(&controller.name_any())));
     let named = partitions.iter().map(|partition| wishes::controller_of(partition, &release));
     let clusters = takers.map(ResourceExt::name_any).chain(named).collect();
     Ok((Arc::new(release), clusters))

@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use sna_plan::one_line;
 use sna_plan::partition::{Details, Slurm};
+use sna_plan::topology::FIRST_WITH_TOPOLOGY_FILE;
 use sna_slurm::version::Release;
 use sna_slurm::{Job, Rest, SlurmError};
 use tokio::time::Instant;
 
 /// The first release whose slurmrestd changes partitions.
 pub const UPDATABLE_SINCE: &str = "26.05";
+const SPARES_SHARED_JOBS_SINCE: &str = "25.11";
 /// The long lists take at most this share of slurmrestd's time.
 const DUTY: u32 = 10;
 const LONGEST_REST: Duration = Duration::from_secs(90);
@@ -57,8 +59,8 @@ impl Reader {
         Ok(View {
             slurm: Slurm {
                 updatable: since(UPDATABLE_SINCE),
-                has_topologies: since("25.05"),
-                kills_shared_jobs: !since("25.11"),
+                has_topologies: since(FIRST_WITH_TOPOLOGY_FILE),
+                kills_shared_jobs: !since(SPARES_SHARED_JOBS_SINCE),
                 partitions: partitions.shown,
             },
             release: one_line(&partitions.release, 32),

@@ -1,11 +1,7 @@
 //! What Slinky's objects and slurm.conf say of one Slurm cluster.
 
-use std::collections::BTreeMap;
-
-use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
-use sna_api::bundle::RestRoute;
-use sna_api::client::{KubeError, call_opt};
+use sna_api::client::KubeError;
 use sna_api::partition::{FILE, config_map};
 use sna_api::topology;
 use sna_plan::partition::{Names, Refusal, Site};
@@ -15,7 +11,8 @@ use sna_slurm::conf::Conf;
 use crate::bundle::Unresolved;
 use crate::context::Context;
 use crate::secrets;
-use crate::slinky::{self, Controller, NodeSet, Release};
+use crate::slinky::files::{self, Texts};
+use crate::slinky::{self, Controller, Release};
 
 pub struct Setup {
     pub site: Site,
@@ -25,10 +22,6 @@ pub struct Setup {
     pub rest: Result<Rest, String>,
 }
 
-pub fn node_sets<'a>(release: &'a Release, controller: &'a str) -> impl Iterator<Item = &'a NodeSet> {
-    release.node_sets.iter().filter(move |set| set.spec.controller_ref.name == controller)
-}
-
 /// The inner error is a cluster that cannot have Partitions.
 pub async fn read(
     context: &Context,
@@ -36,7 +29,7 @@ pub async fn read(
     name: &str,
 ) -> Result<Result<Setup, Refusal>, KubeError> {
     let refusal = |reason, message| Ok(Err(Refusal { reason, message }));
-    let Some(controller) = release.controllers.iter().find(|controller| controller.name_any() == name) else {
+    let Some(controller) = release.controller(name) else {
         let names: Vec<String> = release.controllers.iter().map(ResourceExt::name_any).collect();
         let message = format!(
             "Set spec.controller to one of the namespace's Slinky Controllers: [{}].",
@@ -51,11 +44,9 @@ pub async fn read(
     let files = read_files(context, controller).await?;
     let has_our_topology = files.topologies == [topology::config_map(name)];
     let Some(conf) = flatten(files.texts) else {
-        let message =
-            format!("The ConfigMap {name}-config has no slurm.conf. Check that Slinky's operator runs.");
-        return refusal("SlurmConfNotFound", message);
+        return refusal("SlurmConfNotFound", files::no_slurm_conf(controller));
     };
-    let site = Site { has_our_topology, ..site(&conf, node_sets(release, name).map(slinky::slurm_name)) };
+    let site = Site { has_our_topology, ..site(&conf, release.node_sets_of(name).map(slinky::slurm_name)) };
     Ok(Ok(Setup {
         has_accounting: conf.get("accountingstoragetype").is_some_and(|kind| kind.ends_with("slurmdbd")),
         gaps: gaps(controller, &conf, site.includes),
@@ -67,26 +58,22 @@ pub async fn read(
 /// The Controller's files, other than the partitions'.
 #[derive(Default)]
 struct Files {
-    texts: BTreeMap<String, String>,
+    texts: Texts,
     /// The ConfigMaps that have a topology.
     topologies: Vec<String>,
 }
 
 async fn read_files(context: &Context, controller: &Controller) -> Result<Files, KubeError> {
-    let name = controller.name_any();
-    let maps = controller.spec.config_file_refs.iter().map(|files| files.name.clone());
-    let mut files = Files::default();
-    for map in maps.filter(|map| *map != config_map(&name)).chain([format!("{name}-config")]) {
-        let texts = call_opt(context.api::<ConfigMap>().get(&map))
-            .await?
-            .and_then(|map| map.data)
-            .unwrap_or_default();
-        if [topology::FILE, "topology.conf"].iter().any(|file| texts.contains_key(*file)) {
-            files.topologies.push(map);
+    let (ours, main) = (config_map(&controller.name_any()), files::main_config_map(controller));
+    let mut found = Files::default();
+    for map in controller.spec.config_maps().filter(|map| *map != ours).chain([main.as_str()]) {
+        let texts = files::read(context, map).await?;
+        if files::has_topology(&texts) {
+            found.topologies.push(map.to_owned());
         }
-        files.texts.extend(texts);
+        found.texts.extend(texts);
     }
-    Ok(files)
+    Ok(found)
 }
 
 fn file_name(path: &str) -> &str {
@@ -94,7 +81,7 @@ fn file_name(path: &str) -> &str {
 }
 
 /// slurm.conf with the files that it includes.
-fn flatten(mut files: BTreeMap<String, String>) -> Option<Conf> {
+fn flatten(mut files: Texts) -> Option<Conf> {
     let mut conf = Conf::parse(&files.remove("slurm.conf")?);
     loop {
         let next = conf.all("include").find_map(|path| files.remove(file_name(path)));
@@ -130,7 +117,7 @@ fn gaps(controller: &Controller, conf: &Conf, includes: usize) -> Vec<Refusal> {
         conf.get("reconfigflags").is_some_and(|flags| flags.to_ascii_lowercase().contains("keeppart"));
     let gaps = [
         (
-            !spec.config_file_refs.iter().any(|files| files.name == map),
+            !spec.mounts(&map),
             "NotMounted",
             format!("Add {map} to spec.configFileRefs of the Controller {name}."),
         ),
@@ -140,7 +127,7 @@ fn gaps(controller: &Controller, conf: &Conf, includes: usize) -> Vec<Refusal> {
             format!("Once it is mounted, add `Include {FILE}` to controller.extraConf in Slinky's values."),
         ),
         (
-            spec.inplace_reconfigure == Some(false),
+            !spec.reconfigures_in_place(),
             "NoInplaceReconfigure",
             "Set controller.inplaceReconfigure to true in Slinky's values, or a changed file waits for \
              `scontrol reconfigure`."
@@ -171,11 +158,7 @@ async fn connect(
         .values()
         .filter(|link| link.bundle.controller == name)
         .find_map(|link| link.bundle.rest.clone());
-    let proxy = release.rest_api_of(&name).map(|api| RestRoute::Proxy {
-        service: format!("{}-restapi", api.name_any()),
-        port: "slurmrestd".to_owned(),
-    });
-    let Some(route) = of_pool.or(proxy) else {
+    let Some(route) = of_pool.or_else(|| release.proxy_route(&name)) else {
         return Ok(Err("the Slurm cluster has no RestApi".to_owned()));
     };
     let token = match secrets::read_key(context, controller.spec.jwt_key(), "jwtKeyRef").await {

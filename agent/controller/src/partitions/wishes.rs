@@ -10,7 +10,6 @@ use sna_api::member::Presence;
 use sna_api::{NodeSetMember, Partition};
 use sna_plan::partition::{Definition, Host, Names, Refusal, Wish};
 
-use super::site::node_sets;
 use crate::context::Context;
 use crate::slinky::{NodeSet, Release, slurm_name};
 
@@ -26,7 +25,7 @@ pub fn controller_of(partition: &Partition, release: &Release) -> String {
 
 /// The cluster's members, less the sidecars: a pod's features are Slinky's.
 pub fn members(context: &Context, release: &Release, controller: &str) -> Vec<Arc<NodeSetMember>> {
-    let mut pools: Names = node_sets(release, controller).map(ResourceExt::name_any).collect();
+    let mut pools: Names = release.node_sets_of(controller).map(ResourceExt::name_any).collect();
     // A host outlives its NodeSet.
     let links = context.pools.borrow().clone();
     pools.extend(
@@ -55,12 +54,12 @@ pub fn wish(
     members: &[Arc<NodeSetMember>],
 ) -> Wish {
     let spec = &partition.spec;
-    let sets: Vec<&NodeSet> = node_sets(release, controller).collect();
-    let (selected, refusal) = match select(partition, controller, &sets, members) {
+    let sets: Vec<&NodeSet> = release.node_sets_of(controller).collect();
+    let ((node_sets, hosts), refusal) = match select(partition, controller, &sets, members) {
         Ok(selected) => (selected, None),
         Err(refusal) => (Default::default(), Some(refusal)),
     };
-    let (node_sets, hosts) = selected;
+
     Wish {
         name: partition.name_any(),
         definition: Definition {

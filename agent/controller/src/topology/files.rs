@@ -2,25 +2,19 @@
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
-use kube::api::{Patch, PatchParams, PostParams};
-use serde_json::json;
-use sna_api::client::{call, call_opt};
-use sna_api::names::{COMPONENT_LABEL, PRODUCT};
 use sna_api::topology::{FILE, config_map};
 use sna_plan::topology::{BLOCK, Layout, TREE};
 use sna_slurm::conf::Conf;
 
 use crate::context::Context;
 use crate::slinky::Controller;
+use crate::slinky::files::{self, Kind, OwnFile};
 
-/// Not a second key, which would be a file in /etc/slurm.
-const LAYOUT_ANNOTATION: &str = "slurm-node-agent.io/layout";
+const KIND: Kind = Kind { file: FILE, component: "topology", annotation: "slurm-node-agent.io/layout" };
 
 pub struct Files {
     pub controller: String,
-    pub name: String,
     /// The Controller's `configFileRefs` has our ConfigMap.
     pub referenced: bool,
     pub reconfigures_in_place: bool,
@@ -28,43 +22,44 @@ pub struct Files {
     pub rival: Option<String>,
     /// The values of `Topology=` in its files.
     pub named: BTreeSet<String>,
-    ours: Option<ConfigMap>,
+    ours: OwnFile,
 }
 
 impl Files {
     pub async fn read(context: &Context, controller: &Controller) -> anyhow::Result<Self> {
-        let (api, name) = (context.api::<ConfigMap>(), config_map(&controller.name_any()));
-        let references = || controller.spec.config_file_refs.iter().map(|reference| &reference.name);
+        let (name, main) = (config_map(&controller.name_any()), files::main_config_map(controller));
         let (mut rival, mut named) = (None, BTreeSet::new());
-        let main = format!("{}-config", controller.name_any());
-        for other in references().filter(|other| **other != name).chain([&main]) {
-            let files = call_opt(api.get(other)).await?.and_then(|map| map.data).unwrap_or_default();
-            if files.contains_key(FILE) || files.contains_key("topology.conf") {
-                rival = Some(other.clone());
+        for other in controller.spec.config_maps().filter(|other| *other != name).chain([main.as_str()]) {
+            let texts = files::read(context, other).await?;
+            if files::has_topology(&texts) {
+                rival = Some(other.to_owned());
             }
-            for (_, text) in files.iter().filter(|(file, _)| file.ends_with(".conf")) {
+            for (_, text) in texts.iter().filter(|(file, _)| file.ends_with(".conf")) {
                 named.extend(Conf::parse(text).anywhere("topology").map(str::to_owned));
             }
         }
         Ok(Self {
             controller: controller.name_any(),
-            referenced: references().any(|reference| *reference == name),
-            reconfigures_in_place: controller.spec.inplace_reconfigure != Some(false),
-            ours: call_opt(api.get(&name)).await?,
-            name,
+            referenced: controller.spec.mounts(&name),
+            reconfigures_in_place: controller.spec.reconfigures_in_place(),
+            ours: OwnFile::read(context, KIND, name).await?,
             rival,
             named,
         })
     }
 
+    /// Our ConfigMap's.
+    pub fn name(&self) -> &str {
+        self.ours.name()
+    }
+
     /// One that is lost or unreadable is built up again from Slurm's records.
     pub fn layout(&self) -> Layout {
-        let text = self.ours.as_ref().and_then(|map| map.annotations().get(LAYOUT_ANNOTATION));
-        text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+        self.ours.annotation().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
     }
 
     pub fn is_missed(&self) -> bool {
-        self.referenced && self.ours.is_none()
+        self.referenced && !self.ours.exists()
     }
 
     pub fn names_the_tree(&self) -> bool {
@@ -73,26 +68,11 @@ impl Files {
 
     /// Fails if the ConfigMap has changed since it was read, so that no name in it is lost.
     pub async fn write(&mut self, context: &Context, layout: &Layout, text: String) -> anyhow::Result<()> {
-        let written = self.ours.as_ref().and_then(|map| map.data.as_ref()?.get(FILE));
-        if written == Some(&text) && self.layout() == *layout {
+        if self.ours.text() == Some(&text) && self.layout() == *layout {
             return Ok(());
         }
-        // It has no owner: slurmctld needs it after the pool and the controller have gone.
-        let map = json!({
-            "metadata": {
-                "name": self.name,
-                "resourceVersion": self.ours.as_ref().and_then(ConfigMap::resource_version),
-                "labels": {"app.kubernetes.io/managed-by": PRODUCT, COMPONENT_LABEL: "topology"},
-                "annotations": {LAYOUT_ANNOTATION: serde_json::to_string(layout)?},
-            },
-            "data": {FILE: text},
-        });
-        let api = context.api::<ConfigMap>();
-        self.ours = Some(match self.ours {
-            Some(_) => call(api.patch(&self.name, &PatchParams::default(), &Patch::Merge(map))).await?,
-            None => call(api.create(&PostParams::default(), &serde_json::from_value(map)?)).await?,
-        });
-        tracing::info!(config_map = self.name, "wrote topology.yaml");
+        self.ours.write(context, &text, &serde_json::to_string(layout)?).await?;
+        tracing::info!(config_map = self.name(), "wrote topology.yaml");
         Ok(())
     }
 }

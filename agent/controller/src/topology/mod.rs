@@ -7,7 +7,7 @@ mod hosts;
 mod nodes;
 mod status;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -17,7 +17,7 @@ use serde_json::json;
 use sna_api::client::{KubeError, call_opt};
 use sna_api::topology::Place;
 use sna_api::{HostPool, NodeSetMember};
-use sna_plan::topology::{Layout, MAX_SWITCHES, Uplinks};
+use sna_plan::topology::{FIRST_WITH_TOPOLOGY_FILE, Layout, MAX_SWITCHES, Uplinks};
 use sna_slurm::hostlist;
 use sna_slurm::version::Release;
 use tokio::time::{Instant, sleep};
@@ -29,14 +29,13 @@ use self::status::{Findings, Obstacle};
 use crate::context::{Census, Context};
 use crate::election::Scope;
 
-/// A pass that finds nothing amiss reads only memory, and passes take at most this share of the time.
+/// A pass that finds nothing amiss reads only memory, and its planning takes at most this share of the time.
 const DUTY: u32 = 100;
 const INTERVAL: Duration = Duration::from_millis(250);
 const RETRY: Duration = Duration::from_secs(2);
 const PARALLEL_WRITES: usize = 16;
 /// Eight rails to each leaf that the file has room for.
 const MAX_LINKS: usize = 8 * MAX_SWITCHES;
-const FIRST_WITH_TOPOLOGY_FILE: &str = "25.05";
 
 /// How many nodes have each Topology.
 pub fn count(nodes: &[sna_slurm::Node]) -> BTreeMap<String, usize> {
@@ -87,11 +86,13 @@ async fn read(context: &Context) -> anyhow::Result<Vec<Cluster>> {
     let listed = call_opt(context.api::<HostPool>().list(&ListParams::default())).await?;
     let mut by_controller: BTreeMap<String, Vec<HostPool>> = BTreeMap::new();
     let members = context.members.state();
+    let with_places: BTreeSet<&String> =
+        members.iter().filter(|member| member.spec.place().is_some()).map(|member| member.pool()).collect();
     for pool in listed.into_iter().flatten() {
         let name = pool.name_any();
         let involved = pool.spec.topology.is_some()
             || pool.status.as_ref().is_some_and(|status| status.topology.is_some())
-            || members.iter().any(|member| *member.pool() == name && member.spec.place().is_some());
+            || with_places.contains(&name);
         if let Some(link) = context.pool(&name).filter(|_| involved) {
             by_controller.entry(link.bundle.controller.clone()).or_default().push(pool);
         }

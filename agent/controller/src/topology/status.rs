@@ -8,10 +8,9 @@ use sna_api::client::call_opt;
 use sna_api::member::Presence;
 use sna_api::topology::TopologyStatus;
 use sna_plan::one_line;
-use sna_plan::topology::{FLAT, Position};
+use sna_plan::topology::{FIRST_WITH_TOPOLOGY_FILE, FLAT, Position};
 use sna_slurm::hostlist;
 
-use super::FIRST_WITH_TOPOLOGY_FILE;
 use super::files::Files;
 use super::hosts::{Host, sighting};
 use crate::context::{Census, Context};
@@ -54,7 +53,7 @@ fn names(hosts: &[&Host]) -> String {
 
 impl Obstacle {
     fn explain(&self, files: &Files) -> (&'static str, String) {
-        let Files { controller, name, .. } = files;
+        let (controller, name) = (&files.controller, files.name());
         match self {
             Self::Unread => ("SlurmUnreachable", "Slurm cannot be read, so nothing is changed.".to_owned()),
             Self::TooOld(release) => (
@@ -120,7 +119,7 @@ pub fn of(
             [] => return None,
             pending => format!("these have a Topology: {}", names(pending)),
         };
-        let message = format!("Keep {} in configFileRefs while {users}.", files.name);
+        let message = format!("Keep {} in configFileRefs while {users}.", files.name());
         ("Withdrawing", message)
     } else if let Some(cause) = &findings.invalid {
         (
@@ -195,7 +194,7 @@ pub fn of(
         ready: reason == "InForce",
         reason: reason.to_owned(),
         message: one_line(&message, 700),
-        config_map: files.name.clone(),
+        config_map: files.name().to_owned(),
         placed_hosts: count(&placed),
         unplaced_hosts: count(&unplaced),
         pending_hosts: count(&pending),

@@ -2,6 +2,7 @@
 
 use super::ledger::{CLOSED, DELETING, hosts_set, is_plain};
 use super::{Definition, Entry, Facts, Ledger, Refusal, Stage, State, Wish};
+use crate::topology::FIRST_WITH_TOPOLOGY_FILE;
 
 /// The ledger is stored in an annotation, which holds 256 KiB.
 const MAX_FILE_BYTES: usize = 64 * 1024;
@@ -111,7 +112,10 @@ fn check_topology(is_published: bool, facts: &Facts) -> Result<(), Refusal> {
              configFileRefs. Set a HostPool's spec.topology, and follow its status."
                 .to_owned(),
         ),
-        Some(false) => refuse("SlurmTooOld", "spec.options.topology needs Slurm 25.05 or later.".to_owned()),
+        Some(false) => refuse(
+            "SlurmTooOld",
+            format!("spec.options.topology needs Slurm {FIRST_WITH_TOPOLOGY_FILE} or later."),
+        ),
         None if !is_published => {
             refuse(UNCHECKED, "Its topology cannot be checked until Slurm answers.".to_owned())
         }

@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 
 use super::{BLOCK, FLAT, Layout, Name, TREE};
 
+/// The first release of Slurm that reads the file, and knows `Topology=`.
+pub const FIRST_WITH_TOPOLOGY_FILE: &str = "25.05";
+
 impl Layout {
     /// Call it on what [`Layout::next`] returned, in which neither the tree nor the blocks are empty.
     pub fn to_yaml(&self, block_size: u32) -> String {

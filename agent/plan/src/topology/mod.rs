@@ -9,6 +9,7 @@ mod position;
 mod sighting;
 mod uplinks;
 
+pub use file::FIRST_WITH_TOPOLOGY_FILE;
 pub use groups::{Leaf, group};
 pub use layout::{Layout, MAX_SWITCHES, MAX_TIERS, Wishes};
 pub use name::Name;

@@ -1,10 +1,13 @@
 //! The fields that we read from Slinky's objects, 1.0 to 1.3.
 
+pub(crate) mod files;
+
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ApiResource, GroupVersionKind, ListParams, NotUsed, Object};
 use kube::{Api, Client, ResourceExt};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use sna_api::bundle::RestRoute;
 use sna_api::client::{KubeError, call, call_opt};
 
 pub type NodeSet = Object<NodeSetSpec, NotUsed>;
@@ -12,13 +15,13 @@ pub type Controller = Object<ControllerSpec, NotUsed>;
 pub type RestApi = Object<RestApiSpec, NotUsed>;
 pub type Accounting = Object<AccountingSpec, NotUsed>;
 
-/// The kinds whose changes can change a bundle, with their plurals.
-pub(crate) const KINDS: [(&str, &str); 4] = [
-    ("NodeSet", "nodesets"),
-    ("Controller", "controllers"),
-    ("RestApi", "restapis"),
-    ("Accounting", "accountings"),
-];
+// Each kind, with its plural.
+pub(crate) const NODE_SET: (&str, &str) = ("NodeSet", "nodesets");
+pub(crate) const CONTROLLER: (&str, &str) = ("Controller", "controllers");
+pub(crate) const REST_API: (&str, &str) = ("RestApi", "restapis");
+const ACCOUNTING: (&str, &str) = ("Accounting", "accountings");
+/// The kinds whose changes can change a bundle.
+pub(crate) const KINDS: [(&str, &str); 4] = [NODE_SET, CONTROLLER, REST_API, ACCOUNTING];
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -65,13 +68,26 @@ pub struct ControllerSpec {
     jwt_hs256_key_ref: KeyReference,
     pub external: bool,
     pub external_config: ExternalConfig,
-    pub config_file_refs: Vec<Reference>,
+    config_file_refs: Vec<Reference>,
     /// Absent before Slinky 1.2, which always reconfigures in place.
-    pub inplace_reconfigure: Option<bool>,
+    inplace_reconfigure: Option<bool>,
     pub accounting_ref: Option<Reference>,
 }
 
 impl ControllerSpec {
+    /// The names in `configFileRefs`.
+    pub fn config_maps(&self) -> impl Iterator<Item = &str> {
+        self.config_file_refs.iter().map(|reference| reference.name.as_str())
+    }
+
+    pub fn mounts(&self, config_map: &str) -> bool {
+        self.config_maps().any(|name| name == config_map)
+    }
+
+    pub fn reconfigures_in_place(&self) -> bool {
+        self.inplace_reconfigure != Some(false)
+    }
+
     pub fn jwt_key(&self) -> &KeyReference {
         self.jwt_key_ref.as_ref().filter(|key| !key.name.is_empty()).unwrap_or(&self.jwt_hs256_key_ref)
     }
@@ -112,7 +128,7 @@ where
 }
 
 pub async fn node_sets(client: &Client) -> Result<Vec<NodeSet>, KubeError> {
-    list(client, KINDS[0]).await
+    list(client, NODE_SET).await
 }
 
 /// Slinky's objects in one namespace.
@@ -127,17 +143,29 @@ impl Release {
     pub async fn read(client: &Client) -> Result<Self, KubeError> {
         let (node_sets, controllers, rest_apis, accountings) = tokio::try_join!(
             node_sets(client),
-            list(client, KINDS[1]),
-            list(client, KINDS[2]),
-            list(client, KINDS[3])
+            list(client, CONTROLLER),
+            list(client, REST_API),
+            list(client, ACCOUNTING)
         )?;
         Ok(Self { node_sets, controllers, rest_apis, accountings })
     }
 
-    /// The oldest, which is the one that Slinky's operator uses.
-    pub fn rest_api_of(&self, controller: &str) -> Option<&RestApi> {
+    pub fn controller(&self, name: &str) -> Option<&Controller> {
+        self.controllers.iter().find(|controller| controller.name_any() == name)
+    }
+
+    pub fn node_sets_of<'a>(&'a self, controller: &'a str) -> impl Iterator<Item = &'a NodeSet> {
+        self.node_sets.iter().filter(move |set| set.spec.controller_ref.name == controller)
+    }
+
+    /// To the oldest RestApi, which is the one that Slinky's operator uses.
+    pub fn proxy_route(&self, controller: &str) -> Option<RestRoute> {
         let own = self.rest_apis.iter().filter(|api| api.spec.controller_ref.name == controller);
-        own.min_by_key(|api| (api.creation_timestamp().map(|time| time.0), api.name_any()))
+        let oldest = own.min_by_key(|api| (api.creation_timestamp().map(|time| time.0), api.name_any()))?;
+        Some(RestRoute::Proxy {
+            service: format!("{}-restapi", oldest.name_any()),
+            port: "slurmrestd".to_owned(),
+        })
     }
 }
 

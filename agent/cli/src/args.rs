@@ -1,12 +1,15 @@
 //! The command line. Its names are a promise: add, but never rename or remove.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use anyhow::ensure;
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use sna_api::names::{NodeName, check_reason, check_requester};
 use sna_metrics::Listen;
+use sna_slurm::hostlist;
 
 /// Joins bare hosts to a Slurm cluster that Slinky runs in Kubernetes.
 #[derive(Parser)]
@@ -30,6 +33,12 @@ pub struct Kube {
     /// The kubeconfig [default: $KUBECONFIG, ~/.kube/config, or the pod's account]
     #[arg(long, global = true, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
+}
+
+impl Kube {
+    pub fn is_given(&self) -> bool {
+        self.namespace.is_some() || self.context.is_some() || self.kubeconfig.is_some()
+    }
 }
 
 #[derive(Subcommand)]
@@ -181,6 +190,19 @@ pub struct Targets {
 impl Targets {
     pub fn is_empty(&self) -> bool {
         self.names.is_empty() && self.selector.is_none()
+    }
+
+    pub fn expanded_names(&self) -> anyhow::Result<BTreeSet<String>> {
+        let mut names = BTreeSet::new();
+        for list in &self.names {
+            names.extend(hostlist::expand(list)?);
+            ensure!(
+                names.len() as u64 <= hostlist::MAX_NAMES,
+                "that is more than {} names",
+                hostlist::MAX_NAMES
+            );
+        }
+        Ok(names)
     }
 }
 

@@ -76,7 +76,7 @@ async fn ticket(kube: &Kube, args: &args::Join) -> anyhow::Result<Ticket> {
 /// With Kubernetes flags and no name, the person surely did not mean the machine that they sit at.
 async fn ask_about_this_host(kube: &Kube, request: &Request) -> anyhow::Result<(Session, Report)> {
     const HINT: &str = "name the members, or choose them with -l";
-    ensure!(kube.namespace.is_none() && kube.context.is_none() && kube.kubeconfig.is_none(), HINT);
+    ensure!(!kube.is_given(), HINT);
     Session::open(request)
         .await
         .with_context(|| format!("with no name this acts on the host that it runs on (otherwise {HINT})"))
@@ -98,6 +98,10 @@ async fn follow(
     Ok(report)
 }
 
+fn show_phase(report: &Report) {
+    output::line(&format!("{} is {}. {}", report.node, report.phase, report.summary()));
+}
+
 async fn conclude(
     mut session: Session,
     report: Report,
@@ -109,7 +113,7 @@ async fn conclude(
     } else {
         report
     };
-    output::line(&format!("{} is {}. {}", report.node, report.phase, report.summary()));
+    show_phase(&report);
     Ok(report.phase)
 }
 
@@ -157,7 +161,7 @@ pub async fn leave(args: &args::Leave) -> anyhow::Result<()> {
             opened => opened?,
         };
     if (args.cancel || args.how.no_wait) && report.left.is_none() {
-        output::line(&format!("{} is {}. {}", report.node, report.phase, report.summary()));
+        show_phase(&report);
         return Ok(());
     }
     let ended = |report: &Report| {

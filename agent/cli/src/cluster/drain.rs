@@ -4,16 +4,14 @@ use std::cell::Cell;
 use std::process::ExitCode;
 
 use anyhow::ensure;
-use kube::api::{Patch, PatchParams};
 use kube::{Client, ResourceExt};
 use serde_json::json;
 use sna_api::NodeSetMember;
-use sna_api::client::call;
 use sna_api::conditions::is_true;
 use sna_api::member::{DRAINED, DrainRequest, READY};
-use sna_plan::{CORDON, HoldSource, Phase, REASON_PREFIX};
+use sna_plan::{CORDON, HoldSource, Phase, REASON_PREFIX, Record};
 
-use super::members;
+use super::members::{self, slurm_shows};
 use super::wait::{self, Gone, Progress};
 use crate::args::{Drain, Kube, Resume, Targets};
 use crate::output;
@@ -25,15 +23,12 @@ async fn set_request(
     requester: &str,
     request: Option<DrainRequest>,
 ) -> anyhow::Result<Vec<NodeSetMember>> {
-    let patch = Patch::Merge(json!({"spec": {"drain": {requester: request}}}));
-    let params =
-        PatchParams { field_manager: Some("slurm-node-agent-cli".to_owned()), ..PatchParams::default() };
-    let api = members::api(client);
-    members::change_each(client, targets, async |member| {
+    let chosen = members::choose(client, targets).await?;
+    members::change_each(client, chosen, async |member| {
         if member.spec.drain.get(requester) == request.as_ref() {
             return Ok(member.clone());
         }
-        call(api.patch(&member.name_any(), &params, &patch)).await
+        members::patch_spec(client, member, json!({"drain": {requester: request}})).await
     })
     .await
 }
@@ -59,10 +54,7 @@ pub async fn drain(kube: &Kube, args: &Drain) -> anyhow::Result<()> {
             "the drain of {} was lifted meanwhile",
             member.name_any()
         );
-        let confirmed = member
-            .mirror()
-            .is_some_and(|mirror| mirror.reading().record().is_some_and(|record| record.drained()));
-        let done = confirmed && member.current(DRAINED).is_some_and(is_true);
+        let done = slurm_shows(member, Record::drained) && member.current(DRAINED).is_some_and(is_true);
         Ok(if done {
             Progress::Done("is drained.".to_owned())
         } else {
@@ -84,9 +76,7 @@ pub async fn resume(kube: &Kube, args: &Resume) -> anyhow::Result<ExitCode> {
     }
     let some_held = Cell::new(false);
     let judge = |member: &NodeSetMember| {
-        let open = member
-            .mirror()
-            .is_some_and(|mirror| mirror.reading().record().is_some_and(|record| !record.closed()));
+        let open = slurm_shows(member, |record| !record.closed());
         Ok(match (member.current(READY), still_held(member)) {
             (Some(ready), _) if is_true(ready) && open => Progress::Done("takes jobs.".to_owned()),
             (Some(_), Some(held)) if member.phase() != Phase::Joining => {
@@ -107,10 +97,9 @@ fn still_held(member: &NodeSetMember) -> Option<String> {
         member.status.iter().flat_map(|status| &status.holds).filter(|hold| hold.source != HoldSource::Spec);
     let mut holds: Vec<String> =
         member.spec.holds().chain(reported.cloned()).map(|hold| hold.with_remedy(&node)).collect();
-    let foreign = member.mirror().filter(|mirror| {
-        mirror.reading().record().is_some_and(|record| record.closed())
-            && !mirror.reason.starts_with(REASON_PREFIX)
-    });
+    let foreign = member
+        .mirror()
+        .filter(|mirror| slurm_shows(member, Record::closed) && !mirror.reason.starts_with(REASON_PREFIX));
     holds.extend(foreign.map(|mirror| {
         format!(
             "Slurm's own state {:?} (lift with `scontrol update nodename={node} state=resume`)",

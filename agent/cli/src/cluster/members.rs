@@ -1,17 +1,17 @@
 //! Choosing and listing members.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use anyhow::{Context, bail, ensure};
 use futures::{StreamExt, TryStreamExt};
-use kube::api::ListParams;
+use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use serde::Serialize;
+use serde_json::json;
 use sna_api::NodeSetMember;
-use sna_api::client::{KubeError, call_opt};
+use sna_api::client::{KubeError, call, call_opt};
 use sna_api::member::{DrainRequest, MemberStatus, READY};
-use sna_plan::Phase;
-use sna_slurm::hostlist;
+use sna_plan::{Phase, Record};
 
 use crate::args::{Format, Kube, Members, Targets};
 use crate::output::{self, Mark};
@@ -25,11 +25,7 @@ pub fn api(client: &Client) -> Api<NodeSetMember> {
 
 /// All the members named, or none: a typo must not leave a change half made.
 pub async fn choose(client: &Client, targets: &Targets) -> anyhow::Result<Vec<NodeSetMember>> {
-    let mut names = BTreeSet::new();
-    for list in &targets.names {
-        names.extend(hostlist::expand(list)?);
-        ensure!(names.len() as u64 <= hostlist::MAX_NAMES, "that is more than {} names", hostlist::MAX_NAMES);
-    }
+    let names = targets.expanded_names()?;
     let mut params =
         ListParams { label_selector: targets.selector.clone(), ..ListParams::default() }.limit(PAGE);
     if let Some(name) = names.first().filter(|name| names.len() == 1 && sna_api::names::is_object_name(name))
@@ -57,16 +53,24 @@ pub async fn choose(client: &Client, targets: &Targets) -> anyhow::Result<Vec<No
     Ok(found.into_values().collect())
 }
 
-/// Makes one change to every member. A failure stops none of the others.
-pub async fn change_each(
+/// Merges `spec` into the member's, and returns the member as it then is.
+pub async fn patch_spec(
     client: &Client,
-    targets: &Targets,
-    change: impl AsyncFn(&NodeSetMember) -> Result<NodeSetMember, KubeError>,
-) -> anyhow::Result<Vec<NodeSetMember>> {
-    change_these(client, choose(client, targets).await?, change).await
+    member: &NodeSetMember,
+    spec: serde_json::Value,
+) -> Result<NodeSetMember, KubeError> {
+    let params =
+        PatchParams { field_manager: Some("slurm-node-agent-cli".to_owned()), ..PatchParams::default() };
+    call(api(client).patch(&member.name_any(), &params, &Patch::Merge(json!({"spec": spec})))).await
 }
 
-pub async fn change_these(
+/// Whether the mirror has the node's record, and that passes `test`.
+pub fn slurm_shows(member: &NodeSetMember, test: impl FnOnce(&Record) -> bool) -> bool {
+    member.mirror().is_some_and(|mirror| mirror.reading().record().is_some_and(test))
+}
+
+/// Makes one change to every member. A failure stops none of the others.
+pub async fn change_each(
     client: &Client,
     members: Vec<NodeSetMember>,
     change: impl AsyncFn(&NodeSetMember) -> Result<NodeSetMember, KubeError>,

@@ -26,7 +26,7 @@ pub async fn remove(kube: &Kube, args: &Remove) -> anyhow::Result<()> {
             "warning: while the DaemonSet selects the Node {node}, its pod joins the host again at its next start"
         ));
     }
-    let members = members::change_each(&client, &args.targets, async |member| {
+    let members = members::change_each(&client, chosen, async |member| {
         let this_one = Preconditions { uid: member.uid(), resource_version: None };
         call_opt(api.delete(&member.name_any(), &DeleteParams::default().preconditions(this_one))).await?;
         // After the deletion, so that a failure cannot leave the mark for some later removal.

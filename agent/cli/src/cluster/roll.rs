@@ -1,10 +1,9 @@
 //! `reboot` and `restart`: write the order into each member, and follow it.
 
 use anyhow::{bail, ensure};
-use kube::ResourceExt;
-use kube::api::{Patch, PatchParams};
+use kube::{Api, Client, ResourceExt};
 use serde_json::json;
-use sna_api::client::{call, call_opt};
+use sna_api::client::call_opt;
 use sna_api::conditions::is_false;
 use sna_api::member::{CONFIG_APPLIED, Mode, READY, WORK_REFUSED};
 use sna_api::rollout::{Moment, SKIP};
@@ -62,26 +61,12 @@ pub async fn run(kube: &Kube, args: &Roll, order: Order) -> anyhow::Result<()> {
     let client = super::connect(kube).await?;
     let chosen = members::choose(&client, &args.targets).await?;
     if !args.cancel {
-        let pools =
-            call_opt(kube::Api::<HostPool>::default_namespaced(client.clone()).list(&Default::default()))
-                .await;
-        let pools = pools.ok().flatten().map(|list| list.items).unwrap_or_default();
-        for member in &chosen {
-            let pool = pools.iter().find(|pool| pool.name_any() == *member.pool());
-            let slurmctld =
-                pool.and_then(|pool| Release::find(&pool.status.as_ref()?.fleet.slurmctld_version));
-            if let Some(cause) = order.objection(member, slurmctld) {
-                bail!("{} cannot {}, so nothing was changed: {cause}", member.name_any(), order.verb());
-            }
-        }
+        check_all_can(&client, &chosen, order).await?;
     }
-    let (api, now) = (members::api(&client), sna_api::now());
-    let params =
-        PatchParams { field_manager: Some("slurm-node-agent-cli".to_owned()), ..PatchParams::default() };
-    let members = members::change_these(&client, chosen, async |member| {
+    let now = sna_api::now();
+    let members = members::change_each(&client, chosen, async |member| {
         let at = (!args.cancel).then(|| Moment::at(now.max(order.times(member).1 + 1)));
-        call(api.patch(&member.name_any(), &params, &Patch::Merge(json!({"spec": {order.field(): at}}))))
-            .await
+        members::patch_spec(&client, member, json!({order.field(): at})).await
     })
     .await?;
     if args.cancel || args.no_wait {
@@ -99,6 +84,19 @@ pub async fn run(kube: &Kube, args: &Roll, order: Order) -> anyhow::Result<()> {
     .await
 }
 
+async fn check_all_can(client: &Client, members: &[NodeSetMember], order: Order) -> anyhow::Result<()> {
+    let pools = call_opt(Api::<HostPool>::default_namespaced(client.clone()).list(&Default::default())).await;
+    let pools = pools.ok().flatten().map(|list| list.items).unwrap_or_default();
+    for member in members {
+        let pool = pools.iter().find(|pool| pool.name_any() == *member.pool());
+        let slurmctld = pool.and_then(|pool| Release::find(&pool.status.as_ref()?.fleet.slurmctld_version));
+        if let Some(cause) = order.objection(member, slurmctld) {
+            bail!("{} cannot {}, so nothing was changed: {cause}", member.name_any(), order.verb());
+        }
+    }
+    Ok(())
+}
+
 fn judge(member: &NodeSetMember, order: Order) -> anyhow::Result<Progress> {
     let (name, (asked, served)) = (member.name_any(), order.times(member));
     ensure!(asked > 0, "the order for {name} was taken back meanwhile");
@@ -108,7 +106,7 @@ fn judge(member: &NodeSetMember, order: Order) -> anyhow::Result<Progress> {
         ));
     }
     let Some(work) = member.work().filter(|_| member.current(READY).is_some()) else {
-        return Ok(Progress::Waiting("waiting for its agent".to_owned()));
+        return Ok(Progress::Waiting(wait::UNANSWERED.to_owned()));
     };
     if let Some(failure) = work.failure.as_ref().filter(|_| member.grant().is_some()) {
         bail!("{name} has failed, which halts its pool's rollout until that is mended: {failure}");
@@ -129,7 +127,7 @@ fn judge(member: &NodeSetMember, order: Order) -> anyhow::Result<Progress> {
             Progress::Waiting(format!("waiting for {jobs}"))
         }
         _ if member.is_silent() && !work.away => Progress::Waiting(wait::SILENT.to_owned()),
-        _ if work.message.is_empty() => Progress::Waiting("waiting for its agent".to_owned()),
+        _ if work.message.is_empty() => Progress::Waiting(wait::UNANSWERED.to_owned()),
         _ => Progress::Waiting(work.message.clone()),
     })
 }

@@ -1,4 +1,4 @@
-//! `token create`, `list` and `revoke`.
+//! `token create`, `list`, `inspect` and `revoke`.
 
 use std::path::Path;
 use std::time::Duration;
@@ -24,37 +24,41 @@ pub async fn run(kube: &Kube, command: TokenCommand) -> anyhow::Result<()> {
             create(&super::config(kube).await?, &nodeset, ttl, server, declared_only).await
         }
         TokenCommand::Inspect { file, format } => inspect(&file, format.output),
-        TokenCommand::List(format) => {
-            let mut tokens = tokens::list(&super::connect(kube).await?).await?;
-            tokens.retain(|token| !token.expired());
-            if format.output == Format::Json {
-                return output::json(&tokens);
-            }
-            let rows = tokens.into_iter().map(|token| {
-                let hosts = if token.declared_only { "declared" } else { "any" };
-                [token.id, token.node_set, token.expires, hosts.to_owned()]
-            });
-            output::table([["ID", "NODESET", "EXPIRES", "HOSTS"].map(String::from)].into_iter().chain(rows));
-            Ok(())
-        }
-        TokenCommand::Revoke { ids } => {
-            let client = super::connect(kube).await?;
-            for id in &ids {
-                ensure!(
-                    !id.contains("sna1."),
-                    "give the token's id from `slurm-node-agent token list`, not the token"
-                );
-                tokens::get(&client, id).await?.with_context(|| {
-                    format!("there is no token {id:?}: see `slurm-node-agent token list`")
-                })?;
-            }
-            for id in &ids {
-                tokens::revoke(&client, id).await?;
-                output::line(&format!("Revoked the token {id}."));
-            }
-            Ok(())
-        }
+        TokenCommand::List(format) => list(&super::connect(kube).await?, format.output).await,
+        TokenCommand::Revoke { ids } => revoke(&super::connect(kube).await?, &ids).await,
     }
+}
+
+async fn list(client: &Client, format: Format) -> anyhow::Result<()> {
+    let mut tokens = tokens::list(client).await?;
+    tokens.retain(|token| !token.expired());
+    if format == Format::Json {
+        return output::json(&tokens);
+    }
+    let rows = tokens.into_iter().map(|token| {
+        let hosts = if token.declared_only { "declared" } else { "any" };
+        [token.id, token.node_set, token.expires, hosts.to_owned()]
+    });
+    output::table([["ID", "NODESET", "EXPIRES", "HOSTS"].map(String::from)].into_iter().chain(rows));
+    Ok(())
+}
+
+/// Revokes none if any is unknown.
+async fn revoke(client: &Client, ids: &[String]) -> anyhow::Result<()> {
+    for id in ids {
+        ensure!(
+            !id.contains("sna1."),
+            "give the token's id from `slurm-node-agent token list`, not the token"
+        );
+        tokens::get(client, id)
+            .await?
+            .with_context(|| format!("there is no token {id:?}: see `slurm-node-agent token list`"))?;
+    }
+    for id in ids {
+        tokens::revoke(client, id).await?;
+        output::line(&format!("Revoked the token {id}."));
+    }
+    Ok(())
 }
 
 /// The output of `token inspect -o json`.

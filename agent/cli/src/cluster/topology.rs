@@ -14,6 +14,7 @@ use sna_plan::Phase;
 use sna_plan::topology::{Name, ROOT, UNPLACED};
 use sna_slurm::hostlist;
 
+use super::members::{self, slurm_shows};
 use crate::args::{Format, Kube, Output, Targets};
 use crate::output;
 
@@ -63,11 +64,10 @@ struct Drawing {
 }
 
 fn is_free(member: &NodeSetMember) -> bool {
-    let reading = member.mirror().map(|mirror| mirror.reading());
-    let record = reading.as_ref().and_then(|reading| reading.record());
     member.phase() == Phase::Ready
-        && record
-            .is_some_and(|record| record.idle && !record.busy && !record.closed() && !record.not_responding)
+        && slurm_shows(member, |record| {
+            record.idle && !record.busy && !record.closed() && !record.not_responding
+        })
 }
 
 impl Unit {
@@ -183,7 +183,7 @@ fn option(members: &[NodeSetMember], tier: usize, mode: Mode) -> anyhow::Result<
 
 pub async fn run(kube: &Kube, args: &Topology) -> anyhow::Result<()> {
     let client = super::connect(kube).await?;
-    let mut members = super::members::choose(&client, &args.targets).await?;
+    let mut members = members::choose(&client, &args.targets).await?;
     members.retain(|member| args.nodeset.as_ref().is_none_or(|set| set == member.pool()));
     ensure!(
         members.iter().any(|member| member.spec.place().is_some()),

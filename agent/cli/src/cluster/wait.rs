@@ -59,15 +59,15 @@ async fn confirm_removal(client: &Client, node: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
+pub const UNANSWERED: &str = "waiting for its agent";
 pub const SILENT: &str = "its agent is silent, and will act once it is back";
 
 /// What a member that is not done waits for.
 pub fn describe(member: &NodeSetMember) -> String {
     let jobs =
         member.mirror().and_then(|mirror| mirror.describe_jobs()).map(|jobs| format!("waiting for {jobs}"));
-    let ready =
-        member.condition(READY).filter(|ready| ready.observed_generation == member.metadata.generation);
-    jobs.or(ready.map(|ready| ready.message.clone())).unwrap_or_else(|| "waiting for its agent".to_owned())
+    let ready = member.current(READY);
+    jobs.or(ready.map(|ready| ready.message.clone())).unwrap_or_else(|| UNANSWERED.to_owned())
 }
 
 pub async fn follow(

@@ -6,13 +6,11 @@ mod members;
 mod pools;
 mod text;
 
-use std::collections::BTreeSet;
 use std::process::ExitCode;
 
 use anyhow::ensure;
 use serde::Serialize;
 use sna_node::doctor::{Check, Name, Status, host, job};
-use sna_slurm::hostlist;
 
 use crate::args::{Format, Kube, Output, Targets};
 use crate::output;
@@ -88,18 +86,14 @@ pub async fn run(kube: &Kube, args: Doctor) -> anyhow::Result<ExitCode> {
 }
 
 async fn examine(kube: &Kube, args: Doctor) -> anyhow::Result<(Scope, (Option<String>, Vec<Check>))> {
-    let kube_named = kube.namespace.is_some() || kube.context.is_some() || kube.kubeconfig.is_some();
     if let Some(user) = args.user {
-        ensure!(!kube_named, "--job uses Slurm's commands on this machine, and no kubeconfig");
-        let mut nodes = BTreeSet::new();
-        for list in &args.targets.names {
-            nodes.extend(hostlist::expand(list)?);
-        }
+        ensure!(!kube.is_given(), "--job uses Slurm's commands on this machine, and no kubeconfig");
+        let nodes = args.targets.expanded_names()?;
         let options = job::Options { user, nodes, partition: args.partition, account: args.account };
         let checks = job::examine(&options, &output::progress).await?;
         return Ok((Scope::Job, (Some(options.user), checks)));
     }
-    let asked_for = kube_named || !args.targets.is_empty();
+    let asked_for = kube.is_given() || !args.targets.is_empty();
     if asked_for || !host::is_host() {
         let config = crate::cluster::config(kube).await;
         if asked_for || config.is_ok() || std::env::var_os("KUBECONFIG").is_some() {

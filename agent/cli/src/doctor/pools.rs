@@ -5,17 +5,15 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use sna_api::bundle::{PoolSecrets, RestRoute};
 use sna_api::client::KubeError;
 use sna_api::conditions::{is_false, is_true};
-use sna_api::names::bundle_object;
 use sna_api::pool::{ADDRESS_ROUTABLE, CONFIG_VALID, REST_API_REACHABLE, ROOM_FOR_NODES};
 use sna_api::token::Claims;
 use sna_api::{Bundle, HostPool, NodeSetMember};
-use sna_node::doctor::{Name, Status, Verdict, ask};
+use sna_node::doctor::{Name, Status, Verdict, ask, pool_objects};
 use sna_slurm::{Node, Rest};
 
 use super::cluster::unreadable;
@@ -145,10 +143,7 @@ impl Published {
 }
 
 async fn read_published(client: &Client, pool: &str, now: i64) -> Published {
-    let name = bundle_object(pool);
-    let (maps, secrets): (Api<ConfigMap>, Api<Secret>) =
-        (Api::default_namespaced(client.clone()), Api::default_namespaced(client.clone()));
-    let (map, secret) = tokio::join!(ask(maps.get(&name)), ask(secrets.get(&name)));
+    let (map, secret) = pool_objects(client, pool).await;
     let unread = |kind: &str, error: KubeError| match error.code() {
         Some(404) => Verdict::failed(format!("the pool's {kind} is missing"), CONTROLLER_REWRITES),
         _ => unreadable(&error),

@@ -9,9 +9,12 @@ pub mod verdicts;
 
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use k8s_openapi::jiff::fmt::rfc2822;
 use kube::api::GetParams;
+use kube::{Api, Client};
 use sna_api::client::KubeError;
+use sna_api::names::bundle_object;
 
 pub use self::check::{Check, Name, Status, Verdict, gather};
 
@@ -31,8 +34,19 @@ pub async fn ask<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, Ku
     Ok(tokio::time::timeout(DEADLINE, call).await.map_err(late)??)
 }
 
+/// The ConfigMap and the Secret that are published for a pool.
+pub async fn pool_objects(
+    client: &Client,
+    pool: &str,
+) -> (Result<ConfigMap, KubeError>, Result<Secret, KubeError>) {
+    let name = bundle_object(pool);
+    let (maps, secrets): (Api<ConfigMap>, Api<Secret>) =
+        (Api::default_namespaced(client.clone()), Api::default_namespaced(client.clone()));
+    tokio::join!(ask(maps.get(&name)), ask(secrets.get(&name)))
+}
+
 /// The API server's clock in Unix seconds. It dates every reply, so this needs no right at all.
-pub async fn server_time(client: &kube::Client) -> Result<Option<i64>, KubeError> {
+pub async fn server_time(client: &Client) -> Result<Option<i64>, KubeError> {
     let request = kube::core::Request::new("").get("version", &GetParams::default());
     let request = request.map_err(kube::Error::BuildRequest)?;
     let reply = ask(client.send(request.map(Into::into))).await?;

@@ -1,15 +1,13 @@
 //! The API server, the host's credential, its bundle and its clock.
 
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::{Api, Client};
 use sna_api::bundle::PoolSecrets;
 use sna_api::client::KubeError;
-use sna_api::names::bundle_object;
 use sna_api::token::Claims;
 use sna_api::{Bundle, NodeSetMember, format_time};
 
 use super::{Saved, Sheet};
-use crate::doctor::{Name, Verdict, ask, server_time, verdicts};
+use crate::doctor::{Name, Verdict, ask, pool_objects, server_time, verdicts};
 use crate::paths::STATE_DIR;
 
 const JOIN_AGAIN: &str = "run `slurm-node-agent join` with a new token, or `leave` if the host was removed";
@@ -40,10 +38,7 @@ pub async fn probe(saved: &Saved, client: &Result<Client, String>) -> Cluster {
     let skew = time.map(|time| sna_api::now().cast_signed() - time);
     let pool = async {
         let member = ask(Api::<NodeSetMember>::default_namespaced(client.clone()).get(node.as_str())).await?;
-        let name = bundle_object(&member.spec.node_set);
-        let (maps, secrets): (Api<ConfigMap>, Api<Secret>) =
-            (Api::default_namespaced(client.clone()), Api::default_namespaced(client.clone()));
-        let (map, secret) = tokio::join!(ask(maps.get(&name)), ask(secrets.get(&name)));
+        let (map, secret) = pool_objects(client, &member.spec.node_set).await;
         Ok(Box::new(Pool {
             bundle: text(map).and_then(|map| text(Bundle::from_config_map(&map))),
             secrets: text(secret).and_then(|secret| text(PoolSecrets::from_secret(&secret))),

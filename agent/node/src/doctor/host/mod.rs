@@ -176,9 +176,8 @@ impl Saved {
                      --token-file FILE`, which waits for running jobs",
                 );
                 // The credential still says who the host is.
-                let account = login.as_ref().map(|login| Claims::of(&login.token).sub).unwrap_or_default();
-                let node =
-                    account.rsplit(':').next().and_then(|name| name.strip_prefix(HOST_PREFIX)?.parse().ok());
+                let claims = login.as_ref().map(|login| Claims::of(&login.token)).unwrap_or_default();
+                let node = claims.account().strip_prefix(HOST_PREFIX).and_then(|name| name.parse().ok());
 
                 let settings = Settings::load(Path::new(CONFIG_DIR)).unwrap_or_default();
                 (node, Progress { mode: settings.mode(), settings, ..Progress::default() }, verdict)

@@ -119,46 +119,44 @@ impl Sources<'_> {
         })
     }
 
+    /// Slurm does not take typed and untyped GPUs on one node, so all have a type or none does.
+    fn gres_typed_alike(&self) -> Vec<GresDevice> {
+        let mut devices = self.gres();
+        if devices.iter().any(|device| device.kind.is_none()) {
+            devices.iter_mut().for_each(|device| device.kind = None);
+        }
+        devices
+    }
+
     fn gpus(&self) -> Result<BTreeMap<String, u32>, String> {
-        let devices = self.gres();
+        let devices = self.gres_typed_alike();
         if let Some(problem) = gres_problem(&self.bundle.gres).filter(|_| !devices.is_empty()) {
             return Err(problem);
         }
-        if let Some(waiting) =
-            Some(devices.iter().filter(|device| !device.ready).count()).filter(|count| *count > 0)
-        {
+        let waiting = devices.iter().filter(|device| !device.ready).count();
+        if waiting > 0 {
             return Err(format!(
                 "{waiting} of the host's {} GPUs have no driver or device file yet: load the driver, or set \
                  node.offer_gpus = false to join without GPUs",
                 devices.len()
             ));
         }
-        // Slurm does not take typed and untyped GPUs on one node.
-        let typed = devices.iter().all(|device| device.kind.is_some());
+
         let mut counts = BTreeMap::new();
         for device in devices {
-            *counts
-                .entry(device.kind.filter(|_| typed).unwrap_or_else(|| UNTYPED.to_owned()))
-                .or_default() += 1;
+            *counts.entry(device.kind.unwrap_or_else(|| UNTYPED.to_owned())).or_default() += 1;
         }
         Ok(counts)
     }
 
     /// The host's own part of gres.conf.
     pub fn gres_lines(&self) -> String {
-        let devices = self.gres();
-        let typed = devices.iter().all(|device| device.kind.is_some());
         let line = |device: &GresDevice| {
-            let kind = device
-                .kind
-                .as_ref()
-                .filter(|_| typed)
-                .map(|kind| format!(" Type={kind}"))
-                .unwrap_or_default();
+            let kind = device.kind.as_ref().map(|kind| format!(" Type={kind}")).unwrap_or_default();
             let key = if device.files.len() > 1 { "MultipleFiles" } else { "File" };
             format!("Name=gpu{kind} {key}={}\n", device.files.join(","))
         };
-        devices.iter().filter(|device| device.ready).map(line).collect()
+        self.gres_typed_alike().iter().filter(|device| device.ready).map(line).collect()
     }
 }
 

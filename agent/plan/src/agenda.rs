@@ -101,10 +101,6 @@ impl Agenda {
         }
     }
 
-    pub fn has_turn(&self) -> bool {
-        self.turn.is_some()
-    }
-
     pub fn allows(&self, work: Work) -> bool {
         self.turn.as_ref().is_some_and(|turn| turn.grant.work.contains(&work))
     }
@@ -238,7 +234,7 @@ impl Agenda {
 
     /// Nothing that the grant allows is left to do.
     pub fn is_through(&self, needs: &Needs) -> bool {
-        self.has_turn()
+        self.turn.is_some()
             && !self.has_begun_reboot()
             && !self.wants(needs).into_iter().any(|work| self.allows(work))
     }

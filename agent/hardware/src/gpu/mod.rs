@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use self::procfs::ProcGpu;
 use crate::{
-    nvml::{NvmlFabric, NvmlReport},
+    nvml::NvmlReport,
     pci::{self, PciAddress},
     sysfs::Dir,
 };
@@ -267,11 +267,4 @@ fn set_aside(gpu: Gpu, reason: NotOffered) -> OtherGpu {
         driver: gpu.driver,
         reason,
     }
-}
-
-/// A GPU that is alone on its NVLink fabric reports a cluster of all zeros.
-fn clique(fabric: &NvmlFabric) -> Option<String> {
-    let cluster =
-        fabric.cluster_uuid.as_ref().filter(|uuid| uuid.chars().any(|c| !matches!(c, '0' | '-')))?;
-    Some(format!("{cluster}.{}", fabric.clique_id?))
 }

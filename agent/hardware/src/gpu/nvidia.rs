@@ -1,9 +1,12 @@
 //! What NVIDIA's driver adds to PCI: first from `/proc`, which survives a broken NVML, then NVML.
 
-use super::{
-    Gpu, NotOffered, NvLinks, OtherGpu, Vendor, clique, models, procfs::ProcGpu, set_aside, unnamed,
+use super::{Gpu, NotOffered, NvLinks, OtherGpu, Vendor, models, procfs::ProcGpu, set_aside, unnamed};
+use crate::{
+    gres,
+    nvml::{NvmlFabric, NvmlReport},
+    pci::PciAddress,
+    sysfs::field,
 };
-use crate::{gres, nvml::NvmlReport, pci::PciAddress, sysfs::field};
 
 pub(super) fn add_proc(
     entries: &[ProcGpu],
@@ -78,4 +81,11 @@ fn name(gpu: &mut Gpu, model: Option<&str>) {
         gpu.gres_type = gres::slurm_type(model);
         gpu.family = gpu.family.take().or_else(|| models::nvidia_family(model));
     }
+}
+
+/// A GPU that is alone on its NVLink fabric reports a cluster of all zeros.
+fn clique(fabric: &NvmlFabric) -> Option<String> {
+    let cluster =
+        fabric.cluster_uuid.as_ref().filter(|uuid| uuid.chars().any(|c| !matches!(c, '0' | '-')))?;
+    Some(format!("{cluster}.{}", fabric.clique_id?))
 }

@@ -14,7 +14,7 @@ use self::messages::Messages;
 pub(crate) use self::messages::{memory_controller_fault, off_the_bus};
 
 /// The rest of a longer line is dropped. The kernel's own records are shorter.
-pub const LINE_LIMIT: usize = 8192;
+const LINE_LIMIT: usize = 8192;
 
 /// Finds faults in a log that arrives in pieces of any size.
 #[derive(Debug, Default)]

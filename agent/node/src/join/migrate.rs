@@ -1,12 +1,14 @@
 //! A host that already serves a Slurm cluster.
 
 use std::cell::Cell;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
 use sna_api::Bundle;
 use sna_api::member::Mode;
+use sna_api::names::NodeName;
 use sna_plan::REASON_PREFIX;
 use sna_slurm::conf::Conf;
 use sna_slurm::{NodeUpdate, Scontrol, StateChange};
@@ -102,11 +104,8 @@ impl OldSlurmd {
         }
     }
 
-    fn target(&self) -> Option<(&Scontrol, sna_api::names::NodeName)> {
-        Some((
-            self.scontrol.as_ref().filter(|_| self.running)?,
-            sna_api::names::NodeName::foreign(&self.node)?,
-        ))
+    fn target(&self) -> Option<(&Scontrol, NodeName)> {
+        Some((self.scontrol.as_ref().filter(|_| self.running)?, NodeName::foreign(&self.node)?))
     }
 
     /// Returns once no job runs here and none can start.
@@ -176,9 +175,7 @@ impl OldSlurmd {
 
 /// The arguments of a slurmd that root runs in our own mount namespace, and so not in a pod.
 fn running_slurmd() -> Option<Vec<String>> {
-    use std::os::unix::fs::MetadataExt;
-    let root_of =
-        |process: &std::path::Path| process.join("root").metadata().ok().map(|meta| (meta.dev(), meta.ino()));
+    let root_of = |process: &Path| process.join("root").metadata().ok().map(|meta| (meta.dev(), meta.ino()));
     let ours = root_of("/proc/self".as_ref());
     std::fs::read_dir("/proc").ok()?.flatten().map(|entry| entry.path()).find_map(|process| {
         let is_slurmd = files::read(&process.join("comm"), 64).ok()?? == b"slurmd\n"

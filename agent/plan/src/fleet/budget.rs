@@ -3,7 +3,7 @@
 use super::{Host, Work};
 
 /// Keeps a HostPool's status far below the size that Kubernetes stores.
-pub const MAX_GRANTS: usize = 1000;
+const MAX_GRANTS: usize = 1000;
 
 /// `maxUnavailable`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

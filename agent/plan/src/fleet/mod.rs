@@ -6,7 +6,7 @@ mod standby;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::budget::{Allotment, Allowance, Gate, MAX_GRANTS, allot};
+pub use self::budget::{Allotment, Allowance, Gate, allot};
 pub use self::standby::{Shift, shift};
 
 /// A reason to take a host out of service. The order is the priority.

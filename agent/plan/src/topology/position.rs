@@ -41,7 +41,7 @@ impl<'a> Position<'a> {
 
     /// Whether going to `wanted` takes the node out of a leaf or block. Slurm works out what a job
     /// with `--exclusive=topo` held anew when it ends, so that must wait for the node's jobs.
-    pub fn is_left_for(self, wanted: Position) -> bool {
+    fn is_left_for(self, wanted: Position) -> bool {
         let leaves = |from: Option<&str>, to| from.is_some_and(|from| from != UNPLACED) && from != to;
         !wanted.0.is_empty() && (leaves(self.leaf(), wanted.leaf()) || leaves(self.block(), wanted.block()))
     }

@@ -82,6 +82,17 @@ bootstrap() {
         die "mmdebstrap failed:"$'\n'"$(tail -n 20 "$log")"
 }
 
+# extract_programs NAME FOLDER PACKAGES PROGRAM...: unpacks the packages in FOLDER/debian, and moves the
+# programs, named from /usr, to FOLDER/bin. The caller fills FOLDER/lib.
+extract_programs() {
+    local name=$1 folder=$2 packages=$3
+    shift 3
+    rm -rf --one-file-system "$folder"
+    mkdir -p "$folder"/{bin,lib}
+    bootstrap "$name" forky "$folder/debian" --variant=extract --include="$packages"
+    mv "${@/#/$folder/debian/usr/}" "$folder/bin/"
+}
+
 make_rootfs() {
     local suite=$1 new=$SNA_LAB/rootfs-$1.tmp
     echo "lab: making a Debian $suite root file system (a minute or two; log in $SNA_LAB/build-$suite.log)" >&2

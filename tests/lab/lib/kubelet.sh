@@ -11,10 +11,7 @@ pod_tools() { echo "$SNA_LAB/pods-$(cksum <<<"${POD_PROGRAMS[*]}" | cut -d' ' -f
 
 fetch_pod_tools() {
     local new=$SNA_LAB/pods.tmp
-    rm -rf --one-file-system "$new"
-    mkdir -p "$new"/{bin,lib}
-    bootstrap pods forky "$new/debian" --variant=extract --include="${POD_PACKAGES[*]}"
-    mv "${POD_PROGRAMS[@]/#/$new/debian/usr/}" "$new/bin/"
+    extract_programs pods "$new" "${POD_PACKAGES[*]}" "${POD_PROGRAMS[@]}"
     cp -L "$new"/debian/usr/lib/*/libseccomp.so.2 "$new/lib/"
     rm -rf --one-file-system "$new/debian"
     "$REPO/helm/tools/fetch-helm.sh" "$new/bin/helm"

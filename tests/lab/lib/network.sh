@@ -10,10 +10,7 @@ net_tools() { echo "$SNA_LAB/net-$(cksum <<<"${NET_PROGRAMS[*]}" | cut -d' ' -f1
 
 fetch_net_tools() {
     local new=$SNA_LAB/net.tmp
-    rm -rf --one-file-system "$new"
-    mkdir -p "$new"/{bin,lib}
-    bootstrap net forky "$new/debian" --variant=extract --include="${NET_PACKAGES[*]}"
-    mv "${NET_PROGRAMS[@]/#/$new/debian/usr/}" "$new/bin/"
+    extract_programs net "$new" "${NET_PACKAGES[*]}" "${NET_PROGRAMS[@]}"
     mv "$new"/debian/usr/lib/*-linux-*/{lib*.so.*,umad2sim/*.so} "$new/lib/"
     rm -rf --one-file-system "$new/debian"
     mv "$new" "$(net_tools)"

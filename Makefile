@@ -63,10 +63,11 @@ lint: toolchain lint-packages lint-chart
 reference: docs/commands.md chart-generate
 	SNA_REWRITE=1 cargo test --workspace --test reference
 
+# make bench FILTER="drains idle"
 bench: toolchain
-	cargo build --release
-	cargo bench -p sna-tests --no-run
-	SNA_BIN=$(TARGET)/release/slurm-node-agent $(LAB) with cargo bench -p sna-tests
+	cargo build --release -p slurm-node-agent -p sna-swarm
+	cargo bench -p sna-tests --profile dev --no-run
+	SNA_BIN=$(TARGET)/release/slurm-node-agent SNA_LAB_MINUTES=120 $(LAB) with cargo bench -p sna-tests --profile dev -- $(FILTER)
 
 # make chaos SEEDS=7 replays one schedule.
 SEEDS ?= 1 2 3 4 5 6 7 8 9 10

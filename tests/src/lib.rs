@@ -3,6 +3,7 @@
 // Test code: a panic is how it reports a failure.
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
+mod audit;
 mod firmware;
 mod host;
 mod job;
@@ -11,6 +12,7 @@ mod node;
 mod process;
 mod wait;
 
+pub use audit::{Request, requests_of_n1};
 pub use host::Host;
 pub use job::Job;
 pub use lab::Lab;

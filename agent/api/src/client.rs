@@ -7,7 +7,7 @@ use kube::{Client, Config};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-pub const CALL_DEADLINE: Duration = Duration::from_secs(10);
+const CALL_DEADLINE: Duration = Duration::from_secs(10);
 const CONNECT_DEADLINE: Duration = Duration::from_secs(4);
 
 /// Where the API server is, and how to trust it.

@@ -20,6 +20,9 @@ use crate::election::{Leadership, Replica, Scope};
 use crate::heartbeats::Heartbeats;
 use crate::metrics::Metrics;
 
+/// How many members one task writes to at a time.
+pub const PARALLEL_WRITES: usize = 16;
+
 pub struct Context {
     pub client: Client,
     pub members: Store<NodeSetMember>,

@@ -17,7 +17,7 @@ use sna_plan::CORDON;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
-use crate::context::Context;
+use crate::context::{Context, PARALLEL_WRITES};
 use crate::guards::Guards;
 use crate::watching;
 
@@ -26,7 +26,6 @@ const CORDON_REASON: &str = "nodeset.slinky.slurm.net/node-cordon-reason";
 pub const NO_RIGHTS: &str = "The controller may not read Nodes. Enable a DaemonSet in its chart, or let it get, list and watch nodes.";
 /// A pass that finds nothing amiss reads only memory.
 const INTERVAL: Duration = Duration::from_secs(1);
-const PARALLEL_WRITES: usize = 16;
 
 /// Without the status, which is most of a Node.
 pub type Node = Object<NodeSpec, NotUsed>;

@@ -16,18 +16,20 @@ use sna_slurm::{Job, Node, Rest};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep};
 
-use crate::context::{Census, ClusterKey, Context};
+use crate::context::{Census, ClusterKey, Context, PARALLEL_WRITES};
 use crate::election::Leadership;
 
 const INTERVAL: Duration = Duration::from_secs(2);
 const INTERVAL_WITHOUT_MEMBERS: Duration = Duration::from_secs(10);
-/// Reading takes at most this share of slurmrestd's time.
-const DUTY: u32 = 10;
 const LONGEST_REST: Duration = Duration::from_secs(90);
 /// A restart of slurmctld should not rewrite every member twice.
 const PATIENCE: Duration = Duration::from_secs(30);
 const MAX_LISTED_JOBS: usize = 10;
-const PARALLEL_WRITES: usize = 16;
+
+/// So that long lists take a tenth of slurmrestd's time.
+pub fn rest_after(reading: Duration) -> Duration {
+    (reading * 9).min(LONGEST_REST)
+}
 
 /// Keeps one task for each cluster that is led, so that a dead one delays no other.
 pub async fn run(context: &Arc<Context>) {
@@ -80,8 +82,7 @@ async fn follow(context: Arc<Context>, cluster: ClusterKey) {
             }
         };
         context.metrics.slurm_read(started.elapsed());
-        let rest_period =
-            if view.is_ok() { (started.elapsed() * (DUTY - 1)).min(LONGEST_REST) } else { INTERVAL / 2 };
+        let rest_period = if view.is_ok() { rest_after(started.elapsed()) } else { INTERVAL / 2 };
 
         let survey = view.as_ref().map(|view| view.census.clone()).map_err(String::clone);
         context.surveys.send_if_modified(|all| all.insert(cluster.clone(), survey.clone()) != Some(survey));

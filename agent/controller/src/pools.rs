@@ -155,9 +155,7 @@ async fn reconcile(
         None => bundle.iter_mut().for_each(|bundle| bundle.rollout = None),
     }
     if let Some(bundle) = bundle {
-        let controller =
-            release.controllers.iter().find(|controller| controller.name_any() == bundle.controller);
-        let fresh = match controller {
+        let fresh = match release.controller(&bundle.controller) {
             Some(controller) => Some(secrets::publish(context, name, controller).await),
             None => None,
         };

@@ -10,8 +10,9 @@ use sna_api::NodeSetMember;
 use sna_api::client::{KubeError, call_opt};
 use sna_api::names::{FINALIZER, RELEASED_ANNOTATION};
 
+use crate::context::PARALLEL_WRITES;
+
 const PAGE: u32 = 500;
-const PARALLEL_WRITES: usize = 32;
 const ATTEMPTS: usize = 5;
 
 /// Takes no host out of Slurm. Returns how many members had our finalizer.

@@ -4,8 +4,13 @@
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
 mod discover;
+mod drains;
 mod fleet;
+mod idle;
 mod join;
+mod probes;
+mod scale;
+mod swarm;
 mod xid;
 
 use std::process::ExitCode;
@@ -37,7 +42,10 @@ fn main() -> ExitCode {
     let benchmarks = [
         ("join", join::run as fn() -> bool),
         ("xid", xid::run),
+        ("drains", drains::run),
+        ("idle", idle::run),
         ("fleet", fleet::run),
+        ("scale", scale::run),
         ("discover", discover::run),
     ];
     let chosen =

@@ -37,6 +37,7 @@ prepare_kube() {
     write_disk kube /etc/audit-policy.yaml <<'END'
 apiVersion: audit.k8s.io/v1
 kind: Policy
+omitStages: [ResponseStarted, ResponseComplete]
 rules: [{level: Metadata, users: ["system:serviceaccount:slurm:sna-host-n1"]}]
 END
     # A short election timeout: a lone member waits one out before it serves.

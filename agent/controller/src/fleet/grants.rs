@@ -1,6 +1,6 @@
 //! Ends the grants of hosts that are back, and hands out what the budget then allows.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kube::ResourceExt;
 use sna_api::rollout::Disruption;
@@ -17,7 +17,7 @@ pub struct Ledger {
     /// By member.
     pub disruptions: BTreeMap<String, Disruption>,
     /// Members whose grant is over. It stays on record until they no longer show it.
-    ending: Vec<String>,
+    ending: BTreeSet<String>,
     pub hosts: Vec<Host>,
     pub limit: usize,
     /// The hosts that keep the rollout from going on, and what is wrong with each.
@@ -39,7 +39,7 @@ impl Ledger {
             recorded.map(|disruption| (&disruption.member, disruption)).collect();
         let mut ledger = Self {
             disruptions: BTreeMap::new(),
-            ending: Vec::new(),
+            ending: BTreeSet::new(),
             hosts: Vec::new(),
             limit: 0,
             halted_by: Vec::new(),
@@ -84,7 +84,7 @@ impl Ledger {
         let back = hosts::has_given_back(member, &disruption.grant)
             && (!shown || hosts::slurm_shows_it_back(member));
         if back || hosts::is_skipped(member) {
-            self.ending.push(disruption.member.clone());
+            self.ending.insert(disruption.member.clone());
             return member.grant().map(|_| disruption);
         }
         let away = member.is_silent() || member.work().is_some_and(|work| work.away);

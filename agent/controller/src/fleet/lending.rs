@@ -63,16 +63,12 @@ impl Taints {
                 format!("Nodes cannot be tainted, so no lent host is called back: {error}. Set the pool's lending in the chart, or let the controller patch nodes.")
             });
         }
-        let untainted = |name: &String| {
-            let node = members
-                .iter()
-                .find(|member| member.metadata.name.as_ref() == Some(name))
-                .and_then(|member| member.kubernetes_node());
-            node.is_some_and(|node| {
+        let untainted = members.iter().filter(|member| {
+            member.kubernetes_node().is_some_and(|node| {
                 effect.is_some() && self.standing.get(node).and_then(Option::as_deref) != effect
             })
-        };
-        shift.call_back.retain(|name| !untainted(name));
+        });
+        untainted.for_each(|member| _ = shift.call_back.remove(&member.name_any()));
     }
 
     async fn bring_in_line(

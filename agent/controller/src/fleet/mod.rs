@@ -27,7 +27,7 @@ use tokio::time::{Instant, sleep, timeout};
 use self::grants::Ledger;
 use self::lending::Taints;
 use self::summary::Summary;
-use crate::context::Context;
+use crate::context::{Context, PARALLEL_WRITES};
 use crate::watching;
 
 /// A pass that finds nothing amiss reads only memory.
@@ -35,7 +35,6 @@ const INTERVAL: Duration = Duration::from_secs(1);
 const SPACING: Duration = Duration::from_millis(40);
 /// A pass reads every member, so a large fleet gets fewer.
 const SPACING_A_MEMBER: Duration = Duration::from_micros(200);
-const PARALLEL_WRITES: usize = 16;
 const MANAGER: &str = "slurm-node-agent-fleet";
 
 /// What saves writes within one term of leadership.

@@ -19,7 +19,7 @@ use super::reading::{Reader, View};
 use super::site::{self, Setup};
 use super::status::{self, Report};
 use super::{finalizer, wishes};
-use crate::context::Context;
+use crate::context::{Context, PARALLEL_WRITES};
 use crate::election::Scope;
 use crate::slinky::Release;
 
@@ -32,7 +32,6 @@ const REPEAT: Duration = Duration::from_secs(5);
 /// A job may keep a step waiting for days.
 const MOST_PATIENCE: Duration = Duration::from_secs(30);
 const LOST_FILE_PATIENCE: Duration = Duration::from_secs(60);
-const PARALLEL_WRITES: usize = 16;
 
 struct Cluster {
     context: Arc<Context>,

@@ -13,9 +13,6 @@ use tokio::time::Instant;
 /// The first release whose slurmrestd changes partitions.
 pub const UPDATABLE_SINCE: &str = "26.05";
 const SPARES_SHARED_JOBS_SINCE: &str = "25.11";
-/// The long lists take at most this share of slurmrestd's time.
-const DUTY: u32 = 10;
-const LONGEST_REST: Duration = Duration::from_secs(90);
 const QOS_LIFE: Duration = Duration::from_secs(5);
 
 pub struct View {
@@ -39,7 +36,7 @@ impl Reader {
         let started = Instant::now();
         if with_details && self.resting_until.is_none_or(|until| until + self.patience <= started) {
             let lists = tokio::try_join!(rest.overview(), rest.jobs());
-            self.resting_until = Some(Instant::now() + (started.elapsed() * (DUTY - 1)).min(LONGEST_REST));
+            self.resting_until = Some(Instant::now() + crate::mirror::rest_after(started.elapsed()));
             // The partitions alone are enough to close one.
             match lists {
                 Ok((overview, jobs)) => {

@@ -26,14 +26,13 @@ use self::files::Files;
 use self::hosts::Host;
 use self::nodes::Nodes;
 use self::status::{Findings, Obstacle};
-use crate::context::{Census, Context};
+use crate::context::{Census, Context, PARALLEL_WRITES};
 use crate::election::Scope;
 
 /// A pass that finds nothing amiss reads only memory, and its planning takes at most this share of the time.
 const DUTY: u32 = 100;
 const INTERVAL: Duration = Duration::from_millis(250);
 const RETRY: Duration = Duration::from_secs(2);
-const PARALLEL_WRITES: usize = 16;
 /// Eight rails to each leaf that the file has room for.
 const MAX_LINKS: usize = 8 * MAX_SWITCHES;
 

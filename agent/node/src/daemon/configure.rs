@@ -72,7 +72,7 @@ impl Daemon {
     }
 
     pub(super) fn installed_key(&self) -> Option<Vec<u8>> {
-        files::read(&self.state.progress.settings.conf_dir().join("slurm.key"), 1 << 20).ok()?
+        files::read(&slurmd_files::key_path(&self.state.progress.settings), 1 << 20).ok()?
     }
 
     /// Read back from the files, since a write may have failed.

@@ -6,7 +6,7 @@ use sna_api::events::Note;
 use sna_plan::{Reading, Slurmd};
 
 use super::Daemon;
-use crate::host::programs;
+use crate::host::{programs, slurmd_files};
 
 impl Daemon {
     pub(super) async fn slurmctld_unreachable(&self) -> Option<String> {
@@ -49,7 +49,7 @@ impl Daemon {
             return format!("slurmd is not registered because of the network: {cause}");
         }
         let settings = &self.state.progress.settings;
-        let path = settings.conf_dir().join("slurm.key");
+        let path = slurmd_files::key_path(settings);
         let key = path.metadata().map_or_else(
             |error| error.kind().to_string(),
             |meta| format!("owner uid {}, mode {:04o}", meta.uid(), meta.mode() & 0o7777),

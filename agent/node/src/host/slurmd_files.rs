@@ -9,6 +9,7 @@ use sna_api::member::{Mode, Resources};
 use sna_api::names::NodeName;
 use sna_slurm::options::SlurmdOptions;
 
+use crate::config::Settings;
 use crate::desired::Sources;
 use crate::files::{Access, PUBLIC};
 use crate::host::{changes, programs, runner};
@@ -22,13 +23,13 @@ pub struct ManagedFile {
     pub access: Access,
 }
 
-pub fn key_path(sources: &Sources) -> PathBuf {
-    sources.settings.conf_dir().join("slurm.key")
+pub fn key_path(settings: &Settings) -> PathBuf {
+    settings.conf_dir().join("slurm.key")
 }
 
 pub fn key(sources: &Sources, key: &[u8]) -> ManagedFile {
     let access = Access { mode: 0o600, owner: Some(sources.bundle.slurm_uid) };
-    ManagedFile { path: key_path(sources), bytes: key.to_vec(), access }
+    ManagedFile { path: key_path(sources.settings), bytes: key.to_vec(), access }
 }
 
 /// Changing a folder that a whole cluster mounts would change every one of its nodes.

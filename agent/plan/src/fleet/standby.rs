@@ -1,13 +1,14 @@
 //! Which hosts stand by, so that `replicas` serve.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use super::Host;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Shift {
-    pub call_back: Vec<String>,
-    pub stand_by: Vec<String>,
+    pub call_back: BTreeSet<String>,
+    pub stand_by: BTreeSet<String>,
 }
 
 /// Without `replicas` every host serves. A fit host in standby takes the place of an unfit one.
@@ -23,8 +24,8 @@ pub fn shift(hosts: &[Host], replicas: Option<usize>) -> Shift {
     let mut shift = Shift::default();
     for (rank, host) in ranked.into_iter().enumerate() {
         match (replicas.is_none_or(|replicas| rank < replicas), host.stands_by()) {
-            (true, true) => shift.call_back.push(host.name.clone()),
-            (false, false) => shift.stand_by.push(host.name.clone()),
+            (true, true) => _ = shift.call_back.insert(host.name.clone()),
+            (false, false) => _ = shift.stand_by.insert(host.name.clone()),
             _ => {}
         }
     }

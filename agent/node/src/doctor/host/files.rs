@@ -13,7 +13,7 @@ use crate::state::{Store, Supply};
 
 /// `live` is the key in Kubernetes, if that could be read.
 pub fn key(saved: &Saved, supply: &Supply, live: Option<&[u8]>) -> Verdict {
-    let path = saved.settings().conf_dir().join("slurm.key");
+    let path = crate::host::slurmd_files::key_path(saved.settings());
     let (shown, uid) = (path.display(), supply.bundle.slurm_uid);
     let rewrite = "restart the agent, which writes the cluster's key and gives it to slurmd";
     let (bytes, meta) = match (files::read(&path, 1 << 20), path.metadata()) {

@@ -1,0 +1,51 @@
+//! Starts `sna-swarm`'s hosts on a worker.
+
+use std::path::Path;
+use std::time::Duration;
+
+use sna_tests::{Host, Lab, wait_for_within};
+
+use crate::probes::Metrics;
+
+pub const SWARM: &str = "/lab/tmp/sna-swarm";
+
+/// A fresh lab with a join token and the program.
+pub fn lab() -> Lab {
+    let lab = Lab::fresh();
+    let product = std::env::var("SNA_BIN").expect("SNA_BIN names the binary");
+    let built = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(product).with_file_name("sna-swarm");
+    lab.kube().write(SWARM, std::fs::read(built).expect("`make bench` builds sna-swarm"));
+    lab.kube().sh(format!("chmod +x {SWARM}; slurm-node-agent token create --nodeset cpu >/lab/tmp/token"));
+    lab
+}
+
+/// Returns once all are `Ready`. Slurm's EXTERNAL nodes need no slurmd, and drain as others do.
+pub fn start(lab: &Lab, machine: &Host, hosts: usize, heartbeat_seconds: u16) {
+    let kube = lab.kube();
+    let others = in_phase(&kube, "Ready");
+    kube.sh(r#"kubectl patch nodesets slurm-worker-cpu --type merge -p '{"spec": {"extraConf": "RealMemory=4096"}}'
+        until kubectl get configmap sna-pool-slurm-worker-cpu -o yaml | grep -q 'MiB": 4096'; do sleep 0.1; done"#);
+    lab.ctl().sh(format!(
+        "scontrol create nodename=s[1-{hosts}] state=external features=cpu realmemory=4096 nodeaddr=$(
+            yes {} | head -n {hosts} | paste -sd,)
+        scontrol update nodename=s[1-{hosts}] state=drain reason='slurm-node-agent: joining'",
+        machine.ip()
+    ));
+    // A user has few inotify instances, on the whole machine. To the agent they are only a hint.
+    machine.sh(format!(
+        "systemd-run --quiet --unit swarm -p RuntimeMaxSec=1h -p TasksMax=infinity -p SystemCallErrorNumber=ENOSYS \
+            -p 'SystemCallFilter=~inotify_init1' {SWARM} hosts {hosts} /lab/tmp/token {heartbeat_seconds}"
+    ));
+    wait_for_phase(&kube, "Ready", hosts + others);
+}
+
+pub fn in_phase(kube: &Host, phase: &str) -> usize {
+    Metrics::of_controller(kube).sum(&["controller_members{", &format!("\"{phase}\"")]) as usize
+}
+
+pub fn wait_for_phase(kube: &Host, phase: &str, count: usize) {
+    wait_for_within(Duration::from_secs(1800), &format!("{count} members to be {phase}"), || {
+        let found = in_phase(kube, phase);
+        if found >= count { Ok(()) } else { Err(found.to_string()) }
+    });
+}

@@ -1,0 +1,102 @@
+//! One agent a thread. Each has its own mounts and descriptors, so the agent's code and paths are unchanged.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use nix::mount::{MsFlags, mount};
+use nix::sched::{CloneFlags, unshare};
+use sna_node::run::Role;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+const ROOT: &str = "/run/swarm";
+const OWN_FOLDERS: [&str; 3] = ["var/lib", "etc", "run"];
+const JOINING_AT_ONCE: usize = 8;
+
+pub fn run(count: usize, token_file: &Path, heartbeat_seconds: u16) -> anyhow::Result<()> {
+    ensure!(Path::new("/lab/admin.kubeconfig").exists(), "this runs only on a host of the lab");
+    let warnings = Targets::new().with_target("sna_", tracing::Level::WARN);
+    tracing_subscriber::registry()
+        .with(warnings)
+        .with(tracing_subscriber::fmt::layer().with_thread_names(true))
+        .init();
+    prepare_machine()?;
+
+    let mut joining: Vec<PathBuf> = Vec::new();
+    for name in (1..=count).map(|number| format!("s{number}")) {
+        while joining.len() >= JOINING_AT_ONCE {
+            std::thread::sleep(Duration::from_millis(5));
+            joining.retain(|gate| !gate.exists());
+        }
+        let home = Path::new(ROOT).join(&name);
+        prepare_host(&home, &name, token_file, heartbeat_seconds)?;
+        joining.push(home.join(sna_node::paths::GATE.trim_start_matches('/')));
+        std::thread::Builder::new().name(name).spawn(move || {
+            let outcome = be_host(&home);
+            eprintln!("the host in {} has ended: {outcome:?}", home.display());
+        })?;
+    }
+    loop {
+        std::thread::park();
+    }
+}
+
+fn bind(from: &Path, to: &Path) -> anyhow::Result<()> {
+    let bound = mount(Some(from), to, None::<&str>, MsFlags::MS_BIND, None::<&str>);
+    bound.with_context(|| format!("cannot mount {} on {}", from.display(), to.display()))
+}
+
+fn write(path: &Path, bytes: impl AsRef<[u8]>) -> anyhow::Result<()> {
+    fs::create_dir_all(path.parent().context("no parent")?)?;
+    Ok(fs::write(path, bytes)?)
+}
+
+/// What all hosts share: this machine's hardware, a slurmd that only tells its version, and no job steps.
+fn prepare_machine() -> anyhow::Result<()> {
+    let root = Path::new(ROOT);
+    unshare(CloneFlags::CLONE_NEWNS)?;
+    mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>)?;
+    fs::create_dir_all(root)?;
+    mount(Some("tmpfs"), root, Some("tmpfs"), MsFlags::empty(), Some("nr_inodes=0"))?;
+
+    let version = std::process::Command::new("slurmd").arg("-V").output()?.stdout;
+    write(&root.join("slurmd"), format!("#!/bin/sh\necho {}", String::from_utf8(version)?))?;
+    fs::set_permissions(root.join("slurmd"), std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
+    bind(&root.join("slurmd"), Path::new("/usr/sbin/slurmd"))?;
+
+    for file in ["cpuinfo", "meminfo", "sys/kernel/random/boot_id"] {
+        write(&root.join("proc").join(file), fs::read(Path::new("/proc").join(file))?)?;
+    }
+    write(&root.join("proc/net/unix"), "")?;
+    bind(&root.join("proc"), Path::new("/proc"))
+}
+
+fn prepare_host(home: &Path, name: &str, token_file: &Path, heartbeat_seconds: u16) -> anyhow::Result<()> {
+    for folder in OWN_FOLDERS {
+        fs::create_dir_all(home.join(folder))?;
+    }
+    for file in ["passwd", "group", "hosts", "nsswitch.conf"] {
+        fs::copy(Path::new("/etc").join(file), home.join("etc").join(file))?;
+    }
+    let settings = format!(
+        "node.name = '{name}'
+        host.kernel_log = '/dev/null'
+        http.listen = ''
+        slurm.mode = 'child'
+        kubernetes.heartbeat_seconds = {heartbeat_seconds}
+        join = {{token_file = '{}', migrate = true}}",
+        token_file.display()
+    );
+    write(&home.join("etc/slurm-node-agent/config.toml"), settings)
+}
+
+fn be_host(home: &Path) -> anyhow::Result<u8> {
+    // Thousands of agents need more descriptors than one table may hold.
+    unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_FILES)?;
+    for folder in OWN_FOLDERS {
+        bind(&home.join(folder), &Path::new("/").join(folder))?;
+    }
+    crate::runtime()?.block_on(sna_node::run::run(Role::StandIn, None))
+}

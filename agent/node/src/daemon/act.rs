@@ -26,6 +26,7 @@ impl Daemon {
     /// Returns whether the node is out of Slurm for good.
     pub(super) async fn converge(&mut self) -> anyhow::Result<bool> {
         self.sync_health();
+        self.health.is_fresh = false;
         self.sync_place();
         // A drain does not wait for lookups and files; everything else does.
         let mut configured = false;

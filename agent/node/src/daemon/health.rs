@@ -22,6 +22,8 @@ pub struct Health {
     running: Option<Running>,
     /// `None` until every check has run once.
     report: Option<Report>,
+    /// The report came in the middle of a turn, whose earlier steps have not seen it.
+    pub is_fresh: bool,
     clock_skew: Option<i64>,
 }
 
@@ -55,6 +57,9 @@ impl Health {
     }
 
     pub async fn changed(&mut self) {
+        if self.is_fresh {
+            return;
+        }
         if let Some(running) = &mut self.running
             && running.reports.changed().await.is_ok()
         {
@@ -125,6 +130,7 @@ impl Daemon {
             }
         };
         running.monitor.set_policy(policy, expect);
+        self.health.is_fresh |= running.reports.has_changed().unwrap_or(false);
         let report = running.reports.borrow_and_update().clone();
         self.health.running = Some(running);
         if let Some(report) = &report {

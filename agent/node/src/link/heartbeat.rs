@@ -25,6 +25,7 @@ pub struct Rhythm {
     due: Instant,
     /// Beats in a row that have failed.
     failures: u32,
+    last_was_refused: bool,
     /// With a wrong clock every credential looks old, so renewals are also spaced.
     renewed: Option<Instant>,
 }
@@ -41,7 +42,7 @@ pub enum Outlook {
 
 impl Rhythm {
     pub fn new(interval: watch::Receiver<Duration>) -> Self {
-        Self { interval, due: Instant::now(), failures: 0, renewed: None }
+        Self { interval, due: Instant::now(), failures: 0, last_was_refused: false, renewed: None }
     }
 
     /// A changed interval brings the next beat at once.
@@ -62,7 +63,7 @@ impl Link {
         let Err(error) = self.beat(client).await else {
             let was_refused = self.cluster.borrow().contact == Contact::Refused;
             self.set_contact(Contact::Connected);
-            rhythm.failures = 0;
+            (rhythm.failures, rhythm.last_was_refused) = (0, false);
             // Watches that were refused have backed off for up to a minute.
             if was_refused || self.renew(client, login, rhythm).await {
                 return Outlook::Over;
@@ -71,9 +72,11 @@ impl Link {
             rhythm.due = Instant::now() + pause;
             return Outlook::Open;
         };
-        // A new identity takes a moment to reach every cache in the API server.
-        if rhythm.failures > 0 || Contact::after(&error) != Contact::Refused {
-            self.set_contact(Contact::after(&error));
+        // An API server refuses for a moment what its caches lack: a new identity, or any after its start.
+        let (contact, was_refused) = (Contact::after(&error), rhythm.last_was_refused);
+        rhythm.last_was_refused = contact == Contact::Refused;
+        if was_refused || !rhythm.last_was_refused {
+            self.set_contact(contact);
         }
         rhythm.fail();
         match error.code() {

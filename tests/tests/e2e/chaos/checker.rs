@@ -52,7 +52,7 @@ impl Checker<'_> {
         let (allocated, node) = job.allocations.first()?;
         let is_harm = |line: &str| {
             line.split([' ', ',']).any(|word| word == format!("JobId={id}"))
-                && ["equeu", "Killing", "missing"].iter().any(|word| line.contains(word))
+                && ["equeu", "Killing", "missing", "REQUEST_KILL"].iter().any(|word| line.contains(word))
         };
         let (harmed, _) = self.history.slurmctld.lines().find(|(_, line)| is_harm(line))?;
         let kinds: &[Kind] = match job.starts.iter().any(|start| *start < harmed) {
@@ -65,7 +65,8 @@ impl Checker<'_> {
                 PowerCut | KillSlurmd => starts.find(|time| *time > fault.began).unwrap_or(Time::INFINITY),
                 _ => fault.cured.1,
             };
-            fault.began <= harmed && *allocated <= over + IN_FLIGHT
+            let exposed_until = if fault.step.kind == PowerCut { harmed } else { allocated + IN_FLIGHT };
+            fault.began <= exposed_until && *allocated <= over + IN_FLIGHT
         })
     }
 

@@ -17,6 +17,7 @@ pub fn rejoin_removed(stage: &Stage, played: &[Played]) -> Result<(), String> {
     let removals = played.iter().filter(|played| played.step.kind == Kind::DeleteMember);
     for node in removals.map(|played| &played.step.node) {
         poll(PATIENCE, || {
+            stage.cancel_dead_jobs();
             let member = stage.site.member(node);
             let gone = member["metadata"]["deletionTimestamp"].is_null();
             if gone { Ok(()) } else { Err(format!("{node} never left: {member}")) }
@@ -29,6 +30,7 @@ pub fn rejoin_removed(stage: &Stage, played: &[Played]) -> Result<(), String> {
 
 pub fn converge(stage: &Stage, played: &mut [Played]) -> Result<(), String> {
     poll(PATIENCE, || {
+        stage.cancel_dead_jobs();
         let nodes = stage.site.nodes();
         lift_again(stage, &nodes, played);
         stage.workers.iter().try_for_each(|host| look(&stage.site, host, &nodes, played))

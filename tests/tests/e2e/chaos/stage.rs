@@ -31,7 +31,7 @@ impl Stage {
     pub fn new(hosts: usize) -> Self {
         let site = Site::new();
         // Ended jobs stay on record for the checker.
-        site.set_slurm_conf(&[("MinJobAge", "0")]);
+        site.set_slurm_conf(&[("MinJobAge", "3600")]);
         site.kube().sh(format!(
             "systemctl stop sna-controller
             systemd-run --quiet --unit sna-controller -p Restart=always -p RestartSec=0.5 -p StartLimitIntervalSec=0 \
@@ -76,13 +76,23 @@ impl Stage {
         ctl.sh("systemd-run --quiet --unit job-stream -p RuntimeMaxSec=900 bash /lab/tmp/stream");
     }
 
-    /// Slurm holds a requeued job for two minutes, so those are cancelled. The checker still sees them.
+    /// Slurm holds a requeued job for two minutes, and takes longer still to miss one that a fault has
+    /// ended. Both are cancelled, and so count as lost.
+    pub fn cancel_dead_jobs(&self) {
+        self.site.ctl().sh(format!(
+            r#"SLURM_TIME_FORMAT=%s squeue -h -O JobID,State,RestartCnt,StartTime | while read -r id state restarts start; do
+                if [[ $state == PENDING ]] && ((restarts)) ||
+                    {{ [[ $state == RUNNING ]] && ((EPOCHSECONDS > start + 20)) && ! grep -qs "^$id end" {MARKS}; }}
+                then scancel $id; fi
+            done"#
+        ));
+    }
+
     pub fn finish_jobs(&self) -> Result<(), String> {
-        let script = r#"touch /lab/tmp/enough
-            squeue -h -t pending -O JobID,RestartCnt | while read -r id restarts; do ((!restarts)) || scancel $id; done
-            ! systemctl --quiet is-active job-stream || echo 'the stream'
-            squeue -h"#;
+        let script =
+            "touch /lab/tmp/enough; ! systemctl --quiet is-active job-stream || echo 'the stream'; squeue -h";
         poll(Duration::from_secs(150), || {
+            self.cancel_dead_jobs();
             let left = self.site.ctl().sh(script);
             if left.is_empty() { Ok(()) } else { Err(format!("jobs never ended: {left}")) }
         })

@@ -6,7 +6,7 @@ LAB_TESTS := cargo test -p sna-tests
 # Run by its path, since cargo would wait for the builds that go on beside the lab.
 E2E := $$(cat $(TARGET)/e2e.path) --test-threads=1
 # What does not fit into half an hour on two cores.
-LONG := a_new_key_is_rolled_back a_drain_set_while_the_api_server_restarts takes_no_host_out::direct \
+LONG := a_new_key_is_rolled_back keys_rotate takes_no_host_out::direct \
 	doctor::job doctor::rare doctor::host::faults_between doctor::host::faults_of_gpus \
 	by_direct::removal by_direct::identity with_packages::rpm slinky_1_0_objects_work a_new_jwt_key \
 	a_host_that_boots_while_slurmctld_is_away a_new_controller_address a_credential_past_half

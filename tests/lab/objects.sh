@@ -135,6 +135,7 @@ restore() {
     await systemctl stop 'sna-*'
     systemctl reset-failed
     nft flush ruleset
+    : >/var/log/requests-of-n1.log
     systemctl start etcd kube-apiserver kube-controller-manager
     await api -f "$SERVER/readyz"
     await serves_every_crd

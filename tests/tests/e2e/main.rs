@@ -8,6 +8,7 @@
 #[macro_use]
 mod support;
 
+mod api_server;
 mod bad_input;
 mod chaos;
 mod cluster;

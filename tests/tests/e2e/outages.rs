@@ -79,6 +79,8 @@ pub fn a_silent_host_is_unknown_and_not_drained(site: &Site) {
 fn with_kubernetes_down_a_host_boots_into_slurm_drains_and_leaves() {
     let site = Site::new();
     let host = site.prepare(1);
+    host.write("/etc/slurm-node-agent/config.toml", "host.kernel_log = '/run/kmsg'");
+    host.write("/etc/tmpfiles.d/kmsg.conf", "p /run/kmsg");
     let before = snapshot(&host);
     site.join(1);
     let started = site.node("n1").unwrap().slurmd_start_time;
@@ -91,19 +93,13 @@ fn with_kubernetes_down_a_host_boots_into_slurm_drains_and_leaves() {
     host.sh("slurm-node-agent drain --reason fan --wait");
     site.wait_for_reason("n1", "admin@host: fan");
     host.sh("rm /etc/slurm/slurm.conf");
+    gpu_host::log_xid(&host, 79);
+    site.wait_for_reason("n1", "Xid 79");
+    assert_eq!(status(&host)["route"], "scontrol");
 
     assert_has(&host.sh("slurm-node-agent leave"), &["has left", "slurm-node-agent remove n1"]);
     assert_eq!(site.node("n1"), None);
     assert_restored(&host, &before);
-}
-
-#[test]
-fn a_drain_set_while_the_api_server_restarts_arrives() {
-    let site = Site::new();
-    site.join(1);
-    site.restart_api_server();
-    site.cli("drain n1 --reason after --wait");
-    site.wait_for_reason("n1", "after");
 }
 
 /// Scenario 5.

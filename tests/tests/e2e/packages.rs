@@ -60,6 +60,7 @@ in_both_formats!(
     a_binary_from_elsewhere_keeps_its_own_unit
 );
 
+/// Scenario 24.
 fn a_job_outlives_upgrade_and_removal(site: &Site, format: &Format) {
     let name = site.name(1);
     let host = format.prepare(site);

@@ -123,3 +123,23 @@ impl Link {
         saved.inspect_err(|error| tracing::warn!("the host's credential was not renewed: {error:#}")).is_ok()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retries_begin_quickly_and_end_at_the_heartbeats_pace_with_jitter() {
+        let mut rhythm = Rhythm::new(watch::channel(Duration::from_secs(30)).1);
+        let mut pause = || {
+            let before = Instant::now();
+            rhythm.fail();
+            (rhythm.due - before).as_secs_f64()
+        };
+        fastrand::seed(1);
+        let pauses: Vec<f64> = (0..200).map(|_| pause()).collect();
+        assert!(pauses[0] >= 0.25 && pauses[0] < pauses[4]);
+        assert!(pauses[6..].iter().all(|pause| (15.0..46.0).contains(pause)));
+        assert!(pauses[6..].iter().any(|pause| *pause < 20.0) && pauses.iter().any(|pause| *pause > 40.0));
+    }
+}

@@ -23,7 +23,9 @@ pub fn rejoin_removed(stage: &Stage, played: &[Played]) -> Result<(), String> {
             if gone { Ok(()) } else { Err(format!("{node} never left: {member}")) }
         })?;
         let host = stage.workers.iter().find(|host| host.name() == node).unwrap();
-        attempt(host, JOIN, PATIENCE).map_err(|failure| format!("{node} could not join again: {failure}"))?;
+        // A new member reads this boot's kernel log afresh, and is held for an Xid in it.
+        attempt(host, &format!("{JOIN} || (($? == 3)); slurm-node-agent resume"), PATIENCE)
+            .map_err(|failure| format!("{node} could not join again: {failure}"))?;
     }
     Ok(())
 }

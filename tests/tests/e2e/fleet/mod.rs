@@ -152,7 +152,13 @@ fn changes_roll_within_the_budget_and_around_a_foreign_drain() {
     changes::slurmd_restarts_roll(&fleet);
     reboots::roll_across_a_failover(&fleet);
     assert_eq!(fleet.node("n6").unwrap().reason, "bad cable");
-    fleet.scontrol("update nodename=n6 state=resume");
+    fleet.assert_no_job_lost();
+}
+
+#[test]
+fn keys_rotate_with_and_without_a_plan() {
+    let fleet = Fleet::new(r#"{"maxUnavailable": 3}"#);
+    fleet.start_jobs();
     changes::the_key_rotates_as_documented(&fleet);
     fleet.assert_no_job_lost();
     changes::hosts_return_after_an_unplanned_rotation(&fleet);

@@ -7,6 +7,7 @@ pub mod hostlist;
 pub mod options;
 mod partitions;
 pub mod process;
+pub mod reader;
 mod rest;
 mod scontrol;
 pub mod version;
@@ -15,7 +16,7 @@ mod wire;
 pub use error::SlurmError;
 pub use rest::{Overview, Partitions, Rest};
 pub use scontrol::Scontrol;
-pub use wire::{Job, Node, NodeUpdate, Reservation, StateChange};
+pub use wire::{Job, Node, NodeUpdate, Reply, Reservation, StateChange};
 
 use sna_api::names::NodeName;
 

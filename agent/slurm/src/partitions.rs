@@ -4,6 +4,7 @@ use serde::Deserialize;
 use serde_json::{Value as Json, json};
 use sna_plan::partition::{Key, Names, Settings, Shown, State, Update, Value};
 
+use crate::reader::{Item, NAME_WEIGHT};
 use crate::wire::Number;
 use crate::{SlurmError, hostlist};
 
@@ -96,6 +97,32 @@ pub(crate) fn words(list: &str) -> Names {
     list.split(',').filter(|word| !word.is_empty()).map(str::to_owned).collect()
 }
 
+/// The names in one of Slurm's hostlists, which may be empty. `owner` is for the message.
+pub(crate) fn node_names(list: &str, owner: std::fmt::Arguments) -> Result<Vec<String>, SlurmError> {
+    match list {
+        "" => Ok(Vec::new()),
+        list => hostlist::expand(list).map_err(|error| {
+            SlurmError::Malformed(format!("{}: {error}", sna_plan::one_line(&owner.to_string(), 80)))
+        }),
+    }
+}
+
+impl Item for Partition {
+    const NAME: &str = "partitions";
+    const MAX: usize = 10_000;
+
+    /// With the names that its lists will be split and expanded into.
+    fn weight(&self, text: &[u8]) -> usize {
+        let words = text.split(|byte| *byte == b',').count();
+        hostlist::weight(&self.nodes.configured).saturating_add(text.len() + words * NAME_WEIGHT)
+    }
+}
+
+impl Item for Qos {
+    const NAME: &str = "QOS";
+    const MAX: usize = 100_000;
+}
+
 impl Limits {
     fn memory(&self) -> Value {
         let per_node = Value::PerNode(self.partition_memory_per_node.get().unwrap_or(0));
@@ -109,10 +136,7 @@ impl Partition {
             .into_iter()
             .find(|state| self.partition.state.contains(&state.word()))
             .ok_or_else(|| SlurmError::Malformed("a partition has no state".to_owned()))?;
-        let nodes = match self.nodes.configured.as_str() {
-            "" => Vec::new(),
-            list => hostlist::expand(list).map_err(|error| SlurmError::Malformed(error.to_string()))?,
-        };
+        let nodes = node_names(&self.nodes.configured, format_args!("partition {}", self.name))?;
         let (sets, settings) = (words(&self.node_sets), self.settings());
         Ok((self.name, Shown { sets, nodes: nodes.into_iter().collect(), state, settings }))
     }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use http::{HeaderValue, Method, Request, StatusCode};
-use http_body_util::{BodyExt, Limited};
+use http_body_util::BodyExt;
 use sna_api::bundle::RestRoute;
 use sna_api::client::root_cause;
 use sna_api::names::NodeName;
@@ -14,6 +14,7 @@ use sna_plan::one_line;
 use sna_plan::partition::{Shown, Update};
 
 use crate::partitions;
+use crate::reader::{Limits, Reader};
 use crate::wire::{Reply, required};
 use crate::{Job, Node, NodeUpdate, Reservation, SlurmError};
 
@@ -21,8 +22,6 @@ const VERSIONS: [&str; 4] = ["v0.0.45", "v0.0.44", "v0.0.43", "v0.0.42"];
 /// slurmrestd takes 10 s to report a dead slurmctld, and that answer is worth waiting for.
 const DEADLINE: Duration = Duration::from_secs(15);
 const LIST_DEADLINE: Duration = Duration::from_secs(60);
-const MAX_REPLY_BYTES: usize = 1 << 20;
-const MAX_LIST_BYTES: usize = 512 << 20;
 
 #[derive(Clone)]
 pub struct Rest {
@@ -114,12 +113,7 @@ impl Rest {
 
     /// Hidden ones too, since the token is SlurmUser's.
     pub async fn partitions(&self) -> Result<Partitions, SlurmError> {
-        let reply = self.call(Method::GET, "partitions/", None).await?;
-        let shown = required(reply.partitions, "partitions")?.into_iter().map(partitions::Partition::shown);
-        Ok(Partitions {
-            shown: shown.collect::<Result<_, _>>()?,
-            release: reply.meta.unwrap_or_default().slurm.release,
-        })
+        self.call(Method::GET, "partitions/", None).await?.into_partitions()
     }
 
     /// Needs Slurm 26.05.
@@ -155,8 +149,8 @@ impl Rest {
         path: &str,
         body: Option<serde_json::Value>,
     ) -> Result<Reply, SlurmError> {
-        let (deadline, limit) =
-            if path.ends_with('/') { (LIST_DEADLINE, MAX_LIST_BYTES) } else { (DEADLINE, MAX_REPLY_BYTES) };
+        let (deadline, limits) =
+            if path.ends_with('/') { (LIST_DEADLINE, Limits::LIST) } else { (DEADLINE, Limits::ONE) };
         let first = self.version.load(Ordering::Relaxed);
         for (index, version) in VERSIONS.iter().enumerate().cycle().skip(first).take(VERSIONS.len()) {
             let request = Request::builder()
@@ -167,10 +161,10 @@ impl Rest {
                 .header(http::header::CONTENT_TYPE, "application/json")
                 .body(body.as_ref().map(|body| body.to_string().into_bytes()).unwrap_or_default())
                 .map_err(|error| self.no_route(&error.to_string()))?;
-            let sent = tokio::time::timeout(deadline, self.send(request, limit)).await;
-            let (status, bytes) =
+            let sent = tokio::time::timeout(deadline, self.send(request, limits)).await;
+            let (status, body) =
                 sent.map_err(|_| self.no_route(&format!("no answer in {} s", deadline.as_secs())))??;
-            if let Some(reply) = self.interpret(status, &bytes).transpose() {
+            if let Some(reply) = self.interpret(status, body).transpose() {
                 self.version.store(index, Ordering::Relaxed);
                 return reply;
             }
@@ -181,9 +175,10 @@ impl Rest {
     }
 
     /// `None` when the server does not know this API version.
-    fn interpret(&self, status: StatusCode, body: &[u8]) -> Result<Option<Reply>, SlurmError> {
-        let text = || one_line(&format!("HTTP {}: {}", status.as_u16(), String::from_utf8_lossy(body)), 200);
-        match Reply::parse(body) {
+    fn interpret(&self, status: StatusCode, body: Reader) -> Result<Option<Reply>, SlurmError> {
+        let head = String::from_utf8_lossy(body.head()).into_owned();
+        let text = || one_line(&format!("HTTP {}: {head}", status.as_u16()), 200);
+        match body.finish() {
             Ok(reply) if reply.kind == "Status" => Err(self.no_route(&one_line(&reply.message, 300))),
             Ok(reply) if reply.meta.is_some() && (status.is_success() || !reply.errors.is_empty()) => {
                 reply.checked().map(Some)
@@ -198,21 +193,29 @@ impl Rest {
     async fn send(
         &self,
         request: Request<Vec<u8>>,
-        limit: usize,
-    ) -> Result<(StatusCode, Vec<u8>), SlurmError> {
+        limits: Limits,
+    ) -> Result<(StatusCode, Reader), SlurmError> {
         let failed = |error: &(dyn std::error::Error + 'static)| self.no_route(&root_cause(error));
-        let (status, body) = match &self.transport {
+        let mut reader = Reader::new(limits);
+        let status = match &self.transport {
             Transport::Proxy(client) => {
                 let response = client.send(request.map(Into::into)).await.map_err(|error| failed(&error))?;
-                (response.status(), Limited::new(response.into_body(), limit).collect().await)
+                let (head, mut body) = response.into_parts();
+                while let Some(frame) = body.frame().await.transpose().map_err(|error| failed(&error))?
+                    && frame.data_ref().is_none_or(|bytes| reader.feed(bytes))
+                {}
+                head.status
             }
             Transport::Direct(client) => {
                 let request = request.try_into().map_err(|error: reqwest::Error| failed(&error))?;
-                let response = client.execute(request).await.map_err(|error| failed(&error))?;
-                (response.status(), Limited::new(reqwest::Body::from(response), limit).collect().await)
+                let mut response = client.execute(request).await.map_err(|error| failed(&error))?;
+                while let Some(bytes) = response.chunk().await.map_err(|error| failed(&error))?
+                    && reader.feed(&bytes)
+                {}
+                response.status()
             }
         };
-        Ok((status, body.map_err(|error| failed(&*error))?.to_bytes().into()))
+        Ok((status, reader))
     }
 
     fn no_route(&self, cause: &str) -> SlurmError {

@@ -7,11 +7,11 @@ use sna_api::names::NodeName;
 use tokio::process::Command;
 
 use crate::process::{self, Output};
+use crate::reader::{Limits, Reader};
 use crate::wire::{Reply, required};
 use crate::{Job, Node, NodeUpdate, Reservation, SlurmError, StateChange};
 
 const DEADLINE: Duration = Duration::from_secs(15);
-const MAX_OUTPUT_BYTES: u64 = 512 << 20;
 
 #[derive(Clone)]
 pub struct Scontrol {
@@ -22,7 +22,10 @@ pub struct Scontrol {
 
 impl Scontrol {
     pub async fn node(&self, name: &NodeName) -> Result<Option<Node>, SlurmError> {
-        let nodes = self.show(&["node", name.as_str()]).await.map(|reply| reply.nodes.unwrap_or_default());
+        let nodes = self
+            .show(&["node", name.as_str()], Limits::ONE)
+            .await
+            .map(|reply| reply.nodes.unwrap_or_default());
         let doubt = match nodes.map(|nodes| nodes.into_iter().find(|node| node.name == name.as_str())) {
             Ok(Some(node)) => return Ok(Some(node)),
             Ok(None) => SlurmError::Malformed("it has no node".to_owned()),
@@ -63,15 +66,15 @@ impl Scontrol {
     }
 
     pub async fn nodes(&self) -> Result<Vec<Node>, SlurmError> {
-        required(self.show(&["node"]).await?.nodes, "nodes")
+        required(self.show(&["node"], Limits::LIST).await?.nodes, "nodes")
     }
 
     pub async fn jobs(&self) -> Result<Vec<Job>, SlurmError> {
-        required(self.show(&["job"]).await?.jobs, "jobs")
+        required(self.show(&["job"], Limits::LIST).await?.jobs, "jobs")
     }
 
     pub async fn reservations(&self) -> Result<Vec<Reservation>, SlurmError> {
-        required(self.show(&["reservation"]).await?.reservations, "reservations")
+        required(self.show(&["reservation"], Limits::LIST).await?.reservations, "reservations")
     }
 
     /// Succeeds only if slurmctld takes the key that the running slurmd holds.
@@ -95,11 +98,20 @@ impl Scontrol {
         text.split_whitespace().next().map(str::to_owned)
     }
 
-    async fn show(&self, what: &[&str]) -> Result<Reply, SlurmError> {
-        let output = self.run(&[&["--json", "--all", "show"], what].concat()).await?;
-        match Reply::parse(&output.stdout) {
+    async fn show(&self, what: &[&str], limits: Limits) -> Result<Reply, SlurmError> {
+        let mut command = self.command(&[&["--json", "--all", "show"], what].concat())?;
+        let (mut reader, mut wanted) = (Reader::new(limits), true);
+        let output = process::stream(&mut command, DEADLINE, |bytes| {
+            wanted = reader.feed(bytes);
+            wanted
+        });
+        let output = output.await.map_err(|error| self.no_route(&error))?;
+        let output = Output { stdout: reader.head().to_vec(), ..output };
+        // It then failed because we stopped reading, and not for a cause of its own.
+        let cut_short = !wanted && reader.is_unfinished();
+        match reader.finish() {
             Ok(reply) if output.success || !reply.errors.is_empty() => reply.checked(),
-            Err(error) if output.success => Err(error),
+            Err(error) if output.success || cut_short => Err(error),
             _ => Err(failure(&output)),
         }
     }
@@ -110,6 +122,11 @@ impl Scontrol {
     }
 
     async fn run(&self, arguments: &[&str]) -> Result<Output, SlurmError> {
+        let output = process::run(&mut self.command(arguments)?, DEADLINE, Limits::ONE.bytes).await;
+        output.map_err(|error| self.no_route(&error))
+    }
+
+    fn command(&self, arguments: &[&str]) -> Result<Command, SlurmError> {
         let mut command = Command::new(&self.program);
         if let Some(conf) = &self.conf {
             // scontrol would wait a minute for the file to appear.
@@ -118,8 +135,12 @@ impl Scontrol {
             }
             command.env("SLURM_CONF", conf);
         }
-        let output = process::run(command.args(arguments), DEADLINE, MAX_OUTPUT_BYTES).await;
-        output.map_err(|error| SlurmError::NoRoute(format!("{} failed: {error}", self.program.display())))
+        command.args(arguments);
+        Ok(command)
+    }
+
+    fn no_route(&self, error: &std::io::Error) -> SlurmError {
+        SlurmError::NoRoute(format!("{} failed: {error}", self.program.display()))
     }
 }
 

@@ -5,22 +5,23 @@ use sna_api::member::{Presence, SlurmMirror};
 use sna_plan::partition::{self, Value};
 use sna_plan::{Record, one_line};
 
-use crate::partitions::{Partition, Qos, words};
-use crate::{SlurmError, hostlist};
+use crate::partitions::{Partition, Qos, node_names, words};
+use crate::reader::{Item, Limits, NAME_WEIGHT};
+use crate::{Partitions, SlurmError, hostlist};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-pub(crate) struct Reply {
+pub struct Reply {
     pub nodes: Option<Vec<Node>>,
     pub jobs: Option<Vec<Job>>,
     pub reservations: Option<Vec<Reservation>>,
-    pub partitions: Option<Vec<Partition>>,
-    pub qos: Option<Vec<Qos>>,
-    pub errors: Vec<Failure>,
-    pub meta: Option<Meta>,
+    pub(crate) partitions: Option<Vec<Partition>>,
+    pub(crate) qos: Option<Vec<Qos>>,
+    pub(crate) errors: Vec<Failure>,
+    pub(crate) meta: Option<Meta>,
     /// "Status" when the Kubernetes API server answered in slurmrestd's place.
-    pub kind: String,
-    pub message: String,
+    pub(crate) kind: String,
+    pub(crate) message: String,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -44,10 +45,12 @@ pub(crate) struct Failure {
 }
 
 impl Reply {
-    pub fn parse(body: &[u8]) -> Result<Self, SlurmError> {
-        // Slurm passes on whatever bytes people typed into reasons and job names.
-        serde_json::from_str(&String::from_utf8_lossy(body))
-            .map_err(|error| SlurmError::Malformed(one_line(&error.to_string(), 200)))
+    pub fn into_partitions(self) -> Result<Partitions, SlurmError> {
+        let shown = required(self.partitions, "partitions")?.into_iter().map(Partition::shown);
+        Ok(Partitions {
+            shown: shown.collect::<Result<_, _>>()?,
+            release: self.meta.unwrap_or_default().slurm.release,
+        })
     }
 
     /// Slurm reports failures in the body, at times under HTTP 200.
@@ -112,6 +115,40 @@ pub struct Node {
     pub alloc_memory: u64,
     pub version: String,
     pub slurmd_start_time: Number,
+}
+
+/// The memory behind these strings, and behind these lists of them.
+fn held<const N: usize>(texts: [&str; N], lists: &[&[String]]) -> usize {
+    let listed = lists.iter().copied().flatten().map(|text| text.len() + NAME_WEIGHT);
+    texts.iter().filter(|text| !text.is_empty()).map(|text| text.len() + 24).chain(listed).sum()
+}
+
+impl Item for Node {
+    const NAME: &str = "nodes";
+    const MAX: usize = 100_000;
+
+    fn weight(&self, _: &[u8]) -> usize {
+        let Self { name, reason, reason_set_by_user: user, comment, address, gres, version, .. } = self;
+        let topology = self.topology.as_deref().unwrap_or_default();
+        held(
+            [name, reason, user, comment, address, gres, version, topology],
+            &[&self.state, &self.features, &self.partitions],
+        )
+    }
+}
+
+impl Item for Job {
+    const NAME: &str = "jobs";
+    const MAX: usize = 1_000_000;
+
+    fn weight(&self, _: &[u8]) -> usize {
+        held([&self.user_name, &self.nodes, &self.required_nodes, &self.partition], &[&self.job_state])
+    }
+}
+
+impl Item for Reservation {
+    const NAME: &str = "reservations";
+    const MAX: usize = 100_000;
 }
 
 impl Node {
@@ -179,8 +216,24 @@ impl Job {
                 && hostlist::contains(&self.required_nodes, node)
     }
 
-    /// What the job needs of its partitions. `None` once it has ended for good.
-    pub fn claim(&self) -> Option<partition::Job> {
+    /// What the jobs need of their partitions, less those that have ended for good.
+    pub fn claims(jobs: &[Self]) -> Result<Vec<partition::Job>, SlurmError> {
+        let live = || jobs.iter().filter(|job| !job.has_ended());
+        // Any user can queue many jobs that each name every node.
+        let lists = live().flat_map(|job| [&job.nodes, &job.required_nodes]);
+        let partitions = live().map(|job| job.partition.split(',').count() * NAME_WEIGHT);
+        let weight =
+            lists.map(|list| hostlist::weight(list)).chain(partitions).fold(0, usize::saturating_add);
+        if weight > Limits::LIST.memory {
+            let limit = Limits::LIST.memory >> 20;
+            return Err(SlurmError::Malformed(format!(
+                "the nodes that its jobs name would take over {limit} MiB of memory"
+            )));
+        }
+        live().map(Self::claim).collect()
+    }
+
+    fn has_ended(&self) -> bool {
         const ENDED: [&str; 9] = [
             "COMPLETED",
             "CANCELLED",
@@ -192,13 +245,14 @@ impl Job {
             "DEADLINE",
             "OUT_OF_MEMORY",
         ];
-        if self.in_state(&ENDED) && !self.in_state(&["COMPLETING", "REQUEUED", "STAGE_OUT"]) {
-            return None;
-        }
-        let nodes =
-            [&self.nodes, &self.required_nodes].map(|list| hostlist::expand(list).unwrap_or_default());
+        self.in_state(&ENDED) && !self.in_state(&["COMPLETING", "REQUEUED", "STAGE_OUT"])
+    }
+
+    fn claim(&self) -> Result<partition::Job, SlurmError> {
+        let names = |list| node_names(list, format_args!("job {}", self.job_id));
+        let nodes = [names(&self.nodes)?, names(&self.required_nodes)?];
         let needs = if self.in_state(&["PENDING"]) { self.node_count.get().unwrap_or(1) } else { 0 };
-        Some(partition::Job {
+        Ok(partition::Job {
             id: self.job_id,
             partitions: words(&self.partition),
             nodes: nodes.into_iter().flatten().collect(),
@@ -272,12 +326,30 @@ impl NodeUpdate {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::reader::Reader;
+
+    fn parse(body: &[u8]) -> Reply {
+        let mut reader = Reader::new(Limits::ONE);
+        reader.feed(body);
+        reader.finish().unwrap()
+    }
+
+    #[test]
+    fn a_job_whose_nodes_are_unknown_is_not_taken_for_one_without() {
+        let claims = |nodes: &str, count| {
+            let job = Job { job_state: vec!["RUNNING".into()], nodes: nodes.into(), ..Job::default() };
+            Job::claims(&vec![job; count]).map_err(|error| error.to_string())
+        };
+        assert_eq!(claims("gpu_[1-2]", 1).unwrap()[0].nodes.len(), 2);
+        assert!(claims("n[1-", 1).unwrap_err().contains("job 0: \"n[1-\" is not a hostlist"));
+        assert!(claims("n[1-50000]", 1000).unwrap_err().contains("MiB of memory"));
+    }
 
     #[test]
     fn an_error_in_the_body_fails_the_call() {
         let outcome = |number: u32| {
             let body = format!(r#"{{"nodes":[],"errors":[{{"error":"e","error_number":{number}}}]}}"#);
-            Reply::parse(body.as_bytes()).unwrap().checked().unwrap_err()
+            parse(body.as_bytes()).checked().unwrap_err()
         };
         assert!(matches!(outcome(0), SlurmError::Refused(_)));
         assert!(matches!(outcome(1007), SlurmError::Unauthenticated(_)));
@@ -287,7 +359,7 @@ mod tests {
 
     #[test]
     fn a_reason_that_is_not_utf8_does_not_hide_the_node() {
-        let reply = Reply::parse(b"{\"nodes\":[{\"name\":\"n1\",\"reason\":\"caf\xe9\"}]}").unwrap();
+        let reply = parse(b"{\"nodes\":[{\"name\":\"n1\",\"reason\":\"caf\xe9\"}]}");
         assert_eq!(reply.nodes.unwrap()[0].reason, "caf\u{fffd}");
     }
 

@@ -39,13 +39,12 @@ impl Reader {
             let lists = tokio::try_join!(rest.overview(), rest.jobs());
             self.resting_until = Some(Instant::now() + (started.elapsed() * (DUTY - 1)).min(LONGEST_REST));
             // The partitions alone are enough to close one.
-            match lists {
+            match lists.and_then(|(overview, jobs)| Ok((overview, Job::claims(&jobs)?))) {
                 Ok((overview, jobs)) => {
                     let nodes = overview
                         .nodes
                         .into_iter()
                         .map(|node| (node.name, node.features.into_iter().collect()));
-                    let jobs = jobs.iter().filter_map(Job::claim).collect();
                     self.details = Some(Details { fresh: true, nodes: nodes.collect(), jobs });
                 }
                 Err(error) => tracing::warn!(%error, "Slurm's nodes and jobs were not read"),

@@ -5,6 +5,8 @@ pub mod bundle;
 pub mod client;
 pub mod conditions;
 pub mod events;
+pub mod lease;
+mod lenient;
 pub mod manifests;
 pub mod member;
 pub mod names;
@@ -12,6 +14,7 @@ pub mod partition;
 pub mod pool;
 pub mod request;
 pub mod rollout;
+--
 pub mod seal;
 pub mod token;
 pub mod topology;

@@ -9,7 +9,8 @@ use kube::{Api, Client, CustomResourceExt};
 use tokio::time::{Instant, sleep};
 
 use crate::client::call;
-use crate::{HostPool, JoinRequest, NodeSetMember, Partition};
+use crate::request::RequestDefinition;
+use crate::{HostPool, NodeSetMember, Partition};
 
 pub const NOT_INSTALLED: &str =
     "the CRDs are not installed: run `slurm-node-agent crds | kubectl apply --server-side -f -`";
@@ -20,15 +21,25 @@ const ESTABLISH_DEADLINE: Duration = Duration::from_secs(60);
 
 type Error = Box<dyn std::error::Error + Send + Sync>;
 
-fn crds() -> serde_json::Result<Vec<serde_json::Value>> {
+pub(crate) fn crds() -> serde_json::Result<Vec<serde_json::Value>> {
     let adjust = |crd| {
         let mut crd = serde_json::to_value(crd)?;
+        let kind = crd.pointer("/spec/names/kind").cloned().unwrap_or_default();
+        let is_member = kind == "NodeSetMember";
+        // The title would otherwise be the Rust type's name.
+        if let Some(title) = crd.pointer_mut("/spec/versions/0/schema/openAPIV3Schema/title") {
+            *title = kind;
+        }
+        let status = crd.pointer_mut("/spec/versions/0/schema/openAPIV3Schema/properties/status/properties");
+        let parts =
+            status.filter(|_| is_member).and_then(|parts| parts.as_object_mut()).into_iter().flatten();
+        parts.filter(|(name, _)| *name != "slurm").for_each(|(name, part)| bound(name, part));
         if let Some(schema) = crd.pointer_mut("/spec/versions/0/schema") {
             use_kubernetes_formats(schema);
         }
         Ok(crd)
     };
-    [HostPool::crd(), NodeSetMember::crd(), JoinRequest::crd(), Partition::crd()]
+    [HostPool::crd(), NodeSetMember::crd(), RequestDefinition::crd(), Partition::crd()]
         .into_iter()
         .map(adjust)
         .collect()
@@ -47,8 +58,12 @@ pub fn render() -> Result<String, Error> {
 /// Installs or upgrades the CRDs, which Helm does not do, and waits until they are served.
 pub async fn apply_crds(client: &Client) -> Result<(), Error> {
     let api = Api::<CustomResourceDefinition>::all(client.clone());
-    let names =
-        [HostPool::crd_name(), NodeSetMember::crd_name(), JoinRequest::crd_name(), Partition::crd_name()];
+    let names = [
+        HostPool::crd_name(),
+        NodeSetMember::crd_name(),
+        RequestDefinition::crd_name(),
+        Partition::crd_name(),
+    ];
     for (name, crd) in names.into_iter().zip(crds()?) {
         let mut live = call(api.patch(name, &PatchParams::apply(HELM).force(), &Patch::Apply(crd))).await?;
         let deadline = Instant::now() + ESTABLISH_DEADLINE;
@@ -63,6 +78,36 @@ pub async fn apply_crds(client: &Client) -> Result<(), Error> {
         }
     }
     Ok(())
+}
+
+/// Limits whatever has no limit of its own in a part of the status that hosts write. Each limit is
+/// well above what any agent writes.
+fn bound(name: &str, schema: &mut serde_json::Value) {
+    let Some(fields) = schema.as_object_mut() else { return };
+    let is_free = !fields.contains_key("enum") && !fields.contains_key("format");
+    let limit = match fields.get("type").and_then(|kind| kind.as_str()) {
+        Some("string") if is_free && name == "message" => Some(("maxLength", 1024)),
+        Some("string") if is_free && name == "reason" => Some(("maxLength", 512)),
+        Some("string") if is_free => Some(("maxLength", 256)),
+        Some("array") => Some(("maxItems", 64)),
+        Some("object") if fields.contains_key("additionalProperties") => {
+            let rule = serde_json::json!({
+                "rule": "self.all(key, size(key) <= 256)",
+                "message": "a key is at most 256 characters",
+            });
+            fields.insert("x-kubernetes-validations".to_owned(), vec![rule].into());
+            Some(("maxProperties", 64))
+        }
+        _ => None,
+    };
+    if let Some((keyword, limit)) = limit {
+        fields.entry(keyword).or_insert(limit.into());
+    }
+    if let Some(items) = fields.get_mut("items") {
+        bound(name, items);
+    }
+    let properties = fields.get_mut("properties").and_then(|properties| properties.as_object_mut());
+    properties.into_iter().flatten().for_each(|(name, field)| bound(name, field));
 }
 
 /// Kubernetes warns about the unsigned formats that schemars emits, and does not bound them. One

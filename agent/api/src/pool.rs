@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::CustomResource;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use sna_plan::fleet::Allowance;
 use sna_plan::health::{Expect, Policy};
 
@@ -68,7 +68,7 @@ pub struct PoolSpec {
     pub health: Option<Policy>,
     /// How many hosts record changes, restarts, reboots and site checks may take out at once: a count or a
     /// percentage. Default 10%, and at least one.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "count_or_share", skip_serializing_if = "Option::is_none")]
     #[schemars(extend("x-kubernetes-validations" = [{
         "rule": "type(self) == int ? self >= 1 : self.matches('^(100|[1-9][0-9]?)%$')",
         "message": "maxUnavailable is a count of at least 1, or a percentage from 1% to 100%",
@@ -93,6 +93,21 @@ pub struct PoolSpec {
     /// How hosts and the controller reach slurmrestd.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rest_api: Option<RestApi>,
+}
+
+/// Kubernetes takes a count of 64 bits here, and `IntOrString` one of 32.
+fn count_or_share<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<IntOrString>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged)]
+    enum Given {
+        Count(f64),
+        Share(String),
+    }
+    Ok(Option::deserialize(deserializer)?.map(|given| match given {
+        // The cast saturates.
+        Given::Count(count) => IntOrString::Int(count as i32),
+        Given::Share(share) => IntOrString::String(share),
+    }))
 }
 
 impl PoolSpec {

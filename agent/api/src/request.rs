@@ -2,9 +2,36 @@
 //!
 //! A kind of its own means that a join token needs no right to write members or read Secrets.
 
-use kube::CustomResource;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::{CustomResource, Resource};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+/// Written out, since every holder of a join token writes its metadata. The CRD is [`RequestDefinition`]'s.
+#[derive(Resource, Clone, Debug, Serialize, Deserialize)]
+#[resource(inherit = RequestDefinition)]
+#[serde(rename_all = "camelCase")]
+pub struct JoinRequest {
+    api_version: String,
+    kind: String,
+    #[serde(deserialize_with = "crate::lenient::metadata")]
+    pub metadata: ObjectMeta,
+    pub spec: RequestSpec,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<Answer>,
+}
+
+impl JoinRequest {
+    pub fn new(name: &str, spec: RequestSpec) -> Self {
+        Self {
+            api_version: Self::api_version(&()).into_owned(),
+            kind: Self::kind(&()).into_owned(),
+            metadata: ObjectMeta { name: Some(name.to_owned()), ..ObjectMeta::default() },
+            spec,
+            status: None,
+        }
+    }
+}
 
 /// What a joining host asks for.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -12,6 +39,7 @@ use serde::{Deserialize, Serialize};
     group = "slurm-node-agent.io",
     version = "v1alpha1",
     kind = "JoinRequest",
+    root = "RequestDefinition",
     namespaced,
     status = "Answer",
     doc = "A host's request to join a pool. `slurm-node-agent join` creates it, and the controller \

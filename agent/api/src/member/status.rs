@@ -2,17 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use k8s_openapi::jiff::Timestamp;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use sna_plan::health::Portable;
 use sna_plan::{Hold, Phase};
 
-use super::SlurmMirror;
+use super::{READY, SlurmMirror};
+use crate::conditions;
+use crate::lenient::Attempt;
 use crate::rollout::WorkStatus;
 
 /// What the host and Slurm report.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct MemberStatus {
     /// One of Joining, Ready, Draining, Drained, Standby, Down, Leaving and Unknown.
@@ -38,6 +41,60 @@ pub struct MemberStatus {
     /// Slurm's view of the node. Only the controller writes it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub slurm: Option<SlurmMirror>,
+}
+
+/// A part that cannot be read is left out. If it is the host's, the host is not taken at its word.
+impl<'de> Deserialize<'de> for MemberStatus {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Parts {
+            phase: Attempt<Option<Phase>>,
+            conditions: Attempt<Vec<Condition>>,
+            holds: Attempt<Vec<Hold>>,
+            hardware: Attempt<Option<HardwareSummary>>,
+            network: Attempt<Option<sna_plan::topology::Sighting>>,
+            agent: Attempt<Option<AgentStatus>>,
+            slurm: Attempt<Option<SlurmMirror>>,
+        }
+        fn part<T: Default>(attempt: Attempt<T>, name: &'static str, unreadable: &mut Option<&str>) -> T {
+            attempt.0.unwrap_or_else(|| {
+                *unreadable = Some(name);
+                T::default()
+            })
+        }
+        let (parts, mut unreadable) = (Parts::deserialize(deserializer)?, None);
+        let mut status = Self {
+            phase: part(parts.phase, "phase", &mut unreadable),
+            conditions: part(parts.conditions, "conditions", &mut unreadable),
+            holds: part(parts.holds, "holds", &mut unreadable),
+            hardware: part(parts.hardware, "hardware", &mut unreadable),
+            network: part(parts.network, "network", &mut unreadable),
+            agent: part(parts.agent, "agent", &mut unreadable),
+            slurm: parts.slurm.0.flatten(),
+        };
+        if let Some(name) = unreadable {
+            status.distrust(name);
+        }
+        Ok(status)
+    }
+}
+
+impl MemberStatus {
+    fn distrust(&mut self, part: &str) {
+        self.phase = Some(Phase::Unknown);
+        // What the controller says of a silent host stays, or it would say it again and again.
+        self.conditions.retain(|condition| condition.status == "Unknown");
+        if conditions::find(&self.conditions, READY).is_none() {
+            let message = format!(
+                "status.{part} cannot be read. Upgrade slurm-node-agent here if the host's is newer, or else \
+                 restart the host's agent."
+            );
+            let ready = conditions::new(READY, None, "StatusUnreadable", message);
+            // One object must read the same every time.
+            self.conditions.push(Condition { last_transition_time: Time(Timestamp::UNIX_EPOCH), ..ready });
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -303,6 +303,9 @@ spec:
                             description: The rate in Gb/s of each active RDMA port, by adapter and port number.
                             maxProperties: 64
                             type: object
+                            x-kubernetes-validations:
+                            - message: a key is at most 256 characters
+                              rule: self.all(key, size(key) <= 256)
                         type: object
                       bootId:
                         description: The boot that the latched faults belong to.
@@ -381,7 +384,11 @@ spec:
                           type: integer
                         default: {}
                         description: GPU counts by Slurm type; the key `any` stands for no type.
+                        maxProperties: 64
                         type: object
+                        x-kubernetes-validations:
+                        - message: a key is at most 256 characters
+                          rule: self.all(key, size(key) <= 256)
                       realMemoryMiB:
                         default: 0
                         description: Slurm's RealMemory.
@@ -411,6 +418,7 @@ spec:
                   version:
                     default: ""
                     description: The agent's version.
+                    maxLength: 256
                     type: string
                   work:
                     description: The host's planned work.
@@ -491,6 +499,7 @@ spec:
                       description: >-
                         message is a human readable message indicating details about the transition.
                         This may be an empty string.
+                      maxLength: 1024
                       type: string
                     observedGeneration:
                       description: >-
@@ -506,12 +515,15 @@ spec:
                         condition's last transition. Producers of specific condition types may define expected
                         values and meanings for this field, and whether the values are considered a
                         guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      maxLength: 512
                       type: string
                     status:
                       description: status of the condition, one of True, False, Unknown.
+                      maxLength: 256
                       type: string
                     type:
                       description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 256
                       type: string
                   required:
                   - lastTransitionTime
@@ -539,6 +551,7 @@ spec:
                   cpuModel:
                     default: ""
                     description: The CPU's model name.
+                    maxLength: 256
                     type: string
                   cpus:
                     default: 0
@@ -551,7 +564,9 @@ spec:
                     default: []
                     description: The distinct GPU models.
                     items:
+                      maxLength: 256
                       type: string
+                    maxItems: 64
                     type: array
                   gpus:
                     default: 0
@@ -596,9 +611,11 @@ spec:
                   properties:
                     name:
                       description: The requester, or the name of the check.
+                      maxLength: 256
                       type: string
                     reason:
                       description: Why the node is held.
+                      maxLength: 512
                       type: string
                     source:
                       description: Where the hold comes from.

@@ -118,12 +118,17 @@ pub struct NodeOptions {
 pub enum BundleError {
     #[error("the pool's bundle lacks {0}; the controller rewrites it, so check that it runs")]
     Incomplete(&'static str),
-    #[error("the pool's bundle is over {MAX_BYTES} bytes")]
+    #[error("the pool's bundle is over {} KiB, which is all that this version reads: upgrade slurm-node-agent on this host", MAX_BYTES / 1024)]
     TooLarge,
     #[error(
         "the pool's bundle has format {0} and this version reads {FORMAT}: upgrade slurm-node-agent on this host"
     )]
     Format(u32),
+    /// Guessing what the value means could drain or reboot a host against the pool's wish.
+    #[error(
+        "the pool's bundle has a value that this version does not know ({0}): upgrade slurm-node-agent on this host"
+    )]
+    Newer(String),
     #[error("the pool's bundle is malformed: {0}")]
     Malformed(String),
 }
@@ -150,7 +155,12 @@ impl Bundle {
         if text.len() > MAX_BYTES {
             return Err(BundleError::TooLarge);
         }
-        let malformed = |error: serde_json::Error| BundleError::Malformed(error.to_string());
+        let malformed = |error: serde_json::Error| match sna_plan::one_line(&error.to_string(), 200) {
+            cause if cause.starts_with("unknown variant") => {
+                BundleError::Newer(cause.split(", expected").next().unwrap_or_default().to_owned())
+            }
+            cause => BundleError::Malformed(cause),
+        };
         match serde_json::from_str::<Header>(text).map_err(malformed)?.format {
             FORMAT => serde_json::from_str::<Self>(text).map_err(malformed)?.validated(),
             other => Err(BundleError::Format(other)),

@@ -115,6 +115,9 @@ impl Lines {
         let mut line = Vec::new();
         match (&mut self.0).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await {
             Ok(_) if line.ends_with(b"\n") => Ok(Some(serde_json::from_slice(&line)?)),
+            Ok(length) if length as u64 == MAX_LINE_BYTES => {
+                bail!("a message is over {} KiB", MAX_LINE_BYTES / 1024)
+            }
             _ => Ok(None),
         }
     }

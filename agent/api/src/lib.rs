@@ -14,7 +14,8 @@ pub mod partition;
 pub mod pool;
 pub mod request;
 pub mod rollout;
---
+#[cfg(test)]
+mod samples;
 pub mod seal;
 pub mod token;
 pub mod topology;

@@ -33,6 +33,8 @@ mod presence;
 mod release;
 mod removal;
 mod requesters;
+#[cfg(test)]
+mod samples;
 mod secrets;
 pub mod slinky;
 mod sweep;

@@ -19,6 +19,8 @@ pub mod paths;
 mod place;
 pub mod pod;
 pub mod run;
+#[cfg(test)]
+mod samples;
 mod state;
 
 pub use container::init::SUPERVISED_FLAG;
@@ -26,3 +28,6 @@ pub use departure::depart_without_daemon;
 pub use host::hardware::{NVML_COMMAND, discover};
 pub use metrics::reference as metrics_reference;
 pub use state::NotJoined;
+// For the fuzzer and the tests of limits.
+#[doc(hidden)]
+pub use {host::etc_hosts, state::Store};

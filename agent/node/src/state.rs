@@ -131,6 +131,10 @@ impl Store {
         Self { folder: STATE_DIR.into() }
     }
 
+    pub fn at(folder: PathBuf) -> Self {
+        Self { folder }
+    }
+
     fn read(&self, name: &str) -> anyhow::Result<Option<Vec<u8>>> {
         files::read(&self.folder.join(name), MAX_BYTES)
     }
@@ -234,7 +238,7 @@ mod tests {
         (folder, store)
     }
 
-    const FORMAT_1: &str = include_str!("../tests/state-format-1.json");
+    const FORMAT_1: &str = include_str!("../samples/state-format-1.json");
 
     /// Every stored value must come back out; later versions may add to them.
     fn assert_kept(stored: &serde_json::Value, saved: &serde_json::Value) {
@@ -246,7 +250,7 @@ mod tests {
 
     #[test]
     fn format_1_opens_whole() {
-        for sample in [FORMAT_1, include_str!("../tests/state-format-1-at-work.json")] {
+        for sample in [FORMAT_1, include_str!("../samples/state-format-1-at-work.json")] {
             let (_folder, store) = store_with(sample);
             let state = store.state().unwrap().unwrap();
             assert_kept(&serde_json::from_str(sample).unwrap(), &serde_json::to_value(&state).unwrap());

@@ -26,6 +26,7 @@ mod packages;
 mod partitions;
 mod removal;
 mod settings;
+mod strange_objects;
 mod together;
 mod topology;
 mod watching;

@@ -45,10 +45,9 @@ fn split(bytes: &[u8]) -> (Vec<u8>, Vec<u8>, Vec<u8>) {
     let lines: Vec<&[u8]> = bytes.split_inclusive(|byte| *byte == b'\n').collect();
     let is = |marker: &'static str| move |line: &&[u8]| line.trim_ascii() == marker.as_bytes();
     // With a marker missing nothing counts as ours, so that none of the owner's lines is lost.
-    let block = lines
-        .iter()
-        .rposition(is(END))
-        .and_then(|end| Some((lines.iter().take(end).rposition(is(BEGIN))?, end + 1)));
+    let begin = lines.iter().rposition(is(END)).and_then(|end| lines.iter().take(end).rposition(is(BEGIN)));
+    let block =
+        begin.and_then(|begin| Some((begin, begin + lines.iter().skip(begin).position(is(END))? + 1)));
     // A new block goes before an unterminated last line, which then needs no newline added.
     let last = lines.len() - usize::from(!bytes.is_empty() && !bytes.ends_with(b"\n"));
     let (start, end) = block.unwrap_or((last, last));
@@ -82,6 +81,13 @@ mod tests {
             assert!(text.contains("\n10.0.0.2 ctl.slurm\n") && !text.contains("10.0.0.1"), "{text}");
             assert_eq!(with_block(&changed, &Entries::new()), original);
         }
+    }
+
+    #[test]
+    fn a_stray_end_marker_does_not_take_in_the_lines_before_it() {
+        let theirs = format!("10.1.1.1 theirs\n{END}\n").into_bytes();
+        let file = [with_block(b"", &entries("10.0.0.1")), theirs.clone()].concat();
+        assert_eq!(with_block(&file, &Entries::new()), theirs);
     }
 
     #[test]

@@ -40,7 +40,7 @@ impl Store {
         Self::at(STATE_DIR.into())
     }
 
-    fn at(folder: PathBuf) -> Self {
+    pub fn at(folder: PathBuf) -> Self {
         Self { spare: Folder(folder.join("spare")), main: Folder(folder) }
     }
 
@@ -198,7 +198,7 @@ impl Folder {
 mod tests {
     use super::*;
 
-    const FORMAT_1: &str = include_str!("../../tests/state-format-1.json");
+    const FORMAT_1: &str = include_str!("../../samples/state-format-1.json");
 
     fn store_with(text: &str) -> (tempfile::TempDir, Store) {
         let folder = tempfile::tempdir().unwrap();
@@ -217,7 +217,7 @@ mod tests {
 
     #[test]
     fn format_1_opens_whole() {
-        for sample in [FORMAT_1, include_str!("../../tests/state-format-1-at-work.json")] {
+        for sample in [FORMAT_1, include_str!("../../samples/state-format-1-at-work.json")] {
             let (_folder, store) = store_with(sample);
             let state = store.state().unwrap().unwrap();
             assert_kept(&serde_json::from_str(sample).unwrap(), &serde_json::to_value(&state).unwrap());

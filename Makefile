@@ -16,7 +16,7 @@ export SNA_BIN ?= $(TARGET)/debug/slurm-node-agent
 .NOTPARALLEL:
 .DEFAULT_GOAL := build
 
-include packaging/packages.mk helm/chart.mk
+include packaging/packages.mk helm/chart.mk fuzz/fuzz.mk
 
 build: toolchain
 	cargo build --workspace $(BUILD_FLAGS)

@@ -1,23 +1,24 @@
-//! A host's Lease, as others read it.
+//! A Lease that a host may have written.
 
-use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::coordination::v1;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::Resource;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 /// Has no time that the host can write: one that does not parse would end a watch for all.
-#[derive(Resource, Clone, Debug, Deserialize)]
-#[resource(inherit = Lease)]
-pub struct HostLease {
+#[derive(Resource, Clone, Debug, Deserialize, Serialize)]
+#[resource(inherit = v1::Lease)]
+pub struct Lease {
     #[serde(deserialize_with = "crate::lenient::metadata")]
     pub metadata: ObjectMeta,
     #[serde(default)]
-    pub spec: Timing,
+    pub spec: Holding,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Timing {
+pub struct Holding {
+    pub holder_identity: Option<String>,
     pub lease_duration_seconds: Option<i32>,
     pub renew_time: Option<String>,
 }

@@ -6,7 +6,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{Pod, PodTemplate};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{DeleteParams, ListParams, PostParams};
 use kube::core::PartialObjectMeta;
@@ -22,6 +21,7 @@ use tokio::time::Instant;
 
 use crate::context::Context;
 use crate::election::{Leadership, Scope};
+use crate::pods::{NewPod, Pod, PodTemplate};
 
 /// On a guard: its member's name.
 const GUARD_LABEL: &str = "slurm-node-agent.io/guards";
@@ -120,8 +120,13 @@ impl Guards {
         Ok(())
     }
 
-    async fn set(&mut self, context: &Context, member: &str, guard: Option<&Pod>) -> Result<(), KubeError> {
-        let pods = context.api::<Pod>();
+    async fn set(
+        &mut self,
+        context: &Context,
+        member: &str,
+        guard: Option<&NewPod>,
+    ) -> Result<(), KubeError> {
+        let pods = context.api::<NewPod>();
         // Before a creation too, since a guard that a reboot has ended holds the name.
         call_opt(pods.delete(&pod_name(member), &DeleteParams::default().grace_period(0))).await?;
         self.standing.remove(member);
@@ -150,15 +155,14 @@ fn may_be_drained(member: &NodeSetMember) -> bool {
         && (host_agrees || member.phase() == Phase::Unknown)
 }
 
-fn guard(template: &PodTemplate, member: &NodeSetMember) -> Pod {
-    let given = template.template.clone().unwrap_or_default();
-    let mut pod = Pod { metadata: given.metadata.unwrap_or_default(), spec: given.spec, status: None };
+fn guard(template: &PodTemplate, member: &NodeSetMember) -> NewPod {
+    let mut pod = template.template.clone();
     pod.metadata.name = Some(pod_name(&member.name_any()));
     // It goes with the chart, and `kubectl drain` refuses a pod that nothing controls.
     pod.metadata.owner_references =
         template.owner_ref(&()).map(|owner| vec![OwnerReference { controller: Some(true), ..owner }]);
     pod.labels_mut().insert(GUARD_LABEL.to_owned(), member.name_any());
-    pod.spec.get_or_insert_default().node_name = member.kubernetes_node().map(str::to_owned);
+    pod.spec.insert("nodeName".to_owned(), member.kubernetes_node().into());
     pod
 }
 

@@ -5,11 +5,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use futures::StreamExt;
-use kube::api::{ApiResource, NotUsed, Object};
+use kube::ResourceExt;
 use kube::runtime::watcher;
-use kube::{Api, ResourceExt};
-use serde::Deserialize;
 use sna_api::client::{KubeError, call_opt};
+use sna_api::lease::Lease;
 use sna_api::names::{Component, host_object};
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -20,24 +19,9 @@ use crate::watching;
 
 const DEFAULT_LEASE_SECONDS: i32 = 90;
 
-/// Times stay text: a host writes them, and one that does not parse would end the watch for all.
-type Lease = Object<Timing, NotUsed>;
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct Timing {
-    lease_duration_seconds: Option<i32>,
-    renew_time: Option<String>,
-}
-
-fn leases(context: &Context) -> Api<Lease> {
-    let resource = ApiResource::erase::<k8s_openapi::api::coordination::v1::Lease>(&());
-    Api::default_namespaced_with(context.client.clone(), &resource)
-}
-
 /// Whether an agent has ever run under the host's present identity.
 pub async fn ever_renewed(context: &Context, node: &str) -> Result<bool, KubeError> {
-    Ok(call_opt(leases(context).get(&host_object(node)))
+    Ok(call_opt(context.api::<Lease>().get(&host_object(node)))
         .await?
         .is_some_and(|lease| lease.spec.renew_time.is_some()))
 }
@@ -93,7 +77,7 @@ pub async fn alive_for(context: &Context, node: &str) -> Result<Option<Duration>
     let name = host_object(node);
     if context.heartbeats.remaining(&name).is_none() {
         // The silence could be our own watch's.
-        if let Some(lease) = call_opt(leases(context).get(&name)).await? {
+        if let Some(lease) = call_opt(context.api::<Lease>().get(&name)).await? {
             context.heartbeats.record(&lease);
         }
     }
@@ -102,7 +86,7 @@ pub async fn alive_for(context: &Context, node: &str) -> Result<Option<Duration>
 
 pub async fn run(context: &Context) {
     let ours = watcher::Config::default().labels(&Component::Host.selector());
-    let mut events = watching::events(leases(context), ours).boxed();
+    let mut events = watching::events(context.api::<Lease>(), ours).boxed();
     while let Some(event) = events.next().await {
         match event {
             Ok(watcher::Event::Apply(lease) | watcher::Event::InitApply(lease)) => {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::api::coordination::v1 as coordination;
 use k8s_openapi::api::core::v1::ServiceAccount;
 use k8s_openapi::api::rbac::v1::{PolicyRule, Role, RoleBinding, RoleRef, Subject};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -11,6 +11,7 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 use sna_api::bundle::RestRoute;
 use sna_api::client::{KubeError, call, call_opt};
+use sna_api::lease::Lease;
 use sna_api::names::{Component, FINALIZER, GROUP, RELEASED_ANNOTATION, bundle_object, host_object};
 use sna_api::{Bundle, NodeSetMember};
 
@@ -134,8 +135,8 @@ pub async fn bind(client: &Client, meta: ObjectMeta, rules: Vec<PolicyRule>) -> 
 pub async fn equip(context: &Context, node: &str, access: &Access<'_>) -> Result<(), KubeError> {
     let name = host_object(node);
     let meta = Component::Host.meta(&name, access.pool);
-    let spec = LeaseSpec { holder_identity: Some(node.to_owned()), ..LeaseSpec::default() };
-    let lease = Patch::Apply(Lease { metadata: meta.clone(), spec: Some(spec) });
+    let spec = coordination::LeaseSpec { holder_identity: Some(node.to_owned()), ..Default::default() };
+    let lease = Patch::Apply(coordination::Lease { metadata: meta.clone(), spec: Some(spec) });
     let (leases, params) = (context.api::<Lease>(), apply_params());
     tokio::try_join!(
         bind(&context.client, meta, host_rules(node, access)),

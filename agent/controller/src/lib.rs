@@ -27,6 +27,7 @@ mod metrics;
 mod mirror;
 mod moves;
 mod partitions;
+mod pods;
 mod pool_status;
 mod pools;
 mod presence;

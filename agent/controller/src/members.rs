@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
-use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use kube::runtime::Controller;
@@ -19,6 +18,7 @@ use sna_plan::{HoldSource, Phase, Reading};
 
 use crate::context::{Context, Failure};
 use crate::identity::{self, Access, mark};
+use crate::pods::Pod;
 use crate::{heartbeats, removal};
 
 pub async fn run(members: Controller<NodeSetMember>, context: Arc<Context>) {

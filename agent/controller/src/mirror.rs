@@ -12,7 +12,7 @@ use sna_api::NodeSetMember;
 use sna_api::client::call_opt;
 use sna_api::member::{JobSummary, Presence, SlurmMirror};
 use sna_plan::one_line;
-use sna_slurm::{Job, Node, Rest};
+use sna_slurm::{Job, Node, Rest, hostlist};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep};
 
@@ -106,7 +106,8 @@ async fn follow(context: Arc<Context>, cluster: ClusterKey) {
 struct View {
     census: Census,
     nodes: HashMap<String, Node>,
-    jobs: Vec<Job>,
+    /// By closed node.
+    jobs: HashMap<String, Vec<Arc<Job>>>,
 }
 
 async fn read(rest: &Rest, members: &[Arc<NodeSetMember>]) -> Result<View, String> {
@@ -119,7 +120,14 @@ async fn read(rest: &Rest, members: &[Arc<NodeSetMember>]) -> Result<View, Strin
         nodes.get(&member.name_any()).is_some_and(|node| node.record().closed() && node.record().busy)
             || member.phase() == sna_plan::Phase::Draining
     });
-    let jobs = if waiting { rest.jobs().await.unwrap_or_default() } else { Vec::new() };
+    let listed = if waiting { rest.jobs().await.unwrap_or_default() } else { Vec::new() };
+    let mut jobs: HashMap<_, Vec<_>> = HashMap::new();
+    for job in listed.into_iter().map(Arc::new) {
+        let names = hostlist::expand(job.running_on()).unwrap_or_default().into_iter();
+        for name in names.filter(|name| nodes.get(name).is_some_and(|node| node.record().closed())) {
+            jobs.entry(name).or_default().push(job.clone());
+        }
+    }
     Ok(View { census, nodes, jobs })
 }
 
@@ -128,8 +136,7 @@ impl View {
         let Some(node) = self.nodes.get(name) else {
             return SlurmMirror { record: Presence::Missing, ..SlurmMirror::default() };
         };
-        let closed = node.record().closed();
-        let mut jobs: Vec<&Job> = self.jobs.iter().filter(|job| closed && job.runs_on(name)).collect();
+        let mut jobs: Vec<&Job> = self.jobs.get(name).into_iter().flatten().map(|job| &**job).collect();
         jobs.sort_by_key(|job| (std::cmp::Reverse(job.ends_by().unwrap_or(u64::MAX)), job.job_id));
         SlurmMirror {
             job_count: u32::try_from(jobs.len()).unwrap_or(u32::MAX),

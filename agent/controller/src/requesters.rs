@@ -1,6 +1,5 @@
 //! Who makes a JoinRequest, and which names that entitles them to.
 
-use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::json;
@@ -15,6 +14,7 @@ use crate::admission::{Denial, refuse};
 use crate::context::Context;
 use crate::cordons::{self, HOSTNAME_OVERRIDE};
 use crate::identity::mark;
+use crate::pods::Pod;
 use crate::{slinky, tokens};
 
 pub enum Requester {

@@ -204,9 +204,13 @@ impl Job {
         self.job_state.iter().any(|state| states.contains(&state.as_str()))
     }
 
+    /// The hostlist of the nodes that it holds.
+    pub fn running_on(&self) -> &str {
+        if self.in_state(&["RUNNING", "SUSPENDED", "COMPLETING", "CONFIGURING"]) { &self.nodes } else { "" }
+    }
+
     pub fn runs_on(&self, node: &str) -> bool {
-        self.in_state(&["RUNNING", "SUSPENDED", "COMPLETING", "CONFIGURING"])
-            && hostlist::contains(&self.nodes, node)
+        hostlist::contains(self.running_on(), node)
     }
 
     /// Runs on the node, or has it in `--nodelist`.

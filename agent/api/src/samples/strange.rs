@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use sna_plan::Phase;
 
 use super::{BUNDLE, MEMBER, REQUEST};
-use crate::lease::HostLease;
+use crate::lease::Lease;
 use crate::member::READY;
 use crate::{Bundle, JoinRequest, NodeSetMember};
 
@@ -90,5 +90,5 @@ fn managed_fields_cannot_make_a_request_or_a_lease_unreadable() {
     assert!(serde_json::from_str::<crate::request::RequestDefinition>(&request).is_err());
     assert_eq!(serde_json::from_str::<JoinRequest>(&request).unwrap().spec.node, "gpu01");
     let lease = format!(r#"{{{metadata}"name":"a"}},"spec":{{"renewTime":"9999-12-31T23:59:59.000000Z"}}}}"#);
-    assert!(serde_json::from_str::<HostLease>(&lease).unwrap().spec.renew_time.is_some());
+    assert!(serde_json::from_str::<Lease>(&lease).unwrap().spec.renew_time.is_some());
 }

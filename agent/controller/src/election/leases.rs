@@ -4,14 +4,12 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use k8s_openapi::jiff::Timestamp;
-use kube::api::{
-    ApiResource, DeleteParams, ListParams, NotUsed, Object, Patch, PatchParams, PostParams, Preconditions,
-};
-use kube::runtime::{WatchStreamExt, watcher};
+use kube::api::{DeleteParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions};
+use kube::runtime::watcher;
 use kube::{Api, Client, ResourceExt};
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sna_api::client::{KubeError, call, call_opt};
+use sna_api::lease::{Holding, Lease};
 use sna_api::names::{COMPONENT_LABEL, PRODUCT};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
@@ -28,17 +26,6 @@ pub const LEASE_SECONDS: u64 = 12;
 const DEADLINE: Duration = Duration::from_secs(4);
 const MAX_NAME_BYTES: usize = 253;
 
-/// Times stay text: a host can label its own Lease into the watch, and one that does not parse would end it.
-type Lease = Object<Holding, NotUsed>;
-
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
-#[serde(rename_all = "camelCase", default)]
-struct Holding {
-    holder_identity: Option<String>,
-    lease_duration_seconds: Option<u64>,
-    renew_time: Option<String>,
-}
-
 pub fn name_of(scope: &Scope) -> String {
     match scope {
         Scope::Namespace => NAMESPACE_LEASE.to_owned(),
@@ -53,10 +40,6 @@ pub fn is_elections(name: &str) -> bool {
     name == NAMESPACE_LEASE || name.starts_with(CLUSTER_LEASE_PREFIX) || name.starts_with(REPLICA_PREFIX)
 }
 
-fn resource() -> ApiResource {
-    ApiResource::erase::<k8s_openapi::api::coordination::v1::Lease>(&())
-}
-
 /// Takes in `sna-controller`, which has no component.
 fn selector() -> String {
     format!("app.kubernetes.io/managed-by={PRODUCT},{COMPONENT_LABEL}!=host")
@@ -69,15 +52,12 @@ pub struct Leases {
 
 impl Leases {
     pub fn new(client: &Client) -> Self {
-        Self {
-            api: Api::default_namespaced_with(client.clone(), &resource()),
-            seen: watch::Sender::default(),
-        }
+        Self { api: Api::default_namespaced(client.clone()), seen: watch::Sender::default() }
     }
 
     pub async fn watch(&self) {
         let ours = watcher::Config::default().labels(&selector());
-        let mut events = watcher(self.api.clone(), ours).default_backoff().boxed();
+        let mut events = crate::watching::events(self.api.clone(), ours).boxed();
         while let Some(event) = events.next().await {
             match event {
                 Ok(watcher::Event::Apply(lease) | watcher::Event::InitApply(lease)) => self.record(&lease),
@@ -98,11 +78,12 @@ impl Leases {
     ) -> Result<bool, KubeError> {
         let spec = Holding {
             holder_identity: holder.map(str::to_owned),
-            lease_duration_seconds: Some(LEASE_SECONDS),
+            lease_duration_seconds: LEASE_SECONDS.try_into().ok(),
             renew_time: Some(format!("{:.6}", Timestamp::now())),
         };
         let labels = [("app.kubernetes.io/managed-by", PRODUCT), (COMPONENT_LABEL, "election")];
-        let mut lease = Lease::new(name, &resource(), spec);
+        let mut lease =
+            Lease { metadata: ObjectMeta { name: Some(name.to_owned()), ..ObjectMeta::default() }, spec };
         lease.labels_mut().extend(labels.map(|(key, value)| (key.to_owned(), value.to_owned())));
         let write = async {
             let Some(version) = version else {
@@ -151,7 +132,7 @@ impl Leases {
                 &lease.name_any(),
                 lease.resource_version(),
                 holder,
-                seconds.unwrap_or(0),
+                seconds.unwrap_or(0).try_into().unwrap_or(0),
                 Instant::now(),
             )
         });

@@ -2,13 +2,14 @@
 
 pub(crate) mod files;
 
-use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ApiResource, GroupVersionKind, ListParams, NotUsed, Object};
 use kube::{Api, Client, ResourceExt};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use sna_api::bundle::RestRoute;
 use sna_api::client::{KubeError, call, call_opt};
+
+use crate::pods::Pod;
 
 pub type NodeSet = Object<NodeSetSpec, NotUsed>;
 pub type Controller = Object<ControllerSpec, NotUsed>;
@@ -195,10 +196,10 @@ pub(crate) fn node_set_of_pod(pod: &Pod) -> Option<&String> {
 }
 
 pub(crate) fn slurm_name_of_pod(pod: &Pod) -> Option<String> {
-    let spec = pod.spec.as_ref()?;
+    let spec = &pod.spec;
     let daemon =
         pod.labels().get("nodeset.slinky.slurm.net/scaling-mode").is_some_and(|mode| mode == "DaemonSet");
-    if spec.host_network == Some(true) && !daemon {
+    if spec.host_network && !daemon {
         return spec.node_name.clone();
     }
     spec.hostname.clone().filter(|name| !name.is_empty()).or_else(|| pod.metadata.name.clone())

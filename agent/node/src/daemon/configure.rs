@@ -33,6 +33,8 @@ pub struct Configuration {
     pub wrong_user: Option<UserChange>,
     /// A fingerprint of what slurmd reads only at its start; `None` while files are missing.
     pub start_inputs: Option<String>,
+    /// A file could not be written, so slurmd's options may be those of an earlier record.
+    pub files_are_stale: bool,
     pub problem: Option<String>,
 }
 
@@ -58,7 +60,7 @@ impl Daemon {
             .is_some_and(|(sources, declared)| !sources.can_provide(declared, machine::physical_memory_mib()))
     }
 
-    /// Whatever fails, the files that are there stay, and slurmd may start with them.
+    /// Whatever fails, the files that are there stay, and slurmd may start with them if it has a record.
     pub(super) async fn configure(&mut self) {
         if self.is_sidecar() {
             return;
@@ -67,6 +69,7 @@ impl Daemon {
         self.look_at_destination().await;
         self.planned.installed.refresh(&self.state.progress.settings).await;
         let written = self.write_files().await.err().map(|error| format!("{error:#}"));
+        self.configuration.files_are_stale = written.is_some();
         self.configuration.problem = self.configuration.lookup_problem.clone().or(written);
         self.configuration.start_inputs = self.start_inputs();
     }

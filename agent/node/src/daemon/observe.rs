@@ -56,6 +56,7 @@ impl Daemon {
             configured: self.is_sidecar()
                 || inputs.is_some()
                     && !self.going_off
+                    && !(self.configuration.files_are_stale && reading == Reading::Missing)
                     && (started_with.is_some() || !self.lacks_declared_hardware() || checks_pass),
             registered: self.seen.registered,
             slurmd_outdated: inputs.is_some() && started_with != *inputs,

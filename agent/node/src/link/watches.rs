@@ -89,30 +89,48 @@ impl Link {
                 self.cluster.send_modify(|cluster| cluster.bundle_seen = true);
                 continue;
             };
-            let outcome = self.complete(client, pool, map).await;
+            let (bundle, refusal) = match Bundle::from_config_map(map) {
+                Ok(bundle) => (Some(bundle), None),
+                Err(error) => (None, Some(error.to_string())),
+            };
+            let outcome = self.complete(client, pool, bundle).await;
             if outcome.is_ok() {
                 pending = None;
             }
             self.cluster.send_modify(|cluster| {
                 cluster.bundle_seen = true;
-                match outcome {
-                    Ok(supply) => {
-                        (cluster.supply, cluster.bundle_problem) = (Some(Arc::new(supply)), None);
-                        pool.clone_into(&mut cluster.supply_pool);
-                    }
-                    Err(error) => cluster.bundle_problem = Some(format!("{error:#}")),
+                cluster.bundle_problem = refusal.or(outcome.as_ref().err().map(|error| format!("{error:#}")));
+                if let Ok(Some(supply)) = outcome {
+                    cluster.supply = Some(Arc::new(supply));
+                    pool.clone_into(&mut cluster.supply_pool);
                 }
             });
         }
     }
 
-    async fn complete(&self, client: &Client, pool: &str, map: &ConfigMap) -> anyhow::Result<Supply> {
-        let bundle = Bundle::from_config_map(map)?;
-        let held = self.cluster.borrow().supply.as_ref().map(|supply| supply.secrets.clone());
-        let secrets = match held.filter(|secrets| secrets.fingerprint() == bundle.secrets_fingerprint) {
-            Some(secrets) => secrets,
-            None => fetch_secrets(client, pool).await?,
-        };
-        Ok(Supply { bundle, secrets })
+    /// In place of a bundle that cannot be read, the last good one gets the present key and token.
+    async fn complete(
+        &self,
+        client: &Client,
+        pool: &str,
+        bundle: Option<Bundle>,
+    ) -> anyhow::Result<Option<Supply>> {
+        let held = Some(self.cluster.borrow())
+            .filter(|cluster| cluster.supply_pool == pool)
+            .and_then(|cluster| cluster.supply.clone());
+        Ok(match (bundle, held) {
+            (Some(bundle), Some(held)) if held.secrets.fingerprint() == bundle.secrets_fingerprint => {
+                Some(Supply { bundle, secrets: held.secrets.clone() })
+            }
+            (Some(bundle), _) => Some(Supply { bundle, secrets: fetch_secrets(client, pool).await? }),
+            (None, Some(held)) => {
+                let secrets = fetch_secrets(client, pool).await?;
+                Some(Supply {
+                    bundle: Bundle { secrets_fingerprint: secrets.fingerprint(), ..held.bundle.clone() },
+                    secrets,
+                })
+            }
+            (None, None) => None,
+        })
     }
 }

@@ -59,15 +59,19 @@ impl Checker<'_> {
             true => &[PowerCut],
             false => &[PowerCut, KillSlurmd, CutFromSlurm, LossyNetwork, StopSlurmctld, Reconfigure],
         };
-        self.on(node, kinds).filter(|fault| fault.landed.is_some()).find(|fault| {
-            let mut starts = self.history.slurmds[node].after("slurmd started on").map(|(time, _)| time);
-            let over = match fault.step.kind {
-                PowerCut | KillSlurmd => starts.find(|time| *time > fault.began).unwrap_or(Time::INFINITY),
-                _ => fault.cured.1,
-            };
-            let exposed_until = if fault.step.kind == PowerCut { harmed } else { allocated + IN_FLIGHT };
-            fault.began <= exposed_until && *allocated <= over + IN_FLIGHT
-        })
+        kinds.chunks(1).flat_map(|kind| self.on(node, kind)).filter(|fault| fault.landed.is_some()).find(
+            |fault| {
+                let mut starts = self.history.slurmds[node].after("slurmd started on").map(|(time, _)| time);
+                let over = match fault.step.kind {
+                    PowerCut | KillSlurmd => {
+                        starts.find(|time| *time > fault.began).unwrap_or(Time::INFINITY)
+                    }
+                    _ => fault.cured.1,
+                };
+                let exposed_until = if fault.step.kind == PowerCut { harmed } else { allocated + IN_FLIGHT };
+                fault.began <= exposed_until && *allocated <= over + IN_FLIGHT
+            },
+        )
     }
 
     /// When the test itself may first have lifted the drain.

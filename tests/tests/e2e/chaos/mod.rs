@@ -18,7 +18,7 @@ use self::schedule::{Kind, Size, Step};
 use self::stage::Stage;
 use crate::support::assert_has;
 
-const FULL: Size = Size { hosts: 6, rounds: 3, span: Duration::from_secs(45), with_long_outage: true };
+const FULL: Size = Size { hosts: 8, rounds: 3, span: Duration::from_secs(45), with_long_outage: true };
 const SHORT: Size = Size { hosts: 4, rounds: 1, span: Duration::from_secs(12), with_long_outage: false };
 /// Each run leaves its steps and all logs here.
 const TIMELINES: &str = env!("CARGO_TARGET_TMPDIR");
@@ -41,8 +41,9 @@ fn run(stage: &Stage, seed: u64, size: Size) -> Outcome {
     let at_rest = converged.and_then(|()| {
         let standing = played.iter_mut().filter(|played| played.cured.0.is_infinite());
         standing.for_each(|played| injector::cure(&stage.site, played));
-        stage.finish_jobs().and_then(|()| convergence::converge(stage, &mut played))
+        convergence::converge(stage, &mut played)
     });
+    let at_rest = at_rest.and(stage.finish_jobs());
     let history = History::read(&stage.site.ctl(), &stage.workers);
     std::fs::write(format!("{TIMELINES}/chaos-{seed}.log"), history.timeline(&stage.site.kube(), &played))
         .unwrap();

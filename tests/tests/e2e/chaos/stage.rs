@@ -58,7 +58,7 @@ impl Stage {
         Self { site, workers }
     }
 
-    /// Each job takes a whole node, for up to 3 s or now and then for 10.
+    /// Each job takes one CPU, for up to 3 s or now and then for 12.
     pub fn start_jobs(&self, seed: u64) {
         let ctl = self.site.ctl();
         let mark = |what| format!("echo $SLURM_JOB_ID {what} $EPOCHREALTIME >>{MARKS}");
@@ -66,10 +66,10 @@ impl Stage {
         let stream = format!(
             "RANDOM={seed}
             until [ -e /lab/tmp/enough ]; do
-                seconds=$((RANDOM % 12 ? RANDOM % 3 : 10)).$((RANDOM % 10))
-                (($(squeue -h -t pending -O RestartCnt | grep -c '^0') > 2)) ||
-                    sbatch --parsable --exclusive --mem 1 -D /tmp -o /dev/null /lab/tmp/job $seconds >>/lab/tmp/submitted
-                sleep 0.4
+                seconds=$((RANDOM % 6 ? RANDOM % 3 : 12)).$((RANDOM % 10))
+                (($(squeue -h -t pending -O RestartCnt | grep -c '^0') > 5)) ||
+                    sbatch --parsable --mem 1 -D /tmp -o /dev/null /lab/tmp/job $seconds >>/lab/tmp/submitted
+                sleep 0.2
             done"
         );
         ctl.write("/lab/tmp/stream", stream);

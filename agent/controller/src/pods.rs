@@ -1,0 +1,38 @@
+//! Pods, with only what the controller reads or sets. Kubernetes' whole type is large, in the binary and in a list.
+
+use k8s_openapi::api::core::v1;
+use kube::Resource;
+use kube::api::ObjectMeta;
+use serde::{Deserialize, Serialize};
+
+#[derive(Resource, Clone, Debug, Deserialize)]
+#[resource(inherit = v1::Pod)]
+pub struct Pod {
+    pub metadata: ObjectMeta,
+    pub spec: Placement,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Placement {
+    pub host_network: bool,
+    pub hostname: Option<String>,
+    pub node_name: Option<String>,
+}
+
+/// A pod to create. Its spec is passed on as the template has it.
+#[derive(Resource, Clone, Debug, Default, Deserialize, Serialize)]
+#[resource(inherit = v1::Pod)]
+#[serde(default)]
+pub struct NewPod {
+    pub metadata: ObjectMeta,
+    pub spec: serde_json::Map<String, serde_json::Value>,
+}
+
+#[derive(Resource, Clone, Debug, Deserialize)]
+#[resource(inherit = v1::PodTemplate)]
+pub struct PodTemplate {
+    pub metadata: ObjectMeta,
+    #[serde(default)]
+    pub template: NewPod,
+}

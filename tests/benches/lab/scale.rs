@@ -90,11 +90,10 @@ fn idle(lab: &Lab, hosts: usize) -> (f64, f64) {
     println!(
         "       {hosts} idle hosts: {requests:.0} requests a second; cores: {controller:.3} for the controller, \
          {kubernetes:.2} for Kubernetes, {slurm:.2} for Slurm; Slurm is read every {:.1} s, in {:.2} s; \
-         the controller has {:.0} MB, the API server {:.0} MB",
+         the controller has {:.0} MB",
         1.0 / reads,
         reading / reads,
         memory(&kube, CONTROLLER, "VmRSS") * 1024.0 / 1e6,
-        memory(&kube, "kube-apiserver", "VmRSS") * 1024.0 / 1e6,
     );
     (controller, requests)
 }

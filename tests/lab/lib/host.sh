@@ -3,6 +3,8 @@
 
 # Where a binary that is built for coverage counts its lines.
 PROFILE_VARIABLE=LLVM_PROFILE_FILE=/opt/profiles/lab-%m%c.profraw
+# Kubernetes' programs would spend a quarter of their time collecting garbage.
+GO_VARIABLES=(GOGC=400 GOMEMLIMIT=6GiB)
 
 check_host() {
     [[ $1 != *' '* && " kube ctl ${WORKERS[*]} " == *" $1 "* ]] || die "no host $1; there are kube ctl ${WORKERS[*]}"
@@ -32,6 +34,7 @@ is_on() { find_holder "$1" systemd; }
 on() {
     is_on "$1" || die "$1 is powered off"
     local env=(PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/opt/kube/bin:/opt/pods/bin HOME=/root LANG=C.UTF-8)
+    env+=("${GO_VARIABLES[@]}")
     [[ $1 != kube ]] || env+=(KUBECONFIG=/lab/admin.kubeconfig)
     [[ ! -t 1 ]] || env+=("TERM=${TERM:-dumb}")
     [[ -z $PROFILES ]] || env+=("$PROFILE_VARIABLE")
@@ -75,8 +78,8 @@ make_base_layer() {
         proc-sys-fs-binfmt_misc.automount {fstrim,dpkg-db-backup}.timer; do
         ln -s /dev/null "$units/$unit"
     done
-    [[ -z $PROFILES ]] || printf '[Manager]\nDefaultEnvironment=%s\n' "${PROFILE_VARIABLE//%/%%}" |
-        install -D -m 644 /dev/stdin "$units.conf.d/coverage.conf"
+    printf '[Manager]\nDefaultEnvironment=%s\n' "${GO_VARIABLES[*]} ${PROFILES:+${PROFILE_VARIABLE//%/%%}}" |
+        install -D -m 644 /dev/stdin "$units.conf.d/lab.conf"
 }
 
 # write_disk HOST PATH [INSTALL-OPTION...]: writes stdin to the disk of a host that is off.

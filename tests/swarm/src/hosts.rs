@@ -12,8 +12,10 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 const ROOT: &str = "/run/swarm";
+/// The agent looks here before /usr/sbin.
+const SLURMD: &str = "/usr/local/sbin/slurmd";
 const OWN_FOLDERS: [&str; 3] = ["var/lib", "etc", "run"];
-const JOINING_AT_ONCE: usize = 8;
+const JOINING_AT_ONCE: usize = 5;
 
 pub fn run(count: usize, token_file: &Path, heartbeat_seconds: u16) -> anyhow::Result<()> {
     ensure!(Path::new("/lab/admin.kubeconfig").exists(), "this runs only on a host of the lab");
@@ -62,9 +64,8 @@ fn prepare_machine() -> anyhow::Result<()> {
     mount(Some("tmpfs"), root, Some("tmpfs"), MsFlags::empty(), Some("nr_inodes=0"))?;
 
     let version = std::process::Command::new("slurmd").arg("-V").output()?.stdout;
-    write(&root.join("slurmd"), format!("#!/bin/sh\necho {}", String::from_utf8(version)?))?;
-    fs::set_permissions(root.join("slurmd"), std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
-    bind(&root.join("slurmd"), Path::new("/usr/sbin/slurmd"))?;
+    write(Path::new(SLURMD), format!("#!/bin/sh\necho {}", String::from_utf8(version)?))?;
+    fs::set_permissions(SLURMD, std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
 
     for file in ["cpuinfo", "meminfo", "sys/kernel/random/boot_id"] {
         write(&root.join("proc").join(file), fs::read(Path::new("/proc").join(file))?)?;

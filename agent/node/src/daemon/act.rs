@@ -28,7 +28,7 @@ impl Daemon {
         self.sync_health();
         self.health.is_fresh = false;
         self.sync_place();
-        // A drain does not wait for lookups and files; everything else does.
+        // A drain does not wait for lookups, files or systemd; everything else does.
         let mut configured = false;
         let (mut tuned, mut key_tried, mut claims_read, mut resumed) = (false, false, false, false);
         self.problems.action = None;
@@ -42,7 +42,11 @@ impl Daemon {
                 configured = true;
             }
             claims_read |= self.awaits_deletion();
-            self.observe().await;
+            if configured {
+                self.observe().await
+            } else {
+                self.observe_slurm().await
+            }
             let now = sna_api::now();
             match self.state.progress.memory.observe(&self.seen.facts, now) {
                 // The operator lifts drains and deletes records as its pods come and go.

@@ -36,7 +36,7 @@ use self::route::Route;
 use self::work::Planned;
 use crate::control::Report;
 use crate::host::runner::Runner;
-use crate::host::systemd::Systemd;
+use crate::host::systemd::{Systemd, Unit};
 use crate::link::{Cluster, Link, Outgoing};
 use crate::metrics::{Counters, Window};
 use crate::pod::sidecar;
@@ -84,6 +84,8 @@ struct Daemon {
 struct Seen {
     facts: Facts,
     node: Option<Node>,
+    /// slurmd's; `None` if systemd could not be asked.
+    unit: Option<Unit>,
     /// Why Slurm could not be read.
     error: Option<String>,
     /// The jobs and reservations that keep the record from being deleted.

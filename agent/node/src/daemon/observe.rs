@@ -15,7 +15,13 @@ use crate::paths::{GATE, SHUTTING_DOWN};
 
 impl Daemon {
     pub(super) async fn observe(&mut self) {
-        let unit = self.slurmd.state().await.inspect_err(|error| tracing::warn!("{error:#}")).ok();
+        self.seen.unit = self.slurmd.state().await.inspect_err(|error| tracing::warn!("{error:#}")).ok();
+        self.observe_slurm().await;
+    }
+
+    /// Takes slurmd to be as it was last seen, which is enough for a drain. D-Bus may hang.
+    pub(super) async fn observe_slurm(&mut self) {
+        let unit = self.seen.unit;
         let slurmd = match unit.map(|unit| unit.activity) {
             None => Slurmd::Unknown,
             Some(Activity::Active) => Slurmd::Running,

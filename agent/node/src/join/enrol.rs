@@ -72,7 +72,7 @@ async fn poll<T>(
     loop {
         match attempt().await? {
             None if started.elapsed() < deadline => {
-                sleep(Duration::from_millis(10).max(started.elapsed() / 6)).await
+                sleep(Duration::from_millis(10).max(started.elapsed() / 3)).await
             }
             outcome => return Ok(outcome),
         }

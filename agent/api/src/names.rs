@@ -13,6 +13,7 @@ pub const FORCE_ANNOTATION: &str = "slurm-node-agent.io/force-removal";
 /// On a member that lost its finalizer with the controller. The value is its uid.
 pub const RELEASED_ANNOTATION: &str = "slurm-node-agent.io/released";
 pub const POOL_LABEL: &str = "slurm-node-agent.io/pool";
+pub const MANAGER_LABEL: &str = "app.kubernetes.io/managed-by";
 pub const COMPONENT_LABEL: &str = "app.kubernetes.io/component";
 /// The controller renews it, so that `doctor` can tell that one runs.
 pub const CONTROLLER_LEASE: &str = "sna-controller";
@@ -41,12 +42,11 @@ impl Component {
     }
 
     pub fn selector(self) -> String {
-        format!("app.kubernetes.io/managed-by={PRODUCT},{COMPONENT_LABEL}={}", self.label())
+        format!("{MANAGER_LABEL}={PRODUCT},{COMPONENT_LABEL}={}", self.label())
     }
 
     pub fn meta(self, name: &str, pool: &str) -> ObjectMeta {
-        let labels =
-            [("app.kubernetes.io/managed-by", PRODUCT), (COMPONENT_LABEL, self.label()), (POOL_LABEL, pool)];
+        let labels = [(MANAGER_LABEL, PRODUCT), (COMPONENT_LABEL, self.label()), (POOL_LABEL, pool)];
         ObjectMeta {
             name: Some(name.to_owned()),
             labels: Some(BTreeMap::from(labels.map(|(key, value)| (key.to_owned(), value.to_owned())))),

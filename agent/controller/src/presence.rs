@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
 use sna_api::client::call;
-use sna_api::names::{CONTROLLER_LEASE, PRODUCT};
+use sna_api::names::{CONTROLLER_LEASE, MANAGER_LABEL, PRODUCT};
 
 use crate::context::Context;
 use crate::election::Scope;
@@ -17,7 +17,7 @@ const LEASE_SECONDS: i32 = 30;
 
 pub async fn run(context: &Context) {
     let mut leadership = context.leadership.subscribe();
-    let labels = [("app.kubernetes.io/managed-by".to_owned(), PRODUCT.to_owned())];
+    let labels = [(MANAGER_LABEL.to_owned(), PRODUCT.to_owned())];
     let metadata = ObjectMeta {
         name: Some(CONTROLLER_LEASE.to_owned()),
         labels: Some(labels.into()),

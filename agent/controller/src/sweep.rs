@@ -15,7 +15,7 @@ use sna_api::NodeSetMember;
 use sna_api::client::{call, call_opt};
 use sna_api::events::Note;
 use sna_api::member::{Assigned, MemberSpec};
-use sna_api::names::{HOST_PREFIX, POOL_LABEL, PRODUCT};
+use sna_api::names::{HOST_PREFIX, MANAGER_LABEL, POOL_LABEL, PRODUCT};
 
 use crate::context::Context;
 use crate::election::Scope;
@@ -30,7 +30,7 @@ const INTERVAL_WITHOUT_CRD: Duration = Duration::from_secs(10);
 
 pub async fn run(context: &Context) {
     let (accounts, writer) = reflector::store();
-    let ours = watcher::Config::default().labels(&format!("app.kubernetes.io/managed-by={PRODUCT}"));
+    let ours = watcher::Config::default().labels(&format!("{MANAGER_LABEL}={PRODUCT}"));
     let watch =
         watching::events(context.api::<ServiceAccount>(), ours).reflect(writer).for_each(|_| async {});
     let passes = async {

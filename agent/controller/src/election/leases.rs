@@ -10,7 +10,7 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 use sna_api::client::{KubeError, call, call_opt};
 use sna_api::lease::{Holding, Lease};
-use sna_api::names::{COMPONENT_LABEL, PRODUCT};
+use sna_api::names::{COMPONENT_LABEL, MANAGER_LABEL, PRODUCT};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
@@ -42,7 +42,7 @@ pub fn is_elections(name: &str) -> bool {
 
 /// Takes in `sna-controller`, which has no component.
 fn selector() -> String {
-    format!("app.kubernetes.io/managed-by={PRODUCT},{COMPONENT_LABEL}!=host")
+    format!("{MANAGER_LABEL}={PRODUCT},{COMPONENT_LABEL}!=host")
 }
 
 pub struct Leases {
@@ -81,7 +81,7 @@ impl Leases {
             lease_duration_seconds: LEASE_SECONDS.try_into().ok(),
             renew_time: Some(format!("{:.6}", Timestamp::now())),
         };
-        let labels = [("app.kubernetes.io/managed-by", PRODUCT), (COMPONENT_LABEL, "election")];
+        let labels = [(MANAGER_LABEL, PRODUCT), (COMPONENT_LABEL, "election")];
         let mut lease =
             Lease { metadata: ObjectMeta { name: Some(name.to_owned()), ..ObjectMeta::default() }, spec };
         lease.labels_mut().extend(labels.map(|(key, value)| (key.to_owned(), value.to_owned())));

@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use kube::api::{Patch, PatchParams, PostParams};
 use serde_json::json;
 use sna_api::client::{KubeError, call, call_opt};
-use sna_api::names::{COMPONENT_LABEL, PRODUCT};
+use sna_api::names::{COMPONENT_LABEL, MANAGER_LABEL, PRODUCT};
 
 use super::Controller;
 use crate::context::Context;
@@ -82,7 +82,7 @@ impl OwnFile {
             "metadata": {
                 "name": self.name,
                 "resourceVersion": self.stored.as_ref().and_then(ResourceExt::resource_version),
-                "labels": {"app.kubernetes.io/managed-by": PRODUCT, COMPONENT_LABEL: self.kind.component},
+                "labels": {MANAGER_LABEL: PRODUCT, COMPONENT_LABEL: self.kind.component},
                 "annotations": {self.kind.annotation: annotation},
             },
             "data": {self.kind.file: text},

@@ -58,7 +58,7 @@ lint: toolchain lint-packages lint-chart
 	cargo fmt --all --check
 	git ls-files -z --cached --others --exclude-standard '*.sh' .ci/run ':!tests/lab/lib' | \
 		xargs -0 shellcheck --external-sources --check-sourced
-	cargo clippy --workspace --all-targets -- -D warnings
+	cargo clippy --workspace --all-targets --features sna-fuzz/targets -- -D warnings
 
 reference: docs/commands.md chart-generate
 	SNA_REWRITE=1 cargo test --workspace --test reference

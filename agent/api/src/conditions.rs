@@ -3,6 +3,9 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
 
+/// The transition time of a condition that was made up on reading. The API server would refuse it.
+pub(crate) const NEVER: Time = Time(Timestamp::UNIX_EPOCH);
+
 /// A condition that is true, false or, with `None`, unknown.
 pub fn new(kind: &str, holds: Option<bool>, reason: &str, message: impl AsRef<str>) -> Condition {
     Condition {
@@ -32,7 +35,8 @@ pub fn is_false(condition: &Condition) -> bool {
 pub fn carry_over(fresh: &mut [Condition], previous: &[Condition], generation: Option<i64>) {
     for condition in fresh {
         condition.observed_generation = generation;
-        if let Some(old) = find(previous, &condition.type_).filter(|old| old.status == condition.status) {
+        let stands = |old: &&Condition| old.status == condition.status && old.last_transition_time != NEVER;
+        if let Some(old) = find(previous, &condition.type_).filter(stands) {
             condition.last_transition_time = old.last_transition_time.clone();
         }
     }

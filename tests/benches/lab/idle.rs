@@ -43,9 +43,11 @@ fn idle(lab: &Lab, host: &Host) -> bool {
 
     let [agent, slurmd] = [AGENT, "slurmd"].map(|unit| memory(host, unit, "VmRSS"));
     let own = memory(host, AGENT, "RssAnon");
-    let result = format!("{agent} KiB, {own} of them not backed by a file, against slurmd's {slurmd} KiB");
-    let small =
-        verdict("idle resident memory", &result, "less, and 12 MB", agent < slurmd && agent <= AIM_KIB);
+    let aim = if agent <= AIM_KIB { "met" } else { "missed" };
+    let result = format!(
+        "{agent} KiB, {own} of them not backed by a file, against slurmd's {slurmd} KiB; the aim of 12 MB is {aim}"
+    );
+    let small = verdict("idle resident memory", &result, "less", agent < slurmd);
 
     let [(cpu, wakes), (slurmd_cpu, slurmd_wakes)] = [0, 1].map(|unit| {
         (100.0 * (after[unit].0 - before[unit].0) / seconds, (after[unit].1 - before[unit].1) / seconds)

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use sna_plan::health::Portable;
@@ -92,7 +91,7 @@ impl MemberStatus {
             );
             let ready = conditions::new(READY, None, "StatusUnreadable", message);
             // One object must read the same every time.
-            self.conditions.push(Condition { last_transition_time: Time(Timestamp::UNIX_EPOCH), ..ready });
+            self.conditions.push(Condition { last_transition_time: conditions::NEVER, ..ready });
         }
     }
 }

@@ -71,6 +71,10 @@ fn an_unreadable_status_costs_only_its_own_member() {
         assert_eq!((bad.phase(), bad.mirror(), &bad.spec), (Phase::Unknown, good.mirror(), &good.spec));
         let part = pointer.split('/').nth(2).unwrap();
         assert!(bad.condition(READY).unwrap().message.starts_with(&format!("status.{part} cannot be read")));
+
+        let mut next = [crate::conditions::new(READY, None, "AgentSilent", "")];
+        crate::conditions::carry_over(&mut next, &bad.status.unwrap().conditions, None);
+        assert!(next[0].last_transition_time.0.as_second() > 0);
     }
 }
 

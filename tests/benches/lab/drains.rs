@@ -80,13 +80,27 @@ fn after_last_job(lab: &Lab) -> bool {
         lab.wait_for_node("n1", "to be busy", |node| !node.is("IDLE"));
         kube.sh("slurm-node-agent drain n1 --reason timed; kubectl wait nsm n1 --for 'jsonpath={.status.phase}=Draining'");
         // By then the agent's timer is slow, and only the job's end can be what wakes it.
+        let mut last_busy = 0.0;
         let took = until_member_shows(lab, r#""phase":"Drained""#, || {
-            number(&ctl, format!("sleep 3; echo >{end}.fifo; sleep 0.5; cat {end}"))
+            last_busy = number(
+                &ctl,
+                format!(
+                    "sleep 3; busy=$EPOCHREALTIME; echo >{end}.fifo
+                    while asked=$EPOCHREALTIME; [[ $(sinfo -hn n1 -p cpu -o %T) != drained ]]; do busy=$asked; sleep 0.02; done
+                    echo $busy"
+                ),
+            );
+            last_busy
         });
         kube.sh("slurm-node-agent resume n1");
-        took
+        (took, took + (last_busy - number(&ctl, format!("cat {end}"))) * 1000.0)
     };
-    report("the last job's end to Drained", &(0..ROUNDS).map(round).collect::<Vec<_>>(), 1.0)
+    let (from_slurm, from_script): (Vec<f64>, Vec<f64>) = (0..ROUNDS).map(round).unzip();
+    let [median, slowest] = [50, 100].map(|percent| percentile(&from_script, percent));
+    println!(
+        "       from the script's last line, with Slurm's own completing: {median:.0} ms median, {slowest:.0} ms slowest"
+    );
+    report("the last job's end in Slurm to Drained", &from_slurm, 1.0)
 }
 
 fn from_scontrol(lab: &Lab) -> bool {

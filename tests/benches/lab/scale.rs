@@ -9,9 +9,8 @@ use crate::probes::{CONTROLLER, Metrics, cpu_seconds, logged, memory, now, numbe
 use crate::swarm::{self, SWARM};
 use crate::verdict;
 
-const HEARTBEAT_SECONDS: u16 = 30;
 const IDLE: Duration = Duration::from_secs(60);
-/// Longer than a Lease.
+/// Longer than a Lease at the default heartbeat.
 const OUTAGE: Duration = Duration::from_secs(95);
 const SAMPLE: Duration = Duration::from_secs(5);
 const PATIENCE: Duration = Duration::from_secs(600);
@@ -43,8 +42,13 @@ fn measure(hosts: usize) -> Cost {
     let kube = lab.kube().within(PATIENCE);
     lab.set_slurm_conf(&[("MaxNodeCount", &(hosts + 10).to_string())]);
     let started = Instant::now();
-    swarm::start(&lab, &lab.host(1), hosts, HEARTBEAT_SECONDS);
-    println!("       {hosts} hosts joined in {:.0?}", started.elapsed());
+    // Two cores that also run every agent carry a thousand at the default pace, so more go slower.
+    let pace = 30 * hosts.div_ceil(1000);
+    kube.sh(format!(
+        r#"kubectl patch hostpool slurm-worker-cpu --type merge -p '{{"spec": {{"health": {{"intervalSeconds": {pace}}}}}}}'"#
+    ));
+    swarm::start(&lab, &lab.host(1), hosts, pace);
+    println!("       {hosts} hosts joined in {:.0?}; they beat and check every {pace} s", started.elapsed());
 
     sleep(IDLE / 2);
     let (idle_cores, idle_rate) = idle(&lab, hosts);
@@ -136,13 +140,9 @@ fn outage(kube: &Host, hosts: usize, idle_rate: f64) -> bool {
         let (metrics, time) = (sample(), now());
         peak = peak.max((requests(&metrics) - last.1) / (time - last.0));
         last = (time, requests(&metrics));
-        let lists = metrics.sum(&[
-            "apiserver_request_total",
-            "code=\"200\"",
-            "\"nodesetmembers\"",
-            "\"LIST\"",
-            "scope=\"resource\"",
-        ]);
+        // The API server counts a list of one name as a GET.
+        let lists =
+            metrics.sum(&["apiserver_request_total", "code=\"200\"", "\"nodesetmembers\"", "\"GET\""]);
         back_after = back_after.or((lists >= hosts as f64).then_some(time - began));
     }
     let silent = called_silent() - silent_before;

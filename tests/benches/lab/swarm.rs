@@ -20,7 +20,7 @@ pub fn lab() -> Lab {
 }
 
 /// Returns once all are `Ready`. Slurm's EXTERNAL nodes need no slurmd, and drain as others do.
-pub fn start(lab: &Lab, machine: &Host, hosts: usize, heartbeat_seconds: u16) {
+pub fn start(lab: &Lab, machine: &Host, hosts: usize, heartbeat_seconds: usize) {
     let kube = lab.kube();
     let others = in_phase(&kube, "Ready");
     kube.sh(r#"kubectl patch nodesets slurm-worker-cpu --type merge -p '{"spec": {"extraConf": "RealMemory=4096"}}'
@@ -44,7 +44,7 @@ pub fn in_phase(kube: &Host, phase: &str) -> usize {
 }
 
 pub fn wait_for_phase(kube: &Host, phase: &str, count: usize) {
-    wait_for_within(Duration::from_secs(1800), &format!("{count} members to be {phase}"), || {
+    wait_for_within(Duration::from_secs(3000), &format!("{count} members to be {phase}"), || {
         let found = in_phase(kube, phase);
         if found >= count { Ok(()) } else { Err(found.to_string()) }
     });

@@ -84,11 +84,13 @@ impl Daemon {
             _ if !self.seen.claims.is_empty() => (self.pace.stirred.elapsed() / 4).clamp(second, IDLE),
             _ if facts.findings.is_none() => waiting(second, 2),
             Phase::Joining => waiting(QUICKEST, 12),
+            // Slurm can take a second to complete a job whose steps have gone, and nothing signals it.
+            Phase::Draining if !facts.local_steps => waiting(QUICKEST * 2, 4),
             Phase::Draining | Phase::Leaving => waiting(QUICKEST * 2, 2),
             _ if self.work_is_in_flux() => waiting(QUICKEST * 5, 4),
             _ if unsettled || facts.rebuild => waiting(second / 4, 4),
             // A change and its undoing may both fall between two of the mirror's reads.
-            _ if self.mirror_disagrees() => waiting(second * 2, 2),
+            _ if self.mirror_disagrees() => waiting(second * 2, 1),
             _ if self.cluster.contact != Contact::Connected => IDLE_ALONE,
             _ => IDLE,
         };

@@ -10,8 +10,10 @@ use crate::swarm::{self, SWARM};
 use crate::verdict;
 
 const IDLE: Duration = Duration::from_secs(60);
-/// Longer than a Lease at the default heartbeat.
-const OUTAGE: Duration = Duration::from_secs(95);
+/// An outage lasts this much longer than a heartbeat: at the default pace, longer than a Lease.
+const OUTAGE_BEYOND_A_BEAT: u64 = 65;
+/// By then a host that could be called silent at the default pace has been.
+const AFTERMATH: f64 = 110.0;
 const SAMPLE: Duration = Duration::from_secs(5);
 const PATIENCE: Duration = Duration::from_secs(600);
 const LIMIT_KIB: f64 = 150e6 / 1024.0;
@@ -45,14 +47,15 @@ fn measure(hosts: usize) -> Cost {
     // Two cores that also run every agent carry a thousand at the default pace, so more go slower.
     let pace = 30 * hosts.div_ceil(1000);
     kube.sh(format!(
-        r#"kubectl patch hostpool slurm-worker-cpu --type merge -p '{{"spec": {{"health": {{"intervalSeconds": {pace}}}}}}}'"#
+        r#"kubectl patch hostpool slurm-worker-cpu --type merge -p '{{"spec": {{"health": {{"intervalSeconds": {}}}}}}}'"#,
+        2 * pace
     ));
     swarm::start(&lab, &lab.host(1), hosts, pace);
-    println!("       {hosts} hosts joined in {:.0?}; they beat and check every {pace} s", started.elapsed());
+    println!("       {hosts} hosts joined in {:.0?}; they beat every {pace} s", started.elapsed());
 
     sleep(IDLE / 2);
     let (idle_cores, idle_rate) = idle(&lab, hosts);
-    let met = burst(&lab, &kube, hosts) & outage(&kube, hosts, idle_rate);
+    let met = burst(&lab, &kube, hosts) & outage(&kube, hosts, pace, idle_rate);
 
     let (metrics, peak_kib) = (Metrics::of_controller(&kube), memory(&kube, CONTROLLER, "VmHWM"));
     let [all, quick] =
@@ -123,18 +126,18 @@ fn burst(lab: &Lab, kube: &Host, hosts: usize) -> bool {
 }
 
 /// A stampede would be requests in a heap, or hosts that are called silent and have to write again.
-fn outage(kube: &Host, hosts: usize, idle_rate: f64) -> bool {
+fn outage(kube: &Host, hosts: usize, pace: usize, idle_rate: f64) -> bool {
+    let length = Duration::from_secs(pace as u64 + OUTAGE_BEYOND_A_BEAT);
     let called_silent = || logged(kube, CONTROLLER, "has not renewed its Lease").len();
     let silent_before = called_silent();
     kube.sh("systemctl stop kube-apiserver");
-    sleep(OUTAGE);
+    sleep(length);
     kube.sh("systemctl start kube-apiserver");
     let began = now();
     let sample =
         || wait_for_within(PATIENCE, "metrics", || Metrics::of_api_server(kube).ok_or_else(String::new));
     let (mut last, mut peak, mut back_after) = ((began, requests(&sample())), 0.0_f64, None);
-    // Until every host that could be called silent would have been.
-    while back_after.is_none() || now() < began + OUTAGE.as_secs_f64() + 15.0 {
+    while back_after.is_none() || now() < began + AFTERMATH {
         assert!(now() < began + PATIENCE.as_secs_f64(), "the hosts never came back");
         sleep(SAMPLE);
         let (metrics, time) = (sample(), now());
@@ -153,7 +156,7 @@ fn outage(kube: &Host, hosts: usize, idle_rate: f64) -> bool {
     );
     let calm = silent == 0 && peak <= 10.0 * idle_rate;
     verdict(
-        &format!("{hosts} hosts after {OUTAGE:?} without the API server"),
+        &format!("{hosts} hosts after {length:?} without the API server"),
         &result,
         "under 10 times, and none",
         calm,

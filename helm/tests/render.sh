@@ -35,9 +35,12 @@ diff <(render "${everything[@]}") \
     <(render "${everything[@]}" --is-upgrade --api-versions slurm-node-agent.io/v1alpha1) ||
     fail "an install and an upgrade render differently"
 
-[[ $(render --set crds.enabled=false) != *@(CustomResourceDefinition|kind: ValidatingAdmissionPolicy|slurm-node-agent-crds)* ]] ||
+# Bash's own patterns would take minutes over the CRDs.
+rendered=$(render --set crds.enabled=false)
+! grep -E 'CustomResourceDefinition|kind: ValidatingAdmissionPolicy|slurm-node-agent-crds' <<<"$rendered" ||
     fail "crds.enabled=false leaves objects that releases share"
-[[ $(render) != *@(\[nodes\]|podtemplates|privileged)* ]] || fail "the defaults grant what only a DaemonSet needs"
+rendered=$(render)
+! grep -E '\[nodes]|podtemplates|privileged' <<<"$rendered" || fail "the defaults grant what only a DaemonSet needs"
 
 [[ $(render "${everything[@]}" --show-only templates/controller.yaml) == *'replicas: 2'*nodeAffinity*podAntiAffinity* ]] ||
     fail "the controller's replicas are not kept apart beside the given affinity"

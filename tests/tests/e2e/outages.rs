@@ -102,6 +102,26 @@ fn with_kubernetes_down_a_host_boots_into_slurm_drains_and_leaves() {
     assert_restored(&host, &before);
 }
 
+#[test]
+fn a_record_that_the_old_slurmd_makes_again_is_deleted_again() {
+    let site = Site::new();
+    let host = site.join(1);
+    let old_memory = site.node("n1").unwrap().real_memory;
+    // Without Kubernetes the record goes through scontrol, under a slurmd whose restart is held off here.
+    let hold_off = "/run/systemd/system/slurmd.service.d/hold-off.conf";
+    host.write(hold_off, "[Unit]\nRefuseManualStop=yes\n");
+    host.sh("systemctl daemon-reload");
+    site.kube().sh("systemctl stop kube-apiserver");
+    host.write("/etc/slurm-node-agent/conf.d/memory.toml", "reserved.memory_mib = 2048");
+    host.sh("systemctl restart slurm-node-agent; slurm-node-agent accept-hardware
+        until grep -q '\"oldSlurmdRuns\": true' /var/lib/slurm-node-agent/state.json; do sleep 0.1; done
+        systemctl stop slurm-node-agent; systemctl kill --kill-whom main --signal HUP slurmd");
+    site.wait_for_node("n1", "to be back as it was", |node| node.real_memory == old_memory);
+
+    host.sh(format!("rm {hold_off}; systemctl daemon-reload; systemctl start slurm-node-agent"));
+    site.wait_for_node("n1", "to be made anew", |node| node.real_memory < old_memory);
+}
+
 /// Scenario 5.
 #[test]
 fn a_host_that_boots_while_slurmctld_is_away_joins_when_it_is_back() {

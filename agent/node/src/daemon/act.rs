@@ -68,6 +68,9 @@ impl Daemon {
                 configured = false;
                 continue;
             }
+            if self.reject_old_record() {
+                continue;
+            }
 
             let mut memory = self.state.progress.memory.clone();
             let action = decide(&mut memory, &self.seen.facts, now);
@@ -117,8 +120,10 @@ impl Daemon {
                 break;
             }
             self.state.progress.memory.performed(&action, now);
-            // A new record lacks what was set in the old one.
-            tuned &= !matches!(action, Action::StartSlurmd | Action::RestartSlurmd);
+            if matches!(action, Action::StartSlurmd | Action::RestartSlurmd) {
+                // A new record lacks what was set in the old one.
+                (tuned, self.state.progress.old_slurmd_runs) = (false, false);
+            }
             self.pace.stir();
         }
         self.conclude().await;

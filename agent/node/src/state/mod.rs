@@ -62,6 +62,8 @@ pub struct Progress {
     pub tuning: Option<Tuning>,
     /// The record is to be made anew, from the present hardware and settings.
     pub rebuild: bool,
+    /// The record was deleted under a slurmd that still runs with the old one's options.
+    pub old_slurmd_runs: bool,
     /// The hardware that the record was made for.
     pub basis: Option<Basis>,
     /// Features that others had set in a record that we deleted, until the new one has them.

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use sna_api::events::Note;
-use sna_plan::Owner;
 use sna_plan::health::{Check, memory_tolerance_mib};
+use sna_plan::{Owner, Slurmd};
 use tokio::time::Instant;
 
 use crate::daemon::Daemon;
@@ -175,12 +175,21 @@ impl Daemon {
             self.state.progress.resources = self.wanted_resources().and_then(Result::ok);
             let progress = &mut self.state.progress;
             (progress.rebuild, progress.basis) = (false, None);
+            progress.old_slurmd_runs = self.seen.facts.slurmd != Slurmd::Stopped;
             progress.agenda.mark_changed();
         }
         let created_with = self.sources().map(|sources| Tuning { topology: None, ..sources.tuning() });
         let progress = &mut self.state.progress;
         progress.tuning = created_with.or(progress.tuning.take());
         rebuilt
+    }
+
+    /// `scontrol` needs slurmd, which may then register again before it is restarted. Returns whether it has.
+    pub(in crate::daemon) fn reject_old_record(&mut self) -> bool {
+        let progress = &mut self.state.progress;
+        let is_back = self.seen.node.is_some() && std::mem::take(&mut progress.old_slurmd_runs);
+        progress.rebuild |= is_back;
+        is_back
     }
 
     fn enter_destination(&mut self) {

@@ -9,7 +9,9 @@ E2E := $$(cat $(TARGET)/e2e.path) --test-threads=1
 LONG := a_new_key_is_rolled_back keys_rotate takes_no_host_out::direct \
 	doctor::job doctor::rare doctor::host::faults_between doctor::host::faults_of_gpus \
 	by_direct::removal by_direct::identity with_packages::rpm slinky_1_0_objects_work a_new_jwt_key \
-	a_host_that_boots_while_slurmctld_is_away a_new_controller_address a_credential_past_half
+	a_host_that_boots_while_slurmctld_is_away a_new_controller_address a_credential_past_half \
+	kubelet::the_chart election:: slurm_takes_every_option topology::rails reboots::repair \
+	a_record_that_the_old_slurmd
 export SNA_BIN ?= $(TARGET)/debug/slurm-node-agent
 
 .PHONY: build build-tests test test-all test-lab unit e2e lint reference bench chaos coverage demo toolchain

@@ -58,7 +58,7 @@ pub fn reply(input: &[u8]) {
         (_, Err(_)) => {}
     }
     let Ok(reply) = reply.and_then(Reply::checked) else { return };
-    _ = reply.nodes.iter().flatten().map(|node| (node.mirror(), node.gpu_count())).count();
+    reply.nodes.iter().flatten().for_each(|node| _ = (node.mirror(), node.gpu_count()));
     _ = reply.jobs.iter().flatten().filter(|job| job.names("n1") && job.ends_by().is_some()).count();
     _ = reply.reservations.iter().flatten().filter(|reservation| reservation.names("n1")).count();
     _ = reply.jobs.as_deref().map(Job::claims);

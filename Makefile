@@ -69,7 +69,7 @@ reference: docs/commands.md chart-generate
 bench: toolchain
 	cargo build --release -p slurm-node-agent -p sna-swarm
 	cargo bench -p sna-tests --profile dev --no-run
-	SNA_BIN=$(TARGET)/release/slurm-node-agent SNA_LAB_MINUTES=120 $(LAB) with cargo bench -p sna-tests --profile dev -- $(FILTER)
+	SNA_BIN=$(TARGET)/release/slurm-node-agent SNA_LAB_MINUTES=180 $(LAB) with cargo bench -p sna-tests --profile dev -- $(FILTER)
 
 # make chaos SEEDS=7 replays one schedule.
 SEEDS ?= 1 2 3 4 5 6 7 8 9 10

@@ -78,7 +78,14 @@ fn wear(lab: &Lab) -> bool {
             (losses() > round).then_some(()).ok_or_else(String::new)
         });
         machine.sh("nft destroy table ip cut");
-        [memory(&machine, "swarm", "RssAnon"), memory(&kube, CONTROLLER, "RssAnon")]
+        let sample = [memory(&machine, "swarm", "RssAnon"), memory(&kube, CONTROLLER, "RssAnon")];
+        if (round + 1).is_multiple_of(10) {
+            println!(
+                "       {} cycles: the agent and the controller have {sample:?} KiB",
+                (round + 1) * CYCLES_EACH
+            );
+        }
+        sample
     };
     let samples: Vec<[f64; 2]> = (0..RECONNECTS).map(round).collect();
     // The first tenth fills buffers and caches.

@@ -17,6 +17,7 @@ mod admission;
 mod bundle;
 mod context;
 mod cordons;
+mod duty;
 mod election;
 mod fleet;
 mod guards;

@@ -17,19 +17,14 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep};
 
 use crate::context::{Census, ClusterKey, Context, PARALLEL_WRITES};
+use crate::duty::Duty;
 use crate::election::Leadership;
 
 const INTERVAL: Duration = Duration::from_secs(2);
 const INTERVAL_WITHOUT_MEMBERS: Duration = Duration::from_secs(10);
-const LONGEST_REST: Duration = Duration::from_secs(90);
 /// A restart of slurmctld should not rewrite every member twice.
 const PATIENCE: Duration = Duration::from_secs(30);
 const MAX_LISTED_JOBS: usize = 10;
-
-/// So that long lists take a tenth of slurmrestd's time.
-pub fn rest_after(reading: Duration) -> Duration {
-    (reading * 9).min(LONGEST_REST)
-}
 
 /// Keeps one task for each cluster that is led, so that a dead one delays no other.
 pub async fn run(context: &Arc<Context>) {
@@ -58,7 +53,7 @@ pub async fn run(context: &Arc<Context>) {
 
 async fn follow(context: Arc<Context>, cluster: ClusterKey) {
     let mut stale = context.mirror_stale.subscribe();
-    let mut last_answer = Instant::now();
+    let (mut last_answer, mut duty) = (Instant::now(), Duty::default());
     loop {
         stale.mark_unchanged();
         let led = context.led();
@@ -82,7 +77,7 @@ async fn follow(context: Arc<Context>, cluster: ClusterKey) {
             }
         };
         context.metrics.slurm_read(started.elapsed());
-        let rest_period = if view.is_ok() { rest_after(started.elapsed()) } else { INTERVAL / 2 };
+        let rest_period = if view.is_ok() { duty.rest_after(started.elapsed()) } else { INTERVAL / 2 };
 
         let survey = view.as_ref().map(|view| view.census.clone()).map_err(String::clone);
         context.surveys.send_if_modified(|all| all.insert(cluster.clone(), survey.clone()) != Some(survey));

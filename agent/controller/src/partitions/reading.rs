@@ -10,6 +10,8 @@ use sna_slurm::version::Release;
 use sna_slurm::{Job, Rest, SlurmError};
 use tokio::time::Instant;
 
+use crate::duty::Duty;
+
 /// The first release whose slurmrestd changes partitions.
 pub const UPDATABLE_SINCE: &str = "26.05";
 const SPARES_SHARED_JOBS_SINCE: &str = "25.11";
@@ -25,6 +27,7 @@ pub struct Reader {
     pub details: Option<Details>,
     /// More rest, while what the lists are read for does not change.
     pub patience: Duration,
+    duty: Duty,
     resting_until: Option<Instant>,
     qos: Option<(Instant, Option<BTreeMap<String, bool>>)>,
 }
@@ -36,7 +39,7 @@ impl Reader {
         let started = Instant::now();
         if with_details && self.resting_until.is_none_or(|until| until + self.patience <= started) {
             let lists = tokio::try_join!(rest.overview(), rest.jobs());
-            self.resting_until = Some(Instant::now() + crate::mirror::rest_after(started.elapsed()));
+            self.resting_until = Some(Instant::now() + self.duty.rest_after(started.elapsed()));
             // The partitions alone are enough to close one.
             match lists.and_then(|(overview, jobs)| Ok((overview, Job::claims(&jobs)?))) {
                 Ok((overview, jobs)) => {

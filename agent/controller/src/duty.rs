@@ -1,0 +1,30 @@
+//! Keeps the reading of long lists to a tenth of slurmrestd's time.
+
+use std::time::Duration;
+
+const LONGEST_REST: Duration = Duration::from_secs(90);
+
+#[derive(Default)]
+pub struct Duty {
+    last_reading: Duration,
+}
+
+impl Duty {
+    /// One slow read may only have waited for slurmctld to start, so it takes two to slow down.
+    pub fn rest_after(&mut self, reading: Duration) -> Duration {
+        let usual = reading.min(std::mem::replace(&mut self.last_reading, reading));
+        (usual * 9).min(LONGEST_REST)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_reads_that_stay_slow_bring_a_long_rest() {
+        let mut duty = Duty::default();
+        let rests = [1, 1, 12, 1, 2, 3, 12, 12].map(|seconds| duty.rest_after(Duration::from_secs(seconds)));
+        assert_eq!(rests.map(|rest| rest.as_secs()), [0, 9, 9, 9, 9, 18, 27, 90]);
+    }
+}

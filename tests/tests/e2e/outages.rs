@@ -191,12 +191,15 @@ pub fn a_hung_slurmd_is_restarted(site: &Site) {
     host.sh("slurm-node-agent drain --reason x");
     site.wait_for_reason(name, "admin@host: x");
 
-    // A release makes slurmctld call the node at once, not at its next ping.
     host.sh(format!("kill -STOP {old}"));
-    site.scontrol(&format!("update nodename={name} state=resume"));
-    site.wait_for_event(name, "SlurmdHung");
     sna_tests::wait_for("a new slurmd", || {
-        Some(slurmd_pid(&host)).filter(|pid| *pid != old && pid != "0").ok_or_else(String::new)
+        let pid = slurmd_pid(&host);
+        // A release makes slurmctld call the node at once, unless it still counts the job's start as an answer.
+        if pid == old && site.node(name).is_some_and(|node| node.is("DRAIN") && !node.is("NOT_RESPONDING")) {
+            site.scontrol(&format!("update nodename={name} state=resume"));
+        }
+        Some(pid).filter(|pid| *pid != old && pid != "0").ok_or_else(String::new)
     });
+    site.wait_for_event(name, "SlurmdHung");
     job.finish();
 }

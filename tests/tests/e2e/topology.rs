@@ -164,7 +164,10 @@ fn slurm_follows_the_cables_and_jobs_follow_the_tiers() {
         &site.scontrol("show topology"),
         &["spine Level=1 LinkSpeed=0 Nodes=n[1-3] Switches=leaf-a,rack7"],
     );
-    assert_eq!(site.cli("topology --highest-tier 2"), "--constraint=tier2_spine");
+    // The command goes by the mirror, which may lag.
+    let options =
+        wait_for_output(&site.kube(), "slurm-node-agent topology --highest-tier 2", &["--constraint"]);
+    assert_eq!(options, "--constraint=tier2_spine\n");
 
     // Once the pool has given topology up, slurmctld starts without the file.
     site.set_pool(r#"{"topology": null}"#);
@@ -260,8 +263,9 @@ fn rails_make_one_leaf_and_a_clique_one_block() {
     wait_for_topology(&site, GPU_POOL, "InForce", 1);
     wait_for_record(&site, "n1", &[&format!("Topology=tree:root:spine:{leaf},block:nvl-12ab-34.7\n")]);
     assert_has(&site.scontrol("show topology block"), &["BlockName=nvl-12ab-34.7 BlockIndex=0 Nodes=n1"]);
-    let options = site.cli("topology --highest-tier 0");
-    assert_eq!(site.ctl().sh(format!("srun -p nvl --mem 1 {options} hostname")), "n1");
+    let options =
+        wait_for_output(&site.kube(), "slurm-node-agent topology --highest-tier 0", &["--constraint"]);
+    assert_eq!(site.ctl().sh(format!("srun -p nvl --mem 1 {} hostname", options.trim())), "n1");
 
     // Nodes of a pool without topology are as they were, and a host stays while its switches are silent.
     site.ctl().sh("srun -p cpu -N 2 --mem 1 true");

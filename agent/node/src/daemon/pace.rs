@@ -85,7 +85,7 @@ impl Daemon {
             _ if facts.findings.is_none() => waiting(second, 2),
             Phase::Joining => waiting(QUICKEST, 12),
             // Slurm can take a second to complete a job whose steps have gone, and nothing signals it.
-            Phase::Draining if !facts.local_steps => waiting(QUICKEST * 2, 4),
+            Phase::Draining if !self.has_steps() => waiting(QUICKEST * 2, 4),
             Phase::Draining | Phase::Leaving => waiting(QUICKEST * 2, 2),
             _ if self.work_is_in_flux() => waiting(QUICKEST * 5, 4),
             _ if unsettled || facts.rebuild => waiting(second / 4, 4),

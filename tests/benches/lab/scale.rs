@@ -10,10 +10,9 @@ use crate::swarm::{self, SWARM};
 use crate::verdict;
 
 const IDLE: Duration = Duration::from_secs(60);
-/// An outage lasts this much longer than a heartbeat: at the default pace, longer than a Lease.
-const OUTAGE_BEYOND_A_BEAT: u64 = 65;
-/// By then a host that could be called silent at the default pace has been.
-const AFTERMATH: f64 = 110.0;
+const DEFAULT_HEARTBEAT: usize = 30;
+/// Longer than a Lease.
+const OUTAGE: Duration = Duration::from_secs(95);
 const SAMPLE: Duration = Duration::from_secs(5);
 const PATIENCE: Duration = Duration::from_secs(600);
 const LIMIT_KIB: f64 = 150e6 / 1024.0;
@@ -45,7 +44,7 @@ fn measure(hosts: usize) -> Cost {
     lab.set_slurm_conf(&[("MaxNodeCount", &(hosts + 10).to_string())]);
     let started = Instant::now();
     // Two cores that also run every agent carry a thousand at the default pace, so more go slower.
-    let pace = 30 * hosts.div_ceil(1000);
+    let pace = DEFAULT_HEARTBEAT * hosts.div_ceil(1000);
     kube.sh(format!(
         r#"kubectl patch hostpool slurm-worker-cpu --type merge -p '{{"spec": {{"health": {{"intervalSeconds": {}}}}}}}'"#,
         2 * pace
@@ -55,7 +54,8 @@ fn measure(hosts: usize) -> Cost {
 
     sleep(IDLE / 2);
     let (idle_cores, idle_rate) = idle(&lab, hosts);
-    let met = burst(&lab, &kube, hosts) & outage(&kube, hosts, pace, idle_rate);
+    // A slower heartbeat would flatter the return from an outage.
+    let met = burst(&lab, &kube, hosts) & (pace > DEFAULT_HEARTBEAT || outage(&kube, hosts, idle_rate));
 
     let (metrics, peak_kib) = (Metrics::of_controller(&kube), memory(&kube, CONTROLLER, "VmHWM"));
     let [all, quick] =
@@ -126,18 +126,18 @@ fn burst(lab: &Lab, kube: &Host, hosts: usize) -> bool {
 }
 
 /// A stampede would be requests in a heap, or hosts that are called silent and have to write again.
-fn outage(kube: &Host, hosts: usize, pace: usize, idle_rate: f64) -> bool {
-    let length = Duration::from_secs(pace as u64 + OUTAGE_BEYOND_A_BEAT);
+fn outage(kube: &Host, hosts: usize, idle_rate: f64) -> bool {
     let called_silent = || logged(kube, CONTROLLER, "has not renewed its Lease").len();
     let silent_before = called_silent();
     kube.sh("systemctl stop kube-apiserver");
-    sleep(length);
+    sleep(OUTAGE);
     kube.sh("systemctl start kube-apiserver");
     let began = now();
     let sample =
         || wait_for_within(PATIENCE, "metrics", || Metrics::of_api_server(kube).ok_or_else(String::new));
     let (mut last, mut peak, mut back_after) = ((began, requests(&sample())), 0.0_f64, None);
-    while back_after.is_none() || now() < began + AFTERMATH {
+    // Until every host that could be called silent would have been.
+    while back_after.is_none() || now() < began + OUTAGE.as_secs_f64() + 15.0 {
         assert!(now() < began + PATIENCE.as_secs_f64(), "the hosts never came back");
         sleep(SAMPLE);
         let (metrics, time) = (sample(), now());
@@ -156,7 +156,7 @@ fn outage(kube: &Host, hosts: usize, pace: usize, idle_rate: f64) -> bool {
     );
     let calm = silent == 0 && peak <= 10.0 * idle_rate;
     verdict(
-        &format!("{hosts} hosts after {length:?} without the API server"),
+        &format!("{hosts} hosts after {OUTAGE:?} without the API server"),
         &result,
         "under 10 times, and none",
         calm,

@@ -54,7 +54,7 @@ fn measure(hosts: usize) -> Cost {
 
     sleep(IDLE / 2);
     let (idle_cores, idle_rate) = idle(&lab, hosts);
-    // A slower heartbeat would flatter the return from an outage.
+    // Two cores do not take thousands back in any useful time.
     let met = burst(&lab, &kube, hosts) & (pace > DEFAULT_HEARTBEAT || outage(&kube, hosts, idle_rate));
 
     let (metrics, peak_kib) = (Metrics::of_controller(&kube), memory(&kube, CONTROLLER, "VmHWM"));

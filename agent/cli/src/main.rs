@@ -1,6 +1,7 @@
 //! The one binary: the agent, the controller and the commands.
 
 mod args;
+mod beat;
 mod cluster;
 mod daemons;
 mod doctor;

@@ -1,6 +1,7 @@
 //! Commands that run with a kubeconfig.
 
 pub mod drain;
+mod liveness;
 pub mod members;
 pub mod remove;
 pub mod roll;

@@ -3,9 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use futures::StreamExt;
-use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, ResourceExt};
@@ -14,6 +13,7 @@ use sna_api::client::call_opt;
 use sna_api::member::READY;
 use sna_api::names::host_object;
 
+use super::liveness::Liveness;
 use crate::output::{self, Changes};
 
 pub enum Progress {
@@ -22,22 +22,6 @@ pub enum Progress {
     Done(String),
     /// Not waited for any more.
     PassedOver(String),
-}
-
-/// Whether the agent's word is fresh. The controller marks silent hosts, but may be down itself.
-async fn is_live(client: &Client, node: &str) -> anyhow::Result<bool> {
-    let lease = match call_opt(Api::<Lease>::default_namespaced(client.clone()).get(&host_object(node))).await
-    {
-        Err(error) if matches!(error.code(), Some(401 | 403)) => {
-            return Err(error).context("--wait has to read the host's Lease");
-        }
-        lease => lease.ok().flatten(),
-    };
-    let end = lease.and_then(|lease| {
-        let spec = lease.spec?;
-        Some(spec.renew_time?.0.as_second() + i64::from(spec.lease_duration_seconds?))
-    });
-    Ok(end.is_some_and(|end| end >= sna_api::now().cast_signed()))
 }
 
 /// What it means when a member no longer exists.
@@ -84,6 +68,7 @@ pub async fn follow(
     };
     let mut events = watcher(super::members::api(client), config).default_backoff().boxed();
     let (mut changes, mut listed) = (Changes::default(), BTreeSet::new());
+    let mut liveness = Liveness::new(client).await;
     while !pending.is_empty() {
         let (mut gone, mut changed) = (Vec::new(), Vec::new());
         match tokio::time::timeout(Duration::from_secs(5), events.next()).await {
@@ -115,7 +100,7 @@ pub async fn follow(
         }
         for name in changed {
             match pending.get(&name).map(&judge).transpose()? {
-                Some(Progress::Done(outcome)) if is_live(client, &name).await? => {
+                Some(Progress::Done(outcome)) if liveness.is_live(&name, pending.len()).await? => {
                     output::line(&format!("{name} {outcome}"));
                     pending.remove(&name);
                 }

@@ -1,52 +1,41 @@
-//! Who is alive, by the API server's clock, with which it stamps each write to a Lease.
+//! Who is alive.
 
 use std::collections::HashMap;
 
-use k8s_openapi::jiff::Timestamp;
-use kube::api::{ApiResource, ListParams, NotUsed, Object};
-use kube::{Api, Client, ResourceExt};
-use serde::Deserialize;
+use kube::api::ListParams;
+use kube::{Client, ResourceExt};
 use sna_api::client::KubeError;
 use sna_api::names::{CONTROLLER_LEASE, host_object};
 use sna_controller::{CLUSTER_LEASE_PREFIX, NAMESPACE_LEASE};
 use sna_node::doctor::{Verdict, ask};
 
-/// Times stay text: a host writes them, and one that does not parse would spoil the list.
-type Lease = Object<Timing, NotUsed>;
+use crate::beat::{self, Beat};
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct Timing {
-    lease_duration_seconds: i64,
-    renew_time: Option<String>,
+pub struct Leases {
+    beats: HashMap<String, Beat>,
+    now: i64,
 }
-
-#[derive(Clone, Copy)]
-pub struct Beat {
-    pub alive: bool,
-    /// Seconds that the holder's clock was ahead of the API server's.
-    pub skew: Option<i64>,
-}
-
-pub struct Leases(HashMap<String, Beat>);
 
 impl Leases {
     pub async fn read(client: &Client, now: i64) -> Result<Self, KubeError> {
-        let resource = ApiResource::erase::<k8s_openapi::api::coordination::v1::Lease>(&());
-        let api = Api::<Lease>::default_namespaced_with(client.clone(), &resource);
-        let leases = ask(api.list(&ListParams::default())).await?;
-        Ok(Self(leases.iter().filter_map(|lease| Some((lease.name_any(), beat(lease, now)?))).collect()))
+        let leases = ask(beat::leases(client).list(&ListParams::default())).await?;
+        let beats = leases.iter().filter_map(|lease| Some((lease.name_any(), Beat::of(lease)?))).collect();
+        Ok(Self { beats, now })
     }
 
-    /// `None` if the agent has never renewed it.
+    fn live(&self, name: &str) -> Option<Beat> {
+        self.beats.get(name).copied().filter(|beat| beat.is_live_at(self.now))
+    }
+
+    /// `None` for a silent host.
     pub fn of_host(&self, node: &str) -> Option<Beat> {
-        self.0.get(&host_object(node)).copied()
+        self.live(&host_object(node))
     }
 
     pub fn controller(&self) -> Verdict {
         let fix = "see its Deployment and log in this namespace; jobs run without it, but no host can join or be removed";
-        match self.0.get(CONTROLLER_LEASE) {
-            Some(beat) if beat.alive => match self.leaderless_cluster() {
+        match self.beats.get(CONTROLLER_LEASE) {
+            Some(beat) if beat.is_live_at(self.now) => match self.leaderless_cluster() {
                 Some(cluster) => {
                     Verdict::failed(format!("no replica leads the Slurm cluster {cluster}"), fix)
                 }
@@ -59,20 +48,8 @@ impl Leases {
 
     fn leaderless_cluster(&self) -> Option<&str> {
         // After a return to a release without elections, these Leases are only left over.
-        self.0.get(NAMESPACE_LEASE).filter(|beat| beat.alive)?;
-        let expired = self.0.iter().filter(|(_, beat)| !beat.alive);
+        self.live(NAMESPACE_LEASE)?;
+        let expired = self.beats.iter().filter(|(_, beat)| !beat.is_live_at(self.now));
         expired.filter_map(|(name, _)| name.strip_prefix(CLUSTER_LEASE_PREFIX)).min()
     }
-}
-
-fn beat(lease: &Lease, now: i64) -> Option<Beat> {
-    let claimed = lease.spec.renew_time.as_ref()?.parse::<Timestamp>().ok().map(Timestamp::as_second);
-    let renewals = lease.managed_fields().iter().filter(|entry| {
-        entry.fields_v1.as_ref().is_some_and(|fields| fields.0.pointer("/f:spec/f:renewTime").is_some())
-    });
-    let stamped = renewals.filter_map(|entry| Some(entry.time.as_ref()?.0.as_second())).max();
-    Some(Beat {
-        alive: now - stamped.or(claimed)? <= lease.spec.lease_duration_seconds,
-        skew: claimed.zip(stamped).map(|(claimed, stamped)| claimed - stamped),
-    })
 }

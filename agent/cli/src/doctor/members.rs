@@ -108,7 +108,7 @@ impl<'a> Fleet<'a> {
         }
         let node = member.name_any();
         let credential = self.identities.as_ref().map_or_else(unreadable, |all| all.judge(&node));
-        let beat = self.leases.as_ref().map(|leases| leases.of_host(&node).filter(|beat| beat.alive));
+        let beat = self.leases.as_ref().map(|leases| leases.of_host(&node));
         let agent = match beat {
             Err(error) => unreadable(error),
             Ok(Some(_)) => Verdict::ok("renews its Lease"),

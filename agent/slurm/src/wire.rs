@@ -254,12 +254,14 @@ impl Job {
 
     fn claim(&self) -> Result<partition::Job, SlurmError> {
         let names = |list| node_names(list, format_args!("job {}", self.job_id));
-        let nodes = [names(&self.nodes)?, names(&self.required_nodes)?];
+        // One user's text must not hold up every partition.
+        let (held, asked_for) = (names(&self.nodes)?, names(&self.required_nodes).ok());
         let needs = if self.in_state(&["PENDING"]) { self.node_count.get().unwrap_or(1) } else { 0 };
         Ok(partition::Job {
             id: self.job_id,
             partitions: words(&self.partition),
-            nodes: nodes.into_iter().flatten().collect(),
+            may_name_any: asked_for.is_none(),
+            nodes: held.into_iter().chain(asked_for.unwrap_or_default()).collect(),
             needs: usize::try_from(needs).unwrap_or(usize::MAX),
         })
     }
@@ -347,6 +349,14 @@ mod tests {
         assert_eq!(claims("gpu_[1-2]", 1).unwrap()[0].nodes.len(), 2);
         assert!(claims("n[1-", 1).unwrap_err().contains("job 0: \"n[1-\" is not a hostlist"));
         assert!(claims("n[1-50000]", 1000).unwrap_err().contains("MiB of memory"));
+    }
+
+    #[test]
+    fn a_nodelist_that_is_no_hostlist_costs_only_its_own_job() {
+        let job = |list: &str| Job { required_nodes: list.into(), ..Job::default() };
+        let claims = Job::claims(&[job("feature{ib}"), job("n[1-2]"), job("")]).unwrap();
+        let read: Vec<_> = claims.iter().map(|job| (job.may_name_any, job.nodes.len())).collect();
+        assert_eq!(read, [(true, 0), (false, 2), (false, 0)]);
     }
 
     #[test]

@@ -6,7 +6,7 @@ use super::{Definition, Names, Settings, State};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Facts<'a> {
-    /// The oldest first, which wins a conflict.
+    /// The oldest first, which is admitted first.
     pub wishes: &'a [Wish],
     pub site: &'a Site,
     /// The cluster's members that can be given a feature.
@@ -104,6 +104,15 @@ pub struct Job {
     pub nodes: Names,
     /// How many nodes it waits for; 0 once it runs.
     pub needs: usize,
+    /// It asks for nodes by something other than their names, such as `feature{ib}`.
+    pub may_name_any: bool,
+}
+
+impl Job {
+    /// Those of `nodes` that it runs on or may have asked for.
+    pub(super) fn named_among(&self, nodes: &Names) -> Names {
+        if self.may_name_any { nodes.clone() } else { &self.nodes & nodes }
+    }
 }
 
 impl Facts<'_> {

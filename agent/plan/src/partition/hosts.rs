@@ -44,7 +44,7 @@ pub(super) fn decide(wish: &Wish, published: &Names, facts: &Facts) -> Membershi
     let (mut held, mut jobs) = (Names::new(), Vec::new());
     for job in facts.jobs(name) {
         // A queued job that would find too few nodes is put on hold by Slurm.
-        let claimed = if job.needs > staying.len() { leaving.clone() } else { &job.nodes & &leaving };
+        let claimed = if job.needs > staying.len() { leaving.clone() } else { job.named_among(&leaving) };
         if !claimed.is_empty() {
             jobs.push(job.id);
             held.extend(claimed);

@@ -54,7 +54,7 @@ pub(super) fn align(name: &str, entry: &Entry, reached: Option<State>, facts: &F
         misplaced.filter(|node| selected.contains(*node) != shown.nodes.contains(*node)).cloned().collect();
     let moves = sets != shown.sets || !misplaced.is_empty();
     let dropped = &shown.nodes - &selected;
-    let may_move = facts.fresh() && facts.jobs(name).all(|job| job.nodes.is_disjoint(&dropped));
+    let may_move = facts.fresh() && facts.jobs(name).all(|job| job.named_among(&dropped).is_empty());
 
     let mut updates = Vec::new();
     let mut settings: Settings =

@@ -169,9 +169,14 @@ fn a_line_gives_way_to_one_in_slurm_conf() {
 }
 
 #[test]
-fn a_queued_job_keeps_the_nodes_that_it_needs() {
+fn a_queued_job_keeps_the_nodes_that_it_needs_or_may_have_asked_for() {
+    keeps_the_only_node(Job { needs: 1, ..Job::default() });
+    keeps_the_only_node(Job { may_name_any: true, ..Job::default() });
+}
+
+fn keeps_the_only_node(job: Job) {
     let mut world = in_force(Options::default());
-    world.jobs.push(Job { id: 7, partitions: names(&["batch"]), nodes: Names::new(), needs: 1 });
+    world.jobs.push(Job { id: 7, partitions: names(&["batch"]), ..job });
     world.wishes[0].definition.node_sets.clear();
     let details =
         Details { fresh: true, nodes: [("n1".to_owned(), names(&["cpu"]))].into(), jobs: world.jobs.clone() };
@@ -205,7 +210,7 @@ fn a_topology_is_in_the_file_only_while_slurm_would_know_it() {
 fn an_old_slurm_keeps_a_deleted_partition_while_any_job_runs() {
     let mut world = in_force(Options::default());
     world.wishes[0].deleted = true;
-    let job = Job { id: 7, partitions: names(&["other"]), nodes: names(&["n1"]), needs: 0 };
+    let job = Job { id: 7, partitions: names(&["other"]), nodes: names(&["n1"]), ..Job::default() };
     let details = Details { fresh: true, jobs: vec![job], ..Details::default() };
     for kills_shared_jobs in [true, false] {
         let slurm = Slurm { kills_shared_jobs, ..world.slurm.clone() };

@@ -99,7 +99,7 @@ impl World {
                         id: 1,
                         partitions: names(&[name]),
                         nodes: names(&[node]),
-                        needs: 0,
+                        ..Job::default()
                     });
                 }
             }

@@ -47,6 +47,7 @@ fn both_spellings_mean_the_same() {
            damping_seconds = 7
            script_interval_seconds = 8
            script_timeout_seconds = 9
+           gpu_timeout_seconds = 10
            idle_scripts = ["burn"]"#,
     )
     .unwrap();
@@ -54,7 +55,7 @@ fn both_spellings_mean_the_same() {
         "resumeAfterOutage": false, "checks": {"disk": "drain", "link": "ignore"},
         "xids": [{"code": 63, "action": "drain"}], "disks": [{"path": "/tmp", "minFreeMiB": 1, "minFreePercent": 2}],
         "maxClockSkewSeconds": 5, "intervalSeconds": 6, "dampingSeconds": 7, "scriptIntervalSeconds": 8,
-        "scriptTimeoutSeconds": 9, "idleScripts": ["burn"],
+        "scriptTimeoutSeconds": 9, "gpuTimeoutSeconds": 10, "idleScripts": ["burn"],
     });
     assert_eq!((json!(host.0), host.0.validate()), (wire.clone(), Ok(())));
     assert_eq!(Policy::default().overlay(&host.0), policy(wire));
@@ -143,6 +144,27 @@ fn the_saved_format_stays_readable() {
     let findings = ledger.findings(&Policy::default(), "n");
     assert!(findings.len() == 2 && findings.iter().all(|finding| finding.drains && finding.latched));
     assert_eq!(serde_json::from_str::<Ledger>("{}").unwrap(), Ledger::default());
+}
+
+#[test]
+fn a_counter_that_was_forgiven_after_a_reinstall_drains_when_it_rises_again() {
+    let policy = Policy::default();
+    let errors = Fault { nature: Nature::Latching, count: Some(1), ..xid(1, 48) };
+    let see = |ledger: &mut Ledger, faults: &[&Fault]| {
+        let faults = faults.iter().copied().cloned().collect();
+        ledger.observe("nvml", faults, Coverage::Complete, false, &policy, at(0));
+        drains(ledger)
+    };
+    let mut ledger = Ledger::default();
+    assert!(see(&mut ledger, &[&errors]));
+    let mut ledger = Ledger::from(ledger.portable());
+    assert!(see(&mut ledger, &[&errors]));
+    ledger.begin_resume();
+    ledger.finish_resume(LogPosition::default());
+    assert_eq!(
+        [&[&errors][..], &[], &[&errors]].map(|faults| see(&mut ledger, faults)),
+        [false, false, true]
+    );
 }
 
 #[test]

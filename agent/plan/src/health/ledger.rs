@@ -169,7 +169,8 @@ impl Ledger {
             }
             // A script's output may hold a live figure, and a latch must not be undone.
             if entry.is_latched() {
-                entry.fault.count = fault.count;
+                // A latch from the member has no source, and only its probe can end its being forgiven.
+                (entry.source, entry.fault.count) = (source.into(), fault.count);
             } else if fault.check != Check::Script {
                 entry.fault = fault;
             }

@@ -135,10 +135,7 @@ pub enum BundleError {
 
 /// A DNS name or IP address, with nothing that means something in /etc/hosts or a command line.
 pub fn is_host(text: &str) -> bool {
-    text.parse::<std::net::IpAddr>().is_ok()
-        || text.len() <= 253
-            && text.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+    text.parse::<std::net::IpAddr>().is_ok() || sna_plan::partition::is_plain(text)
 }
 
 impl Bundle {

@@ -31,6 +31,10 @@ pub fn is_false(condition: &Condition) -> bool {
     condition.status == "False"
 }
 
+pub fn is_known(condition: &Condition) -> bool {
+    is_true(condition) || is_false(condition)
+}
+
 /// Stamps `fresh` with `generation`, keeping the transition time of each whose status is unchanged.
 pub fn carry_over(fresh: &mut [Condition], previous: &[Condition], generation: Option<i64>) {
     for condition in fresh {

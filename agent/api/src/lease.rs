@@ -5,7 +5,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::Resource;
 use serde::{Deserialize, Serialize};
 
-/// Has no time that the host can write: one that does not parse would end a watch for all.
+/// Its times stay text: one that does not parse would end a watch for all.
 #[derive(Resource, Clone, Debug, Deserialize, Serialize)]
 #[resource(inherit = v1::Lease)]
 pub struct Lease {

@@ -58,13 +58,9 @@ pub fn render() -> Result<String, Error> {
 /// Installs or upgrades the CRDs, which Helm does not do, and waits until they are served.
 pub async fn apply_crds(client: &Client) -> Result<(), Error> {
     let api = Api::<CustomResourceDefinition>::all(client.clone());
-    let names = [
-        HostPool::crd_name(),
-        NodeSetMember::crd_name(),
-        RequestDefinition::crd_name(),
-        Partition::crd_name(),
-    ];
-    for (name, crd) in names.into_iter().zip(crds()?) {
+    for crd in crds()? {
+        let name =
+            &crd.pointer("/metadata/name").and_then(|name| name.as_str()).unwrap_or_default().to_owned();
         let mut live = call(api.patch(name, &PatchParams::apply(HELM).force(), &Patch::Apply(crd))).await?;
         let deadline = Instant::now() + ESTABLISH_DEADLINE;
         while !is_crd_established().matches_object(Some(&live)) {

@@ -11,7 +11,7 @@ use kube::runtime::controller::{Action, Config};
 use serde_json::json;
 use sna_api::client::{call, call_opt};
 use sna_api::events::Note;
-use sna_api::member::{CONFIG_APPLIED, DRAINED, Departure, HEALTHY, READY, REGISTERED};
+use sna_api::member::{AGENT_SILENT, CONFIG_APPLIED, DRAINED, Departure, HEALTHY, READY, REGISTERED};
 use sna_api::names::POOL_LABEL;
 use sna_api::{NodeSetMember, conditions};
 use sna_plan::{HoldSource, Phase, Reading};
@@ -74,13 +74,13 @@ async fn reconcile(member: &NodeSetMember, context: &Context) -> anyhow::Result<
         return delete(context, member).await.map(|()| Action::await_change());
     }
     // A join makes the member a moment before its Lease.
-    if member.agent().is_none() {
+    if member.agent().is_none() && !member.has_unreadable_status() {
         return Ok(Action::await_change());
     }
     let message =
         "The agent has not renewed its Lease. Nothing is drained for that; check the host and its agent.";
-    if mark_unknown(context, member, "AgentSilent", message).await? {
-        context.note(member, Note::warning("AgentSilent", message)).await;
+    if mark_unknown(context, member, AGENT_SILENT, message).await? {
+        context.note(member, Note::warning(AGENT_SILENT, message)).await;
     }
     // The silence may be that of an agent whose Lease or Role was deleted.
     let account = identity::account(context, &node).await?;

@@ -9,7 +9,7 @@ use serde_json::json;
 use sna_api::NodeSetMember;
 use sna_api::client::call_opt;
 use sna_api::events::Note;
-use sna_api::member::LeaveOrder;
+use sna_api::member::{LeaveOrder, REMOVING};
 use sna_api::names::{FORCE_ANNOTATION, NodeName};
 use sna_plan::{Action, Facts, Leave, Memory, Reading, Slurmd, decide};
 use sna_slurm::{NodeUpdate, Slurm, SlurmError, StateChange};
@@ -84,7 +84,7 @@ pub async fn reconcile(context: &Context, member: &NodeSetMember) -> anyhow::Res
             if alive.is_none() {
                 let message =
                     format!("The agent is gone, so the controller removes the node. Waiting for {cause}.");
-                members::mark_unknown(context, member, "Removing", &message).await?;
+                members::mark_unknown(context, member, REMOVING, &message).await?;
             }
             // A job's end changes the mirror, which brings the next turn sooner.
             return Ok(Requeue::requeue((waited / 4).clamp(POLL, SLOWEST_POLL)));

@@ -8,6 +8,7 @@ use anyhow::{Context, bail};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use sna_api::conditions;
 use sna_api::member::{HEALTHY, HardwareSummary, Mode, READY, SlurmMirror};
 use sna_api::rollout::WorkStatus;
 use sna_plan::health::Finding;
@@ -78,12 +79,12 @@ pub struct Report {
 
 impl Report {
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
-        sna_api::conditions::find(&self.conditions, kind)
+        conditions::find(&self.conditions, kind)
     }
 
     /// For `/readyz`. A drained or sick node is still served, and must not stall a rollout of pods.
     pub fn readiness(&self) -> sna_metrics::Answer {
-        let checked = self.condition(HEALTHY).is_some_and(|healthy| healthy.status != "Unknown");
+        let checked = self.condition(HEALTHY).is_some_and(conditions::is_known);
         if self.joined && checked {
             Ok("ok".to_owned())
         } else {

@@ -46,7 +46,7 @@ fn as_sidecar(memory: &Memory, facts: &Facts) -> Option<Action> {
     match memory.owner(record) {
         Owner::Foreign | Owner::Outage | Owner::Registration => None,
         owner if !facts.holds().is_empty() => state_holds(memory, facts, record, owner),
-        _ => (record.drain && facts.checks_passed()).then_some(Action::Undrain),
+        _ => (record.drain && facts.checks_passed() && !memory.unaccounted).then_some(Action::Undrain),
     }
 }
 

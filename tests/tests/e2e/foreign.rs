@@ -141,3 +141,20 @@ pub fn a_suspended_job_keeps_the_node_from_counting_as_drained(site: &Site) {
     job.finish();
     site.wait_for_phase(name, "Drained");
 }
+
+#[test]
+fn no_record_is_made_anew_while_a_drain_that_it_has_cannot_be_saved() {
+    let site = Site::new();
+    let host = site.join(1);
+    let old_memory = site.node("n1").unwrap().real_memory;
+    host.sh(format!("mount --bind -o ro {STATE} {STATE}"));
+    site.scontrol("update nodename=n1 state=drain reason=ticket");
+    site.set_pool(r#"{"reserved": {"memoryMiB": 2048}}"#);
+    site.wait_for_message("n1", "Ready", "the record stays while the state cannot be saved");
+    assert_eq!(site.node("n1").unwrap().real_memory, old_memory);
+
+    host.sh(format!("umount -l {STATE}"));
+    site.wait_for_node("n1", "to be made anew", |node| {
+        node.real_memory < old_memory && node.reason == "ticket"
+    });
+}

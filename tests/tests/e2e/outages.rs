@@ -113,9 +113,12 @@ fn a_record_that_the_old_slurmd_makes_again_is_deleted_again() {
     host.sh("systemctl daemon-reload");
     site.kube().sh("systemctl stop kube-apiserver");
     host.write("/etc/slurm-node-agent/conf.d/memory.toml", "reserved.memory_mib = 2048");
-    host.sh("systemctl restart slurm-node-agent; slurm-node-agent accept-hardware
-        until grep -q '\"oldSlurmdRuns\": true' /var/lib/slurm-node-agent/state.json; do sleep 0.1; done
-        systemctl stop slurm-node-agent; systemctl kill --kill-whom main --signal HUP slurmd");
+    host.sh("systemctl restart slurm-node-agent; slurm-node-agent accept-hardware");
+    sna_tests::wait_for("the record to go under the old slurmd", || {
+        let state = host.sh(format!("cat {STATE}/state.json"));
+        if state.contains(r#""oldSlurmdRuns": true"#) { Ok(()) } else { Err(state) }
+    });
+    host.sh("systemctl stop slurm-node-agent; systemctl kill --kill-whom main --signal HUP slurmd");
     site.wait_for_node("n1", "to be back as it was", |node| node.real_memory == old_memory);
 
     host.sh(format!("rm {hold_off}; systemctl daemon-reload; systemctl start slurm-node-agent"));

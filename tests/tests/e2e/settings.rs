@@ -22,8 +22,17 @@ fn a_new_key_is_rolled_back_until_slurmctld_takes_it() {
             Some(host.try_sh(&same)).filter(|output| output.success()).ok_or_else(String::new)
         });
     };
+    // The key to return to is saved late, and still outlasts the agent.
+    host.sh(format!("mount --bind -o ro {STATE} {STATE}"));
     site.kube().sh(NEW_KEY_IN_SECRET);
+    site.wait_for_event("n1", "NotSaved");
+    host.sh(format!("umount -l {STATE}"));
+    wait_for("the new key to be saved", || {
+        let saved = host.try_sh(format!("cmp {STATE}/slurm.key /lab/tmp/new.key"));
+        Some(saved).filter(|output| output.success()).ok_or_else(String::new)
+    });
     site.wait_for_message("n1", "ConfigApplied", "trying the new slurm.key");
+    host.sh("systemctl restart slurm-node-agent");
     site.wait_for_message("n1", "ConfigApplied", "runs with the previous one");
     holds("/lab/slurm.key");
 

@@ -25,6 +25,9 @@ pub const CONFIG_APPLIED: &str = "ConfigApplied";
 pub const DRAINED: &str = "Drained";
 /// The reason of a false `ConfigApplied` while a valid change waits for its turn.
 pub const PENDING: &str = "Pending";
+/// The reasons of an unknown `Ready` that the controller sets, and that only a heartbeat ends.
+pub const AGENT_SILENT: &str = "AgentSilent";
+pub const REMOVING: &str = "Removing";
 /// Its reason when a reboot or restart cannot be made.
 pub const WORK_REFUSED: &str = "WorkRefused";
 
@@ -217,7 +220,11 @@ impl NodeSetMember {
     }
 
     pub fn is_silent(&self) -> bool {
-        self.condition(READY).is_some_and(|ready| ready.reason == "AgentSilent")
+        self.condition(READY).is_some_and(|ready| ready.reason == AGENT_SILENT)
+    }
+
+    pub fn has_unreadable_status(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| status.is_incomplete)
     }
 
     pub fn kubernetes_node(&self) -> Option<&str> {

@@ -40,6 +40,9 @@ pub struct MemberStatus {
     /// Slurm's view of the node. Only the controller writes it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub slurm: Option<SlurmMirror>,
+    /// One of the host's parts could not be read, and is missing here.
+    #[serde(skip)]
+    pub is_incomplete: bool,
 }
 
 /// A part that cannot be read is left out. If it is the host's, the host is not taken at its word.
@@ -71,6 +74,7 @@ impl<'de> Deserialize<'de> for MemberStatus {
             network: part(parts.network, "network", &mut unreadable),
             agent: part(parts.agent, "agent", &mut unreadable),
             slurm: parts.slurm.0.flatten(),
+            is_incomplete: unreadable.is_some(),
         };
         if let Some(name) = unreadable {
             status.distrust(name);
@@ -83,7 +87,7 @@ impl MemberStatus {
     fn distrust(&mut self, part: &str) {
         self.phase = Some(Phase::Unknown);
         // What the controller says of a silent host stays, or it would say it again and again.
-        self.conditions.retain(|condition| condition.status == "Unknown");
+        self.conditions.retain(|condition| !conditions::is_known(condition));
         if conditions::find(&self.conditions, READY).is_none() {
             let message = format!(
                 "status.{part} cannot be read. Upgrade slurm-node-agent here if the host's is newer, or else \

@@ -69,6 +69,7 @@ fn an_unreadable_status_costs_only_its_own_member() {
         let WatchEvent::<NodeSetMember>::Modified(bad) = event else { panic!() };
         assert_eq!(json!(listed), json!([&bad, &good]), "{pointer}");
         assert_eq!((bad.phase(), bad.mirror(), &bad.spec), (Phase::Unknown, good.mirror(), &good.spec));
+        assert!(bad.has_unreadable_status() && !good.has_unreadable_status());
         let part = pointer.split('/').nth(2).unwrap();
         assert!(bad.condition(READY).unwrap().message.starts_with(&format!("status.{part} cannot be read")));
 

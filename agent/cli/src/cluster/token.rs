@@ -8,7 +8,7 @@ use kube::{Api, Client};
 use serde::Serialize;
 use sna_api::HostPool;
 use sna_api::client::{Server, call};
-use sna_api::conditions::{is_false, is_true};
+use sna_api::conditions::{is_false, is_known};
 use sna_api::pool::READY;
 use sna_controller::tokens;
 
@@ -145,7 +145,7 @@ async fn warn_of_pool(client: &Client, name: &str) {
     let judged = async {
         loop {
             match call(pools.get(name)).await {
-                Ok(pool) if pool.condition(READY).is_some_and(|ready| is_true(ready) || is_false(ready)) => {
+                Ok(pool) if pool.condition(READY).is_some_and(is_known) => {
                     return pool;
                 }
                 _ => tokio::time::sleep(Duration::from_millis(50)).await,

@@ -93,7 +93,8 @@ enum HostMode {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Kubernetes {
-    /// Between renewals of the Lease, 1 to 600. A host is silent after three. Default 30.
+    /// Between renewals of the Lease, 1 to 600. A host is silent after three, and after an outage
+    /// it hears of drains only with its next one. Default 30.
     heartbeat_seconds: Option<u16>,
 }
 

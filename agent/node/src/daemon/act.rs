@@ -29,7 +29,7 @@ impl Daemon {
         self.health.is_fresh = false;
         self.sync_place();
         // A drain does not wait for lookups, files or systemd; everything else does.
-        let mut configured = false;
+        let (mut configured, mut acted) = (false, false);
         let (mut tuned, mut key_tried, mut claims_read, mut resumed) = (false, false, false, false);
         self.problems.action = None;
         for _ in 0..MAX_STEPS {
@@ -37,7 +37,7 @@ impl Daemon {
                 return Ok(true);
             }
             tell_systemd(&[NotifyState::Watchdog]);
-            if !configured && !self.drain_is_due() {
+            if !configured && (acted || !self.drain_is_due()) {
                 self.configure().await;
                 configured = true;
             }
@@ -112,6 +112,12 @@ impl Daemon {
             if action.needs_saved_memory(&self.seen.facts) && !self.save_and_look_again().await {
                 continue;
             }
+            // Once the record is gone, only the saved state knows of another party's drain.
+            let ends_record = matches!(action, Action::StopSlurmd | Action::DeleteRecord);
+            if ends_record && self.seen.facts.leave.is_none() && self.state != self.saved {
+                self.problems.action = Some("the record stays while the state cannot be saved".to_owned());
+                break;
+            }
             let outcome = self.perform(&action, std::mem::take(&mut resumed)).await;
             self.counters.acted(&action, outcome.is_ok());
             if let Err(error) = outcome {
@@ -120,6 +126,7 @@ impl Daemon {
                 break;
             }
             self.state.progress.memory.performed(&action, now);
+            acted = true;
             if matches!(action, Action::StartSlurmd | Action::RestartSlurmd) {
                 // A new record lacks what was set in the old one.
                 (tuned, self.state.progress.old_slurmd_runs) = (false, false);

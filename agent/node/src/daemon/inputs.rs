@@ -53,8 +53,10 @@ impl Daemon {
     /// Returns whether there may be something to do.
     pub(super) fn take_in(&mut self, cluster: Cluster) -> bool {
         let old = std::mem::replace(&mut self.cluster, cluster);
-        let mut news =
-            old.contact != self.cluster.contact || old.member.is_none() != self.cluster.member.is_none();
+        let contact = &self.cluster.contact;
+        // A return is news once the member has been read again, so that it costs Slurm one read.
+        let mut news = old.contact != *contact && *contact != Contact::Connected
+            || self.seen.facts.cut_off && self.cluster.is_current();
         self.health.set_clock_skew(self.cluster.clock_skew);
 
         let supply = self.cluster.supply.clone().filter(|_| self.cluster.supply_pool == self.state.pool);
@@ -82,10 +84,9 @@ impl Daemon {
     pub(super) fn adopt_supply(&mut self, supply: Arc<Supply>) {
         let old_key =
             self.supply.as_ref().filter(|_| !self.is_sidecar()).map(|old| &old.secrets.slurm_key[..]);
-        let begun = self.key_trial.key_changed(&self.store, old_key, &supply.secrets.slurm_key);
-        let saved = begun.and_then(|()| self.store.save_supply(&supply));
-        self.supply_is_saved = saved.is_ok();
-        if let Err(error) = saved {
+        self.key_trial.key_changed(old_key, &supply.secrets.slurm_key);
+        (self.supply, self.supply_is_saved) = (Some(supply), false);
+        if let Err(error) = self.save_supply() {
             self.note(Note::warning(
                 "NotSaved",
                 format!(
@@ -93,7 +94,6 @@ impl Daemon {
                 ),
             ));
         }
-        self.supply = Some(supply);
     }
 
     pub(super) fn mirror(&self) -> Option<&SlurmMirror> {

@@ -27,13 +27,16 @@ impl KeyTrial {
         Self { previous: store.previous_key().ok().flatten(), ..Self::default() }
     }
 
-    pub fn key_changed(&mut self, store: &Store, old: Option<&[u8]>, new: &[u8]) -> anyhow::Result<()> {
+    pub fn key_changed(&mut self, old: Option<&[u8]>, new: &[u8]) {
         if old == Some(new) {
-            return Ok(());
+            return;
         }
         // A key that was never taken is nothing to return to.
         let previous = self.previous.take().or(old.map(<[u8]>::to_vec)).filter(|previous| previous != new);
         *self = Self { previous, ..Self::default() };
+    }
+
+    pub fn save(&self, store: &Store) -> anyhow::Result<()> {
         store.save_previous_key(self.previous.as_deref())
     }
 

@@ -284,7 +284,13 @@ impl Daemon {
             self.store.save_state(&self.state)?;
             self.saved = self.state.clone();
         }
+        self.save_supply()
+    }
+
+    fn save_supply(&mut self) -> anyhow::Result<()> {
         if let Some(supply) = self.supply.as_ref().filter(|_| !self.supply_is_saved) {
+            // A new key must never be on disk without the one to return to.
+            self.key_trial.save(&self.store)?;
             self.store.save_supply(supply)?;
             self.supply_is_saved = true;
         }

@@ -74,7 +74,7 @@ impl Daemon {
             rebuild: progress.rebuild,
             unclaimed,
             disowned: self.cluster.contact == Contact::Refused,
-            cut_off: self.cluster.contact != Contact::Connected || self.cluster.member.is_none(),
+            cut_off: !self.cluster.is_current(),
             external: self.is_sidecar(),
             shutting_down: self.going_off
                 || progress.mode == Mode::Child && Path::new(SHUTTING_DOWN).exists(),

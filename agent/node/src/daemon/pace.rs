@@ -6,7 +6,6 @@ use sna_plan::{Phase, Reading};
 use tokio::time::Instant;
 
 use super::Daemon;
-use crate::link::Contact;
 
 const QUICKEST: Duration = Duration::from_millis(20);
 const SLOWEST_WHILE_WAITING: Duration = Duration::from_secs(30);
@@ -91,7 +90,7 @@ impl Daemon {
             _ if unsettled || facts.rebuild => waiting(second / 4, 4),
             // A change and its undoing may both fall between two of the mirror's reads.
             _ if self.mirror_disagrees() => waiting(second * 2, 1),
-            _ if self.cluster.contact != Contact::Connected => IDLE_ALONE,
+            _ if !self.cluster.is_current() => IDLE_ALONE,
             _ => IDLE,
         };
         pause.mul_f64(0.85 + fastrand::f64() * 0.3).min(self.work_due_in().unwrap_or(Duration::MAX))

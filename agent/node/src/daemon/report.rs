@@ -61,7 +61,7 @@ impl Daemon {
                 health: Some(progress.health.portable()),
                 departure: None,
             }),
-            slurm: None,
+            ..MemberStatus::default()
         };
         // A bundle without a revision is from a release whose CRDs would refuse the whole status.
         if self.supply.as_ref().is_some_and(|supply| supply.bundle.revision.is_empty()) {

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use futures::future::select_all;
-use sna_api::conditions::{is_false, is_true};
+use sna_api::conditions::is_known;
 use sna_api::member::{HEALTHY, Mode};
 use sna_api::names::NodeName;
 use sna_api::token::{JoinToken, MAX_TOKEN_BYTES};
@@ -185,7 +185,7 @@ async fn take_identity(
     let (member, secrets) = enrol::first_reads(client, &state.node, &state.pool).await?;
     show(&format!("Got this host's own identity, as {}", state.node));
 
-    state.progress.inherit(member, &answer);
+    state.progress.inherit(member, &answer)?;
     prepared.own_files.iter().for_each(|path| state.progress.changes.claim(Path::new(path), true));
     Store::system().save_all(&login, &Supply { bundle: prepared.bundle.clone(), secrets }, state)?;
     Ok(state.clone())
@@ -215,7 +215,7 @@ async fn follow(timeout: Duration, systemd: &Systemd, show: Show<'_>) -> anyhow:
     let mut shown = String::new();
     loop {
         // The agent opens a drained node a moment after it has seen it so.
-        let passing = report.condition(HEALTHY).is_none_or(|healthy| !is_true(healthy) && !is_false(healthy))
+        let passing = report.condition(HEALTHY).is_none_or(|healthy| !is_known(healthy))
             || matches!(report.phase, Phase::Joining | Phase::Unknown) && report.holds.is_empty();
         if report.joined && !passing {
             return Ok(report);

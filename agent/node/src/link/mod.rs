@@ -31,6 +31,8 @@ pub struct Cluster {
     pub contact: Contact,
     /// `Some(None)` once the member is known to be absent.
     pub member: Option<Option<Arc<NodeSetMember>>>,
+    /// `member` is from a watch that still runs.
+    pub member_is_watched: bool,
     pub supply: Option<Arc<Supply>>,
     /// The pool that `supply` is from.
     pub supply_pool: String,
@@ -45,6 +47,13 @@ pub struct Cluster {
 impl Cluster {
     pub fn member(&self) -> Option<&Arc<NodeSetMember>> {
         self.member.as_ref()?.as_ref()
+    }
+
+    /// A drain or a removal that has been ordered would be known.
+    pub fn is_current(&self) -> bool {
+        self.contact == Contact::Connected
+            && self.member_is_watched
+            && self.member().is_some_and(|member| member.has_host())
     }
 }
 
@@ -128,6 +137,7 @@ impl Link {
                 () = self.keep_status(&client) => {}
                 () = self.record_events(&client, &mut notes) => {}
             }
+            self.cluster.send_modify(|cluster| cluster.member_is_watched = false);
         }
     }
 
@@ -152,5 +162,28 @@ impl Link {
             }
             std::mem::replace(&mut cluster.contact, contact.clone()) != contact
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sna_api::names::FINALIZER;
+
+    use super::*;
+
+    #[test]
+    fn only_a_watched_member_that_has_its_host_is_current() {
+        let declared = NodeSetMember::new("n1", Default::default());
+        let mut joined = declared.clone();
+        joined.metadata.finalizers = Some(vec![FINALIZER.to_owned()]);
+        let is_current = |contact, member: Option<&NodeSetMember>, member_is_watched| {
+            let member = Some(member.cloned().map(Arc::new));
+            Cluster { contact, member, member_is_watched, ..Cluster::default() }.is_current()
+        };
+        assert!(is_current(Contact::Connected, Some(&joined), true));
+        assert!(!is_current(Contact::Connected, Some(&joined), false));
+        assert!(!is_current(Contact::Connected, Some(&declared), true));
+        assert!(!is_current(Contact::Connected, None, true));
+        assert!(!is_current(Contact::Refused, Some(&joined), true));
     }
 }

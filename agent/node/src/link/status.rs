@@ -5,7 +5,7 @@ use kube::{Api, Client, Resource};
 use serde_json::json;
 use sna_api::client::{KubeError, call};
 use sna_api::events::Note;
-use sna_api::member::{MemberStatus, READY};
+use sna_api::member::{AGENT_SILENT, MemberStatus, READY, REMOVING};
 use sna_api::names::{NodeName, PRODUCT};
 use sna_api::{NodeSetMember, conditions};
 use tokio::sync::mpsc;
@@ -84,7 +84,7 @@ impl Link {
         // Otherwise the controller would undo this write at once.
         if member
             .condition(READY)
-            .is_some_and(|ready| ["AgentSilent", "Removing"].contains(&ready.reason.as_str()))
+            .is_some_and(|ready| [AGENT_SILENT, REMOVING].contains(&ready.reason.as_str()))
         {
             self.beat(client).await?;
         }

@@ -55,7 +55,9 @@ impl Link {
         let mut states = std::pin::pin!(follow::<NodeSetMember>(client, self.node.as_str()));
         while let Some(mut member) = states.next().await {
             member.iter_mut().for_each(|member| member.managed_fields_mut().clear());
-            self.cluster.send_modify(|cluster| cluster.member = Some(member.map(Arc::new)));
+            self.cluster.send_modify(|cluster| {
+                (cluster.member, cluster.member_is_watched) = (Some(member.map(Arc::new)), true);
+            });
         }
     }
 

@@ -25,7 +25,7 @@ pub async fn enlist(node: &NodeName, pool: &str) -> anyhow::Result<State> {
     let (bundle, login, answer) = enrol(node, pool).await?;
     let (member, secrets) = enrol::first_reads(&login.connect().await?, node, pool).await?;
     let mut progress = Progress { mode: Mode::External, ..Progress::default() };
-    progress.inherit(member, &answer);
+    progress.inherit(member, &answer)?;
     // The pod's last machine says nothing of this one.
     if !answer.same_machine {
         progress.health = Default::default();

@@ -81,7 +81,12 @@ pub struct Progress {
 
 impl Progress {
     /// A reinstalled or diskless host gets back what it knew.
-    pub fn inherit(&mut self, member: NodeSetMember, answer: &Answer) {
+    pub fn inherit(&mut self, member: NodeSetMember, answer: &Answer) -> anyhow::Result<()> {
+        anyhow::ensure!(
+            !member.has_unreadable_status(),
+            "the member's status cannot be read, so its holds and latched faults would be lost: upgrade \
+             slurm-node-agent here, or `remove` the member and join again"
+        );
         let holds = member.status.iter().flat_map(|status| &status.holds);
         let held_here = holds.filter(|hold| hold.source == HoldSource::Host);
         self.holds = held_here.map(|hold| (hold.name.clone(), hold.reason.clone())).collect();
@@ -96,6 +101,7 @@ impl Progress {
         self.standby = member.stands_by();
         self.spec = member.spec.lasting();
         self.network = member.status.as_ref().and_then(|status| status.network.clone());
+        Ok(())
     }
 }
 

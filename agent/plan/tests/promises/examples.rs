@@ -54,19 +54,22 @@ fn verdict(states: &[&str], reason: &str) -> (Owner, Option<Action>) {
 #[test]
 fn a_drain_that_was_never_saved_is_lifted_only_once_kubernetes_is_back() {
     let reason = "slurm-node-agent: admin: replace DIMM";
-    let facts = |cut_off| Facts { cut_off, ..healthy(Record::new(&["IDLE", "DRAIN"], reason, true)) };
-    let after_restart = |memory: &mut Memory, cut_off| {
-        *memory = serde_json::from_value(serde_json::to_value(&*memory).unwrap()).unwrap();
-        memory.observe(&facts(cut_off), 0);
-        decide(&mut memory.clone(), &facts(cut_off), 0)
-    };
-    let mut unsaved = Memory::default();
-    let actions = [true, true, false].map(|cut_off| after_restart(&mut unsaved, cut_off));
-    assert_eq!(actions, [None, None, Some(Action::Undrain)]);
+    for external in [false, true] {
+        let drained = healthy(Record::new(&["IDLE", "DRAIN"], reason, true));
+        let after_restart = |memory: &mut Memory, cut_off| {
+            let facts = Facts { cut_off, external, ..drained.clone() };
+            *memory = serde_json::from_value(serde_json::to_value(&*memory).unwrap()).unwrap();
+            memory.observe(&facts, 0);
+            decide(&mut memory.clone(), &facts, 0)
+        };
+        let mut unsaved = Memory::default();
+        let actions = [true, true, false].map(|cut_off| after_restart(&mut unsaved, cut_off));
+        assert_eq!(actions, [None, None, Some(Action::Undrain)]);
 
-    let mut saved = Memory::default();
-    saved.performed(&Action::Drain { reason: reason.to_owned() }, 0);
-    assert_eq!(after_restart(&mut saved, true), Some(Action::Undrain));
+        let mut saved = Memory::default();
+        saved.performed(&Action::Drain { reason: reason.to_owned() }, 0);
+        assert_eq!(after_restart(&mut saved, true), Some(Action::Undrain));
+    }
 }
 
 #[test]

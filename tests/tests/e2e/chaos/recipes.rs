@@ -2,9 +2,8 @@
 
 use super::schedule::Kind::*;
 use super::schedule::Step;
-use crate::support::{CORE, JOIN, POOL, PRODUCT};
+use crate::support::{CORE, JOIN, POOL, PRODUCT, STATE};
 
-const STATE: &str = "/var/lib/slurm-node-agent";
 /// Read by libfaketime in the agent and the controller.
 pub const CLOCK_FILE: &str = "/var/tmp/clock";
 pub const KERNEL_LOG: &str = "/var/log/kernel";

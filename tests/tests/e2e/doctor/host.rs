@@ -4,7 +4,6 @@ use super::*;
 use crate::support::gpu_host::INCLUDE;
 
 const STOPPED: (&str, &str) = ("agent", "not running");
-const STATE: &str = "/var/lib/slurm-node-agent";
 
 #[test]
 fn faults_in_the_hosts_files_are_named() {

@@ -17,6 +17,7 @@ const GPU_POOL: &str = "slurm-worker-gpu";
 const TOKEN_FILE: &str = "/lab/tmp/token";
 pub const PRODUCT: &str = "apis/slurm-node-agent.io/v1alpha1/namespaces/slurm";
 pub const CORE: &str = "api/v1/namespaces/slurm";
+pub const STATE: &str = "/var/lib/slurm-node-agent";
 pub const JOIN: &str = "slurm-node-agent join --token-file /lab/tmp/token";
 
 #[derive(Clone, Copy, PartialEq)]

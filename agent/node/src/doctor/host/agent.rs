@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use sna_api::conditions::is_false;
+use sna_api::conditions::{is_false, is_known};
 use sna_api::member::{CONFIG_APPLIED, HEALTHY, Mode, PENDING};
 
 use super::{Saved, Sheet};
@@ -63,7 +63,7 @@ fn settings(saved: &Saved, report: Option<&Report>) -> Verdict {
 
 fn health(report: &Report) -> Verdict {
     let Some(worst) = report.findings.iter().min_by_key(|finding| !finding.drains) else {
-        return match report.condition(HEALTHY).filter(|healthy| healthy.status != "Unknown") {
+        return match report.condition(HEALTHY).filter(|healthy| is_known(healthy)) {
             Some(_) => Verdict::ok("the health checks find nothing"),
             None => Verdict::skipped("the first health checks are running"),
         };

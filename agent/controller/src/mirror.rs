@@ -14,7 +14,7 @@ use sna_api::member::{JobSummary, Presence, SlurmMirror};
 use sna_plan::one_line;
 use sna_slurm::{Job, Node, Rest, hostlist};
 use tokio::task::{AbortHandle, JoinSet};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep_until};
 
 use crate::context::{Census, ClusterKey, Context, PARALLEL_WRITES};
 use crate::duty::Duty;
@@ -78,6 +78,8 @@ async fn follow(context: Arc<Context>, cluster: ClusterKey) {
         };
         context.metrics.slurm_read(started.elapsed());
         let rest_period = if view.is_ok() { duty.rest_after(started.elapsed()) } else { INTERVAL / 2 };
+        // The writes below leave slurmrestd alone, so they count as its rest.
+        let read_at = Instant::now();
 
         let survey = view.as_ref().map(|view| view.census.clone()).map_err(String::clone);
         context.surveys.send_if_modified(|all| all.insert(cluster.clone(), survey.clone()) != Some(survey));
@@ -92,9 +94,9 @@ async fn follow(context: Arc<Context>, cluster: ClusterKey) {
             Err(_) => {}
         }
 
-        sleep(rest_period).await;
+        sleep_until(read_at + rest_period).await;
         let interval = if members.is_empty() && view.is_ok() { INTERVAL_WITHOUT_MEMBERS } else { INTERVAL };
-        let _ = tokio::time::timeout(interval.saturating_sub(rest_period), stale.changed()).await;
+        let _ = tokio::time::timeout_at(read_at + interval, stale.changed()).await;
     }
 }
 

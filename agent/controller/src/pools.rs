@@ -74,7 +74,9 @@ pub fn changes(context: &Context, resource: &ApiResource) -> BoxStream<'static, 
     let api =
         Api::<PartialObjectMeta<DynamicObject>>::default_namespaced_with(context.client.clone(), resource);
     let events = watching::events(api, watcher::Config::default());
-    events.filter_map(|event| std::future::ready(event.ok().map(drop))).boxed()
+    // `Init` also comes before each list that fails, as that of a kind which is not installed does.
+    let is_change = |event: &watcher::Event<_>| !matches!(event, watcher::Event::Init);
+    events.filter_map(move |event| std::future::ready(event.ok().filter(is_change).map(drop))).boxed()
 }
 
 async fn reconcile_all(context: &Context, led: &mut Leadership) -> anyhow::Result<()> {

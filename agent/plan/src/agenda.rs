@@ -89,12 +89,12 @@ impl Agenda {
     pub fn take(&mut self, grant: Option<&Grant>, troubles: impl FnOnce() -> Vec<String>) {
         match (grant.filter(|grant| self.finished.as_ref() != Some(&grant.id)), &mut self.turn) {
             (None, _) => self.turn = None,
-            // A grant that grows before any change is as good as new.
             (Some(grant), Some(turn))
                 if turn.grant == *grant || turn.grant.id == grant.id && turn.changed =>
             {
                 turn.grant.work.clone_from(&grant.work)
             }
+            // A grant that grows before any change is as good as new.
             (Some(grant), _) => {
                 self.turn = Some(Turn { grant: grant.clone(), troubles_before: troubles(), changed: false })
             }

@@ -1,4 +1,4 @@
-//! Pure decisions about one Slurm node: no I/O, no clock, no runtime.
+//! Pure decisions about a node, a pool, partitions and topology: no I/O, no clock, no runtime.
 //!
 //! The caller reads Slurm into [`Facts`], calls [`Memory::observe`] and then [`decide`], saves the
 //! [`Memory`], performs the one [`Action`], reports it with [`Memory::performed`], and reads again.

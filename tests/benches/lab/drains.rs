@@ -45,8 +45,8 @@ fn to_slurm(lab: &Lab) -> bool {
     verdict("spec.drain written to DRAIN in Slurm", &result, "p50 within 2 times, p99 under 100 ms", met)
 }
 
-/// Runs `cause`, which prints a time, and returns the milliseconds from that until n1's member holds `text`.
-fn until_member_shows(lab: &Lab, text: &str, cause: impl FnOnce() -> f64) -> f64 {
+/// The result waits until n1's member holds `text`, and gives that time.
+fn watch_member(lab: &Lab, text: &str) -> impl FnOnce() -> f64 + use<> {
     let watch = lab.kube().spawn(format!(
         "exec 3< <(exec curl -sNm 60 --user-agent lab --cacert /lab/ca.crt -H @/lab/admin.header \
             'https://10.77.0.1:6443/apis/slurm-node-agent.io/v1alpha1/namespaces/slurm/nodesetmembers?watch=1&fieldSelector=metadata.name=n1' 2>&1)
@@ -55,8 +55,7 @@ fn until_member_shows(lab: &Lab, text: &str, cause: impl FnOnce() -> f64) -> f64
     sna_tests::wait_for("the watch", || {
         watch.stderr().contains("watching").then_some(()).ok_or_else(String::new)
     });
-    let caused = cause();
-    (watch.finish().stdout.parse::<f64>().unwrap() - caused) * 1000.0
+    || watch.finish().stdout.parse().unwrap()
 }
 
 fn report(measure: &str, samples: &[f64], limit_seconds: f64) -> bool {
@@ -80,20 +79,18 @@ fn after_last_job(lab: &Lab) -> bool {
         lab.wait_for_node("n1", "to be busy", |node| !node.is("IDLE"));
         kube.sh("slurm-node-agent drain n1 --reason timed; kubectl wait nsm n1 --for 'jsonpath={.status.phase}=Draining'");
         // By then the agent's timer is slow, and only the job's end can be what wakes it.
-        let mut last_busy = 0.0;
-        let took = until_member_shows(lab, r#""phase":"Drained""#, || {
-            last_busy = number(
-                &ctl,
-                format!(
-                    "sleep 3; busy=$EPOCHREALTIME; echo >{end}.fifo
-                    while asked=$EPOCHREALTIME; [[ $(sinfo -hn n1 -p cpu -o %T) != drained ]]; do busy=$asked; sleep 0.02; done
-                    echo $busy"
-                ),
-            );
-            last_busy
-        });
+        let watch = watch_member(lab, r#""phase":"Drained""#);
+        let last_busy = number(
+            &ctl,
+            format!(
+                "sleep 3; busy=$EPOCHREALTIME; echo >{end}.fifo
+                while asked=$EPOCHREALTIME; [[ $(sinfo -hn n1 -p cpu -o %T) != drained ]]; do busy=$asked; sleep 0.02; done
+                echo $busy"
+            ),
+        );
+        let drained = watch();
         kube.sh("slurm-node-agent resume n1");
-        (took, took + (last_busy - number(&ctl, format!("cat {end}"))) * 1000.0)
+        ((drained - last_busy) * 1000.0, (drained - number(&ctl, format!("cat {end}"))) * 1000.0)
     };
     let (from_slurm, from_script): (Vec<f64>, Vec<f64>) = (0..ROUNDS).map(round).unzip();
     let [median, slowest] = [50, 100].map(|percent| percentile(&from_script, percent));
@@ -110,7 +107,9 @@ fn from_scontrol(lab: &Lab) -> bool {
         let change = format!(
             "sleep {pause}; echo $EPOCHREALTIME; scontrol update nodename=n1 state=drain reason='{reason}'"
         );
-        until_member_shows(lab, &reason, || number(&lab.ctl(), change))
+        let watch = watch_member(lab, &reason);
+        let changed = number(&lab.ctl(), change);
+        (watch() - changed) * 1000.0
     };
     report("an scontrol change to the member's status", &(0..ROUNDS).map(round).collect::<Vec<_>>(), 3.0)
 }

@@ -1,7 +1,7 @@
 //! Real machines. The captures are third-party data, so they lie outside the repository, in
 //! `$SNA_SHARED/hardware`.
 
-use std::{collections::BTreeMap, env, fs, path::PathBuf, process::Command};
+use std::{collections::BTreeMap, env, fs, io::Write, path::PathBuf, process::Command};
 
 use sna_hardware::{
     Inventory, NvmlSource, discover,
@@ -38,7 +38,8 @@ const DIFFERENCES: &[(&str, &str, &str)] = &[
 fn shared(path: &str) -> Option<PathBuf> {
     let shared = env::var_os("SNA_SHARED");
     if shared.is_none() {
-        println!("skipped: SNA_SHARED is not set");
+        // Not `eprintln!`, which the test harness hides.
+        writeln!(std::io::stderr(), "skipped {path}: SNA_SHARED is not set").unwrap();
     }
     Some(PathBuf::from(shared?).join("hardware").join(path))
 }

@@ -127,7 +127,7 @@ proptest! {
     }
 
     #[test]
-    fn parsers_take_any_text(text in "(?s)([0-9a-f]{1,10}|[,:.\n-]|    |GPU 0:0:0.0\n|Fabric\n|MIG Device\n|.){0,30}") {
+    fn no_text_makes_a_parser_panic(text in "(?s)([0-9a-f]{1,10}|[,:.\n-]|    |GPU 0:0:0.0\n|Fabric\n|MIG Device\n|.){0,30}") {
         _ = (sysfs::cpu_list(&text), sysfs::cpu_mask(&text), text.parse::<PciAddress>());
         let gpu = nvml::NvmlGpu { pci_address: Some(PciAddress::default()), ..Default::default() };
         nvml::smi::apply(&text, &mut [gpu]);

@@ -98,7 +98,7 @@ async fn a_link_change_is_seen_without_polling() {
         }
         let mut again = Command::new("unshare");
         again.arg("-rn").arg(env::current_exe().unwrap()).env(INSIDE, "1");
-        return assert!(succeeds(again.args(["--exact", "network::a_link_change_is_seen_without_polling"])));
+        return assert!(succeeds(again.args(["--exact", std::thread::current().name().unwrap()])));
     }
     let mut host = host();
     host.policy = policy(json!({"intervalSeconds": 86_400}));

@@ -141,9 +141,9 @@ fn faults_between_the_host_and_the_cluster_are_named() {
         until : </dev/tcp/10.77.0.2/6819; do :; done 2>/dev/null");
     Report::of(&host, DOCTOR).passing("slurmdbd");
 
-    host.sh(format!("cp {STATE}/slurm.jwt /root/; sed -i 's/....$/AAAA/' {STATE}/slurm.jwt"));
+    host.sh(format!("cp {STATE}/slurm.jwt /root/; sed -i 's/....$/AAAA/' {STATE}/{{,spare/}}slurm.jwt"));
     Report::of(&host, DOCTOR).failing(&[STOPPED, ("slurmrestd", "rejected the credential")]);
-    host.sh(format!("cp /root/slurm.jwt {STATE}/"));
+    host.sh(format!("cp /root/slurm.jwt {STATE}/; cp /root/slurm.jwt {STATE}/spare/"));
     block_slurmctlds_calls(&site, &host);
     Report::of(&host, DOCTOR).failing(&[STOPPED, ("from-slurmctld", "NOT_RESPONDING")]);
     unblock(&host);

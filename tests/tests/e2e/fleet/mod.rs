@@ -55,11 +55,21 @@ impl Fleet {
     fn start_jobs(&self) {
         self.ctl().write("/run/stream", STREAM);
         self.ctl().sh("systemd-run --quiet --unit stream -p RuntimeMaxSec=600 bash /run/stream");
+        self.wait_for_jobs("running", 1);
+    }
+
+    #[track_caller]
+    fn wait_for_jobs(&self, state: &str, count: usize) {
+        wait_for(&format!("{count} of the stream's jobs to be {state}"), || {
+            let jobs = self.ctl().sh(format!("squeue -h -t {state} -n stream"));
+            if jobs.lines().count() >= count { Ok(()) } else { Err(jobs) }
+        });
     }
 
     /// Ends the stream, and checks that each of its jobs ran once and completed.
     #[track_caller]
     fn assert_no_job_lost(&self) {
+        self.wait_for_jobs("completed", 10);
         self.ctl().sh("systemctl stop stream");
         let jobs = wait_for("the stream's last jobs", || {
             let jobs = self.ctl().sh("squeue -h -t all -n stream -O State,RestartCnt,JobID");
@@ -69,7 +79,6 @@ impl Fleet {
                 Ok(jobs)
             }
         });
-        assert!(jobs.lines().count() >= 10, "{jobs}");
         for job in jobs.lines() {
             assert!(job.split_whitespace().take(2).eq(["COMPLETED", "0"]), "{job}");
         }

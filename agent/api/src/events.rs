@@ -1,7 +1,7 @@
 //! Kubernetes Events.
 
 use k8s_openapi::api::core::v1::ObjectReference;
-use k8s_openapi::api::events::v1::Event;
+use k8s_openapi::api::events::v1 as k8s;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
 use k8s_openapi::jiff::Timestamp;
 use kube::api::PostParams;
@@ -11,13 +11,13 @@ use kube::{Api, Client};
 const MAX_NOTE_BYTES: usize = 1000;
 
 #[derive(Clone, Debug)]
-pub struct Note {
+pub struct Event {
     pub warning: bool,
     pub reason: &'static str,
     pub text: String,
 }
 
-impl Note {
+impl Event {
     pub fn normal(reason: &'static str, text: impl Into<String>) -> Self {
         Self { warning: false, reason, text: text.into() }
     }
@@ -40,7 +40,7 @@ impl Note {
         let name = regarding.name.clone().unwrap_or_default();
         let mut note = sna_plan::one_line(&self.text, MAX_NOTE_BYTES);
         note.truncate(note.floor_char_boundary(MAX_NOTE_BYTES));
-        let event = Event {
+        let event = k8s::Event {
             metadata: ObjectMeta { generate_name: Some(format!("{name}-")), ..ObjectMeta::default() },
             event_time: Some(MicroTime(Timestamp::now())),
             type_: Some(if self.warning { "Warning" } else { "Normal" }.to_owned()),
@@ -50,7 +50,7 @@ impl Note {
             reporting_controller: Some(format!("{}/{reporter}", crate::names::GROUP)),
             reporting_instance: Some(name),
             regarding: Some(regarding),
-            ..Event::default()
+            ..k8s::Event::default()
         };
         let events = Api::default_namespaced(client.clone());
         if let Err(error) = crate::client::call(events.create(&PostParams::default(), &event)).await {

@@ -11,7 +11,7 @@ use kube::runtime::controller::{Action, Config};
 use kube::runtime::{Controller, watcher};
 use serde_json::json;
 use sna_api::client::{KubeError, call, call_opt};
-use sna_api::events::Note;
+use sna_api::events::Event;
 use sna_api::names::{Component, NodeName, POOL_LABEL, host_object};
 use sna_api::request::Answer;
 use sna_api::token::HOST_TOKEN_SECONDS;
@@ -303,7 +303,7 @@ async fn grant(
     )?;
     let by = sna_plan::one_line(&request.spec.requester, 120);
     context
-        .note(&member, Note::normal("Admitted", format!("The host got its identity, asked for by {by}.")))
+        .note(&member, Event::normal("Admitted", format!("The host got its identity, asked for by {by}.")))
         .await;
     Ok(token)
 }

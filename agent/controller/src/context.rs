@@ -11,7 +11,7 @@ use kube::api::PatchParams;
 use kube::runtime::reflector::Store;
 use kube::{Api, Client, CustomResourceExt, Resource, ResourceExt};
 use sna_api::client::{KubeError, call_opt};
-use sna_api::events::Note;
+use sna_api::events::Event;
 use sna_api::{Bundle, HostPool, NodeSetMember};
 use sna_slurm::Rest;
 use tokio::sync::{Notify, watch};
@@ -133,7 +133,7 @@ impl Context {
         })
     }
 
-    pub async fn note(&self, member: &NodeSetMember, note: Note) {
+    pub async fn note(&self, member: &NodeSetMember, note: Event) {
         note.log(&member.name_any());
         note.publish(&self.client, "controller", member.object_ref(&())).await;
     }

@@ -14,9 +14,9 @@ use kube::{Resource, ResourceExt};
 use sna_api::NodeSetMember;
 use sna_api::client::{KubeError, call, call_opt};
 use sna_api::conditions::is_true;
-use sna_api::events::Note;
+use sna_api::events::Event;
 use sna_api::member::DRAINED;
-use sna_plan::{CORDON, Phase, Reading};
+use sna_plan::{CORDON, NodeLookup, Phase};
 use tokio::time::Instant;
 
 use crate::context::Context;
@@ -114,7 +114,7 @@ impl Guards {
             let text = format!(
                 "The pod {pod} has not started, so `kubectl drain` will not wait for jobs. See `kubectl describe pod {pod}`."
             );
-            context.note(member, Note::warning("GuardPending", text)).await;
+            context.note(member, Event::warning("GuardPending", text)).await;
         }
         *self = Self { templates, standing, pending, failed: BTreeSet::new(), read_at: self.read_at };
         Ok(())
@@ -145,8 +145,8 @@ fn pod_name(member: &str) -> String {
 /// The cordon holds the node, and no job is left on it.
 fn may_be_drained(member: &NodeSetMember) -> bool {
     let slurm_agrees = member.mirror().is_some_and(|mirror| match mirror.reading() {
-        Reading::Found(record) => record.drained(),
-        reading => reading == Reading::Missing,
+        NodeLookup::Found(record) => record.drained(),
+        reading => reading == NodeLookup::Missing,
     });
     let host_agrees = member.current(DRAINED).is_some_and(is_true);
     // A dead host will never agree.

@@ -10,11 +10,11 @@ use kube::runtime::Controller;
 use kube::runtime::controller::{Action, Config};
 use serde_json::json;
 use sna_api::client::{call, call_opt};
-use sna_api::events::Note;
+use sna_api::events::Event;
 use sna_api::member::{AGENT_SILENT, CONFIG_APPLIED, DRAINED, Departure, HEALTHY, READY, REGISTERED};
 use sna_api::names::POOL_LABEL;
 use sna_api::{NodeSetMember, conditions};
-use sna_plan::{HoldSource, Phase, Reading};
+use sna_plan::{HoldSource, NodeLookup, Phase};
 
 use crate::context::{Context, Failure};
 use crate::identity::{self, Access, mark};
@@ -80,7 +80,7 @@ async fn reconcile(member: &NodeSetMember, context: &Context) -> anyhow::Result<
     let message =
         "The agent has not renewed its Lease. Nothing is drained for that; check the host and its agent.";
     if mark_unknown(context, member, AGENT_SILENT, message).await? {
-        context.note(member, Note::warning(AGENT_SILENT, message)).await;
+        context.note(member, Event::warning(AGENT_SILENT, message)).await;
     }
     // The silence may be that of an agent whose Lease or Role was deleted.
     let account = identity::account(context, &node).await?;
@@ -105,10 +105,10 @@ async fn outlived_its_pod(context: &Context, member: &NodeSetMember) -> anyhow::
 /// The agent reports something that `--wait` wants confirmed.
 fn mirror_lags(member: &NodeSetMember) -> bool {
     match (member.mirror().map(|mirror| mirror.reading()), member.phase()) {
-        (Some(Reading::Found(record)), Phase::Ready) => record.closed() || record.not_responding,
-        (Some(Reading::Found(record)), Phase::Draining) => !record.closed(),
-        (Some(Reading::Found(record)), Phase::Drained | Phase::Standby) => !record.drained(),
-        (None | Some(Reading::Missing), Phase::Ready | Phase::Draining | Phase::Drained) => true,
+        (Some(NodeLookup::Found(record)), Phase::Ready) => record.closed() || record.not_responding,
+        (Some(NodeLookup::Found(record)), Phase::Draining) => !record.closed(),
+        (Some(NodeLookup::Found(record)), Phase::Drained | Phase::Standby) => !record.drained(),
+        (None | Some(NodeLookup::Missing), Phase::Ready | Phase::Draining | Phase::Drained) => true,
         _ => false,
     }
 }

@@ -6,7 +6,7 @@ use kube::{Resource, ResourceExt};
 use serde_json::json;
 use sna_api::client::call_opt;
 use sna_api::conditions::{self, is_false, is_true};
-use sna_api::events::Note;
+use sna_api::events::Event;
 use sna_api::pool::{ADDRESS_ROUTABLE, CONFIG_VALID, READY, REST_API_REACHABLE, ROOM_FOR_NODES};
 use sna_api::{Bundle, HostPool};
 
@@ -36,7 +36,7 @@ pub async fn write(context: &Context, pool: &mut HostPool, findings: &Findings) 
     if let Some(Problem { message, source: Some(source), .. }) = &findings.problem
         && pool.condition(CONFIG_VALID).is_none_or(|old| old.message != parts[0].message)
     {
-        Note::warning("InvalidForHosts", message)
+        Event::warning("InvalidForHosts", message)
             .publish(&context.client, "controller", (**source).clone())
             .await;
     }
@@ -44,7 +44,7 @@ pub async fn write(context: &Context, pool: &mut HostPool, findings: &Findings) 
         && conditions::find(&old.conditions, READY).is_none_or(|old| old.reason != ready.reason)
     {
         tracing::warn!(pool = pool.name_any(), "{}", ready.message);
-        Note::warning("NotReady", &ready.message)
+        Event::warning("NotReady", &ready.message)
             .publish(&context.client, "controller", pool.object_ref(&()))
             .await;
     }

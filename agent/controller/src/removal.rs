@@ -8,10 +8,10 @@ use kube::runtime::controller::Action as Requeue;
 use serde_json::json;
 use sna_api::NodeSetMember;
 use sna_api::client::call_opt;
-use sna_api::events::Note;
+use sna_api::events::Event;
 use sna_api::member::{LeaveOrder, REMOVING};
 use sna_api::names::{FORCE_ANNOTATION, NodeName};
-use sna_plan::{Action, Facts, Leave, Memory, Reading, Slurmd, decide};
+use sna_plan::{Action, Facts, Leave, Memory, NodeLookup, Slurmd, decide};
 use sna_slurm::{NodeUpdate, Slurm, SlurmError, StateChange};
 
 use crate::context::Context;
@@ -74,8 +74,8 @@ pub async fn reconcile(context: &Context, member: &NodeSetMember) -> anyhow::Res
     }
 
     let outcome = match take_out(context, member, force).await {
-        Ok(None) => Note::normal("Removed", "The node is out of Slurm and its identity is revoked."),
-        Err(error) if force => Note::warning(
+        Ok(None) => Event::normal("Removed", "The node is out of Slurm and its identity is revoked."),
+        Err(error) if force => Event::warning(
             "RemovedByForce",
             format!("The identity is revoked, but the node may be left in Slurm: {error}."),
         ),
@@ -120,7 +120,7 @@ async fn take_out(
     // Drain, then delete, then confirm.
     for _ in 0..3 {
         facts.reading =
-            slurm.node(&node).await?.map_or(Reading::Missing, |found| Reading::Found(found.record()));
+            slurm.node(&node).await?.map_or(NodeLookup::Missing, |found| NodeLookup::Found(found.record()));
         let claims =
             if facts.drained() && !force { slurm.claims(&node).await? } else { vec!["its jobs".to_owned()] };
         facts.unclaimed = claims.is_empty();

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sna_api::NodeSetMember;
 use sna_api::client::{call, call_opt};
-use sna_api::events::Note;
+use sna_api::events::Event;
 use sna_api::member::{Assigned, MemberSpec};
 use sna_api::names::{HOST_PREFIX, MANAGER_LABEL, POOL_LABEL, PRODUCT};
 
@@ -169,7 +169,7 @@ async fn reunite(context: &Context, name: &str, node: &str, pool: &str) -> anyho
             member.metadata.labels = Some(labels);
             let member = call(members.create(&PostParams::default(), &member)).await?;
             context
-                .note(&member, Note::normal("Restored", "The member was restored after its CRD came back."))
+                .note(&member, Event::normal("Restored", "The member was restored after its CRD came back."))
                 .await;
             member
         }

@@ -1,9 +1,9 @@
-//! The loop that owns the ledger.
+//! The loop that owns the tracker.
 
 use std::time::Duration;
 
 use sna_hardware::Inventory;
-use sna_plan::health::{Check, Coverage, Fault, Ledger, LogPosition};
+use sna_plan::health::{Check, Coverage, Fault, FaultTracker, LogPosition};
 use tokio::{
     sync::{mpsc, oneshot, watch},
     time::Instant,
@@ -33,13 +33,13 @@ struct Engine {
     node: String,
     inputs: Inputs,
     schedule: Schedule,
-    ledger: Ledger,
+    tracker: FaultTracker,
     epoch: Instant,
     inventory: Option<Inventory>,
     flaps: Flaps,
     /// `None` until they have been listed.
     scripts: Option<Vec<String>>,
-    /// The ledger's own position moves only when the ledger is to be saved anyway.
+    /// The tracker's own position moves only when the tracker is to be saved anyway.
     position: LogPosition,
     save_position_at: Option<Instant>,
     /// Set until the log's backlog has been read.
@@ -58,9 +58,9 @@ pub(crate) async fn run(
     mut requests: mpsc::Receiver<Request>,
     reports: watch::Sender<Option<Report>>,
 ) {
-    let mut ledger = setup.saved;
-    ledger.start(&setup.boot_id);
-    let (_reader, mut log) = reader::start(setup.kernel_log, ledger.log);
+    let mut tracker = setup.saved;
+    tracker.start(&setup.boot_id);
+    let (_reader, mut log) = reader::start(setup.kernel_log, tracker.log);
     let mut links = LinkChanges::open();
     let scripts = Site { dir: setup.checks_dir, owner: setup.script_owner, node: setup.node.clone() };
     let mut engine = Engine {
@@ -68,8 +68,8 @@ pub(crate) async fn run(
         node: setup.node,
         inputs: inputs.borrow_and_update().clone(),
         schedule: Schedule::default(),
-        position: ledger.log,
-        ledger,
+        position: tracker.log,
+        tracker,
         epoch: Instant::now(),
         inventory: None,
         flaps: Flaps::default(),
@@ -114,7 +114,7 @@ impl Engine {
         self.schedule.keep(&wanted);
         let sources: Vec<_> = wanted.iter().map(Probe::source).collect();
         let unlisted = self.scripts.is_none();
-        self.ledger.retain_sources(|source| {
+        self.tracker.retain_sources(|source| {
             [NVML, LINKS, LOG].contains(&source)
                 || sources.iter().any(|wanted| wanted == source)
                 || (unlisted && source.starts_with(SCRIPT_PREFIX))
@@ -141,7 +141,7 @@ impl Engine {
     fn take_request(&mut self, request: Request) {
         match request {
             Request::Resume(reply) => {
-                self.ledger.begin_resume();
+                self.tracker.begin_resume();
                 self.flaps.forgive();
                 self.schedule.restart_all();
                 self.resumes.push(reply);
@@ -156,13 +156,13 @@ impl Engine {
     fn take_log(&mut self, batch: Batch) {
         for fault in batch.faults {
             let has_counters = matches!(fault.check, Check::Xid | Check::Sxid | Check::Gpu | Check::Memory);
-            if self.ledger.record(fault, &self.inputs.policy, self.epoch.elapsed()) && has_counters {
+            if self.tracker.record(fault, &self.inputs.policy, self.epoch.elapsed()) && has_counters {
                 self.schedule.hurry(&Probe::Hardware, GPU_RECHECK_GAP);
             }
         }
         self.position = batch.position;
         // A file outlives a reboot, after which a repeat beyond the saved position would be news.
-        if self.position.file != self.ledger.log.file {
+        if self.position.file != self.tracker.log.file {
             self.save_position_at.get_or_insert(Instant::now() + POSITION_DELAY);
         }
         if batch.caught_up {
@@ -171,11 +171,11 @@ impl Engine {
     }
 
     fn save_position(&mut self) {
-        (self.ledger.log, self.save_position_at) = (self.position, None);
+        (self.tracker.log, self.save_position_at) = (self.position, None);
     }
 
     fn observe(&mut self, source: &str, faults: Vec<Fault>, coverage: Coverage, damp: bool) {
-        self.ledger.observe(source, faults, coverage, damp, &self.inputs.policy, self.epoch.elapsed());
+        self.tracker.observe(source, faults, coverage, damp, &self.inputs.policy, self.epoch.elapsed());
     }
 
     fn take_answer(&mut self, Answer { probe, outcome, awaited }: Answer) {
@@ -204,15 +204,16 @@ impl Engine {
                 self.accepted.extend(self.accepts.drain(..).map(|reply| (reply, answered)));
             }
         }
-        self.schedule.rest(&probe, &self.ledger, &self.inputs.policy);
+        self.schedule.rest(&probe, &self.tracker, &self.inputs.policy);
     }
 
     fn take_hardware(&mut self, hardware: Hardware, damp: bool) {
         if !self.accepts.is_empty() {
-            self.ledger.baseline = None;
-            [HARDWARE, NVML, LINKS].iter().for_each(|source| self.ledger.undamp(source));
+            self.tracker.baseline = None;
+            [HARDWARE, NVML, LINKS].iter().for_each(|source| self.tracker.undamp(source));
         }
-        let baseline = self.ledger.baseline.get_or_insert_with(|| judge::baseline::take(&hardware.inventory));
+        let baseline =
+            self.tracker.baseline.get_or_insert_with(|| judge::baseline::take(&hardware.inventory));
         judge::baseline::complete(baseline, &hardware);
         let mut faults = judge::hardware::faults(&hardware, baseline, &self.inputs.expect);
         faults.extend(judge::gpu::availability(&hardware, &self.inputs.expect));
@@ -222,11 +223,11 @@ impl Engine {
         self.inventory = Some(hardware.inventory);
         self.judge_links(damp);
         // Following up a link needs no full discovery.
-        self.schedule.rest(&Probe::Network, &self.ledger, &self.inputs.policy);
+        self.schedule.rest(&Probe::Network, &self.tracker, &self.inputs.policy);
     }
 
     fn judge_links(&mut self, damp: bool) {
-        let Some((inventory, baseline)) = self.inventory.as_ref().zip(self.ledger.baseline.as_ref()) else {
+        let Some((inventory, baseline)) = self.inventory.as_ref().zip(self.tracker.baseline.as_ref()) else {
             return;
         };
         let faults = judge::network::faults(inventory, baseline, &self.inputs.expect, &self.flaps);
@@ -243,21 +244,21 @@ impl Engine {
         self.observe(LOG, trouble, Coverage::Complete, false);
         let resumes = if pass_is_over { std::mem::take(&mut self.resumes) } else { Vec::new() };
         if !resumes.is_empty() {
-            self.ledger.finish_resume(self.position);
+            self.tracker.finish_resume(self.position);
         }
-        self.ledger.settle(&self.inputs.policy, self.epoch.elapsed());
+        self.tracker.settle(&self.inputs.policy, self.epoch.elapsed());
 
-        let findings = self.ledger.findings(&self.inputs.policy, &self.node);
-        let ledger = self.ledger.durable();
+        let findings = self.tracker.findings(&self.inputs.policy, &self.node);
+        let tracker = self.tracker.durable();
         let empty = Inventory::default();
         let inventory = self.inventory.as_ref().unwrap_or(&empty);
         let same = |last: &Report| {
-            last.ledger == ledger && last.findings == findings && last.inventory == *inventory
+            last.tracker == tracker && last.findings == findings && last.inventory == *inventory
         };
         if !self.reports.borrow().as_ref().is_some_and(same) {
             let inventory = inventory.clone();
             self.save_position();
-            self.reports.send_replace(Some(Report { inventory, findings, ledger: self.ledger.durable() }));
+            self.reports.send_replace(Some(Report { inventory, findings, tracker: self.tracker.durable() }));
         }
         resumes.into_iter().for_each(|reply| _ = reply.send(()));
         self.accepted.drain(..).for_each(|(reply, answered)| _ = reply.send(answered));

@@ -1,6 +1,6 @@
 //! Watches a host's health.
 //!
-//! [`Monitor`] is the handle. Behind it one task, `engine`, owns the ledger and publishes reports. It
+//! [`Monitor`] is the handle. Behind it one task, `engine`, owns the tracker and publishes reports. It
 //! is fed by the [`kernel`] log's thread, by link changes (`netlink`), and by the `probe`s that
 //! `schedule` starts. Whatever can block runs on a `worker` thread. `judge` turns readings into faults.
 

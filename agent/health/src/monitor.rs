@@ -4,7 +4,7 @@ use std::{path::PathBuf, process::Command, sync::Arc};
 
 use futures::future::BoxFuture;
 use sna_hardware::Inventory;
-use sna_plan::health::{Expect, Finding, Ledger, Policy};
+use sna_plan::health::{Expect, FaultTracker, Finding, Policy};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::engine;
@@ -36,7 +36,7 @@ pub struct Setup {
     pub node: String,
     pub nvml: Option<NvmlCommand>,
     pub unit_state: UnitLookup,
-    pub saved: Ledger,
+    pub saved: FaultTracker,
     pub policy: Policy,
     pub expect: Expect,
 }
@@ -47,7 +47,7 @@ pub struct Report {
     pub inventory: Inventory,
     pub findings: Vec<Finding>,
     /// To be saved, and given back as [`Setup::saved`].
-    pub ledger: Ledger,
+    pub tracker: FaultTracker,
 }
 
 /// What the daemon tells the checks.

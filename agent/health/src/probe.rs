@@ -25,7 +25,7 @@ const DEADLINE: Duration = Duration::from_secs(10);
 /// Beyond NVML's deadline, which names the culprit better.
 const DISCOVERY_MARGIN: Duration = Duration::from_secs(30);
 
-// The ledger's sources for what the hardware and network probes find.
+// The tracker's sources for what the hardware and network probes find.
 pub const HARDWARE: &str = "hardware";
 pub const NVML: &str = "nvml";
 pub const LINKS: &str = "links";
@@ -86,7 +86,7 @@ impl Probe {
         enabled.flat_map(|(_, probes)| probes).chain([Self::Hardware, Self::Network]).collect()
     }
 
-    /// Its name in the ledger, which is saved.
+    /// Its name in the tracker, which is saved.
     pub fn source(&self) -> String {
         match self {
             Self::Hardware => HARDWARE.into(),

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, future::pending, time::Duration};
 
-use sna_plan::health::{Ledger, Policy};
+use sna_plan::health::{FaultTracker, Policy};
 use tokio::{
     task::{AbortHandle, JoinSet},
     time::{Instant, sleep_until},
@@ -148,7 +148,7 @@ impl Schedule {
     }
 
     /// Sets the next run of a probe that has answered.
-    pub fn rest(&mut self, probe: &Probe, ledger: &Ledger, policy: &Policy) {
+    pub fn rest(&mut self, probe: &Probe, tracker: &FaultTracker, policy: &Policy) {
         let Some(slot) = self.slots.get_mut(probe) else { return };
         let (now, own) = (Instant::now(), probe.source());
         let sources = || probe.second_source().into_iter().chain([own.as_str()]);
@@ -156,11 +156,11 @@ impl Schedule {
             Probe::Script(_) => (policy.script_interval(), 10 * SECOND),
             _ => (policy.interval(), SECOND),
         };
-        if sources().any(|source| ledger.is_turning(source)) {
+        if sources().any(|source| tracker.is_turning(source)) {
             delay = delay.min((policy.damping() / 2).max(SECOND));
         }
         // What is merely late at boot is seen at once; what stays broken is asked ever less often.
-        if sources().any(|source| ledger.awaits_recovery(source, policy)) {
+        if sources().any(|source| tracker.awaits_recovery(source, policy)) {
             delay = delay.min((slot.failing_since.get_or_insert(now).elapsed() / 10).max(least));
         } else {
             slot.failing_since = None;

@@ -31,12 +31,12 @@ async fn healthy_gpus_pass_and_one_too_few_does_not() {
     let (mut reports, patience) = (monitor.reports(), Duration::from_secs(90));
     let first = tokio::time::timeout(patience, reports.wait_for(Option::is_some)).await;
     let report = first.unwrap().unwrap().clone().unwrap();
-    println!("{:#?}\n{:#?}", report.findings, report.ledger.baseline);
+    println!("{:#?}\n{:#?}", report.findings, report.tracker.baseline);
     let gpus = &report.inventory.gpus;
     assert!(!gpus.is_empty() && gpus.iter().all(|gpu| gpu.ready), "{gpus:?}");
     assert!(report.findings.iter().all(|finding| !finding.drains && finding.check != Check::Log));
     // Only NVML tells the MIG mode.
-    assert!(report.ledger.baseline.unwrap().gpus.iter().all(|gpu| gpu.mig.is_some()));
+    assert!(report.tracker.baseline.unwrap().gpus.iter().all(|gpu| gpu.mig.is_some()));
 
     let open = std::fs::read_dir("/proc/self/fd").unwrap().filter_map(|fd| fd.ok()?.path().read_link().ok());
     assert_eq!(open.filter(|path| path.to_string_lossy().starts_with("/dev/nvidia")).count(), 0);

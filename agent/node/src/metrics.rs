@@ -18,7 +18,7 @@ const PREFIX: &str = "slurm_node_agent";
 const REBIND: Duration = Duration::from_secs(10);
 
 /// What the daemon shows, and where.
-pub struct Window {
+pub struct StatusServer {
     pub reports: watch::Sender<Report>,
     pub counters: Counters,
     /// From the command line, which wins over the settings.
@@ -35,7 +35,7 @@ pub struct Counters {
     slurm_reads: IntCounterVec,
 }
 
-impl Window {
+impl StatusServer {
     pub fn new(fixed: Option<Listen>, settings: &Settings) -> anyhow::Result<Self> {
         Ok(Self {
             reports: watch::Sender::default(),

@@ -50,7 +50,7 @@ impl Orders {
 }
 
 #[derive(Default)]
-pub struct Lookout(Option<Running>);
+pub struct NeighborWatcher(Option<Running>);
 
 struct Running {
     orders: Orders,
@@ -59,7 +59,7 @@ struct Running {
     _task: JoinSet<()>,
 }
 
-impl Lookout {
+impl NeighborWatcher {
     /// New orders start a look at once. Returns the last that has ended.
     pub fn follow(&mut self, orders: Option<Orders>) -> Option<Sighting> {
         if self.0.as_ref().map(|running| &running.orders) != orders.as_ref() {

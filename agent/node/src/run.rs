@@ -18,7 +18,7 @@ use crate::daemon::{self, Signals, tell_systemd};
 use crate::files::{self, PRIVATE};
 use crate::host::systemd::Systemd;
 use crate::link::retry_pauses;
-use crate::metrics::Window;
+use crate::metrics::StatusServer;
 use crate::paths::{CONFIG_DIR, JOIN_PROBLEM};
 use crate::state::{NotJoined, State, Store};
 use crate::{container, join, pod};
@@ -73,7 +73,7 @@ pub async fn run(role: Role, listen: Option<Listen>) -> anyhow::Result<u8> {
     let Some(_lock) = files::lock("agent.lock")? else {
         bail!("another slurm-node-agent is running on this host")
     };
-    let window = Window::new(listen, &settings)?;
+    let window = StatusServer::new(listen, &settings)?;
     let (stop, hangup) = (stop_signal()?, signal(SignalKind::hangup())?);
     let shutdown = Arc::new(Notify::new());
     let signals = Signals { hangup, shutdown: shutdown.clone() };

@@ -1,6 +1,8 @@
 //! The rules: from facts and memory to the next action.
 
-use crate::{BIRTH_REASON, Facts, Leave, Memory, Owner, Reading, Record, Seconds, Slurmd, drain_reason};
+use crate::{
+    BIRTH_REASON, Facts, Leave, Memory, NodeLookup, Owner, Seconds, SlurmNode, Slurmd, drain_reason,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
@@ -29,7 +31,7 @@ impl Action {
     /// Whether the [`Memory`] must be on disk first. Only closing an open node cannot wait for that.
     pub fn needs_saved_memory(&self, facts: &Facts) -> bool {
         // Draining a closed node replaces the reason, which may be all that says who closed it.
-        !matches!(self, Self::Drain { .. }) || facts.reading.record().is_some_and(Record::closed)
+        !matches!(self, Self::Drain { .. }) || facts.reading.record().is_some_and(SlurmNode::closed)
     }
 }
 
@@ -63,18 +65,18 @@ fn as_owner(memory: &Memory, facts: &Facts, now: Seconds) -> Option<Action> {
 
 fn leave(memory: &Memory, facts: &Facts, how: Leave) -> Option<Action> {
     let record = match (&facts.reading, how) {
-        (Reading::Found(record), _) => record,
-        (Reading::Missing, _) | (Reading::Unknown, Leave::Force) => {
+        (NodeLookup::Found(record), _) => record,
+        (NodeLookup::Missing, _) | (NodeLookup::Unknown, Leave::Force) => {
             return once_stopped(facts, Action::FinishLeaving);
         }
-        (Reading::Unknown, Leave::BackOut { .. }) if !facts.local_steps => {
+        (NodeLookup::Unknown, Leave::BackOut { .. }) if !facts.local_steps => {
             return once_stopped(facts, Action::FinishLeaving);
         }
         // `scontrol` stopped with slurmd, and starting that to ask again would create a new record.
-        (Reading::Unknown, _) if memory.stopped_without_record => {
+        (NodeLookup::Unknown, _) if memory.stopped_without_record => {
             return once_stopped(facts, Action::FinishLeaving);
         }
-        (Reading::Unknown, _) => return None,
+        (NodeLookup::Unknown, _) => return None,
     };
     let removable = match how {
         // The drain comes first, since a registration can lift a bare DOWN and let new jobs in.
@@ -122,7 +124,7 @@ fn may_resume(memory: &Memory, facts: &Facts) -> bool {
     facts.policy.resume_after_outage && !memory.gave_up
 }
 
-fn drain(memory: &Memory, facts: &Facts, record: &Record) -> Option<Action> {
+fn drain(memory: &Memory, facts: &Facts, record: &SlurmNode) -> Option<Action> {
     let owner = memory.owner(record);
     // Slurm's complaint is the more useful reason, and it would come back at once.
     if owner == Owner::Foreign || record.invalid_registration {
@@ -138,7 +140,7 @@ fn drain(memory: &Memory, facts: &Facts, record: &Record) -> Option<Action> {
 }
 
 /// Drains for the holds, unless the record says so already.
-fn state_holds(memory: &Memory, facts: &Facts, record: &Record, owner: Owner) -> Option<Action> {
+fn state_holds(memory: &Memory, facts: &Facts, record: &SlurmNode, owner: Owner) -> Option<Action> {
     let reason = drain_reason(&facts.holds());
     // Compared with what was sent, since Slurm may append to the text or re-encode it.
     let sent = memory.acknowledged.as_ref() == Some(&reason) && !record.has_reason(BIRTH_REASON);
@@ -150,7 +152,7 @@ fn state_holds(memory: &Memory, facts: &Facts, record: &Record, owner: Owner) ->
 }
 
 fn run_slurmd(memory: &Memory, facts: &Facts, now: Seconds) -> Option<Action> {
-    let missing = facts.reading == Reading::Missing;
+    let missing = facts.reading == NodeLookup::Missing;
     if !facts.configured || missing && (facts.disowned || facts.leave.is_some() || facts.shutting_down) {
         return None;
     }
@@ -181,7 +183,7 @@ fn run_slurmd(memory: &Memory, facts: &Facts, now: Seconds) -> Option<Action> {
     }
 }
 
-fn release(memory: &Memory, facts: &Facts, record: &Record) -> Option<Action> {
+fn release(memory: &Memory, facts: &Facts, record: &SlurmNode) -> Option<Action> {
     let fit = facts.holds().is_empty()
         && facts.checks_passed()
         && facts.slurmd == Slurmd::Running

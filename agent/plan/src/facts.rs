@@ -1,10 +1,10 @@
 //! Everything that one decision is made from.
 
-use crate::{Hold, HoldSource, Reading};
+use crate::{Hold, HoldSource, NodeLookup};
 
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
-    pub reading: Reading,
+    pub reading: NodeLookup,
     /// The reading came through the local `scontrol`, which stops working with slurmd.
     pub read_through_slurmd: bool,
     pub slurmd: Slurmd,
@@ -58,7 +58,7 @@ impl Facts {
 
     /// Both Slurm and the host show that no job is left, and none can start.
     pub fn drained(&self) -> bool {
-        self.reading.record().is_some_and(crate::Record::drained) && !self.local_steps
+        self.reading.record().is_some_and(crate::SlurmNode::drained) && !self.local_steps
     }
 }
 

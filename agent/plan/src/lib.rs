@@ -20,7 +20,7 @@ pub use facts::{Facts, Leave, Policy, Slurmd};
 pub use holds::{BIRTH_REASON, CORDON, Hold, HoldSource, REASON_PREFIX, drain_reason, one_line};
 pub use memory::{MAX_RECOVERIES, Memory, Notice, Owner};
 pub use phase::{Phase, phase};
-pub use record::{Reading, Record};
+pub use record::{NodeLookup, SlurmNode};
 
 /// Seconds since the Unix epoch.
 pub type Seconds = u64;

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Action, BIRTH_REASON, Facts, REASON_PREFIX, Reading, Record, Seconds, Slurmd};
+use crate::{Action, BIRTH_REASON, Facts, NodeLookup, REASON_PREFIX, Seconds, SlurmNode, Slurmd};
 
 /// A host resumed this often within an hour stays down until a person looks at it.
 pub const MAX_RECOVERIES: usize = 3;
@@ -83,7 +83,7 @@ pub(crate) struct Foreign {
 }
 
 impl Memory {
-    pub fn owner(&self, record: &Record) -> Owner {
+    pub fn owner(&self, record: &SlurmNode) -> Owner {
         let reason = record.reason.as_str();
         if !record.closed() {
             Owner::Nobody
@@ -118,12 +118,12 @@ impl Memory {
             self.starts = 0;
         }
         let waiting =
-            facts.slurmd == Slurmd::Running && !facts.registered && facts.reading != Reading::Unknown;
+            facts.slurmd == Slurmd::Running && !facts.registered && facts.reading != NodeLookup::Unknown;
         self.unregistered_since = waiting.then(|| self.unregistered_since.unwrap_or(now));
         self.stopped_without_record &= facts.reading.record().is_none();
         match &facts.reading {
-            Reading::Unknown => None,
-            Reading::Missing => {
+            NodeLookup::Unknown => None,
+            NodeLookup::Missing => {
                 self.endanger_foreign();
                 self.written = None;
                 self.acknowledged = None;
@@ -131,14 +131,14 @@ impl Memory {
                 (std::mem::take(&mut self.had_record) && facts.leave.is_none() && !facts.rebuild)
                     .then_some(Notice::RecordLost)
             }
-            Reading::Found(record) => {
+            NodeLookup::Found(record) => {
                 self.had_record = true;
                 self.observe_record(record, facts, now)
             }
         }
     }
 
-    fn observe_record(&mut self, record: &Record, facts: &Facts, now: Seconds) -> Option<Notice> {
+    fn observe_record(&mut self, record: &SlurmNode, facts: &Facts, now: Seconds) -> Option<Notice> {
         let owner = self.owner(record);
         self.complaint = (owner == Owner::Registration).then(|| record.reason.clone());
         self.outage = match owner {
@@ -177,7 +177,7 @@ impl Memory {
         None
     }
 
-    fn remember_foreign(&mut self, record: &Record, facts: &Facts) {
+    fn remember_foreign(&mut self, record: &SlurmNode, facts: &Facts) {
         let down_only = record.down && !record.drain && !record.fail;
         let unexplained = record.reason.is_empty() || record.reason.starts_with(REASON_PREFIX);
         let registering = facts.slurmd != Slurmd::Stopped && !facts.registered;

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{BIRTH_REASON, Facts, Memory, Reading, Seconds, Slurmd};
+use crate::{BIRTH_REASON, Facts, Memory, NodeLookup, Seconds, Slurmd};
 
 /// Slurm shows a released node as not responding until it has answered once more.
 const RETURN_GRACE: Seconds = 30;
@@ -38,9 +38,9 @@ impl std::fmt::Display for Phase {
 pub fn phase(memory: &Memory, facts: &Facts, now: Seconds) -> Phase {
     let record = match &facts.reading {
         _ if facts.leave.is_some() => return Phase::Leaving,
-        Reading::Unknown => return Phase::Unknown,
-        Reading::Missing => return Phase::Joining,
-        Reading::Found(record) => record,
+        NodeLookup::Unknown => return Phase::Unknown,
+        NodeLookup::Missing => return Phase::Joining,
+        NodeLookup::Found(record) => record,
     };
     let held = !facts.holds().is_empty();
     let returning = now.abs_diff(memory.last_release.max(memory.last_start)) < RETURN_GRACE;

@@ -2,17 +2,17 @@
 
 /// The outcome of asking Slurm about the node.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Reading {
+pub enum NodeLookup {
     /// No trustworthy answer.
     #[default]
     Unknown,
     /// Slurm confirmed that it has no such node.
     Missing,
-    Found(Record),
+    Found(SlurmNode),
 }
 
-impl Reading {
-    pub fn record(&self) -> Option<&Record> {
+impl NodeLookup {
+    pub fn record(&self) -> Option<&SlurmNode> {
         match self {
             Self::Found(record) => Some(record),
             Self::Unknown | Self::Missing => None,
@@ -21,7 +21,7 @@ impl Reading {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Record {
+pub struct SlurmNode {
     /// Positively without jobs. False for every state that this version does not know.
     pub idle: bool,
     /// Positively running or finishing jobs.
@@ -38,7 +38,7 @@ pub struct Record {
     pub reason_by_slurm: bool,
 }
 
-impl Record {
+impl SlurmNode {
     /// Reads Slurm's state list, such as `["IDLE", "DRAIN"]`.
     pub fn new(states: &[impl AsRef<str>], reason: &str, reason_by_slurm: bool) -> Self {
         let any = |names: &[&str]| states.iter().any(|state| names.contains(&state.as_ref()));
@@ -82,13 +82,13 @@ mod tests {
 
     #[test]
     fn a_reason_left_on_an_open_node_is_none() {
-        assert_eq!(Record::new(&["IDLE"], crate::BIRTH_REASON, true).reason, "");
-        assert_eq!(Record::new(&["MIXED", "DRAIN"], "fan", false).reason, "fan");
+        assert_eq!(SlurmNode::new(&["IDLE"], crate::BIRTH_REASON, true).reason, "");
+        assert_eq!(SlurmNode::new(&["MIXED", "DRAIN"], "fan", false).reason, "fan");
     }
 
     #[test]
     fn drained_needs_positive_evidence() {
-        let drained = |states: &[&str]| Record::new(states, "", false).drained();
+        let drained = |states: &[&str]| SlurmNode::new(states, "", false).drained();
         assert!(drained(&["IDLE", "DRAIN"]));
         assert!(drained(&["DOWN"]));
         assert!(drained(&["UNKNOWN", "DRAIN", "INVALID_REG"]));

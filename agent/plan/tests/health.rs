@@ -1,4 +1,4 @@
-//! The health policy and the ledger.
+//! The health policy and the tracker.
 #![cfg(test)]
 
 use std::time::Duration;
@@ -25,14 +25,14 @@ fn xid(gpu: u8, code: u32) -> Fault {
     Fault { code: Some(code), ..fault.serious_if(code >= 48) }
 }
 
-fn drains(ledger: &Ledger) -> bool {
-    ledger.findings(&Policy::default(), "n").iter().any(|finding| finding.drains)
+fn drains(tracker: &FaultTracker) -> bool {
+    tracker.findings(&Policy::default(), "n").iter().any(|finding| finding.drains)
 }
 
-fn restarted(ledger: &Ledger, boot: &str) -> Ledger {
-    let mut ledger: Ledger = serde_json::from_value(json!(ledger.durable())).unwrap();
-    ledger.start(boot);
-    ledger
+fn restarted(tracker: &FaultTracker, boot: &str) -> FaultTracker {
+    let mut tracker: FaultTracker = serde_json::from_value(json!(tracker.durable())).unwrap();
+    tracker.start(boot);
+    tracker
 }
 
 #[test]
@@ -133,7 +133,7 @@ fn the_schemas_are_described_and_bounded() {
 
 #[test]
 fn the_saved_format_stays_readable() {
-    let ledger: Ledger = serde_json::from_value(json!({
+    let tracker: FaultTracker = serde_json::from_value(json!({
         "bootId": "a", "newer": 1, "log": {"sequence": 7},
         "entries": [
             {"fault": {"check": "xid", "code": 79, "message": "m", "serious": true, "nature": "latching"}},
@@ -141,77 +141,77 @@ fn the_saved_format_stays_readable() {
         ],
     }))
     .unwrap();
-    let findings = ledger.findings(&Policy::default(), "n");
+    let findings = tracker.findings(&Policy::default(), "n");
     assert!(findings.len() == 2 && findings.iter().all(|finding| finding.drains && finding.latched));
-    assert_eq!(serde_json::from_str::<Ledger>("{}").unwrap(), Ledger::default());
+    assert_eq!(serde_json::from_str::<FaultTracker>("{}").unwrap(), FaultTracker::default());
 }
 
 #[test]
 fn a_counter_that_was_forgiven_after_a_reinstall_drains_when_it_rises_again() {
     let policy = Policy::default();
     let errors = Fault { nature: Nature::Latching, count: Some(1), ..xid(1, 48) };
-    let see = |ledger: &mut Ledger, faults: &[&Fault]| {
+    let see = |tracker: &mut FaultTracker, faults: &[&Fault]| {
         let faults = faults.iter().copied().cloned().collect();
-        ledger.observe("nvml", faults, Coverage::Complete, false, &policy, at(0));
-        drains(ledger)
+        tracker.observe("nvml", faults, Coverage::Complete, false, &policy, at(0));
+        drains(tracker)
     };
-    let mut ledger = Ledger::default();
-    assert!(see(&mut ledger, &[&errors]));
-    let mut ledger = Ledger::from(ledger.portable());
-    assert!(see(&mut ledger, &[&errors]));
-    ledger.begin_resume();
-    ledger.finish_resume(LogPosition::default());
+    let mut tracker = FaultTracker::default();
+    assert!(see(&mut tracker, &[&errors]));
+    let mut tracker = FaultTracker::from(tracker.portable());
+    assert!(see(&mut tracker, &[&errors]));
+    tracker.begin_resume();
+    tracker.finish_resume(LogPosition::default());
     assert_eq!(
-        [&[&errors][..], &[], &[&errors]].map(|faults| see(&mut ledger, faults)),
+        [&[&errors][..], &[], &[&errors]].map(|faults| see(&mut tracker, faults)),
         [false, false, true]
     );
 }
 
 #[test]
 fn a_resume_keeps_the_latch_until_it_ends_and_what_happens_meanwhile() {
-    let (mut ledger, policy) = (Ledger::default(), Policy::default());
-    ledger.record(xid(1, 79), &policy, at(0));
-    ledger.record(xid(2, 79), &policy, at(0));
-    ledger.begin_resume();
-    assert_eq!(ledger.findings(&policy, "n").len(), 2);
-    ledger.record(xid(2, 79), &policy, at(1));
-    ledger.finish_resume(LogPosition::default());
+    let (mut tracker, policy) = (FaultTracker::default(), Policy::default());
+    tracker.record(xid(1, 79), &policy, at(0));
+    tracker.record(xid(2, 79), &policy, at(0));
+    tracker.begin_resume();
+    assert_eq!(tracker.findings(&policy, "n").len(), 2);
+    tracker.record(xid(2, 79), &policy, at(1));
+    tracker.finish_resume(LogPosition::default());
     assert_eq!(
-        ledger.findings(&policy, "n").iter().map(|f| &f.device).collect::<Vec<_>>(),
+        tracker.findings(&policy, "n").iter().map(|f| &f.device).collect::<Vec<_>>(),
         ["GPU 0000:02:00.0"]
     );
 }
 
 #[test]
 fn a_harmless_xid_expires_and_a_serious_one_does_not() {
-    let (mut ledger, policy) = (Ledger::default(), Policy::default());
-    ledger.record(xid(1, 13), &policy, at(0));
-    ledger.record(xid(1, 79), &policy, at(0));
-    ledger.settle(&policy, NOTE_LIFETIME);
-    assert!(ledger.findings(&policy, "n").len() == 1 && drains(&ledger));
+    let (mut tracker, policy) = (FaultTracker::default(), Policy::default());
+    tracker.record(xid(1, 13), &policy, at(0));
+    tracker.record(xid(1, 79), &policy, at(0));
+    tracker.settle(&policy, NOTE_LIFETIME);
+    assert!(tracker.findings(&policy, "n").len() == 1 && drains(&tracker));
 }
 
 #[test]
 fn the_portable_part_of_a_sick_eight_gpu_host_is_small() {
-    let mut ledger = Ledger::default();
-    ledger.start("0b0c6a3e-58b7-4c55-9d0e-6f1d2a3b4c5d");
+    let mut tracker = FaultTracker::default();
+    tracker.start("0b0c6a3e-58b7-4c55-9d0e-6f1d2a3b4c5d");
     let gpu = |n| BaselineGpu {
         pci: format!("0000:{n:02x}:00.0"),
         nvlinks: Some(18),
         mig: Some("2x1g.10gb,1x2g.20gb,1x3g.40gb".into()),
     };
-    ledger.baseline = Some(Baseline {
+    tracker.baseline = Some(Baseline {
         cores: 192,
         memory_mib: 2_063_000,
         gpus: (0..8).map(gpu).collect(),
         rdma: (0..12).map(|n| (format!("mlx5_{n}/1"), 400)).collect(),
         links: (0..12).map(|n| format!("enp{n}s0f0np0")).collect(),
     });
-    (0..200).for_each(|n| _ = ledger.record(xid(n, 95), &Policy::default(), at(0)));
-    let size = json!(ledger.portable()).to_string().len();
+    (0..200).for_each(|n| _ = tracker.record(xid(n, 95), &Policy::default(), at(0)));
+    let size = json!(tracker.portable()).to_string().len();
     assert!(size < 2048, "{size}");
-    let back = Ledger::from(ledger.portable());
-    assert!(drains(&back) && back.portable() == ledger.portable());
+    let back = FaultTracker::from(tracker.portable());
+    assert!(drains(&back) && back.portable() == tracker.portable());
 }
 
 proptest! {
@@ -219,19 +219,19 @@ proptest! {
 
     #[test]
     fn a_verdict_turns_only_after_the_damping_time(steps in prop::collection::vec((any::<bool>(), 0..25u64), 0..60)) {
-        let (mut ledger, policy) = (Ledger::default(), Policy::default());
+        let (mut tracker, policy) = (FaultTracker::default(), Policy::default());
         let (mut now, mut shown, mut last, mut since) = (0, false, false, 0);
         for (sick, wait) in steps {
             now += wait;
             if sick != last {
                 (last, since) = (sick, now);
             }
-            let before = ledger.durable();
-            ledger.observe("m", Vec::from_iter(sick.then(unmounted)), Coverage::Complete, true, &policy, at(now));
+            let before = tracker.durable();
+            tracker.observe("m", Vec::from_iter(sick.then(unmounted)), Coverage::Complete, true, &policy, at(now));
             let turns = sick != shown && now - since >= 30;
             shown ^= turns;
-            prop_assert_eq!(drains(&ledger), shown);
-            prop_assert_eq!(ledger.durable() != before, turns);
+            prop_assert_eq!(drains(&tracker), shown);
+            prop_assert_eq!(tracker.durable() != before, turns);
         }
     }
 
@@ -239,25 +239,25 @@ proptest! {
     fn a_serious_xid_drains_until_a_resume_or_a_reboot(
         steps in prop::collection::vec((0..60u8, 0..12u8, prop_oneof![20 => 0..48u32, 1 => 48..200u32]), 0..200),
     ) {
-        let (mut ledger, policy) = (Ledger::default(), Policy::default());
+        let (mut tracker, policy) = (FaultTracker::default(), Policy::default());
         let (mut boot, mut sick) = (0, false);
-        ledger.start("0");
+        tracker.start("0");
         for (now, (step, gpu, code)) in (0..).step_by(60).zip(steps) {
             match step {
                 0 => {
-                    ledger.begin_resume();
-                    ledger.finish_resume(LogPosition::default());
+                    tracker.begin_resume();
+                    tracker.finish_resume(LogPosition::default());
                 }
                 1..=3 => {
                     boot += u32::from(step == 1);
-                    ledger = restarted(&ledger, &boot.to_string());
+                    tracker = restarted(&tracker, &boot.to_string());
                 }
-                _ => _ = ledger.record(xid(gpu, code), &policy, at(now)),
+                _ => _ = tracker.record(xid(gpu, code), &policy, at(now)),
             }
-            ledger.settle(&policy, at(now));
+            tracker.settle(&policy, at(now));
             sick = step > 1 && (sick || (step > 3 && code >= 48));
-            prop_assert_eq!(drains(&ledger), sick);
-            prop_assert!(ledger.findings(&policy, "n").len() <= MAX_PER_CHECK);
+            prop_assert_eq!(drains(&tracker), sick);
+            prop_assert!(tracker.findings(&policy, "n").len() <= MAX_PER_CHECK);
         }
     }
 }

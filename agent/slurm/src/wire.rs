@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use sna_api::member::{Presence, SlurmMirror};
 use sna_plan::partition::{self, Value};
-use sna_plan::{Record, one_line};
+use sna_plan::{SlurmNode, one_line};
 
 use crate::partitions::{Partition, Qos, node_names, words};
 use crate::reader::{Item, Limits, NAME_WEIGHT};
@@ -152,8 +152,8 @@ impl Item for Reservation {
 }
 
 impl Node {
-    pub fn record(&self) -> Record {
-        Record::new(&self.state, &self.reason, self.reason_set_by_user == "slurm")
+    pub fn record(&self) -> SlurmNode {
+        SlurmNode::new(&self.state, &self.reason, self.reason_set_by_user == "slurm")
     }
 
     /// Bounded, and safe to print.

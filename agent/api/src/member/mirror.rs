@@ -2,7 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use sna_plan::{Reading, Record};
+use sna_plan::{NodeLookup, SlurmNode};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
@@ -39,11 +39,11 @@ pub enum Presence {
 }
 
 impl SlurmMirror {
-    pub fn reading(&self) -> Reading {
+    pub fn reading(&self) -> NodeLookup {
         match self.record {
-            Presence::Found => Reading::Found(Record::new(&self.state, &self.reason, false)),
-            Presence::Missing => Reading::Missing,
-            Presence::Unknown => Reading::Unknown,
+            Presence::Found => NodeLookup::Found(SlurmNode::new(&self.state, &self.reason, false)),
+            Presence::Missing => NodeLookup::Missing,
+            Presence::Unknown => NodeLookup::Unknown,
         }
     }
 

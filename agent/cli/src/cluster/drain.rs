@@ -9,7 +9,7 @@ use serde_json::json;
 use sna_api::NodeSetMember;
 use sna_api::conditions::is_true;
 use sna_api::member::{DRAINED, DrainRequest, READY};
-use sna_plan::{CORDON, HoldSource, Phase, REASON_PREFIX, Record};
+use sna_plan::{CORDON, HoldSource, Phase, REASON_PREFIX, SlurmNode};
 
 use super::members::{self, slurm_shows};
 use super::wait::{self, Gone, Progress};
@@ -54,7 +54,7 @@ pub async fn drain(kube: &Kube, args: &Drain) -> anyhow::Result<()> {
             "the drain of {} was lifted meanwhile",
             member.name_any()
         );
-        let done = slurm_shows(member, Record::drained) && member.current(DRAINED).is_some_and(is_true);
+        let done = slurm_shows(member, SlurmNode::drained) && member.current(DRAINED).is_some_and(is_true);
         Ok(if done {
             Progress::Done("is drained.".to_owned())
         } else {
@@ -99,7 +99,7 @@ fn still_held(member: &NodeSetMember) -> Option<String> {
         member.spec.holds().chain(reported.cloned()).map(|hold| hold.with_remedy(&node)).collect();
     let foreign = member
         .mirror()
-        .filter(|mirror| slurm_shows(member, Record::closed) && !mirror.reason.starts_with(REASON_PREFIX));
+        .filter(|mirror| slurm_shows(member, SlurmNode::closed) && !mirror.reason.starts_with(REASON_PREFIX));
     holds.extend(foreign.map(|mirror| {
         format!(
             "Slurm's own state {:?} (lift with `scontrol update nodename={node} state=resume`)",

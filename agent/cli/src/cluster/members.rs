@@ -11,7 +11,7 @@ use serde_json::json;
 use sna_api::NodeSetMember;
 use sna_api::client::{KubeError, call, call_opt};
 use sna_api::member::{DrainRequest, MemberStatus, READY};
-use sna_plan::{Phase, Record};
+use sna_plan::{Phase, SlurmNode};
 
 use crate::args::{Format, Kube, Members, Targets};
 use crate::output::{self, Mark};
@@ -65,7 +65,7 @@ pub async fn patch_spec(
 }
 
 /// Whether the mirror has the node's record, and that passes `test`.
-pub fn slurm_shows(member: &NodeSetMember, test: impl FnOnce(&Record) -> bool) -> bool {
+pub fn slurm_shows(member: &NodeSetMember, test: impl FnOnce(&SlurmNode) -> bool) -> bool {
     member.mirror().is_some_and(|mirror| mirror.reading().record().is_some_and(test))
 }
 

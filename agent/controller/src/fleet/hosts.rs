@@ -8,7 +8,7 @@ use sna_api::member::REGISTERED;
 use sna_api::rollout::SKIP;
 use sna_api::{HostPool, NodeSetMember};
 use sna_plan::fleet::{Grant, Host};
-use sna_plan::{HoldSource, REASON_PREFIX, Reading, Record};
+use sna_plan::{HoldSource, NodeLookup, REASON_PREFIX, SlurmNode};
 
 /// In name order. A member whose `nodeSet` has only just been edited counts where it holds a grant.
 pub fn members_of<'a>(pool: &HostPool, everyone: &'a [Arc<NodeSetMember>]) -> Vec<&'a NodeSetMember> {
@@ -26,10 +26,10 @@ pub fn members_of<'a>(pool: &HostPool, everyone: &'a [Arc<NodeSetMember>]) -> Ve
     members
 }
 
-fn record(member: &NodeSetMember) -> Option<Record> {
+fn record(member: &NodeSetMember) -> Option<SlurmNode> {
     match member.mirror()?.reading() {
-        Reading::Found(record) => Some(record),
-        Reading::Missing | Reading::Unknown => None,
+        NodeLookup::Found(record) => Some(record),
+        NodeLookup::Missing | NodeLookup::Unknown => None,
     }
 }
 
@@ -64,7 +64,7 @@ pub fn slurm_shows_it_back(member: &NodeSetMember) -> bool {
 
 pub fn host(member: &NodeSetMember, grant: Option<&Grant>) -> Host {
     let record = record(member);
-    let shows = |test: fn(&Record) -> bool| record.as_ref().is_some_and(test);
+    let shows = |test: fn(&SlurmNode) -> bool| record.as_ref().is_some_and(test);
     let mut holds = member.status.iter().flat_map(|status| &status.holds);
     let may_ask =
         record.is_some() && !is_skipped(member) && !grant.is_some_and(|grant| has_given_back(member, grant));

@@ -18,7 +18,7 @@ use kube::{Resource, ResourceExt};
 use serde_json::json;
 use sna_api::client::call_opt;
 use sna_api::conditions::{self, is_false};
-use sna_api::events::Note;
+use sna_api::events::Event;
 use sna_api::pool::{CONFIG_APPLIED, CONFIG_VALID, FleetStatus};
 use sna_api::{HostPool, NodeSetMember};
 use sna_plan::fleet::{self, Grant, Shift};
@@ -202,7 +202,7 @@ async fn write_status(
     let alarming = fresh.iter().filter(|condition| is_false(condition) && condition.type_ != CONFIG_APPLIED);
     for condition in alarming.filter(|new| !pool.condition(&new.type_).is_some_and(is_false)) {
         tracing::warn!(pool = pool.name_any(), "{}", condition.message);
-        let note = Note::warning(summary::event_reason(&condition.type_), &condition.message);
+        let note = Event::warning(summary::event_reason(&condition.type_), &condition.message);
         note.publish(&context.client, "controller", pool.object_ref(&())).await;
     }
     Ok(true)

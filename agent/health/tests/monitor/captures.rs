@@ -154,7 +154,7 @@ async fn an_old_count_of_link_failures_is_no_fault() {
     let Some(host) = unpacked("fragments/h100-host-infiniband.tar.gz") else { return };
     let monitor = host.start().await;
     assert_shows(&monitor, &[]);
-    assert_eq!(report(&monitor).ledger.baseline.unwrap().rdma.len(), 9);
+    assert_eq!(report(&monitor).tracker.baseline.unwrap().rdma.len(), 9);
     host.write("sys/class/infiniband/mlx5_4/ports/1/state", "1: DOWN");
     until_shows(&monitor, &["drain rdma: RDMA port mlx5_4/1 is down"]).await;
 }

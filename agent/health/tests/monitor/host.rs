@@ -14,7 +14,7 @@ use futures::FutureExt;
 use nix::{sys::stat::Mode, unistd};
 use serde_json::{Value, json};
 use sna_health::{Monitor, Report, Setup, UnitState};
-use sna_plan::health::{Expect, Ledger, Policy};
+use sna_plan::health::{Expect, FaultTracker, Policy};
 use tempfile::TempDir;
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -30,7 +30,7 @@ fn nvml_child() {
 pub struct Host {
     dir: TempDir,
     pub boot: &'static str,
-    pub saved: Ledger,
+    pub saved: FaultTracker,
     pub policy: Policy,
     pub expect: Expect,
     pub sssd: Arc<Mutex<UnitState>>,
@@ -42,7 +42,7 @@ impl Host {
         let host = Self {
             dir: TempDir::new().unwrap(),
             boot: "first",
-            saved: Ledger::default(),
+            saved: FaultTracker::default(),
             policy: policy(json!({})),
             expect: Expect::default(),
             sssd: Arc::new(Mutex::new(UnitState::Active)),
@@ -170,14 +170,14 @@ impl Host {
         monitor
     }
 
-    /// Saves the ledger as JSON, stops the monitor and starts another.
+    /// Saves the tracker as JSON, stops the monitor and starts another.
     pub async fn restart(&mut self, monitor: Monitor) -> Monitor {
         self.stop(monitor).await;
         self.start().await
     }
 
     pub async fn stop(&mut self, monitor: Monitor) {
-        self.saved = serde_json::from_value(json!(report(&monitor).ledger)).unwrap();
+        self.saved = serde_json::from_value(json!(report(&monitor).tracker)).unwrap();
         let mut reports = monitor.reports();
         drop(monitor);
         while reports.changed().await.is_ok() {}

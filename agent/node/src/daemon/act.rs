@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use anyhow::Context;
 use sd_notify::NotifyState;
-use sna_api::events::Note;
+use sna_api::events::Event;
 use sna_plan::health::Finding;
-use sna_plan::{Action, MAX_RECOVERIES, Notice, Phase, Reading, decide};
+use sna_plan::{Action, MAX_RECOVERIES, NodeLookup, Notice, Phase, decide};
 use sna_slurm::{Node, NodeUpdate, StateChange};
 
 use super::{Daemon, tell_systemd};
@@ -57,14 +57,14 @@ impl Daemon {
                     resumed = true;
                     continue;
                 }
-                Some(Notice::RecordLost) => self.note(Note::warning(
+                Some(Notice::RecordLost) => self.note(Event::warning(
                     "RecordLost",
                     "The node was deleted in Slurm; registering it again. Use `remove` to take a host out.",
                 )),
-                Some(Notice::GaveUp) => self.note(Note::warning("NotResumed", self.gave_up_message())),
+                Some(Notice::GaveUp) => self.note(Event::warning("NotResumed", self.gave_up_message())),
                 None => {}
             }
-            if self.seen.facts.reading == Reading::Missing && self.prepare_new_record() {
+            if self.seen.facts.reading == NodeLookup::Missing && self.prepare_new_record() {
                 configured = false;
                 continue;
             }
@@ -160,7 +160,7 @@ impl Daemon {
     async fn conclude(&mut self) {
         self.review_diagnosis().await;
         if self.has_come_to_rest() && !std::mem::replace(&mut self.state.progress.joined, true) {
-            self.note(Note::normal(
+            self.note(Event::normal(
                 "Joined",
                 format!("The host has joined the NodeSet {}.", self.state.pool),
             ));
@@ -181,7 +181,7 @@ impl Daemon {
             matches!(self.phase(), Phase::Ready | Phase::Drained | Phase::Draining) || down_yet_answering;
         let confirmed = facts.registered && settled && self.invalid_registration().is_none();
         let held_back =
-            !facts.admitted_this_boot && !facts.checks_passed() && facts.reading != Reading::Unknown;
+            !facts.admitted_this_boot && !facts.checks_passed() && facts.reading != NodeLookup::Unknown;
         facts.findings.is_some() && (confirmed || held_back) && self.setup_faults().is_empty()
     }
 
@@ -198,7 +198,7 @@ impl Daemon {
             Action::Drain { reason } => {
                 self.set_state(StateChange::Drain, Some(reason)).await?;
                 if after_resume {
-                    Note::warning(
+                    Event::warning(
                         "DrainedAgain",
                         format!(
                             "The node was resumed in Slurm, but holds remain: {}.",
@@ -206,12 +206,12 @@ impl Daemon {
                         ),
                     )
                 } else {
-                    Note::normal("Draining", format!("Set to drain: {reason}"))
+                    Event::normal("Draining", format!("Set to drain: {reason}"))
                 }
             }
             Action::KeepForeign { reason } => {
                 self.set_state(StateChange::Drain, Some(reason)).await?;
-                Note::normal(
+                Event::normal(
                     "ForeignDrainKept",
                     format!("Kept another party's drain, which Slurm would have dropped: {reason}"),
                 )
@@ -222,15 +222,15 @@ impl Daemon {
                     None,
                 )
                 .await?;
-                Note::normal("Resumed", "No hold is left, so the node takes jobs.")
+                Event::normal("Resumed", "No hold is left, so the node takes jobs.")
             }
             Action::SetDown { reason } => {
                 self.set_state(StateChange::Down, Some(reason)).await?;
-                Note::warning("Forced", "Set DOWN by a forced removal, which kills the node's jobs.")
+                Event::warning("Forced", "Set DOWN by a forced removal, which kills the node's jobs.")
             }
             Action::StartSlurmd | Action::RestartSlurmd => {
                 self.start_slurmd(*action == Action::RestartSlurmd).await?;
-                Note::normal(
+                Event::normal(
                     "SlurmdStarted",
                     if *action == Action::StartSlurmd {
                         "Started slurmd."
@@ -246,7 +246,7 @@ impl Daemon {
             Action::DeleteRecord => {
                 let slurm = self.route.last.as_ref().context("Slurm cannot be reached")?;
                 slurm.delete(&self.state.node).await.context("the node could not be deleted in Slurm")?;
-                Note::normal("RecordDeleted", "Deleted the node's record in Slurm.")
+                Event::normal("RecordDeleted", "Deleted the node's record in Slurm.")
             }
             Action::FinishLeaving => {
                 self.state.progress.out_of_slurm = true;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use sna_api::events::Note;
+use sna_api::events::Event;
 use sna_api::member::Resources;
 use sna_slurm::NodeUpdate;
 use tokio::time::Instant;
@@ -18,14 +18,14 @@ use crate::host::network::Names;
 use crate::host::user::UserChange;
 use crate::host::{etc_hosts, machine, runner, slurmd_files};
 use crate::paths::HOSTS;
-use crate::state::Supply;
+use crate::state::PoolConfig;
 
 /// Names and users are looked up no more often than this, however busy the loop is.
 const LOOKUP_LIFE: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Configuration {
-    looked_up: Option<(Instant, Arc<Supply>)>,
+    looked_up: Option<(Instant, Arc<PoolConfig>)>,
     lookup_problem: Option<String>,
     /// What slurmd was last started with, in case the gate could not be written.
     pub started_with: Option<String>,
@@ -239,7 +239,7 @@ impl Daemon {
                 None => (applied.features, applied.weight) = (wanted.features.clone(), wanted.weight),
             }
             if let Some(features) = &part.features {
-                self.note(Note::normal(
+                self.note(Event::normal(
                     "FeaturesChanged",
                     format!("The node's features are now {}.", features.join(",")),
                 ));

@@ -2,8 +2,8 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use sna_api::events::Note;
-use sna_plan::{Reading, Slurmd};
+use sna_api::events::Event;
+use sna_plan::{NodeLookup, Slurmd};
 
 use super::Daemon;
 use crate::host::{programs, slurmd_files};
@@ -24,7 +24,7 @@ impl Daemon {
         let Some(scontrol) = self.scontrol().filter(|_| !self.is_sidecar()) else { return false };
         let hangs = scontrol.slurmd_hangs().await;
         if hangs {
-            self.note(Note::warning(
+            self.note(Event::warning(
                 "SlurmdHung",
                 format!("slurmd runs but does not answer, so it is restarted. See {}.", self.slurmd.log()),
             ));
@@ -59,7 +59,7 @@ impl Daemon {
             Err(error) => error.to_string(),
         };
         let what = if self.seen.slurmd_failed { "slurmd fails to start" } else { "slurmd is not registered" };
-        let room = if self.seen.facts.reading == Reading::Missing { ", MaxNodeCount" } else { "" };
+        let room = if self.seen.facts.reading == NodeLookup::Missing { ", MaxNodeCount" } else { "" };
         format!(
             "{what}, though slurmctld can be reached. Check the key {} ({key}; {version}), the clock{room} and \
              {}",

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use sna_api::events::Note;
+use sna_api::events::Event;
 use sna_api::member::Mode;
 use sna_hardware::Inventory;
 use sna_health::{Monitor, Report, Setup, UnitState};
@@ -135,23 +135,23 @@ impl Daemon {
         self.health.running = Some(running);
         if let Some(report) = &report {
             self.announce(report);
-            self.state.progress.health = report.ledger.clone();
+            self.state.progress.health = report.tracker.clone();
         }
         self.health.report = report;
     }
 
     fn announce(&self, report: &Report) {
-        // After a restart, what the saved ledger already held is no news.
+        // After a restart, what the saved tracker already held is no news.
         let saved = || self.state.progress.health.findings(&self.policy(), self.state.node.as_str());
         let known = self.health.findings().map_or_else(saved, <[Finding]>::to_vec);
         let among =
             |finding: &Finding, list: &[Finding]| list.iter().any(|other| other.message == finding.message);
         for finding in report.findings.iter().filter(|finding| !among(finding, &known)) {
             let reason = if finding.drains { "FaultFound" } else { "HealthWarning" };
-            self.note(Note::warning(reason, format!("{}: {}", finding.message, finding.next_step)));
+            self.note(Event::warning(reason, format!("{}: {}", finding.message, finding.next_step)));
         }
         for finding in known.iter().filter(|finding| finding.drains && !among(finding, &report.findings)) {
-            self.note(Note::normal("FaultCleared", format!("No longer seen: {}", finding.message)));
+            self.note(Event::normal("FaultCleared", format!("No longer seen: {}", finding.message)));
         }
     }
 }

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use sna_api::events::Note;
+use sna_api::events::Event;
 use sna_api::member::SlurmMirror;
-use sna_plan::{Leave, Reading, Record};
+use sna_plan::{Leave, NodeLookup, SlurmNode};
 use sna_slurm::Node;
 use tokio::sync::watch;
 
@@ -14,7 +14,7 @@ use super::Daemon;
 use crate::config::Settings;
 use crate::link::{Cluster, Contact};
 use crate::paths::{CONFIG_DIR, HOSTS};
-use crate::state::Supply;
+use crate::state::PoolConfig;
 
 /// How long a start waits for Kubernetes before going on with what was saved.
 const FIRST_NEWS: Duration = Duration::from_secs(3);
@@ -81,13 +81,13 @@ impl Daemon {
         news || old.member().and_then(|old| old.mirror()) != member.mirror() && self.mirror_disagrees()
     }
 
-    pub(super) fn adopt_supply(&mut self, supply: Arc<Supply>) {
+    pub(super) fn adopt_supply(&mut self, supply: Arc<PoolConfig>) {
         let old_key =
             self.supply.as_ref().filter(|_| !self.is_sidecar()).map(|old| &old.secrets.slurm_key[..]);
         self.key_trial.key_changed(old_key, &supply.secrets.slurm_key);
         (self.supply, self.supply_is_saved) = (Some(supply), false);
         if let Err(error) = self.save_supply() {
-            self.note(Note::warning(
+            self.note(Event::warning(
                 "NotSaved",
                 format!(
                     "The new bundle is in use, but will not survive a reboot until it is saved: {error:#}"
@@ -106,14 +106,14 @@ impl Daemon {
         if self.awaits_move() {
             return true;
         }
-        let essence = |record: &Record| Record {
+        let essence = |record: &SlurmNode| SlurmNode {
             idle: record.idle && record.closed(),
             busy: record.busy && record.closed(),
             ..record.clone()
         };
         match (mirror.reading(), self.seen.node.as_ref().map(Node::mirror)) {
-            (Reading::Unknown, _) => false,
-            (Reading::Found(theirs), Some(ours)) => {
+            (NodeLookup::Unknown, _) => false,
+            (NodeLookup::Found(theirs), Some(ours)) => {
                 ours.reading().record().map(essence) != Some(essence(&theirs))
                     || (&mirror.address, &mirror.features) != (&ours.address, &ours.features)
             }

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use sna_api::events::Note;
+use sna_api::events::Event;
 use sna_plan::Slurmd;
 use tokio::time::Instant;
 
@@ -77,7 +77,7 @@ impl Daemon {
         if taken && !self.key_trial.rolled_back {
             self.key_trial = KeyTrial::default();
             let _ = self.store.save_previous_key(None);
-            self.note(Note::normal("KeyChanged", "slurmctld has taken the new slurm.key."));
+            self.note(Event::normal("KeyChanged", "slurmctld has taken the new slurm.key."));
             return false;
         }
         if taken || self.slurmctld_unreachable().await.is_some() {

@@ -19,9 +19,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sd_notify::NotifyState;
-use sna_api::events::Note;
+use sna_api::events::Event;
 use sna_api::member::Mode;
-use sna_plan::{Facts, Reading};
+use sna_plan::{Facts, NodeLookup};
 use sna_slurm::Node;
 use tokio::signal::unix::Signal;
 use tokio::sync::{Notify, mpsc, watch};
@@ -37,10 +37,10 @@ use self::work::Planned;
 use crate::control::Report;
 use crate::host::runner::Runner;
 use crate::host::systemd::{Systemd, Unit};
-use crate::link::{Cluster, Link, Outgoing};
-use crate::metrics::{Counters, Window};
+use crate::link::{Cluster, KubeSync, Outgoing};
+use crate::metrics::{Counters, StatusServer};
 use crate::pod::sidecar;
-use crate::state::{State, Store, Supply};
+use crate::state::{PoolConfig, State, Store};
 
 /// Events beyond this many are dropped while Kubernetes is away; the journal has them all.
 const QUEUED_EVENTS: usize = 32;
@@ -50,7 +50,7 @@ struct Daemon {
     state: State,
     /// The state as it is on disk.
     saved: State,
-    supply: Option<Arc<Supply>>,
+    supply: Option<Arc<PoolConfig>>,
     supply_is_saved: bool,
     systemd: Systemd,
     slurmd: Runner,
@@ -66,7 +66,7 @@ struct Daemon {
     /// The generation of the spec in `state`.
     generation: Option<i64>,
     health: Health,
-    lookout: crate::place::Lookout,
+    lookout: crate::place::NeighborWatcher,
     route: Route,
     configuration: Configuration,
     key_trial: KeyTrial,
@@ -76,7 +76,7 @@ struct Daemon {
     reports: watch::Sender<Report>,
     outgoing: watch::Sender<Option<Outgoing>>,
     heartbeat: watch::Sender<Duration>,
-    notes: mpsc::Sender<Note>,
+    notes: mpsc::Sender<Event>,
 }
 
 /// The last observation.
@@ -117,7 +117,12 @@ pub struct Signals {
 }
 
 /// Returns once the host has left, or the process may stop. Dropping it touches nothing.
-pub async fn serve(state: State, stand_in: bool, window: &Window, signals: Signals) -> anyhow::Result<()> {
+pub async fn serve(
+    state: State,
+    stand_in: bool,
+    window: &StatusServer,
+    signals: Signals,
+) -> anyhow::Result<()> {
     let store = Store::system();
     let mended = store.mend().inspect_err(|error| tracing::warn!("{error:#}"));
     let supply = store.supply().inspect_err(|error| tracing::warn!("{error:#}")).ok().flatten().map(Arc::new);
@@ -161,13 +166,13 @@ pub async fn serve(state: State, stand_in: bool, window: &Window, signals: Signa
     };
     daemon.reload_settings();
     for name in mended.unwrap_or_default() {
-        daemon.note(Note::warning(
+        daemon.note(Event::warning(
             "StateRestored",
             format!("{name} was damaged, and its spare has replaced it."),
         ));
     }
 
-    let link = Link {
+    let link = KubeSync {
         node: daemon.state.node.clone(),
         pool: daemon.pool.subscribe(),
         store: daemon.store.clone(),
@@ -188,7 +193,7 @@ pub async fn serve(state: State, stand_in: bool, window: &Window, signals: Signa
 async fn take_turns(
     mut daemon: Daemon,
     mut cluster: watch::Receiver<Cluster>,
-    window: &Window,
+    window: &StatusServer,
     Signals { mut hangup, shutdown }: Signals,
 ) -> anyhow::Result<()> {
     let slurmd_changed = Arc::new(Notify::new());
@@ -263,11 +268,11 @@ impl Daemon {
     /// The container has been told to stop, and no job would end with it.
     fn may_shut_down(&self) -> bool {
         let facts = &self.seen.facts;
-        let never_served = facts.reading == Reading::Missing || !facts.admitted_this_boot;
+        let never_served = facts.reading == NodeLookup::Missing || !facts.admitted_this_boot;
         facts.shutting_down && !self.going_off && (facts.drained() || never_served && !self.has_steps())
     }
 
-    fn note(&self, note: Note) {
+    fn note(&self, note: Event) {
         note.log(self.state.node.as_str());
         let _ = self.notes.try_send(note);
     }

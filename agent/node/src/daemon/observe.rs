@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use sna_api::member::Mode;
-use sna_plan::{Facts, Hold, HoldSource, Leave, Policy, Reading, Slurmd};
+use sna_plan::{Facts, Hold, HoldSource, Leave, NodeLookup, Policy, Slurmd};
 
 use super::Daemon;
 use crate::files;
@@ -34,9 +34,9 @@ impl Daemon {
         // Slurm is read last, so that the write which may follow comes straight after.
         let answer = self.read_node().await;
         let reading = match &answer {
-            Ok(Some(node)) => Reading::Found(node.record()),
-            Ok(None) => Reading::Missing,
-            Err(_) => Reading::Unknown,
+            Ok(Some(node)) => NodeLookup::Found(node.record()),
+            Ok(None) => NodeLookup::Missing,
+            Err(_) => NodeLookup::Unknown,
         };
         self.counters.read_slurm(answer.is_ok());
         self.seen.error = answer.as_ref().err().map(ToString::to_string);
@@ -62,7 +62,7 @@ impl Daemon {
             configured: self.is_sidecar()
                 || inputs.is_some()
                     && !self.going_off
-                    && !(self.configuration.files_are_stale && reading == Reading::Missing)
+                    && !(self.configuration.files_are_stale && reading == NodeLookup::Missing)
                     && (started_with.is_some() || !self.lacks_declared_hardware() || checks_pass),
             registered: self.seen.registered,
             slurmd_outdated: inputs.is_some() && started_with != *inputs,

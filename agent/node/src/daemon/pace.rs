@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sna_plan::{Phase, Reading};
+use sna_plan::{NodeLookup, Phase};
 use tokio::time::Instant;
 
 use super::Daemon;
@@ -73,7 +73,7 @@ impl Daemon {
         let failing = self.problems.action.is_some()
             || self.problems.storage.is_some()
             || self.configuration.problem.is_some()
-            || facts.reading == Reading::Unknown;
+            || facts.reading == NodeLookup::Unknown;
         let unsettled =
             !facts.registered || facts.reading.record().is_some_and(|record| record.not_responding);
         let pause = match self.phase() {

@@ -3,12 +3,12 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use sd_notify::NotifyState;
 use sna_api::conditions::{self, is_false, is_true};
-use sna_api::events::Note;
+use sna_api::events::Event;
 use sna_api::member::{
     AgentStatus, CONFIG_APPLIED, DRAINED, HEALTHY, MemberStatus, PENDING, Presence, READY, REGISTERED,
     SlurmMirror, WORK_REFUSED,
 };
-use sna_plan::{Owner, Phase, Reading, Slurmd, one_line};
+use sna_plan::{NodeLookup, Owner, Phase, Slurmd, one_line};
 
 use super::{Daemon, tell_systemd};
 use crate::control::Report;
@@ -104,16 +104,16 @@ impl Daemon {
         if let Some(config) =
             changed(CONFIG_APPLIED).filter(|config| is_false(config) && config.reason != PENDING)
         {
-            self.note(Note::warning("ConfigNotApplied", &config.message));
+            self.note(Event::warning("ConfigNotApplied", &config.message));
         }
         if let Some(failure) = new.work.failure.as_ref().filter(|_| old.work.failure != new.work.failure) {
-            self.note(Note::warning("WorkFailed", sentence(failure)));
+            self.note(Event::warning("WorkFailed", sentence(failure)));
         }
         if old.condition(DRAINED).is_some_and(is_false)
             && new.phase == Phase::Drained
             && new.condition(DRAINED).is_some_and(is_true)
         {
-            self.note(Note::normal("Drained", "No job is left on the node."));
+            self.note(Event::normal("Drained", "No job is left on the node."));
         }
         if let Some(ready) = changed(READY) {
             tracing::info!(node = new.node, phase = %new.phase, "{}", ready.message);
@@ -122,7 +122,7 @@ impl Daemon {
 
     fn slurm_view(&self) -> SlurmMirror {
         let Some(node) = &self.seen.node else {
-            let record = if self.seen.facts.reading == Reading::Missing {
+            let record = if self.seen.facts.reading == NodeLookup::Missing {
                 Presence::Missing
             } else {
                 Presence::Unknown
@@ -241,7 +241,7 @@ impl Daemon {
 
     fn registered(&self) -> Condition {
         let (holds, reason, message) = match (&self.seen.facts.reading, self.invalid_registration()) {
-            (Reading::Unknown, _) => (None, "SlurmUnreachable", "Slurm cannot be read".to_owned()),
+            (NodeLookup::Unknown, _) => (None, "SlurmUnreachable", "Slurm cannot be read".to_owned()),
             (_, Some(complaint)) => (Some(false), "InvalidRegistration", complaint),
             _ if self.seen.facts.registered => {
                 (Some(true), "Registered", "Slurm has accepted the running slurmd".to_owned())
@@ -328,12 +328,12 @@ impl Daemon {
 
     fn drained(&self) -> Condition {
         let (holds, reason, message) = match &self.seen.facts.reading {
-            Reading::Unknown | Reading::Missing => (None, "NoRecord", "Slurm has not shown the node."),
+            NodeLookup::Unknown | NodeLookup::Missing => (None, "NoRecord", "Slurm has not shown the node."),
             _ if self.seen.facts.drained() => (Some(true), "NoJobs", "No job is left, and none can start."),
-            Reading::Found(record) if record.closed() => {
+            NodeLookup::Found(record) if record.closed() => {
                 (Some(false), "JobsRunning", "No job can start, and some still run.")
             }
-            Reading::Found(_) => (Some(false), "Open", "The node is open to jobs."),
+            NodeLookup::Found(_) => (Some(false), "Open", "The node is open to jobs."),
         };
         conditions::new(DRAINED, holds, reason, message)
     }

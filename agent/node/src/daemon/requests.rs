@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
-use sna_api::events::Note;
+use sna_api::events::Event;
 use sna_api::member::Mode;
 use sna_api::names::{check_reason, check_requester};
 use sna_plan::Leave;
@@ -135,7 +135,7 @@ impl Daemon {
                 if progress.leave != Some(Leave::Force) {
                     progress.leave = Some(how);
                 }
-                self.note(Note::normal("Leaving", "Asked on the host to leave."));
+                self.note(Event::normal("Leaving", "Asked on the host to leave."));
             }
             Request::CancelLeave => {
                 if self.cluster.member().is_some_and(|member| member.metadata.deletion_timestamp.is_some()) {
@@ -175,7 +175,7 @@ impl Daemon {
                 || self.saved.progress.health.baseline == self.state.progress.health.baseline
         });
         self.state.progress.rebuild |= !fits;
-        self.note(Note::normal("HardwareAccepted", "The present hardware is the host's baseline."));
+        self.note(Event::normal("HardwareAccepted", "The present hardware is the host's baseline."));
         Ok(())
     }
 

@@ -15,7 +15,7 @@ use super::Daemon;
 use crate::host::programs;
 use crate::link::Contact;
 use crate::paths::FETCHED_SLURM_CONF;
-use crate::state::Supply;
+use crate::state::PoolConfig;
 
 /// While `scontrol` works, a failed REST route is left alone this long.
 const REST_PAUSE: Duration = Duration::from_secs(15);
@@ -26,7 +26,7 @@ const HEDGE: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub struct Route {
     /// With the supply and Kubernetes session that it was made from.
-    rest: Option<(Rest, Arc<Supply>, u64)>,
+    rest: Option<(Rest, Arc<PoolConfig>, u64)>,
     rest_failed: Option<Instant>,
     /// The route of the last good reading. A write takes no other, so that it never follows a
     /// reading made stale by a long failure.

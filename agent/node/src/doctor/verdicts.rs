@@ -2,7 +2,7 @@
 //! fleet's become one line.
 
 use sna_api::member::SlurmMirror;
-use sna_plan::{Hold, REASON_PREFIX, Reading, Record};
+use sna_plan::{Hold, NodeLookup, REASON_PREFIX, SlurmNode};
 use sna_slurm::version::{self, Release};
 
 use super::Verdict;
@@ -35,7 +35,7 @@ pub fn versions(slurmd: &str, slurmctld: Option<&str>) -> Verdict {
     }
 }
 
-pub fn from_slurmctld(record: &Record) -> Verdict {
+pub fn from_slurmctld(record: &SlurmNode) -> Verdict {
     if record.not_responding {
         Verdict::failed(
             "slurmctld's calls to slurmd go unanswered (NOT_RESPONDING)",
@@ -75,7 +75,7 @@ pub fn gpus(offered: u32, recorded: u32) -> Verdict {
 
 /// Whether Slurm would start a job on the node. A drain is somebody's decision, so only a warning.
 pub fn node(slurm: &SlurmMirror, holds: &[Hold]) -> Verdict {
-    let Reading::Found(record) = slurm.reading() else {
+    let NodeLookup::Found(record) = slurm.reading() else {
         return Verdict::skipped("Slurm has not shown the node");
     };
     let resume = "once that is mended, run `scontrol update nodename=NODE state=resume`";

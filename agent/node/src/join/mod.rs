@@ -29,7 +29,7 @@ use crate::files;
 use crate::host::machine;
 use crate::host::systemd::{Activity, Systemd};
 use crate::paths::{AGENT_UNIT, CONFIG_DIR, SLURMD_UNIT};
-use crate::state::{Progress, State, Store, Supply};
+use crate::state::{PoolConfig, Progress, State, Store};
 
 #[derive(Clone, Default)]
 pub struct Options {
@@ -187,7 +187,7 @@ async fn take_identity(
 
     state.progress.inherit(member, &answer)?;
     prepared.own_files.iter().for_each(|path| state.progress.changes.claim(Path::new(path), true));
-    Store::system().save_all(&login, &Supply { bundle: prepared.bundle.clone(), secrets }, state)?;
+    Store::system().save_all(&login, &PoolConfig { bundle: prepared.bundle.clone(), secrets }, state)?;
     Ok(state.clone())
 }
 

@@ -13,14 +13,14 @@ use sna_api::token::{self, Claims, HOST_TOKEN_SECONDS};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
-use super::{Contact, Link};
+use super::{Contact, KubeSync};
 
 const BEATS_PER_LEASE: u32 = 3;
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const DAY: u64 = 24 * 3600;
 
 /// When to beat next. It outlasts a session.
-pub struct Rhythm {
+pub struct HeartbeatSchedule {
     interval: watch::Receiver<Duration>,
     due: Instant,
     /// Beats in a row that have failed.
@@ -40,7 +40,7 @@ pub enum Outlook {
     Over,
 }
 
-impl Rhythm {
+impl HeartbeatSchedule {
     pub fn new(interval: watch::Receiver<Duration>) -> Self {
         Self { interval, due: Instant::now(), failures: 0, last_was_refused: false, renewed: None }
     }
@@ -58,8 +58,13 @@ impl Rhythm {
     }
 }
 
-impl Link {
-    pub(super) async fn keep_alive(&self, client: &Client, login: &Login, rhythm: &mut Rhythm) -> Outlook {
+impl KubeSync {
+    pub(super) async fn keep_alive(
+        &self,
+        client: &Client,
+        login: &Login,
+        rhythm: &mut HeartbeatSchedule,
+    ) -> Outlook {
         let Err(error) = self.beat(client).await else {
             let was_refused = self.cluster.borrow().contact == Contact::Refused;
             self.set_contact(Contact::Connected);
@@ -109,7 +114,7 @@ impl Link {
     }
 
     /// Daily, so that a host switched off keeps nearly the whole life of its credential.
-    async fn renew(&self, client: &Client, login: &Login, rhythm: &mut Rhythm) -> bool {
+    async fn renew(&self, client: &Client, login: &Login, rhythm: &mut HeartbeatSchedule) -> bool {
         let claims = Claims::of(&login.token);
         let due = sna_api::now() >= claims.half_life().min(claims.iat.saturating_add(DAY));
         if !due || rhythm.renewed.is_some_and(|last| last.elapsed() < Duration::from_secs(60)) {
@@ -130,7 +135,7 @@ mod tests {
 
     #[test]
     fn retries_begin_quickly_and_end_at_the_heartbeats_pace_with_jitter() {
-        let mut rhythm = Rhythm::new(watch::channel(Duration::from_secs(30)).1);
+        let mut rhythm = HeartbeatSchedule::new(watch::channel(Duration::from_secs(30)).1);
         let mut pause = || {
             let before = Instant::now();
             rhythm.fail();

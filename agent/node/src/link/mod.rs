@@ -13,14 +13,14 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use kube::Client;
 use sna_api::NodeSetMember;
 use sna_api::client::{KubeError, Login};
-use sna_api::events::Note;
+use sna_api::events::Event;
 use sna_api::names::NodeName;
 use tokio::sync::{mpsc, watch};
 
-use self::heartbeat::{Outlook, Rhythm};
+use self::heartbeat::{HeartbeatSchedule, Outlook};
 pub use self::status::Outgoing;
 pub use self::watches::{fetch_secrets, fetch_supply};
-use crate::state::{Store, Supply};
+use crate::state::{PoolConfig, Store};
 
 /// What the link has learnt.
 #[derive(Clone, Default)]
@@ -33,7 +33,7 @@ pub struct Cluster {
     pub member: Option<Option<Arc<NodeSetMember>>>,
     /// `member` is from a watch that still runs.
     pub member_is_watched: bool,
-    pub supply: Option<Arc<Supply>>,
+    pub supply: Option<Arc<PoolConfig>>,
     /// The pool that `supply` is from.
     pub supply_pool: String,
     /// The bundle's watch has answered.
@@ -86,7 +86,7 @@ impl std::fmt::Display for Contact {
     }
 }
 
-pub struct Link {
+pub struct KubeSync {
     pub node: NodeName,
     pub pool: watch::Receiver<String>,
     pub store: Store,
@@ -106,11 +106,11 @@ fn backoff() -> impl Iterator<Item = Duration> {
     retry_pauses(Duration::from_secs(15))
 }
 
-impl Link {
+impl KubeSync {
     /// Every session begins with a beat. Beats are spread evenly over a fleet, so its return from an
     /// outage is too.
-    pub async fn run(self, mut notes: mpsc::Receiver<Note>) {
-        let mut rhythm = Rhythm::new(self.heartbeat.clone());
+    pub async fn run(self, mut notes: mpsc::Receiver<Event>) {
+        let mut rhythm = HeartbeatSchedule::new(self.heartbeat.clone());
         while !notes.is_closed() {
             rhythm.wait().await;
             let (login, client) = match self.connect().await {

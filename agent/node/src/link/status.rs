@@ -4,13 +4,13 @@ use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, Resource};
 use serde_json::json;
 use sna_api::client::{KubeError, call};
-use sna_api::events::Note;
+use sna_api::events::Event;
 use sna_api::member::{AGENT_SILENT, MemberStatus, READY, REMOVING};
 use sna_api::names::{NodeName, PRODUCT};
 use sna_api::{NodeSetMember, conditions};
 use tokio::sync::mpsc;
 
-use super::{Link, backoff};
+use super::{KubeSync, backoff};
 
 /// The agent's part of the status, and the spec that it answers.
 #[derive(Clone, PartialEq)]
@@ -33,7 +33,7 @@ async fn write_status(
     call(members.patch_status(node.as_str(), &PatchParams::apply(PRODUCT).force(), &patch)).await
 }
 
-impl Link {
+impl KubeSync {
     pub(super) async fn keep_status(&self, client: &Client) {
         let (mut outgoing, mut cluster) = (self.outgoing.clone(), self.cluster.subscribe());
         let mut retries = backoff();
@@ -91,7 +91,7 @@ impl Link {
         write_status(client, &self.node, &status).await.map(Some)
     }
 
-    pub(super) async fn record_events(&self, client: &Client, notes: &mut mpsc::Receiver<Note>) {
+    pub(super) async fn record_events(&self, client: &Client, notes: &mut mpsc::Receiver<Event>) {
         let mut cluster = self.cluster.subscribe();
         loop {
             let known = cluster.wait_for(|cluster| cluster.member().is_some()).await;

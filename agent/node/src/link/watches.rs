@@ -14,8 +14,8 @@ use sna_api::client::call;
 use sna_api::names::bundle_object;
 use sna_api::{Bundle, NodeSetMember};
 
-use super::{Link, backoff};
-use crate::state::Supply;
+use super::{KubeSync, backoff};
+use crate::state::PoolConfig;
 
 /// Each state of one object; `None` while it does not exist. It ends if the API server cannot be
 /// reached, and other errors only slow it down.
@@ -45,12 +45,12 @@ pub async fn fetch_secrets(client: &Client, pool: &str) -> anyhow::Result<PoolSe
     Ok(PoolSecrets::from_secret(&secret)?)
 }
 
-pub async fn fetch_supply(client: &Client, pool: &str) -> anyhow::Result<Supply> {
+pub async fn fetch_supply(client: &Client, pool: &str) -> anyhow::Result<PoolConfig> {
     let map = call(Api::<ConfigMap>::default_namespaced(client.clone()).get(&bundle_object(pool))).await?;
-    Ok(Supply { bundle: Bundle::from_config_map(&map)?, secrets: fetch_secrets(client, pool).await? })
+    Ok(PoolConfig { bundle: Bundle::from_config_map(&map)?, secrets: fetch_secrets(client, pool).await? })
 }
 
-impl Link {
+impl KubeSync {
     pub(super) async fn follow_member(&self, client: &Client) {
         let mut states = std::pin::pin!(follow::<NodeSetMember>(client, self.node.as_str()));
         while let Some(mut member) = states.next().await {
@@ -116,18 +116,18 @@ impl Link {
         client: &Client,
         pool: &str,
         bundle: Option<Bundle>,
-    ) -> anyhow::Result<Option<Supply>> {
+    ) -> anyhow::Result<Option<PoolConfig>> {
         let held = Some(self.cluster.borrow())
             .filter(|cluster| cluster.supply_pool == pool)
             .and_then(|cluster| cluster.supply.clone());
         Ok(match (bundle, held) {
             (Some(bundle), Some(held)) if held.secrets.fingerprint() == bundle.secrets_fingerprint => {
-                Some(Supply { bundle, secrets: held.secrets.clone() })
+                Some(PoolConfig { bundle, secrets: held.secrets.clone() })
             }
-            (Some(bundle), _) => Some(Supply { bundle, secrets: fetch_secrets(client, pool).await? }),
+            (Some(bundle), _) => Some(PoolConfig { bundle, secrets: fetch_secrets(client, pool).await? }),
             (None, Some(held)) => {
                 let secrets = fetch_secrets(client, pool).await?;
-                Some(Supply {
+                Some(PoolConfig {
                     bundle: Bundle { secrets_fingerprint: secrets.fingerprint(), ..held.bundle.clone() },
                     secrets,
                 })

@@ -12,7 +12,7 @@ use crate::join::Ticket;
 use crate::join::enrol::{self, Applicant};
 use crate::link::retry_pauses;
 use crate::link::{Cluster, Contact};
-use crate::state::{Progress, State, Store, Supply};
+use crate::state::{PoolConfig, Progress, State, Store};
 
 async fn enrol(node: &NodeName, pool: &str) -> anyhow::Result<(sna_api::Bundle, Login, Answer)> {
     let applicant = Applicant::new(Ticket::Token(super::join_token(SIDECAR_PREFIX, pool)?)).await?;
@@ -31,7 +31,7 @@ pub async fn enlist(node: &NodeName, pool: &str) -> anyhow::Result<State> {
         progress.health = Default::default();
     }
     let state = State::new(node.clone(), pool.to_owned(), progress);
-    Store::system().save_all(&login, &Supply { bundle, secrets }, &state)?;
+    Store::system().save_all(&login, &PoolConfig { bundle, secrets }, &state)?;
     Ok(state)
 }
 

@@ -11,7 +11,7 @@ use sna_api::names::NodeName;
 use sna_api::request::Answer;
 use sna_api::{Bundle, NodeSetMember};
 use sna_plan::agenda::Agenda;
-use sna_plan::health::Ledger;
+use sna_plan::health::FaultTracker;
 use sna_plan::{HoldSource, Leave, Memory};
 
 pub use self::store::Store;
@@ -75,7 +75,7 @@ pub struct Progress {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub network: Option<sna_plan::topology::Sighting>,
     pub memory: Memory,
-    pub health: Ledger,
+    pub health: FaultTracker,
     pub changes: Changes,
 }
 
@@ -121,7 +121,7 @@ impl State {
 
 /// A bundle and the secrets that go with it.
 #[derive(Clone, PartialEq)]
-pub struct Supply {
+pub struct PoolConfig {
     pub bundle: Bundle,
     pub secrets: PoolSecrets,
 }

@@ -8,7 +8,7 @@ use sna_api::Bundle;
 use sna_api::bundle::PoolSecrets;
 use sna_api::client::Login;
 
-use super::{FORMAT, State, Supply};
+use super::{FORMAT, PoolConfig, State};
 use crate::files::{self, PRIVATE};
 use crate::paths::STATE_DIR;
 
@@ -101,18 +101,18 @@ impl Store {
     }
 
     /// Secrets that were fetched just after a change are newer than their bundle, in both copies.
-    pub fn supply(&self) -> anyhow::Result<Option<Supply>> {
+    pub fn supply(&self) -> anyhow::Result<Option<PoolConfig>> {
         self.open(Folder::matching_supply).or_else(|_| self.open(Folder::supply))
     }
 
-    pub fn save_supply(&self, supply: &Supply) -> anyhow::Result<()> {
+    pub fn save_supply(&self, supply: &PoolConfig) -> anyhow::Result<()> {
         self.write(KEY, &supply.secrets.slurm_key)?;
         self.write(TOKEN, supply.secrets.token.as_bytes())?;
         self.write(BUNDLE, &serde_json::to_vec_pretty(&supply.bundle)?)
     }
 
     /// The state comes last, since it says that the host has joined.
-    pub fn save_all(&self, login: &Login, supply: &Supply, state: &State) -> anyhow::Result<()> {
+    pub fn save_all(&self, login: &Login, supply: &PoolConfig, state: &State) -> anyhow::Result<()> {
         self.save_login(login)?;
         self.save_supply(supply)?;
         self.save_state(state)
@@ -175,20 +175,20 @@ impl Folder {
         login.transpose().with_context(|| format!("{}/{LOGIN}", self.0.display()))
     }
 
-    fn supply(&self) -> anyhow::Result<Option<Supply>> {
+    fn supply(&self) -> anyhow::Result<Option<PoolConfig>> {
         let (Some(bundle), Some(slurm_key), Some(token)) =
             (self.read(BUNDLE)?, self.read(KEY)?, self.read(TOKEN)?)
         else {
             return Ok(None);
         };
         let secrets = PoolSecrets { slurm_key, token: files::decode(&token) };
-        Ok(Some(Supply { bundle: Bundle::parse(&files::decode(&bundle))?, secrets }))
+        Ok(Some(PoolConfig { bundle: Bundle::parse(&files::decode(&bundle))?, secrets }))
     }
 
     /// Any bytes make a key, so only the bundle's fingerprint tells a damaged one.
-    fn matching_supply(&self) -> anyhow::Result<Option<Supply>> {
+    fn matching_supply(&self) -> anyhow::Result<Option<PoolConfig>> {
         let supply = self.supply()?;
-        let matches = |supply: &Supply| supply.secrets.fingerprint() == supply.bundle.secrets_fingerprint;
+        let matches = |supply: &PoolConfig| supply.secrets.fingerprint() == supply.bundle.secrets_fingerprint;
         ensure!(supply.as_ref().is_none_or(matches), "the saved secrets are not the bundle's");
         Ok(supply)
     }
@@ -243,7 +243,7 @@ mod tests {
         let mut bundle =
             Bundle { format: 1, set_name: "cpu".into(), spool_dir: "/s".into(), ..Bundle::default() };
         (bundle.slurmctld.address, bundle.secrets_fingerprint) = ("ctl".into(), secrets.fingerprint());
-        let supply = Supply { bundle, secrets };
+        let supply = PoolConfig { bundle, secrets };
         store.save_all(&login, &supply, &state).unwrap();
 
         for name in [STATE, LOGIN, KEY, TOKEN, BUNDLE] {

@@ -1,9 +1,9 @@
-//! The part of the ledger that is kept off the host, for one that loses its disk.
+//! The part of the tracker that is kept off the host, for one that loses its disk.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Baseline, Check, Fault, Ledger, LogPosition, Nature, ledger::Entry};
+use super::{Baseline, Check, Fault, FaultTracker, LogPosition, Nature, tracker::Entry};
 use crate::one_line;
 
 const MAX_LATCHED: usize = 4;
@@ -55,7 +55,7 @@ pub struct LatchedFault {
     pub repairable: bool,
 }
 
-impl Ledger {
+impl FaultTracker {
     pub fn portable(&self) -> Portable {
         let latched = self.entries.iter().filter(|entry| entry.is_latched());
         let latched = latched.take(MAX_LATCHED).map(|Entry { fault, .. }| LatchedFault {
@@ -78,7 +78,7 @@ impl Ledger {
     }
 }
 
-impl From<Portable> for Ledger {
+impl From<Portable> for FaultTracker {
     fn from(Portable { boot_id, resumed_at, baseline, latched }: Portable) -> Self {
         let entry = |latched: LatchedFault| Entry {
             fault: Fault {

@@ -1,8 +1,8 @@
 //! Calls the crate the way the daemon does.
 
 use sna_plan::{
-    Action, Facts, Hold, HoldSource, Leave, Memory, Notice, Owner, Phase, Policy, Reading, Record, Slurmd,
-    decide, phase,
+    Action, Facts, Hold, HoldSource, Leave, Memory, NodeLookup, Notice, Owner, Phase, Policy, SlurmNode,
+    Slurmd, decide, phase,
 };
 
 use crate::checker;
@@ -41,16 +41,16 @@ impl Agent {
     pub fn step(&mut self, world: &mut World, mishap: Mishap) {
         let mut facts = self.read(world, mishap);
         self.notices.extend(self.memory.observe(&facts, world.now));
-        if facts.reading == Reading::Missing && std::mem::take(&mut world.rebuild) {
+        if facts.reading == NodeLookup::Missing && std::mem::take(&mut world.rebuild) {
             facts.rebuild = false;
         }
         self.owners.extend(facts.reading.record().map(|record| self.memory.owner(record)));
         let phase = phase(&self.memory, &facts, world.now);
         self.phases.push(phase);
-        checker::evidence(world, facts.reading != Reading::Unknown, phase, facts.drained());
+        checker::evidence(world, facts.reading != NodeLookup::Unknown, phase, facts.drained());
 
         let Some(action) = decide(&mut self.memory, &facts, world.now) else { return self.save() };
-        checker::action_is_allowed(world, facts.reading != Reading::Unknown, &action);
+        checker::action_is_allowed(world, facts.reading != NodeLookup::Unknown, &action);
         if action.needs_saved_memory(&facts) {
             self.save();
         }
@@ -70,14 +70,16 @@ impl Agent {
 
     fn read(&mut self, world: &mut World, mishap: Mishap) -> Facts {
         let reading = match &world.node {
-            _ if mishap == Mishap::ReadFails || world.rest_away && world.slurmd.is_none() => Reading::Unknown,
-            None => Reading::Missing,
+            _ if mishap == Mishap::ReadFails || world.rest_away && world.slurmd.is_none() => {
+                NodeLookup::Unknown
+            }
+            None => NodeLookup::Missing,
             Some(node) => {
                 if node.author == Author::Admin {
                     world.history.owed = Some(node.reason.clone());
                 }
                 world.history.complaint_read |= node.invalid;
-                Reading::Found(Record::new(&node.states(), &node.reason, node.by_slurm_user))
+                NodeLookup::Found(SlurmNode::new(&node.states(), &node.reason, node.by_slurm_user))
             }
         };
         let slurmd = match world.slurmd {

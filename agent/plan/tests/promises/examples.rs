@@ -1,8 +1,8 @@
 //! Single stories. The checker watches every step of these too.
 
 use sna_plan::{
-    Action, Facts, Hold, HoldSource, Leave, MAX_RECOVERIES, Memory, Notice, Owner, Phase, Policy, Reading,
-    Record, Slurmd, decide,
+    Action, Facts, Hold, HoldSource, Leave, MAX_RECOVERIES, Memory, NodeLookup, Notice, Owner, Phase, Policy,
+    SlurmNode, Slurmd, decide,
 };
 
 use crate::agent::Mishap;
@@ -29,9 +29,9 @@ fn after(run: &mut Run, events: &[Event]) -> Node {
     node(run).clone()
 }
 
-fn healthy(record: Record) -> Facts {
+fn healthy(record: SlurmNode) -> Facts {
     Facts {
-        reading: Reading::Found(record),
+        reading: NodeLookup::Found(record),
         slurmd: Slurmd::Running,
         configured: true,
         registered: true,
@@ -44,7 +44,7 @@ fn healthy(record: Record) -> Facts {
 
 /// The owner of a record on a healthy host, and what is done about it.
 fn verdict(states: &[&str], reason: &str) -> (Owner, Option<Action>) {
-    let record = Record::new(states, reason, true);
+    let record = SlurmNode::new(states, reason, true);
     let facts = healthy(record.clone());
     let mut memory = Memory::default();
     memory.observe(&facts, 0);
@@ -55,7 +55,7 @@ fn verdict(states: &[&str], reason: &str) -> (Owner, Option<Action>) {
 fn a_drain_that_was_never_saved_is_lifted_only_once_kubernetes_is_back() {
     let reason = "slurm-node-agent: admin: replace DIMM";
     for external in [false, true] {
-        let drained = healthy(Record::new(&["IDLE", "DRAIN"], reason, true));
+        let drained = healthy(SlurmNode::new(&["IDLE", "DRAIN"], reason, true));
         let after_restart = |memory: &mut Memory, cut_off| {
             let facts = Facts { cut_off, external, ..drained.clone() };
             *memory = serde_json::from_value(serde_json::to_value(&*memory).unwrap()).unwrap();
@@ -217,11 +217,11 @@ fn a_sidecar_only_sets_and_lifts_its_own_drain() {
         for (reason, findings) in
             reasons.iter().flat_map(|reason| findings.iter().map(move |found| (reason, found)))
         {
-            let record = Record::new(&states, reason, true);
+            let record = SlurmNode::new(&states, reason, true);
             let ours = !record.closed() || reason.starts_with("slurm-node-agent: ");
             let facts = Facts {
                 external: true,
-                reading: Reading::Found(record),
+                reading: NodeLookup::Found(record),
                 findings: findings.clone(),
                 ..Facts::default()
             };

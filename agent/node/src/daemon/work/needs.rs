@@ -6,7 +6,7 @@ use k8s_openapi::jiff::Timestamp;
 use sna_plan::agenda::{Needs, Requests, Standby};
 use sna_plan::fleet::Work;
 use sna_plan::health::Finding;
-use sna_plan::{Hold, HoldSource, Owner, Reading};
+use sna_plan::{Hold, HoldSource, NodeLookup, Owner};
 
 use crate::daemon::Daemon;
 use crate::host::{machine, windows};
@@ -29,7 +29,7 @@ impl Daemon {
         let has = |of_site: bool| faults.iter().flatten().any(|(_, site)| *site == of_site);
         // A closed node opens only once every check passes, whatever the budget.
         let open = match &facts.reading {
-            Reading::Unknown => self.planned.deferred,
+            NodeLookup::Unknown => self.planned.deferred,
             reading => reading.record().is_some_and(|record| !record.closed()),
         };
         let deferred = budgeted

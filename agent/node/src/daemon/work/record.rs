@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use sna_api::events::Note;
+use sna_api::events::Event;
 use sna_plan::health::{Check, memory_tolerance_mib};
 use sna_plan::{Owner, Slurmd};
 use tokio::time::Instant;
@@ -13,7 +13,7 @@ use crate::daemon::Daemon;
 use crate::desired::{Basis, Sources, Tuning, close_enough};
 use crate::host::machine;
 use crate::link::fetch_supply;
-use crate::state::Supply;
+use crate::state::PoolConfig;
 
 const DESTINATION_LIFE: Duration = Duration::from_secs(30);
 /// Each look reads all of Slurm's jobs and reservations.
@@ -25,7 +25,7 @@ const MAX_KEPT_FEATURES: usize = 256;
 pub struct Destination {
     pool: String,
     read_at: Instant,
-    supply: Result<Arc<Supply>, String>,
+    supply: Result<Arc<PoolConfig>, String>,
 }
 
 /// The jobs or reservations that named the drained node, and so kept its record.
@@ -97,7 +97,7 @@ impl Daemon {
         }
     }
 
-    async fn read_destination(&self, pool: &str) -> anyhow::Result<Arc<Supply>> {
+    async fn read_destination(&self, pool: &str) -> anyhow::Result<Arc<PoolConfig>> {
         let client = self.cluster.client.as_ref().context("Kubernetes cannot be reached")?;
         let absent = || {
             format!("spec.nodeSet must name a ready HostPool of the same Slurm cluster, which {pool} is not")
@@ -215,7 +215,7 @@ impl Daemon {
         }
         // The bundle first: after a crash in between, the move is made again.
         self.adopt_supply(supply);
-        self.note(Note::normal(
+        self.note(Event::normal(
             "Moved",
             format!("The host has moved from the NodeSet {} to {pool}.", self.state.pool),
         ));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sna_api::events::Note;
+use sna_api::events::Event;
 use sna_plan::Owner;
 use sna_plan::agenda::Standby;
 use sna_plan::fleet::Work;
@@ -94,9 +94,9 @@ impl Daemon {
                 Standby::Outside | Standby::Inside => return Ok(()),
             };
             match (next, told) {
-                (Standby::Inside, true) => self.note(Note::normal("Standby", "The host stands by.")),
+                (Standby::Inside, true) => self.note(Event::normal("Standby", "The host stands by.")),
                 (Standby::Outside, false) => {
-                    self.note(Note::normal("CalledBack", "The host has left standby."))
+                    self.note(Event::normal("CalledBack", "The host has left standby."))
                 }
                 _ => {}
             }
@@ -158,7 +158,7 @@ impl Daemon {
             anyhow::bail!("the host is not rebooted, because {objection}");
         }
         self.state.progress.agenda.commit_reboot();
-        self.note(Note::normal(
+        self.note(Event::normal(
             "Rebooting",
             if needs.repair { "Rebooting to repair a fault." } else { "Rebooting." },
         ));

@@ -9,10 +9,10 @@ use super::Saved;
 use crate::doctor::{Verdict, within};
 use crate::files;
 use crate::host::user::UserChange;
-use crate::state::{Store, Supply};
+use crate::state::{PoolConfig, Store};
 
 /// `live` is the key in Kubernetes, if that could be read.
-pub fn key(saved: &Saved, supply: &Supply, live: Option<&[u8]>) -> Verdict {
+pub fn key(saved: &Saved, supply: &PoolConfig, live: Option<&[u8]>) -> Verdict {
     let path = crate::host::slurmd_files::key_path(saved.settings());
     let (shown, uid) = (path.display(), supply.bundle.slurm_uid);
     let rewrite = "restart the agent, which writes the cluster's key and gives it to slurmd";

@@ -22,7 +22,7 @@ use super::{Check, Name, Verdict, gather, verdicts};
 use crate::config::Settings;
 use crate::host::steps;
 use crate::paths::{CONFIG_DIR, JOIN_PROBLEM, STATE_DIR};
-use crate::state::{NotJoined, Progress, Store, Supply};
+use crate::state::{NotJoined, PoolConfig, Progress, Store};
 
 /// In a Slinky pod these are the operator's and the image's.
 const NOT_THE_SIDECARS: [Name; 11] = [
@@ -44,7 +44,7 @@ struct Saved {
     node: Option<NodeName>,
     progress: Progress,
     login: anyhow::Result<Login>,
-    supply: Result<Supply, String>,
+    supply: Result<PoolConfig, String>,
 }
 
 /// The verdicts so far.

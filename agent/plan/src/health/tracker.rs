@@ -16,7 +16,7 @@ const EVENT: &str = "";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Ledger {
+pub struct FaultTracker {
     pub boot_id: String,
     pub baseline: Option<Baseline>,
     /// The kernel log holds nothing new up to here.
@@ -98,8 +98,8 @@ impl Entry {
     }
 }
 
-impl Ledger {
-    /// Call first. Latches from another boot stay until [`Ledger::settle`] sees clean checks.
+impl FaultTracker {
+    /// Call first. Latches from another boot stay until [`FaultTracker::settle`] sees clean checks.
     pub fn start(&mut self, boot_id: &str) {
         if self.boot_id == boot_id {
             return;
@@ -219,7 +219,7 @@ impl Ledger {
         self.entries.iter_mut().filter(|entry| entry.source == source).for_each(|entry| entry.damped = false);
     }
 
-    /// An administrator said "fixed". Latches still show until [`Ledger::finish_resume`], so that the
+    /// An administrator said "fixed". Latches still show until [`FaultTracker::finish_resume`], so that the
     /// node never looks healthy before the probes have run again.
     pub fn begin_resume(&mut self) {
         for entry in &mut self.entries {
@@ -232,7 +232,7 @@ impl Ledger {
         self.forgiven.drain(..self.forgiven.len().saturating_sub(2 * MAX_PER_CHECK));
     }
 
-    /// Drops the latches and notes that were not seen again since [`Ledger::begin_resume`].
+    /// Drops the latches and notes that were not seen again since [`FaultTracker::begin_resume`].
     pub fn finish_resume(&mut self, log: LogPosition) {
         self.entries.retain(|entry| !(entry.passing.resumed && (entry.is_latched() || entry.is_note())));
         self.entries.iter_mut().for_each(|entry| entry.passing.resumed = false);
@@ -250,11 +250,11 @@ impl Ledger {
     }
 
     /// What is worth saving. It does not change while a fault repeats or is being damped.
-    pub fn durable(&self) -> Ledger {
-        let mut ledger = self.clone();
-        ledger.entries.retain(|entry| !entry.passing.pending);
-        ledger.entries.iter_mut().for_each(|entry| entry.passing = Passing::default());
-        ledger
+    pub fn durable(&self) -> FaultTracker {
+        let mut tracker = self.clone();
+        tracker.entries.retain(|entry| !entry.passing.pending);
+        tracker.entries.iter_mut().for_each(|entry| entry.passing = Passing::default());
+        tracker
     }
 
     /// Those that drain come first, each group by check and then oldest first.

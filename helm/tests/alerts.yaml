@@ -170,21 +170,6 @@ tests:
               description: kubectl -n slurm describe hostpool gpu names them.
   - interval: 1m
     input_series:
-      - series: slurm_node_agent_controller_pool_condition{namespace="slurm", pool="gpu", condition="ChecksEnforced"}
-        values: 1x5 0x60
-      - series: slurm_node_agent_controller_pool_condition{namespace="slurm", pool="gpu", condition="Ready"}
-        values: 1x65
-    alert_rule_test:
-      - {alertname: SlurmNodeAgentSiteChecksOverBudget, eval_time: 8m}
-      - alertname: SlurmNodeAgentSiteChecksOverBudget
-        eval_time: 40m
-        exp_alerts:
-          - exp_labels: {severity: critical, namespace: slurm, pool: gpu}
-            exp_annotations:
-              summary: Hosts in pool gpu take jobs though a site check fails.
-              description: kubectl -n slurm describe hostpool gpu names them.
-  - interval: 1m
-    input_series:
       - series: slurm_node_agent_controller_pool_condition{namespace="slurm", pool="gpu", condition="VersionsSupported"}
         values: 1x5 0x60
       - series: slurm_node_agent_controller_pool_condition{namespace="slurm", pool="gpu", condition="Ready"}

@@ -33,6 +33,9 @@ pub struct Bundle {
     pub slurm_uid: u32,
     pub spool_dir: String,
     pub return_to_service: u8,
+    /// For sidecars. A host reads this from the slurm.conf that slurmd has fetched.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub runs_epilog: bool,
     pub max_node_count: Option<u32>,
     pub gres: GresSupport,
     pub rest: Option<RestRoute>,

@@ -6,55 +6,39 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
 use k8s_openapi::jiff::Timestamp;
 use kube::api::PostParams;
 use kube::{Api, Client};
+pub use sna_plan::Event;
 
 /// The API server takes notes of up to 1,024 bytes.
 const MAX_NOTE_BYTES: usize = 1000;
 
-#[derive(Clone, Debug)]
-pub struct Event {
-    pub warning: bool,
-    pub reason: &'static str,
-    pub text: String,
+pub fn log(event: &Event, node: &str) {
+    if event.warning {
+        tracing::warn!(node, event = event.reason, "{}", event.text);
+    } else {
+        tracing::info!(node, event = event.reason, "{}", event.text);
+    }
 }
 
-impl Event {
-    pub fn normal(reason: &'static str, text: impl Into<String>) -> Self {
-        Self { warning: false, reason, text: text.into() }
-    }
-
-    pub fn warning(reason: &'static str, text: impl Into<String>) -> Self {
-        Self { warning: true, reason, text: text.into() }
-    }
-
-    pub fn log(&self, node: &str) {
-        if self.warning {
-            tracing::warn!(node, event = self.reason, "{}", self.text);
-        } else {
-            tracing::info!(node, event = self.reason, "{}", self.text);
-        }
-    }
-
-    /// Events are a courtesy, so a failure is only logged. kube's recorder is not used because it
-    /// folds Events of one reason into a series and drops their differing texts.
-    pub async fn publish(self, client: &Client, reporter: &str, regarding: ObjectReference) {
-        let name = regarding.name.clone().unwrap_or_default();
-        let mut note = sna_plan::one_line(&self.text, MAX_NOTE_BYTES);
-        note.truncate(note.floor_char_boundary(MAX_NOTE_BYTES));
-        let event = k8s::Event {
-            metadata: ObjectMeta { generate_name: Some(format!("{name}-")), ..ObjectMeta::default() },
-            event_time: Some(MicroTime(Timestamp::now())),
-            type_: Some(if self.warning { "Warning" } else { "Normal" }.to_owned()),
-            reason: Some(self.reason.to_owned()),
-            action: Some(self.reason.to_owned()),
-            note: Some(note),
-            reporting_controller: Some(format!("{}/{reporter}", crate::names::GROUP)),
-            reporting_instance: Some(name),
-            regarding: Some(regarding),
-            ..k8s::Event::default()
-        };
-        let events = Api::default_namespaced(client.clone());
-        if let Err(error) = crate::client::call(events.create(&PostParams::default(), &event)).await {
-            tracing::debug!(%error, "an Event was not recorded");
-        }
+/// Events are a courtesy, so a failure is only logged. kube's recorder is not used because it
+/// folds Events of one reason into a series and drops their differing texts.
+pub async fn publish(event: Event, client: &Client, reporter: &str, regarding: ObjectReference) {
+    let name = regarding.name.clone().unwrap_or_default();
+    let mut note = sna_plan::one_line(&event.text, MAX_NOTE_BYTES);
+    note.truncate(note.floor_char_boundary(MAX_NOTE_BYTES));
+    let event = k8s::Event {
+        metadata: ObjectMeta { generate_name: Some(format!("{name}-")), ..ObjectMeta::default() },
+        event_time: Some(MicroTime(Timestamp::now())),
+        type_: Some(if event.warning { "Warning" } else { "Normal" }.to_owned()),
+        reason: Some(event.reason.to_owned()),
+        action: Some(event.reason.to_owned()),
+        note: Some(note),
+        reporting_controller: Some(format!("{}/{reporter}", crate::names::GROUP)),
+        reporting_instance: Some(name),
+        regarding: Some(regarding),
+        ..k8s::Event::default()
+    };
+    let events = Api::default_namespaced(client.clone());
+    if let Err(error) = crate::client::call(events.create(&PostParams::default(), &event)).await {
+        tracing::debug!(%error, "an Event was not recorded");
     }
 }

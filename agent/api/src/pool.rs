@@ -18,7 +18,6 @@ pub const REST_API_REACHABLE: &str = "RestApiReachable";
 pub const ROOM_FOR_NODES: &str = "RoomForNodes";
 pub const CONFIG_APPLIED: &str = "ConfigApplied";
 pub const ROLLOUT_HEALTHY: &str = "RolloutHealthy";
-pub const CHECKS_ENFORCED: &str = "ChecksEnforced";
 pub const VERSIONS_SUPPORTED: &str = "VersionsSupported";
 
 /// Settings for every host of the pool. An empty spec works.
@@ -66,7 +65,7 @@ pub struct PoolSpec {
     /// How hosts treat faults.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub health: Option<Policy>,
-    /// How many hosts record changes, restarts, reboots and site checks may take out at once: a count or a
+    /// How many hosts record changes, restarts and reboots may take out at once: a count or a
     /// percentage. Default 10%, and at least one.
     #[serde(default, deserialize_with = "count_or_share", skip_serializing_if = "Option::is_none")]
     #[schemars(extend("x-kubernetes-validations" = [{
@@ -172,8 +171,8 @@ pub struct RestApi {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct PoolStatus {
-    /// Ready, ConfigValid, AddressRoutable, RestApiReachable, RoomForNodes, ConfigApplied, RolloutHealthy,
-    /// ChecksEnforced and VersionsSupported. Each message names what mends it.
+    /// Ready, ConfigValid, AddressRoutable, RestApiReachable, RoomForNodes, ConfigApplied, RolloutHealthy
+    /// and VersionsSupported. Each message names what mends it.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
     /// The NodeSet's name in Slurm.

@@ -2,8 +2,8 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use sna_plan::agenda::Requests;
 use sna_plan::fleet::{Grant, Work};
+use sna_plan::node::maintenance::Requests;
 
 /// A key of `spec.drain` that also takes the host out of every rollout.
 pub const SKIP: &str = "skip";
@@ -153,7 +153,7 @@ pub struct Disruption {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct WorkStatus {
-    /// What it needs the budget for: SiteCheck, Record, Reboot or Restart.
+    /// What it needs the budget for: Record, Reboot or Restart.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8))]
     pub wants: Vec<Work>,

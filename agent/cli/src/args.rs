@@ -114,6 +114,8 @@ pub enum Command {
     Manual(crate::manual::Command),
     #[command(name = sna_node::NVML_COMMAND, hide = true)]
     ReadNvml,
+    #[command(name = sna_health::SUPERVISOR_COMMAND, hide = true)]
+    SuperviseCheck,
 }
 
 #[derive(Subcommand)]

@@ -85,6 +85,7 @@ async fn run(Cli { kube, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Config(args::ConfigCommand::Check { file }) => local::check_config(file.as_deref())?,
         Command::Config(args::ConfigCommand::Show { file }) => local::show_config(file.as_deref())?,
         Command::Manual(command) => manual::run(command)?,
+        Command::SuperviseCheck => sna_health::supervise()?,
         Command::ReadNvml => output::print(&(serde_json::to_string(&sna_hardware::nvml::read())? + "\n")),
     }
     Ok(ExitCode::SUCCESS)

@@ -93,6 +93,7 @@ pub async fn resolve(
         spool_dir: conf.get("slurmdspooldir").unwrap_or("/var/spool/slurmd").to_owned(),
         // An external controller's setting cannot be seen, so assume the one that needs most care.
         return_to_service: conf.number("returntoservice").unwrap_or(if external { 2 } else { 0 }),
+        runs_epilog: conf.runs_epilog(),
         max_node_count: conf.number("maxnodecount").filter(|_| !external),
         gres: if external { GresSupport::Unknown } else { conf.gres_support(gres.as_ref()) },
         rest: rest_route(release, &controller_name, pool),

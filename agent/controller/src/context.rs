@@ -11,13 +11,14 @@ use kube::api::PatchParams;
 use kube::runtime::reflector::Store;
 use kube::{Api, Client, CustomResourceExt, Resource, ResourceExt};
 use sna_api::client::{KubeError, call_opt};
-use sna_api::events::Event;
+use sna_api::events::{self, Event};
 use sna_api::{Bundle, HostPool, NodeSetMember};
 use sna_slurm::Rest;
 use tokio::sync::{Notify, watch};
 
 use crate::election::{Leadership, Replica, Scope};
 use crate::heartbeats::Heartbeats;
+use crate::holds::Reservations;
 use crate::metrics::Metrics;
 
 /// How many members one task writes to at a time.
@@ -34,6 +35,7 @@ pub struct Context {
     /// By Slurm cluster, for the pools that this replica leads.
     pub surveys: watch::Sender<BTreeMap<ClusterKey, Survey>>,
     pub heartbeats: Heartbeats,
+    pub reservations: Reservations,
     /// Asks the mirror to read Slurm now.
     pub mirror_stale: watch::Sender<()>,
     /// Asks for another look at the budget and at standby.
@@ -88,6 +90,7 @@ impl Context {
         Ok(Self {
             replica: Replica::new(client.default_namespace())?,
             heartbeats: Heartbeats::new(leadership.subscribe()),
+            reservations: Reservations::default(),
             leadership,
             client,
             members,
@@ -134,8 +137,8 @@ impl Context {
     }
 
     pub async fn note(&self, member: &NodeSetMember, note: Event) {
-        note.log(&member.name_any());
-        note.publish(&self.client, "controller", member.object_ref(&())).await;
+        events::log(&note, &member.name_any());
+        events::publish(note, &self.client, "controller", member.object_ref(&())).await;
     }
 
     /// The uid of the members' CRD, or `None` while it or the namespace is going away. Members

@@ -7,7 +7,7 @@
 //! | `fleet` | HostPools, members | grants, standby, taints, the sums in pool status |
 //! | `mirror` | Slurm | `status.slurm` |
 //! | `admission` | JoinRequests | members, identities |
-//! | `members` | members, Leases | leave orders, finalizers, `Unknown` |
+//! | `members` | members, Leases | leave orders, finalizers, `Unknown`, reservations for drains that no agent has heard of |
 //! | `cordons` | Nodes | `spec.drain.cordon`, guard pods |
 //! | `sweep` | accounts | removes or mends what is left over; follows moves |
 //! | `partitions` | Partitions, slurm.conf, Slurm | the included file, partitions in Slurm, members' features |
@@ -22,6 +22,7 @@ mod election;
 mod fleet;
 mod guards;
 mod heartbeats;
+mod holds;
 mod identity;
 mod members;
 mod metrics;

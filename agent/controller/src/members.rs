@@ -19,7 +19,7 @@ use sna_plan::{HoldSource, NodeLookup, Phase};
 use crate::context::{Context, Failure};
 use crate::identity::{self, Access, mark};
 use crate::pods::Pod;
-use crate::{heartbeats, removal};
+use crate::{heartbeats, holds, removal};
 
 pub async fn run(members: Controller<NodeSetMember>, context: Arc<Context>) {
     let retry = |member: Arc<NodeSetMember>, error: &Failure, _| {
@@ -38,6 +38,7 @@ async fn as_leader(member: Arc<NodeSetMember>, context: Arc<Context>) -> Result<
     let started = Instant::now();
     context.fleet_stale.notify_one();
     let Some(outcome) = context.led().run_for_pool(member.pool(), reconcile(&member, &context)).await else {
+        context.reservations.forget(&member.name_any());
         return Ok(Action::await_change());
     };
     context.metrics.reconciled(started.elapsed(), outcome.is_ok());
@@ -59,6 +60,7 @@ async fn reconcile(member: &NodeSetMember, context: &Context) -> anyhow::Result<
         return Ok(Action::await_change());
     }
     if deleted {
+        context.reservations.forget(&node);
         return removal::reconcile(context, member).await;
     }
     if departure == Some(Departure::Left) {
@@ -67,15 +69,23 @@ async fn reconcile(member: &NodeSetMember, context: &Context) -> anyhow::Result<
     if mirror_lags(member) {
         context.mirror_stale.send_replace(());
     }
+    // Slurm being away must not keep a silent host from being reported.
+    let (held, heard) = tokio::join!(holds::reconcile(context, member), follow_heartbeat(context, member));
+    Ok(held?.into_iter().chain(heard?).min().map_or_else(Action::await_change, Action::requeue))
+}
+
+/// Returns when to look again, if the member does not change before.
+async fn follow_heartbeat(context: &Context, member: &NodeSetMember) -> anyhow::Result<Option<Duration>> {
+    let node = member.name_any();
     if let Some(left) = heartbeats::alive_for(context, &node).await? {
-        return Ok(Action::requeue(left));
+        return Ok(Some(left));
     }
     if outlived_its_pod(context, member).await? {
-        return delete(context, member).await.map(|()| Action::await_change());
+        return delete(context, member).await.map(|()| None);
     }
     // A join makes the member a moment before its Lease.
     if member.agent().is_none() && !member.has_unreadable_status() {
-        return Ok(Action::await_change());
+        return Ok(None);
     }
     let message =
         "The agent has not renewed its Lease. Nothing is drained for that; check the host and its agent.";
@@ -88,7 +98,7 @@ async fn reconcile(member: &NodeSetMember, context: &Context) -> anyhow::Result<
     if let Some(access) = home.and_then(|home| Access::of(context, member, home)) {
         identity::equip(context, &node, &access).await?;
     }
-    Ok(Action::requeue(Duration::from_secs(300)))
+    Ok(Some(Duration::from_secs(300)))
 }
 
 /// A member that was made for a pod goes with it, unless a drain waits for the next pod of that name.
@@ -106,7 +116,7 @@ async fn outlived_its_pod(context: &Context, member: &NodeSetMember) -> anyhow::
 fn mirror_lags(member: &NodeSetMember) -> bool {
     match (member.mirror().map(|mirror| mirror.reading()), member.phase()) {
         (Some(NodeLookup::Found(record)), Phase::Ready) => record.closed() || record.not_responding,
-        (Some(NodeLookup::Found(record)), Phase::Draining) => !record.closed(),
+        (Some(NodeLookup::Found(record)), Phase::Draining) => !record.takes_no_job(),
         (Some(NodeLookup::Found(record)), Phase::Drained | Phase::Standby) => !record.drained(),
         (None | Some(NodeLookup::Missing), Phase::Ready | Phase::Draining | Phase::Drained) => true,
         _ => false,

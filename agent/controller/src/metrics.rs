@@ -142,7 +142,6 @@ fn fleet<'a>(
             pool::ROOM_FOR_NODES,
             pool::CONFIG_APPLIED,
             pool::ROLLOUT_HEALTHY,
-            pool::CHECKS_ENFORCED,
             pool::VERSIONS_SUPPORTED,
         ] {
             conditions

@@ -11,7 +11,7 @@ use serde_json::json;
 use sna_api::NodeSetMember;
 use sna_api::client::call_opt;
 use sna_api::member::{JobSummary, Presence, SlurmMirror};
-use sna_plan::one_line;
+use sna_plan::{Phase, one_line};
 use sna_slurm::{Job, Node, Rest, hostlist};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep_until};
@@ -114,14 +114,23 @@ async fn read(rest: &Rest, members: &[Arc<NodeSetMember>]) -> Result<View, Strin
     let nodes: HashMap<_, _> = overview.nodes.into_iter().map(|node| (node.name.clone(), node)).collect();
     // The job list is large, so it is read only while a drain waits for something.
     let waiting = members.iter().any(|member| {
-        nodes.get(&member.name_any()).is_some_and(|node| node.record().closed() && node.record().busy)
-            || member.phase() == sna_plan::Phase::Draining
+        nodes.get(&member.name_any()).is_some_and(|node| node.record().takes_no_job() && node.record().busy)
+            || member.phase() == Phase::Draining
     });
+    // Slurm shows a reservation late, and the agent's word comes first.
+    let draining: BTreeSet<String> = members
+        .iter()
+        .filter(|member| member.phase() == Phase::Draining)
+        .map(|member| member.name_any())
+        .collect();
+    let is_closed = |name: &String| {
+        draining.contains(name) || nodes.get(name).is_some_and(|node| node.record().takes_no_job())
+    };
     let listed = if waiting { rest.jobs().await.unwrap_or_default() } else { Vec::new() };
     let mut jobs: HashMap<_, Vec<_>> = HashMap::new();
     for job in listed.into_iter().map(Arc::new) {
         let names = hostlist::expand(job.running_on()).unwrap_or_default().into_iter();
-        for name in names.filter(|name| nodes.get(name).is_some_and(|node| node.record().closed())) {
+        for name in names.filter(is_closed) {
             jobs.entry(name).or_default().push(job.clone());
         }
     }

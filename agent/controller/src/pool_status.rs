@@ -6,7 +6,7 @@ use kube::{Resource, ResourceExt};
 use serde_json::json;
 use sna_api::client::call_opt;
 use sna_api::conditions::{self, is_false, is_true};
-use sna_api::events::Event;
+use sna_api::events::{self, Event};
 use sna_api::pool::{ADDRESS_ROUTABLE, CONFIG_VALID, READY, REST_API_REACHABLE, ROOM_FOR_NODES};
 use sna_api::{Bundle, HostPool};
 
@@ -36,17 +36,25 @@ pub async fn write(context: &Context, pool: &mut HostPool, findings: &Findings) 
     if let Some(Problem { message, source: Some(source), .. }) = &findings.problem
         && pool.condition(CONFIG_VALID).is_none_or(|old| old.message != parts[0].message)
     {
-        Event::warning("InvalidForHosts", message)
-            .publish(&context.client, "controller", (**source).clone())
-            .await;
+        events::publish(
+            Event::warning("InvalidForHosts", message),
+            &context.client,
+            "controller",
+            (**source).clone(),
+        )
+        .await;
     }
     if is_false(&ready)
         && conditions::find(&old.conditions, READY).is_none_or(|old| old.reason != ready.reason)
     {
         tracing::warn!(pool = pool.name_any(), "{}", ready.message);
-        Event::warning("NotReady", &ready.message)
-            .publish(&context.client, "controller", pool.object_ref(&()))
-            .await;
+        events::publish(
+            Event::warning("NotReady", &ready.message),
+            &context.client,
+            "controller",
+            pool.object_ref(&()),
+        )
+        .await;
     }
     let mut fresh: Vec<Condition> = [ready].into_iter().chain(parts).collect();
     conditions::carry_over(&mut fresh, &old.conditions, pool.metadata.generation);

@@ -11,7 +11,7 @@ use sna_api::client::call_opt;
 use sna_api::events::Event;
 use sna_api::member::{LeaveOrder, REMOVING};
 use sna_api::names::{FORCE_ANNOTATION, NodeName};
-use sna_plan::{Action, Facts, Leave, Memory, NodeLookup, Slurmd, decide};
+use sna_plan::node::{Removal, ReservedBy, remove_dead_host};
 use sna_slurm::{NodeUpdate, Slurm, SlurmError, StateChange};
 
 use crate::context::Context;
@@ -39,9 +39,15 @@ pub async fn reconcile(context: &Context, member: &NodeSetMember) -> anyhow::Res
         return Ok(Requeue::await_change());
     }
 
-    // The node is Slinky's, so there is nothing to take out of Slurm.
+    // The node is Slinky's, so only our reservations are taken out of Slurm.
     if member.pod().is_some() {
         if still_stands(context, member).await? {
+            let rest = context.pool(member.pool()).and_then(|link| link.rest.clone().ok());
+            if let Some((rest, name)) = rest.zip(node.parse().ok())
+                && let Err(error) = unreserve(&Slurm::Rest(rest), &name).await
+            {
+                tracing::warn!(node, %error, "the pod's node may be left in a reservation");
+            }
             identity::revoke(&context.client, &node).await?;
             identity::set_joined(context, member, false).await?;
         }
@@ -111,30 +117,37 @@ async fn take_out(
         return Err(SlurmError::Refused(format!("{node} is now the name of a whole NodeSet")));
     }
     let slurm = Slurm::Rest(link.rest.clone().map_err(SlurmError::NoRoute)?);
-    let mut facts = Facts {
-        slurmd: Slurmd::Stopped,
-        leave: Some(if force { Leave::Force } else { Leave::Graceful }),
-        requested: member.spec.holds().collect(),
-        ..Facts::default()
-    };
     // Drain, then delete, then confirm.
     for _ in 0..3 {
-        facts.reading =
-            slurm.node(&node).await?.map_or(NodeLookup::Missing, |found| NodeLookup::Found(found.record()));
-        let claims =
-            if facts.drained() && !force { slurm.claims(&node).await? } else { vec!["its jobs".to_owned()] };
-        facts.unclaimed = claims.is_empty();
-        match decide(&mut Memory::default(), &facts, sna_api::now()) {
-            Some(Action::FinishLeaving) => return Ok(None),
-            Some(Action::DeleteRecord) => slurm.delete(&node).await?,
-            Some(Action::Drain { reason }) => {
-                slurm.update(&node, &NodeUpdate::state(StateChange::Drain, Some(&reason))).await?
+        let Some(found) = slurm.node(&node).await? else { return Ok(None) };
+        let (state, reason) = match remove_dead_host(&found.record(), member.spec.holds().collect(), force) {
+            Removal::Drain { reason } => (StateChange::Drain, reason),
+            Removal::SetDown { reason } => (StateChange::Down, reason),
+            Removal::WaitForJobs => return Ok(Some("its jobs".to_owned())),
+            Removal::Delete => {
+                let claims = if force { Vec::new() } else { slurm.claims(&node).await? };
+                if !claims.is_empty() {
+                    return Ok(Some(claims.join(", ")));
+                }
+                unreserve(&slurm, &node).await?;
+                slurm.delete(&node).await?;
+                continue;
             }
-            Some(Action::SetDown { reason }) => {
-                slurm.update(&node, &NodeUpdate::state(StateChange::Down, Some(&reason))).await?
-            }
-            _ => return Ok(Some(claims.join(", "))),
-        }
+        };
+        slurm.update(&node, &NodeUpdate::state(state, Some(&reason))).await?;
     }
     Ok(Some("Slurm".to_owned()))
+}
+
+async fn unreserve(slurm: &Slurm, node: &NodeName) -> Result<(), SlurmError> {
+    for holder in ReservedBy::ALL {
+        slurm.unreserve(node, holder).await.map_err(|error| match error {
+            SlurmError::Unsupported(cause) => SlurmError::Refused(format!(
+                "{cause}: run `scontrol delete reservation={}`",
+                holder.name(node.as_str())
+            )),
+            error => error,
+        })?;
+    }
+    Ok(())
 }

@@ -13,15 +13,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sna_api::NodeSetMember;
 use sna_api::client::{call, call_opt};
+use sna_api::conditions::is_true;
 use sna_api::events::Event;
-use sna_api::member::{Assigned, MemberSpec};
+use sna_api::member::{Assigned, MemberSpec, REGISTERED};
 use sna_api::names::{HOST_PREFIX, MANAGER_LABEL, POOL_LABEL, PRODUCT};
 
 use crate::context::Context;
 use crate::election::Scope;
 use crate::identity::{self, Access, mark};
 use crate::tokens::{self, TokenInfo};
-use crate::{moves, watching};
+use crate::{heartbeats, moves, watching};
 
 /// A pass that finds nothing amiss reads only memory.
 const INTERVAL: Duration = Duration::from_secs(2);
@@ -101,6 +102,15 @@ async fn tend(context: &Context, account: &ServiceAccount) -> anyhow::Result<Pro
         return Ok(Progress::Done);
     }
     let mut marks = BTreeMap::from([(mark::BACKUP, Some(Backup::of(&member)?))]);
+    // After a new motherboard, a host must still be able to join again under its name.
+    let machine = member.agent().map(|agent| &agent.machine).filter(|machine| !machine.is_empty());
+    if machine.is_some_and(|machine| account.annotations().get(mark::MACHINE) != Some(machine))
+        && member.current(REGISTERED).is_some_and(is_true)
+        // The status may still be that of a machine which `readmit` has put out, with its Lease.
+        && heartbeats::ever_renewed(context, node).await?
+    {
+        marks.insert(mark::MACHINE, machine.cloned());
+    }
     if let Some(access) = Access::of(context, &member, pool) {
         let rules = access.fingerprint();
         if account.annotations().get(mark::RULES) != Some(&rules) {

@@ -16,6 +16,7 @@ pub mod neighbours;
 pub mod net;
 mod numa;
 pub mod nvml;
+pub mod oom;
 pub mod pci;
 pub mod rdma;
 pub mod sysfs;

@@ -28,6 +28,8 @@ fn a_bad_child_neither_blocks_nor_piles_up() {
     says("echo '{}'", "no report");
     says("echo oops >&2; exit 3", "oops");
     says("yes", "too much");
+    fs::write("/proc/self/oom_score_adj", "1000").unwrap();
+    assert_eq!(run(&format!("until grep -qx 0 /proc/$$/oom_score_adj; do :; done; {good}"), DEADLINE), None);
     assert!(query(Command::new(dir.path().join("missing")), DEADLINE).failure.is_some());
 
     // Callers take turns: a second child would fail to make the directory.

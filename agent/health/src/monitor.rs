@@ -2,26 +2,16 @@
 
 use std::{path::PathBuf, process::Command, sync::Arc};
 
-use futures::future::BoxFuture;
 use sna_hardware::Inventory;
 use sna_plan::health::{Expect, FaultTracker, Finding, Policy};
 use tokio::sync::{mpsc, oneshot, watch};
 
-use crate::engine;
+use crate::{SUPERVISOR_COMMAND, Units, engine};
 
 /// Makes the command that prints the JSON of [`sna_hardware::nvml::read`].
 pub type NvmlCommand = Arc<dyn Fn() -> Command + Send + Sync>;
-/// Asks systemd about a unit, by its full name. The future is dropped if it takes too long.
-pub type UnitLookup = Arc<dyn Fn(String) -> BoxFuture<'static, UnitState> + Send + Sync>;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum UnitState {
-    Active,
-    /// Also a unit that does not exist.
-    NotActive,
-    /// systemd cannot be asked.
-    Unknown,
-}
+/// Makes the command that calls [`crate::supervise`].
+pub type SupervisorCommand = Arc<dyn Fn() -> Command + Send + Sync>;
 
 pub struct Setup {
     /// Where `/sys`, `/proc` and `/dev` are. The paths of mounts and disks are not under it.
@@ -35,7 +25,7 @@ pub struct Setup {
     /// The Slurm node's name.
     pub node: String,
     pub nvml: Option<NvmlCommand>,
-    pub unit_state: UnitLookup,
+    pub units: Arc<dyn Units>,
     pub saved: FaultTracker,
     pub policy: Policy,
     pub expect: Expect,
@@ -43,11 +33,15 @@ pub struct Setup {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Report {
-    /// Empty while discovery has never answered; a finding then says so.
-    pub inventory: Inventory,
+    /// `None` until discovery has answered. If the report is complete without it, a finding says why.
+    pub inventory: Option<Inventory>,
     pub findings: Vec<Finding>,
     /// To be saved, and given back as [`Setup::saved`].
     pub tracker: FaultTracker,
+    /// No latched fault of this report occurred after it. See [`Monitor::clear_latched`].
+    pub sequence: u64,
+    /// Every check has answered since the monitor started. Until then, no finding does not mean healthy.
+    pub complete: bool,
 }
 
 /// What the daemon tells the checks.
@@ -60,7 +54,7 @@ pub(crate) struct Inputs {
 }
 
 pub(crate) enum Request {
-    Resume(oneshot::Sender<()>),
+    Resume(u64, oneshot::Sender<()>),
     Accept(oneshot::Sender<bool>),
 }
 
@@ -74,17 +68,30 @@ pub struct Monitor {
 
 impl Monitor {
     /// Spawns the checks on the current Tokio runtime, which needs its timer and I/O drivers.
+    /// This program must answer [`SUPERVISOR_COMMAND`].
     pub fn start(setup: Setup) -> Self {
+        let this_program = || {
+            // Still this version after an upgrade has replaced the file.
+            let mut command = Command::new("/proc/self/exe");
+            command.arg(SUPERVISOR_COMMAND).env_remove("NOTIFY_SOCKET");
+            command
+        };
+        Self::start_with(setup, Arc::new(this_program))
+    }
+
+    /// Like [`Monitor::start`], with another supervisor for the scripts.
+    pub fn start_with(setup: Setup, supervisor: SupervisorCommand) -> Self {
         let first =
             Inputs { policy: setup.policy.clone(), expect: setup.expect.clone(), ..Inputs::default() };
         let (inputs, their_inputs) = watch::channel(first);
         let (requests, their_requests) = mpsc::channel(8);
         let (their_reports, reports) = watch::channel(None);
-        tokio::spawn(engine::run(setup, their_inputs, their_requests, their_reports));
+        tokio::spawn(engine::run(setup, supervisor, their_inputs, their_requests, their_reports));
         Self { inputs, requests, reports }
     }
 
-    /// `None` until every check has run once. Afterwards it changes only when the report does.
+    /// `None` until a finding drains, the inventory is known or every check has answered.
+    /// Afterwards it changes only when the report does.
     pub fn reports(&self) -> watch::Receiver<Option<Report>> {
         self.reports.clone()
     }
@@ -95,7 +102,7 @@ impl Monitor {
     }
 
     /// Whether the node is known to have no job. Scripts that wait for it are part of the first pass
-    /// only if this is called before that pass ends.
+    /// only if this is called before that pass ends. When it turns false, they are killed.
     pub fn set_idle(&self, idle: bool) {
         self.update(|inputs| inputs.idle = idle);
     }
@@ -105,10 +112,11 @@ impl Monitor {
         self.update(|inputs| inputs.clock_skew = seconds);
     }
 
-    /// An administrator's resume. Resolves once every check has run again and the report shows it,
-    /// which takes as long as the slowest check.
-    pub async fn clear_latched(&self) {
-        self.ask(Request::Resume).await;
+    /// An administrator's resume, of the latches that last occurred by the [`Report::sequence`] `up_to`.
+    /// Resolves once every check has run again and the report shows it, which takes as long as the
+    /// slowest check.
+    pub async fn clear_latched(&self, up_to: u64) {
+        self.ask(|reply| Request::Resume(up_to, reply)).await;
     }
 
     /// Takes the present hardware as the baseline, and resolves once the report shows it. False if

@@ -2,6 +2,7 @@
 
 use std::{
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
@@ -16,8 +17,10 @@ use sna_plan::health::{Action, Check, Coverage, Fault, Policy};
 use crate::{
     host,
     judge::network::Network,
-    monitor::{Inputs, NvmlCommand, UnitLookup, UnitState},
+    monitor::{Inputs, NvmlCommand, SupervisorCommand},
+    mounts::{self, Mounts},
     scripts,
+    units::{self, Units},
     worker::Worker,
 };
 
@@ -37,6 +40,7 @@ pub enum Probe {
     Network,
     Clock,
     Mount(String),
+    MountTable,
     Disk(String),
     Unit(String),
     User(String),
@@ -55,16 +59,23 @@ pub enum Outcome {
     /// `None` if discovery hangs.
     Hardware(Option<Box<Hardware>>),
     Network(Box<Network>),
-    Scripts(scripts::Listing),
+    Mount(Option<Fault>, Option<mounts::Point>),
+    MountTable(mounts::Reading),
+    /// An error if the directory cannot be read.
+    Scripts(Result<scripts::Listing, Box<Fault>>),
+    /// The script cannot be run. The fault is serious only if it has run before.
+    Refused(Box<Fault>),
     Faults(Vec<Fault>, Coverage),
 }
 
-/// What probes need of the [`crate::Setup`].
+/// What probes need of the [`crate::Setup`], and of earlier answers.
 pub struct Context {
     pub root: PathBuf,
     pub scripts: scripts::Site,
     pub nvml: Option<NvmlCommand>,
-    pub unit_state: UnitLookup,
+    pub units: Arc<dyn Units>,
+    pub supervisor: SupervisorCommand,
+    pub mounts: Mounts,
 }
 
 impl Probe {
@@ -77,8 +88,9 @@ impl Probe {
         let optional = [
             (Check::Clock, vec![Self::Clock]),
             (Check::Mount, named(&policy.mounts, Self::Mount)),
+            (Check::Mount, policy.mounts.iter().flatten().take(1).map(|_| Self::MountTable).collect()),
             (Check::Disk, policy.disks.iter().flatten().map(|disk| Self::Disk(disk.path.clone())).collect()),
-            (Check::Unit, named(&policy.units, |name| Self::Unit(host::full_unit_name(&name)))),
+            (Check::Unit, named(&policy.units, |name| Self::Unit(units::full_name(&name)))),
             (Check::User, named(&policy.users, Self::User)),
             (Check::Script, scripts.collect()),
         ];
@@ -93,6 +105,7 @@ impl Probe {
             Self::Network => "network".into(),
             Self::Clock => "clock".into(),
             Self::Mount(path) => format!("mount:{path}"),
+            Self::MountTable => "mounts".into(),
             Self::Disk(path) => format!("disk:{path}"),
             Self::Unit(name) => format!("unit:{name}"),
             Self::User(name) => format!("user:{name}"),
@@ -139,8 +152,17 @@ impl Probe {
                 };
                 async { outcome }.boxed()
             }
-            Self::Mount(path) => {
-                blocking(worker, host::mount_fault(&path, SILENT), move || host::mount(&root, &path))
+            Self::Mount(path) => async move {
+                let hung = (Some(mounts::fault(&path, SILENT)), None);
+                let (fault, point) =
+                    worker.run(DEADLINE, move || mounts::check(&root, &path)).await.unwrap_or(hung);
+                Outcome::Mount(fault, point)
+            }
+            .boxed(),
+            Self::MountTable => {
+                let read = context.mounts.reader(root, inputs.policy.mounts.clone().unwrap_or_default());
+                async move { Outcome::MountTable(worker.run(DEADLINE, read).await.unwrap_or_default()) }
+                    .boxed()
             }
             Self::Disk(path) => {
                 let disks: Vec<_> =
@@ -152,7 +174,7 @@ impl Probe {
                     host::user(&name)
                 })
             }
-            Self::Unit(name) => unit((context.unit_state)(name.clone()), name).boxed(),
+            Self::Unit(name) => units::check(context.units.state(&name), name, DEADLINE).boxed(),
             Self::Scripts => {
                 let site = context.scripts.clone();
                 async move {
@@ -162,7 +184,8 @@ impl Probe {
                 .boxed()
             }
             Self::Script(name) => {
-                context.scripts.clone().run(name, inputs.policy.script_timeout(), worker).boxed()
+                let (site, supervisor) = (context.scripts.clone(), context.supervisor.clone());
+                site.run(name, inputs.policy.script_timeout(), supervisor, worker).boxed()
             }
         }
     }
@@ -184,15 +207,4 @@ fn hardware(root: &Path, nvml: Option<NvmlCommand>, deadline: Duration) -> Hardw
     let source = nvml.map_or(NvmlSource::Off, |command| NvmlSource::Child(command(), deadline));
     let (inventory, nvml) = discover_with_report(root, source);
     Hardware { inventory, nvml, memory_errors: counters::uncorrected_memory_errors(&Dir::root(root)) }
-}
-
-async fn unit(state: BoxFuture<'static, UnitState>, name: String) -> Outcome {
-    match tokio::time::timeout(DEADLINE, state).await.unwrap_or(UnitState::Unknown) {
-        UnitState::Active => complete(None),
-        UnitState::NotActive => complete(Some(host::unit_fault(&name, "is not active"))),
-        UnitState::Unknown => {
-            let fault = host::unit_fault(&name, "cannot be checked, because systemd does not answer");
-            Outcome::Faults(vec![fault.minor()], Coverage::Partial)
-        }
-    }
 }

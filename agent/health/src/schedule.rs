@@ -82,6 +82,17 @@ impl Schedule {
         }
     }
 
+    /// Like `restart`, but does not wait for a thread that is stuck on what is no longer there.
+    pub fn start_afresh(&mut self, probe: &Probe) {
+        self.workers.remove(probe);
+        self.restart(probe);
+    }
+
+    /// Its first answer, or its first since a resume, is still to come.
+    pub fn awaits(&self, probe: &Probe) -> bool {
+        self.slots.get(probe).is_some_and(|slot| slot.awaited)
+    }
+
     /// Begins a full pass.
     pub fn restart_all(&mut self) {
         for slot in self.slots.values_mut() {

@@ -2,9 +2,21 @@
 
 use std::{path::PathBuf, process::Command, sync::Arc, time::Duration};
 
-use futures::FutureExt;
-use sna_health::{Monitor, Setup, UnitState};
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream::BoxStream};
+use sna_health::{Monitor, Setup, UnitState, Units};
 use sna_plan::health::{Check, Expect, Policy};
+
+struct NoSystemd;
+
+impl Units for NoSystemd {
+    fn state(&self, _: &str) -> BoxFuture<'static, UnitState> {
+        async { UnitState::Unknown }.boxed()
+    }
+
+    fn changes(&self, _: &str) -> BoxStream<'static, ()> {
+        futures::stream::pending().boxed()
+    }
+}
 
 #[tokio::test]
 #[ignore = "needs root, healthy NVIDIA GPUs, and the binary's path in SNA_BIN"]
@@ -23,16 +35,20 @@ async fn healthy_gpus_pass_and_one_too_few_does_not() {
         boot_id: "this".into(),
         node: "this".into(),
         nvml: Some(Arc::new(nvml)),
-        unit_state: Arc::new(|_| async { UnitState::Unknown }.boxed()),
+        units: Arc::new(NoSystemd),
         saved: Default::default(),
         policy: Policy::default(),
         expect: Expect::default(),
     });
     let (mut reports, patience) = (monitor.reports(), Duration::from_secs(90));
-    let first = tokio::time::timeout(patience, reports.wait_for(Option::is_some)).await;
+    let first = tokio::time::timeout(
+        patience,
+        reports.wait_for(|report| report.as_ref().is_some_and(|report| report.complete)),
+    )
+    .await;
     let report = first.unwrap().unwrap().clone().unwrap();
     println!("{:#?}\n{:#?}", report.findings, report.tracker.baseline);
-    let gpus = &report.inventory.gpus;
+    let gpus = &report.inventory.unwrap().gpus;
     assert!(!gpus.is_empty() && gpus.iter().all(|gpu| gpu.ready), "{gpus:?}");
     assert!(report.findings.iter().all(|finding| !finding.drains && finding.check != Check::Log));
     // Only NVML tells the MIG mode.

@@ -141,7 +141,7 @@ impl Session {
                     _ => bail!(NotJoined),
                 }
             }
-            Err(_) if Store::system().state()?.is_some_and(|state| state.progress.mode != Mode::Systemd) => {
+            Err(_) if Store::system().state()?.is_some_and(|state| state.host.mode != Mode::Systemd) => {
                 bail!("the agent is not running: see the container's log")
             }
             Err(_) if matches!(request, Request::Status) => {

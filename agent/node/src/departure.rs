@@ -13,7 +13,7 @@ use sna_plan::{Leave, Phase};
 
 use crate::files;
 use crate::host::systemd::Systemd;
-use crate::host::{etc_hosts, runner, steps};
+use crate::host::{etc_hosts, machine, runner, steps};
 use crate::paths::{AGENT_UNIT, GATE, HOSTS, JOIN_PROBLEM, SLURMD_UNIT};
 use crate::state::{State, Store};
 
@@ -25,12 +25,11 @@ pub async fn depart(
     systemd: &Systemd,
     store: &Store,
 ) -> anyhow::Result<Vec<String>> {
-    let changes = &state.progress.changes;
+    let changes = &state.host.changes;
     let mut advice = Vec::new();
     etc_hosts::set(Path::new(HOSTS), &etc_hosts::Entries::new())?;
-    let under_systemd = state.progress.mode == Mode::Systemd;
-    let would_rejoin =
-        state.progress.settings.join.token_file.is_some() && state.departure() == Departure::Left;
+    let under_systemd = state.host.mode == Mode::Systemd;
+    let would_rejoin = state.host.settings.join.token_file.is_some() && state.departure() == Departure::Left;
     // Before the files, one of which may be the unit.
     if under_systemd
         && (would_rejoin || !changes.unit_was_enabled)
@@ -44,8 +43,10 @@ pub async fn depart(
         }));
     }
     changes.undo_files()?;
-    if Path::new(GATE).exists() {
-        if let Some(cache) = bundle.map(|bundle| steps::spool_dir(bundle, &state.node).join("conf-cache")) {
+    if Path::new(GATE).exists() || state.plan.joined {
+        if let Some(cache) =
+            bundle.map(|bundle| steps::spool_dir(bundle, &state.node).join(steps::CONF_CACHE))
+        {
             files::gone(std::fs::remove_dir_all(&cache), &cache)?;
         }
         files::gone(std::fs::remove_file(GATE), Path::new(GATE))?;
@@ -59,7 +60,7 @@ pub async fn depart(
         systemd.reload().await?;
     }
 
-    match (&changes.migrated_from, state.progress.leave) {
+    match (&changes.migrated_from, state.plan.leave) {
         (_, Some(Leave::BackOut { .. })) if changes.slurmd_was_running => systemd.start(SLURMD_UNIT).await?,
         (_, Some(Leave::BackOut { .. })) | (None, _) => {}
         (Some(name), _) => advice.push(format!(
@@ -67,7 +68,11 @@ pub async fn depart(
              `scontrol update nodename={name} state=resume`."
         )),
     }
-    if !say_goodbye(state, client).await {
+    // The member is then another machine's, which the goodbye would take out.
+    if !state.plan.displaced
+        && state.plan.is_from(&machine::fingerprint())
+        && !say_goodbye(state, client).await
+    {
         let node = &state.node;
         advice.push(format!(
             "Kubernetes was not told. If the member is still there, run `slurm-node-agent remove {node}`."
@@ -83,19 +88,19 @@ pub async fn depart_without_daemon() -> anyhow::Result<Option<Vec<String>>> {
     crate::control::require_root()?;
     let store = Store::system();
     let Some(mut state) = store.state()? else { return Ok(None) };
-    let never_began = !state.progress.joined
-        && !runner::launcher(state.progress.mode).exists()
-        && state.progress.mode != Mode::External;
-    if !(state.progress.out_of_slurm || never_began) {
+    let never_began = !state.plan.joined
+        && !runner::launcher(state.host.mode).exists()
+        && state.host.mode != Mode::External;
+    if !(state.plan.out_of_slurm || never_began) {
         return Ok(None);
     }
     // An agent that cannot finish joining by itself takes no requests.
-    if never_began && state.progress.mode == Mode::Systemd && Path::new(JOIN_PROBLEM).exists() {
+    if never_began && state.host.mode == Mode::Systemd && Path::new(JOIN_PROBLEM).exists() {
         Systemd::default().stop(AGENT_UNIT).await?;
         files::gone(std::fs::remove_file(JOIN_PROBLEM), Path::new(JOIN_PROBLEM))?;
     }
     let Some(_lock) = files::lock("agent.lock")? else { return Ok(None) };
-    state.progress.leave.get_or_insert(Leave::BackOut { keep_record: true });
+    state.plan.leave.get_or_insert(Leave::BackOut { keep_record: true });
     let client = match store.login() {
         Ok(login) => login.connect().await.ok(),
         Err(_) => None,

@@ -3,19 +3,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
 use sna_api::Bundle;
 use sna_api::bundle::GresSupport;
 use sna_api::member::{MemberSpec, Resources};
 use sna_api::names::Feature;
 use sna_hardware::{GresDevice, Inventory};
 use sna_plan::health::memory_tolerance_mib;
+use sna_plan::node::LiveAttributes;
 use sna_slurm::options::UNTYPED;
-use sna_slurm::{Node, NodeUpdate};
 
 use crate::config::Settings;
-
-const MEMORY_STEP_MIB: u64 = 64;
 
 pub struct Sources<'a> {
     pub bundle: &'a Bundle,
@@ -24,32 +21,12 @@ pub struct Sources<'a> {
     pub inventory: &'a Inventory,
 }
 
-/// The part of a record that can change while jobs run.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Tuning {
-    pub features: Vec<Feature>,
-    pub weight: Option<u32>,
-    pub topology: Option<String>,
-}
-
-/// What a record's resources were worked out from.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Basis {
-    pub cores: u32,
-    #[serde(rename = "memoryMiB")]
-    pub memory_mib: u64,
-    #[serde(rename = "reservedMiB")]
-    pub reserved_mib: u64,
-}
-
 impl Sources<'_> {
     pub fn reserved_mib(&self) -> u64 {
         self.settings.reserved.memory_mib.unwrap_or(self.bundle.node.reserved_memory_mib)
     }
 
-    pub fn tuning(&self) -> Tuning {
+    pub fn features(&self) -> Vec<Feature> {
         let Self { bundle, settings, spec, inventory } = self;
         // A discovered feature that is also a NodeSet's name would put the host in that set.
         let discovered = inventory.features().into_iter().filter(|feature| {
@@ -62,8 +39,13 @@ impl Sources<'_> {
         let asked =
             [&bundle.node.features, &settings.node.features, &spec.features].into_iter().flatten().cloned();
         let asked = asked.chain(spec.partition_features().iter().cloned());
-        Tuning {
-            features: own.chain(asked).collect::<BTreeSet<_>>().into_iter().collect(),
+        own.chain(asked).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    pub fn attributes(&self) -> LiveAttributes {
+        let Self { bundle, settings, spec, .. } = self;
+        LiveAttributes {
+            features: self.features().iter().map(|feature| feature.as_str().to_owned()).collect(),
             weight: settings.node.weight.or(bundle.node.weight),
             topology: spec
                 .topology
@@ -78,12 +60,6 @@ impl Sources<'_> {
         if self.settings.offers_gpus() { self.inventory.gres() } else { Vec::new() }
     }
 
-    /// Whether the host has all that its record declares, without which Slurm finds it invalid.
-    pub fn can_provide(&self, declared: &Resources, physical_mib: u64) -> bool {
-        let ready = self.gres().iter().filter(|device| device.ready).count();
-        ready >= declared.gpus.values().sum::<u32>() as usize && physical_mib >= declared.real_memory_mib
-    }
-
     /// `physical_mib` is what slurmd will report, which RealMemory must never exceed.
     pub fn resources(&self, physical_mib: u64) -> Result<Resources, String> {
         let Self { bundle, settings, inventory, .. } = self;
@@ -94,7 +70,7 @@ impl Sources<'_> {
         let reserved_mib = self.reserved_mib();
         // A kernel or firmware update moves MemTotal a little, and any shortfall invalidates the node.
         let offered = memory.saturating_sub(memory_tolerance_mib(memory)).saturating_sub(reserved_mib);
-        let offered = offered / MEMORY_STEP_MIB * MEMORY_STEP_MIB;
+        let offered = offered / Resources::MEMORY_STEP_MIB * Resources::MEMORY_STEP_MIB;
         if offered == 0 {
             return Err(format!(
                 "reserving {reserved_mib} MiB leaves jobs none of the host's {memory} MiB: lower reserved.memoryMiB"
@@ -160,14 +136,6 @@ impl Sources<'_> {
     }
 }
 
-/// Whether a record made with `declared` can stand for `wanted`. Memory moves a little with each
-/// kernel, which is not worth a new record.
-pub fn close_enough(wanted: &Resources, declared: &Resources, recorded_mib: Option<u64>) -> bool {
-    let recorded_mib = recorded_mib.unwrap_or(declared.real_memory_mib);
-    wanted.real_memory_mib.abs_diff(recorded_mib) <= MEMORY_STEP_MIB.max(recorded_mib / 1000)
-        && *wanted == Resources { real_memory_mib: wanted.real_memory_mib, ..declared.clone() }
-}
-
 fn gres_problem(support: &GresSupport) -> Option<String> {
     const GRES_CONF: &str = "configFiles.\"gres.conf\" to \"AutoDetect=nvidia\" (or nvml, rsmi, oneapi)";
     let (lacks, mend) = match support {
@@ -186,30 +154,9 @@ fn gres_problem(support: &GresSupport) -> Option<String> {
     ))
 }
 
-impl Tuning {
-    /// What to send so that the record has these values. Features that others set are kept.
-    pub fn update(&self, applied: &Self, node: &Node) -> NodeUpdate {
-        let named = |tuning: &Self| {
-            tuning.features.iter().map(|feature| feature.as_str().to_owned()).collect::<BTreeSet<_>>()
-        };
-        let present: BTreeSet<String> = node.features.iter().cloned().collect();
-        let wanted = &(&present - &named(applied)) | &named(self);
-        NodeUpdate {
-            features: (wanted != present).then(|| wanted.into_iter().collect()),
-            weight: (self.weight != applied.weight).then(|| self.weight.unwrap_or(1)),
-            topology: (self.topology != applied.topology).then(|| self.topology.clone().unwrap_or_default()),
-            ..NodeUpdate::default()
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    fn features(names: &[&str]) -> Vec<Feature> {
-        names.iter().map(|name| (*name).to_owned().try_into().unwrap()).collect()
-    }
 
     fn resources(host_mib: u64, reserved_mib: u64) -> Result<Resources, String> {
         let (mut bundle, mut inventory) = (Bundle::default(), Inventory::default());
@@ -226,20 +173,5 @@ mod tests {
         assert!(declared < 515_000 - 1 && declared > 515_000 - 16_384, "{declared}");
         assert_eq!(resources(515_000, 8192).unwrap().real_memory_mib, declared - 8192);
         assert!(resources(4096, 4096).unwrap_err().contains("lower reserved.memoryMiB"));
-    }
-
-    #[test]
-    fn features_that_others_set_are_kept() {
-        let applied = Tuning { features: features(&["cpu", "old"]), ..Tuning::default() };
-        let wanted = Tuning { features: features(&["cpu", "new"]), ..Tuning::default() };
-        let node = |names: &[&str]| Node {
-            features: names.iter().map(|name| (*name).into()).collect(),
-            ..Node::default()
-        };
-        assert_eq!(
-            wanted.update(&applied, &node(&["theirs", "old", "cpu"])).features.unwrap(),
-            ["cpu", "new", "theirs"]
-        );
-        assert_eq!(wanted.update(&wanted, &node(&["theirs", "new", "cpu"])), NodeUpdate::default());
     }
 }

@@ -1,7 +1,7 @@
 //! What runs on a host: the daemon, and joining and leaving.
 //!
-//! Watchers (`link` for Kubernetes; systemd, files, health and the control socket) feed the one loop
-//! in `daemon`, and only that loop changes Slurm or the host's files.
+//! `link` follows Kubernetes. The loop in `daemon` passes that and every other input to
+//! [`sna_plan::node::step`], and carries out what it returns.
 
 pub mod config;
 mod container;

@@ -7,7 +7,8 @@ use sna_api::conditions::is_true;
 use sna_api::member::{CONFIG_APPLIED, DRAINED, HEALTHY, READY, REGISTERED};
 use sna_metrics::{Answer, Listen, Route, Sheet};
 use sna_plan::health::Check;
-use sna_plan::{Action, HoldSource, Phase};
+use sna_plan::node::Action;
+use sna_plan::{HoldSource, Phase};
 use tokio::sync::watch;
 
 use crate::config::Settings;
@@ -96,7 +97,8 @@ impl Counters {
         // A series that begins at its first event would hide that event from `increase`.
         for result in [result(true), result(false)] {
             slurm_reads.with_label_values(&[result]).reset();
-            for action in ["drain", "resume", "start_slurmd", "stop_slurmd", "set_down", "delete_record"] {
+            let changes = ["drain", "resume", "reserve", "unreserve", "set_down", "delete_record"];
+            for action in changes.into_iter().chain(["start_slurmd", "stop_slurmd"]) {
                 actions.with_label_values(&[action, result]).reset();
             }
         }
@@ -105,19 +107,18 @@ impl Counters {
 
     pub fn acted(&self, action: &Action, ok: bool) {
         let name = match action {
-            Action::Drain { .. } | Action::KeepForeign { .. } => "drain",
+            Action::Drain { .. } | Action::Fail { .. } | Action::KeepForeign { .. } => "drain",
             Action::Undrain | Action::Resume => "resume",
             Action::StartSlurmd | Action::RestartSlurmd => "start_slurmd",
             Action::StopSlurmd => "stop_slurmd",
             Action::SetDown { .. } => "set_down",
             Action::DeleteRecord => "delete_record",
-            Action::FinishLeaving => return,
+            Action::Reserve => "reserve",
+            Action::Unreserve(_) => "unreserve",
+            Action::ReadSlurm(_) => return self.slurm_reads.with_label_values(&[result(ok)]).inc(),
+            _ => return,
         };
         self.actions.with_label_values(&[name, result(ok)]).inc();
-    }
-
-    pub fn read_slurm(&self, ok: bool) {
-        self.slurm_reads.with_label_values(&[result(ok)]).inc();
     }
 
     pub fn with_state(&self, report: &Report) -> prometheus::Result<String> {

@@ -18,6 +18,10 @@ pub const SLURMD_PROCESS: &str = "/run/slurm-node-agent/slurmd.json";
 pub const SHUTTING_DOWN: &str = "/run/slurm-node-agent/shutting-down";
 /// Why the agent has not managed to join by itself.
 pub const JOIN_PROBLEM: &str = "/run/slurm-node-agent/join-problem";
+/// The agent could not read its state in this boot, and has closed the node for that.
+pub const CLOSED_UNWATCHED: &str = "/run/slurm-node-agent/closed-unwatched";
+/// Signs for `scontrol` while slurmd is stopped.
+pub const SACK_SOCKET: &str = "/run/slurm-node-agent/sack.socket";
 pub const HOSTS: &str = "/etc/hosts";
 /// slurmd's link to the configuration that it fetched.
 pub const FETCHED_SLURM_CONF: &str = "/run/slurm/conf/slurm.conf";

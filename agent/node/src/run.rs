@@ -19,12 +19,12 @@ use crate::files::{self, PRIVATE};
 use crate::host::systemd::Systemd;
 use crate::link::retry_pauses;
 use crate::metrics::StatusServer;
-use crate::paths::{CONFIG_DIR, JOIN_PROBLEM};
+use crate::paths::{CLOSED_UNWATCHED, CONFIG_DIR, JOIN_PROBLEM};
 use crate::state::{NotJoined, State, Store};
 use crate::{container, join, pod};
 
 const SHUTDOWN_QUESTION: Duration = Duration::from_secs(2);
-/// How long a shutdown waits for the drain to reach Slurm.
+/// How long a shutdown waits for the node to be closed in Slurm.
 const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(15);
 
 pub enum Role {
@@ -51,16 +51,24 @@ pub fn is_wanted() -> bool {
 /// Runs until the host has left, or the process is told to stop. Returns the exit status.
 pub async fn run(role: Role, listen: Option<Listen>) -> anyhow::Result<u8> {
     crate::control::require_root()?;
-    let state = Store::system().state()?;
+    let state = match Store::system().state() {
+        Ok(state) => state,
+        Err(error) => {
+            let closed = daemon::close_unwatched().await;
+            closed.unwrap_or_else(|error| tracing::warn!("the node could not be closed: {error:#}"));
+            return Err(error);
+        }
+    };
+    let _ = std::fs::remove_file(CLOSED_UNWATCHED);
     let settings = match (Settings::load(Path::new(CONFIG_DIR)), &state) {
-        (Err(_), Some(state)) => state.progress.settings.clone(),
+        (Err(_), Some(state)) => state.host.settings.clone(),
         (settings, _) => settings.context("the host's settings are not valid")?,
     };
     let mut joins_itself = true;
     if let Role::Host { token_file, supervised } = &role {
         joins_itself = token_file.is_some() || settings.join.token_file.is_some();
         ensure!(state.is_some() || joins_itself, NotJoined);
-        if state.as_ref().map_or(settings.mode(), |state| state.progress.mode) == Mode::Child && !supervised {
+        if state.as_ref().map_or(settings.mode(), |state| state.host.mode) == Mode::Child && !supervised {
             ensure!(
                 std::env::var_os("NOTIFY_SOCKET").is_none(),
                 "with slurm.mode = \"child\", stopping this unit would kill jobs: remove that setting"
@@ -73,11 +81,11 @@ pub async fn run(role: Role, listen: Option<Listen>) -> anyhow::Result<u8> {
     let Some(_lock) = files::lock("agent.lock")? else {
         bail!("another slurm-node-agent is running on this host")
     };
-    let window = StatusServer::new(listen, &settings)?;
+    let server = StatusServer::new(listen, &settings)?;
     let (stop, hangup) = (stop_signal()?, signal(SignalKind::hangup())?);
     let shutdown = Arc::new(Notify::new());
     let signals = Signals { hangup, shutdown: shutdown.clone() };
-    let under_systemd = state.as_ref().map_or(settings.mode(), |state| state.progress.mode) == Mode::Systemd;
+    let under_systemd = state.as_ref().map_or(settings.mode(), |state| state.host.mode) == Mode::Systemd;
     let stop = async {
         stop.await;
         // A stop of the agent alone drains nothing.
@@ -91,20 +99,20 @@ pub async fn run(role: Role, listen: Option<Listen>) -> anyhow::Result<u8> {
     };
     let work = async {
         let state = match state {
-            Some(state) if state.progress.joined || state.progress.leave.is_some() || !joins_itself => state,
+            Some(state) if state.plan.joined || state.plan.leave.is_some() || !joins_itself => state,
             _ => enlist(&role).await,
         };
         // A new container has its state in a volume, and the image's own slurm user.
-        if let Some(change) = state.progress.changes.user.filter(|_| state.progress.mode == Mode::Child)
+        if let Some(change) = state.host.changes.user.filter(|_| state.host.mode == Mode::Child)
             && let Err(error) = change.apply().await
         {
             tracing::warn!("{error:#}");
         }
-        daemon::serve(state, matches!(role, Role::StandIn), &window, signals).await
+        daemon::serve(state, matches!(role, Role::StandIn), &server, signals).await
     };
     tokio::select! {
         outcome = work => outcome?,
-        () = window.serve() => {}
+        () = server.serve() => {}
         () = stop => {}
     }
     Ok(0)

@@ -80,7 +80,8 @@ fn the_control_sockets_messages_open_whole() {
         opens_whole::<Request>(line);
     }
     for line in include_str!("../samples/control-replies-1.jsonl").lines() {
-        let _ = opens_whole::<Reply>(line);
+        // Findings no longer wait for the budget, and older commands default the field.
+        let _ = opens_whole::<Reply>(&line.replace(r#""budgeted":true,"#, ""));
     }
 }
 

@@ -1,26 +1,16 @@
 //! Pure decisions about a node, a pool, partitions and topology: no I/O, no clock, no runtime.
-//!
-//! The caller reads Slurm into [`Facts`], calls [`Memory::observe`] and then [`decide`], saves the
-//! [`Memory`], performs the one [`Action`], reports it with [`Memory::performed`], and reads again.
 
-pub mod agenda;
-mod decide;
-mod facts;
+mod event;
 pub mod fleet;
 pub mod health;
 mod holds;
-mod memory;
+pub mod node;
 pub mod partition;
-mod phase;
-mod record;
 pub mod topology;
 
-pub use decide::{Action, decide};
-pub use facts::{Facts, Leave, Policy, Slurmd};
+pub use event::Event;
 pub use holds::{BIRTH_REASON, CORDON, Hold, HoldSource, REASON_PREFIX, drain_reason, one_line};
-pub use memory::{MAX_RECOVERIES, Memory, Notice, Owner};
-pub use phase::{Phase, phase};
-pub use record::{NodeLookup, SlurmNode};
+pub use node::{Leave, NodeLookup, Phase, SlurmNode};
 
 /// Seconds since the Unix epoch.
 pub type Seconds = u64;

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use sna_plan::fleet::{Allowance, Gate, Host, Work, allot, shift};
 
-const WORK: [Work; 4] = [Work::SiteCheck, Work::Record, Work::Reboot, Work::Restart];
+const WORK: [Work; 3] = [Work::Record, Work::Reboot, Work::Restart];
 
 fn work() -> impl Strategy<Value = Vec<Work>> {
     prop::sample::subsequence(&WORK[..], 0..=2)
@@ -89,7 +89,7 @@ proptest! {
 
     #[test]
     fn a_shut_gate_starts_no_rollout_and_blocks_no_recovery(hosts in fleet(), limit in 1..8_usize) {
-        let rolling = |host: &Host| host.granted.iter().flatten().any(|work| work.is_rollout());
+        let rolling = |host: &Host| host.granted.is_some();
         for (old, new) in hosts.iter().zip(after_allotting(&hosts, limit, Gate::Shut)) {
             prop_assert_eq!(rolling(old), rolling(&new));
             if rolling(old) && old.listens {

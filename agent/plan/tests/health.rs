@@ -159,7 +159,7 @@ fn a_counter_that_was_forgiven_after_a_reinstall_drains_when_it_rises_again() {
     assert!(see(&mut tracker, &[&errors]));
     let mut tracker = FaultTracker::from(tracker.portable());
     assert!(see(&mut tracker, &[&errors]));
-    tracker.begin_resume();
+    tracker.begin_resume(tracker.sequence());
     tracker.finish_resume(LogPosition::default());
     assert_eq!(
         [&[&errors][..], &[], &[&errors]].map(|faults| see(&mut tracker, faults)),
@@ -172,7 +172,7 @@ fn a_resume_keeps_the_latch_until_it_ends_and_what_happens_meanwhile() {
     let (mut tracker, policy) = (FaultTracker::default(), Policy::default());
     tracker.record(xid(1, 79), &policy, at(0));
     tracker.record(xid(2, 79), &policy, at(0));
-    tracker.begin_resume();
+    tracker.begin_resume(tracker.sequence());
     assert_eq!(tracker.findings(&policy, "n").len(), 2);
     tracker.record(xid(2, 79), &policy, at(1));
     tracker.finish_resume(LogPosition::default());
@@ -214,6 +214,90 @@ fn the_portable_part_of_a_sick_eight_gpu_host_is_small() {
     assert!(drains(&back) && back.portable() == tracker.portable());
 }
 
+fn resume(tracker: &mut FaultTracker, up_to: u64) {
+    tracker.begin_resume(up_to);
+    tracker.finish_resume(LogPosition::default());
+}
+
+/// Whether the node drains after a probe has seen `faults` at `second`.
+fn sees(tracker: &mut FaultTracker, faults: &[&Fault], second: u64) -> bool {
+    let faults = faults.iter().copied().cloned().collect();
+    tracker.observe("probe", faults, Coverage::Complete, true, &Policy::default(), at(second));
+    drains(tracker)
+}
+
+#[test]
+fn a_definite_fault_counts_at_once_and_ends_through_damping() {
+    let (mut tracker, lost) = (FaultTracker::default(), unmounted().definite());
+    assert!(!sees(&mut tracker, &[&unmounted()], 0));
+    assert!(sees(&mut tracker, &[&lost], 1));
+    assert_eq!([2, 31, 32].map(|second| sees(&mut tracker, &[], second)), [true, true, false]);
+}
+
+#[test]
+fn a_resume_spares_a_counter_that_has_moved_and_a_latch_that_came_back() {
+    let (once, twice, lost) = (xid(1, 48).counted(1), xid(1, 48).counted(2), xid(1, 79).latching());
+    for (first, then) in [(&once, [&[&once][..], &[&twice]]), (&lost, [&[][..], &[&lost]])] {
+        let mut tracker = FaultTracker::default();
+        sees(&mut tracker, &[first], 0);
+        let shown = tracker.sequence();
+        sees(&mut tracker, &[first], 1);
+        assert_eq!(tracker.sequence(), shown);
+        then.iter().for_each(|faults| _ = sees(&mut tracker, faults, 2));
+        resume(&mut tracker, shown);
+        assert!(drains(&tracker) && restarted(&tracker, "next").sequence() > shown);
+    }
+}
+
+#[test]
+fn a_resume_leaves_the_node_closed_for_a_fault_that_found_no_room() {
+    let mut tracker = FaultTracker::default();
+    (0..32).for_each(|gpu| _ = tracker.record(xid(gpu, 79), &Policy::default(), at(0)));
+    let shown = tracker.sequence();
+    tracker.record(xid(99, 48), &Policy::default(), at(0));
+    resume(&mut tracker, shown);
+    assert!(drains(&tracker));
+}
+
+#[test]
+fn a_fault_that_needs_a_part_ends_only_with_a_resume() {
+    let policy = Policy::default();
+    for mut fault in [
+        json!({"check": "xid", "code": 64}),
+        json!({"check": "gpu", "kind": "remap-failed"}),
+        json!({"check": "memory"}),
+    ] {
+        (fault["serious"], fault["nature"]) = (json!(true), json!("latching"));
+        let mut entries: Vec<_> = (0..8).map(|gpu| json!({"fault": xid(gpu, 79).latching()})).collect();
+        entries.push(json!({"fault": fault}));
+        let stored: FaultTracker =
+            serde_json::from_value(json!({"bootId": "a", "entries": entries})).unwrap();
+        for mut tracker in [FaultTracker::from(stored.portable()), stored] {
+            for boot in ["b", "c"] {
+                tracker = restarted(&tracker, boot);
+                tracker.settle(&policy, at(0));
+            }
+            let left = tracker.findings(&policy, "n");
+            assert!(left.len() == 1 && left[0].drains && !left[0].next_step.contains("reboot"), "{left:?}");
+            resume(&mut tracker, 0);
+            assert!(!drains(&tracker));
+        }
+    }
+}
+
+#[test]
+fn a_scripts_figures_are_refreshed_rarely_and_its_words_at_once() {
+    let mut tracker = FaultTracker::default();
+    let mut says = |text, second| {
+        sees(&mut tracker, &[&Fault::new(Check::Script, "s", text, "look").definite()], second);
+        tracker.findings(&Policy::default(), "n")[0].message.clone()
+    };
+    assert_eq!(
+        [says("at 91 C", 0), says("at 102.5 C", 1), says("at 93 C", 600), says("fan dead", 601)],
+        ["s at 91 C", "s at 91 C", "s at 93 C", "s fan dead"]
+    );
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..ProptestConfig::default() })]
 
@@ -237,7 +321,7 @@ proptest! {
 
     #[test]
     fn a_serious_xid_drains_until_a_resume_or_a_reboot(
-        steps in prop::collection::vec((0..60u8, 0..12u8, prop_oneof![20 => 0..48u32, 1 => 48..200u32]), 0..200),
+        steps in prop::collection::vec((0..60u8, 0..12u8, prop_oneof![20 => 0..48u32, 1 => 65..200u32]), 0..200),
     ) {
         let (mut tracker, policy) = (FaultTracker::default(), Policy::default());
         let (mut boot, mut sick) = (0, false);
@@ -245,7 +329,7 @@ proptest! {
         for (now, (step, gpu, code)) in (0..).step_by(60).zip(steps) {
             match step {
                 0 => {
-                    tracker.begin_resume();
+                    tracker.begin_resume(tracker.sequence());
                     tracker.finish_resume(LogPosition::default());
                 }
                 1..=3 => {

@@ -64,6 +64,17 @@ impl Conf {
         names
     }
 
+    pub fn runs_epilog(&self) -> bool {
+        self.anywhere("epilog").any(|path| !path.is_empty())
+    }
+
+    /// Whether Slurm can boot a node for a job.
+    pub fn boots_nodes(&self) -> bool {
+        ["rebootprogram", "resumeprogram", "poweraction"]
+            .iter()
+            .any(|key| self.anywhere(key).next().is_some())
+    }
+
     /// How GPUs reach the cluster, given its gres.conf.
     pub fn gres_support(&self, gres_conf: Option<&Self>) -> GresSupport {
         if !self

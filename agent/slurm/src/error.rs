@@ -12,6 +12,13 @@ pub enum SlurmError {
     ControllerDown(String),
     #[error("Slurm has no such node")]
     NoSuchNode,
+    #[error("Slurm has no such reservation")]
+    NoSuchReservation,
+    #[error("Slurm has a reservation of that name")]
+    ReservationExists,
+    /// This route cannot do it; another may.
+    #[error("{0}")]
+    Unsupported(&'static str),
     #[error("Slurm refused: {0}")]
     Refused(String),
     #[error("Slurm's reply cannot be read: {0}")]

@@ -8,17 +8,22 @@ pub mod options;
 mod partitions;
 pub mod process;
 pub mod reader;
+mod reservation;
 mod rest;
+pub mod sack;
 mod scontrol;
 pub mod version;
 mod wire;
 
 pub use error::SlurmError;
+pub use reservation::Reservation;
 pub use rest::{Overview, Partitions, Rest};
 pub use scontrol::Scontrol;
-pub use wire::{Job, Node, NodeUpdate, Reply, Reservation, StateChange};
+pub use wire::{Job, Node, NodeUpdate, Reply, StateChange};
 
 use sna_api::names::NodeName;
+use sna_plan::Seconds;
+use sna_plan::node::ReservedBy;
 
 /// One way of reaching slurmctld.
 #[derive(Clone)]
@@ -50,7 +55,16 @@ impl Slurm {
         }
     }
 
-    /// The reservations, or else the unfinished jobs, that name the node, described for people.
+    /// When slurmctld last started, by its own clock. slurmrestd may give a later time.
+    pub async fn slurmctld_started(&self) -> Result<Seconds, SlurmError> {
+        let started = match self {
+            Self::Rest(rest) => rest.statistics_began().await?,
+            Self::Scontrol(scontrol) => scontrol.slurmctld_started().await?,
+        };
+        started.ok_or_else(|| SlurmError::Malformed("it has no start time".to_owned()))
+    }
+
+    /// Others' reservations, or else the unfinished jobs, that name the node, described for people.
     ///
     /// Without its record such a reservation loses the node for good, and such a job is killed at
     /// the next reconfigure.
@@ -59,7 +73,8 @@ impl Slurm {
             Self::Rest(rest) => rest.reservations().await?,
             Self::Scontrol(scontrol) => scontrol.reservations().await?,
         };
-        let named = reservations.iter().filter(|reservation| reservation.names(name.as_str()));
+        let theirs = reservations.iter().filter(|found| ReservedBy::of(&found.name, name.as_str()).is_none());
+        let named = theirs.filter(|reservation| reservation.names(name.as_str()));
         let named: Vec<String> =
             named.map(|found| format!("reservation {}", sna_plan::one_line(&found.name, 64))).collect();
         // The job list is large, and a reservation may stand for weeks.

@@ -6,9 +6,9 @@
 use serde::de::{self, DeserializeOwned, Visitor};
 use sna_plan::one_line;
 
-use crate::SlurmError;
 use crate::partitions::{Partition, Qos};
-use crate::wire::{Job, Node, Reply, Reservation};
+use crate::wire::{Job, Node, Reply};
+use crate::{Reservation, SlurmError};
 
 const MAX_DEPTH: usize = 64;
 const HEAD_BYTES: usize = 1024;

@@ -10,15 +10,15 @@ use http_body_util::BodyExt;
 use sna_api::bundle::RestRoute;
 use sna_api::client::root_cause;
 use sna_api::names::NodeName;
-use sna_plan::one_line;
 use sna_plan::partition::{Shown, Update};
+use sna_plan::{Seconds, one_line};
 
-use crate::partitions;
 use crate::reader::{Limits, Reader};
 use crate::wire::{Reply, required};
-use crate::{Job, Node, NodeUpdate, Reservation, SlurmError};
+use crate::{Job, Node, NodeUpdate, Reservation, SlurmError, partitions, reservation};
 
 const VERSIONS: [&str; 4] = ["v0.0.45", "v0.0.44", "v0.0.43", "v0.0.42"];
+const FIRST_WITH_RESERVATIONS: &str = "v0.0.44";
 /// slurmrestd takes 10 s to report a dead slurmctld, and that answer is worth waiting for.
 const DEADLINE: Duration = Duration::from_secs(15);
 const LIST_DEADLINE: Duration = Duration::from_secs(60);
@@ -88,6 +88,9 @@ impl Rest {
     }
 
     pub async fn update(&self, name: &NodeName, update: &NodeUpdate) -> Result<(), SlurmError> {
+        if update.attributes.instance_id.is_some() {
+            return Err(SlurmError::Unsupported("slurmrestd cannot set an InstanceId"));
+        }
         self.call(Method::POST, &format!("node/{name}"), Some(update.to_json())).await.map(drop)
     }
 
@@ -109,6 +112,56 @@ impl Rest {
 
     pub async fn reservations(&self) -> Result<Vec<Reservation>, SlurmError> {
         required(self.call(Method::GET, "reservations/", None).await?.reservations, "reservations")
+    }
+
+    pub(crate) async fn reservation(&self, name: &str) -> Result<Option<Reservation>, SlurmError> {
+        match self.call(Method::GET, &format!("reservation/{name}"), None).await {
+            Err(SlurmError::NoSuchReservation) => Ok(None),
+            reply => Ok(required(reply?.reservations, "reservations")?.pop()),
+        }
+    }
+
+    pub(crate) async fn create_reservation(
+        &self,
+        name: &str,
+        node: &NodeName,
+        start: Seconds,
+    ) -> Result<(), SlurmError> {
+        let body = serde_json::json!({
+            "name": name,
+            "node_list": [node.as_str()],
+            "users": [reservation::USER],
+            "flags": ["MAINT", "IGNORE_JOBS"],
+            "start_time": {"set": true, "number": start},
+            "duration": {"set": true, "number": reservation::MINUTES},
+            "comment": reservation::COMMENT,
+        });
+        self.change_reservation(Method::POST, "reservation", Some(body)).await
+    }
+
+    pub(crate) async fn delete_reservation(&self, name: &str) -> Result<(), SlurmError> {
+        self.change_reservation(Method::DELETE, &format!("reservation/{name}"), None).await
+    }
+
+    async fn change_reservation(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<serde_json::Value>,
+    ) -> Result<(), SlurmError> {
+        // Slurm is read before it is changed, so the version is known.
+        if VERSIONS
+            .get(self.version.load(Ordering::Relaxed))
+            .is_some_and(|known| *known < FIRST_WITH_RESERVATIONS)
+        {
+            return Err(SlurmError::Unsupported("slurmrestd changes reservations only from Slurm 25.11 on"));
+        }
+        self.call(method, path, body).await.map(drop)
+    }
+
+    pub(crate) async fn statistics_began(&self) -> Result<Option<Seconds>, SlurmError> {
+        let statistics = self.call(Method::GET, "diag/", None).await?.statistics;
+        Ok(statistics.and_then(|statistics| statistics.req_time_start.get()))
     }
 
     /// Hidden ones too, since the token is SlurmUser's.

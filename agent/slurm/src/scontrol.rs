@@ -4,12 +4,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use sna_api::names::NodeName;
+use sna_plan::Seconds;
+use sna_plan::node::AttributeUpdate;
 use tokio::process::Command;
 
 use crate::process::{self, Output};
 use crate::reader::{Limits, Reader};
 use crate::wire::{Reply, required};
-use crate::{Job, Node, NodeUpdate, Reservation, SlurmError, StateChange};
+use crate::{Job, Node, NodeUpdate, Reservation, SlurmError, StateChange, reservation};
 
 const DEADLINE: Duration = Duration::from_secs(15);
 
@@ -18,6 +20,8 @@ pub struct Scontrol {
     pub program: PathBuf,
     /// The slurm.conf to use. Without one, `scontrol` finds its cluster as it does for any user.
     pub conf: Option<PathBuf>,
+    /// Where [`crate::sack`] is served, in place of slurmd's.
+    pub sack: Option<PathBuf>,
 }
 
 impl Scontrol {
@@ -40,21 +44,29 @@ impl Scontrol {
     pub async fn update(&self, name: &NodeName, update: &NodeUpdate) -> Result<(), SlurmError> {
         let state = update.state.map(|state| match state {
             StateChange::Drain => "DRAIN",
+            StateChange::Fail => "FAIL",
             StateChange::Undrain => "UNDRAIN",
             StateChange::Resume => "RESUME",
             StateChange::Down => "DOWN",
         });
-        let features = update.features.as_ref().map(|features| features.join(","));
+        let AttributeUpdate { features, weight, topology, address, comment, extra, instance_id } =
+            &update.attributes;
+        let features = features.as_ref().map(|features| features.join(","));
+        let setting =
+            |key: &str, value: &Option<String>| value.as_ref().map(|value| format!("{key}={value}"));
         let settings = [
             Some(format!("NodeName={name}")),
             state.map(|state| format!("State={state}")),
             // scontrol strips one pair of quotes, which must not be the reason's own.
             update.reason.as_ref().map(|reason| format!("Reason=\"{reason}\"")),
-            features.as_ref().map(|features| format!("AvailableFeatures={features}")),
-            features.as_ref().map(|features| format!("ActiveFeatures={features}")),
-            update.weight.map(|weight| format!("Weight={weight}")),
-            update.topology.as_ref().map(|topology| format!("Topology={topology}")),
-            update.address.as_ref().map(|address| format!("NodeAddr={address}")),
+            setting("AvailableFeatures", &features),
+            setting("ActiveFeatures", &features),
+            weight.map(|weight| format!("Weight={weight}")),
+            setting("Topology", topology),
+            setting("NodeAddr", address),
+            setting("Comment", comment),
+            setting("Extra", extra),
+            setting("InstanceId", instance_id),
         ];
         let arguments: Vec<&str> =
             ["update"].into_iter().chain(settings.iter().flatten().map(String::as_str)).collect();
@@ -77,7 +89,51 @@ impl Scontrol {
         required(self.show(&["reservation"], Limits::LIST).await?.reservations, "reservations")
     }
 
-    /// Succeeds only if slurmctld takes the key that the running slurmd holds.
+    pub(crate) async fn reservation(&self, name: &str) -> Result<Option<Reservation>, SlurmError> {
+        let listed = self.show(&["reservation", name], Limits::ONE).await;
+        match listed.and_then(|reply| required(reply.reservations, "reservations")) {
+            Ok(mut found) => Ok(found.pop()),
+            Err(away @ (SlurmError::ControllerDown(_) | SlurmError::NoRoute(_))) => Err(away),
+            // Only the text form tells a missing reservation from a failure.
+            Err(doubt) => {
+                let text = self.run(&["show", "reservation", name]).await?.text();
+                if text.contains(&format!("Reservation {name} not found")) { Ok(None) } else { Err(doubt) }
+            }
+        }
+    }
+
+    pub(crate) async fn create_reservation(
+        &self,
+        name: &str,
+        node: &NodeName,
+        start: Seconds,
+    ) -> Result<(), SlurmError> {
+        let settings = [
+            format!("ReservationName={name}"),
+            format!("Nodes={node}"),
+            format!("Users={}", reservation::USER),
+            "Flags=MAINT,IGNORE_JOBS".to_owned(),
+            format!("StartTime=uts{start}"),
+            format!("Duration={}", reservation::MINUTES),
+            format!("Comment={}", reservation::COMMENT),
+        ];
+        let arguments: Vec<&str> =
+            ["create"].into_iter().chain(settings.iter().map(String::as_str)).collect();
+        self.succeed(&arguments).await.map(drop)
+    }
+
+    pub(crate) async fn delete_reservation(&self, name: &str) -> Result<(), SlurmError> {
+        self.succeed(&["delete", &format!("ReservationName={name}")]).await.map(drop)
+    }
+
+    pub(crate) async fn slurmctld_started(&self) -> Result<Option<Seconds>, SlurmError> {
+        let config = self.succeed(&["show", "config"]).await?.stdout;
+        let config = String::from_utf8_lossy(&config);
+        let line = config.lines().find(|line| line.starts_with("BOOT_TIME"));
+        Ok(line.and_then(|line| line.split_once('=')?.1.trim().parse().ok()))
+    }
+
+    /// Succeeds only if slurmctld takes the host's key.
     pub async fn ping(&self) -> Result<(), SlurmError> {
         let text = self.succeed(&["ping"]).await?.text();
         if text.contains("is UP") { Ok(()) } else { Err(SlurmError::ControllerDown(text)) }
@@ -131,11 +187,14 @@ impl Scontrol {
         if let Some(conf) = &self.conf {
             // scontrol would wait a minute for the file to appear.
             if !conf.exists() {
-                return Err(SlurmError::NoRoute("scontrol works only while slurmd runs".to_owned()));
+                return Err(SlurmError::NoRoute(
+                    "scontrol has no slurm.conf until slurmd has fetched one".to_owned(),
+                ));
             }
             command.env("SLURM_CONF", conf);
         }
-        command.args(arguments);
+        command.envs(self.sack.iter().map(|socket| ("SLURM_SACK_SOCKET", socket)));
+        command.env("SLURM_TIME_FORMAT", "%s").args(arguments);
         Ok(command)
     }
 
@@ -146,10 +205,14 @@ impl Scontrol {
 
 fn failure(output: &Output) -> SlurmError {
     let text = output.text();
-    if text.contains("Unable to contact") || text.contains("is DOWN") {
-        SlurmError::ControllerDown(text)
-    } else if text.contains("authentication error") {
+    if text.contains("authentication error") {
         SlurmError::Unauthenticated(text)
+    } else if text.contains("Unable to contact") || text.contains("is DOWN") {
+        SlurmError::ControllerDown(text)
+    } else if text.contains("Duplicate reservation name") {
+        SlurmError::ReservationExists
+    } else if text.starts_with("delete_reservation") && text.contains("reservation is invalid") {
+        SlurmError::NoSuchReservation
     } else {
         SlurmError::Refused(text)
     }

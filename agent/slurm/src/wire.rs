@@ -2,12 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 use sna_api::member::{Presence, SlurmMirror};
+use sna_plan::node::{AttributeUpdate, Attributes, ReservedBy};
 use sna_plan::partition::{self, Value};
-use sna_plan::{SlurmNode, one_line};
+use sna_plan::{Seconds, SlurmNode, one_line};
 
 use crate::partitions::{Partition, Qos, node_names, words};
 use crate::reader::{Item, Limits, NAME_WEIGHT};
-use crate::{Partitions, SlurmError, hostlist};
+use crate::{Partitions, Reservation, SlurmError, hostlist};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
@@ -19,6 +20,9 @@ pub struct Reply {
     pub(crate) qos: Option<Vec<Qos>>,
     pub(crate) errors: Vec<Failure>,
     pub(crate) meta: Option<Meta>,
+    /// slurmctld's clock as it answered.
+    pub(crate) last_update: Number,
+    pub(crate) statistics: Option<Statistics>,
     /// "Status" when the Kubernetes API server answered in slurmrestd's place.
     pub(crate) kind: String,
     pub(crate) message: String,
@@ -28,6 +32,13 @@ pub struct Reply {
 #[serde(default)]
 pub(crate) struct Meta {
     pub slurm: Release,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Statistics {
+    /// slurmctld's start, or else the last midnight or `sdiag --reset`.
+    pub req_time_start: Number,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -54,11 +65,25 @@ impl Reply {
     }
 
     /// Slurm reports failures in the body, at times under HTTP 200.
-    pub fn checked(self) -> Result<Self, SlurmError> {
+    pub fn checked(mut self) -> Result<Self, SlurmError> {
+        let now = self.last_update.get().unwrap_or_else(sna_api::now);
+        self.nodes.iter_mut().flatten().for_each(|node| node.read_at = now);
+        self.reservations.iter_mut().flatten().for_each(|reservation| reservation.read_at = now);
         let Some(failure) = self.errors.first() else { return Ok(self) };
         let text = one_line(&format!("{} ({})", failure.error, failure.description), 300);
         Err(match failure.error_number {
             2018 => SlurmError::NoSuchNode,
+            2053 if failure.description.starts_with("Error deleting") => SlurmError::NoSuchReservation,
+            // The second is how a lookup ends when Slurm has no reservation at all.
+            _ if failure.description.starts_with("Unable to find reservation") => {
+                SlurmError::NoSuchReservation
+            }
+            0 if failure.description == "Unable to query reservations" => SlurmError::NoSuchReservation,
+            // slurmrestd turns the creation of a name that exists into an update.
+            _ if failure.description.starts_with("Error updating reservation") => {
+                SlurmError::ReservationExists
+            }
+            _ if failure.error == "Duplicate reservation name" => SlurmError::ReservationExists,
             1007 | 6000..=6999 => SlurmError::Unauthenticated(text),
             1001..=1004 | 1800..=1803 | 5004 => SlurmError::ControllerDown(text),
             _ => SlurmError::Refused(text),
@@ -102,7 +127,13 @@ pub struct Node {
     pub state: Vec<String>,
     pub reason: String,
     pub reason_set_by_user: String,
+    pub reason_changed_at: Number,
     pub comment: String,
+    pub extra: String,
+    pub instance_id: String,
+    /// One of the reservations that are in force.
+    pub reservation: String,
+    pub weight: u32,
     pub address: String,
     pub port: u16,
     pub features: Vec<String>,
@@ -115,6 +146,8 @@ pub struct Node {
     pub alloc_memory: u64,
     pub version: String,
     pub slurmd_start_time: Number,
+    #[serde(skip)]
+    pub read_at: Seconds,
 }
 
 /// The memory behind these strings, and behind these lists of them.
@@ -131,7 +164,19 @@ impl Item for Node {
         let Self { name, reason, reason_set_by_user: user, comment, address, gres, version, .. } = self;
         let topology = self.topology.as_deref().unwrap_or_default();
         held(
-            [name, reason, user, comment, address, gres, version, topology],
+            [
+                name,
+                reason,
+                user,
+                comment,
+                address,
+                gres,
+                version,
+                topology,
+                &self.extra,
+                &self.instance_id,
+                &self.reservation,
+            ],
             &[&self.state, &self.features, &self.partitions],
         )
     }
@@ -152,8 +197,31 @@ impl Item for Reservation {
 }
 
 impl Node {
+    /// Without its attributes.
     pub fn record(&self) -> SlurmNode {
-        SlurmNode::new(&self.state, &self.reason, self.reason_set_by_user == "slurm")
+        SlurmNode {
+            reserved_by: ReservedBy::of(&self.reservation, &self.name),
+            reason_at: self.reason_changed_at.get().unwrap_or_default(),
+            read_at: self.read_at,
+            slurmd_started: self.slurmd_start_time.get(),
+            ..SlurmNode::new(&self.state, &self.reason, self.reason_set_by_user == "slurm")
+        }
+    }
+
+    pub fn whole_record(&self) -> SlurmNode {
+        let attributes = Attributes {
+            features: self.features.clone(),
+            weight: self.weight,
+            topology: self.topology.clone(),
+            address: self.address.clone(),
+            comment: self.comment.clone(),
+            extra: self.extra.clone(),
+            instance_id: self.instance_id.clone(),
+            cpus: self.cpus,
+            gpus: self.gpu_count(),
+            real_memory_mib: self.real_memory,
+        };
+        SlurmNode { attributes, ..self.record() }
     }
 
     /// Bounded, and safe to print.
@@ -272,26 +340,11 @@ impl Job {
     }
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Reservation {
-    pub name: String,
-    node_list: String,
-    end_time: Number,
-}
-
-impl Reservation {
-    /// Slurm goes on listing a reservation for some minutes after its end.
-    pub fn names(&self, node: &str) -> bool {
-        self.end_time.get().is_none_or(|end| end >= sna_api::now())
-            && hostlist::contains(&self.node_list, node)
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum StateChange {
     Drain,
+    Fail,
     Undrain,
     Resume,
     Down,
@@ -302,10 +355,7 @@ pub enum StateChange {
 pub struct NodeUpdate {
     pub state: Option<StateChange>,
     pub reason: Option<String>,
-    pub features: Option<Vec<String>>,
-    pub weight: Option<u32>,
-    pub topology: Option<String>,
-    pub address: Option<String>,
+    pub attributes: AttributeUpdate,
 }
 
 impl NodeUpdate {
@@ -315,15 +365,19 @@ impl NodeUpdate {
 
     pub(crate) fn to_json(&self) -> serde_json::Value {
         use serde_json::json;
+        let AttributeUpdate { features, weight, topology, address, comment, extra, .. } = &self.attributes;
+        let text = |text: &Option<String>| text.as_ref().map(|text| json!(text));
         let fields = [
             ("state", self.state.map(|state| json!([state]))),
-            ("reason", self.reason.as_ref().map(|reason| json!(reason))),
-            ("features", self.features.as_ref().map(|features| json!(features))),
+            ("reason", text(&self.reason)),
+            ("features", features.as_ref().map(|features| json!(features))),
             // The active features must stay a subset, so both are always sent.
-            ("features_act", self.features.as_ref().map(|features| json!(features))),
-            ("weight", self.weight.map(|weight| json!({"set": true, "number": weight}))),
-            ("topology_str", self.topology.as_ref().map(|topology| json!(topology))),
-            ("address", self.address.as_ref().map(|address| json!([address]))),
+            ("features_act", features.as_ref().map(|features| json!(features))),
+            ("weight", weight.map(|weight| json!({"set": true, "number": weight}))),
+            ("topology_str", text(topology)),
+            ("address", address.as_ref().map(|address| json!([address]))),
+            ("comment", text(comment)),
+            ("extra", text(extra)),
         ];
         fields.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()
     }

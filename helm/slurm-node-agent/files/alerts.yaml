@@ -51,15 +51,6 @@ groups:
         annotations:
           summary: A change has broken hosts in pool {{ $labels.pool }}, and its rollout has halted.
           description: kubectl -n {{ $labels.namespace }} describe hostpool {{ $labels.pool }} names them.
-      - alert: SlurmNodeAgentSiteChecksOverBudget
-        expr: |
-          min by (namespace, pool) (slurm_node_agent_controller_pool_condition{namespace="NAMESPACE", condition="ChecksEnforced"}) == 0
-            and min by (namespace, pool) (slurm_node_agent_controller_pool_condition{namespace="NAMESPACE", condition="Ready"}) == 1
-        for: 5m
-        labels: {severity: critical}
-        annotations:
-          summary: Hosts in pool {{ $labels.pool }} take jobs though a site check fails.
-          description: kubectl -n {{ $labels.namespace }} describe hostpool {{ $labels.pool }} names them.
       - alert: SlurmNodeAgentSlurmVersions
         expr: |
           min by (namespace, pool) (slurm_node_agent_controller_pool_condition{namespace="NAMESPACE", condition="VersionsSupported"}) == 0

@@ -31,12 +31,34 @@ async fn set_drain(members: &Api<NodeSetMember>, name: &str, reason: Option<&str
     Ok(call(members.patch(name, &PatchParams::default(), &patch)).await.map(drop)?)
 }
 
+fn through_proxy(client: &Client) -> anyhow::Result<Rest> {
+    let route = RestRoute::Proxy { service: "slurm-restapi".to_owned(), port: "slurmrestd".to_owned() };
+    Ok(Rest::new(&route, client, &std::env::var("SLURM_JWT")?)?)
+}
+
+async fn bare_drain(slurm: &Rest, bare: &str, round: usize) -> anyhow::Result<()> {
+    let bare = bare.parse()?;
+    sleep(REST).await;
+    let (reason, began) = (format!("bare-{round}."), now());
+    slurm.node(&bare).await?;
+    slurm.update(&bare, &NodeUpdate::state(StateChange::Drain, Some(&reason))).await?;
+    println!("{reason} {began}");
+    Ok(())
+}
+
+pub async fn time_bare_drains(rounds: usize, bare: &str) -> anyhow::Result<()> {
+    let slurm = through_proxy(&Client::try_default().await?)?;
+    for round in 0..rounds {
+        bare_drain(&slurm, bare, round).await?;
+    }
+    Ok(())
+}
+
 /// Each line is a drain's reason and a Unix time. Slurm's token is in `SLURM_JWT`.
 pub async fn time_drains(rounds: usize, bare: &str, names: &[String]) -> anyhow::Result<()> {
     let client = Client::try_default().await?;
     let members = Api::<NodeSetMember>::default_namespaced(client.clone());
-    let route = RestRoute::Proxy { service: "slurm-restapi".to_owned(), port: "slurmrestd".to_owned() };
-    let (slurm, bare) = (Rest::new(&route, &client, &std::env::var("SLURM_JWT")?)?, bare.parse()?);
+    let slurm = through_proxy(&client)?;
     for (round, name) in names.iter().cycle().take(rounds).enumerate() {
         let ready = async {
             while call(members.get(name)).await?.phase() != Phase::Ready {
@@ -46,11 +68,7 @@ pub async fn time_drains(rounds: usize, bare: &str, names: &[String]) -> anyhow:
         };
         timeout(PATIENCE, ready).await??;
 
-        sleep(REST).await;
-        let (reason, began) = (format!("bare-{round}."), now());
-        slurm.node(&bare).await?;
-        slurm.update(&bare, &NodeUpdate::state(StateChange::Drain, Some(&reason))).await?;
-        println!("{reason} {began}");
+        bare_drain(&slurm, bare, round).await?;
 
         sleep(REST).await;
         let (reason, sent) = (format!("spec-{round}."), now());

@@ -13,6 +13,8 @@ enum Command {
     Hosts { count: usize, token_file: PathBuf, heartbeat_seconds: u16 },
     /// Drains members in turn, and the node `bare` without an agent. Prints when each was asked for.
     TimeDrains { rounds: usize, bare: String, members: Vec<String> },
+    /// Drains only the node `bare`, and prints the same.
+    TimeBareDrains { rounds: usize, bare: String },
     /// Drains and resumes a member, waiting for its phase each time.
     Cycle { times: usize, member: String },
     /// Prints the seconds that the writes of as many drains take with no agent or controller.
@@ -35,6 +37,7 @@ fn main() -> anyhow::Result<()> {
         Command::TimeDrains { rounds, bare, members } => {
             runtime.block_on(driver::time_drains(rounds, &bare, &members))
         }
+        Command::TimeBareDrains { rounds, bare } => runtime.block_on(driver::time_bare_drains(rounds, &bare)),
         Command::Cycle { times, member } => runtime.block_on(driver::cycle(times, &member)),
         Command::BareWrites { count, like_member } => {
             runtime.block_on(driver::bare_writes(count, &like_member))

@@ -2,6 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use sna_plan::node::Attributes;
 use sna_plan::{NodeLookup, SlurmNode};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -41,7 +42,18 @@ pub enum Presence {
 impl SlurmMirror {
     pub fn reading(&self) -> NodeLookup {
         match self.record {
-            Presence::Found => NodeLookup::Found(SlurmNode::new(&self.state, &self.reason, false)),
+            Presence::Found => {
+                let attributes = Attributes {
+                    features: self.features.clone(),
+                    topology: Some(self.topology.clone()),
+                    address: self.address.clone(),
+                    ..Attributes::default()
+                };
+                NodeLookup::Found(Box::new(SlurmNode {
+                    attributes,
+                    ..SlurmNode::new(&self.state, &self.reason, false)
+                }))
+            }
             Presence::Missing => NodeLookup::Missing,
             Presence::Unknown => NodeLookup::Unknown,
         }

@@ -9,14 +9,15 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use sna_plan::agenda::Requests;
 use sna_plan::fleet::Grant;
+use sna_plan::node::maintenance::Requests;
 use sna_plan::{Hold, HoldSource, Phase};
 
 pub use self::mirror::{JobSummary, Presence, SlurmMirror};
-pub use self::status::{AgentStatus, Departure, HardwareSummary, MemberStatus, Mode, Resources};
+pub use self::status::{AgentStatus, Departure, HardwareSummary, MemberStatus, Mode};
 use crate::names::Feature;
 use crate::rollout::{Moment, WorkStatus};
+pub use sna_plan::node::Resources;
 
 pub const READY: &str = "Ready";
 pub const REGISTERED: &str = "Registered";

@@ -1,11 +1,10 @@
 //! A member's status.
 
-use std::collections::BTreeMap;
-
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use sna_plan::health::Portable;
+use sna_plan::node::Resources;
 use sna_plan::{Hold, Phase};
 
 use super::{READY, SlurmMirror};
@@ -142,6 +141,10 @@ pub struct AgentStatus {
     pub version: String,
     /// Who runs slurmd: systemd, the agent as its child, or Slinky's operator (external).
     pub mode: Mode,
+    /// A hash of the machine's DMI UUID, or else of its machine id.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 64))]
+    pub machine: String,
     /// The pool whose bundle the host uses.
     #[serde(skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = 63))]
@@ -168,15 +171,6 @@ pub struct AgentStatus {
     pub departure: Option<Departure>,
 }
 
-impl AgentStatus {
-    /// Without the fields that came with the disruption budget.
-    pub fn for_first_release(self) -> Self {
-        let Self { version, mode, resources, mut health, departure, .. } = self;
-        health.iter_mut().flat_map(|health| &mut health.latched).for_each(|fault| fault.repairable = false);
-        Self { version, mode, resources, health, departure, ..Self::default() }
-    }
-}
-
 /// Who runs slurmd.
 // No variant has a doc comment, which would turn the schema into a `oneOf`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -197,20 +191,4 @@ pub enum Departure {
     #[serde(other)]
     #[schemars(skip)]
     Other,
-}
-
-/// The part of a Slurm record that only its re-creation can change.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Resources {
-    /// Slurm's RealMemory.
-    #[serde(rename = "realMemoryMiB")]
-    pub real_memory_mib: u64,
-    /// Slurm's CoreSpecCount.
-    pub reserved_cores: u32,
-    /// Slurm's TmpDisk.
-    #[serde(rename = "tmpDiskMiB")]
-    pub tmp_disk_mib: u64,
-    /// GPU counts by Slurm type; the key `any` stands for no type.
-    pub gpus: BTreeMap<String, u32>,
 }

@@ -66,7 +66,7 @@ struct Drawing {
 fn is_free(member: &NodeSetMember) -> bool {
     member.phase() == Phase::Ready
         && slurm_shows(member, |record| {
-            record.idle && !record.busy && !record.closed() && !record.not_responding
+            record.idle && !record.busy && !record.takes_no_job() && !record.not_responding
         })
 }
 

@@ -108,7 +108,7 @@ fn a_long_list_and_a_very_wide_job_are_read() {
 fn a_scontrol_that_never_ends() {
     run(async || {
         let folder = tempfile::tempdir().unwrap();
-        let scontrol = Scontrol { program: folder.path().join("scontrol"), conf: None };
+        let scontrol = Scontrol { program: folder.path().join("scontrol"), conf: None, sack: None };
         let script = |text: &str| {
             std::fs::write(&scontrol.program, format!("#!/bin/sh\n{text}\n")).unwrap();
             std::fs::set_permissions(&scontrol.program, PermissionsExt::from_mode(0o700)).unwrap();

@@ -95,9 +95,7 @@ impl Ledger {
             since.filter(|since| sna_api::parse_time(since).is_some_and(|since| now > since + patience));
         let failure =
             member.work().and_then(|work| work.failure.as_deref()).map(|failure| one_line(failure, 250));
-        if let Some(cause) = failure.or(overdue.map(|since| format!("it has been away since {since}")))
-            && disruption.grant.work.iter().any(|work| work.is_rollout())
-        {
+        if let Some(cause) = failure.or(overdue.map(|since| format!("it has been away since {since}"))) {
             self.halted_by.push((disruption.member.clone(), cause));
         }
         Some(disruption)

@@ -8,7 +8,7 @@ use sna_api::member::REGISTERED;
 use sna_api::rollout::SKIP;
 use sna_api::{HostPool, NodeSetMember};
 use sna_plan::fleet::{Grant, Host};
-use sna_plan::{HoldSource, NodeLookup, REASON_PREFIX, SlurmNode};
+use sna_plan::{HoldSource, NodeLookup, Phase, REASON_PREFIX, SlurmNode};
 
 /// In name order. A member whose `nodeSet` has only just been edited counts where it holds a grant.
 pub fn members_of<'a>(pool: &HostPool, everyone: &'a [Arc<NodeSetMember>]) -> Vec<&'a NodeSetMember> {
@@ -28,13 +28,13 @@ pub fn members_of<'a>(pool: &HostPool, everyone: &'a [Arc<NodeSetMember>]) -> Ve
 
 fn record(member: &NodeSetMember) -> Option<SlurmNode> {
     match member.mirror()?.reading() {
-        NodeLookup::Found(record) => Some(record),
+        NodeLookup::Found(record) => Some(*record),
         NodeLookup::Missing | NodeLookup::Unknown => None,
     }
 }
 
 fn is_leaving(member: &NodeSetMember) -> bool {
-    member.metadata.deletion_timestamp.is_some() || member.phase() == sna_plan::Phase::Leaving
+    member.metadata.deletion_timestamp.is_some() || member.phase() == Phase::Leaving
 }
 
 /// A Slinky pod, or a host whose agent is too old to stand by.
@@ -72,7 +72,8 @@ pub fn host(member: &NodeSetMember, grant: Option<&Grant>) -> Host {
         name: member.name_any(),
         wants: member.work().filter(|_| may_ask).map(|work| work.wants.clone()).unwrap_or_default(),
         granted: grant.map(|grant| grant.work.clone()),
-        open: shows(|record| !record.closed() && !record.not_responding),
+        // A reservation shows late and lingers, so it counts only with the agent's word.
+        open: shows(|record| !record.closed() && !record.not_responding) && member.phase() != Phase::Draining,
         idle: shows(|record| record.idle),
         unfit: !member.spec.drain.is_empty()
             || holds.any(|hold| hold.source != HoldSource::Agent)

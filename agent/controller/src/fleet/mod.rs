@@ -18,7 +18,7 @@ use kube::{Resource, ResourceExt};
 use serde_json::json;
 use sna_api::client::call_opt;
 use sna_api::conditions::{self, is_false};
-use sna_api::events::Event;
+use sna_api::events::{self, Event};
 use sna_api::pool::{CONFIG_APPLIED, CONFIG_VALID, FleetStatus};
 use sna_api::{HostPool, NodeSetMember};
 use sna_plan::fleet::{self, Grant, Shift};
@@ -203,7 +203,7 @@ async fn write_status(
     for condition in alarming.filter(|new| !pool.condition(&new.type_).is_some_and(is_false)) {
         tracing::warn!(pool = pool.name_any(), "{}", condition.message);
         let note = Event::warning(summary::event_reason(&condition.type_), &condition.message);
-        note.publish(&context.client, "controller", pool.object_ref(&())).await;
+        events::publish(note, &context.client, "controller", pool.object_ref(&())).await;
     }
     Ok(true)
 }

@@ -5,11 +5,8 @@ use kube::ResourceExt;
 use sna_api::conditions::{self, is_false, is_true};
 use sna_api::member::{self, PENDING};
 use sna_api::names::POOL_LABEL;
-use sna_api::pool::{
-    CHECKS_ENFORCED, CONFIG_APPLIED, CONFIG_VALID, FleetStatus, ROLLOUT_HEALTHY, VERSIONS_SUPPORTED,
-};
+use sna_api::pool::{CONFIG_APPLIED, CONFIG_VALID, FleetStatus, ROLLOUT_HEALTHY, VERSIONS_SUPPORTED};
 use sna_api::{Bundle, HostPool, NodeSetMember};
-use sna_plan::fleet::Work;
 use sna_plan::{Phase, one_line};
 use sna_slurm::version::{self, Release};
 
@@ -29,7 +26,6 @@ pub struct Summary<'a> {
 pub fn event_reason(condition: &str) -> &'static str {
     match condition {
         ROLLOUT_HEALTHY => "RolloutHalted",
-        CHECKS_ENFORCED => "SiteChecksOverBudget",
         _ => "SlurmVersions",
     }
 }
@@ -92,7 +88,7 @@ impl Summary<'_> {
     }
 
     pub fn conditions(&self) -> Vec<Condition> {
-        vec![self.config_applied(), self.rollout_healthy(), self.checks_enforced(), self.versions()]
+        vec![self.config_applied(), self.rollout_healthy(), self.versions()]
     }
 
     fn config_applied(&self) -> Condition {
@@ -172,36 +168,6 @@ impl Summary<'_> {
                      `slurm-node-agent drain NAME --requester skip --reason TEXT`."
                 );
                 conditions::new(ROLLOUT_HEALTHY, Some(false), "Halted", message)
-            }
-        }
-    }
-
-    fn checks_enforced(&self) -> Condition {
-        let waiting = self
-            .ledger
-            .hosts
-            .iter()
-            .filter(|host| host.open && host.granted.is_none() && host.wants.contains(&Work::SiteCheck));
-        let fault = |name: &String| {
-            let index = self
-                .members
-                .binary_search_by_key(&Some(name), |member| member.metadata.name.as_ref())
-                .ok()?;
-            Some(self.members.get(index)?.condition(member::HEALTHY)?.message.clone())
-        };
-        match first_of(waiting.map(|host| (host.name.clone(), fault(&host.name).unwrap_or_default()))) {
-            None => conditions::new(
-                CHECKS_ENFORCED,
-                Some(true),
-                "WithinBudget",
-                "No host takes jobs against a site check.",
-            ),
-            Some(cause) => {
-                let message = format!(
-                    "Hosts take jobs though a site check fails. {cause} {} Mend the cause or the check, or raise spec.maxUnavailable.",
-                    self.budget()
-                );
-                conditions::new(CHECKS_ENFORCED, Some(false), "OverBudget", message)
             }
         }
     }

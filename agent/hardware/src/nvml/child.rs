@@ -59,7 +59,10 @@ impl Running {
     fn start(mut command: Command) -> io::Result<Self> {
         let ((stdout, their_stdout), (stderr, their_stderr)) = (Output::new()?, Output::new()?);
         command.stdin(Stdio::null()).stdout(their_stdout).stderr(their_stderr).process_group(0);
-        Ok(Self { child: command.spawn()?, stdout, stderr })
+        let child = command.spawn()?;
+        // From outside, so that the agent itself is never exposed. It fails if the child has ended.
+        _ = crate::oom::expose(child.id());
+        Ok(Self { child, stdout, stderr })
     }
 
     /// The exit status, once the child and whatever it started are gone. The child is not reaped

@@ -15,8 +15,13 @@ use super::{
 use crate::{kernel::off_the_bus, probe::Hardware};
 
 /// Drivers and device files.
-pub fn availability(Hardware { inventory, nvml, .. }: &Hardware, expect: &Expect) -> Vec<Fault> {
-    let driver = nvml.as_ref().and_then(|report| report.failure.as_ref()).map(driver);
+pub fn availability(
+    Hardware { inventory, nvml, .. }: &Hardware,
+    baseline: &Baseline,
+    expect: &Expect,
+) -> Vec<Fault> {
+    let driver = nvml.as_ref().and_then(|report| report.failure.as_ref());
+    let driver = driver.map(|failure| self::driver(failure, nvml_has_answered(baseline)));
     spare(driver.into_iter().chain(inventory.gpus.iter().filter_map(not_ready)), expect)
 }
 
@@ -24,7 +29,9 @@ pub fn availability(Hardware { inventory, nvml, .. }: &Hardware, expect: &Expect
 pub fn states(hardware: &Hardware, baseline: &Baseline, expect: &Expect) -> (Vec<Fault>, Coverage) {
     let Some(report) = &hardware.nvml else { return (Vec::new(), Coverage::Complete) };
     match report.failure {
-        Some(NvmlFailure::NoLibrary) => return (Vec::new(), Coverage::Complete),
+        Some(NvmlFailure::NoLibrary) if !nvml_has_answered(baseline) => {
+            return (Vec::new(), Coverage::Complete);
+        }
         Some(_) => return (Vec::new(), Coverage::Partial),
         None => {}
     }
@@ -58,14 +65,21 @@ fn spare(faults: impl IntoIterator<Item = Fault>, expect: &Expect) -> Vec<Fault>
         .collect()
 }
 
-fn driver(failure: &NvmlFailure) -> Fault {
+/// Only NVML tells the MIG mode. The baseline also comes back to a host without a disk.
+fn nvml_has_answered(baseline: &Baseline) -> bool {
+    baseline.gpus.iter().any(|gpu| gpu.mig.is_some())
+}
+
+fn driver(failure: &NvmlFailure, has_answered: bool) -> Fault {
     let fault = |what: &str, step| Fault::new(Check::Gpu, "NVIDIA driver", what, step).kind("nvml");
     match failure {
-        NvmlFailure::NoLibrary => {
-            fault("cannot be checked without NVML", "install libnvidia-ml.so.1").minor().plain()
-        }
+        NvmlFailure::NoLibrary => fault("cannot be checked without NVML", "install libnvidia-ml.so.1")
+            .serious_if(has_answered)
+            .plain(),
         NvmlFailure::NoPermission => {
-            fault("cannot be checked: NVML is denied", "let the agent open /dev/nvidia*").minor().plain()
+            fault("cannot be checked: NVML is denied", "let the agent open /dev/nvidia*")
+                .serious_if(has_answered)
+                .plain()
         }
         NvmlFailure::DriverNotLoaded => fault("is not loaded", "run `modprobe nvidia`").plain(),
         NvmlFailure::VersionMismatch => {
@@ -76,7 +90,9 @@ fn driver(failure: &NvmlFailure) -> Fault {
         NvmlFailure::TimedOut => {
             fault("did not answer NVML in time", "reboot if it stays hung").plain().repairable()
         }
-        NvmlFailure::Other(error) => fault(&format!("cannot be queried: {error}"), "run `nvidia-smi`"),
+        NvmlFailure::Other(error) => {
+            fault(&format!("cannot be queried: {error}"), "run `nvidia-smi`").definite()
+        }
     }
 }
 
@@ -106,6 +122,7 @@ fn failed(name: &str, fault: &GpuFault) -> Fault {
         GpuFault::Other(error) => {
             Fault::new(Check::Gpu, name, &format!("fails queries: {error}"), "run `nvidia-smi -q`")
                 .kind("query")
+                .definite()
         }
     }
 }

@@ -47,7 +47,7 @@ fn cpus(inventory: &Inventory, baseline: &Baseline, expect: &Expect) -> Option<F
     let fault = || {
         Fault::new(Check::Hardware, "CPUs", &format!("have {found} {unit} online instead of {wanted}"), &step)
     };
-    (found < wanted).then(|| if found == 0 { unreadable("CPUs") } else { fault() })
+    (found < wanted).then(|| if found == 0 { unreadable("CPUs", baseline.cores > 0) } else { fault() })
 }
 
 fn memory(inventory: &Inventory, baseline: &Baseline, expect: &Expect) -> Option<Fault> {
@@ -64,15 +64,15 @@ fn memory(inventory: &Inventory, baseline: &Baseline, expect: &Expect) -> Option
     let fault =
         || Fault::new(Check::Hardware, "memory", &format!("is {found} MiB instead of {wanted} MiB"), &step);
     (found < wanted.saturating_sub(tolerance))
-        .then(|| if found == 0 { unreadable("memory") } else { fault() })
+        .then(|| if found == 0 { unreadable("memory", baseline.memory_mib > 0) } else { fault() })
 }
 
-fn unreadable(device: &str) -> Fault {
+fn unreadable(device: &str, was_readable: bool) -> Fault {
     Fault::new(
         Check::Hardware,
         device,
         "cannot be counted",
         "see the warnings of `slurm-node-agent discover`",
     )
-    .minor()
+    .serious_if(was_readable)
 }

@@ -2,8 +2,11 @@
 
 use std::{
     io::{self, ErrorKind, PipeReader, Read},
-    os::{fd::AsFd, unix::process::CommandExt},
-    process::{Child, Command, ExitStatus, Stdio},
+    os::{
+        fd::{AsFd, BorrowedFd},
+        unix::process::{CommandExt, ExitStatusExt},
+    },
+    process::{Child, Command, Stdio},
     thread,
     time::{Duration, Instant},
 };
@@ -17,23 +20,34 @@ use nix::{
     },
     unistd::Pid,
 };
+use serde::{Deserialize, Serialize};
+use sna_hardware::oom;
 use sna_plan::one_line;
 
 /// What is kept of each stream. The rest is read and dropped, so that the script does not block.
 const OUTPUT_LIMIT: usize = 4096;
 const TICK_MS: u8 = 50;
 
+#[derive(Serialize, Deserialize)]
 pub enum End {
-    /// With the first line that it printed.
-    Exited(ExitStatus, String),
+    /// With its wait status and the first line that it printed.
+    Exited(i32, String),
     TimedOut,
+    /// With the cause.
+    NotStarted(String),
+    /// Its supervisor gave no answer.
+    Lost,
 }
 
-/// Blocks for as long as the script is stuck in the kernel.
-pub fn run(mut command: Command, timeout: Duration, wanted: impl Fn() -> bool) -> io::Result<End> {
+/// Kills the script once `stop` is readable. Blocks for as long as the script is stuck in the kernel.
+pub fn run(mut command: Command, timeout: Duration, stop: BorrowedFd) -> io::Result<End> {
+    let stopped = || poll(&mut [PollFd::new(stop, PollFlags::POLLIN)], 0u8).is_ok_and(|ready| ready > 0);
+    if stopped() {
+        return Ok(End::TimedOut);
+    }
     let ((stdout, their_stdout), (stderr, their_stderr)) = (io::pipe()?, io::pipe()?);
     command.stdin(Stdio::null()).stdout(their_stdout).stderr(their_stderr).process_group(0);
-    let mut child = spawn(command)?;
+    let mut child = oom::while_exposed(|| spawn(command))?;
     let id = Pid::from_raw(child.id().cast_signed());
     let mut streams = [stdout, stderr].map(|pipe| Stream { pipe: Some(pipe), kept: Vec::new() });
     let start = Instant::now();
@@ -43,20 +57,20 @@ pub fn run(mut command: Command, timeout: Duration, wanted: impl Fn() -> bool) -
         if !matches!(waitid(Id::Pid(id), flags), Ok(WaitStatus::StillAlive) | Err(Errno::EINTR)) {
             break true;
         }
-        if start.elapsed() >= timeout || !wanted() {
+        if start.elapsed() >= timeout || stopped() {
             break false;
         }
         // The streams close a moment before the exit shows.
         let closed = streams.iter().all(|stream| stream.pipe.is_none());
-        read(&mut streams, if closed && start.elapsed().as_secs() == 0 { 1 } else { TICK_MS });
+        read(&mut streams, stop, if closed && start.elapsed().as_secs() == 0 { 1 } else { TICK_MS });
     };
-    read(&mut streams, 0);
+    read(&mut streams, stop, 0);
     _ = killpg(id, Signal::SIGKILL);
     // In case it has moved to another group.
     _ = child.kill();
     let status = child.wait()?;
     let said = streams.iter().find_map(Stream::first_line).unwrap_or_default();
-    Ok(if exited { End::Exited(status, said) } else { End::TimedOut })
+    Ok(if exited { End::Exited(status.into_raw(), said) } else { End::TimedOut })
 }
 
 /// A file that has just been written can be busy for a moment.
@@ -86,10 +100,11 @@ impl Stream {
     }
 }
 
-/// Waits for output, and takes some from each stream that has any.
-fn read(streams: &mut [Stream; 2], wait_ms: u8) {
+/// Waits for output or `stop`, and takes some from each stream that has any.
+fn read(streams: &mut [Stream; 2], stop: BorrowedFd, wait_ms: u8) {
     let pipes = streams.iter().filter_map(|stream| stream.pipe.as_ref());
     let mut fds: Vec<_> = pipes.map(|pipe| PollFd::new(pipe.as_fd(), PollFlags::POLLIN)).collect();
+    fds.push(PollFd::new(stop, PollFlags::POLLIN));
     _ = poll(&mut fds, wait_ms);
     let ready: Vec<_> = fds.iter().map(|fd| fd.any().unwrap_or(false)).collect();
     let open = streams.iter_mut().filter(|stream| stream.pipe.is_some());

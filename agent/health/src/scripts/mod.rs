@@ -1,32 +1,20 @@
-//! The site's own checks: which files may run, and what their exit codes mean.
+//! The site's own checks, and which files may run.
 
 mod child;
+mod descendants;
+pub mod supervisor;
+mod verdict;
 
 use std::{
     fs,
-    io::ErrorKind,
+    io::{ErrorKind, Read},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    process::Command,
-    sync::Arc,
-    time::Duration,
 };
 
-use sna_plan::{
-    health::{Check, Fault, MAX_PER_CHECK, Policy},
-    one_line,
-};
-
-use self::child::End;
-use crate::{
-    probe::{Outcome, complete},
-    worker::Worker,
-};
+use sna_plan::health::{Check, Fault, MAX_PER_CHECK, Policy};
 
 const ENTRY_LIMIT: usize = 4096;
-const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-/// How long a killed script gets to go.
-const GRACE: Duration = Duration::from_secs(2);
 const LEFTOVERS: &[&str] = &[
     "bak", "disabled", "md", "new", "old", "orig", "rej", "rpmnew", "rpmorig", "rpmsave", "save", "swp",
     "tmp",
@@ -42,7 +30,8 @@ pub struct Site {
 #[derive(Default)]
 pub struct Listing {
     pub names: Vec<String>,
-    pub refused: Vec<Fault>,
+    /// Each with its name. The fault is serious only if the script has run before.
+    pub refused: Vec<(String, Fault)>,
 }
 
 impl Site {
@@ -51,90 +40,94 @@ impl Site {
         Fault::new(Check::Script, &self.dir.to_string_lossy(), what, "check the directory")
     }
 
-    pub(crate) fn list(&self) -> Listing {
+    pub(crate) fn list(&self) -> Result<Listing, Box<Fault>> {
         let mut listing = Listing::default();
-        let entries = match fs::read_dir(&self.dir) {
-            Ok(entries) => entries.take(ENTRY_LIMIT).flatten(),
-            Err(error) => {
-                let fault = self.fault(&format!("cannot be read: {error}")).minor();
-                listing.refused.extend((error.kind() != ErrorKind::NotFound).then_some(fault));
-                return listing;
-            }
+        let read = fs::read_dir(&self.dir).and_then(|entries| entries.take(ENTRY_LIMIT).collect());
+        let entries: Vec<fs::DirEntry> = match read {
+            Ok(entries) => entries,
+            Err(_) if is_absent(&self.dir) => return Ok(listing),
+            Err(error) => return Err(self.fault(&format!("cannot be read: {error}")).into()),
         };
-        let names = entries.map(|entry| entry.file_name().to_string_lossy().into_owned());
+        let names = entries.iter().map(|entry| entry.file_name().to_string_lossy().into_owned());
         let mut names: Vec<_> =
             names.filter(|name| !is_leftover(name) && !self.dir.join(name).is_dir()).collect();
         names.sort();
         for name in names {
-            match self.vet(&name) {
-                Err(why) => listing.refused.push(refused(&name, &why)),
-                Ok(_) if listing.names.len() < MAX_PER_CHECK => listing.names.push(name),
-                Ok(_) => listing.refused.push(refused(&name, &format!("only {MAX_PER_CHECK} scripts are"))),
-            }
+            let fault = match self.admit(&name) {
+                Ok(_) if listing.names.len() < MAX_PER_CHECK => {
+                    listing.names.push(name);
+                    continue;
+                }
+                Ok(_) => {
+                    refused(&name, &format!("only {MAX_PER_CHECK} scripts are"), "remove another script")
+                }
+                Err(_) if Policy::is_script_name(&name) && self.is_removed(&name) => continue,
+                Err(fault) => fault,
+            };
+            listing.refused.push((name, *fault));
         }
-        listing
+        Ok(listing)
+    }
+
+    /// The file to run, or why it is not run.
+    fn admit(&self, name: &str) -> Result<PathBuf, Box<Fault>> {
+        let file = self.inspect(name).map_err(|(why, fix)| refused(name, &why, fix))?;
+        let mut start = Vec::new();
+        _ = fs::File::open(&file).and_then(|file| file.take(256).read_to_end(&mut start));
+        let first_line = start.split(|byte| *byte == b'\n').next().unwrap_or_default();
+        if first_line.starts_with(b"#!") && first_line.ends_with(b"\r") {
+            return Err(refused(name, "it has CRLF line endings", "run `dos2unix` on it"));
+        }
+        Ok(file)
     }
 
     /// The file to run, if nobody else could have put it there or changed it.
     pub fn vet(&self, name: &str) -> Result<PathBuf, String> {
+        self.inspect(name).map_err(|(why, _)| why)
+    }
+
+    /// The error is the cause and its fix.
+    fn inspect(&self, name: &str) -> Result<PathBuf, (String, &'static str)> {
         if !Policy::is_script_name(name) {
-            return Err("its name must be at most 64 letters, digits and `_.-`".into());
+            return Err(("its name must be at most 64 letters, digits and `_.-`".into(), "rename it"));
         }
-        let real = |path: &Path| fs::canonicalize(path).map_err(|error| error.to_string());
+        let real = |path: &Path| fs::canonicalize(path).map_err(|error| (error.to_string(), "restore it"));
         let dir = real(&self.dir)?;
         let file = real(&dir.join(name))?;
         for path in file.ancestors().chain(dir.ancestors()) {
-            let stat = fs::metadata(path).map_err(|error| error.to_string())?;
+            let stat = fs::metadata(path).map_err(|error| (error.to_string(), "restore it"))?;
             // In a sticky directory further up, others cannot replace what is not theirs.
             let sticky = stat.is_dir() && stat.mode() & 0o1000 != 0 && path != dir;
             if stat.uid() != 0 && stat.uid() != self.owner {
-                return Err(format!("{} is not owned by root", path.display()));
+                return Err((format!("{} is not owned by root", path.display()), "run `chown root` on that"));
             } else if stat.mode() & 0o022 != 0 && !sticky {
-                return Err(format!("{} is writable by its group or by others", path.display()));
+                return Err((
+                    format!("{} is writable by its group or by others", path.display()),
+                    "run `chmod go-w` on that",
+                ));
             } else if path == file && (!stat.is_file() || stat.mode() & 0o100 == 0) {
-                return Err("it is not an executable file".into());
+                return Err(("it is not an executable file".into(), "run `chmod u+x` on it"));
             }
         }
         Ok(file)
     }
 
-    /// Dropping the future kills the script.
-    pub(crate) async fn run(self, name: String, timeout: Duration, worker: Worker) -> Outcome {
-        let wanted = Arc::new(());
-        let (still_wanted, script) = (Arc::downgrade(&wanted), name.clone());
-        let work = move || {
-            let file = self.vet(&script)?;
-            let mut command = Command::new(file);
-            command.env_clear().envs([("PATH", PATH), ("LC_ALL", "C"), ("SLURMD_NODENAME", &self.node)]);
-            command.current_dir("/");
-            child::run(command, timeout, || still_wanted.strong_count() > 0)
-                .map_err(|error| format!("{error}; check its #! line and line endings"))
-        };
-        let fault = |what: &str| {
-            let what = one_line(what, 200);
-            Fault::new(Check::Script, &format!("script {name}"), &what, "run it by hand to see more")
-        };
-        complete(match worker.run(timeout + GRACE, work).await.unwrap_or(Ok(End::TimedOut)) {
-            Err(why) => Some(refused(&name, &why).kind("start").plain()),
-            Ok(End::TimedOut) => Some(fault(&format!("did not finish in {} s", timeout.as_secs()))),
-            Ok(End::Exited(status, said)) => {
-                let said = if said.is_empty() { said } else { format!(": {said}") };
-                match status.code() {
-                    Some(0) => None,
-                    Some(1) => Some(fault(&format!("warns{said}")).minor()),
-                    Some(2) => Some(fault(&format!("failed{said}"))),
-                    _ => Some(fault(&format!("gave no verdict ({status}){said}")).kind("unknown").minor()),
-                }
-            }
-        })
+    /// Only a file that is known to be gone ends its faults.
+    fn is_removed(&self, name: &str) -> bool {
+        is_absent(&self.dir) || (self.dir.is_dir() && is_absent(&self.dir.join(name)))
     }
 }
 
-fn refused(name: &str, why: &str) -> Fault {
-    let step = "correct that, or remove the file";
-    Fault::new(Check::Script, &format!("script {name}"), &format!("is not run: {why}"), step)
+fn is_absent(path: &Path) -> bool {
+    fs::symlink_metadata(path).is_err_and(|error| error.kind() == ErrorKind::NotFound)
+}
+
+fn refused(name: &str, why: &str, fix: &str) -> Box<Fault> {
+    let step = format!("{fix}, or remove the file");
+    Fault::new(Check::Script, &format!("script {name}"), &format!("is not run: {why}"), &step)
         .kind("refused")
-        .minor()
+        .definite()
+        .into()
 }
 
 fn is_leftover(name: &str) -> bool {

@@ -137,7 +137,7 @@ async fn recorded_gpus_get_the_right_verdicts() {
             expected,
             "{file}"
         );
-        assert_eq!(report.inventory.gres().len(), devices, "{file}");
+        assert_eq!(report.inventory.as_ref().unwrap().gres().len(), devices, "{file}");
     }
 }
 

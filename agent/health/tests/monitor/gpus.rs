@@ -28,7 +28,7 @@ async fn a_late_device_node_is_waited_for_without_waiting_for_the_interval() {
     host.remove("dev/nvidia0");
     let monitor = host.start().await;
     assert_shows(&monitor, &["drain gpu: GPU 0000:1b:00.0 is waiting for /dev/nvidia0"]);
-    assert_eq!(report(&monitor).inventory.gpus.len(), 1);
+    assert_eq!(report(&monitor).inventory.unwrap().gpus.len(), 1);
     host.write("dev/nvidia0", "");
     until_shows(&monitor, &[]).await;
     let maps = fs::read_to_string("/proc/self/maps").unwrap();
@@ -49,7 +49,7 @@ async fn a_version_mismatch_drains_and_keeps_the_count() {
     let monitor = host.start().await;
     host.nvml(json!({"init": "versionMismatch"}));
     until_shows(&monitor, &["drain gpu: NVIDIA driver has a version mismatch with its libraries"]).await;
-    assert_eq!(report(&monitor).inventory.gres().len(), 1);
+    assert_eq!(report(&monitor).inventory.unwrap().gres().len(), 1);
     set(&host, json!({}));
     until_shows(&monitor, &[]).await;
 }
@@ -72,11 +72,29 @@ async fn a_hung_driver_drains_but_a_missing_library_does_not() {
 }
 
 #[tokio::test]
+async fn nvml_that_has_answered_must_go_on_answering() {
+    for answer in [NvmlFailure::NoLibrary.into(), NvmlFailure::NoPermission.into(), NvmlReport::default()] {
+        let mut host = host_with(json!({}));
+        let monitor = host.start().await;
+        host.stop(monitor).await;
+        let nvml = move || {
+            let mut echo = Command::new("echo");
+            echo.arg(json!(answer).to_string());
+            echo
+        };
+        let monitor = Monitor::start(Setup { nvml: Some(Arc::new(nvml)), ..host.setup() });
+        until(&monitor, |report| report.complete).await;
+        let shown = summary(&report(&monitor));
+        assert!(matches!(&shown[..], [one] if one.starts_with("drain gpu: ")), "{shown:?}");
+    }
+}
+
+#[tokio::test]
 async fn a_lost_gpu_latches_until_a_reboot_with_clean_checks() {
     let mut host = host_with(json!({"state": "lost"}));
     let lost = "latch gpu: GPU 0000:1b:00.0 has fallen off the bus";
     let monitor = host.start().await;
-    monitor.clear_latched().await;
+    resume(&monitor).await;
     assert_shows(&monitor, &[lost]);
     set(&host, json!({}));
     let monitor = host.restart(monitor).await;

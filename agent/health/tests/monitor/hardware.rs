@@ -15,7 +15,7 @@ async fn a_host_with_nothing_to_check_is_healthy() {
         ..host.setup()
     };
     let monitor = Monitor::start(setup);
-    until(&monitor, |_| true).await;
+    until(&monitor, |report| report.complete).await;
     assert_shows(&monitor, &[]);
 }
 
@@ -25,7 +25,7 @@ async fn checks_that_find_nothing_new_send_no_report() {
     let monitor = host.start().await;
     let mut reports = monitor.reports();
     reports.mark_unchanged();
-    monitor.clear_latched().await;
+    resume(&monitor).await;
     assert!(monitor.accept_hardware().await);
     assert!(!reports.has_changed().unwrap());
 }
@@ -35,7 +35,7 @@ async fn one_mib_less_is_no_fault_but_a_lost_dimm_is() {
     let mut host = Host::new();
     let monitor = host.start().await;
     host.memory(65_535);
-    until(&monitor, |report| report.inventory.memory.host_mib == 65_535).await;
+    until(&monitor, |report| report.inventory.as_ref().unwrap().memory.host_mib == 65_535).await;
     assert_shows(&monitor, &[]);
 
     host.memory(57_344);
@@ -43,7 +43,7 @@ async fn one_mib_less_is_no_fault_but_a_lost_dimm_is() {
     let monitor = host.restart(monitor).await;
     let fault = ["drain hardware: memory is 57344 MiB instead of 65536 MiB"];
     assert_shows(&monitor, &fault);
-    monitor.clear_latched().await;
+    resume(&monitor).await;
     assert_shows(&monitor, &fault);
     assert!(monitor.accept_hardware().await);
     assert_shows(&monitor, &[]);
@@ -98,7 +98,7 @@ async fn after_a_resume_only_a_further_memory_error_counts() {
     host.write(counter, "1\n");
     let fault = ["latch memory: memory controller mc1 had an uncorrected error"];
     until_shows(&monitor, &fault).await;
-    monitor.clear_latched().await;
+    resume(&monitor).await;
     assert_shows(&monitor, &[]);
     let monitor = host.restart(monitor).await;
     assert_shows(&monitor, &[]);

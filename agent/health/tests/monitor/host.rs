@@ -6,16 +6,21 @@ use std::{
     os::unix::fs::{PermissionsExt, symlink},
     path::PathBuf,
     process::Command,
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::Duration,
 };
 
-use futures::FutureExt;
+use futures::{
+    FutureExt, StreamExt,
+    future::BoxFuture,
+    stream::{self, BoxStream},
+};
 use nix::{sys::stat::Mode, unistd};
 use serde_json::{Value, json};
-use sna_health::{Monitor, Report, Setup, UnitState};
+use sna_health::{Monitor, Report, Setup, UnitState, Units};
 use sna_plan::health::{Expect, FaultTracker, Policy};
 use tempfile::TempDir;
+use tokio::sync::watch;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -27,13 +32,47 @@ fn nvml_child() {
     }
 }
 
+/// Likewise the job of a script's supervisor.
+#[test]
+fn supervisor() {
+    if env::var_os("SUPERVISOR").is_some() {
+        // As under the unit, where the score is not the default.
+        fs::write("/proc/self/oom_score_adj", "1000").unwrap();
+        sna_health::supervise().unwrap();
+    }
+}
+
+pub fn launch(setup: Setup) -> Monitor {
+    let supervisor = || {
+        let mut command = Command::new(env::current_exe().unwrap());
+        command.args(["--exact", "host::supervisor"]).env("SUPERVISOR", "1");
+        command
+    };
+    Monitor::start_with(setup, Arc::new(supervisor))
+}
+
+/// A systemd that has one unit.
+pub struct Sssd(pub watch::Sender<UnitState>);
+
+impl Units for Sssd {
+    fn state(&self, name: &str) -> BoxFuture<'static, UnitState> {
+        let state = if name == "sssd.service" { *self.0.borrow() } else { UnitState::NotActive };
+        async move { state }.boxed()
+    }
+
+    fn changes(&self, _: &str) -> BoxStream<'static, ()> {
+        let next = async |mut state: watch::Receiver<_>| state.changed().await.ok().map(|()| ((), state));
+        stream::unfold(self.0.subscribe(), next).boxed()
+    }
+}
+
 pub struct Host {
     dir: TempDir,
     pub boot: &'static str,
     pub saved: FaultTracker,
     pub policy: Policy,
     pub expect: Expect,
-    pub sssd: Arc<Mutex<UnitState>>,
+    pub sssd: Arc<Sssd>,
 }
 
 impl Host {
@@ -45,7 +84,7 @@ impl Host {
             saved: FaultTracker::default(),
             policy: policy(json!({})),
             expect: Expect::default(),
-            sssd: Arc::new(Mutex::new(UnitState::Active)),
+            sssd: Arc::new(Sssd(watch::Sender::new(UnitState::Active))),
         };
         host.chmod("", 0o755);
         host.memory(65_536);
@@ -134,7 +173,7 @@ impl Host {
     }
 
     pub fn setup(&self) -> Setup {
-        let (dir, sssd) = (self.dir.path().to_owned(), self.sssd.clone());
+        let dir = self.dir.path().to_owned();
         let nvml = move || {
             let mut command = Command::new(env::current_exe().unwrap());
             command.args(["--exact", "host::nvml_child", "--nocapture"]);
@@ -144,10 +183,6 @@ impl Host {
                 .env("PATH", &dir);
             command
         };
-        let unit_state = move |name: String| {
-            let state = if name == "sssd.service" { *sssd.lock().unwrap() } else { UnitState::NotActive };
-            async move { state }.boxed()
-        };
         Setup {
             root: self.path(""),
             kernel_log: self.path("kmsg"),
@@ -156,17 +191,17 @@ impl Host {
             boot_id: self.boot.into(),
             node: "gpu01".into(),
             nvml: self.path("nvml.json").exists().then(|| Arc::new(nvml) as _),
-            unit_state: Arc::new(unit_state),
+            units: self.sssd.clone(),
             saved: self.saved.clone(),
             policy: self.policy.clone(),
             expect: self.expect.clone(),
         }
     }
 
-    /// Returns after the first report.
+    /// Returns after the first pass.
     pub async fn start(&self) -> Monitor {
-        let monitor = Monitor::start(self.setup());
-        until(&monitor, |_| true).await;
+        let monitor = launch(self.setup());
+        until(&monitor, |report| report.complete).await;
         monitor
     }
 
@@ -192,6 +227,17 @@ pub fn policy(settings: Value) -> Policy {
         ..Policy::default()
     };
     quick.overlay(&serde_json::from_value(settings).unwrap())
+}
+
+/// Resumes over all that is shown.
+pub async fn resume(monitor: &Monitor) {
+    monitor.clear_latched(report(monitor).sequence).await;
+}
+
+/// Under it, only an event can bring a change within a test's patience.
+pub fn unhurried(settings: Value) -> Policy {
+    policy(json!({"intervalSeconds": 86_400, "dampingSeconds": 3600}))
+        .overlay(&serde_json::from_value(settings).unwrap())
 }
 
 pub fn report(monitor: &Monitor) -> Report {
@@ -225,7 +271,7 @@ pub async fn until(monitor: &Monitor, wanted: impl Fn(&Report) -> bool) {
 }
 
 pub async fn until_shows(monitor: &Monitor, expected: &[&str]) {
-    until(monitor, |report| summary(report) == expected).await;
+    until(monitor, |report| report.complete && summary(report) == expected).await;
 }
 
 pub async fn eventually(what: &str, condition: impl Fn() -> bool) {

@@ -36,7 +36,7 @@ async fn a_restart_forgets_nothing_and_repeats_nothing() {
 
     host.log(&(xid(2, 79) + &xid(3, 13) + &xid(4, 79)));
     until_shows(&monitor, &[LOST, JOB]).await;
-    monitor.clear_latched().await;
+    resume(&monitor).await;
     assert_shows(&monitor, &[]);
     let monitor = host.restart(monitor).await;
     assert_shows(&monitor, &[]);
@@ -55,7 +55,7 @@ async fn records_that_are_replayed_count_only_in_a_new_boot() {
     let monitor = host.start().await;
     host.log(&xid(7, 79));
     until_shows(&monitor, &[LOST]).await;
-    monitor.clear_latched().await;
+    resume(&monitor).await;
     host.stop(monitor).await;
 
     host.fifo("kmsg");
@@ -77,7 +77,7 @@ async fn a_host_without_its_disk_gets_its_latches_back() {
     let mut host = Host::new();
     host.log(&xid(1, 79));
     let monitor = host.start().await;
-    monitor.clear_latched().await;
+    resume(&monitor).await;
     host.log(&xid(2, 48));
     until_shows(&monitor, &[ECC]).await;
     host.stop(monitor).await;
@@ -95,7 +95,7 @@ async fn the_log_may_be_absent_rotated_truncated_or_written_in_pieces() {
     until_shows(&monitor, &[JOB]).await;
     host.log("9\r\n");
     until_shows(&monitor, &[LOST, JOB]).await;
-    monitor.clear_latched().await;
+    resume(&monitor).await;
     host.write("kmsg", &xid(1, 48));
     until_shows(&monitor, &[ECC]).await;
     fs::write(host.path("kmsg"), xid(2, 79).repeat(3)).unwrap();
@@ -145,10 +145,28 @@ async fn flood(host: &Host, monitor: &Monitor) -> usize {
 }
 
 #[tokio::test]
-async fn a_flood_is_one_finding_and_one_report() {
+async fn a_flood_is_one_finding_and_at_most_a_report_a_second() {
     let host = Host::new();
     host.fifo("kmsg");
     let monitor = host.start().await;
-    assert!(flood(&host, &monitor).await <= 2);
+    let start = std::time::Instant::now();
+    let reports = flood(&host, &monitor).await;
+    // A slower machine only loosens this.
+    assert!(reports as u64 <= 2 + start.elapsed().as_secs(), "{reports}");
     assert_eq!(report(&monitor).findings.len(), 2);
+}
+
+#[tokio::test]
+async fn a_resume_spares_what_came_or_repeated_after_it_was_asked_for() {
+    for (later, left) in [(48, ECC), (79, LOST)] {
+        let mut host = Host::new();
+        host.log(&xid(1, 79));
+        let monitor = host.start().await;
+        let shown = report(&monitor).sequence;
+        let monitor = host.restart(monitor).await;
+        host.log(&xid(2, later));
+        until(&monitor, |report| report.sequence > shown).await;
+        monitor.clear_latched(shown).await;
+        assert_shows(&monitor, &[left]);
+    }
 }

@@ -6,6 +6,8 @@ mod gpus;
 mod hardware;
 mod host;
 mod kernel_log;
+mod mount_events;
 mod network;
+mod no_verdict;
 mod scripts;
 mod site;

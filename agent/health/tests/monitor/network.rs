@@ -43,9 +43,10 @@ async fn a_port_that_has_just_gone_down_is_damped() {
     host.policy = policy(json!({"dampingSeconds": 3600}));
     let monitor = host.start().await;
     port(&host, "mlx5_0", "1: DOWN", 400);
-    until(&monitor, |report| json!(report.inventory.rdma[0].ports[0].state) == "down").await;
+    until(&monitor, |report| json!(report.inventory.as_ref().unwrap().rdma[0].ports[0].state) == "down")
+        .await;
     assert_shows(&monitor, &[]);
-    monitor.clear_latched().await;
+    resume(&monitor).await;
     assert_shows(&monitor, &["drain rdma: RDMA port mlx5_0/1 is down"]);
     assert!(monitor.accept_hardware().await);
     assert_shows(&monitor, &[]);
@@ -59,7 +60,7 @@ async fn flapping_is_a_rise_of_the_counter() {
     assert_shows(&monitor, &[]);
     host.write(counter, "43");
     until_shows(&monitor, &["drain rdma: RDMA port mlx5_0/1 went down 3 or more times in 10 minutes"]).await;
-    monitor.clear_latched().await;
+    resume(&monitor).await;
     assert_shows(&monitor, &[]);
 }
 

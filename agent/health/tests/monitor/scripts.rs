@@ -1,12 +1,12 @@
 use std::{fs, os::unix::fs::symlink};
 
 use serde_json::json;
-use sna_health::{Monitor, Setup};
+use sna_health::Setup;
 
 use crate::host::*;
 
 /// `$here` is the host's directory.
-fn script(host: &Host, name: &str, body: &str) {
+pub fn script(host: &Host, name: &str, body: &str) {
     let path = format!("checks.d/{name}");
     host.write(&path, &format!("#!/bin/sh\nhere='{}'\n{body}\n", host.path("").display()));
     host.chmod("checks.d", 0o755);
@@ -46,7 +46,7 @@ async fn exit_codes_are_those_of_nagios() {
 }
 
 #[tokio::test]
-async fn output_is_bounded_and_stays_as_it_first_was() {
+async fn output_is_bounded_and_a_changing_figure_is_no_news() {
     let host = Host::new();
     script(&host, "loud", r#"echo >>"$here/runs"; printf $$; head -c 3000000 /dev/zero | tr '\0' x; exit 2"#);
     let monitor = host.start().await;
@@ -59,10 +59,10 @@ async fn output_is_bounded_and_stays_as_it_first_was() {
 }
 
 #[tokio::test]
-async fn a_timeout_kills_the_whole_group() {
+async fn a_timeout_kills_all_that_the_script_started() {
     let mut host = Host::new();
     host.policy = policy(json!({"scriptTimeoutSeconds": 2, "scriptIntervalSeconds": 3600}));
-    script(&host, "slow", r#"trap '' TERM; sleep 600 & echo $! >"$here/pid"; wait"#);
+    script(&host, "slow", r#"trap '' TERM; setsid sleep 600 & echo $! >"$here/pid"; wait"#);
     assert_eq!(first_findings(&host).await, ["drain script: script slow did not finish in 2 s"]);
     process_ends(&host).await;
 }
@@ -70,7 +70,11 @@ async fn a_timeout_kills_the_whole_group() {
 #[tokio::test]
 async fn what_a_script_leaves_behind_is_killed_and_not_waited_for() {
     let host = Host::new();
-    script(&host, "forks", r#"sleep 600 & echo $! >"$here/pid""#);
+    script(
+        &host,
+        "forks",
+        r#"(setsid sh -c 'sleep 600 & echo $!; exec >&-; wait' &) | cat >"$here/pid" & until [ -s "$here/pid" ]; do :; done"#,
+    );
     assert!(first_findings(&host).await.is_empty());
     process_ends(&host).await;
 }
@@ -106,22 +110,22 @@ async fn nothing_runs_from_a_writable_directory_or_of_another_owner() {
     host.chmod("checks.d", 0o755);
     // Root gives the file away; for anyone else it is foreign already.
     _ = std::os::unix::fs::chown(host.path("checks.d/check"), Some(65_534), None);
-    let monitor = Monitor::start(Setup { script_owner: 0, ..host.setup() });
-    until(&monitor, |_| true).await;
+    let monitor = launch(Setup { script_owner: 0, ..host.setup() });
+    until(&monitor, |report| report.complete).await;
     assert!(summary(&report(&monitor))[0].ends_with("check is not owned by root"));
 }
 
 #[tokio::test]
 async fn an_idle_script_gives_way_to_a_job_and_keeps_its_verdict() {
     let mut host = Host::new();
-    host.policy = policy(json!({"idleScripts": ["burn"]}));
-    let body = r#"[ -e "$here/slow" ] || exit 2; echo $$ >"$here/id"; mv "$here/id" "$here/pid"; sleep 600"#;
+    host.policy = policy(json!({"idleScripts": ["burn"], "scriptTimeoutSeconds": 600}));
+    let body = r#"[ -e "$here/slow" ] || exit 2; setsid sleep 600 & echo $! >"$here/id"; mv "$here/id" "$here/pid"; sleep 600"#;
     script(&host, "burn", body);
     assert!(first_findings(&host).await.is_empty());
 
-    let monitor = Monitor::start(host.setup());
+    let monitor = launch(host.setup());
     monitor.set_idle(true);
-    until(&monitor, |_| true).await;
+    until(&monitor, |report| report.complete).await;
     let failed = ["drain script: script burn failed"];
     assert_shows(&monitor, &failed);
     host.write("slow", "");
@@ -129,4 +133,60 @@ async fn an_idle_script_gives_way_to_a_job_and_keeps_its_verdict() {
     monitor.set_idle(false);
     process_ends(&host).await;
     assert_shows(&host.restart(monitor).await, &failed);
+}
+
+#[tokio::test]
+async fn a_script_does_not_inherit_the_agents_oom_score() {
+    let host = Host::new();
+    script(&host, "score", "cat /proc/self/oom_score_adj; exit 1");
+    assert_eq!(first_findings(&host).await, ["report script: script score warns: 0"]);
+}
+
+#[tokio::test]
+async fn a_finding_follows_the_script_to_its_next_fault() {
+    let host = Host::new();
+    script(&host, "fans", r#"cat "$here/says"; exit 2"#);
+    host.write("says", "fan dead");
+    let monitor = host.start().await;
+    host.write("says", "pump dry");
+    until_shows(&monitor, &["drain script: script fans failed: pump dry"]).await;
+}
+
+#[tokio::test]
+async fn a_slow_script_holds_up_neither_the_inventory_nor_a_fault() {
+    let mut host = Host::new();
+    host.policy = policy(json!({"scriptTimeoutSeconds": 600}));
+    script(&host, "slow", "sleep 600");
+    let monitor = launch(host.setup());
+    until(&monitor, |report| report.inventory.is_some()).await;
+    host.log("NVRM: Xid (PCI:0000:2a:00): 79, GPU has fallen off the bus.\n");
+    until(&monitor, |report| report.findings.len() == 1).await;
+    assert!(!report(&monitor).complete);
+    host.stop(monitor).await;
+
+    // A reboot ends the latch only once every check has passed.
+    host.boot = "second";
+    let monitor = launch(host.setup());
+    until(&monitor, |report| report.inventory.is_some()).await;
+    assert!(report(&monitor).findings[0].drains && !report(&monitor).complete);
+    host.remove("checks.d/slow");
+    until_shows(&monitor, &[]).await;
+}
+
+#[tokio::test]
+async fn a_fault_during_a_resume_is_published_at_once_and_stays() {
+    let mut host = Host::new();
+    host.policy = policy(json!({"scriptTimeoutSeconds": 600}));
+    script(&host, "slow", r#"while [ -e "$here/hold" ]; do : >"$here/held"; sleep 0.05; done"#);
+    host.log("NVRM: Xid (PCI:0000:2a:00): 79, x\n");
+    let monitor = host.start().await;
+    host.write("hold", "");
+    let meanwhile = async {
+        eventually("the pass is held", || host.path("held").exists()).await;
+        host.log("NVRM: Xid (PCI:0000:3b:00): 48, x\n");
+        until(&monitor, |report| report.findings.len() == 2).await;
+        host.remove("hold");
+    };
+    tokio::join!(resume(&monitor), meanwhile);
+    assert_shows(&monitor, &["latch xid: GPU 0000:3b:00.0 logged Xid 48: double-bit ECC error"]);
 }

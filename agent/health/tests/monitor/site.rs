@@ -31,7 +31,7 @@ async fn a_host_that_boots_without_a_mount_never_looks_healthy() {
     mount(&host, &home, "nfs4");
     until_shows(&monitor, &[]).await;
 
-    // Now through damping, both ways.
+    // Now it ends through damping.
     mount(&host, "/elsewhere", "nfs4");
     until_shows(&monitor, &[&missing]).await;
     mount(&host, &home, "nfs4");
@@ -64,21 +64,51 @@ async fn a_hung_mount_is_a_fault_and_holds_up_nothing_else() {
 }
 
 #[tokio::test]
-async fn a_full_disk_is_reported_unless_the_policy_drains() {
+async fn a_full_disk_drains_at_once() {
     let mut host = Host::new();
-    let disks = json!([{"path": "/", "minFreeMiB": 1_000_000_000}, {"path": "/proc"}]);
-    host.policy = policy(json!({"disks": disks}));
+    host.policy = unhurried(json!({"disks": [{"path": "/", "minFreeMiB": 0}, {"path": "/proc"}]}));
     let monitor = host.start().await;
-    assert_shows(&monitor, &["report disk: / has less than 1000000000 MiB free"]);
-    monitor.set_policy(policy(json!({"disks": disks, "checks": {"disk": "drain"}})), host.expect.clone());
+    assert_shows(&monitor, &[]);
+    let disks = json!([{"path": "/", "minFreeMiB": 1_000_000_000}, {"path": "/proc"}]);
+    monitor.set_policy(unhurried(json!({"disks": disks})), host.expect.clone());
     until_shows(&monitor, &["drain disk: / has less than 1000000000 MiB free"]).await;
+}
+
+#[tokio::test]
+async fn a_stopped_unit_drains_on_its_signal_and_reopens_slowly() {
+    let mut host = Host::new();
+    host.policy = unhurried(json!({"units": ["sssd"]}));
+    let monitor = host.start().await;
+    let stopped = ["drain unit: sssd.service is not active"];
+    host.sssd.0.send_replace(UnitState::NotActive);
+    until_shows(&monitor, &stopped).await;
+    host.sssd.0.send_replace(UnitState::Active);
+    let monitor = host.restart(monitor).await;
+    assert_shows(&monitor, &stopped);
+    resume(&monitor).await;
+    assert_shows(&monitor, &[]);
+}
+
+#[tokio::test]
+async fn a_shutdown_gives_no_verdict_on_a_unit() {
+    for (before, shown) in
+        [(UnitState::Active, &[][..]), (UnitState::NotActive, &["drain unit: sssd.service is not active"])]
+    {
+        let mut host = Host::new();
+        host.policy = policy(json!({"units": ["sssd"]}));
+        host.sssd.0.send_replace(before);
+        let monitor = host.start().await;
+        host.sssd.0.send_replace(UnitState::ShuttingDown);
+        resume(&monitor).await;
+        assert_shows(&monitor, shown);
+    }
 }
 
 #[tokio::test]
 async fn a_unit_that_cannot_be_checked_neither_drains_nor_recovers() {
     let mut host = Host::new();
     host.policy = policy(json!({"units": ["sssd"]}));
-    let set = |state| *host.sssd.lock().unwrap() = state;
+    let set = |state| _ = host.sssd.0.send_replace(state);
     let stopped = "drain unit: sssd.service is not active";
     let unknown = "report unit: sssd.service cannot be checked, because systemd does not answer";
     set(UnitState::Unknown);

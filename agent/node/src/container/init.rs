@@ -102,7 +102,12 @@ fn has_work() -> bool {
     let store = Store::system();
     let has_steps = || {
         let (state, supply) = (store.state().ok()??, store.supply().ok()??);
-        Some(!steps::jobs(Some(state.node.as_str()), &[supply.bundle.slurm_uid]).ok()?.is_empty())
+        let spool = steps::spool_dir(&supply.bundle, &state.node);
+        Some(
+            !steps::jobs(Some(state.node.as_str()), &[supply.bundle.slurm_uid], Some(&spool))
+                .ok()?
+                .is_empty(),
+        )
     };
     Process::running().is_some() || has_steps() == Some(true)
 }

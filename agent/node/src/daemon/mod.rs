@@ -1,118 +1,85 @@
-//! The daemon's one loop: wait for news, then read, decide and act until nothing is left to do.
+//! The daemon's loop: observe, step, save, execute, publish. It decides nothing and waits for nothing slow.
+//!
+//! `sources` keep the newest of every input and wake the loop. `observe` lays them side by side for
+//! [`sna_plan::node::step`]. `execute` starts the step's `actions`, each as a future of its own, whose
+//! end wakes the loop in turn. `saver` writes the state on a thread.
 
-mod act;
-mod configure;
-mod diagnose;
-mod folder_watch;
-mod health;
-mod inputs;
-mod key_trial;
+mod actions;
+mod execute;
 mod observe;
-mod pace;
-mod place;
-mod report;
-mod requests;
-mod route;
-mod work;
+mod parting;
+mod publish;
+mod saver;
+mod sources;
+mod unwatched;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 use sd_notify::NotifyState;
-use sna_api::events::Event;
 use sna_api::member::Mode;
-use sna_plan::{Facts, NodeLookup};
-use sna_slurm::Node;
+use sna_plan::Event;
+use sna_plan::node::{self, Action, Machine, Now, Wake};
 use tokio::signal::unix::Signal;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 
-use self::configure::Configuration;
-use self::folder_watch::FolderWatch;
-use self::health::Health;
-use self::key_trial::KeyTrial;
-use self::pace::Pace;
-use self::route::Route;
-use self::work::Planned;
+use self::execute::{Answers, Running};
+use self::saver::Saver;
+use self::sources::Sources;
+use self::sources::control::Asker;
+pub use self::unwatched::close_unwatched;
 use crate::control::Report;
+use crate::host::hooks::Hooks;
+use crate::host::machine;
 use crate::host::runner::Runner;
-use crate::host::systemd::{Systemd, Unit};
+use crate::host::systemd::Systemd;
 use crate::link::{Cluster, KubeSync, Outgoing};
-use crate::metrics::{Counters, StatusServer};
+use crate::metrics::StatusServer;
 use crate::pod::sidecar;
 use crate::state::{PoolConfig, State, Store};
 
 /// Events beyond this many are dropped while Kubernetes is away; the journal has them all.
 const QUEUED_EVENTS: usize = 32;
 
-struct Daemon {
-    store: Store,
+struct Daemon<'a> {
     state: State,
-    /// The state as it is on disk.
-    saved: State,
-    supply: Option<Arc<PoolConfig>>,
-    supply_is_saved: bool,
+    pool_config: Option<Arc<PoolConfig>>,
+    /// The last slurm.key that slurmctld took, while the pool has another.
+    previous_key: Option<Vec<u8>>,
+    machine: Machine,
+    started: Instant,
+    store: Store,
+    saver: Saver,
+    sources: Sources,
+    /// What the finished actions have brought back.
+    answers: Answers,
+    running: FuturesUnordered<Running>,
+    askers: BTreeMap<u64, Asker>,
     systemd: Systemd,
     slurmd: Runner,
-    counters: Counters,
-    cluster: Cluster,
-    /// Ahead of `cluster` while the loop is at work.
-    news: watch::Receiver<Cluster>,
-    /// Tells the link whose bundle to follow.
+    hooks: Hooks,
+    server: &'a StatusServer,
+    to_kubernetes: ToKubernetes,
+}
+
+/// What the link to Kubernetes is told.
+struct ToKubernetes {
+    /// Whose bundle to follow.
     pool: watch::Sender<String>,
-    planned: Planned,
-    /// The host is powering off or rebooting.
-    going_off: bool,
-    /// The generation of the spec in `state`.
-    generation: Option<i64>,
-    health: Health,
-    lookout: crate::place::NeighborWatcher,
-    route: Route,
-    configuration: Configuration,
-    key_trial: KeyTrial,
-    seen: Seen,
-    problems: Problems,
-    pace: Pace,
-    reports: watch::Sender<Report>,
-    outgoing: watch::Sender<Option<Outgoing>>,
+    status: watch::Sender<Option<Outgoing>>,
     heartbeat: watch::Sender<Duration>,
-    notes: mpsc::Sender<Event>,
-}
-
-/// The last observation.
-#[derive(Default)]
-struct Seen {
-    facts: Facts,
-    node: Option<Node>,
-    /// slurmd's; `None` if systemd could not be asked.
-    unit: Option<Unit>,
-    /// Why Slurm could not be read.
-    error: Option<String>,
-    /// The jobs and reservations that keep the record from being deleted.
-    claims: Vec<String>,
-    /// False while `claims` only says that they could not be read.
-    claims_known: bool,
-    /// As in `facts`, for use while those are put together.
-    registered: bool,
-    slurmd_failed: bool,
-    /// Why slurmd is not registered.
-    diagnosis: Option<String>,
-}
-
-/// What is not as it should be, each with its cause and fix.
-#[derive(Default)]
-struct Problems {
-    settings: Option<String>,
-    storage: Option<String>,
-    tuning: Option<String>,
-    action: Option<String>,
-    listening: Option<String>,
+    speaks: watch::Sender<bool>,
+    events: mpsc::Sender<Event>,
 }
 
 /// What the process is told from outside.
 pub struct Signals {
     pub hangup: Signal,
-    /// The host shuts down, and the process will end once the node is drained.
+    /// The host shuts down, and the process will end once the node is closed.
     pub shutdown: Arc<Notify>,
 }
 
@@ -120,185 +87,124 @@ pub struct Signals {
 pub async fn serve(
     state: State,
     stand_in: bool,
-    window: &StatusServer,
+    server: &StatusServer,
     signals: Signals,
 ) -> anyhow::Result<()> {
     let store = Store::system();
     let mended = store.mend().inspect_err(|error| tracing::warn!("{error:#}"));
-    let supply = store.supply().inspect_err(|error| tracing::warn!("{error:#}")).ok().flatten().map(Arc::new);
+    let pool_config =
+        store.supply().inspect_err(|error| tracing::warn!("{error:#}")).ok().flatten().map(Arc::new);
+    let previous_key = store.previous_key().ok().flatten();
     let (cluster_sender, cluster) = watch::channel(Cluster {
-        supply: supply.clone(),
+        supply: pool_config.clone(),
         supply_pool: state.pool.clone(),
         ..Cluster::default()
     });
-    let (notes, queued_notes) = mpsc::channel(QUEUED_EVENTS);
-    let systemd = Systemd::default();
-    let slurmd =
-        if stand_in { Runner::StandIn(Arc::default()) } else { Runner::new(state.progress.mode, &systemd) };
-    window.reports.send_modify(|report| report.node = state.node.to_string());
-    let mut daemon = Daemon {
-        saved: state.clone(),
-        news: cluster.clone(),
+    let (events, queued_events) = mpsc::channel(QUEUED_EVENTS);
+    let to_kubernetes = ToKubernetes {
         pool: watch::Sender::new(state.pool.clone()),
-        planned: Planned::new(state.progress.mode, &systemd),
-        going_off: false,
-        supply,
-        supply_is_saved: true,
+        status: watch::Sender::new(None),
+        heartbeat: watch::Sender::new(state.host.settings.heartbeat()),
+        speaks: watch::Sender::new(false),
+        events,
+    };
+    let link = KubeSync {
+        node: state.node.clone(),
+        pool: to_kubernetes.pool.subscribe(),
+        store: store.clone(),
+        cluster: cluster_sender,
+        outgoing: to_kubernetes.status.subscribe(),
+        heartbeat: to_kubernetes.heartbeat.subscribe(),
+        speaks: to_kubernetes.speaks.subscribe(),
+    };
+    let (systemd, mode) = (Systemd::default(), state.host.mode);
+    let slurmd = if stand_in { Runner::StandIn(Arc::default()) } else { Runner::new(mode, &systemd) };
+    server.reports.send_modify(|report: &mut Report| report.node = state.node.to_string());
+    let enrolled = sidecar::keep_enrolled(state.node.clone(), state.pool.clone(), cluster.clone());
+    let daemon = Daemon {
+        machine: Machine {
+            id: machine::fingerprint(),
+            from_firmware: machine::board_uuid().is_some(),
+            boot_id: machine::boot_id(),
+        },
+        started: Instant::now(),
+        saver: Saver::start(store.clone(), &state, &pool_config, &previous_key),
+        sources: Sources::start(cluster, &slurmd, server, signals)?,
+        answers: Answers::default(),
+        running: FuturesUnordered::new(),
+        askers: BTreeMap::new(),
+        hooks: Hooks::new((mode == Mode::Systemd).then(|| systemd.clone())),
+        state,
+        pool_config,
+        previous_key,
+        store,
         systemd,
         slurmd,
-        counters: window.counters.clone(),
-        cluster: Cluster::default(),
-        generation: None,
-        health: Health::default(),
-        lookout: Default::default(),
-        route: Route::default(),
-        configuration: Configuration::default(),
-        key_trial: KeyTrial::resume(&store),
-        seen: Seen::default(),
-        problems: Problems::default(),
-        pace: Pace::default(),
-        reports: window.reports.clone(),
-        outgoing: watch::Sender::new(None),
-        heartbeat: watch::Sender::new(state.progress.settings.heartbeat()),
-        notes,
-        state,
-        store,
+        server,
+        to_kubernetes,
     };
-    daemon.reload_settings();
-    for name in mended.unwrap_or_default() {
-        daemon.note(Event::warning(
-            "StateRestored",
-            format!("{name} was damaged, and its spare has replaced it."),
-        ));
-    }
-
-    let link = KubeSync {
-        node: daemon.state.node.clone(),
-        pool: daemon.pool.subscribe(),
-        store: daemon.store.clone(),
-        cluster: cluster_sender,
-        outgoing: daemon.outgoing.subscribe(),
-        heartbeat: daemon.heartbeat.subscribe(),
-    };
-    tokio::spawn(link.run(queued_notes));
-    let enrolled =
-        sidecar::keep_enrolled(daemon.state.node.clone(), daemon.state.pool.clone(), cluster.clone());
-    let is_sidecar = daemon.is_sidecar();
+    // It first runs once the loop waits, and so after the first step has said whether it may write.
+    tokio::spawn(link.run(queued_events));
+    tell_systemd(&[NotifyState::Ready, NotifyState::Status("Starting")]);
+    let restored = mended.unwrap_or_default().into_iter().map(|name| {
+        Event::warning("StateRestored", format!("{name} was damaged, and its spare has replaced it."))
+    });
     tokio::select! {
-        () = enrolled, if is_sidecar => anyhow::bail!("the link to Kubernetes has ended"),
-        outcome = take_turns(daemon, cluster, window, signals) => outcome,
+        () = enrolled, if mode == Mode::External => anyhow::bail!("the link to Kubernetes has ended"),
+        () = daemon.run_loop(restored.collect()) => Ok(()),
     }
 }
 
-async fn take_turns(
-    mut daemon: Daemon,
-    mut cluster: watch::Receiver<Cluster>,
-    window: &StatusServer,
-    Signals { mut hangup, shutdown }: Signals,
-) -> anyhow::Result<()> {
-    let slurmd_changed = Arc::new(Notify::new());
-    tokio::spawn({
-        let (slurmd, changed) = (daemon.slurmd.clone(), slurmd_changed.clone());
-        async move { slurmd.follow(&changed).await }
-    });
-    let mut requests = requests::listen(daemon.reports.subscribe(), daemon.counters.clone())?;
-    tell_systemd(&[NotifyState::Ready, NotifyState::Status("Starting")]);
-
-    inputs::first_news(&mut cluster).await;
-    daemon.take_in(cluster.borrow_and_update().clone());
-    let (mut settings_watch, mut steps_watch) = (FolderWatch::default(), FolderWatch::default());
-    let mut watchdog = tokio::time::interval(
-        sd_notify::watchdog_enabled().map_or(Duration::from_secs(86_400), |limit| limit / 3),
-    );
-    let (mut asker, mut listening) = (None, window.problem.subscribe());
-    loop {
-        settings_watch.follow(inputs::watched_paths().into_iter().chain(daemon.paths_of_work()));
-        daemon.reload_settings();
-        window.apply(&daemon.state.progress.settings);
-        daemon.problems.listening = listening.borrow_and_update().clone();
-        if daemon.converge().await? {
-            return daemon.part(asker, requests).await;
-        }
-        if let Some(asker) = asker.take() {
-            daemon.answer(asker);
-        }
-        if daemon.may_shut_down() {
-            return daemon.slurmd.stop().await;
-        }
-        if daemon.going_off && daemon.seen.facts.reading.record().is_none_or(|record| record.closed()) {
-            return Ok(());
-        }
-        steps_watch.follow(daemon.awaited_spool_dir());
-
-        let due = Instant::now() + daemon.pause();
+impl Daemon<'_> {
+    async fn run_loop(mut self, mut events: Vec<Event>) {
+        self.reload_settings();
+        let known = self.state.host.health.findings(&self.policy(), self.state.node.as_str());
+        let (mut state, mut wake) = (node::State::new(self.state.plan.clone(), known), Wake::Timer);
         loop {
-            tokio::select! {
-                () = sleep_until(due) => break,
-                _ = watchdog.tick() => { tell_systemd(&[NotifyState::Watchdog]); continue }
-                Ok(()) = cluster.changed() => if !daemon.take_in(cluster.borrow_and_update().clone()) {
-                    daemon.publish();
-                    continue;
-                },
-                Some(call) = requests.recv() => asker = daemon.accept(call).await,
-                () = daemon.health.changed() => {}
-                () = daemon.lookout.changed() => {}
-                () = slurmd_changed.notified() => {}
-                () = steps_watch.changed() => {}
-                () = settings_watch.changed() => {}
-                _ = listening.changed() => {}
-                _ = hangup.recv() => {}
-                () = shutdown.notified() => daemon.going_off = true,
+            let observation = self.observe(wake);
+            let now = Now { wall: sna_api::now(), uptime: self.started.elapsed() };
+            let step = node::step(&state, &observation, now);
+            let due = Instant::now() + step.requeue_after;
+            state = step.state;
+            self.state.plan.clone_from(&state.saved);
+            self.save();
+
+            self.to_kubernetes
+                .speaks
+                .send_if_modified(|old| std::mem::replace(old, step.speaks_for_member) != *old);
+            events.extend(step.events);
+            events.drain(..).for_each(|event| self.announce(event));
+            // Before the actions, one of which may be the answer that a command prints this status with.
+            step.status.into_iter().for_each(|status| self.publish(status));
+            self.follow(step.idle, step.watch_steps);
+            for action in step.actions {
+                match action {
+                    Action::Exit => return,
+                    Action::FinishLeaving => return self.part().await,
+                    action => self.execute(action),
+                }
             }
-            daemon.pace.stir();
-            break;
+
+            wake = tokio::select! {
+                biased;
+                Some(ended) = self.running.next() => self.take_result(ended),
+                change = self.sources.next() => self.take_change(change),
+                () = self.saver.changed() => Wake::Input,
+                () = sleep_until(due) => Wake::Timer,
+            };
         }
+    }
+
+    fn is_sidecar(&self) -> bool {
+        self.state.host.mode == Mode::External
+    }
+
+    fn save(&mut self) {
+        self.saver.save(&self.state, &self.pool_config, &self.previous_key);
     }
 }
 
 pub fn tell_systemd(states: &[NotifyState]) {
     // Outside systemd there is nobody to tell.
     let _ = sd_notify::notify(states);
-}
-
-impl Daemon {
-    fn is_sidecar(&self) -> bool {
-        self.state.progress.mode == Mode::External
-    }
-
-    /// The container has been told to stop, and no job would end with it.
-    fn may_shut_down(&self) -> bool {
-        let facts = &self.seen.facts;
-        let never_served = facts.reading == NodeLookup::Missing || !facts.admitted_this_boot;
-        facts.shutting_down && !self.going_off && (facts.drained() || never_served && !self.has_steps())
-    }
-
-    fn note(&self, note: Event) {
-        note.log(self.state.node.as_str());
-        let _ = self.notes.try_send(note);
-    }
-
-    /// A full disk must not stop a drain, so a failure is reported and the work goes on.
-    fn save(&mut self) -> bool {
-        self.problems.storage = self.save_what_has_changed().err().map(|error| format!("{error:#}"));
-        self.state == self.saved
-    }
-
-    fn save_what_has_changed(&mut self) -> anyhow::Result<()> {
-        // A write that failed half way may have left one copy ahead.
-        if self.state != self.saved || self.problems.storage.is_some() {
-            self.store.save_state(&self.state)?;
-            self.saved = self.state.clone();
-        }
-        self.save_supply()
-    }
-
-    fn save_supply(&mut self) -> anyhow::Result<()> {
-        if let Some(supply) = self.supply.as_ref().filter(|_| !self.supply_is_saved) {
-            // A new key must never be on disk without the one to return to.
-            self.key_trial.save(&self.store)?;
-            self.store.save_supply(supply)?;
-            self.supply_is_saved = true;
-        }
-        Ok(())
-    }
 }

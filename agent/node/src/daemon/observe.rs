@@ -1,186 +1,227 @@
-//! Gathers the facts for one decision.
+//! Lays the newest of every input side by side. Nothing here waits for the network or a program.
 
-use std::net::IpAddr;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use sna_api::member::Mode;
-use sna_plan::{Facts, Hold, HoldSource, Leave, NodeLookup, Policy, Slurmd};
+use sna_api::rollout::Rollout;
+use sna_api::topology::is_tier_feature;
+use sna_plan::Leave;
+use sna_plan::node::{
+    Basis, ChecksView, ClusterTraits, ConfigProblem, ConfigView, Contact, Desired, Jobs, KubeView,
+    MemberView, Network, Observation, Orders, RolloutPolicy, Shutdown, Supervisor, Wake,
+};
 
 use super::Daemon;
-use crate::files;
-use crate::host::systemd::Activity;
+use crate::desired::Sources;
 use crate::host::{network, steps};
-use crate::link::Contact;
-use crate::paths::{GATE, SHUTTING_DOWN};
+use crate::link;
+use crate::paths::SHUTTING_DOWN;
 
-impl Daemon {
-    pub(super) async fn observe(&mut self) {
-        self.seen.unit = self.slurmd.state().await.inspect_err(|error| tracing::warn!("{error:#}")).ok();
-        self.observe_slurm().await;
-    }
+/// A start waits this long for the bundle's watch, which may bring a stricter policy.
+const BUNDLE_PATIENCE: Duration = Duration::from_secs(3);
 
-    /// Takes slurmd to be as it was last seen, which is enough for a drain. D-Bus may hang.
-    pub(super) async fn observe_slurm(&mut self) {
-        let unit = self.seen.unit;
-        let slurmd = match unit.map(|unit| unit.activity) {
-            None => Slurmd::Unknown,
-            Some(Activity::Active) => Slurmd::Running,
-            Some(Activity::Changing) => Slurmd::Changing,
-            Some(Activity::Inactive | Activity::Failed) => Slurmd::Stopped,
-        };
-        self.seen.slurmd_failed = unit.is_some_and(|unit| unit.activity == Activity::Failed);
-        let unclaimed = self.read_claims().await;
-
-        // Slurm is read last, so that the write which may follow comes straight after.
-        let answer = self.read_node().await;
-        let reading = match &answer {
-            Ok(Some(node)) => NodeLookup::Found(node.record()),
-            Ok(None) => NodeLookup::Missing,
-            Err(_) => NodeLookup::Unknown,
-        };
-        self.counters.read_slurm(answer.is_ok());
-        self.seen.error = answer.as_ref().err().map(ToString::to_string);
-        self.seen.node = answer.ok().flatten();
-        self.sync_health();
-
-        let gate = files::read_text(Path::new(GATE), 4096).ok().flatten();
-        let started_with = self.configuration.started_with.clone().or(gate);
-        let inputs = &self.configuration.start_inputs;
-        let progress = &self.state.progress;
-        let local_holds =
-            progress.holds.iter().map(|(requester, reason)| Hold::new(HoldSource::Host, requester, reason));
-        let needs_steps = progress.leave.is_some() || reading.record().is_some_and(|record| record.drained());
-        let checks_pass =
-            self.health.findings().is_some_and(|found| found.iter().all(|finding| !finding.drains));
-        self.seen.registered = unit
-            .zip(self.seen.node.as_ref())
-            .is_some_and(|(unit, node)| self.slurmd.has_registered(&unit, node));
-        self.seen.facts = Facts {
-            read_through_slurmd: self.route_name() == "scontrol",
-            slurmd,
-            // Registering short of hardware would put Slurm's complaint in place of our finding.
-            configured: self.is_sidecar()
-                || inputs.is_some()
-                    && !self.going_off
-                    && !(self.configuration.files_are_stale && reading == NodeLookup::Missing)
-                    && (started_with.is_some() || !self.lacks_declared_hardware() || checks_pass),
-            registered: self.seen.registered,
-            slurmd_outdated: inputs.is_some() && started_with != *inputs,
-            admitted_this_boot: started_with.is_some() || self.is_sidecar(),
-            local_steps: needs_steps && self.has_steps(),
-            requested: progress.spec.holds().chain(local_holds).collect(),
-            findings: None,
-            leave: progress.leave,
-            rebuild: progress.rebuild,
-            unclaimed,
-            disowned: self.cluster.contact == Contact::Refused,
-            cut_off: !self.cluster.is_current(),
-            external: self.is_sidecar(),
-            shutting_down: self.going_off
-                || progress.mode == Mode::Child && Path::new(SHUTTING_DOWN).exists(),
-            in_standby: false,
-            policy: Policy {
-                resume_after_outage: self.policy().resumes_after_outage(),
-                registration_lifts_down: self
-                    .supply
-                    .as_ref()
-                    .is_none_or(|supply| supply.bundle.return_to_service == 2),
+impl Daemon<'_> {
+    pub(super) fn observe(&mut self, wake: Wake) -> Observation {
+        self.sync_checks();
+        // What the sources have changed is part of the state that the step asks about.
+        self.save();
+        let (report, policy, mode) = (&self.sources.checks.report, self.policy(), self.state.host.mode);
+        Observation {
+            wake,
+            node: self.state.node.to_string(),
+            pool: self.state.pool.clone(),
+            supervisor: match mode {
+                Mode::Systemd => Supervisor::Systemd,
+                Mode::Child => Supervisor::Agent,
+                Mode::External => Supervisor::Slinky,
             },
-            reading,
-        };
-        self.review_work();
-        let facts = &self.seen.facts;
-        let without_jobs = !facts.admitted_this_boot
-            || facts.reading.record().is_some_and(|record| record.idle) && !facts.local_steps;
-        self.health.set_idle(without_jobs && !self.is_lent());
-    }
-
-    /// True also when it cannot be told.
-    pub(super) fn has_steps(&self) -> bool {
-        if let Some(supply) = self.supply.as_ref().filter(|_| self.is_sidecar()) {
-            return !steps::jobs_in_pod(&supply.bundle, &self.state.node).is_ok_and(|jobs| jobs.is_empty());
+            machine: self.machine.clone(),
+            shutdown: self.sources.host_is_stopping.then_some(Shutdown::Host).or_else(|| {
+                (mode == Mode::Child && Path::new(SHUTTING_DOWN).exists()).then_some(Shutdown::Container)
+            }),
+            slurm: self.answers.slurm.view.clone(),
+            steps: self.answers.steps,
+            host: self.answers.host.view.clone(),
+            network: self.answers.network.clone(),
+            config: self.config(),
+            checks: ChecksView {
+                findings: report.findings.clone(),
+                complete: report.complete,
+                sequence: report.sequence,
+                baseline: report.tracker.baseline.clone(),
+                has_idle_scripts: policy.idle_scripts.as_ref().is_some_and(|scripts| !scripts.is_empty()),
+            },
+            orders: self.orders(policy.resumes_after_outage()),
+            kubernetes: self.kubernetes(),
+            storage: self.saver.storage(),
+            jitter: fastrand::f64(),
         }
-        let former = self.state.progress.changes.user.and_then(|change| change.from);
-        let uids: Vec<u32> = self.supply.iter().map(|supply| supply.bundle.slurm_uid).chain(former).collect();
-        !steps::jobs(Some(self.state.node.as_str()), &uids).is_ok_and(|jobs| jobs.is_empty())
     }
 
-    pub(super) fn awaits_deletion(&self) -> bool {
-        let progress = &self.state.progress;
-        let careful_leave =
-            matches!(progress.leave, Some(Leave::Graceful | Leave::BackOut { keep_record: false }));
-        (careful_leave || progress.rebuild || self.seen.facts.rebuild) && self.seen.facts.drained()
-    }
-
-    /// The lists are large, so they are read only once nothing else keeps the record.
-    async fn read_claims(&mut self) -> bool {
-        self.seen.claims.clear();
-        let Some(slurm) = self.route.last.as_ref().filter(|_| self.awaits_deletion()) else { return false };
-        let claims = slurm.claims(&self.state.node).await;
-        self.seen.claims_known = claims.is_ok();
-        self.seen.claims = match claims {
-            Ok(claims) => claims,
-            Err(error) => vec![format!("Slurm to list its jobs and reservations ({error})")],
-        };
-        self.seen.claims.is_empty()
-    }
-
-    /// Faults of the host's membership, which no job could run under.
-    pub(super) fn setup_faults(&self) -> Vec<Hold> {
-        if self.is_sidecar() {
-            return Vec::new();
-        }
-        let user = self
-            .configuration
-            .wrong_user
-            .map(|change| format!("{change} (run `usermod -u {} slurm`)", change.to));
-        let faults = [("user", user), ("address", self.address_fault()), ("gres", self.gres_fault())];
-        faults
-            .into_iter()
-            .filter_map(|(name, fault)| Some(Hold::new(HoldSource::Health, name, &fault?)))
-            .collect()
-    }
-
-    fn address_fault(&self) -> Option<String> {
-        // Until this slurmd has registered, the address may be that of the machine that it replaces.
-        let recorded = self
-            .seen
-            .node
-            .as_ref()
-            .filter(|_| self.seen.registered)?
-            .address
-            .parse::<IpAddr>()
-            .ok()?
-            .to_canonical();
-        let own = network::local_addresses();
-        (self.pinned_address().is_none() && !own.is_empty() && !own.contains(&recorded)).then(|| {
-            format!(
-                "Slurm recorded the address {recorded}, which is not this host's, so something on the way to slurmctld \
-                 translates it (remove that source NAT, such as with externalTrafficPolicy: Local on its Service, or \
-                 use `join --accept-translated-address`)"
-            )
+    pub(super) fn record_sources(&self) -> Option<Sources<'_>> {
+        Some(Sources {
+            bundle: &self.pool_config.as_ref().filter(|_| !self.is_sidecar())?.bundle,
+            settings: &self.state.host.settings,
+            spec: &self.state.host.spec,
+            inventory: self.sources.checks.inventory()?,
         })
     }
 
-    fn gres_fault(&self) -> Option<String> {
-        let node = self.seen.node.as_ref().filter(|node| node.slurmd_start_time.get().is_some())?;
-        let declared: u32 = self.state.progress.resources.as_ref()?.gpus.values().sum();
-        (node.gpu_count() < declared && !self.state.progress.rebuild).then(|| {
-            format!(
-                "Slurm's record has {} of the host's {declared} GPUs (check GresTypes=gpu and gres.conf in the cluster, \
-                 then run `slurm-node-agent accept-hardware`)",
-                node.gpu_count()
-            )
+    fn desired(&self) -> Option<Desired> {
+        let sources @ Sources { bundle, spec, inventory, .. } = self.record_sources()?;
+        let (place, physical_memory_mib) = (spec.place(), self.answers.host.physical_memory_mib?);
+        let features =
+            self.answers.slurm.view.node.record().into_iter().flat_map(|record| &record.attributes.features);
+        let is_tier = |feature: &&String| {
+            place.is_some() && is_tier_feature(feature) && !bundle.set_names.contains(feature)
+        };
+        Some(Desired {
+            resources: sources.resources(physical_memory_mib),
+            attributes: sources.attributes(),
+            topology_is_assigned: spec.topology.is_none()
+                && place.is_some_and(|place| !place.topology.is_empty()),
+            tier_features: features.filter(is_tier).cloned().collect(),
+            basis: Basis {
+                cores: inventory.cpu.cores,
+                memory_mib: inventory.memory.host_mib,
+                reserved_mib: sources.reserved_mib(),
+            },
+            threads: inventory.cpu.threads,
+            ready_gpus: sources.gres().iter().map(|device| u32::from(device.ready)).sum(),
+            physical_memory_mib,
         })
     }
 
-    /// Where the steps that a drain waits for have their sockets.
-    pub(super) fn awaited_spool_dir(&self) -> Option<PathBuf> {
-        let facts = &self.seen.facts;
-        let waiting = facts.reading.record().is_some_and(|record| record.closed()) && !facts.drained();
-        self.supply
-            .as_ref()
-            .filter(|_| waiting)
-            .map(|supply| steps::spool_dir(&supply.bundle, &self.state.node))
+    fn config(&self) -> ConfigView {
+        let (bundle, lookups) = (self.pool_config.as_ref().map(|pool| &pool.bundle), &self.answers.lookups);
+        let renamed = self.state.host.settings.node.name.as_ref().filter(|name| **name != self.state.node);
+        let problems = [
+            (ConfigProblem::InvalidSettings, self.sources.settings_error.clone()),
+            (ConfigProblem::InvalidBundle, self.sources.cluster.bundle_problem.clone()),
+            (ConfigProblem::NotListening, self.sources.listening.borrow().clone()),
+            (
+                ConfigProblem::NameDiffers,
+                renamed
+                    .map(|name| format!("node.name is {name}, which applies only after `leave` and `join`")),
+            ),
+        ];
+        let fetched = self.answers.host.fetched_conf;
+        ConfigView {
+            version: self.sources.version,
+            lookup_version: self.sources.lookup_version,
+            desired: self.desired(),
+            start_inputs: self.answers.files.start_inputs.clone(),
+            write_error: self.answers.files.error.clone(),
+            lookup_error: lookups.error.clone(),
+            wrong_user: lookups
+                .wrong_user
+                .map(|change| format!("{change} (run `usermod -u {} slurm`)", change.to)),
+            has_two_keys: self.previous_key.is_some(),
+            destination: self.destination().map(|destination| {
+                let rollout =
+                    destination.as_ref().map(|pool| pool.bundle.rollout.as_ref()).map_err(String::clone)?;
+                Ok(rollout.map(Rollout::requests).unwrap_or_default())
+            }),
+            cluster: ClusterTraits {
+                registration_lifts_down: bundle.is_none_or(|bundle| bundle.return_to_service == 2),
+                runs_epilog: fetched.runs_epilog || bundle.is_some_and(|bundle| bundle.runs_epilog),
+                ..fetched
+            },
+            problems: problems.into_iter().filter_map(|(problem, text)| Some((problem, text?))).collect(),
+        }
+    }
+
+    pub(super) fn rollout(&self) -> Option<&Rollout> {
+        self.pool_config.as_ref()?.bundle.rollout.as_ref()
+    }
+
+    pub(super) fn reboot_required_file(&self) -> Option<PathBuf> {
+        let file = self.rollout()?.reboot_required_file.as_ref();
+        file.filter(|_| self.state.host.mode == Mode::Systemd).map(Into::into)
+    }
+
+    fn orders(&self, resume_after_outage: bool) -> Orders {
+        let (host, cluster) = (&self.state.host, &self.sources.cluster);
+        // The controller has been uninstalled, or the member has gone with its CRD.
+        let abandoned =
+            cluster.member.is_some() && !cluster.member().is_some_and(|member| member.has_joined());
+        let lends = self.pool_config.as_ref().is_some_and(|pool| pool.bundle.lends);
+        Orders {
+            holds: host.spec.holds().collect(),
+            standby: host.standby,
+            lent: lends
+                && host.standby
+                && cluster.member().is_none_or(|member| member.kubernetes_node().is_some()),
+            own: host.spec.requests(),
+            pool: self.rollout().map(Rollout::requests).unwrap_or_default(),
+            rollout: self.rollout().filter(|_| !abandoned).map(|rollout| RolloutPolicy {
+                paused: rollout.paused,
+                repair_reboots: rollout.repair_reboots.unwrap_or(0),
+                min_ready_seconds: rollout.min_ready_seconds.unwrap_or(0),
+            }),
+            resume_after_outage,
+        }
+    }
+
+    fn kubernetes(&self) -> KubeView {
+        let cluster = &self.sources.cluster;
+        let is_early = self.started.elapsed() < BUNDLE_PATIENCE;
+        let member = cluster.member().filter(|member| member.has_host());
+        KubeView {
+            contact: match cluster.contact {
+                link::Contact::Refused => Contact::Rejected,
+                link::Contact::Connecting => Contact::Connecting,
+                link::Contact::Connected
+                    if is_early && (cluster.member.is_none() || !cluster.bundle_seen) =>
+                {
+                    Contact::Connecting
+                }
+                _ if cluster.is_current() => Contact::Current,
+                _ => Contact::Unreachable,
+            },
+            member: member.map(|member| MemberView {
+                generation: member.metadata.generation,
+                grant: member.grant().cloned(),
+                leave: member
+                    .leave_order()
+                    .map(|order| if order.force { Leave::Force } else { Leave::Graceful }),
+                deleted: member.metadata.deletion_timestamp.is_some(),
+                moving: member.is_moving(),
+                machine: member.agent().map(|agent| agent.machine.clone()).unwrap_or_default(),
+                work: member.work().map(|work| (work.begun, work.away, work.repairs)).unwrap_or_default(),
+            }),
+            mirror: cluster
+                .member()
+                .and_then(|member| member.mirror())
+                .map(|mirror| mirror.reading())
+                .unwrap_or_default(),
+            foreign_drain: cluster.foreign_drain.clone(),
+        }
+    }
+
+    pub(super) fn read_addresses(&mut self) {
+        let host = &self.state.host;
+        let source = host.names.as_ref().and_then(|names| names.source());
+        let pinned = host.settings.node.address.or(source.filter(|_| host.accept_translated_address));
+        self.answers.network = Network { addresses: network::local_addresses(), source, pinned };
+    }
+
+    pub(super) fn read_steps(&self) -> Jobs {
+        let (node, bundle) = (&self.state.node, self.pool_config.as_ref().map(|pool| &pool.bundle));
+        let jobs = match bundle {
+            Some(bundle) if self.is_sidecar() => steps::jobs_in_pod(bundle, node),
+            _ => {
+                let former = self.state.host.changes.user.and_then(|change| change.from);
+                let uids: Vec<u32> =
+                    bundle.map(|bundle| bundle.slurm_uid).into_iter().chain(former).collect();
+                steps::jobs(
+                    Some(node.as_str()),
+                    &uids,
+                    bundle.map(|bundle| steps::spool_dir(bundle, node)).as_deref(),
+                )
+            }
+        };
+        jobs.map_or(Jobs::Unknown, |jobs| if jobs.is_empty() { Jobs::None } else { Jobs::Some })
     }
 }

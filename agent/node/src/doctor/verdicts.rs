@@ -92,6 +92,9 @@ pub fn node(slurm: &SlurmMirror, holds: &[Hold]) -> Verdict {
             holds => holds.iter().map(|hold| hold.with_remedy("NODE")).collect::<Vec<_>>().join("; "),
         };
         Verdict::warning(format!("{}: {reason}", if record.down { "DOWN" } else { "drained" }), fix)
+    } else if !holds.is_empty() {
+        let fix = holds.iter().map(|hold| hold.with_remedy("NODE")).collect::<Vec<_>>().join("; ");
+        Verdict::warning("closed to new jobs", fix)
     } else if slurm.partitions.is_empty() {
         Verdict::warning(
             "no partition includes the node",

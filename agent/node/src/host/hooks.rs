@@ -1,159 +1,114 @@
 //! The site's hooks. Under systemd each runs as a unit of its own: free of the agent's sandbox, and
 //! unharmed when it upgrades the agent. The unit then keeps the outcome across the agent's restart.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use anyhow::anyhow;
+use anyhow::{Context, anyhow};
+use sna_plan::node::{Hook, HookState, HookView};
 use tokio::process::Command;
-use tokio::time::Instant;
+use tokio::sync::watch;
 
 use crate::host::programs;
 use crate::host::systemd::{Activity, Systemd};
 use crate::paths::HOOKS_DIR;
 
-pub const RETRY: Duration = Duration::from_secs(600);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Hook {
-    BeforeReboot,
-    EnterStandby,
-    LeaveStandby,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    NotBegun,
-    Running,
-    Done,
-    Failed(String),
-}
-
-pub struct Call<'a> {
+pub struct Call {
     pub hook: Hook,
-    pub node: &'a str,
+    pub node: String,
     pub timeout: Duration,
-    /// A hook that has failed runs again at once when this changes.
-    pub occasion: u64,
 }
 
+#[derive(Clone)]
 pub struct Hooks {
     systemd: Option<Systemd>,
     /// Without systemd: the hook that ran last.
-    child: Option<(Hook, Arc<OnceLock<Outcome>>)>,
-    failed: Option<(Instant, Circumstances)>,
+    child: watch::Sender<Option<(Hook, HookState)>>,
 }
 
-/// The hook, its occasion, and when its file was written.
-type Circumstances = (Hook, u64, Option<SystemTime>);
+fn path(hook: Hook) -> PathBuf {
+    Path::new(HOOKS_DIR).join(hook.name())
+}
 
-impl Hook {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::BeforeReboot => "before-reboot",
-            Self::EnterStandby => "enter-standby",
-            Self::LeaveStandby => "leave-standby",
-        }
-    }
+fn unit(hook: Hook) -> String {
+    format!("slurm-node-agent-{}.service", hook.name())
+}
 
-    fn path(self) -> PathBuf {
-        Path::new(HOOKS_DIR).join(self.name())
-    }
-
-    fn unit(self) -> String {
-        format!("slurm-node-agent-{}.service", self.name())
-    }
+fn failed(hook: Hook) -> String {
+    format!("the hook {} failed", path(hook).display())
 }
 
 impl Hooks {
     pub fn new(systemd: Option<Systemd>) -> Self {
-        Self { systemd, child: None, failed: None }
+        Self { systemd, child: watch::Sender::default() }
     }
 
-    pub async fn outcome(&self, hook: Hook) -> anyhow::Result<Outcome> {
+    pub async fn inspect(&self, hook: Hook) -> HookView {
+        let state = self.state(hook).await.unwrap_or_else(|error| HookState::Unknown(format!("{error:#}")));
+        // A link that leads nowhere is a hook that cannot run, and not the absence of one.
+        let file = path(hook).metadata().or_else(|_| path(hook).symlink_metadata()).ok();
+        let written =
+            file.map(|meta| i128::from(meta.ctime()) * 1_000_000_000 + i128::from(meta.ctime_nsec()));
+        HookView { hook, state, written }
+    }
+
+    async fn state(&self, hook: Hook) -> anyhow::Result<HookState> {
         let Some(systemd) = &self.systemd else {
-            let child = self.child.as_ref().filter(|(last, _)| *last == hook);
-            return Ok(
-                child.map_or(Outcome::NotBegun, |(_, end)| end.get().cloned().unwrap_or(Outcome::Running))
-            );
+            let child = self.child.borrow().clone().filter(|(last, _)| *last == hook);
+            return Ok(child.map_or(HookState::NotBegun, |(_, state)| state));
         };
-        Ok(match systemd.unit(&hook.unit()).await?.activity {
-            Activity::Inactive => Outcome::NotBegun,
-            Activity::Changing => Outcome::Running,
-            Activity::Active => Outcome::Done,
-            Activity::Failed => Outcome::Failed(format!("see `journalctl -u {}`", hook.unit())),
+        Ok(match systemd.unit(&unit(hook)).await?.activity {
+            Activity::Inactive => HookState::NotBegun,
+            Activity::Changing => HookState::Running,
+            Activity::Active => HookState::Done,
+            Activity::Failed => {
+                HookState::Failed(format!("{}: see `journalctl -u {}`", failed(hook), unit(hook)))
+            }
         })
     }
 
     /// Forgets an outcome, so that the hook can run again.
-    pub async fn reset(&mut self, hook: Hook) -> anyhow::Result<()> {
-        (self.child, self.failed) = (None, None);
+    pub async fn reset(&self, hook: Hook) -> anyhow::Result<()> {
+        self.child.send_replace(None);
         match &self.systemd {
-            Some(systemd) if self.outcome(hook).await? != Outcome::NotBegun => {
-                systemd.discard(&hook.unit()).await
+            Some(systemd) if self.state(hook).await? != HookState::NotBegun => {
+                systemd.discard(&unit(hook)).await
             }
             _ => Ok(()),
         }
     }
 
-    /// Starts the hook unless it has run. One that failed runs again when its file changes, and every 10 minutes.
-    pub async fn drive(&mut self, call: &Call<'_>) -> Outcome {
-        let outcome =
-            self.try_drive(call).await.unwrap_or_else(|error| Outcome::Failed(format!("{error:#}")));
-        match outcome {
-            Outcome::Failed(cause) => {
-                Outcome::Failed(format!("the hook {} failed: {cause}", call.hook.path().display()))
-            }
-            other => other,
-        }
-    }
-
-    async fn try_drive(&mut self, call: &Call<'_>) -> anyhow::Result<Outcome> {
+    pub async fn start(&self, call: Call) -> anyhow::Result<()> {
         let hook = call.hook;
-        match self.outcome(hook).await? {
-            Outcome::NotBegun => {}
-            Outcome::Failed(cause) => {
-                let circumstances =
-                    (hook, call.occasion, hook.path().metadata().and_then(|meta| meta.modified()).ok());
-                let (at, then) = self.failed.get_or_insert((Instant::now(), circumstances));
-                if at.elapsed() < RETRY && *then == circumstances {
-                    return Ok(Outcome::Failed(cause));
-                }
-                self.reset(hook).await?;
-            }
-            outcome => return Ok(outcome),
-        }
-        if hook.path().symlink_metadata().is_err() {
-            return Ok(Outcome::Done);
-        }
-        self.start(call).await.map(|()| Outcome::Running)
+        self.launch(call).await.with_context(|| failed(hook))
     }
 
-    async fn start(&mut self, call: &Call<'_>) -> anyhow::Result<()> {
-        let site = sna_health::Site { dir: HOOKS_DIR.into(), owner: 0, node: call.node.to_owned() };
-        site.vet(call.hook.name()).map_err(|cause| anyhow!("it is not run, because {cause}"))?;
+    async fn launch(&self, Call { hook, node, timeout }: Call) -> anyhow::Result<()> {
+        let site = sna_health::Site { dir: HOOKS_DIR.into(), owner: 0, node: node.clone() };
+        site.vet(hook.name()).map_err(|cause| anyhow!("it is not run, because {cause}"))?;
         if self.systemd.is_some() {
             let arguments = [
-                format!("--unit={}", call.hook.unit()),
-                format!("--property=TimeoutStartSec={}", call.timeout.as_secs()),
-                format!("--setenv=SLURMD_NODENAME={}", call.node),
+                format!("--unit={}", unit(hook)),
+                format!("--property=TimeoutStartSec={}", timeout.as_secs()),
+                format!("--setenv=SLURMD_NODENAME={node}"),
                 "--property=Type=oneshot".to_owned(),
                 "--remain-after-exit".to_owned(),
                 "--no-block".to_owned(),
-                call.hook.path().display().to_string(),
+                path(hook).display().to_string(),
             ];
             return programs::run_named("systemd-run", &arguments).await.map(drop);
         }
-        let (mut command, timeout) = (Command::new(call.hook.path()), call.timeout);
-        command.env("SLURMD_NODENAME", call.node).current_dir("/");
-        let end = self.child.insert((call.hook, Arc::default())).1.clone();
+        let (mut command, child) = (Command::new(path(hook)), self.child.clone());
+        command.env("SLURMD_NODENAME", node).current_dir("/");
+        child.send_replace(Some((hook, HookState::Running)));
         tokio::spawn(async move {
-            end.set(match sna_slurm::process::run(&mut command, timeout, 1 << 20).await {
-                Ok(output) if output.success => Outcome::Done,
-                Ok(output) => Outcome::Failed(output.text()),
-                Err(error) => Outcome::Failed(error.to_string()),
-            })
+            let state = match sna_slurm::process::run(&mut command, timeout, 1 << 20).await {
+                Ok(output) if output.success => HookState::Done,
+                Ok(output) => HookState::Failed(format!("{}: {}", failed(hook), output.text())),
+                Err(error) => HookState::Failed(format!("{}: {error}", failed(hook))),
+            };
+            child.send_replace(Some((hook, state)));
         });
         Ok(())
     }

@@ -7,7 +7,7 @@ use sna_slurm::version::{self, Release};
 use crate::config::Settings;
 use crate::host::programs;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Installed {
     file: Option<[i64; 3]>,
     /// Such as `26.05.5`, or why it is not known.

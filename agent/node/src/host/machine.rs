@@ -15,11 +15,14 @@ fn read_line(path: &str) -> Option<String> {
     Some(text.trim().to_ascii_lowercase()).filter(|line| !line.is_empty())
 }
 
+pub fn board_uuid() -> Option<String> {
+    let real = |uuid: &String| uuid != PLACEHOLDER_UUID && uuid.chars().any(|c| !"0f-".contains(c));
+    read_line("/sys/class/dmi/id/product_uuid").filter(real)
+}
+
 /// A hash of the DMI UUID, which survives a reinstall, or else of the machine id.
 pub fn fingerprint() -> String {
-    let real = |uuid: &String| uuid != PLACEHOLDER_UUID && uuid.chars().any(|c| !"0f-".contains(c));
-    let id =
-        read_line("/sys/class/dmi/id/product_uuid").filter(real).or_else(|| read_line("/etc/machine-id"));
+    let id = board_uuid().or_else(|| read_line("/etc/machine-id"));
     id.map(|id| sna_api::seal::fingerprint(&[b"slurm-node-agent machine", id.as_bytes()])).unwrap_or_default()
 }
 

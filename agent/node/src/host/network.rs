@@ -112,7 +112,7 @@ impl Names {
     }
 }
 
-async fn connect(address: SocketAddr) -> Result<(), String> {
+pub async fn connect(address: SocketAddr) -> Result<(), String> {
     let connected =
         timeout(DEADLINE, TcpStream::connect(address)).await.map_err(|_| "no answer".to_owned())?;
     connected.map(drop).map_err(|error| error.kind().to_string())

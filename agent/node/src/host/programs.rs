@@ -26,7 +26,11 @@ pub fn slurmd(settings: &Settings) -> anyhow::Result<PathBuf> {
 pub fn scontrol(settings: &Settings, conf: Option<&Path>) -> Option<Scontrol> {
     let beside_slurmd = || Some(settings.slurm.slurmd.as_ref()?.parent()?.parent()?.join("bin/scontrol"));
     let program = settings.slurm.scontrol.clone().or_else(|| beside_slurmd().filter(|path| path.is_file()));
-    Some(Scontrol { program: program.or_else(|| find("scontrol"))?, conf: conf.map(Path::to_owned) })
+    Some(Scontrol {
+        program: program.or_else(|| find("scontrol"))?,
+        conf: conf.map(Path::to_owned),
+        sack: None,
+    })
 }
 
 /// Returns what the program printed, as one line.

@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::bail;
 use sna_api::member::Mode;
-use sna_slurm::Node;
 use tokio::sync::Notify;
 
 use crate::container::child::Child;
@@ -46,12 +45,6 @@ impl Runner {
                 Ok(Unit::other(if runs.load(Relaxed) { Activity::Active } else { Activity::Inactive }, 0))
             }
         }
-    }
-
-    /// Whether the record shows the registration of the process that `unit` describes.
-    pub fn has_registered(&self, unit: &Unit, node: &Node) -> bool {
-        let registered = node.slurmd_start_time.get().is_some_and(|at| at >= unit.started);
-        unit.activity == Activity::Active && (registered || matches!(self, Self::StandIn(_)))
     }
 
     /// Stops it first if `again`.

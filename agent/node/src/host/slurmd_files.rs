@@ -70,9 +70,8 @@ pub fn configuration(
     slurmctld: &Endpoint,
     resources: &Resources,
 ) -> anyhow::Result<Vec<ManagedFile>> {
-    let tuning = sources.tuning();
-    let options =
-        SlurmdOptions { name, slurmctld, features: &tuning.features, weight: tuning.weight, resources };
+    let (features, weight) = (sources.features(), sources.attributes().weight);
+    let options = SlurmdOptions { name, slurmctld, features: &features, weight, resources };
     let (slurmd, arguments) = (programs::slurmd(sources.settings)?, options.arguments());
     let text = match mode {
         Mode::Systemd => drop_in(&slurmd, &arguments),
@@ -97,6 +96,11 @@ pub fn configuration(
         });
     }
     Ok(files)
+}
+
+/// The value of one of our options in the file that holds slurmd's command line.
+pub fn option<'a>(launcher: &'a str, name: &str) -> Option<&'a str> {
+    launcher.split_whitespace().skip_while(|word| *word != name).nth(1)
 }
 
 /// The site's `$SLURMD_OPTIONS` come first, so that ours win where both set something.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::Metadata;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
@@ -11,6 +11,9 @@ use sna_api::names::NodeName;
 
 use crate::files;
 use crate::host::machine;
+
+/// The folder in the spool where slurmd keeps the configuration that it has fetched.
+pub const CONF_CACHE: &str = "conf-cache";
 
 pub fn spool_dir(bundle: &Bundle, node: &NodeName) -> PathBuf {
     bundle
@@ -22,17 +25,25 @@ pub fn spool_dir(bundle: &Bundle, node: &NodeName) -> PathBuf {
 
 /// The ids of jobs with a step here, for this node or for any. Open sockets are listed, since a
 /// crash leaves their files.
-pub fn jobs(node: Option<&str>, slurm_uids: &[u32]) -> anyhow::Result<BTreeSet<u32>> {
-    // Any user can name a socket alike, but not in a folder that only the system may write.
-    let is_systems =
-        |meta: Metadata| (meta.uid() < 1000 || slurm_uids.contains(&meta.uid())) && meta.mode() & 0o002 == 0;
-    Ok(jobs_in(&sockets()?, node, |folder| folder.metadata().is_ok_and(is_systems)))
+pub fn jobs(node: Option<&str>, slurm_uids: &[u32], spool: Option<&Path>) -> anyhow::Result<BTreeSet<u32>> {
+    Ok(jobs_in(&sockets()?, node, |path| is_systems_socket(path, slurm_uids, spool)))
+}
+
+/// Any user can bind a socket under a path that is made to look like a step's, and the kernel lists it
+/// so. But the file must be there, at the end of folders and links that no user controls.
+fn is_systems_socket(path: &Path, slurm_uids: &[u32], spool: Option<&Path>) -> bool {
+    let is_systems = |meta: Metadata| meta.uid() < 1000 || slurm_uids.contains(&meta.uid());
+    // From the root down, so that nothing of a user's is ever entered.
+    let mut folders: Vec<&Path> = path.ancestors().skip(1).collect();
+    folders.reverse();
+    (path.parent() == spool || folders.iter().all(|folder| folder.symlink_metadata().is_ok_and(is_systems)))
+        && path.symlink_metadata().is_ok_and(|meta| meta.file_type().is_socket() && is_systems(meta))
 }
 
 /// For a sidecar, which shares slurmd's sockets but not its folders.
 pub fn jobs_in_pod(bundle: &Bundle, node: &NodeName) -> anyhow::Result<BTreeSet<u32>> {
     let spool = spool_dir(bundle, node);
-    Ok(jobs_in(&sockets()?, Some(node.as_str()), |folder| folder == spool))
+    Ok(jobs_in(&sockets()?, Some(node.as_str()), |path| path.parent() == Some(&spool)))
 }
 
 fn sockets() -> anyhow::Result<String> {
@@ -43,13 +54,12 @@ fn sockets() -> anyhow::Result<String> {
 /// Each step listens on `<spool>/<node>_<job>.<step>`.
 fn jobs_in(table: &str, node: Option<&str>, trusted: impl Fn(&Path) -> bool) -> BTreeSet<u32> {
     let job = |line: &str| {
-        let (folder, name) =
-            line.split_whitespace().nth(7).filter(|path| path.starts_with('/'))?.rsplit_once('/')?;
-        let (owner, id) = name.rsplit_once('_')?;
+        let path = line.split_whitespace().nth(7).filter(|path| path.starts_with('/'))?;
+        let (owner, id) = path.rsplit_once('/')?.1.rsplit_once('_')?;
         let (job, step) = id.split_once('.')?;
         let job = job.parse().ok()?;
         let is_step = step.split('.').all(|part| part.parse::<u32>().is_ok());
-        (is_step && node.is_none_or(|node| node == owner) && trusted(Path::new(folder))).then_some(job)
+        (is_step && node.is_none_or(|node| node == owner) && trusted(Path::new(path))).then_some(job)
     };
     table.lines().filter_map(job).collect()
 }
@@ -71,7 +81,7 @@ mod tests {
         ];
         let table: String =
             paths.iter().map(|path| format!("0000: 02 00 00010000 0001 01 123 {path}\n")).collect();
-        assert_eq!(jobs_in(&table, Some("n1"), |folder| folder == "/spool"), [7, 8].into());
-        assert_eq!(jobs_in(&table, None, |folder| folder == "/spool"), [7, 8, 9].into());
+        assert_eq!(jobs_in(&table, Some("n1"), |path| path.starts_with("/spool")), [7, 8].into());
+        assert_eq!(jobs_in(&table, None, |path| path.starts_with("/spool")), [7, 8, 9].into());
     }
 }

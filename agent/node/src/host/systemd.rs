@@ -1,5 +1,7 @@
 //! systemd, over D-Bus.
 
+mod units;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;

@@ -52,7 +52,7 @@ pub async fn after(
 
 async fn undo(Begun { mut state, client, daemon_started }: Begun) -> anyhow::Result<Vec<String>> {
     let (store, systemd) = (Store::system(), Systemd::default());
-    let leave = Leave::BackOut { keep_record: state.progress.record_existed };
+    let leave = Leave::BackOut { keep_record: state.host.record_existed };
     if daemon_started {
         if let Ok((mut session, mut report)) = Session::open(&Request::Leave(leave)).await {
             loop {
@@ -71,6 +71,6 @@ async fn undo(Begun { mut state, client, daemon_started }: Begun) -> anyhow::Res
         ensure!(!Path::new(GATE).exists(), "the agent has started slurmd, and no longer answers");
         state = store.state()?.unwrap_or(state);
     }
-    state.progress.leave = Some(leave);
+    state.plan.leave = Some(leave);
     departure::depart(&state, None, Some(&client), &systemd, &store).await
 }

@@ -50,7 +50,7 @@ impl OldSlurmd {
         // A newly installed slurmd keeps starting, in search of a configuration.
         let slurm_uids: Vec<u32> = user::uid().await?.into_iter().collect();
         let unit_runs = activity == Activity::Active;
-        let serves = unit_runs || !steps::jobs(None, &slurm_uids)?.is_empty();
+        let serves = unit_runs || !steps::jobs(None, &slurm_uids, None)?.is_empty();
         let path = settings.conf_dir().join("slurm.conf");
         let conf = files::read_text(&path, 16 << 20)?.map(|text| Conf::parse(&text));
         // Packages ship an example that names localhost.
@@ -97,9 +97,9 @@ impl OldSlurmd {
 
     /// For a join that was cut off: the earlier slurmd may have been given new jobs since.
     pub async fn still_serving(state: &State, systemd: &Systemd) -> anyhow::Result<Option<Self>> {
-        let untouched = state.progress.changes.slurmd_was_running && !Path::new(DROP_IN).exists();
+        let untouched = state.host.changes.slurmd_was_running && !Path::new(DROP_IN).exists();
         match Store::system().supply()?.filter(|_| untouched) {
-            Some(supply) => Self::find(&state.progress.settings, &supply.bundle, true, systemd).await,
+            Some(supply) => Self::find(&state.host.settings, &supply.bundle, true, systemd).await,
             None => Ok(None),
         }
     }
@@ -113,7 +113,7 @@ impl OldSlurmd {
         let mut shown = String::new();
         loop {
             let mut waiting: Vec<String> =
-                steps::jobs(None, &self.slurm_uids)?.iter().map(|job| format!("job {job}")).collect();
+                steps::jobs(None, &self.slurm_uids, None)?.iter().map(|job| format!("job {job}")).collect();
             if let Some((scontrol, name)) = self.target() {
                 match scontrol.node(&name).await.map(|node| node.map(|node| node.record())) {
                     Ok(Some(record)) if !record.closed() => {

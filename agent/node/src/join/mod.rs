@@ -29,7 +29,7 @@ use crate::files;
 use crate::host::machine;
 use crate::host::systemd::{Activity, Systemd};
 use crate::paths::{AGENT_UNIT, CONFIG_DIR, SLURMD_UNIT};
-use crate::state::{PoolConfig, Progress, State, Store};
+use crate::state::{HostState, PoolConfig, State, Store};
 
 #[derive(Clone, Default)]
 pub struct Options {
@@ -168,32 +168,32 @@ async fn take_identity(
 ) -> anyhow::Result<State> {
     let (login, answer) = prepared.applicant.enrol(&prepared.node, options.migrate).await?;
     let client = login.connect().await?;
-    let mut progress = Progress {
+    let mut host = HostState {
         mode: prepared.settings.mode(),
         accept_translated_address: options.accept_translated_address,
         names: Some(prepared.names.clone()),
         record_existed: answer.record_existed,
         settings: prepared.settings.clone(),
-        ..Progress::default()
+        ..HostState::default()
     };
-    progress.changes.unit_was_enabled = prepared.unit.is_some_and(|unit| unit.enabled);
-    progress.changes.user = prepared.user_change;
-    progress.changes.migrated_from = prepared.old_slurmd.as_ref().map(|old| old.node.clone());
-    progress.changes.slurmd_was_running = prepared.old_slurmd.as_ref().is_some_and(|old| old.running);
-    let state = State::new(prepared.node.clone(), prepared.applicant.pool.clone(), progress);
+    host.changes.unit_was_enabled = prepared.unit.is_some_and(|unit| unit.enabled);
+    host.changes.user = prepared.user_change;
+    host.changes.migrated_from = prepared.old_slurmd.as_ref().map(|old| old.node.clone());
+    host.changes.slurmd_was_running = prepared.old_slurmd.as_ref().is_some_and(|old| old.running);
+    let state = State::new(prepared.node.clone(), prepared.applicant.pool.clone(), host);
     let Begun { state, client, .. } = begun.insert(Begun { state, client, daemon_started: false });
     let (member, secrets) = enrol::first_reads(client, &state.node, &state.pool).await?;
     show(&format!("Got this host's own identity, as {}", state.node));
 
-    state.progress.inherit(member, &answer)?;
-    prepared.own_files.iter().for_each(|path| state.progress.changes.claim(Path::new(path), true));
+    state.inherit(member, &answer)?;
+    prepared.own_files.iter().for_each(|path| state.host.changes.claim(Path::new(path), true));
     Store::system().save_all(&login, &PoolConfig { bundle: prepared.bundle.clone(), secrets }, state)?;
     Ok(state.clone())
 }
 
 /// The changes that `join` makes itself. Safe to repeat, since it may have been killed in them.
 async fn carry_out_preparations(state: &State, systemd: &Systemd, show: Show<'_>) -> anyhow::Result<()> {
-    let changes = &state.progress.changes;
+    let changes = &state.host.changes;
     if changes.slurmd_was_running && !Path::new(crate::paths::GATE).exists() {
         systemd.stop(SLURMD_UNIT).await?;
         show("Stopped the earlier slurmd");

@@ -161,7 +161,7 @@ impl Prepared {
         }
         list.extend(files.iter().map(|file| format!("write {}", file.path.display())));
         let features: Vec<String> =
-            sources.tuning().features.iter().map(|feature| feature.as_str().to_owned()).collect();
+            sources.attributes().features.iter().map(|feature| feature.as_str().to_owned()).collect();
         list.push(format!(
             "start {SLURMD_UNIT} as the node {node} (features {}; {} MiB; {} GPUs), drained until Slurm confirms it",
             features.join(","),

@@ -11,6 +11,7 @@ use super::back_out::{self, Begun};
 use super::enrol::{self, Applicant, Ticket};
 use super::migrate::OldSlurmd;
 use super::{Interruptions, Options, Outcome, Show, install};
+use crate::host::machine;
 use crate::host::systemd::Systemd;
 use crate::paths::{AGENT_UNIT, CONTROL_SOCKET, DROP_IN};
 use crate::state::{State, Store};
@@ -21,9 +22,9 @@ pub async fn rejoin(
     options: &Options,
     show: Show<'_>,
 ) -> anyhow::Result<Outcome> {
-    let State { node, pool, progress, .. } = &state;
+    let State { node, pool, host, plan, .. } = &state;
     ensure!(
-        progress.leave.is_none(),
+        plan.leave.is_none(),
         "this host is leaving: wait with `slurm-node-agent leave`, or run `leave --cancel`"
     );
     let (store, systemd) = (Store::system(), Systemd::default());
@@ -78,18 +79,22 @@ pub async fn rejoin(
             enrol::first_reads(&login.connect().await?, node, pool).await?;
             store.save_login(&login)?;
             systemd.stop(AGENT_UNIT).await?;
+            let mut stopped = store.state()?.unwrap_or_else(|| state.clone());
+            stopped.plan.claim_name(machine::fingerprint());
+            // On a full disk the member and the record have to show whose the name is.
+            let _ = store.save_state(&stopped).inspect_err(|error| tracing::warn!("{error:#}"));
             show("Replaced the host's credential");
         }
     }
     if options.dry_run {
         return Ok(Outcome::Planned(changes));
     }
-    if progress.joined {
+    if plan.joined {
         // Without our unit, an administrator has switched the host to the package.
         let ours = options.install
             && Path::new(install::UNIT_PATH).exists()
-            && progress.changes.owns(Path::new(install::PROGRAM_PATH));
-        if ours && install::write(&progress.changes, &systemd).await? {
+            && host.changes.owns(Path::new(install::PROGRAM_PATH));
+        if ours && install::write(&host.changes, &systemd).await? {
             systemd.stop(AGENT_UNIT).await?;
             show("Replaced the host's agent with this version");
         }

@@ -100,7 +100,11 @@ impl KubeSync {
         );
         let params = PatchParams { field_manager: Some(PRODUCT.to_owned()), ..PatchParams::default() };
         let leases = Api::<Lease>::default_namespaced(client.clone());
-        let lease = call(leases.patch(&host_object(self.node.as_str()), &params, &patch)).await?;
+        let (name, speaks) = (host_object(self.node.as_str()), *self.speaks.borrow());
+        if !speaks {
+            return call(leases.get(&name)).await.map(drop);
+        }
+        let lease = call(leases.patch(&name, &params, &patch)).await?;
 
         // The API server stamps each manager's last write with its own clock.
         let ours = lease.managed_fields().iter().find(|entry| entry.manager.as_deref() == Some(PRODUCT));

@@ -42,6 +42,9 @@ pub struct Cluster {
     pub bundle_problem: Option<String>,
     /// Seconds that our clock is ahead of the API server's.
     pub clock_skew: Option<i64>,
+    /// The newest drain of another party that the member has shown, numbered in their order. A burst of
+    /// changes after a gap in the network must not hide it.
+    pub foreign_drain: Option<(u64, String)>,
 }
 
 impl Cluster {
@@ -93,6 +96,8 @@ pub struct KubeSync {
     pub cluster: watch::Sender<Cluster>,
     pub outgoing: watch::Receiver<Option<Outgoing>>,
     pub heartbeat: watch::Receiver<Duration>,
+    /// False on a machine that the member may belong to no longer, which then only reads.
+    pub speaks: watch::Receiver<bool>,
 }
 
 /// Capped and jittered, so that a fleet does not return all at once.

@@ -4,7 +4,7 @@ use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, Resource};
 use serde_json::json;
 use sna_api::client::{KubeError, call};
-use sna_api::events::Event;
+use sna_api::events::{self, Event};
 use sna_api::member::{AGENT_SILENT, MemberStatus, READY, REMOVING};
 use sna_api::names::{NodeName, PRODUCT};
 use sna_api::{NodeSetMember, conditions};
@@ -98,7 +98,7 @@ impl KubeSync {
             let Some(member) = known.ok().and_then(|cluster| cluster.member().cloned()) else { return };
             let Some(note) = notes.recv().await else { return };
             let member = cluster.borrow().member().cloned().unwrap_or(member);
-            note.publish(client, "agent", member.object_ref(&())).await;
+            events::publish(note, client, "agent", member.object_ref(&())).await;
         }
     }
 }

@@ -40,6 +40,11 @@ fn is_unreachable(error: &watcher::Error) -> bool {
     matches!(cause, kube::Error::HyperError(_) | kube::Error::Service(_))
 }
 
+fn foreign_reason(member: Option<&NodeSetMember>) -> Option<String> {
+    let lookup = member?.mirror()?.reading();
+    lookup.record().filter(|record| record.closed_by_another()).map(|record| record.reason.clone())
+}
+
 pub async fn fetch_secrets(client: &Client, pool: &str) -> anyhow::Result<PoolSecrets> {
     let secret = call(Api::<Secret>::default_namespaced(client.clone()).get(&bundle_object(pool))).await?;
     Ok(PoolSecrets::from_secret(&secret)?)
@@ -56,6 +61,12 @@ impl KubeSync {
         while let Some(mut member) = states.next().await {
             member.iter_mut().for_each(|member| member.managed_fields_mut().clear());
             self.cluster.send_modify(|cluster| {
+                let (before, now) =
+                    (foreign_reason(cluster.member().map(|old| &**old)), foreign_reason(member.as_ref()));
+                if let Some(reason) = now.filter(|now| Some(now) != before.as_ref()) {
+                    let number = cluster.foreign_drain.as_ref().map_or(0, |(number, _)| *number);
+                    cluster.foreign_drain = Some((number + 1, reason));
+                }
                 (cluster.member, cluster.member_is_watched) = (Some(member.map(Arc::new)), true);
             });
         }

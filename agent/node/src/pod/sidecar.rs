@@ -12,7 +12,7 @@ use crate::join::Ticket;
 use crate::join::enrol::{self, Applicant};
 use crate::link::retry_pauses;
 use crate::link::{Cluster, Contact};
-use crate::state::{PoolConfig, Progress, State, Store};
+use crate::state::{HostState, PoolConfig, State, Store};
 
 async fn enrol(node: &NodeName, pool: &str) -> anyhow::Result<(sna_api::Bundle, Login, Answer)> {
     let applicant = Applicant::new(Ticket::Token(super::join_token(SIDECAR_PREFIX, pool)?)).await?;
@@ -24,13 +24,13 @@ async fn enrol(node: &NodeName, pool: &str) -> anyhow::Result<(sna_api::Bundle, 
 pub async fn enlist(node: &NodeName, pool: &str) -> anyhow::Result<State> {
     let (bundle, login, answer) = enrol(node, pool).await?;
     let (member, secrets) = enrol::first_reads(&login.connect().await?, node, pool).await?;
-    let mut progress = Progress { mode: Mode::External, ..Progress::default() };
-    progress.inherit(member, &answer)?;
+    let host = HostState { mode: Mode::External, ..HostState::default() };
+    let mut state = State::new(node.clone(), pool.to_owned(), host);
+    state.inherit(member, &answer)?;
     // The pod's last machine says nothing of this one.
     if !answer.same_machine {
-        progress.health = Default::default();
+        state.host.health = Default::default();
     }
-    let state = State::new(node.clone(), pool.to_owned(), progress);
     Store::system().save_all(&login, &PoolConfig { bundle, secrets }, &state)?;
     Ok(state)
 }

@@ -2,22 +2,21 @@
 
 mod store;
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use serde::{Deserialize, Serialize};
 use sna_api::bundle::PoolSecrets;
-use sna_api::member::{Departure, MemberSpec, Mode, Resources};
+use sna_api::member::{Departure, MemberSpec, Mode};
 use sna_api::names::NodeName;
 use sna_api::request::Answer;
 use sna_api::{Bundle, NodeSetMember};
-use sna_plan::agenda::Agenda;
 use sna_plan::health::FaultTracker;
-use sna_plan::{HoldSource, Leave, Memory};
+use sna_plan::node::PersistedState;
+use sna_plan::node::maintenance::Maintenance;
+use sna_plan::{HoldSource, Leave};
 
 pub use self::store::Store;
 use crate::config::Settings;
-use crate::desired::{Basis, Tuning};
 use crate::host::changes::Changes;
+use crate::host::machine;
 use crate::host::network::Names;
 
 const FORMAT: u32 = 1;
@@ -34,52 +33,41 @@ pub struct State {
     pub node: NodeName,
     pub pool: String,
     #[serde(flatten)]
-    pub progress: Progress,
+    pub host: HostState,
+    #[serde(flatten)]
+    pub plan: PersistedState,
 }
 
+/// How the host joined, and the last that it heard from each source.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Progress {
-    /// Slurm has confirmed the record once. Until then a failure undoes the join.
-    pub joined: bool,
+pub struct HostState {
     pub mode: Mode,
     pub accept_translated_address: bool,
     pub record_existed: bool,
-    pub leave: Option<Leave>,
-    /// The node is out of Slurm, and only the host's files remain to be undone.
-    pub out_of_slurm: bool,
-    /// Holds set on the host, by requester.
-    pub holds: BTreeMap<String, String>,
     /// The member's spec as last seen.
     pub spec: MemberSpec,
     /// The last settings that were valid.
     pub settings: Settings,
-    /// What the record is, or will be, created with.
-    pub resources: Option<Resources>,
     /// How slurmd finds slurmctld. A new address replaces it only once it answers.
     pub names: Option<Names>,
-    /// What was last set in the record.
-    pub tuning: Option<Tuning>,
-    /// The record is to be made anew, from the present hardware and settings.
-    pub rebuild: bool,
-    /// The record was deleted under a slurmd that still runs with the old one's options.
-    pub old_slurmd_runs: bool,
-    /// The hardware that the record was made for.
-    pub basis: Option<Basis>,
-    /// Features that others had set in a record that we deleted, until the new one has them.
-    pub kept_features: BTreeSet<String>,
     /// The controller's order to stand by, as last seen.
     pub standby: bool,
-    pub agenda: Agenda,
     /// The switches that the host has seen, so that a lost neighbour does not move it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub network: Option<sna_plan::topology::Sighting>,
-    pub memory: Memory,
     pub health: FaultTracker,
     pub changes: Changes,
 }
 
-impl Progress {
+impl State {
+    /// For a machine that the controller has just given the name.
+    pub fn new(node: NodeName, pool: String, host: HostState) -> Self {
+        let mut plan = PersistedState::default();
+        plan.claim_name(machine::fingerprint());
+        Self { format: FORMAT, node, pool, host, plan }
+    }
+
     /// A reinstalled or diskless host gets back what it knew.
     pub fn inherit(&mut self, member: NodeSetMember, answer: &Answer) -> anyhow::Result<()> {
         anyhow::ensure!(
@@ -89,29 +77,24 @@ impl Progress {
         );
         let holds = member.status.iter().flat_map(|status| &status.holds);
         let held_here = holds.filter(|hold| hold.source == HoldSource::Host);
-        self.holds = held_here.map(|hold| (hold.name.clone(), hold.reason.clone())).collect();
+        self.plan.holds = held_here.map(|hold| (hold.name.clone(), hold.reason.clone())).collect();
         if let Some(agent) = member.agent().cloned() {
-            self.resources = agent.resources.filter(|_| answer.record_existed);
-            self.health = agent.health.map(Into::into).unwrap_or_default();
+            self.plan.resources = agent.resources.filter(|_| answer.record_existed);
+            self.host.health = agent.health.map(Into::into).unwrap_or_default();
         }
         if let Some(work) = member.work() {
             let away_under = member.grant().filter(|_| work.begun || work.away);
-            self.agenda = Agenda::inherited(work.repairs, work.finished.clone(), away_under, sna_api::now());
+            self.plan.maintenance =
+                Maintenance::inherited(work.repairs, work.finished.clone(), away_under, sna_api::now());
         }
-        self.standby = member.stands_by();
-        self.spec = member.spec.lasting();
-        self.network = member.status.as_ref().and_then(|status| status.network.clone());
+        self.host.standby = member.stands_by();
+        self.host.spec = member.spec.lasting();
+        self.host.network = member.status.as_ref().and_then(|status| status.network.clone());
         Ok(())
-    }
-}
-
-impl State {
-    pub fn new(node: NodeName, pool: String, progress: Progress) -> Self {
-        Self { format: FORMAT, node, pool, progress }
     }
 
     pub fn departure(&self) -> Departure {
-        if matches!(self.progress.leave, Some(Leave::BackOut { .. })) {
+        if matches!(self.plan.leave, Some(Leave::BackOut { .. })) {
             Departure::BackedOut
         } else {
             Departure::Left

@@ -162,7 +162,7 @@ impl Folder {
         let damaged = || {
             let folder = self.0.display();
             format!(
-                "{folder}/{STATE} is damaged; slurmd is not affected. Move it away and run `join --migrate`"
+                "{folder}/{STATE} is damaged. Running jobs go on, and the node takes no new one. Move it away and run `join --migrate`"
             )
         };
         let Header { format } = serde_json::from_slice(&bytes).with_context(damaged)?;
@@ -209,9 +209,13 @@ mod tests {
 
     /// Every stored value must come back out; later versions may add to them.
     fn assert_kept(stored: &serde_json::Value, saved: &serde_json::Value) {
-        match stored.as_object() {
-            Some(fields) => fields.iter().for_each(|(key, value)| assert_kept(value, &saved[key])),
-            None => assert_eq!(stored, saved),
+        use serde_json::Value::{Array, Object};
+        match (stored, saved) {
+            (Object(fields), _) => fields.iter().for_each(|(key, value)| assert_kept(value, &saved[key])),
+            (Array(stored), Array(saved)) if stored.len() == saved.len() => {
+                stored.iter().zip(saved).for_each(|(stored, saved)| assert_kept(stored, saved))
+            }
+            _ => assert_eq!(stored, saved),
         }
     }
 

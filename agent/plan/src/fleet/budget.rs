@@ -52,10 +52,7 @@ pub fn allot(hosts: &[Host], limit: usize, gate: Gate) -> Vec<Allotment> {
     let mut unavailable = hosts.iter().filter(|host| host.is_unavailable()).count();
     let mut queue: Vec<(&Host, Vec<Work>)> =
         hosts.iter().filter(|host| host.listens).filter_map(|host| Some((host, due(host, gate)?))).collect();
-    // A failing site check comes first, since jobs may be failing on that host.
-    queue.sort_by_key(|(host, work)| {
-        (!(host.open && work.contains(&Work::SiteCheck)), !host.idle, host.open, host.name.as_str())
-    });
+    queue.sort_by_key(|(host, _)| (!host.idle, host.open, host.name.as_str()));
     let mut allotments = Vec::new();
     for (host, work) in queue {
         if host.granted.is_none() {
@@ -76,7 +73,7 @@ fn due(host: &Host, gate: Gate) -> Option<Vec<Work>> {
     // A host that is out already may try anything that could bring it back.
     let unhindered = gate == Gate::Open || host.is_in_rollout();
     let held = host.granted.as_deref().unwrap_or_default();
-    let asked = host.wants.iter().filter(|work| **work != Work::Other && (unhindered || !work.is_rollout()));
+    let asked = host.wants.iter().filter(|work| **work != Work::Other && unhindered);
     let mut work: Vec<Work> = asked.filter(|work| !held.contains(work)).copied().collect();
     if work.is_empty() {
         return None;

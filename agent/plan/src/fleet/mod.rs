@@ -13,6 +13,7 @@ pub use self::standby::{Shift, shift};
 // No variant has a doc comment, which would turn the schema into a `oneOf`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub enum Work {
+    // No agent asks for it, but stored pools and members may hold it.
     SiteCheck,
     Record,
     Reboot,
@@ -22,13 +23,6 @@ pub enum Work {
     Other,
 }
 
-impl Work {
-    /// A planned change, which a pause or a halt holds back.
-    pub fn is_rollout(self) -> bool {
-        self != Self::SiteCheck
-    }
-}
-
 /// Leave for one host to be out of service.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -36,7 +30,7 @@ pub struct Grant {
     /// Never used twice, so that no step is.
     #[schemars(length(max = 32))]
     pub id: String,
-    /// What the host may do: SiteCheck, Record, Reboot or Restart.
+    /// What the host may do: Record, Reboot or Restart.
     #[schemars(length(max = 8))]
     pub work: Vec<Work>,
 }
@@ -66,7 +60,7 @@ impl Host {
     }
 
     pub fn is_in_rollout(&self) -> bool {
-        self.granted.iter().flatten().any(|work| work.is_rollout())
+        self.granted.is_some()
     }
 
     /// It should serve, and does not or soon will not.

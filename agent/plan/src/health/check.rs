@@ -91,8 +91,8 @@ checks! {
     link: Link = Report,
     /// The paths in `mounts`. Default drain.
     mount: Mount = Drain,
-    /// Free space on `disks`. Default report, because a job can fill a disk.
-    disk: Disk = Report,
+    /// Free space on `disks`. Default drain.
+    disk: Disk = Drain,
     /// The systemd units in `units`. Default drain.
     unit: Unit = Drain,
     /// The accounts in `users`. Default drain.
@@ -101,14 +101,14 @@ checks! {
     clock: Clock = Report,
     /// The scripts in the host's checks.d. Default drain.
     script: Script = Drain,
-    /// An unreadable kernel log on a host with GPUs or RDMA. Default report.
-    log: Log = Report,
+    /// A kernel log that can no longer be read. Default drain.
+    log: Log = Drain,
 }
 
 impl Check {
     pub(super) fn is_about_hardware(self) -> bool {
         use Check::*;
-        matches!(self, Hardware | Gpu | Xid | Sxid | Nvlink | Slowdown | Memory | Nic | Rdma)
+        matches!(self, Hardware | Gpu | Xid | Sxid | Nvlink | Slowdown | Memory | Nic | Rdma | Log)
     }
 }
 

@@ -15,10 +15,11 @@ pub struct Finding {
     pub message: String,
     pub next_step: String,
     pub drains: bool,
-    /// Stays until a resume, or a reboot with clean checks.
+    /// Stays until a resume or, unless it needs a new part, a reboot with clean checks.
     pub latched: bool,
-    /// One edit or outage can cause it on every host, so it drains within the disruption budget.
-    pub budgeted: bool,
+    /// The host has all that it ever had, and falls short only of the pool's `expect`.
+    #[serde(skip)]
+    pub only_expected: bool,
     /// A reboot may mend it.
     pub repairable: bool,
 }
@@ -34,7 +35,7 @@ impl Finding {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Nature {
-    /// Damped as it comes and as it goes.
+    /// Damped as it goes and, unless it is definite, as it comes.
     Passing,
     /// Stands exactly as long as it is seen.
     Plain,
@@ -60,6 +61,10 @@ pub struct Fault {
     /// Worth a drain, if its check drains.
     pub serious: bool,
     pub nature: Nature,
+    /// It cannot be a flicker, so it counts at once.
+    // Not a nature, because older agents take an unknown nature for a latch.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub definite: bool,
     /// The error counter behind it. After a resume, only another value is a fault.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub count: Option<u64>,
@@ -109,6 +114,10 @@ impl Fault {
         self.serious_if(false)
     }
 
+    pub fn definite(self) -> Self {
+        Self { definite: true, ..self }
+    }
+
     pub fn plain(self) -> Self {
         Self { nature: Nature::Plain, ..self }
     }
@@ -119,6 +128,17 @@ impl Fault {
 
     pub fn counted(self, count: u64) -> Self {
         Self { count: Some(count), ..self.latching() }
+    }
+
+    /// No reboot mends it, though one hides it. Derived, so that it holds for faults stored by any release.
+    pub fn needs_part(&self) -> bool {
+        self.nature == Nature::Latching
+            && match self.check {
+                Check::Xid => self.code == Some(64),
+                Check::Gpu => self.kind == "remap-failed",
+                Check::Memory => true,
+                _ => false,
+            }
     }
 
     /// The same fault, whatever its wording.

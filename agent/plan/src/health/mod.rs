@@ -5,9 +5,11 @@
 
 mod baseline;
 mod check;
+mod entry;
 mod fault;
 mod policy;
 mod portable;
+mod resume;
 mod tracker;
 mod validate;
 

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Baseline, Check, Fault, FaultTracker, LogPosition, Nature, tracker::Entry};
+use super::{Baseline, Check, Fault, FaultTracker, LogPosition, Nature, entry::Entry};
 use crate::one_line;
 
 const MAX_LATCHED: usize = 4;
@@ -57,8 +57,10 @@ pub struct LatchedFault {
 
 impl FaultTracker {
     pub fn portable(&self) -> Portable {
-        let latched = self.entries.iter().filter(|entry| entry.is_latched());
-        let latched = latched.take(MAX_LATCHED).map(|Entry { fault, .. }| LatchedFault {
+        let mut latched: Vec<_> = self.entries.iter().filter(|entry| entry.is_latched()).collect();
+        // The others would end with the reboot that loses the disk.
+        latched.sort_by_key(|entry| !entry.fault.needs_part());
+        let latched = latched.into_iter().take(MAX_LATCHED).map(|Entry { fault, .. }| LatchedFault {
             check: fault.check,
             device: one_line(&fault.device, 48),
             kind: one_line(&fault.kind, 16),
@@ -97,6 +99,6 @@ impl From<Portable> for FaultTracker {
         };
         let entries = latched.into_iter().take(MAX_LATCHED).map(entry).collect();
         let log = LogPosition { sequence: resumed_at, file: None };
-        Self { boot_id, baseline, log, resumed_at, entries, forgiven: Vec::new() }
+        Self { boot_id, baseline, log, resumed_at, entries, ..Self::default() }
     }
 }

@@ -2,17 +2,18 @@
 //!
 //! Times are on any monotonic clock that starts near zero, and are not saved.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Action, Baseline, Check, Fault, Finding, Nature, Policy};
+use super::{
+    Action, Baseline, Check, Fault, Finding, Nature, Policy,
+    entry::{EVENT, Entry, Passing},
+};
 
 pub const MAX_PER_CHECK: usize = 32;
 /// How long a harmless kernel message is shown after its last repeat.
 pub const NOTE_LIFETIME: Duration = Duration::from_secs(3600);
-/// The source of everything from the kernel log.
-const EVENT: &str = "";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -26,6 +27,10 @@ pub struct FaultTracker {
     pub(super) entries: Vec<Entry>,
     /// Error counters that an administrator has resumed over.
     pub(super) forgiven: Vec<Entry>,
+    pub(super) sequence: u64,
+    /// The sources that have given a verdict, in any boot. It is a fault if one of them cannot run.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) ran: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,54 +58,12 @@ pub enum Coverage {
     Partial,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(super) struct Entry {
-    pub source: String,
-    pub fault: Fault,
-    /// It came through damping, so it leaves through damping.
-    pub damped: bool,
-    pub earlier_boot: bool,
-    #[serde(skip)]
-    pub passing: Passing,
-}
-
-/// The part of an entry that a restart may forget.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Passing {
-    /// Not a finding yet.
-    pending: bool,
-    /// Since when the probe has disagreed with what is shown.
-    turning_since: Option<Duration>,
-    last_seen: Duration,
-    resumed: bool,
-}
-
-impl Entry {
-    pub fn is_latched(&self) -> bool {
-        self.fault.nature == Nature::Latching
-    }
-
-    fn is_note(&self) -> bool {
-        self.source == EVENT && !self.is_latched()
-    }
-
-    fn drains(&self, policy: &Policy) -> bool {
-        !self.passing.pending && policy.verdict(&self.fault) == Action::Drain
-    }
-
-    fn has_turned(&mut self, now: Duration, damping: Duration) -> bool {
-        now.saturating_sub(*self.passing.turning_since.get_or_insert(now)) >= damping
-    }
-
-    fn seen(&mut self, now: Duration) {
-        (self.earlier_boot, self.passing.resumed, self.passing.last_seen) = (false, false, now);
-    }
-}
-
 impl FaultTracker {
     /// Call first. Latches from another boot stay until [`FaultTracker::settle`] sees clean checks.
     pub fn start(&mut self, boot_id: &str) {
+        // Older agents kept no such list, but a script's own verdict shows that it ran.
+        let is_verdict = |entry: &&Entry| entry.fault.check == Check::Script && entry.fault.kind.is_empty();
+        self.ran.extend(self.entries.iter().filter(is_verdict).map(|entry| entry.source.clone()));
         if self.boot_id == boot_id {
             return;
         }
@@ -113,19 +76,25 @@ impl FaultTracker {
         }
     }
 
+    /// Rises whenever a latching fault appears or occurs again.
+    pub fn sequence(&self) -> u64 {
+        self.sequence
+    }
+
     /// Takes a message of the kernel log. True if it is news.
     pub fn record(&mut self, mut fault: Fault, policy: &Policy, now: Duration) -> bool {
         fault.serious |= policy.rule(&fault) == Some(Action::Drain);
         fault.nature = if fault.serious { Nature::Latching } else { Nature::Plain };
         if let Some(entry) = self.entries.iter_mut().find(|entry| entry.fault.is(&fault)) {
             entry.seen(now);
+            stamp(entry, &mut self.sequence);
             return false;
         }
-        let passing = Passing { last_seen: now, ..Passing::default() };
-        self.insert(Entry { source: EVENT.into(), fault, passing, ..Entry::default() }, policy)
+        self.insert(Entry::new(EVENT, fault, now), policy)
     }
 
-    /// Takes all that the probe `source` sees now. Without `damp`, a new fault counts at once.
+    /// Takes all that the probe `source` sees now. Without `damp`, a new fault counts at once, and ends
+    /// as soon as it is mended.
     pub fn observe(
         &mut self,
         source: &str,
@@ -143,56 +112,73 @@ impl FaultTracker {
             !self.forgiven.iter().any(|old| old.fault.is(fault) && old.fault.count == fault.count)
         });
         self.entries.retain_mut(|entry| {
-            if entry.source != source || entry.is_latched() || listed(&faults, entry) {
+            if entry.source != source || listed(&faults, entry) {
+                true
+            } else if entry.is_latched() {
+                entry.passing.absent |= !partial;
                 true
             } else if entry.passing.pending {
                 false
-            } else if partial && !entry.passing.resumed {
+            } else if partial {
                 entry.passing.turning_since = None;
                 true
             } else {
-                entry.damped && !entry.passing.resumed && !entry.has_turned(now, damping)
+                entry.damped && !entry.has_turned(now, damping)
             }
         });
         for fault in faults {
             let damped = damp && fault.nature == Nature::Passing && !damping.is_zero();
+            let waits = damped && !fault.definite;
             let Some(entry) = self.entries.iter_mut().find(|entry| entry.fault.is(&fault)) else {
-                let passing =
-                    Passing { pending: damped, turning_since: damped.then_some(now), ..Passing::default() };
-                let entry = Entry { source: source.into(), fault, damped, earlier_boot: false, passing };
+                let mut entry = Entry { damped, ..Entry::new(source, fault, now) };
+                (entry.passing.pending, entry.passing.turning_since) = (waits, waits.then_some(now));
                 self.insert(entry, policy);
                 continue;
             };
-            entry.seen(now);
-            if !(entry.passing.pending && damped) || entry.has_turned(now, damping) {
+            if !(entry.passing.pending && waits) || entry.has_turned(now, damping) {
                 (entry.passing.pending, entry.passing.turning_since) = (false, None);
             }
-            // A script's output may hold a live figure, and a latch must not be undone.
             if entry.is_latched() {
+                if entry.earlier_boot || entry.passing.absent || entry.fault.count != fault.count {
+                    stamp(entry, &mut self.sequence);
+                }
                 // A latch from the member has no source, and only its probe can end its being forgiven.
                 (entry.source, entry.fault.count) = (source.into(), fault.count);
-            } else if fault.check != Check::Script {
-                entry.fault = fault;
+            } else {
+                entry.reword(fault, now);
+                stamp(entry, &mut self.sequence);
             }
+            entry.seen(now);
         }
     }
 
-    /// At the limit, a fault that may drain takes the place of one that does not.
-    fn insert(&mut self, entry: Entry, policy: &Policy) -> bool {
+    /// At the limit, a fault takes the place of one that matters less.
+    fn insert(&mut self, mut entry: Entry, policy: &Policy) -> bool {
         let (check, verdict) = (entry.fault.check, policy.verdict(&entry.fault));
         if verdict == Action::Ignore {
             return false;
         }
         if self.entries.iter().filter(|old| old.fault.check == check).count() >= MAX_PER_CHECK {
-            let yields = |old: &Entry| {
-                let outranked = policy.verdict(&old.fault) != Action::Drain
-                    || (entry.drains(policy)
-                        && (old.passing.pending || old.passing.resumed || old.earlier_boot));
-                old.fault.check == check && verdict == Action::Drain && outranked
+            let rank = |entry: &Entry| {
+                let current = entry.drains(policy) && !entry.passing.resumed;
+                let drains = policy.verdict(&entry.fault) == Action::Drain;
+                (drains, current, entry.fault.needs_part(), !entry.earlier_boot, entry.is_latched())
             };
-            let Some(index) = self.entries.iter().position(yields) else { return false };
+            let same_check = self.entries.iter_mut().enumerate().filter(|(_, old)| old.fault.check == check);
+            let Some((index, least)) = same_check.min_by_key(|(_, old)| rank(old)) else { return false };
+            if verdict != Action::Drain {
+                return false;
+            }
+            if rank(least) >= rank(&entry) {
+                // Another latch stands in for it, so that a resume of what was shown leaves the node closed.
+                if entry.is_latched() && entry.source == EVENT {
+                    stamp(least, &mut self.sequence);
+                }
+                return false;
+            }
             self.entries.remove(index);
         }
+        stamp(&mut entry, &mut self.sequence);
         self.entries.push(entry);
         true
     }
@@ -205,38 +191,33 @@ impl FaultTracker {
         let clean = !self.entries.iter().any(sick);
         self.entries.retain(|entry| {
             let expired = entry.is_note() && now.saturating_sub(entry.passing.last_seen) >= NOTE_LIFETIME;
-            !(expired || (entry.earlier_boot && clean) || policy.verdict(&entry.fault) == Action::Ignore)
+            let mended = entry.earlier_boot && clean && !entry.fault.needs_part();
+            !(expired || mended || policy.verdict(&entry.fault) == Action::Ignore)
         });
     }
 
     /// Forgets the faults of probes that no longer run.
     pub fn retain_sources(&mut self, exists: impl Fn(&str) -> bool) {
         self.entries.retain(|entry| entry.source == EVENT || entry.is_latched() || exists(&entry.source));
+        self.ran.retain(|source| exists(source));
+    }
+
+    pub fn set_has_run(&mut self, source: &str, has_run: bool) {
+        if !has_run {
+            self.ran.remove(source);
+        } else if !self.ran.contains(source) {
+            self.ran.insert(source.into());
+        }
+    }
+
+    /// Whether any source that `matches` has given a verdict.
+    pub fn has_run(&self, matches: impl Fn(&str) -> bool) -> bool {
+        self.ran.iter().any(|source| matches(source))
     }
 
     /// Lets `source`'s faults end without damping when it next answers.
     pub fn undamp(&mut self, source: &str) {
         self.entries.iter_mut().filter(|entry| entry.source == source).for_each(|entry| entry.damped = false);
-    }
-
-    /// An administrator said "fixed". Latches still show until [`FaultTracker::finish_resume`], so that the
-    /// node never looks healthy before the probes have run again.
-    pub fn begin_resume(&mut self) {
-        for entry in &mut self.entries {
-            entry.passing.resumed = true;
-            if entry.fault.count.is_some() && !entry.earlier_boot {
-                self.forgiven.retain(|old| !old.fault.is(&entry.fault));
-                self.forgiven.push(Entry { passing: Passing::default(), ..entry.clone() });
-            }
-        }
-        self.forgiven.drain(..self.forgiven.len().saturating_sub(2 * MAX_PER_CHECK));
-    }
-
-    /// Drops the latches and notes that were not seen again since [`FaultTracker::begin_resume`].
-    pub fn finish_resume(&mut self, log: LogPosition) {
-        self.entries.retain(|entry| !(entry.passing.resumed && (entry.is_latched() || entry.is_note())));
-        self.entries.iter_mut().for_each(|entry| entry.passing.resumed = false);
-        (self.log, self.resumed_at) = (log, log.sequence);
     }
 
     /// A fault of `source` is on its way in or out.
@@ -249,7 +230,7 @@ impl FaultTracker {
         self.entries.iter().any(|entry| entry.source == source && !entry.is_latched() && entry.drains(policy))
     }
 
-    /// What is worth saving. It does not change while a fault repeats or is being damped.
+    /// What is worth saving. It does not change while a fault is being damped.
     pub fn durable(&self) -> FaultTracker {
         let mut tracker = self.clone();
         tracker.entries.retain(|entry| !entry.passing.pending);
@@ -257,23 +238,30 @@ impl FaultTracker {
         tracker
     }
 
+    /// Equal but for the sequences, which is all that a repeat changes.
+    pub fn same_faults(&self, other: &Self) -> bool {
+        let unnumbered = |tracker: &Self| {
+            let mut tracker = Self { sequence: 0, ..tracker.durable() };
+            tracker.entries.iter_mut().for_each(|entry| entry.sequence = 0);
+            tracker
+        };
+        unnumbered(self) == unnumbered(other)
+    }
+
     /// Those that drain come first, each group by check and then oldest first.
     pub fn findings(&self, policy: &Policy, node: &str) -> Vec<Finding> {
         let shown = |entry: &&Entry| !entry.passing.pending && policy.verdict(&entry.fault) != Action::Ignore;
-        let finding = |entry: &Entry| {
-            let Fault { check, device, message, mut next_step, only_expected, repairable, .. } =
-                entry.fault.clone();
-            let budgeted = only_expected || !check.is_about_hardware() && check != Check::Other;
-            let (drains, latched) = (entry.drains(policy), entry.is_latched());
-            if latched && drains {
-                next_step += &format!(", then reboot or run `scontrol update nodename={node} state=resume`");
-            } else if latched {
-                next_step += ", then reboot or run `slurm-node-agent resume` on the host";
-            }
-            Finding { check, device, message, next_step, drains, latched, budgeted, repairable }
-        };
+        let finding = |entry: &Entry| entry.finding(policy, node);
         let mut findings: Vec<_> = self.entries.iter().filter(shown).map(finding).collect();
         findings.sort_by_key(|finding| (!finding.drains, finding.check));
         findings
+    }
+}
+
+/// Numbers an occurrence, if it is a latch's.
+fn stamp(entry: &mut Entry, sequence: &mut u64) {
+    if entry.is_latched() {
+        *sequence = sequence.saturating_add(1);
+        entry.sequence = *sequence;
     }
 }

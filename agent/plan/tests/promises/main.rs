@@ -1,14 +1,24 @@
-//! The promises about jobs, drains and evidence, checked against a model of Slurm and a host.
+//! Promises 1 to 4, checked on the daemon's own `step` against models of all that surrounds it.
 //!
-//! Nothing happens between a reading and the write that follows it: Slurm has no compare-and-swap,
-//! so no rule could close that window.
+//! `world` keeps the time, and moves `slurm`, `host`, `checks` and `kubernetes`. `daemon` is the loop
+//! around the step, and `execute` carries its actions out. `events` are what else happens. `checker`
+//! watches every moment and lists the windows that it admits; `rest` judges how a run ends.
 
 #![allow(clippy::unwrap_used, clippy::panic, clippy::indexing_slicing, reason = "a panic fails the test")]
 
-mod agent;
 mod checker;
+mod checks;
+mod daemon;
+mod dice;
 mod events;
 mod examples;
+mod execute;
+mod host;
+mod incidents;
+mod kubernetes;
 mod random;
+mod regressions;
+mod rest;
 mod slurm;
+mod story;
 mod world;

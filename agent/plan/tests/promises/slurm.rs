@@ -1,123 +1,293 @@
-//! slurmctld's record of one dynamic node. It shares no logic with the crate under test.
+//! slurmctld, for one dynamic node. It shares no logic with the crate under test.
 
-pub const COMPLAINT: &str = "Low RealMemory (reported:900 < 100.00% of configured:1000)";
-pub const SILENT: &str = "Not responding";
+use sna_plan::node::{AttributeUpdate, Attributes, NodeLookup, ReservedBy, SlurmNode};
 
-/// Who wrote the reason. Slurm does not show this, so only the checker may use it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Author {
-    #[default]
-    Slurm,
-    Agent,
-    Admin,
-}
+use crate::world::{Ms, wall};
 
-#[derive(Clone, Debug, Default)]
+const COMPLAINT: &str = "Low RealMemory (reported:900 < 100.00% of configured:1000)";
+const SILENT: &str = "Not responding";
+/// The record shows a new reservation this late.
+const FLAGS_LAG: Ms = 3000;
+
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
-    pub allocated: bool,
     pub down: bool,
     pub drain: bool,
+    pub fail: bool,
     pub not_responding: bool,
     pub invalid: bool,
+    pub reboot_requested: bool,
+    pub reboot_issued: bool,
+    /// `nextstate=resume`.
+    pub resume_after_reboot: bool,
+    pub powered_down: bool,
+    pub powering_up: bool,
     pub reason: String,
-    pub author: Author,
     pub by_slurm_user: bool,
+    pub reason_at: u64,
+    pub slurmd_started: Option<u64>,
+    pub boot: u32,
+    pub attributes: Attributes,
+}
+
+/// What others have set and not taken back. Slurm keeps no such list, so only the checker reads it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Theirs {
+    pub drain: Option<TheirDrain>,
+    /// Comment, extra and weight, and when they were set.
+    pub notes: Option<(u32, Ms)>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct TheirDrain {
+    /// `None` for one of Slurm's own, which keeps whatever reason it finds.
+    pub reason: Option<String>,
+    pub at: Ms,
+    /// The agent has read it, in Slurm or in the mirror.
+    pub seen: bool,
+    /// Slurm no longer shows it, so only the agent can know of it.
+    pub lost: bool,
+}
+
+/// What a crash takes back to its last save.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Tables {
+    pub node: Option<Node>,
+    /// When each was made.
+    pub ours: Option<Ms>,
+    pub controllers: Option<Ms>,
+    pub theirs: Theirs,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stage {
+    /// Slurm boots the node for it.
+    Booting,
+    Running,
+    Suspended,
+    /// Its host went off, and Slurm has not noticed.
+    Gone,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Job {
+    pub stage: Stage,
+    pub since: Ms,
+}
+
+#[derive(Default)]
+pub struct Slurm {
+    pub live: Tables,
+    pub saved: Tables,
+    pub is_away: bool,
+    pub started: Ms,
+    pub key: u32,
+    pub jobs: Vec<Job>,
+    pub queued: u32,
+    /// `sbatch --reboot`.
+    pub queued_with_reboot: bool,
+    /// Since when another's reservation names the node.
+    pub claimed: Option<Ms>,
+    pub heard_at: Ms,
 }
 
 impl Node {
-    pub fn created_drained(reason: &str) -> Self {
-        let mut node = Self::default();
-        node.set_drain(reason, Author::Agent, true);
-        node
+    pub fn closed(&self) -> bool {
+        self.down || self.drain || self.fail
     }
 
-    pub fn open(&self) -> bool {
-        !self.down && !self.drain
+    pub fn is_cycling(&self) -> bool {
+        self.powered_down || self.powering_up
     }
 
-    pub fn states(&self) -> Vec<&'static str> {
-        let states = [
-            (self.down, "DOWN"),
-            (self.allocated, "MIXED"),
-            (!self.down && !self.allocated, "IDLE"),
-            (self.drain, "DRAIN"),
-            (self.not_responding, "NOT_RESPONDING"),
-            (self.invalid, "INVALID_REG"),
-            (true, "DYNAMIC_NORM"),
-        ];
-        states.into_iter().filter_map(|(set, name)| set.then_some(name)).collect()
-    }
-
-    pub fn set_drain(&mut self, reason: &str, author: Author, by_slurm_user: bool) {
-        self.drain = true;
-        self.set_reason(reason, author, by_slurm_user);
-    }
-
-    pub fn set_down(&mut self, reason: &str, author: Author, by_slurm_user: bool) {
-        (self.down, self.allocated) = (true, false);
-        self.set_reason(reason, author, by_slurm_user);
+    pub fn set_reason(&mut self, reason: &str, by_slurm_user: bool, now: Ms) {
+        (self.reason, self.by_slurm_user, self.reason_at) = (reason.to_owned(), by_slurm_user, wall(now));
     }
 
     /// Returns whether Slurm accepts it.
-    pub fn undrain(&mut self) -> bool {
+    pub fn undrain(&mut self, keeps_reason: bool) -> bool {
         if !self.invalid {
             (self.drain, self.not_responding) = (false, true);
-            self.drop_reason_if_open();
+            self.drop_reason_if_open(keeps_reason);
         }
         !self.invalid
     }
 
     /// Returns whether Slurm accepts it.
-    pub fn resume(&mut self) -> bool {
-        if self.invalid || self.open() {
+    pub fn resume(&mut self, keeps_reason: bool) -> bool {
+        if self.invalid || !(self.closed() || self.reboot_requested) {
             return false;
         }
-        self.down = false;
-        self.undrain()
+        (self.down, self.fail) = (false, false);
+        (self.reboot_requested, self.reboot_issued, self.resume_after_reboot) = (false, false, false);
+        self.undrain(keeps_reason)
+    }
+
+    pub fn drain_for_epilog(&mut self, now: Ms) {
+        if !std::mem::replace(&mut self.drain, true) && (self.reason.is_empty() || self.reason == SILENT) {
+            self.set_reason("Epilog error", true, now);
+        }
+    }
+
+    pub fn issue_reboot(&mut self, now: Ms) {
+        (self.reboot_requested, self.reboot_issued, self.down, self.not_responding) =
+            (false, true, true, true);
+        if self.reason.is_empty() {
+            self.set_reason("reboot requested", true, now);
+        }
+        self.reason.push_str(" : reboot issued");
     }
 
     /// SlurmdTimeout passes without an answer.
-    pub fn time_out(&mut self) {
-        self.not_responding = true;
-        if self.down {
+    pub fn time_out(&mut self, now: Ms) {
+        if std::mem::replace(&mut self.down, true) {
             return;
         }
-        (self.down, self.allocated, self.by_slurm_user) = (true, false, true);
-        let suffix = format!(" : {SILENT}");
-        if self.reason.is_empty() {
-            self.set_reason(SILENT, Author::Slurm, true);
-        } else if !self.reason.contains(&suffix) {
-            self.reason.push_str(&suffix);
+        if self.reason.is_empty() || !(self.drain || self.fail) {
+            self.set_reason(SILENT, true, now);
+        } else if !self.reason.ends_with(SILENT) {
+            self.reason.push_str(" : Not responding");
         }
     }
 
-    pub fn register(&mut self, valid: bool, rebooted: bool, return_to_service: u8) {
-        (self.not_responding, self.invalid) = (false, !valid);
-        let drained = self.drain && !self.allocated;
+    /// ResumeTimeout passes without a registration.
+    pub fn give_up_boot(&mut self, now: Ms) {
+        if self.reboot_issued {
+            self.reason.push_str(" : reboot timed out");
+            self.by_slurm_user = true;
+        } else if !self.closed() {
+            self.set_reason("ResumeTimeout reached", true, now);
+        }
+        (self.reboot_issued, self.powering_up, self.resume_after_reboot) = (false, false, false);
+        (self.down, self.not_responding) = (true, true);
+    }
+
+    /// A ping is answered.
+    pub fn respond(&mut self, return_to_service: u8) {
+        let returns = return_to_service == 2 || return_to_service == 1 && self.reason == SILENT;
+        if std::mem::take(&mut self.not_responding) && self.down && returns && !self.invalid {
+            self.down = false;
+            self.drop_reason_if_open(false);
+        }
+    }
+
+    /// `expected` is whether the node was drained or reserved for maintenance.
+    pub fn register(&mut self, valid: bool, boot: u32, expected: bool, return_to_service: u8, now: Ms) {
+        let rebooted = std::mem::replace(&mut self.boot, boot) != boot;
+        if self.reboot_issued && !rebooted {
+            return;
+        }
+        let expected = expected || self.is_cycling() || return_to_service == 2;
+        let ordered = std::mem::take(&mut self.reboot_issued);
+        (self.not_responding, self.invalid, self.powered_down, self.powering_up) =
+            (false, !valid, false, false);
+        let returns = return_to_service == 2 || return_to_service == 1 && self.reason == SILENT && !rebooted;
         if !valid {
             self.drain |= !self.down;
-            self.set_reason(COMPLAINT, Author::Slurm, true);
-        } else if self.down
-            && (return_to_service == 2 || return_to_service == 1 && self.reason == SILENT && !rebooted)
-        {
+            self.set_reason(COMPLAINT, true, now);
+        } else if self.down && (ordered || returns) {
+            self.drain &= !(ordered && std::mem::take(&mut self.resume_after_reboot));
             self.down = false;
-            self.drop_reason_if_open();
-        } else if rebooted && !drained && return_to_service != 2 {
-            if self.reason.is_empty() || self.reason == SILENT {
-                self.set_reason("Node unexpectedly rebooted", Author::Slurm, true);
+            self.drop_reason_if_open(false);
+        } else if rebooted && !expected {
+            if !self.closed() || self.reason == SILENT {
+                self.set_reason("Node unexpectedly rebooted", true, now);
             }
             self.down = true;
         }
-        self.allocated &= !rebooted;
     }
 
-    fn set_reason(&mut self, reason: &str, author: Author, by_slurm_user: bool) {
-        (self.reason, self.author, self.by_slurm_user) = (reason.to_owned(), author, by_slurm_user);
-    }
-
-    fn drop_reason_if_open(&mut self) {
-        if self.open() {
-            self.set_reason("", Author::Slurm, false);
+    pub fn update(&mut self, update: &AttributeUpdate) {
+        let (update, set) = (update.clone(), &mut self.attributes);
+        set.features = update.features.unwrap_or(set.features.clone());
+        set.weight = update.weight.unwrap_or(set.weight);
+        set.topology = update.topology.or(set.topology.take());
+        let texts = [
+            (&mut set.address, update.address),
+            (&mut set.comment, update.comment),
+            (&mut set.extra, update.extra),
+            (&mut set.instance_id, update.instance_id),
+        ];
+        for (text, new) in texts {
+            *text = new.unwrap_or(text.clone());
         }
+    }
+
+    fn drop_reason_if_open(&mut self, keeps_reason: bool) {
+        if !self.closed() && !keeps_reason {
+            (self.reason, self.by_slurm_user, self.reason_at) = (String::new(), false, 0);
+        }
+    }
+}
+
+impl Slurm {
+    pub fn is_reserved(&self) -> bool {
+        self.live.ours.or(self.live.controllers).is_some()
+    }
+
+    /// A suspended job holds no CPU, so its node shows as idle.
+    pub fn is_allocated(&self) -> bool {
+        self.jobs.iter().any(|job| job.stage != Stage::Suspended)
+    }
+
+    /// A queued job would be given the node now.
+    pub fn is_open(&self) -> bool {
+        let fit =
+            |node: &Node| !node.closed() && !node.powering_up && (node.powered_down || !node.not_responding);
+        !self.is_away && !self.is_reserved() && self.live.node.as_ref().is_some_and(fit)
+    }
+
+    pub fn look_up(&self, now: Ms) -> NodeLookup {
+        let Some(node) = &self.live.node else { return NodeLookup::Missing };
+        let shows = |made: Option<Ms>| made.is_some_and(|at| now >= at + FLAGS_LAG);
+        let holders = [(self.live.ours, ReservedBy::Agent), (self.live.controllers, ReservedBy::Controller)];
+        let reserved_by = holders.into_iter().find(|(made, _)| shows(*made)).map(|(_, holder)| holder);
+        let states = [
+            (node.down, "DOWN"),
+            (self.is_allocated(), "MIXED"),
+            (!node.down && !self.is_allocated(), "IDLE"),
+            (node.drain, "DRAIN"),
+            (node.fail, "FAIL"),
+            (node.not_responding, "NOT_RESPONDING"),
+            (node.invalid, "INVALID_REG"),
+            (node.reboot_requested, "REBOOT_REQUESTED"),
+            (node.reboot_issued, "REBOOT_ISSUED"),
+            (node.powered_down, "POWERED_DOWN"),
+            (node.powering_up, "POWERING_UP"),
+            (reserved_by.is_some(), "MAINTENANCE"),
+        ];
+        let states: Vec<_> = states.into_iter().filter_map(|(set, name)| set.then_some(name)).collect();
+        NodeLookup::Found(Box::new(SlurmNode {
+            reserved_by,
+            reason_at: node.reason_at,
+            read_at: wall(now),
+            slurmd_started: node.slurmd_started,
+            attributes: node.attributes.clone(),
+            ..SlurmNode::new(&states, &node.reason, node.by_slurm_user)
+        }))
+    }
+
+    /// One line for the history.
+    pub fn describe(&self) -> String {
+        let stages: Vec<_> = self.jobs.iter().map(|job| job.stage).collect();
+        let none = Node::default();
+        let node = self.live.node.as_ref().unwrap_or(&none);
+        let flags = [
+            (self.is_away, "away"),
+            (self.live.node.is_none(), "no-record"),
+            (node.down, "DOWN"),
+            (node.drain, "DRAIN"),
+            (node.fail, "FAIL"),
+            (node.not_responding, "NOT_RESPONDING"),
+            (node.invalid, "INVALID_REG"),
+            (node.reboot_requested, "REBOOT_REQUESTED"),
+            (node.reboot_issued, "REBOOT_ISSUED"),
+            (node.powered_down, "POWERED_DOWN"),
+            (node.powering_up, "POWERING_UP"),
+            (self.live.ours.is_some(), "reserved"),
+            (self.live.controllers.is_some(), "reserved-by-controller"),
+        ];
+        let flags: Vec<_> = flags.into_iter().filter_map(|(set, name)| set.then_some(name)).collect();
+        format!("[{}] {:?}, jobs {stages:?}", flags.join(" "), node.reason)
     }
 }

@@ -23,7 +23,7 @@ pub async fn ask() -> Result<Report, Silence> {
 }
 
 pub fn judge(sheet: &mut Sheet, saved: &Saved, report: &Result<Report, Silence>) {
-    let restart = match saved.progress.mode {
+    let restart = match saved.host.mode {
         Mode::Systemd => "run `systemctl restart slurm-node-agent`, which leaves slurmd and its jobs alone",
         Mode::Child => {
             "kill the process `run --supervised`, which the container's init restarts under running jobs"

@@ -27,7 +27,7 @@ pub fn check(saved: &Saved) -> Verdict {
         unified_mount: mount.join("cgroup.controllers").exists(),
         membership: &std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default(),
     };
-    judge(&conf, &kernel, saved.progress.mode)
+    judge(&conf, &kernel, saved.host.mode)
 }
 
 fn judge(conf: &Conf, kernel: &Kernel, mode: Mode) -> Verdict {

@@ -42,7 +42,7 @@ pub fn check(
     // With nothing reserved, only the GPUs can be at fault.
     let mut settings = saved.settings().clone();
     settings.reserved = Reserved { cores: Some(0), memory_mib: Some(0) };
-    let sources = Sources { bundle, settings: &settings, spec: &saved.progress.spec, inventory };
+    let sources = Sources { bundle, settings: &settings, spec: &saved.host.spec, inventory };
     match (sources.resources(u64::MAX), node) {
         (Err(advice), _) => Verdict::from_advice(&advice),
         (Ok(offered), Some(node)) => verdicts::gpus(offered.gpus.values().sum(), node.gpu_count()),

@@ -22,7 +22,7 @@ use super::{Check, Name, Verdict, gather, verdicts};
 use crate::config::Settings;
 use crate::host::steps;
 use crate::paths::{CONFIG_DIR, JOIN_PROBLEM, STATE_DIR};
-use crate::state::{NotJoined, PoolConfig, Progress, Store};
+use crate::state::{HostState, NotJoined, PoolConfig, Store};
 
 /// In a Slinky pod these are the operator's and the image's.
 const NOT_THE_SIDECARS: [Name; 11] = [
@@ -42,7 +42,7 @@ const NOT_THE_SIDECARS: [Name; 11] = [
 /// What the host has saved, as far as it can be read.
 struct Saved {
     node: Option<NodeName>,
-    progress: Progress,
+    host: HostState,
     login: anyhow::Result<Login>,
     supply: Result<PoolConfig, String>,
 }
@@ -99,7 +99,7 @@ pub async fn examine() -> anyhow::Result<(Option<String>, Vec<Check>)> {
         Err(error) => Err(format!("{error:#}")),
     };
     // A sidecar has no slurmd of its own to look at.
-    let supply = saved.supply.as_ref().ok().filter(|_| saved.progress.mode != Mode::External);
+    let supply = saved.supply.as_ref().ok().filter(|_| saved.host.mode != Mode::External);
     let local = async {
         let supply = supply?;
         let (network, uid, installed, inventory, process) = tokio::join!(
@@ -107,7 +107,7 @@ pub async fn examine() -> anyhow::Result<(Option<String>, Vec<Check>)> {
             files::uid(&supply.bundle),
             slurmd::installed_version(&saved),
             gres::discover(&saved),
-            slurmd::process(saved.progress.mode),
+            slurmd::process(saved.host.mode),
         );
         Some((supply, network, uid, installed, inventory, process))
     };
@@ -132,7 +132,7 @@ pub async fn examine() -> anyhow::Result<(Option<String>, Vec<Check>)> {
         sheet.set(Name::Address, network::address(&sheet, &saved, view.node()));
         sheet.set(Name::FromSlurmctld, network.calls_back(&sheet, view.node()));
     } else {
-        let why = match saved.progress.mode {
+        let why = match saved.host.mode {
             Mode::External => Verdict::skipped("Slinky's operator runs this slurmd"),
             Mode::Systemd | Mode::Child => Verdict::needs(Name::Bundle),
         };
@@ -156,9 +156,9 @@ impl Saved {
         let login = store.login();
         let supply = store.supply().map_err(|error| format!("{error:#}"));
         let supply = supply.and_then(|supply| supply.ok_or_else(|| "a file of it is missing".to_owned()));
-        let (node, progress, verdict) = match store.state() {
+        let (node, host, verdict) = match store.state() {
             Ok(Some(state)) => {
-                let verdict = if state.progress.joined {
+                let verdict = if state.plan.joined {
                     Verdict::ok(format!("joined to {} as {}", state.pool, state.node))
                 } else {
                     Verdict::warning(
@@ -166,7 +166,7 @@ impl Saved {
                         "let it end, or run `join` again",
                     )
                 };
-                (Some(state.node), state.progress, verdict)
+                (Some(state.node), state.host, verdict)
             }
             unusable => {
                 let lost = || format!("{STATE_DIR}/state.json is missing");
@@ -180,15 +180,15 @@ impl Saved {
                 let node = claims.account().strip_prefix(HOST_PREFIX).and_then(|name| name.parse().ok());
 
                 let settings = Settings::load(Path::new(CONFIG_DIR)).unwrap_or_default();
-                (node, Progress { mode: settings.mode(), settings, ..Progress::default() }, verdict)
+                (node, HostState { mode: settings.mode(), settings, ..HostState::default() }, verdict)
             }
         };
         sheet.set(Name::State, verdict);
-        Self { node, progress, login, supply }
+        Self { node, host, login, supply }
     }
 
     fn settings(&self) -> &Settings {
-        &self.progress.settings
+        &self.host.settings
     }
 
     /// slurmd's copy of a file of the cluster's. Unlike the link in /run, it outlasts slurmd.
@@ -202,7 +202,7 @@ impl Saved {
     }
 
     fn log(&self, unit: &str) -> String {
-        match self.progress.mode {
+        match self.host.mode {
             Mode::Systemd => format!("`journalctl -u {unit}`"),
             Mode::Child | Mode::External => "the container's log".to_owned(),
         }

@@ -62,7 +62,7 @@ async fn connect(to: &Endpoint) -> Result<(), String> {
 
 pub async fn probe(saved: &Saved, bundle: &Bundle) -> Network {
     // slurmd stays with the last address that answered, which may not be the bundle's.
-    let in_use = saved.progress.names.as_ref();
+    let in_use = saved.host.names.as_ref();
     let slurmctld = in_use.map_or(&bundle.slurmctld, |names| &names.slurmctld).clone();
     let own = saved.settings().node.address.or_else(|| in_use.and_then(Names::source));
     let own = Endpoint {
@@ -163,7 +163,7 @@ pub fn address(sheet: &Sheet, saved: &Saved, node: Option<&Node>) -> Verdict {
     };
     if !local_addresses().contains(&recorded) && saved.settings().node.address != Some(recorded) {
         verdicts::translated(format!("Slurm recorded the address {recorded}, which is not this host's"))
-    } else if saved.progress.accept_translated_address {
+    } else if saved.host.accept_translated_address {
         Verdict::ok(format!("Slurm has {recorded}, which the agent keeps correcting"))
     } else {
         Verdict::ok(format!("Slurm has this host's address, {recorded}"))

@@ -31,7 +31,7 @@ limited sh -c 'cd "$HOME"' || faults=$((faults | 8))
 [ $faults = 0 ] || exit $((64 | faults))"#;
 
 pub fn scontrol() -> Scontrol {
-    Scontrol { program: "scontrol".into(), conf: None }
+    Scontrol { program: "scontrol".into(), conf: None, sack: None }
 }
 
 /// A job, from `scontrol show job`.

@@ -90,7 +90,7 @@ fn choose<'a>(known: &'a [Node], names: &BTreeSet<String>) -> anyhow::Result<Vec
             (
                 own.as_ref() != Some(&node.name),
                 node.is_slinky_pod(),
-                record.closed() || record.not_responding,
+                record.takes_no_job() || record.not_responding,
                 !record.idle,
             )
         };

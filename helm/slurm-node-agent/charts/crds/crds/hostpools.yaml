@@ -122,7 +122,7 @@ spec:
                         nullable: true
                         type: string
                       disk:
-                        description: Free space on `disks`. Default report, because a job can fill a disk.
+                        description: Free space on `disks`. Default drain.
                         enum:
                         - drain
                         - report
@@ -160,7 +160,7 @@ spec:
                         nullable: true
                         type: string
                       log:
-                        description: An unreadable kernel log on a host with GPUs or RDMA. Default report.
+                        description: A kernel log that can no longer be read. Default drain.
                         enum:
                         - drain
                         - report
@@ -455,7 +455,7 @@ spec:
                 type: object
               maxUnavailable:
                 description: |-
-                  How many hosts record changes, restarts, reboots and site checks may take out at once: a count or a
+                  How many hosts record changes, restarts and reboots may take out at once: a count or a
                   percentage. Default 10%, and at least one.
                 nullable: true
                 x-kubernetes-int-or-string: true
@@ -691,8 +691,8 @@ spec:
               conditions:
                 default: []
                 description: |-
-                  Ready, ConfigValid, AddressRoutable, RestApiReachable, RoomForNodes, ConfigApplied, RolloutHealthy,
-                  ChecksEnforced and VersionsSupported. Each message names what mends it.
+                  Ready, ConfigValid, AddressRoutable, RestApiReachable, RoomForNodes, ConfigApplied, RolloutHealthy
+                  and VersionsSupported. Each message names what mends it.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -771,7 +771,7 @@ spec:
                       type: string
                     work:
                       default: []
-                      description: "What the host may do: SiteCheck, Record, Reboot or Restart."
+                      description: "What the host may do: Record, Reboot or Restart."
                       items:
                         description: A reason to take a host out of service. The order is the priority.
                         enum:

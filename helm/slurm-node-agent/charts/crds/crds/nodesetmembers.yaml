@@ -80,7 +80,7 @@ spec:
                         type: string
                       work:
                         default: []
-                        description: "What the host may do: SiteCheck, Record, Reboot or Restart."
+                        description: "What the host may do: Record, Reboot or Restart."
                         items:
                           description: A reason to take a host out of service. The order is the priority.
                           enum:
@@ -360,6 +360,10 @@ spec:
                     description: The version of the slurmd on disk, which the next restart runs.
                     maxLength: 32
                     type: string
+                  machine:
+                    description: A hash of the machine's DMI UUID, or else of its machine id.
+                    maxLength: 64
+                    type: string
                   mode:
                     default: systemd
                     description: "Who runs slurmd: systemd, the agent as its child, or Slinky's operator (external)."
@@ -467,7 +471,7 @@ spec:
                         pattern: ^2\d{3}-\d\d-\d\dT\d\d:\d\d:\d\dZ$
                         type: string
                       wants:
-                        description: "What it needs the budget for: SiteCheck, Record, Reboot or Restart."
+                        description: "What it needs the budget for: Record, Reboot or Restart."
                         items:
                           description: A reason to take a host out of service. The order is the priority.
                           enum:

@@ -1,0 +1,52 @@
+//! Decides when there is a new report.
+
+use std::time::Duration;
+
+use sna_hardware::Inventory;
+use sna_plan::health::{FaultTracker, Finding};
+use tokio::{sync::watch, time::Instant};
+
+use crate::Report;
+
+/// Each report is saved, and a sick GPU can repeat itself thousands of times a second.
+const REPEAT_GAP: Duration = Duration::from_secs(1);
+
+pub struct Publisher {
+    reports: watch::Sender<Option<Report>>,
+    sent_at: Instant,
+    /// When a repeat that was held back is due.
+    pub held_until: Option<Instant>,
+}
+
+impl Publisher {
+    pub fn new(reports: watch::Sender<Option<Report>>) -> Self {
+        Self { reports, sent_at: Instant::now(), held_until: None }
+    }
+
+    /// Nothing is held back from a report that is `awaited`.
+    pub fn is_due(
+        &mut self,
+        tracker: &FaultTracker,
+        findings: &[Finding],
+        inventory: Option<&Inventory>,
+        complete: bool,
+        awaited: bool,
+    ) -> bool {
+        self.held_until = None;
+        let Some(last) = &*self.reports.borrow() else {
+            return complete || inventory.is_some() || findings.iter().any(|finding| finding.drains);
+        };
+        let shown = (&last.findings[..], last.inventory.as_ref(), last.complete);
+        if shown != (findings, inventory, complete) || !last.tracker.same_faults(tracker) {
+            return true;
+        }
+        let (repeated, due) = (last.sequence != tracker.sequence(), self.sent_at + REPEAT_GAP);
+        self.held_until = (repeated && !awaited && Instant::now() < due).then_some(due);
+        repeated && self.held_until.is_none()
+    }
+
+    pub fn send(&mut self, report: Report) {
+        self.sent_at = Instant::now();
+        self.reports.send_replace(Some(report));
+    }
+}

@@ -1,0 +1,55 @@
+//! Ends every descendant of this process, which must be a child subreaper.
+
+use std::{collections::BTreeMap, fs, thread, time::Duration};
+
+use nix::{
+    errno::Errno,
+    sys::{
+        signal::{Signal, kill},
+        wait::{WaitPidFlag, WaitStatus, waitpid},
+    },
+    unistd::Pid,
+};
+
+/// Blocks for as long as one of them is stuck in the kernel.
+pub fn kill_all() {
+    let mut pause = Duration::from_millis(1);
+    loop {
+        match waitpid(None, Some(WaitPidFlag::WNOHANG | WaitPidFlag::__WALL)) {
+            Err(Errno::ECHILD) => return,
+            Ok(WaitStatus::StillAlive) => {}
+            _ => continue,
+        }
+        let Some(descendants) = list() else { return };
+        descendants.into_iter().for_each(|pid| _ = kill(Pid::from_raw(pid), Signal::SIGKILL));
+        thread::sleep(pause);
+        pause = (pause * 2).min(Duration::from_secs(5));
+    }
+}
+
+/// `None` if `/proc` is of another PID namespace, whose numbers would name other processes here.
+fn list() -> Option<Vec<i32>> {
+    let own: i32 = fs::read_link("/proc/self").ok()?.to_str()?.parse().ok()?;
+    if own != Pid::this().as_raw() {
+        return None;
+    }
+    let mut children = BTreeMap::<i32, Vec<i32>>::new();
+    let pids =
+        fs::read_dir("/proc").ok()?.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    for (pid, parent) in pids.filter_map(|pid| Some((pid, parent(pid)?))) {
+        children.entry(parent).or_default().push(pid);
+    }
+    let (mut found, mut next) = (Vec::new(), vec![own]);
+    while let Some(parent) = next.pop() {
+        let children = children.remove(&parent).unwrap_or_default();
+        found.extend(&children);
+        next.extend(children);
+    }
+    Some(found)
+}
+
+fn parent(pid: i32) -> Option<i32> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    // The name before it may hold any bytes.
+    String::from_utf8_lossy(&stat).rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()
+}

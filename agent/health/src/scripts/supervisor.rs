@@ -1,0 +1,96 @@
+//! A process between the agent and each script, which leaves nothing of the script behind.
+//!
+//! It is a child subreaper, so whatever the script starts stays among its descendants, in any session
+//! and after any number of forks. Unlike a cgroup, that needs no privilege. Its standard input is a
+//! socket, which carries one [`Order`] and one [`End`]. When the agent closes it or dies, the script dies.
+
+use std::{
+    io::{self, BufRead, BufReader, Read, Write},
+    net::Shutdown,
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::{net::UnixStream, process::CommandExt},
+    },
+    path::PathBuf,
+    process::{Command, Stdio},
+    time::Duration,
+};
+
+use nix::sys::prctl;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use super::{
+    child::{self, End},
+    descendants,
+};
+
+/// The subcommand that calls [`supervise`].
+pub const SUPERVISOR_COMMAND: &str = "supervise-check";
+const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const LINE_LIMIT: u64 = 64 << 10;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Order {
+    pub file: PathBuf,
+    pub node: String,
+    pub timeout: Duration,
+}
+
+/// The supervisor's whole job. It ends by killing every descendant of this process.
+pub fn supervise() -> io::Result<()> {
+    let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let order: Order = receive(&socket)?;
+    prctl::set_child_subreaper(true)?;
+    let mut command = Command::new(order.file);
+    command.env_clear().envs([("PATH", PATH), ("LC_ALL", "C"), ("SLURMD_NODENAME", &order.node)]);
+    command.current_dir("/");
+    let end = child::run(command, order.timeout, socket.as_fd());
+    descendants::kill_all();
+    send(&socket, &end.unwrap_or_else(|error| End::NotStarted(error.to_string())))
+}
+
+/// Dropping it kills the script.
+pub(super) struct KillOnDrop(UnixStream);
+
+impl Drop for KillOnDrop {
+    fn drop(&mut self) {
+        _ = self.0.shutdown(Shutdown::Write);
+    }
+}
+
+/// The agent's side of one run.
+pub(super) struct Run {
+    ours: UnixStream,
+    theirs: OwnedFd,
+}
+
+impl Run {
+    pub fn new() -> io::Result<(Self, KillOnDrop)> {
+        let (ours, theirs) = UnixStream::pair()?;
+        let guard = KillOnDrop(ours.try_clone()?);
+        Ok((Self { ours, theirs: theirs.into() }, guard))
+    }
+
+    /// Blocks until the script and all that it started are gone.
+    pub fn finish(self, mut supervisor: Command, order: &Order) -> io::Result<End> {
+        // In a group of its own, so that it outlives a Ctrl-C and cleans up.
+        supervisor.stdin(self.theirs).stdout(Stdio::null()).process_group(0);
+        let mut process = supervisor.spawn()?;
+        // It holds their end, which must close with the process.
+        drop(supervisor);
+        let end = send(&self.ours, order).and_then(|()| receive(&self.ours));
+        _ = self.ours.shutdown(Shutdown::Both);
+        _ = process.wait();
+        Ok(end.unwrap_or(End::Lost))
+    }
+}
+
+fn send(mut socket: &UnixStream, message: &impl Serialize) -> io::Result<()> {
+    socket.write_all((serde_json::to_string(message)? + "\n").as_bytes())
+}
+
+fn receive<T: DeserializeOwned>(socket: &UnixStream) -> io::Result<T> {
+    let mut line = String::new();
+    BufReader::new(socket.take(LINE_LIMIT)).read_line(&mut line)?;
+    Ok(serde_json::from_str(&line)?)
+}

@@ -1,0 +1,24 @@
+//! Something that people should hear of. It goes to the log and becomes a Kubernetes Event.
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Event {
+    pub warning: bool,
+    pub reason: &'static str,
+    pub text: String,
+    /// It is worth no write to Kubernetes.
+    pub is_only_logged: bool,
+}
+
+impl Event {
+    pub fn normal(reason: &'static str, text: impl Into<String>) -> Self {
+        Self { warning: false, reason, text: text.into(), is_only_logged: false }
+    }
+
+    pub fn warning(reason: &'static str, text: impl Into<String>) -> Self {
+        Self { warning: true, reason, text: text.into(), is_only_logged: false }
+    }
+
+    pub fn only_logged(self) -> Self {
+        Self { is_only_logged: true, ..self }
+    }
+}

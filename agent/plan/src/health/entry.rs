@@ -1,0 +1,97 @@
+//! One fault in the tracker, and what is remembered about it.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Action, Check, Fault, Finding, Nature, Policy};
+
+/// The source of everything from the kernel log.
+pub(super) const EVENT: &str = "";
+/// How often a script's message may change in its figures alone.
+const FIGURE_INTERVAL: Duration = Duration::from_secs(600);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Entry {
+    pub source: String,
+    pub fault: Fault,
+    /// It leaves through damping.
+    pub damped: bool,
+    pub earlier_boot: bool,
+    /// The tracker's sequence when this latch last occurred.
+    pub sequence: u64,
+    #[serde(skip)]
+    pub passing: Passing,
+}
+
+/// The part of an entry that a restart may forget.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Passing {
+    /// Not a finding yet.
+    pub pending: bool,
+    /// Since when the probe has disagreed with what is shown.
+    pub turning_since: Option<Duration>,
+    pub last_seen: Duration,
+    pub worded_at: Duration,
+    /// A latch that its probe no longer sees. To see it again is a new occurrence.
+    pub absent: bool,
+    pub resumed: bool,
+}
+
+impl Entry {
+    pub fn new(source: &str, fault: Fault, now: Duration) -> Self {
+        let passing = Passing { last_seen: now, worded_at: now, ..Passing::default() };
+        Self { source: source.into(), fault, passing, ..Self::default() }
+    }
+
+    pub fn is_latched(&self) -> bool {
+        self.fault.nature == Nature::Latching
+    }
+
+    pub fn is_note(&self) -> bool {
+        self.source == EVENT && !self.is_latched()
+    }
+
+    pub fn drains(&self, policy: &Policy) -> bool {
+        !self.passing.pending && policy.verdict(&self.fault) == Action::Drain
+    }
+
+    pub fn has_turned(&mut self, now: Duration, damping: Duration) -> bool {
+        now.saturating_sub(*self.passing.turning_since.get_or_insert(now)) >= damping
+    }
+
+    pub fn seen(&mut self, now: Duration) {
+        (self.earlier_boot, self.passing.resumed, self.passing.absent) = (false, false, false);
+        self.passing.last_seen = now;
+    }
+
+    /// A script's output may hold a live figure, which must not make a report of every run.
+    pub fn reword(&mut self, fault: Fault, now: Duration) {
+        fn words(fault: &Fault) -> impl Iterator<Item = char> {
+            fault.message.chars().filter(|c| !c.is_ascii_digit() && !" .,-".contains(*c))
+        }
+        let only_figures = fault.check == Check::Script && words(&fault).eq(words(&self.fault));
+        let recent = now.saturating_sub(self.passing.worded_at) < FIGURE_INTERVAL;
+        if fault != self.fault && (self.passing.resumed || !(only_figures && recent)) {
+            (self.fault, self.passing.worded_at) = (fault, now);
+        }
+    }
+
+    pub fn finding(&self, policy: &Policy, node: &str) -> Finding {
+        let Fault { check, device, message, mut next_step, only_expected, repairable, .. } =
+            self.fault.clone();
+        let (drains, latched) = (self.drains(policy), self.is_latched());
+        if !latched && self.passing.turning_since.is_some() {
+            next_step = "no longer seen, and ends once it has been gone for dampingSeconds".to_owned();
+        } else if latched {
+            next_step += if self.fault.needs_part() { ", then run " } else { ", then reboot or run " };
+            if drains {
+                next_step += &format!("`scontrol update nodename={node} state=resume`");
+            } else {
+                next_step += "`slurm-node-agent resume` on the host";
+            }
+        }
+        Finding { check, device, message, next_step, drains, latched, only_expected, repairable }
+    }
+}

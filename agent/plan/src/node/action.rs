@@ -1,0 +1,176 @@
+//! Every effect that the daemon has, and how each one ended.
+
+use std::time::Duration;
+
+use super::{AttributeUpdate, Key, KeyVerdict, ReservedBy, Resources};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Action {
+    ReadSlurm(Query),
+
+    /// Makes the agent's reservation, unless it is there.
+    Reserve,
+    /// Deletes a reservation, unless it is gone.
+    Unreserve(ReservedBy),
+
+    Drain {
+        reason: String,
+    },
+    /// Slurm's state FAIL, which closes the node as DRAIN does and still lets Slurm's own drains show.
+    Fail {
+        reason: String,
+    },
+    /// Drain under another party's reason, which Slurm has dropped or is about to.
+    KeepForeign {
+        reason: String,
+    },
+    Undrain,
+    Resume,
+    /// Kills jobs. Only a forced leave asks for it.
+    SetDown {
+        reason: String,
+    },
+    UpdateRecord(Box<AttributeUpdate>),
+    /// Our reservations go with it.
+    DeleteRecord,
+
+    InspectHost {
+        hooks: Vec<Hook>,
+    },
+    StartSlurmd,
+    RestartSlurmd,
+    StopSlurmd,
+    StartHook(Hook),
+    /// Forgets how a hook ended, so that it can run again.
+    ResetHook(Hook),
+    Reboot,
+
+    /// Names, the `slurm` user and the pool that the host is to move to.
+    LookUp,
+    WriteFiles(Files),
+
+    /// Whether slurmctld takes the installed key.
+    TestKey,
+    /// Whether slurmd takes a request and never answers it.
+    ProbeSlurmd,
+    /// Why slurmd has not registered.
+    Diagnose,
+
+    /// Clears the latched faults up to this sequence, and runs every check again.
+    Recheck {
+        up_to: u64,
+    },
+    AcceptHardware,
+
+    ForgetPreviousKey,
+    /// Takes the bundle of the pool that `spec.nodeSet` names.
+    EnterPool,
+    Answer {
+        id: u64,
+        result: Result<(), String>,
+    },
+    /// The node is out of Slurm: undo the host's files and end.
+    FinishLeaving,
+    /// The node is as closed as it can be before the host or the container stops.
+    Exit,
+}
+
+/// Actions of different lanes run side by side, so that a slow one holds up only its like.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Lane {
+    Read,
+    Reservation,
+    Write,
+    Host,
+    LookUp,
+    Files,
+    Probe,
+    Recheck,
+    Hardware,
+}
+
+impl Action {
+    /// `None` for one that is done at once, and reports no [`Finished`].
+    pub fn lane(&self) -> Option<Lane> {
+        use Action::*;
+        Some(match self {
+            ReadSlurm(_) => Lane::Read,
+            Reserve | Unreserve(_) => Lane::Reservation,
+            Drain { .. } | Fail { .. } | KeepForeign { .. } | SetDown { .. } => Lane::Write,
+            Undrain | Resume | UpdateRecord(_) | DeleteRecord => Lane::Write,
+            InspectHost { .. } | StartSlurmd | RestartSlurmd | StopSlurmd => Lane::Host,
+            StartHook(_) | ResetHook(_) | Reboot => Lane::Host,
+            LookUp => Lane::LookUp,
+            WriteFiles(_) => Lane::Files,
+            TestKey | ProbeSlurmd | Diagnose => Lane::Probe,
+            Recheck { .. } => Lane::Recheck,
+            AcceptHardware => Lane::Hardware,
+            ForgetPreviousKey | EnterPool | Answer { .. } | FinishLeaving | Exit => return None,
+        })
+    }
+
+    /// It replaces the node's state or reason, whoever set them.
+    pub fn sets_state(&self) -> bool {
+        use Action::*;
+        matches!(self, Drain { .. } | Fail { .. } | KeepForeign { .. } | SetDown { .. } | Undrain | Resume)
+    }
+}
+
+/// What to read beside the node, which comes last.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Query {
+    /// A drain waits for the answer, so a route that has failed is not tried first.
+    pub urgent: bool,
+    pub steps: bool,
+    pub reservation: bool,
+    /// These lists are large.
+    pub claims: bool,
+    pub slurmctld_start: bool,
+    pub other_slurmd: bool,
+}
+
+/// What the step decides of slurmd's files. The rest follows from the settings.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Files {
+    pub resources: Option<Resources>,
+    pub key: Key,
+    /// The list of GPUs stays whole while one is missing, for the jobs that use the others.
+    pub keep_gres: bool,
+    /// Only at the join: what an administrator puts there afterwards is theirs.
+    pub clear_the_way: bool,
+    /// A restart that was asked for is one more input of slurmd's, so that it is made exactly once.
+    pub restarts: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hook {
+    BeforeReboot,
+    EnterStandby,
+    LeaveStandby,
+}
+
+impl Hook {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::BeforeReboot => "before-reboot",
+            Self::EnterStandby => "enter-standby",
+            Self::LeaveStandby => "leave-standby",
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Finished {
+    pub action: Action,
+    pub result: Result<Reply, String>,
+    pub took: Duration,
+}
+
+/// What a probe found. Reads and inspections leave their answers in the observation.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reply {
+    Done,
+    Key(KeyVerdict),
+    SlurmdHangs,
+    Diagnosis(String),
+}

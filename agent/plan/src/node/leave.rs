@@ -1,0 +1,69 @@
+//! Taking the node out of Slurm.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::holds::HoldCause;
+use super::identity::Identity;
+use super::{Action, Jobs, NodeLookup, Pass, ReservedBy, SlurmNode};
+use crate::{Hold, drain_reason};
+
+/// Slurm's default KillWait is 30 s.
+const KILL_PATIENCE: Duration = Duration::from_secs(35);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum Leave {
+    /// Wait for jobs and reservations.
+    Graceful,
+    /// Kill what runs, and finish even if Slurm cannot be reached.
+    Force,
+    /// Undo a failed join. A record that was there before it stays.
+    BackOut { keep_record: bool },
+}
+
+impl Pass<'_> {
+    /// The drain comes first, since a registration can lift a bare DOWN and let new jobs in.
+    pub(super) fn kill_jobs(&self, record: &SlurmNode) -> Option<Action> {
+        let closed = record.closed() || record.power.is_changing();
+        (self.saved.leave == Some(Leave::Force) && record.busy && !record.down && closed).then(|| {
+            let holds: Vec<Hold> = self.holds_for_reason().map(HoldCause::hold).collect();
+            Action::SetDown { reason: drain_reason(&holds) }
+        })
+    }
+
+    pub(super) fn leave(&mut self) -> Option<Action> {
+        let how = self.saved.leave?;
+        let no_steps = self.seen.steps == Jobs::None;
+        let record = match (&self.seen.slurm.node, how) {
+            (_, Leave::Force) if self.session.identity != Identity::Ours => return self.finish_leaving(),
+            _ if self.is_displaced() => return self.finish_leaving().filter(|_| no_steps),
+            (NodeLookup::Unknown, Leave::BackOut { .. }) if no_steps => return self.finish_leaving(),
+            _ if self.session.identity != Identity::Ours => return None,
+            (NodeLookup::Found(record), _) => record,
+            (NodeLookup::Missing, _) | (NodeLookup::Unknown, Leave::Force) => return self.finish_leaving(),
+            // Starting slurmd to ask again would create a new record.
+            (NodeLookup::Unknown, _) if self.session.record_is_gone => return self.finish_leaving(),
+            (NodeLookup::Unknown, _) => return None,
+        };
+        match how {
+            Leave::Force if record.drained() => {
+                // It is slurmd that kills the jobs, so stopping it at once would orphan them.
+                let since = *self.session.slurmd.killing_since.get_or_insert(self.now.uptime);
+                let dying = record.down && !no_steps && self.since(since) < KILL_PATIENCE;
+                self.once_stopped(Action::DeleteRecord).filter(|_| !dying)
+            }
+            Leave::BackOut { keep_record: true } if self.drained() && self.is_reserved() => {
+                Some(Action::Unreserve(ReservedBy::Agent))
+            }
+            Leave::BackOut { keep_record: true } if self.drained() => self.finish_leaving(),
+            Leave::Graceful | Leave::BackOut { keep_record: false } => self.delete_record(),
+            _ => None,
+        }
+    }
+
+    fn finish_leaving(&self) -> Option<Action> {
+        self.once_stopped(Action::FinishLeaving)
+    }
+}

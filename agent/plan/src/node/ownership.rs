@@ -1,0 +1,297 @@
+//! Whose drain the node is under. Slurm has one flag and one reason for everybody, so this takes memory.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Power, SlurmNode};
+use crate::{BIRTH_REASON, REASON_PREFIX, Seconds};
+
+/// A host resumed this often within an hour stays down until a person looks at it.
+pub const MAX_RECOVERIES: usize = 3;
+const RECOVERY_WINDOW: Seconds = 3600;
+/// slurmctld saves its state within 5 s of a change. A crash before that takes the change back.
+pub(super) const SAVED_AFTER: Seconds = 10;
+
+/// How the reasons that slurmctld gives for INVALID_REG begin.
+const COMPLAINTS: [&str; 5] = ["Low ", "gres/", "CoreSpec", "Failed to ", "Invalid "];
+/// Stands in for a foreign reason that is empty, or is our own left in place.
+const UNEXPLAINED: &str = "closed by another party, without a reason";
+/// Slurm's own drains keep whatever reason they find, so theirs is lost.
+const DRAINED_BY_SLURM: &str = "Epilog error, or another of Slurm's own drains: see slurmctld's log";
+
+/// Who closed the node to jobs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Owner {
+    Nobody,
+    Agent,
+    /// Slurm, for silence or a reboot that it did not expect.
+    Outage,
+    /// Slurm, until the host that it is rebooting or powering registers.
+    Reboot,
+    /// Slurm, for an invalid registration.
+    Registration,
+    Foreign,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Notice {
+    /// Someone lifted our drain, which means "fixed" for the faults up to this sequence.
+    Resumed { shown: u64 },
+    /// The host went down too often to be resumed again.
+    GaveUp,
+}
+
+/// What a look at the record needs to know besides.
+pub(super) struct Context {
+    pub wall: Seconds,
+    pub registered: bool,
+    /// slurmd is on its way to a registration that would lift a bare DOWN.
+    pub down_is_at_risk: bool,
+    /// A write of ours may land yet, so a change is not known to be anyone else's.
+    pub write_is_out: bool,
+    pub cut_off: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(super) struct DrainOwnership {
+    pub foreign: Option<Foreign>,
+    /// The reason of our last drain, while it stands.
+    written: Option<String>,
+    /// The checks' sequence up to which that drain has shown the faults.
+    shown: u64,
+    /// The time of our reason that Slurm has kept on the open node.
+    leftover: Option<Seconds>,
+    /// When the node was last closed or opened, by Slurm's clock, until slurmctld must have saved that.
+    pub unsaved_since: Option<Seconds>,
+    /// The reason seen with INVALID_REG, which outlasts the flag.
+    complaint: Option<String>,
+    /// A DOWN under our reason is Slurm's doing and not a person's.
+    pub outage: bool,
+    recoveries: Vec<Seconds>,
+    pub gave_up: bool,
+    had_record: bool,
+    /// We have asked for our reservation, and not deleted it since.
+    pub reserved: bool,
+    /// Our drain or reservation was never saved, so the hold behind it may be one that only Kubernetes knows.
+    pub unaccounted: bool,
+    #[serde(skip)]
+    pub volatile: Volatile,
+}
+
+/// Not saved, and so no reason to save.
+#[derive(Clone, Debug, Default, Eq)]
+pub(super) struct Volatile {
+    has_looked: bool,
+    /// The foreign reason that our last write put back.
+    pub restored: Option<String>,
+    /// The reason that Slurm last accepted, and how it then showed it.
+    acknowledged: Option<(String, Option<String>)>,
+}
+
+impl PartialEq for Volatile {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Foreign {
+    pub reason: String,
+    /// DOWN without DRAIN, which a registration can lift.
+    pub down_only: bool,
+    /// Slurm may have dropped it, so its absence is not an administrator's resume.
+    pub at_risk: bool,
+}
+
+impl DrainOwnership {
+    pub fn owner(&self, record: &SlurmNode) -> Owner {
+        let reason = record.reason.as_str();
+        if !record.closed() {
+            Owner::Nobody
+        } else if record.down && record.power.is_changing() && self.is_slurms_down(record) {
+            Owner::Reboot
+        } else if self.is_slurms_drain(record) {
+            Owner::Foreign
+        } else if reason.starts_with(REASON_PREFIX) {
+            let by_slurm = self.outage || reason.ends_with(" : Not responding");
+            // `scontrol reboot nextstate=DOWN` appends this to whatever reason there was.
+            let asked_for = reason.ends_with(" : reboot complete");
+            if record.down && (asked_for || !by_slurm) { Owner::Foreign } else { Owner::Agent }
+        } else if record.fail
+            || !record.reason_by_slurm
+            || self.foreign.as_ref().is_some_and(|seen| seen.reason == reason)
+        {
+            Owner::Foreign
+        } else if record.shows_outage() {
+            Owner::Outage
+        } else if self.complaint.as_ref().is_some_and(|complaint| record.has_reason(complaint))
+            || record.invalid_registration && COMPLAINTS.iter().any(|start| reason.starts_with(start))
+        {
+            Owner::Registration
+        } else {
+            Owner::Foreign
+        }
+    }
+
+    fn is_slurms_down(&self, record: &SlurmNode) -> bool {
+        record.power == Power::Rebooting || record.reason.ends_with("reboot issued")
+    }
+
+    /// Slurm has added DRAIN to our FAIL, or has drained an open node that still had our old reason.
+    pub fn is_slurms_drain(&self, record: &SlurmNode) -> bool {
+        let unannounced = record.fail || self.leftover == Some(record.reason_at);
+        record.drain && record.power == Power::On && record.reason.starts_with(REASON_PREFIX) && unannounced
+    }
+
+    /// The record contradicts a change that a crash of slurmctld could have taken back.
+    pub fn may_be_rolled_back(&self, record: &SlurmNode) -> bool {
+        let lifted = self.written.is_some() && !record.closed();
+        self.unsaved_since.is_some() && (lifted || !record.fail && self.is_slurms_drain(record))
+    }
+
+    /// Takes the record as it is, with no meaning in how it differs from before.
+    pub fn forget_change(&mut self) {
+        (self.written, self.leftover) = (None, None);
+    }
+
+    /// Whether the record shows `reason`, allowing for how Slurm appends to text and encodes it.
+    pub fn shows(&self, record: &SlurmNode, reason: &str) -> bool {
+        let sent = self.volatile.acknowledged.as_ref().is_some_and(|(sent, _)| sent == reason);
+        record.has_reason(reason) || sent && !record.has_reason(BIRTH_REASON)
+    }
+
+    pub fn mark_shown(&mut self, sequence: u64) {
+        self.shown = self.shown.max(sequence);
+    }
+
+    /// Returns whether there was a record before.
+    pub fn observe_missing(&mut self) -> bool {
+        self.endanger_foreign();
+        self.forget_change();
+        (self.volatile.acknowledged, self.complaint, self.unsaved_since) = (None, None, None);
+        std::mem::take(&mut self.had_record)
+    }
+
+    pub fn observe(&mut self, record: &SlurmNode, context: &Context) -> Option<Notice> {
+        self.had_record = true;
+        self.unsaved_since = self.unsaved_since.filter(|since| record.read_at.abs_diff(*since) < SAVED_AFTER);
+        let owner = self.owner(record);
+        self.complaint = (owner == Owner::Registration).then(|| record.reason.clone());
+        self.outage = match owner {
+            Owner::Foreign if record.down => false,
+            _ if record.down => true,
+            _ => self.outage && !context.registered,
+        };
+        match owner {
+            Owner::Foreign if self.has_replaced_foreign(&record.reason) => {}
+            Owner::Foreign => self.remember_foreign(record, context),
+            // We never write over a foreign reason on purpose, so it was lost.
+            Owner::Agent | Owner::Registration => self.endanger_foreign(),
+            // Their DRAIN may outlive the reboot.
+            Owner::Reboot if record.drain => {}
+            Owner::Nobody | Owner::Outage | Owner::Reboot => {
+                self.foreign = self.foreign.take().filter(|seen| seen.at_risk)
+            }
+        }
+        let was_ours = self.follow_own_drain(record, owner, context);
+        if owner == Owner::Nobody {
+            if std::mem::take(&mut self.gave_up) {
+                self.recoveries.clear();
+            }
+            return (was_ours && !context.write_is_out).then_some(Notice::Resumed { shown: self.shown });
+        }
+        self.recoveries.retain(|at| context.wall.abs_diff(*at) < RECOVERY_WINDOW);
+        let gives_up = self.outage && record.down && owner != Owner::Reboot;
+        if gives_up && self.recoveries.len() >= MAX_RECOVERIES && !self.gave_up {
+            self.gave_up = true;
+            return Some(Notice::GaveUp);
+        }
+        None
+    }
+
+    /// Returns whether our drain stood until now.
+    fn follow_own_drain(&mut self, record: &SlurmNode, owner: Owner, context: &Context) -> bool {
+        let first_look = !std::mem::replace(&mut self.volatile.has_looked, true);
+        let stands = owner == Owner::Agent && (record.drain || record.fail);
+        self.volatile.acknowledged.take_if(|(_, shown)| {
+            !stands || *shown.get_or_insert_with(|| record.reason.clone()) != record.reason
+        });
+        if stands && !record.reason.starts_with(BIRTH_REASON) {
+            self.unaccounted |=
+                first_look && !self.written.as_ref().is_some_and(|saved| record.has_reason(saved));
+            if self.written.is_none() {
+                // The reply to our drain was lost, so it may be a moment old.
+                (self.written, self.unsaved_since) = (Some(record.reason.clone()), Some(record.read_at));
+            }
+        }
+        self.unaccounted &= context.cut_off;
+        // The reboot may lift the drain, and has not looked at the hardware.
+        if record.power != Power::On {
+            self.written = None;
+        }
+        let was_ours = owner != Owner::Agent && self.written.take().is_some();
+        if owner == Owner::Nobody && !context.write_is_out {
+            let leftover = (record.reason_at > 0).then_some(record.reason_at);
+            if std::mem::replace(&mut self.leftover, leftover) != leftover && leftover.is_some() {
+                self.unsaved_since = Some(record.read_at);
+            }
+        }
+        was_ours
+    }
+
+    fn remember_foreign(&mut self, record: &SlurmNode, context: &Context) {
+        let down_only = record.down && !record.drain && !record.fail;
+        let reason = match record.reason.as_str() {
+            _ if self.is_slurms_drain(record) => DRAINED_BY_SLURM,
+            reason if reason.is_empty() || reason.starts_with(REASON_PREFIX) => UNEXPLAINED,
+            reason => reason,
+        };
+        let at_risk = down_only && context.down_is_at_risk || context.write_is_out;
+        self.foreign = Some(Foreign { reason: reason.to_owned(), down_only, at_risk });
+    }
+
+    /// We put `reason` back so late that it has replaced a newer one.
+    pub fn has_replaced_foreign(&self, reason: &str) -> bool {
+        let is_newer = |foreign: &Foreign| foreign.at_risk && foreign.reason != reason;
+        self.volatile.restored.as_deref() == Some(reason) && self.foreign.as_ref().is_some_and(is_newer)
+    }
+
+    fn endanger_foreign(&mut self) {
+        self.foreign.iter_mut().for_each(|foreign| foreign.at_risk = true);
+    }
+
+    /// The mirror showed this drain while a write of ours was on its way.
+    pub fn suspect_lost(&mut self, reason: &str) {
+        if self.has_replaced_foreign(reason) {
+            return;
+        }
+        self.foreign = Some(Foreign { reason: reason.to_owned(), down_only: false, at_risk: true });
+    }
+
+    pub fn sending_drain(&mut self) {
+        (self.volatile.acknowledged, self.leftover) = (None, None);
+    }
+
+    pub fn drained(&mut self, reason: &str, at: Seconds) {
+        (self.written, self.unsaved_since) = (Some(reason.to_owned()), Some(at));
+        self.volatile.acknowledged = Some((reason.to_owned(), None));
+    }
+
+    pub fn kept_foreign(&mut self, reason: &str) {
+        if self.has_replaced_foreign(reason) {
+            return;
+        }
+        self.foreign = Some(Foreign { reason: reason.to_owned(), down_only: false, at_risk: false });
+    }
+
+    pub fn sending_release(&mut self) {
+        self.written = None;
+    }
+
+    /// `record` is as it was before.
+    pub fn released(&mut self, record: &SlurmNode, resumed_at: Option<Seconds>) {
+        (self.leftover, self.unsaved_since) = (Some(record.reason_at), Some(record.read_at));
+        self.recoveries.extend(resumed_at.filter(|_| record.down));
+    }
+}

@@ -1,0 +1,95 @@
+//! The one-word summary of a member.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::holds::Shown;
+use super::maintenance::Standby;
+use super::{NodeLookup, Pass, ReservedBy};
+use crate::BIRTH_REASON;
+
+/// Slurm shows a released node as not responding until it has answered once more.
+const RETURN_GRACE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Phase {
+    Joining,
+    Ready,
+    Draining,
+    Drained,
+    Standby,
+    Down,
+    Leaving,
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+impl Phase {
+    pub const ALL: [Self; 8] = {
+        use Phase::*;
+        [Joining, Ready, Draining, Drained, Standby, Down, Leaving, Unknown]
+    };
+}
+
+impl std::fmt::Display for Phase {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        std::fmt::Debug::fmt(self, f)
+    }
+}
+
+impl Pass<'_> {
+    pub(super) fn phase(&self) -> Phase {
+        let record = match &self.seen.slurm.node {
+            _ if self.saved.leave.is_some() => return Phase::Leaving,
+            _ if self.is_displaced() => return Phase::Down,
+            NodeLookup::Unknown => return Phase::Unknown,
+            NodeLookup::Missing => return Phase::Joining,
+            NodeLookup::Found(record) => record,
+        };
+        let held = self.holds.iter().any(|cause| cause.shown() != Shown::Never)
+            || record.reserved_by == Some(ReservedBy::Controller);
+        let last_change = self.session.released_at.max(self.session.slurmd.started_at);
+        if record.down {
+            Phase::Down
+        } else if record.has_reason(BIRTH_REASON) && !held || self.saved.recheck.is_some() && !record.closed()
+        {
+            Phase::Joining
+        } else if self.drained()
+            && self.seen.orders.standby
+            && self.saved.maintenance.standby == Standby::Inside
+        {
+            Phase::Standby
+        } else if self.drained() {
+            Phase::Drained
+        } else if record.closed() || held {
+            Phase::Draining
+        } else if !self.registered() || record.not_responding {
+            if last_change.is_some_and(|at| self.since(at) < RETURN_GRACE) {
+                Phase::Joining
+            } else {
+                Phase::Down
+            }
+        } else if self.is_reserved() || !self.holds.is_empty() {
+            Phase::Joining
+        } else if self.checks_passed() && (record.idle || record.busy) {
+            Phase::Ready
+        } else {
+            Phase::Unknown
+        }
+    }
+
+    /// Slurm has confirmed the record, or a fault keeps the host from going further.
+    pub(super) fn has_joined(&self) -> bool {
+        let down_yet_answering = self.record().is_some_and(|record| record.down && !record.not_responding);
+        let settled =
+            matches!(self.phase(), Phase::Ready | Phase::Drained | Phase::Draining) || down_yet_answering;
+        let confirmed = self.registered() && settled && self.invalid_registration().is_none();
+        let held_back =
+            !self.admitted() && !self.checks_passed() && self.seen.slurm.node != NodeLookup::Unknown;
+        let is_sound = self.setup_faults().is_empty() && !self.is_misaddressed();
+        self.seen.checks.complete && (self.is_sidecar() || (confirmed || held_back) && is_sound)
+    }
+}

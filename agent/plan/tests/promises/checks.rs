@@ -1,0 +1,88 @@
+//! The health monitor, as far as the step sees it.
+
+use sna_plan::health::{Check, Finding};
+use sna_plan::node::ChecksView;
+
+/// The fault that needs a new part, and so outlives a boot.
+pub const XID_64: u32 = 64;
+
+#[derive(Debug)]
+pub struct Latch {
+    pub code: u32,
+    pub sequence: u64,
+    pub earlier_boot: bool,
+    /// For the checker: a reason in Slurm has named it.
+    pub shown: bool,
+    /// For the checker: an administrator has said "fixed" after that.
+    pub forgiven: bool,
+}
+
+#[derive(Default)]
+pub struct Checks {
+    pub latches: Vec<Latch>,
+    pub sequence: u64,
+    pub mount_is_lost: bool,
+    pub unit_has_stopped: bool,
+    pub link_is_down: bool,
+    /// A check does not answer, so the first run and rechecks do not end.
+    pub hang: bool,
+    pub complete: bool,
+    pub passed_since_boot: bool,
+    /// What the polled checks last found.
+    pub polled: Vec<Finding>,
+}
+
+impl Latch {
+    pub fn message(&self) -> String {
+        format!("Xid {}", self.code)
+    }
+}
+
+fn finding(check: Check, message: &str) -> Finding {
+    let drains = check != Check::Link;
+    Finding { check, message: message.into(), next_step: "mend it".into(), drains, ..Finding::default() }
+}
+
+impl Checks {
+    pub fn latch(&mut self, code: u32) {
+        self.sequence += 1;
+        self.latches.retain(|latch| latch.code != code);
+        let sequence = self.sequence;
+        self.latches.push(Latch { code, sequence, earlier_boot: false, shown: false, forgiven: false });
+        self.latches.sort_by_key(|latch| latch.code);
+    }
+
+    pub fn run(&mut self, lacks_memory: bool) {
+        let found = [
+            (lacks_memory, Check::Hardware, "memory is missing"),
+            (self.mount_is_lost, Check::Mount, "/scratch is not mounted"),
+            (self.unit_has_stopped, Check::Unit, "nfs has stopped"),
+            (self.link_is_down, Check::Link, "eth1 is down"),
+        ];
+        self.polled = found.iter().filter(|it| it.0).map(|(_, check, text)| finding(*check, text)).collect();
+        self.complete |= !self.hang;
+        if self.complete {
+            self.latches.retain(|latch| !latch.earlier_boot || latch.code == XID_64);
+        }
+        self.passed_since_boot |= self.complete && !self.knows_fault();
+    }
+
+    pub fn knows_fault(&self) -> bool {
+        !self.latches.is_empty() || self.polled.iter().any(|finding| finding.drains)
+    }
+
+    pub fn view(&self, has_idle_scripts: bool) -> ChecksView {
+        let latched = self.latches.iter().map(|latch| Finding {
+            latched: true,
+            repairable: latch.code != XID_64,
+            ..finding(Check::Xid, &latch.message())
+        });
+        ChecksView {
+            findings: latched.chain(self.polled.iter().cloned()).collect(),
+            complete: self.complete,
+            sequence: self.sequence,
+            baseline: None,
+            has_idle_scripts,
+        }
+    }
+}

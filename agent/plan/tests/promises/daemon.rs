@@ -1,0 +1,239 @@
+//! The daemon's loop around the step: observe, step, save, publish, execute.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use sna_plan::node::{
+    self, Action, Basis, ClusterTraits, ConfigView, Desired, HostView, Jobs, KubeView, Lane, LiveAttributes,
+    Machine, Network, Now, Observation, PersistedState, Resources, SlurmView, State, Storage, Wake,
+};
+
+use crate::host::address;
+use crate::kubernetes::Spec;
+use crate::world::{Due, Ms, World, wall};
+
+/// All that outlives the agent.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Kept {
+    pub plan: PersistedState,
+    pub spec: Spec,
+    pub pool: u32,
+    pub previous_key: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Disk {
+    #[default]
+    Quick,
+    Slow,
+    Full,
+}
+
+#[derive(Default)]
+pub struct Agent {
+    /// Counts the starts.
+    pub life: u32,
+    started: Ms,
+    pub state: State,
+    pub kept: Kept,
+    /// The last that the saver has tried to write, and whether that failed.
+    tried: (Kept, bool),
+    is_saving: bool,
+    pub timer: Ms,
+    pub lanes: BTreeSet<Lane>,
+    pub idle: bool,
+    pub watches_steps: bool,
+
+    pub has_connected: bool,
+    pub kubernetes: KubeView,
+    pub version: u64,
+    pub lookup_version: u64,
+    /// The last answer to each kind of question.
+    pub slurm: SlurmView,
+    /// When Slurm gave it.
+    pub read_at: Ms,
+    pub steps: Jobs,
+    pub host: HostView,
+    pub network: Network,
+    pub config: ConfigView,
+    pub has_inventory: bool,
+}
+
+impl Agent {
+    pub fn features(&self) -> Vec<String> {
+        vec![format!("pool{}", self.kept.pool), format!("feature{}", self.kept.spec.feature)]
+    }
+}
+
+impl World {
+    pub fn start_agent(&mut self) {
+        if self.agent.is_some() || !self.host.is_on || self.host.has_left || self.host.shutdown.is_some() {
+            return;
+        }
+        self.note(|| "the agent starts".into());
+        let plan = serde_json::from_value(serde_json::to_value(&self.on_disk.plan).unwrap()).unwrap();
+        let kept = Kept { plan, ..self.on_disk.clone() };
+        (self.checks.complete, self.lives) = (false, self.lives + 1);
+        self.agent = Some(Agent {
+            life: self.lives,
+            started: self.now,
+            state: State::new(kept.plan.clone(), self.checks.view(false).findings),
+            tried: (kept.clone(), false),
+            idle: self.host.gate.is_none() && !self.is_sidecar(),
+            kept,
+            ..Agent::default()
+        });
+        for (most, due) in [(600, Due::Connected), (900, Due::FirstChecks)] {
+            let delay = self.dice.between(5, most);
+            self.after(delay, due);
+        }
+        self.turn(Wake::Timer);
+    }
+
+    /// What it has sent may still land.
+    pub fn stop_agent(&mut self) {
+        self.note_agents_end();
+        self.agent = None;
+        self.queue.retain(|_, due| !due.is_the_agents());
+    }
+
+    pub fn turn(&mut self, wake: Wake) {
+        self.save();
+        let Some(observation) = self.observe(wake) else { return };
+        let agent = self.agent.as_mut().unwrap();
+        let now = Now {
+            wall: wall(self.now).saturating_add_signed(self.host.clock_skew),
+            uptime: Duration::from_millis(self.now - agent.started),
+        };
+        let step = node::step(&agent.state, &observation, now);
+        agent.kept.plan.clone_from(&step.state.saved);
+        agent.timer = self.now + step.requeue_after.as_nanos().div_ceil(1_000_000) as Ms;
+        (agent.state, agent.idle, agent.watches_steps) =
+            (step.state, step.idle.unwrap_or(agent.idle), step.watch_steps);
+        self.save();
+        self.check_turn(&observation, step.status.as_ref());
+        for event in step.events {
+            self.note(|| format!("    says {}: {}", event.reason, event.text));
+            self.announced.push(event.reason);
+        }
+        step.status.into_iter().for_each(|status| self.publish(status, step.speaks_for_member));
+        for action in step.actions {
+            self.actions.push(action.clone());
+            let ends = matches!(action, Action::Exit | Action::FinishLeaving);
+            self.execute(action);
+            if ends {
+                break;
+            }
+        }
+    }
+
+    pub fn save(&mut self) {
+        let Some(agent) = self.agent.as_mut().filter(|it| !it.is_saving && it.kept != it.tried.0) else {
+            return;
+        };
+        agent.is_saving = true;
+        let kept = Box::new(agent.kept.clone());
+        let delay = self.dice.between(1, if self.disk == Disk::Slow { 4000 } else { 12 });
+        self.after(delay, Due::Saved(kept));
+    }
+
+    pub fn finish_saving(&mut self, kept: Kept) {
+        let (agent, fails) = (self.agent.as_mut().unwrap(), self.disk == Disk::Full);
+        if !fails {
+            self.on_disk = kept.clone();
+        }
+        (agent.tried, agent.is_saving) = ((kept, fails), false);
+        self.turn(Wake::Input);
+    }
+
+    pub fn retry_saving(&mut self) {
+        let failed = self.agent.as_ref().filter(|it| it.tried.1 && !it.is_saving && self.disk != Disk::Full);
+        if let Some(kept) = failed.map(|agent| agent.kept.clone()) {
+            self.finish_saving(kept);
+        }
+    }
+
+    pub fn read_steps(&self) -> Jobs {
+        match (self.host.steps_unreadable, self.has_steps()) {
+            (true, _) => Jobs::Unknown,
+            (false, true) => Jobs::Some,
+            (false, false) => Jobs::None,
+        }
+    }
+
+    pub fn read_addresses(&mut self) {
+        let own = address(self.host.address);
+        let pinned = Some(own).filter(|_| self.setup.pins_address);
+        self.agent
+            .iter_mut()
+            .for_each(|it| it.network = Network { addresses: vec![own], source: Some(own), pinned });
+    }
+
+    fn desired(&self, agent: &Agent) -> Option<Desired> {
+        let (spec, memory_mib) = (&agent.kept.spec, self.host.memory_mib());
+        (agent.has_inventory && !self.is_sidecar()).then(|| Desired {
+            resources: Ok(Resources {
+                real_memory_mib: memory_mib - spec.reserved_mib,
+                ..Resources::default()
+            }),
+            attributes: LiveAttributes {
+                features: agent.features(),
+                weight: None,
+                topology: (spec.feature == 2).then(|| "default:leaf".into()),
+            },
+            topology_is_assigned: self.setup.assigns_topology && spec.feature == 2,
+            tier_features: Vec::new(),
+            basis: Basis { cores: 4, memory_mib, reserved_mib: spec.reserved_mib },
+            threads: 8,
+            ready_gpus: 0,
+            physical_memory_mib: memory_mib,
+        })
+    }
+
+    fn observe(&mut self, wake: Wake) -> Option<Observation> {
+        let jitter = self.dice.below(1000) as f64 / 1000.0;
+        let (agent, setup) = (self.agent.as_ref()?, &self.setup);
+        Some(Observation {
+            wake,
+            node: "n1".into(),
+            pool: format!("pool{}", agent.kept.pool),
+            supervisor: setup.supervisor,
+            machine: Machine {
+                id: self.host.machine_id(),
+                from_firmware: setup.id_from_firmware,
+                boot_id: self.host.boot.to_string(),
+            },
+            shutdown: self.host.shutdown,
+            slurm: agent.slurm.clone(),
+            steps: agent.steps,
+            host: agent.host.clone(),
+            network: agent.network.clone(),
+            config: ConfigView {
+                version: agent.version,
+                lookup_version: agent.lookup_version,
+                desired: self.desired(agent),
+                has_two_keys: agent.kept.previous_key.is_some() && !self.is_sidecar(),
+                destination: agent
+                    .config
+                    .destination
+                    .clone()
+                    .filter(|_| agent.kept.spec.pool != agent.kept.pool),
+                cluster: ClusterTraits {
+                    registration_lifts_down: setup.return_to_service == 2,
+                    runs_epilog: setup.runs_epilog,
+                    boots_nodes: setup.boots_nodes,
+                },
+                ..agent.config.clone()
+            },
+            checks: self.checks.view(setup.has_idle_scripts),
+            orders: agent.kept.spec.orders.clone(),
+            kubernetes: agent.kubernetes.clone(),
+            storage: match &agent.tried {
+                (tried, _) if agent.is_saving || *tried != agent.kept => Storage::Saving,
+                (_, true) => Storage::Failed("no space left".into()),
+                (_, false) => Storage::Saved,
+            },
+            jitter,
+        })
+    }
+}

@@ -1,0 +1,318 @@
+//! Each action lands some time after it starts, and is answered some time after that.
+
+use std::time::Duration;
+
+use sna_plan::node::maintenance::Requests;
+use sna_plan::node::{
+    Action, Files, Finished, HookState, HookView, HostView, Jobs, Key, KeyVerdict, Lane, Presence, Query,
+    RebootWindow, Reply, ReservedBy, Shutdown, SlurmView, Slurmd, Wake,
+};
+
+use crate::host::Installed;
+use crate::world::{Due, Ms, World, wall};
+
+/// One way of a request to Slurm takes this long at most, unless a mishap befalls it.
+pub const LEG: Ms = 10;
+/// The agent gives up on a request after this long.
+const TIMEOUT: Ms = 10_000;
+
+/// What befalls the next request of a lane.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Mishap {
+    Refused,
+    ReplyLost,
+    Delayed(Ms),
+}
+
+#[derive(Clone)]
+pub struct Flight {
+    pub action: Action,
+    pub began: Ms,
+    /// When Slurm gave the reading that it follows from.
+    pub read_at: Ms,
+    /// The life of the agent that sent it.
+    pub sender: u32,
+    /// That agent has been told that it failed.
+    is_abandoned: bool,
+}
+
+pub enum Output {
+    Reply(Reply),
+    Slurm(Box<SlurmView>, Ms),
+    Host(Box<HostView>),
+    Started(String),
+}
+
+type Outcome = Result<Output, String>;
+const DONE: Outcome = Ok(Output::Reply(Reply::Done));
+
+fn presence(is_there: bool) -> Presence {
+    if is_there { Presence::Present } else { Presence::Absent }
+}
+
+fn done_if(succeeds: bool, error: &str) -> Outcome {
+    if succeeds { DONE } else { Err(error.into()) }
+}
+
+impl World {
+    pub fn execute(&mut self, action: Action) {
+        if !matches!(action, Action::InspectHost { .. } | Action::LookUp | Action::WriteFiles(_)) {
+            self.note(|| match &action {
+                Action::ReadSlurm(_) => "  reads Slurm".into(),
+                action => format!("  {action:?}"),
+            });
+        }
+        self.check_start(&action);
+        let Some(lane) = action.lane() else { return self.execute_at_once(&action) };
+        let agent = self.agent.as_mut().unwrap();
+        agent.lanes.insert(lane);
+        let (read_at, sender) = (agent.read_at, agent.life);
+        let mut flight = Flight { action, began: self.now, read_at, sender, is_abandoned: false };
+        let slowest = match (&flight.action, lane) {
+            (Action::StartSlurmd | Action::RestartSlurmd | Action::StopSlurmd, _) => 800,
+            (_, Lane::LookUp | Lane::Files) if self.host.is_slow => 5000,
+            (_, Lane::Recheck | Lane::Hardware | Lane::Probe) => 1500,
+            _ => LEG,
+        };
+        let mut delay = self.dice.between(1, slowest);
+        if matches!(flight.action, Action::RestartSlurmd | Action::StopSlurmd) {
+            self.host.taken_away |= self.slurmd_answers() && !self.is_troubled();
+            self.set_slurmd(Slurmd::Changing);
+        }
+        let mishap = self.mishaps.remove(&lane);
+        let fails_after = match mishap {
+            None => None,
+            Some(Mishap::Refused) => Some(LEG),
+            Some(Mishap::ReplyLost) => Some(TIMEOUT),
+            Some(Mishap::Delayed(by)) => {
+                delay += by;
+                Some(TIMEOUT).filter(|_| delay >= TIMEOUT)
+            }
+        };
+        if mishap.is_some() {
+            self.note_trouble(self.now + fails_after.unwrap_or(0).max(delay));
+        }
+        if let Some(after) = fails_after {
+            self.after(after, Due::Ends(flight.clone(), Err("no answer".into())));
+            flight.is_abandoned = true;
+        }
+        if mishap != Some(Mishap::Refused) {
+            self.after(delay, Due::Lands(flight));
+        }
+    }
+
+    fn execute_at_once(&mut self, action: &Action) {
+        let agent = self.agent.as_mut().unwrap();
+        match action {
+            Action::ForgetPreviousKey => (agent.kept.previous_key, agent.version) = (None, agent.version + 1),
+            Action::EnterPool => (agent.kept.pool, agent.version) = (agent.kept.spec.pool, agent.version + 1),
+            Action::Answer { .. } => self.unanswered -= 1,
+            Action::FinishLeaving => {
+                self.host.has_left = true;
+                self.stop_agent();
+            }
+            _ if self.host.shutdown == Some(Shutdown::Host) => {
+                self.stop_agent();
+                self.after(500, Due::PowerOff(self.host.boot));
+            }
+            _ => self.power_off(),
+        }
+        self.save();
+    }
+
+    pub fn land(&mut self, flight: Flight) {
+        let is_awaited =
+            !flight.is_abandoned && self.agent.as_ref().is_some_and(|it| it.life == flight.sender);
+        let outcome = match flight.action.lane().unwrap() {
+            Lane::Read | Lane::Reservation | Lane::Write if self.slurm.is_away || self.routes_are_cut => {
+                Err("Slurm cannot be reached".into())
+            }
+            Lane::Read | Lane::Reservation | Lane::Write => self.land_in_slurm(&flight),
+            Lane::Recheck if self.checks.hang && is_awaited => return self.after(1000, Due::Lands(flight)),
+            // systemd finishes what it was asked for.
+            Lane::Host => self.land_on_host(&flight.action),
+            _ if is_awaited => self.land_on_host(&flight.action),
+            _ => return,
+        };
+        if is_awaited {
+            let delay = self.dice.between(1, LEG);
+            self.after(delay, Due::Ends(flight, outcome));
+        }
+    }
+
+    fn read(&self, query: Query) -> SlurmView {
+        let slurm = &self.slurm;
+        let asked = |asked: bool, is_there: bool| if asked { presence(is_there) } else { Presence::Unknown };
+        SlurmView {
+            node: slurm.look_up(self.now),
+            error: None,
+            reservation: asked(query.reservation, slurm.live.ours.is_some()),
+            claims: query
+                .claims
+                .then(|| Ok(slurm.claimed.iter().map(|_| "reservation tue".into()).collect())),
+            slurmctld_started: query.slurmctld_start.then_some(wall(slurm.started)),
+            other_slurmd: asked(query.other_slurmd, self.has_rival),
+        }
+    }
+
+    fn land_in_slurm(&mut self, flight: &Flight) -> Outcome {
+        if let Action::ReadSlurm(query) = flight.action {
+            return Ok(Output::Slurm(Box::new(self.read(query)), self.now));
+        }
+        self.check_landing(flight);
+        let (now, keeps_reason, is_allocated) = (self.now, self.keeps_reason(), self.slurm.is_allocated());
+        let tables = &mut self.slurm.live;
+        match (&flight.action, &mut tables.node) {
+            (Action::Unreserve(ReservedBy::Agent), _) => tables.ours = None,
+            (Action::Unreserve(ReservedBy::Controller), _) => tables.controllers = None,
+            (Action::DeleteRecord, node) => {
+                (tables.ours, tables.controllers) = (None, None);
+                node.take_if(|_| !is_allocated);
+                return done_if(node.is_none(), "the node is busy");
+            }
+            (_, None) => return Err("no such node".into()),
+            (Action::Reserve, _) if !self.setup.can_reserve => return Err("access denied".into()),
+            (Action::Reserve, _) => tables.ours = tables.ours.or(Some(now)),
+            (
+                Action::Drain { reason } | Action::KeepForeign { reason } | Action::Fail { reason },
+                Some(node),
+            ) => {
+                node.fail = matches!(flight.action, Action::Fail { .. });
+                node.drain = !node.fail;
+                node.set_reason(reason, true, now);
+                self.slurm.jobs.retain(|_| !node.is_cycling());
+            }
+            (Action::SetDown { reason }, Some(node)) => {
+                node.down = true;
+                node.set_reason(reason, true, now);
+                self.slurm.jobs.clear();
+                self.steps_changed();
+            }
+            (Action::Undrain, Some(node)) => return done_if(node.undrain(keeps_reason), "invalid state"),
+            (Action::Resume, Some(node)) => return done_if(node.resume(keeps_reason), "invalid state"),
+            (Action::UpdateRecord(update), Some(node)) => node.update(update),
+            (action, _) => panic!("{action:?} is not for Slurm"),
+        }
+        DONE
+    }
+
+    fn land_on_host(&mut self, action: &Action) -> Outcome {
+        let (host, is_broken) = (&self.host, self.host.is_broken);
+        let reply = |reply| Ok(Output::Reply(reply));
+        match action {
+            Action::InspectHost { hooks } => {
+                let state = |hook| host.hooks[hook as usize].clone().unwrap_or(HookState::NotBegun);
+                let written = self.setup.has_hooks.then_some(1);
+                return Ok(Output::Host(Box::new(HostView {
+                    slurmd: host.slurmd,
+                    started_with: host.gate.clone(),
+                    objection: host.objects.then(|| "slurmd is too new".into()),
+                    hooks: hooks.iter().map(|&hook| HookView { hook, state: state(hook), written }).collect(),
+                    reboot_marker: host.reboot_marker,
+                    reboot_window: if host.window_shut { RebootWindow::Shut } else { RebootWindow::Open },
+                    slurmd_log: "the journal",
+                })));
+            }
+            Action::StartSlurmd | Action::RestartSlurmd if is_broken => {
+                (self.host.gate, self.host.taken_away) = (host.gate.clone().or(Some(String::new())), false);
+                self.set_slurmd(Slurmd::Failed);
+                return Err("slurmd failed".into());
+            }
+            Action::StartSlurmd | Action::RestartSlurmd => {
+                let inputs = host.installed.as_ref().unwrap().fingerprint();
+                self.host.gate = Some(inputs.clone());
+                if !self.host.slurmd.is_running() {
+                    self.start_slurmd();
+                }
+                return Ok(Output::Started(inputs));
+            }
+            Action::StopSlurmd => self.set_slurmd(Slurmd::Stopped),
+            Action::StartHook(hook) => {
+                self.host.hooks[*hook as usize] = Some(HookState::Running);
+                let delay = self.dice.between(10, 5000);
+                self.after(delay, Due::HookEnds(*hook));
+            }
+            Action::ResetHook(hook) => self.host.hooks[*hook as usize] = None,
+            Action::Reboot => self.after(LEG * 2, Due::Shutdown),
+            Action::WriteFiles(files) => self.write_files(files),
+            Action::TestKey if self.slurm.is_away => return reply(Reply::Key(KeyVerdict::NoAnswer)),
+            Action::TestKey => {
+                let is_taken =
+                    host.installed.as_ref().is_some_and(|installed| installed.key == self.slurm.key);
+                return reply(Reply::Key(if is_taken { KeyVerdict::Accepted } else { KeyVerdict::Refused }));
+            }
+            Action::ProbeSlurmd if host.hangs => return reply(Reply::SlurmdHangs),
+            Action::Diagnose => return reply(Reply::Diagnosis("slurmd is not registered".into())),
+            Action::Recheck { up_to } => {
+                self.check_clearing(*up_to);
+                self.checks.latches.retain(|latch| latch.sequence > *up_to);
+                self.run_checks();
+            }
+            Action::AcceptHardware => {
+                self.host.accepts_less_memory = host.lacks_memory;
+                self.run_checks();
+            }
+            _ => {}
+        }
+        DONE
+    }
+
+    fn write_files(&mut self, files: &Files) {
+        let agent = self.agent.as_ref().unwrap();
+        if let Some(resources) =
+            files.resources.clone().filter(|_| agent.has_inventory && !self.host.is_broken)
+        {
+            let key =
+                agent.kept.previous_key.filter(|_| files.key == Key::Previous).unwrap_or(agent.kept.spec.key);
+            self.host.installed =
+                Some(Installed { key, restarts: files.restarts, resources, features: agent.features() });
+        }
+    }
+
+    /// Leaves the answer where the next observation finds it.
+    pub fn end(&mut self, Flight { action, began, .. }: Flight, outcome: Outcome) {
+        let outcome = match outcome {
+            Err(error) if action.lane() == Some(Lane::Read) => Ok(Output::Slurm(
+                Box::new(SlurmView { error: Some(error), ..SlurmView::default() }),
+                self.now,
+            )),
+            outcome => outcome,
+        };
+        if let Ok(Output::Slurm(view, _)) = &outcome {
+            self.note_seen(&view.node);
+        }
+        if matches!(action, Action::InspectHost { .. } | Action::LookUp) {
+            self.read_addresses();
+        }
+        let (steps, agent, host) = (self.read_steps(), self.agent.as_mut().unwrap(), &self.host);
+        let (config, error) = (&mut agent.config, host.is_broken.then(|| "input/output error".to_owned()));
+        agent.lanes.remove(&action.lane().unwrap());
+        match &action {
+            Action::ReadSlurm(query) => agent.steps = if query.steps { steps } else { Jobs::Unknown },
+            Action::LookUp => {
+                config.wrong_user = host.wrong_user.then(|| "slurm has the wrong uid".into());
+                config.destination = Some(error.clone().map_or(Ok(Requests::default()), Err));
+                config.lookup_error = error;
+            }
+            Action::WriteFiles(_) => {
+                let installed = host.installed.as_ref().filter(|_| agent.has_inventory);
+                (config.start_inputs, config.write_error) = (installed.map(Installed::fingerprint), error);
+            }
+            _ => {}
+        }
+        let result = outcome.map(|output| {
+            match output {
+                Output::Reply(reply) => return reply,
+                Output::Slurm(view, at) => (agent.slurm, agent.read_at) = (*view, at),
+                Output::Host(view) => agent.host = *view,
+                Output::Started(inputs) => agent.host.started_with = Some(inputs),
+            }
+            Reply::Done
+        });
+        if let Err(error) = &result {
+            self.note(|| format!("  {action:?} failed: {error}"));
+        }
+        let took = Duration::from_millis(self.now - began);
+        self.turn(Wake::Finished(Box::new(Finished { action, result, took })));
+    }
+}

@@ -1,0 +1,190 @@
+//! The machine: its power, its slurmd and its hooks.
+
+use std::net::IpAddr;
+
+use sna_plan::BIRTH_REASON;
+use sna_plan::node::{Attributes, HookState, Resources, Shutdown, Slurmd, Supervisor, Wake};
+
+use crate::slurm::{Node, Stage};
+use crate::world::{Due, Ms, World, wall};
+
+pub const MEMORY_MIB: u64 = 8192;
+/// What slurmctld sees as the source of a host behind NAT.
+const GATEWAY: u8 = 254;
+const BOOT_TIME: Ms = 20_000;
+/// systemd waits this long for the agent.
+const STOP_TIMEOUT: Ms = 10_000;
+
+/// slurmd's options and key.
+#[derive(Clone, Debug)]
+pub struct Installed {
+    pub key: u32,
+    pub restarts: u32,
+    pub resources: Resources,
+    pub features: Vec<String>,
+}
+
+impl Installed {
+    pub fn fingerprint(&self) -> String {
+        format!("key {} + {}", self.key, self.restarts)
+    }
+}
+
+#[derive(Default)]
+pub struct Host {
+    pub is_on: bool,
+    pub boot: u32,
+    pub machine: u32,
+    pub address: u8,
+    pub behind_nat: bool,
+    pub lacks_memory: bool,
+    pub accepts_less_memory: bool,
+    pub wrong_user: bool,
+    pub shutdown: Option<Shutdown>,
+    pub stays_off: bool,
+    pub has_left: bool,
+
+    pub installed: Option<Installed>,
+    pub slurmd: Slurmd,
+    pub slurmd_options: Option<Installed>,
+    /// The fingerprint that the agent last started slurmd with in this boot.
+    pub gate: Option<String>,
+    pub has_registered: bool,
+    pub hangs: bool,
+    /// For the checker: the agent has stopped a slurmd that was serving, and none has registered since.
+    pub taken_away: bool,
+
+    pub hooks: [Option<HookState>; 3],
+    /// Hooks, lookups, files and slurmd's start all fail.
+    pub is_broken: bool,
+    /// Lookups and files take seconds.
+    pub is_slow: bool,
+    pub steps_unreadable: bool,
+    pub objects: bool,
+    pub window_shut: bool,
+    pub reboot_marker: Option<i64>,
+    pub clock_skew: i64,
+}
+
+pub fn address(last: u8) -> IpAddr {
+    IpAddr::from([10, 0, 0, last])
+}
+
+impl Host {
+    pub fn machine_id(&self) -> String {
+        format!("machine{}", self.machine)
+    }
+
+    pub fn memory_mib(&self) -> u64 {
+        if self.lacks_memory { MEMORY_MIB / 2 } else { MEMORY_MIB }
+    }
+}
+
+impl World {
+    pub fn has_steps(&self) -> bool {
+        !self.has_rival
+            && self.slurm.jobs.iter().any(|job| matches!(job.stage, Stage::Running | Stage::Suspended))
+    }
+
+    fn slurmd_has_key(&self) -> bool {
+        self.is_sidecar() || self.host.slurmd_options.as_ref().is_some_and(|it| it.key == self.slurm.key)
+    }
+
+    /// slurmctld reaches the slurmd of this host.
+    pub fn slurmd_answers(&self) -> bool {
+        let (host, node) = (&self.host, self.slurm.live.node.as_ref());
+        host.slurmd.is_running()
+            && host.has_registered
+            && !host.hangs
+            && self.slurmd_has_key()
+            && node.is_some_and(|node| node.attributes.address.parse() == Ok(address(host.address)))
+    }
+
+    pub fn set_slurmd(&mut self, state: Slurmd) {
+        (self.host.slurmd, self.host.has_registered, self.host.hangs) = (state, false, false);
+        self.wake_soon(Wake::Host);
+    }
+
+    pub fn start_slurmd(&mut self) {
+        self.host.slurmd_options = self.host.installed.clone();
+        self.set_slurmd(Slurmd::Running { since: wall(self.now) });
+        let delay = self.dice.between(20, 400);
+        self.after(delay, Due::Registration);
+    }
+
+    /// A slurmd tries until it gets through, and creates a record only then.
+    pub fn register(&mut self) {
+        let Slurmd::Running { since } = self.host.slurmd else { return };
+        if self.host.has_registered || self.host.hangs || self.slurm.is_away || !self.slurmd_has_key() {
+            return;
+        }
+        self.check_registration();
+        let (now, is_sidecar, host) = (self.now, self.is_sidecar(), &mut self.host);
+        (host.has_registered, host.taken_away, self.slurm.heard_at) = (true, false, now);
+        let (is_reserved, is_allocated) = (self.slurm.is_reserved(), self.slurm.is_allocated());
+        let node = self.slurm.live.node.get_or_insert_with(|| {
+            let (features, real_memory_mib) = match &host.slurmd_options {
+                Some(options) => (options.features.clone(), options.resources.real_memory_mib),
+                None => (Vec::new(), 0),
+            };
+            let attributes =
+                Attributes { features, real_memory_mib, weight: 1, cpus: 8, ..Default::default() };
+            let mut node = Node { attributes, boot: host.boot, drain: !is_sidecar, ..Node::default() };
+            if node.drain {
+                node.set_reason(BIRTH_REASON, true, now);
+            }
+            node
+        });
+        node.attributes.address = address(if host.behind_nat { GATEWAY } else { host.address }).to_string();
+        node.slurmd_started = Some(since);
+        let (before, valid) = (node.clone(), host.memory_mib() >= node.attributes.real_memory_mib);
+        let expected = is_reserved || node.drain && !is_allocated;
+        node.register(valid, host.boot, expected, self.setup.return_to_service, now);
+        let has_booted = before.boot != host.boot;
+        self.slurm.jobs.retain(|job| job.stage != Stage::Gone);
+        for job in self.slurm.jobs.iter_mut().filter(|job| job.stage == Stage::Booting) {
+            (job.stage, job.since) = (Stage::Running, now);
+        }
+        self.steps_changed();
+        self.note_registration(&before, has_booted);
+    }
+
+    /// An orderly one. Only an agent under systemd hears of it.
+    pub fn shut_down(&mut self, stays_off: bool) {
+        self.host.stays_off = stays_off;
+        if self.setup.supervisor != Supervisor::Systemd || self.agent.is_none() {
+            return self.power_off();
+        }
+        if self.host.shutdown.replace(Shutdown::Host).is_none() {
+            self.checks.unit_has_stopped = true;
+            self.run_checks();
+            self.after(STOP_TIMEOUT, Due::PowerOff(self.host.boot));
+        }
+    }
+
+    pub fn power_off(&mut self) {
+        self.stop_agent();
+        self.set_slurmd(Slurmd::Stopped);
+        self.queue.retain(|_, due| !matches!(due, Due::Lands(_) | Due::HookEnds(_)));
+        let host = &mut self.host;
+        (host.is_on, host.shutdown, host.gate, host.taken_away) = (false, None, None, false);
+        (host.hooks, host.reboot_marker) = Default::default();
+        for job in self.slurm.jobs.iter_mut().filter(|job| job.stage != Stage::Booting && !self.has_rival) {
+            job.stage = Stage::Gone;
+        }
+        if !self.host.stays_off {
+            self.after(BOOT_TIME, Due::Boot);
+        }
+    }
+
+    pub fn boot(&mut self) {
+        if std::mem::replace(&mut self.host.is_on, true) {
+            return;
+        }
+        (self.host.boot, self.host.stays_off) = (self.host.boot + 1, false);
+        (self.checks.unit_has_stopped, self.checks.passed_since_boot) = (false, false);
+        self.checks.polled.clear();
+        self.checks.latches.iter_mut().for_each(|latch| latch.earlier_boot = true);
+        self.start_agent();
+    }
+}

@@ -1,0 +1,116 @@
+//! The member, the pool and the controller.
+
+use sna_plan::fleet::Grant;
+use sna_plan::node::maintenance::Requests;
+use sna_plan::node::{Contact, KubeView, MemberView, NodeLookup, Orders, SlurmNode, Status, Wake};
+
+use crate::world::World;
+
+/// What administrators want. The agent keeps the last that it has heard on its disk.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Spec {
+    pub orders: Orders,
+    pub key: u32,
+    pub reserved_mib: u64,
+    pub feature: u32,
+    pub pool: u32,
+}
+
+#[derive(Default)]
+pub struct Kubernetes {
+    /// What an agent that has finished connecting finds.
+    pub contact: Contact,
+    pub controller_is_down: bool,
+    pub budget_is_spent: bool,
+    pub spec: Spec,
+    pub member: MemberView,
+    pub mirror: NodeLookup,
+    pub status: Option<Status>,
+    grants: u32,
+}
+
+fn foreign_reason(mirror: &NodeLookup) -> Option<&String> {
+    mirror.record().filter(|record| record.closed_by_another()).map(|record| &record.reason)
+}
+
+impl World {
+    /// One pass of the controller.
+    pub fn control(&mut self) {
+        let kube = &mut self.kubernetes;
+        if kube.controller_is_down {
+            return;
+        }
+        kube.mirror = if self.slurm.is_away { NodeLookup::Unknown } else { self.slurm.look_up(self.now) };
+        if let NodeLookup::Found(record) = &mut kube.mirror {
+            **record = SlurmNode { read_at: 0, reason_at: 0, slurmd_started: None, ..(**record).clone() };
+        }
+        if let Some(work) = kube.status.as_ref().map(|status| &status.work) {
+            kube.member.grant.take_if(|grant| work.finished.as_ref() == Some(&grant.id));
+            if !work.wants.is_empty() && !kube.budget_is_spent {
+                kube.grants += 1;
+                let id = format!("g{}", kube.grants);
+                let grant = kube.member.grant.get_or_insert(Grant { id, work: Vec::new() });
+                grant.work.extend(&work.wants);
+                grant.work.sort();
+                grant.work.dedup();
+            }
+        }
+        if !self.slurm.is_away {
+            let is_held = !kube.spec.orders.holds.is_empty() && self.slurm.live.node.is_some();
+            let is_unheard = self.agent.is_none() || kube.contact != Contact::Current;
+            let made = self.slurm.live.controllers.or(is_unheard.then_some(self.now));
+            self.slurm.live.controllers = made.filter(|_| is_held);
+        }
+        self.hear_kubernetes();
+    }
+
+    /// The agent's watch delivers whatever has changed.
+    pub fn hear_kubernetes(&mut self) {
+        let (Some(agent), kube) = (self.agent.as_mut().filter(|it| it.has_connected), &self.kubernetes)
+        else {
+            return;
+        };
+        let view = &mut agent.kubernetes;
+        let is_current = kube.contact == Contact::Current;
+        let is_same = || {
+            view.member.as_ref() == Some(&kube.member)
+                && view.mirror == kube.mirror
+                && agent.kept.spec == kube.spec
+        };
+        if view.contact == kube.contact && (!is_current || is_same()) {
+            return;
+        }
+        view.contact = kube.contact;
+        if is_current {
+            let new = foreign_reason(&kube.mirror).filter(|new| Some(*new) != foreign_reason(&view.mirror));
+            let number = view.foreign_drain.as_ref().map_or(0, |seen| seen.0) + 1;
+            let foreign_drain = new.map(|reason| (number, reason.clone())).or(view.foreign_drain.take());
+            let (member, mirror) = (Some(kube.member.clone()), kube.mirror.clone());
+            *view = KubeView { contact: kube.contact, member, mirror, foreign_drain };
+            let old = std::mem::replace(&mut agent.kept.spec, kube.spec.clone());
+            if (Spec { orders: kube.spec.orders.clone(), ..old }) != kube.spec {
+                (agent.version, agent.lookup_version) = (agent.version + 1, agent.lookup_version + 1);
+                let previous = agent.kept.previous_key.or(Some(old.key));
+                agent.kept.previous_key = previous.filter(|key| *key != kube.spec.key);
+            }
+            self.note_seen(&self.kubernetes.mirror.clone());
+        }
+        self.turn(Wake::Input);
+    }
+
+    pub fn publish(&mut self, status: Status, speaks: bool) {
+        let kube = &mut self.kubernetes;
+        let is_connected = self.agent.as_ref().is_some_and(|agent| agent.has_connected);
+        if speaks && status.is_complete && is_connected && kube.contact == Contact::Current {
+            kube.member.machine = self.host.machine_id();
+            kube.member.work = (status.work.begun, status.work.away, status.work.repairs);
+            kube.status = Some(status.clone());
+        }
+        self.statuses.push(status);
+    }
+
+    pub fn requests(&mut self, of_pool: bool) -> &mut Requests {
+        let orders = &mut self.kubernetes.spec.orders;
+        if of_pool { &mut orders.pool } else { &mut orders.own }
+    }
+}

@@ -6,26 +6,33 @@ LAB_TESTS := cargo test -p sna-tests
 # Run by its path, since cargo would wait for the builds that go on beside the lab.
 E2E := $$(cat $(TARGET)/e2e.path) --test-threads=1
 # What does not fit into half an hour on two cores.
-LONG := a_new_key_is_rolled_back keys_rotate takes_no_host_out::direct \
+LONG := a_previous_key_that_is_saved_late keys_rotate takes_no_host_out::direct \
 	doctor::job doctor::rare doctor::host::faults_between doctor::host::faults_of_gpus \
 	by_direct::removal by_direct::identity with_packages::rpm slinky_1_0_objects_work a_new_jwt_key \
 	a_host_that_boots_while_slurmctld_is_away a_new_controller_address a_credential_past_half \
 	kubelet::the_chart election:: slurm_takes_every_option topology::rails reboots::repair \
-	a_record_that_the_old_slurmd
+	a_record_is_not_deleted_under
+# These have a target of their own.
+PROMISES := promises:: upgrade::
+# Those of them that depend most on Slurm's version.
+ALSO_ON_24_11 := a_mount_lost_on_every_host an_xid_under_an_administrators_drain epilog::a_ \
+	a_job_that_asks_for_a_reboot a_plain_reboot_ends_open a_host_that_power_saving
+# The last release, which the upgrade test starts from.
+RELEASED := 7473853
 export SNA_BIN ?= $(TARGET)/debug/slurm-node-agent
 
-.PHONY: build build-tests test test-all test-lab unit e2e lint reference bench chaos coverage demo toolchain
+.PHONY: build build-tests test test-all test-lab test-promises released unit e2e lint reference bench bench-other coverage demo toolchain
 .NOTPARALLEL:
 .DEFAULT_GOAL := build
 
-include packaging/packages.mk helm/chart.mk fuzz/fuzz.mk
+include packaging/packages.mk helm/chart.mk fuzz/fuzz.mk tests/chaos.mk
 
 build: toolchain
 	cargo build --workspace $(BUILD_FLAGS)
 
 # These run side by side, and must not swap the binary for one with other features. Naming any test
 # turns on the tests' features; the unit tests themselves are built beside the lab.
-build-tests test test-all chaos lint: export BUILD_FLAGS := --lib --bins --test e2e
+build-tests test test-promises test-all lint: export BUILD_FLAGS := --lib --bins --test e2e
 
 build-tests: build $(HELM)
 	cargo test --workspace --test e2e --no-run --color never 2>&1 | sed -n 's/.*Executable.*(\(.*\))$$/\1/p' >$(TARGET)/e2e.path
@@ -40,10 +47,17 @@ test: build-tests
 # Slurm 26.05, then the core on 24.11. Each REST route takes the core's scenarios on one of them.
 # It needs build-tests first.
 test-lab:
-	SNA_SLURM=26.05 $(LAB) with $(E2E) $(addprefix --skip ,$(LONG) by_direct::core partitions::core topology::core)
+	SNA_SLURM=26.05 $(LAB) with $(E2E) $(addprefix --skip ,$(LONG) $(PROMISES) by_direct::core partitions::core topology::core)
 	SNA_SLURM=24.11 $(LAB) with $(E2E) core:: --skip by_proxy --skip share_a_job::direct
 
-test-all: test
+test-promises: build-tests released
+	SNA_SLURM=26.05 $(LAB) with $(E2E) $(PROMISES)
+	SNA_SLURM=24.11 $(LAB) with $(E2E) $(ALSO_ON_24_11)
+
+released: toolchain
+	tests/build-released.sh $(RELEASED) $(TARGET)
+
+test-all: test test-promises
 	SNA_SLURM=26.05 $(LAB) with $(LAB_TESTS) --test lab -- --test-threads=1
 	SNA_SLURM=26.05 $(LAB) with $(E2E) $(LONG) by_direct::core partitions::core topology::core
 
@@ -71,10 +85,11 @@ bench: toolchain
 	cargo bench -p sna-tests --profile dev --no-run
 	SNA_BIN=$(TARGET)/release/slurm-node-agent SNA_LAB_MINUTES=180 $(LAB) with cargo bench -p sna-tests --profile dev -- $(FILTER)
 
-# make chaos SEEDS=7 replays one schedule.
-SEEDS ?= 1 2 3 4 5 6 7 8 9 10
-chaos: build-tests
-	SNA_SEEDS="$(SEEDS)" $(LAB) with $(E2E) chaos::full_runs --ignored --nocapture
+# make bench-other SNA_BIN=path/to/another/release FILTER="xid drains"
+bench-other: toolchain
+	cargo build --release -p slurm-node-agent -p sna-swarm
+	cargo bench -p sna-tests --profile dev --no-run
+	SNA_SWARM_BIN=$(TARGET)/release/sna-swarm SNA_LAB_MINUTES=180 $(LAB) with cargo bench -p sna-tests --profile dev -- $(FILTER)
 
 coverage: toolchain
 	tests/coverage/run.sh $(MAKE) test

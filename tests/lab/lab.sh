@@ -7,6 +7,8 @@
 #   exec HOST CMD...       run CMD as root on kube, ctl, n1, n2, ...
 #   reboot HOST            cut the power and boot again; also poweroff HOST, boot HOST
 #   reset HOST             boot a worker or ctl from a pristine disk
+#   swap-board HOST        cut a worker's power, and boot its disk under a new DMI UUID
+#   clone HOST FROM        boot a worker from a copy of another's disk
 #   fresh [--bare]         make the whole lab pristine, then install (unless --bare)
 #   install [HOST...]      install slurm-node-agent; on kube also its CRDs and controller
 #   set-conf KEY=VALUE...  change slurm.conf and its ConfigMap, and restart slurmctld
@@ -35,7 +37,7 @@ source "$HERE/lib/product.sh"
 source "$HERE/lib/lifecycle.sh"
 
 usage() {
-    sed -n '2,15s/^# \?//p' "$SELF" >&2
+    sed -n '2,17s/^# \?//p' "$SELF" >&2
     exit 2
 }
 
@@ -48,8 +50,8 @@ with)
     exit
     ;;
 build | up | down | status | fresh | install | _keep | _init) ;;
-reboot | poweroff | boot | reset | by-hand | kubelet) (($# == 2)) || usage ;;
-cable) (($# == 3)) || usage ;;
+reboot | poweroff | boot | reset | swap-board | by-hand | kubelet) (($# == 2)) || usage ;;
+cable | clone) (($# == 3)) || usage ;;
 set-conf) (($# > 1)) || usage ;;
 exec) (($# > 2)) || usage ;;
 *) usage ;;
@@ -69,7 +71,7 @@ esac
 
 load_settings
 case $1 in
-exec | reboot | poweroff | boot | reset | by-hand | kubelet | cable)
+exec | reboot | poweroff | boot | reset | swap-board | clone | by-hand | kubelet | cable)
     check_host "$2"
     : >"$RUN/$2/used"
     ;;
@@ -85,6 +87,8 @@ reboot)
     power_on "$2"
     ;;
 reset) reset_host "$2" ;;
+swap-board) swap_board "$2" ;;
+clone) clone_host "$2" "$3" ;;
 fresh) fresh "${@:2}" ;;
 install) install_product "${@:2}" ;;
 set-conf) set_slurm_conf "${@:2}" ;;

@@ -1,7 +1,20 @@
 //! A lab host that reboots itself only goes off, since no firmware is there to start it again.
 
+use crate::host::Host;
 use crate::lab::Lab;
 use crate::process::lab_sh;
+use crate::wait::wait_for;
+
+impl Host {
+    /// Waits for a shutdown that the host has begun, or is about to.
+    #[track_caller]
+    pub fn wait_until_off(&self) {
+        let off = format!("{} {} off", self.name(), self.ip());
+        wait_for(&format!("{} to go off", self.name()), || {
+            lab_sh(&["status"]).lines().any(|line| line == off).then_some(()).ok_or_else(|| "on".to_owned())
+        });
+    }
+}
 
 impl Lab {
     /// Boots every host that is off.

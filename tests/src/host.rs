@@ -93,6 +93,24 @@ impl Host {
         }
     }
 
+    /// Cuts the power, and boots the same disk under a new DMI UUID.
+    #[track_caller]
+    pub fn swap_board(&self) {
+        lab_sh(&["swap-board", &self.name]);
+    }
+
+    /// Boots from a copy of the disk of `original`, which goes on running.
+    #[track_caller]
+    pub fn boot_clone_of(&self, original: &Self) {
+        lab_sh(&["clone", &self.name, &original.name]);
+    }
+
+    /// Installs the product under test over whatever the host has. Only `kube` restarts anything.
+    #[track_caller]
+    pub fn install(&self) {
+        lab_sh(&["install", &self.name]);
+    }
+
     /// Joins the host to NodeSet `cpu` without the agent, and waits until its node is idle.
     #[track_caller]
     pub fn join_by_hand(&self) {

@@ -1,5 +1,6 @@
 //! A test's turn with the shared lab.
 
+use std::path::Path;
 use std::sync::{Condvar, Mutex};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -44,6 +45,14 @@ impl Lab {
     #[track_caller]
     pub fn bare() -> Self {
         Self::take(false)
+    }
+
+    /// A pristine lab with another build of the product: its binary, its unit, its CRDs and its controller.
+    #[track_caller]
+    pub fn with_build(binary: &Path, unit: &Path) -> Self {
+        let lab = Self::bare();
+        Running::lab_with(&[("SNA_BIN", binary), ("SNA_UNIT", unit)], &["install"]).succeed();
+        lab
     }
 
     #[track_caller]

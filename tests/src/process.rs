@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::io::{Read, Write};
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
@@ -52,7 +53,11 @@ pub struct Running {
 
 impl Running {
     pub(crate) fn lab(args: &[&str]) -> Self {
-        Self::start(format!("lab.sh {}", args.join(" ")), args, Vec::new(), LAB_LIMIT)
+        Self::lab_with(&[], args)
+    }
+
+    pub(crate) fn lab_with(variables: &[(&str, &Path)], args: &[&str]) -> Self {
+        Self::start(format!("lab.sh {}", args.join(" ")), variables, args, Vec::new(), LAB_LIMIT)
     }
 
     pub(crate) fn on_host(host: &str, script: &str, stdin: Vec<u8>, limit: Duration) -> Self {
@@ -63,13 +68,20 @@ impl Running {
         let wrapper = r#"echo $$ >"$0"; exec timeout -s KILL "$1" bash -e -c "$2""#;
         let seconds = (limit.as_secs() + 5).to_string();
         let args = ["exec", host, "sh", "-c", wrapper, &pid_file, &seconds, script];
-        let mut running = Self::start(format!("`{script}` on {host}"), &args, stdin, limit);
+        let mut running = Self::start(format!("`{script}` on {host}"), &[], &args, stdin, limit);
         running.remote = Some((host.to_owned(), pid_file));
         running
     }
 
-    fn start(what: String, args: &[&str], stdin: Vec<u8>, limit: Duration) -> Self {
+    fn start(
+        what: String,
+        variables: &[(&str, &Path)],
+        args: &[&str],
+        stdin: Vec<u8>,
+        limit: Duration,
+    ) -> Self {
         let mut child = Command::new(SCRIPT)
+            .envs(variables.iter().copied())
             .args(args)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())

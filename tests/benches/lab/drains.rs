@@ -1,10 +1,10 @@
 //! How soon each step of a drain follows its cause, on real hosts.
 
-use sna_tests::{Lab, SlurmNode};
+use sna_tests::Lab;
 
 use crate::probes::{logged, number};
 use crate::swarm::{self, SWARM};
-use crate::{percentile, verdict};
+use crate::{faults, percentile, verdict};
 
 const DRAINS: usize = 200;
 const ROUNDS: usize = 15;
@@ -22,15 +22,7 @@ fn to_slurm(lab: &Lab) -> bool {
     let kube = lab.kube().within(std::time::Duration::from_secs(600));
     let asked = kube.sh(format!("{token} {SWARM} time-drains {DRAINS} n5 n1 n2 n3 n4"));
     let done = logged(&lab.ctl(), "slurmctld", "reason set to");
-    let millis = |kind: &str, column: usize| -> Vec<f64> {
-        let rows = asked.lines().filter(|line| line.starts_with(kind)).map(|line| line.split(' ').collect());
-        let delay = |row: Vec<&str>| {
-            let (time, _) =
-                done.iter().find(|(_, line)| line.ends_with(row[0])).expect("each drain is logged");
-            (time - row[column].parse::<f64>().unwrap()) * 1000.0
-        };
-        rows.map(delay).collect()
-    };
+    let millis = |kind, column| faults::delays(&asked, &done, kind, column);
     let [bare, written, sent] = [millis("bare", 1), millis("spec", 1), millis("spec", 2)];
     let [p50, p99] = [50, 99].map(|percent| percentile(&written, percent));
     let baseline = percentile(&bare, 50);
@@ -69,7 +61,7 @@ fn report(measure: &str, samples: &[f64], limit_seconds: f64) -> bool {
 fn after_last_job(lab: &Lab) -> bool {
     let (kube, ctl) = (lab.kube(), lab.ctl());
     let round = |round: usize| {
-        lab.wait_for_node("n1", "to be open", SlurmNode::is_available);
+        faults::wait_until_open(lab);
         let end = format!("/lab/tmp/end-{round}");
         ctl.write(
             &format!("{end}.sh"),
@@ -80,11 +72,12 @@ fn after_last_job(lab: &Lab) -> bool {
         kube.sh("slurm-node-agent drain n1 --reason timed; kubectl wait nsm n1 --for 'jsonpath={.status.phase}=Draining'");
         // By then the agent's timer is slow, and only the job's end can be what wakes it.
         let watch = watch_member(lab, r#""phase":"Drained""#);
+        // In a reservation, sinfo adds a `$` to the state.
         let last_busy = number(
             &ctl,
             format!(
                 "sleep 3; busy=$EPOCHREALTIME; echo >{end}.fifo
-                while asked=$EPOCHREALTIME; [[ $(sinfo -hn n1 -p cpu -o %T) != drained ]]; do busy=$asked; sleep 0.02; done
+                while asked=$EPOCHREALTIME; [[ $(sinfo -hn n1 -p cpu -o %T) != drained* ]]; do busy=$asked; sleep 0.02; done
                 echo $busy"
             ),
         );

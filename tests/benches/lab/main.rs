@@ -3,13 +3,16 @@
 // A measurement that cannot go on has failed.
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
+mod closing;
 mod discover;
 mod drains;
+mod faults;
 mod fleet;
 mod idle;
 mod join;
 mod probes;
 mod scale;
+mod scheduler;
 mod swarm;
 mod xid;
 
@@ -42,10 +45,12 @@ fn main() -> ExitCode {
     let benchmarks = [
         ("join", join::run as fn() -> bool),
         ("xid", xid::run),
+        ("closing", closing::run),
         ("drains", drains::run),
         ("idle", idle::run),
         ("fleet", fleet::run),
         ("scale", scale::run),
+        ("scheduler", scheduler::run),
         ("discover", discover::run),
     ];
     let chosen =

@@ -12,7 +12,9 @@ pub const SWARM: &str = "/lab/tmp/sna-swarm";
 /// A fresh lab with a join token and the program.
 pub fn lab() -> Lab {
     let lab = Lab::fresh();
-    let product = std::env::var("SNA_BIN").expect("SNA_BIN names the binary");
+    // Another release's binary has no `sna-swarm` beside it.
+    let product =
+        std::env::var("SNA_SWARM_BIN").or(std::env::var("SNA_BIN")).expect("SNA_BIN names the binary");
     let built = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(product).with_file_name("sna-swarm");
     lab.kube().write(SWARM, std::fs::read(built).expect("`make bench` builds sna-swarm"));
     lab.kube().sh(format!("chmod +x {SWARM}; slurm-node-agent token create --nodeset cpu >/lab/tmp/token"));

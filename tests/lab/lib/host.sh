@@ -220,3 +220,22 @@ reset_host() {
     power_on "$1"
     [[ $1 != ctl ]] || await_slurm
 }
+
+swap_board() {
+    [[ $1 == n* ]] || die "only a worker's board can be swapped"
+    power_off "$1"
+    install -m 400 /proc/sys/kernel/random/uuid "$RUN/$1/firmware/dmi/id/product_uuid"
+    power_on "$1"
+}
+
+# clone_host HOST FROM: the copy keeps its own board and address. FROM may be running.
+clone_host() {
+    check_host "$2"
+    [[ $1 == n* && $2 == n* && $1 != "$2" ]] || die "a clone takes two different workers"
+    power_off "$1"
+    # A file that FROM renames under the copy fails it, so it is tried again.
+    await copy_disk "$2" "$1"
+    power_on "$1"
+}
+
+copy_disk() { rm -rf "$RUN/$2/disk" && cp -a "$RUN/$1/disk" "$RUN/$2/disk"; }

@@ -81,20 +81,16 @@ fn a_host_that_boots_without_a_required_mount_takes_no_job() {
     site.host(1).sh(mount);
     let host = site.join(1);
 
-    // With Kubernetes down no drain can be set, so slurmd must not start.
     site.kube().sh("systemctl stop kube-apiserver");
+    let before = site.node("n1").unwrap();
     host.reboot();
-    wait_for_status(&host, "to find it", |report| {
-        text(&report["findings"][0]["message"]).contains("/scratch")
-    });
-    nudge(&host);
-    assert_eq!(slurmd_pid(&host), "0");
-
-    site.restart_api_server();
+    site.wait_for_new_slurmd(&before);
+    assert_eq!(site.reservations("n1").len(), 1, "slurmd registered before the node was reserved");
     site.wait_for_reason("n1", "/scratch");
     let job = site.submit_job("n1");
-    wait_for_status(&host, "to register", |report| condition(report, "Registered")["status"] == "True");
-    assert_eq!(job.state(), "PENDING");
+    site.assert_kept_waiting(&job);
+
+    site.restart_api_server();
     host.sh(mount);
     job.finish();
 }

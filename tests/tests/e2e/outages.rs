@@ -103,25 +103,23 @@ fn with_kubernetes_down_a_host_boots_into_slurm_drains_and_leaves() {
 }
 
 #[test]
-fn a_record_that_the_old_slurmd_makes_again_is_deleted_again() {
+fn a_record_is_not_deleted_under_a_slurmd_that_would_make_it_again() {
     let site = Site::new();
     let host = site.join(1);
     let old_memory = site.node("n1").unwrap().real_memory;
-    // Without Kubernetes the record goes through scontrol, under a slurmd whose restart is held off here.
+    // Without Kubernetes the record goes through scontrol, and slurmd's stop is refused here.
     let hold_off = "/run/systemd/system/slurmd.service.d/hold-off.conf";
     host.write(hold_off, "[Unit]\nRefuseManualStop=yes\n");
     host.sh("systemctl daemon-reload");
     site.kube().sh("systemctl stop kube-apiserver");
     host.write("/etc/slurm-node-agent/conf.d/memory.toml", "reserved.memory_mib = 2048");
     host.sh("systemctl restart slurm-node-agent; slurm-node-agent accept-hardware");
-    sna_tests::wait_for("the record to go under the old slurmd", || {
-        let state = host.sh(format!("cat {STATE}/state.json"));
-        if state.contains(r#""oldSlurmdRuns": true"#) { Ok(()) } else { Err(state) }
+    wait_for_status(&host, "to fail at the stop", |report| {
+        text(&condition(report, "Ready")["message"]).contains("Now failing")
     });
-    host.sh("systemctl stop slurm-node-agent; systemctl kill --kill-whom main --signal HUP slurmd");
-    site.wait_for_node("n1", "to be back as it was", |node| node.real_memory == old_memory);
+    assert_eq!(site.node("n1").unwrap().real_memory, old_memory);
 
-    host.sh(format!("rm {hold_off}; systemctl daemon-reload; systemctl start slurm-node-agent"));
+    host.sh(format!("rm {hold_off}; systemctl daemon-reload; systemctl restart slurm-node-agent"));
     site.wait_for_node("n1", "to be made anew", |node| node.real_memory < old_memory);
 }
 
@@ -205,4 +203,18 @@ pub fn a_hung_slurmd_is_restarted(site: &Site) {
     });
     site.wait_for_event(name, "SlurmdHung");
     job.finish();
+}
+
+#[test]
+fn a_drain_on_the_host_is_answered_while_slurmctld_is_away() {
+    let site = Site::new();
+    let host = site.join(1);
+    site.ctl().sh("systemctl stop slurmctld");
+    host.sh("slurm-node-agent drain --reason 'fan 3'");
+    wait_for_status(&host, "to show the hold beside the outage", |report| {
+        let message = text(&condition(report, "Ready")["message"]);
+        message.contains("fan 3") && message.contains("Slurm cannot be read")
+    });
+    site.ctl().sh("systemctl start slurmctld");
+    site.wait_for_reason("n1", "fan 3");
 }

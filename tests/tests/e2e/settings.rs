@@ -12,7 +12,7 @@ pub const NEW_KEY_IN_SLURMCTLD: &str =
     "cat /lab/tmp/new.key >/etc/slurm/slurm.key; systemctl restart slurmctld";
 
 #[test]
-fn a_new_key_is_rolled_back_until_slurmctld_takes_it() {
+fn a_previous_key_that_is_saved_late_outlasts_the_agent() {
     let site = Site::new();
     let host = site.join(1);
     let job = site.start_job("n1");
@@ -22,16 +22,16 @@ fn a_new_key_is_rolled_back_until_slurmctld_takes_it() {
             Some(host.try_sh(&same)).filter(|output| output.success()).ok_or_else(String::new)
         });
     };
-    // The key to return to is saved late, and still outlasts the agent.
     host.sh(format!("mount --bind -o ro {STATE} {STATE}"));
     site.kube().sh(NEW_KEY_IN_SECRET);
-    site.wait_for_event("n1", "NotSaved");
+    site.wait_for_member("n1", "to say that it cannot save", |member| {
+        condition(member, "ConfigApplied")["reason"] == "StateNotSaved"
+    });
     host.sh(format!("umount -l {STATE}"));
     wait_for("the new key to be saved", || {
         let saved = host.try_sh(format!("cmp {STATE}/slurm.key /lab/tmp/new.key"));
         Some(saved).filter(|output| output.success()).ok_or_else(String::new)
     });
-    site.wait_for_message("n1", "ConfigApplied", "trying the new slurm.key");
     host.sh("systemctl restart slurm-node-agent");
     site.wait_for_message("n1", "ConfigApplied", "runs with the previous one");
     holds("/lab/slurm.key");
@@ -113,25 +113,4 @@ fn a_rewritten_hosts_file_gets_its_block_back_and_the_sites_override_does_not_wi
             Some(host.sh("cat /etc/hosts")).filter(|text| text.contains("BEGIN")).ok_or_else(String::new)
         });
     }
-}
-
-#[test]
-fn a_host_that_is_upgraded_before_its_cluster_still_reports_and_drains() {
-    let site = Site::new();
-    let host = site.join(1);
-    site.kube().sh(format!(
-        r#"systemctl stop sna-controller
-        kubectl get configmap sna-pool-{POOL} -o json |
-            jq '.data["bundle.json"] |= (fromjson | del(.rollout, .revision) | tojson)' | kubectl replace -f -
-        kubectl get crd nodesetmembers.slurm-node-agent.io -o json |
-            jq '.spec.versions[0].schema.openAPIV3Schema |= del(."x-kubernetes-validations",
-                (.properties.status.properties.agent.properties | .work, .nodeSet, .revision, .installedSlurmd))' |
-            kubectl replace -f -"#
-    ));
-    site.wait_for_member("n1", "to lose the newer fields", |member| {
-        member["status"]["agent"]["work"].is_null()
-    });
-    host.write("/etc/slurm-node-agent/config.toml", "health = {users = ['absent'], damping_seconds = 0}");
-    site.wait_for_reason("n1", "absent");
-    site.wait_for_phase("n1", "Drained");
 }

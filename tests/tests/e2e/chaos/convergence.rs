@@ -1,16 +1,18 @@
 //! Once the faults are over, every host comes to be what the standing drains make it.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use sna_tests::{Host, SlurmNode, poll};
 
 use super::injector::{Played, attempt, now};
 use super::recipes::lift_with_scontrol;
-use super::schedule::Kind;
 use super::stage::Stage;
+use super::step::Kind;
 use crate::support::{JOIN, Site, condition, text};
 
 const PATIENCE: Duration = Duration::from_secs(150);
+const CLOSED: [&str; 6] = ["DRAIN", "DOWN", "NOT_RESPONDING", "FAIL", "MAINTENANCE", "RESERVED"];
 
 /// A deleted member's host leaves, as ordered. Its administrator then joins it again.
 pub fn rejoin_removed(stage: &Stage, played: &[Played]) -> Result<(), String> {
@@ -41,9 +43,21 @@ pub fn converge(stage: &Stage, played: &mut [Played]) -> Result<(), String> {
 
 /// A drain that was lifted while its record was away has been put back, and needs a second resume.
 fn lift_again(stage: &Stage, nodes: &[SlurmNode], played: &mut [Played]) {
-    for drain in played.iter_mut().filter(|played| played.step.kind == Kind::ScontrolDrain) {
-        let stands = nodes.iter().any(|node| node.is("DRAIN") && node.reason.starts_with(&drain.step.tag()));
-        if stands && drain.cured.1.is_finite() {
+    // A slurmctld that has forgotten a job starts it twice, and drains the node for that.
+    if played.iter().any(|played| played.step.kind == Kind::KillSlurmctld) {
+        for node in nodes.iter().filter(|node| node.is("DRAIN") && node.reason.starts_with("Duplicate jobid"))
+        {
+            stage.site.ctl().try_sh(format!("scontrol update nodename={} state=resume", node.name));
+        }
+    }
+    // The last of a host's failed epilogs is the one whose drain can still stand.
+    let is_foreign =
+        |played: &&mut Played| matches!(played.step.kind, Kind::ScontrolDrain | Kind::FailingEpilog);
+    let mut lifted = BTreeSet::new();
+    for drain in played.iter_mut().rev().filter(is_foreign) {
+        let mut record = nodes.iter().filter(|node| node.name == drain.step.node);
+        let stands = record.any(|node| node.is("DRAIN") && node.reason.contains(&drain.step.tag()));
+        if stands && drain.cured.1.is_finite() && lifted.insert(drain.step.node.clone()) {
             stage.site.ctl().try_sh(lift_with_scontrol(&drain.step));
             drain.cured.1 = now();
         }
@@ -61,7 +75,7 @@ pub fn look(site: &Site, host: &Host, nodes: &[SlurmNode], played: &[Played]) ->
     let (phases, as_asked): (&[&str], _) = match (theirs.iter().any(shows), ours.is_empty()) {
         (true, _) => (&["Drained", "Down"], true),
         (_, false) => (&["Drained", "Down"], ours.iter().all(shows)),
-        _ => (&["Ready"], !["DRAIN", "DOWN", "NOT_RESPONDING"].iter().any(|state| node.is(state))),
+        _ => (&["Ready"], !CLOSED.iter().any(|state| node.is(state))),
     };
     let member = site.member(name);
     let status = &member["status"];

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use serde_json::Value;
 use sna_tests::Host;
 
 use super::injector::{Played, Time};
@@ -32,6 +33,33 @@ impl Log {
     }
 }
 
+/// A line of an agent's journal.
+pub struct Entry {
+    pub time: Time,
+    /// Tells one run of the agent from the next.
+    pub process: String,
+    /// The Event's reason, if it is one.
+    pub event: String,
+    pub message: String,
+}
+
+fn entries(host: &Host) -> Vec<Entry> {
+    let text = host
+        .sh("journalctl -q _SYSTEMD_UNIT=slurm-node-agent.service _TRANSPORT=journal -o json --all \
+            --output-fields MESSAGE,SNA_EVENT,_PID");
+    let entry = |line: &str| {
+        let fields: Value = serde_json::from_str(line).unwrap();
+        let field = |name: &str| fields[name].as_str().unwrap_or_default().to_owned();
+        Entry {
+            time: field("__REALTIME_TIMESTAMP").parse::<Time>().unwrap() / 1e6,
+            process: field("_BOOT_ID") + &field("_PID"),
+            event: field("SNA_EVENT"),
+            message: field("MESSAGE"),
+        }
+    };
+    text.lines().map(entry).collect()
+}
+
 #[derive(Debug, Default)]
 pub struct Job {
     pub state: String,
@@ -50,8 +78,12 @@ impl Job {
 
 pub struct History {
     pub slurmctld: Log,
+    pub slurmrestd: Log,
     /// By node. An agent's log shows what it had seen, and what it claimed.
     pub agents: BTreeMap<String, Log>,
+    pub entries: BTreeMap<String, Vec<Entry>>,
+    /// As the run left them.
+    pub comments: BTreeMap<String, String>,
     pub slurmds: BTreeMap<String, Log>,
     pub jobs: BTreeMap<u32, Job>,
 }
@@ -82,7 +114,20 @@ impl History {
             }
         }
         jobs.values_mut().for_each(|job| job.allocations.sort_by(|a, b| a.0.total_cmp(&b.0)));
-        Self { slurmctld, agents: logs("slurm-node-agent"), slurmds: logs("slurmd"), jobs }
+        // The test withdraws a job that waits too long for its reboot.
+        for line in ctl.sh("squeue -h -t cancelled -O JobID,Name").lines() {
+            let [id, name] = words(line);
+            let id = id.parse().unwrap();
+            if name.starts_with("reboot-") && jobs.get(&id).is_some_and(|job| job.allocations.is_empty()) {
+                jobs.remove(&id);
+            }
+        }
+        let comments = ctl.sh("sinfo -hN -O NodeList,Comment:200");
+        let comments =
+            comments.lines().map(words).map(|[node, text]| (node.to_owned(), text.to_owned())).collect();
+        let (agents, slurmds) = (logs("slurm-node-agent"), logs("slurmd"));
+        let entries = workers.iter().map(|host| (host.name().to_owned(), entries(host))).collect();
+        Self { slurmctld, slurmrestd: Log::of(ctl, "slurmrestd"), agents, entries, comments, slurmds, jobs }
     }
 
     /// Every log and every step, in order of time, for a person to read.

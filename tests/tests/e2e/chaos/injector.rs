@@ -7,8 +7,9 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use sna_tests::{Host, poll};
 
+use super::machines;
 use super::recipes::{Place, Recipe, recipe};
-use super::schedule::{Kind, Step};
+use super::step::{Kind, Step};
 use crate::support::Site;
 
 /// A step that other faults keep out for this long is left out, and not counted.
@@ -49,11 +50,13 @@ fn host_of(site: &Site, step: &Step, place: Place) -> Host {
 
 /// Returns once all is cured but the drains that are to stand.
 pub fn play(site: &Site, steps: &[Step]) -> Vec<Played> {
-    let lane_of = |step: &Step| Some((recipe(step).lane?, step.node.clone()));
-    let lanes: BTreeMap<_, _> = steps.iter().filter_map(lane_of).map(|lane| (lane, Mutex::new(()))).collect();
+    let lanes_of = |step: &Step| -> Vec<_> {
+        recipe(step).lanes.into_iter().map(|lane| (lane, step.node.clone())).collect()
+    };
+    let lanes: BTreeMap<_, _> = steps.iter().flat_map(lanes_of).map(|lane| (lane, Mutex::new(()))).collect();
     let play_one = |step: &Step| {
         sleep(step.at);
-        let _turn = lane_of(step).map(|lane| lanes[&lane].lock());
+        let _turns: Vec<_> = lanes_of(step).iter().map(|lane| lanes[lane].lock()).collect();
         let mut played = cause(site, step);
         match (played.landed, step.lasts) {
             (Some(_), None) => return played,
@@ -73,8 +76,10 @@ pub fn cause(site: &Site, step: &Step) -> Played {
     let Recipe { place, cause, .. } = recipe(step);
     let (host, began) = (host_of(site, step, place), now());
     let outcome = attempt(&host, &cause, CAUSE_PATIENCE);
-    if step.kind == Kind::PowerCut {
-        host.poweroff();
+    match step.kind {
+        Kind::PowerCut => host.poweroff(),
+        Kind::Twin if outcome.is_ok() => machines::boot_twin(site, step),
+        _ => {}
     }
     Played {
         step: step.clone(),
@@ -87,11 +92,19 @@ pub fn cause(site: &Site, step: &Step) -> Played {
 pub fn cure(site: &Site, played: &mut Played) {
     let Recipe { place, cure, .. } = recipe(&played.step);
     let (host, began) = (host_of(site, &played.step, place), now());
-    if played.step.kind == Kind::PowerCut {
-        host.boot();
+    let is_reboot = matches!(played.step.kind, Kind::ScontrolReboot | Kind::RebootForJob);
+    match played.step.kind {
+        Kind::PowerCut => host.boot(),
+        Kind::Twin if played.landed.is_some() => machines::remove_twin(site),
+        _ if is_reboot => machines::await_reboot_order(site, &played.step),
+        _ => {}
     }
     if let Some(Err(failure)) = (!cure.is_empty()).then(|| attempt(&host, &cure, CURE_PATIENCE)) {
         panic!("{} could not be ended: {failure}", played.step);
+    }
+    // The cure has withdrawn an order that still waited.
+    if is_reboot && !machines::reboot_if_ordered(site, &host_of(site, &played.step, Place::Node)) {
+        played.landed = None;
     }
     played.cured = (began, now());
 }

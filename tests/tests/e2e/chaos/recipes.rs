@@ -1,12 +1,15 @@
 //! The commands that cause each fault, and that end it.
 
-use super::schedule::Kind::*;
-use super::schedule::Step;
+use super::stage::{BROKEN, SCRIPT};
+use super::step::Kind::*;
+use super::step::Step;
 use crate::support::{CORE, JOIN, POOL, PRODUCT, STATE};
 
 /// Read by libfaketime in the agent and the controller.
 pub const CLOCK_FILE: &str = "/var/tmp/clock";
 pub const KERNEL_LOG: &str = "/var/log/kernel";
+/// When slurmctld was killed.
+pub const KILLS: &str = "/lab/tmp/kills";
 /// `api METHOD PATH [PATCH]` prints the status code. kubectl would take too much of two cores.
 const API: &str = r#"api() { curl -sm 5 --cacert /lab/ca.crt -H @/lab/admin.header -o /dev/null -w '%{http_code}' \
     -X $1 "https://10.77.0.1:6443/$2" ${3:+-H Content-Type:application/merge-patch+json -d "$3"}; }"#;
@@ -21,8 +24,8 @@ pub enum Place {
 /// Both scripts are tried again while they fail, since another fault may be in their way.
 pub struct Recipe {
     pub place: Place,
-    /// Steps of one lane and node take turns.
-    pub lane: Option<&'static str>,
+    /// Steps that share a lane and a node take turns. In order, so that no two wait for each other.
+    pub lanes: Vec<&'static str>,
     pub cause: String,
     pub cure: String,
 }
@@ -59,12 +62,23 @@ fn succeeds(request: &str) -> String {
     format!("{API}; [[ $(api {request}) == 200 ]]")
 }
 
+/// The file makes the fault outlast a boot.
+fn until_mended(name: &str, cause: &str, cure: &str) -> (String, String) {
+    (format!("touch {BROKEN}-{name}; {cause}"), format!("rm -f {BROKEN}-{name}; {cure}"))
+}
+
 pub fn recipe(step: &Step) -> Recipe {
     let Step { id, node, dice, .. } = step;
     let (tag, kill_agent) = (step.tag(), signal("slurm-node-agent", "KILL"));
     let once = |cause: String| (cause, String::new());
     let stop = |unit: &str| (format!("systemctl stop {unit}"), format!("systemctl start {unit}"));
     let resume = |options: &str| format!("slurm-node-agent resume {options} || [ ! -e {STATE}/state.json ]");
+    let xid =
+        |code: u32| format!("echo 'NVRM: Xid (PCI:{tag}): {code}, pid={id}, name=train' >>{KERNEL_LOG}");
+    // A host has one of two addresses.
+    let [address, other_address] = [10, 110].map(|base| {
+        format!("10.77.0.{}", base + node.trim_start_matches('n').parse::<u8>().unwrap_or_default())
+    });
     let member = format!("{PRODUCT}/nodesetmembers/{node}");
     let (place, lane, (cause, cure)) = match step.kind {
         KillController => {
@@ -97,6 +111,21 @@ pub fn recipe(step: &Step) -> Recipe {
         StopSlurmrestd => (Place::Ctl, None, stop("slurmrestd")),
         StopSlurmctld => (Place::Ctl, Some("slurmctld"), stop("slurmctld")),
         Reconfigure => (Place::Ctl, Some("slurmctld"), once("scontrol reconfigure".to_owned())),
+        KillSlurmctld => {
+            let (stop, start) = stop("slurmctld");
+            (
+                Place::Ctl,
+                Some("slurmctld"),
+                (format!("{}; echo $EPOCHSECONDS >>{KILLS}; {stop}", signal("slurmctld", "KILL")), start),
+            )
+        }
+        WrongKeyInSecret => {
+            let set = |key: &str| {
+                let patch = format!(r#"patch="{{\"data\": {{\"slurm.key\": \"$({key} | base64 -w0)\"}}}}""#);
+                format!("{patch}; {}", succeeds(&format!("PATCH {CORE}/secrets/slurm-auth-slurm \"$patch\"")))
+            };
+            (Place::Kube, Some("key"), (set("head -c 1024 /dev/urandom"), set("cat /lab/slurm.key")))
+        }
         CutControlPlanes => (Place::Kube, None, drop_packets("PEER 10.77.0.2")),
         DeleteBundle => {
             let kind = ["configmaps", "secrets"][dice % 2];
@@ -116,7 +145,7 @@ pub fn recipe(step: &Step) -> Recipe {
             );
             (Place::Node, Some("agent"), (cause, resume("--requester busy")))
         }
-        KillSlurmd => (Place::Node, None, once(signal("slurmd", "KILL"))),
+        KillSlurmd => (Place::Node, Some("slurmd"), once(signal("slurmd", "KILL"))),
         RestartDbus => (Place::Node, None, once("systemctl restart dbus".to_owned())),
         CutFromKubernetes => (Place::Node, Some("network"), drop_packets("PEER 10.77.0.1")),
         CutFromSlurm => (Place::Node, Some("network"), drop_packets("PEER 10.77.0.2")),
@@ -169,7 +198,93 @@ pub fn recipe(step: &Step) -> Recipe {
         ScontrolResume => {
             (Place::Ctl, Some("administrator"), once(format!("scontrol update nodename={node} state=resume")))
         }
+        LostMount => {
+            let cure = "mountpoint -q /scratch || mount -t tmpfs tmpfs /scratch";
+            (Place::Node, Some("mount"), until_mended("mount", "umount /scratch", cure))
+        }
+        StoppedUnit => {
+            let (stop, start) = stop("site-daemon");
+            (Place::Node, Some("unit"), until_mended("unit", &stop, &start))
+        }
+        FullListedDisk => {
+            let cause = "mountpoint -q /listed; cat /dev/zero >/listed/filler || true";
+            (Place::Node, Some("listed"), (cause.to_owned(), "rm -f /listed/filler".to_owned()))
+        }
+        FailingScript => {
+            // Once it has failed, the script mostly loses its means to say so.
+            let spoil = ["true", "chmod g+w", r"sed -i 's/$/\r/'", "sed -i '1a kill -9 $$'"][dice % 4];
+            let cause = format!("sleep 3; {spoil} {SCRIPT}");
+            (
+                Place::Node,
+                Some("script"),
+                until_mended("script", &cause, &format!("install /lab/tmp/fans {SCRIPT}")),
+            )
+        }
+        SecondXid => {
+            let cause = format!("scontrol update nodename={node} state=resume; {}", xid(48));
+            (Place::Node, Some("administrator"), (cause, resume("")))
+        }
+        XidUnderDrain => (Place::Node, None, (xid(79), resume(""))),
+        Xid64 => (Place::Node, None, (xid(64), resume(""))),
+        BootWithoutKubernetes => {
+            let (cause, cure) = drop_packets(&format!("PEER {{ {address}, {other_address} }}"));
+            let own_table = |script: String| script.replace("chaos", &format!("chaos_{id}"));
+            (Place::Kube, None, (own_table(cause), own_table(cure)))
+        }
+        // The injector plays the host's part in these two.
+        ScontrolReboot => {
+            let how = ["ASAP nextstate=resume", "ASAP nextstate=resume", ""][dice % 3];
+            let cure = format!(
+                "scontrol ping; [[ $(scontrol show node {node}) != *REBOOT_REQUESTED* ]] || scontrol cancel_reboot {node}"
+            );
+            (Place::Ctl, Some("machine"), (format!("scontrol reboot {how} {node}"), cure))
+        }
+        RebootForJob => {
+            let cause = format!(
+                "sbatch -J reboot-{id} --reboot --no-requeue -w {node} --mem 1 -D /tmp -o /dev/null /lab/tmp/job 0.5"
+            );
+            (Place::Ctl, Some("machine"), (cause, format!("scancel -t pending -n reboot-{id}")))
+        }
+        FailingEpilog => {
+            // The next job's epilog takes the file away. The cure runs where Slurm can be reached.
+            let cause = format!(
+                "flag=/lab/tmp/fail-epilog-{node}; touch $flag
+                for _ in {{1..35}}; do sleep 0.2; [ -e $flag ] || exit 0; done; ! rm $flag"
+            );
+            (Place::Ctl, Some("epilog"), (cause, lift_with_scontrol(step)))
+        }
+        DelayedRelease => {
+            // The packets stop somewhere between the agent's read of the node and its write.
+            let cause = format!(
+                "timeout 6 slurm-node-agent drain --requester late --reason late; sleep 0.3
+                timeout 2 slurm-node-agent resume --requester late &>/dev/null &
+                sleep 0.0{}; nft 'table ip chaos {{ chain output {{ type filter hook output priority 0;
+                    ip daddr 10.77.0.0/30 tcp flags & psh == psh drop; }}; }}'; wait",
+                dice % 6
+            );
+            (
+                Place::Node,
+                Some("network"),
+                (cause, format!("nft destroy table ip chaos; {}", resume("--requester late"))),
+            )
+        }
+        NewAddress => {
+            let cause = format!(
+                "new={address}; [[ $(ip -4 address show eth0) != *$new/* ]] || new={other_address}
+                ip -4 address flush eth0; ip address add $new/24 dev eth0"
+            );
+            (Place::Node, Some("network"), once(cause))
+        }
+        // The injector boots a spare machine from this copy.
+        Twin => {
+            let cause = format!(
+                "tar -C / -cf /lab/tmp/disk-{id}.tar etc {} || (($? == 1))",
+                STATE.trim_start_matches('/')
+            );
+            (Place::Node, Some("machine"), (cause, "true".to_owned()))
+        }
 
+        Comment => (Place::Ctl, None, once(format!("scontrol update nodename={node} comment={tag}"))),
         SpecDrain => {
             let set = |request: &str| {
                 format!(r#"PATCH {member} '{{"spec": {{"drain": {{"s{id}": {request}}}}}}}'"#)
@@ -181,10 +296,7 @@ pub fn recipe(step: &Step) -> Recipe {
             let cause = format!("slurm-node-agent drain --requester s{id} --reason {tag}");
             (Place::Node, None, (cause, resume(&format!("--requester s{id}"))))
         }
-        Xid => {
-            let cause = format!("echo 'NVRM: Xid (PCI:0000:12:00): 79, pid={id}, name=train' >>{KERNEL_LOG}");
-            (Place::Node, Some("gpu"), (cause, resume("")))
-        }
+        Xid => (Place::Node, Some("gpu"), (xid(79), resume(""))),
         RestartSlurmd => {
             let order = r#""{\"spec\": {\"restartAt\": \"$(date -u +%FT%TZ)\"}}""#;
             (
@@ -194,17 +306,26 @@ pub fn recipe(step: &Step) -> Recipe {
             )
         }
         ReserveMemory => {
-            let edit = r#"'{"spec": {"reserved": {"memoryMiB": 1024}}}'"#;
+            let edit = format!(r#"'{{"spec": {{"reserved": {{"memoryMiB": {}}}}}}}'"#, 1024 + id);
             (Place::Kube, None, once(succeeds(&format!("PATCH {PRODUCT}/hostpools/{POOL} {edit}"))))
         }
     };
-    Recipe { place, lane, cause, cure }
+    let more_lanes: &[&str] = match step.kind {
+        // Slurm itself kills a job whose node is drained while it boots.
+        ScontrolReboot | RebootForJob => &["administrator"],
+        // A twin may take the name of an original that does not answer.
+        Twin => &["network", "slurmd"],
+        _ => &[],
+    };
+    let mut lanes: Vec<_> = lane.into_iter().chain(more_lanes.iter().copied()).collect();
+    lanes.sort_unstable();
+    Recipe { place, lanes, cause, cure }
 }
 
 pub fn lift_with_scontrol(step: &Step) -> String {
     let (node, tag) = (&step.node, step.tag());
     format!(
         "scontrol ping; record=$(scontrol show node {node} || true)
-        [[ $record != *DRAIN*'Reason={tag}'* ]] || scontrol update nodename={node} state=resume"
+        [[ $record != *DRAIN*Reason=*'{tag}'* ]] || scontrol update nodename={node} state=resume"
     )
 }

@@ -10,8 +10,14 @@ use serde_json::Value;
 use sna_tests::{Host, poll};
 
 use super::history::MARKS;
-use super::recipes::{CLOCK_FILE, KERNEL_LOG};
+use super::recipes::{CLOCK_FILE, KERNEL_LOG, KILLS};
 use crate::support::Site;
+
+/// While a file with this prefix exists, the mount, the unit or the script that it names is broken.
+pub const BROKEN: &str = "/var/tmp/broken";
+pub const SCRIPT: &str = "/etc/slurm-node-agent/checks.d/fans";
+const POOL_SPEC: &str = r#"{"maxUnavailable": "50%", "health": {"intervalSeconds": 2, "dampingSeconds": 0,
+    "scriptIntervalSeconds": 2, "mounts": ["/scratch"], "units": ["site-daemon"], "disks": [{"path": "/listed"}]}}"#;
 
 pub struct Stage {
     pub site: Site,
@@ -27,11 +33,41 @@ fn settable_clock(host: &Host) -> String {
     )
 }
 
+/// What the pool's checks look for. It is there at each boot before the agent, with an empty kernel log.
+fn equip(host: &Host) {
+    host.sh(format!(
+        r#"cd /etc/systemd/system
+        unit() {{ printf '[Unit]\nBefore=slurm-node-agent.service\n%b\n[Install]\nWantedBy=multi-user.target\n' "$2" >$1; }}
+        unit scratch.mount 'ConditionPathExists=!{BROKEN}-mount\n[Mount]\nWhat=tmpfs\nWhere=/scratch\nType=tmpfs'
+        unit listed.mount '[Mount]\nWhat=tmpfs\nWhere=/listed\nType=tmpfs\nOptions=size=1m'
+        unit site-daemon.service 'ConditionPathExists=!{BROKEN}-unit\nStartLimitIntervalSec=0\n[Service]\nExecStart=sleep infinity'
+        systemctl enable --quiet --now scratch.mount listed.mount site-daemon
+        echo 'f+! {KERNEL_LOG}' >/etc/tmpfiles.d/kernel-log.conf
+        install -D /lab/tmp/fans {SCRIPT}"#
+    ));
+}
+
 impl Stage {
-    pub fn new(hosts: usize) -> Self {
+    pub fn new(hosts: usize, with_epilog: bool) -> Self {
         let site = Site::new();
-        // Ended jobs stay on record for the checker.
-        site.set_slurm_conf(&[("MinJobAge", "3600")]);
+        let ctl = site.ctl();
+        ctl.write(
+            "/lab/tmp/fans",
+            format!("#!/bin/sh\n[ ! -e {BROKEN}-script ] || {{ echo stopped; exit 2; }}\n"),
+        );
+        ctl.write(
+            "/lab/tmp/epilog",
+            "#!/bin/sh\n! /bin/rm /lab/tmp/fail-epilog-$SLURMD_NODENAME 2>/dev/null\n",
+        );
+        ctl.sh("chmod +x /lab/tmp/epilog");
+        site.set_slurm_conf(&[
+            // Ended jobs stay on record for the checker.
+            ("MinJobAge", "3600"),
+            ("RebootProgram", "/bin/true"),
+            // A boot may meet a long outage.
+            ("ResumeTimeout", "180"),
+            ("Epilog", if with_epilog { "/lab/tmp/epilog" } else { "" }),
+        ]);
         site.kube().sh(format!(
             "systemctl stop sna-controller
             systemd-run --quiet --unit sna-controller -p Restart=always -p RestartSec=0.5 -p StartLimitIntervalSec=0 \
@@ -39,7 +75,7 @@ impl Stage {
             settable_clock(&site.kube())
         ));
         site.new_token("cpu --ttl 240h");
-        site.set_pool(r#"{"maxUnavailable": "50%", "health": {"intervalSeconds": 2, "dampingSeconds": 0}}"#);
+        site.set_pool(POOL_SPEC);
         site.ctl().sh("scontrol token username=slurm lifespan=1 | cut -d= -f2 >/lab/tmp/expired-jwt");
         let join = &|number| {
             let host = site.host(number);
@@ -47,6 +83,7 @@ impl Stage {
             host.write("/etc/systemd/system/slurm-node-agent.service.d/chaos.conf", drop_in);
             host.write("/etc/slurm-node-agent/config.toml", format!("host.kernel_log = '{KERNEL_LOG}'"));
             host.write(KERNEL_LOG, "");
+            equip(&host);
             site.join(number);
             host.write(&format!("/lab/tmp/expired-{}", host.name()), expired_credential(&host));
             host
@@ -58,15 +95,15 @@ impl Stage {
         Self { site, workers }
     }
 
-    /// Each job takes one CPU, for up to 3 s or now and then for 12.
-    pub fn start_jobs(&self, seed: u64) {
+    /// Each job takes one CPU, for up to 3 s or now and then for `longest`.
+    pub fn start_jobs(&self, seed: u64, longest: u32) {
         let ctl = self.site.ctl();
         let mark = |what| format!("echo $SLURM_JOB_ID {what} $EPOCHREALTIME >>{MARKS}");
         ctl.write("/lab/tmp/job", format!("#!/bin/bash\n{}\nsleep $1\n{}\n", mark("start"), mark("end")));
         let stream = format!(
             "RANDOM={seed}
             until [ -e /lab/tmp/enough ]; do
-                seconds=$((RANDOM % 6 ? RANDOM % 3 : 12)).$((RANDOM % 10))
+                seconds=$((RANDOM % 6 ? RANDOM % 3 : {longest})).$((RANDOM % 10))
                 (($(squeue -h -t pending -O RestartCnt | grep -c '^0') > 5)) ||
                     sbatch --parsable --mem 1 -D /tmp -o /dev/null /lab/tmp/job $seconds >>/lab/tmp/submitted
                 sleep 0.2
@@ -77,12 +114,18 @@ impl Stage {
     }
 
     /// Slurm holds a requeued job for two minutes, and takes longer still to miss one that a fault has
-    /// ended. Both are cancelled, and so count as lost.
+    /// ended. It waits for ever for one whose end a killed slurmctld had not saved, or a host that lost
+    /// power could not report. All are cancelled, and so count as lost.
     pub fn cancel_dead_jobs(&self) {
         self.site.ctl().sh(format!(
-            r#"SLURM_TIME_FORMAT=%s squeue -h -O JobID,State,RestartCnt,StartTime | while read -r id state restarts start; do
+            r#"will_end() {{
+                local end=$(sed -n "s/^$1 end \([0-9]*\).*/\1/p" {MARKS} | tail -1) kill
+                for kill in $(cat {KILLS} 2>/dev/null); do ((end < kill - 8 || end > kill)) || return 1; done
+                ((end > EPOCHSECONDS - 90))
+            }}
+            SLURM_TIME_FORMAT=%s squeue -h -O JobID,State,RestartCnt,StartTime | while read -r id state restarts start; do
                 if [[ $state == PENDING ]] && ((restarts)) ||
-                    {{ [[ $state == RUNNING ]] && ((EPOCHSECONDS > start + 20)) && ! grep -qs "^$id end" {MARKS}; }}
+                    {{ [[ $state == RUNNING ]] && ((EPOCHSECONDS > start + 20)) && ! will_end $id; }}
                 then scancel $id; fi
             done"#
         ));

@@ -48,7 +48,8 @@ pub fn deleting_the_member_takes_the_host_out(site: &Site) {
     site.join(1);
     let job = site.start_job(name);
     let mut delete = site.kube().spawn(format!("kubectl delete nsm {name}"));
-    site.wait_for_reason(name, "slurm-node-agent: leaving");
+    // With only the slurmrestd of 24.11, the agent has no way to reserve the node.
+    site.wait_for_node(name, "to be closed", |node| node.is("MAINTENANCE") || node.is("DRAIN"));
     assert!(delete.is_running());
     job.finish();
     assert!(delete.finish().success());

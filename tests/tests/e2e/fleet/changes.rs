@@ -127,10 +127,10 @@ pub fn a_member_moves_to_another_node_set(fleet: &Fleet) {
     fleet.wait_for_member("n1", "to refuse", |member| {
         condition(member, "ConfigApplied")["reason"] == "MoveRefused"
     });
-    assert!(!fleet.node("n1").unwrap().is("DRAIN"));
+    assert_eq!(fleet.reservations("n1"), [""; 0]);
 
     fleet.new_token("gpu");
-    fleet.wait_for_reason("n1", "reconfiguring");
+    fleet.wait_until_reserved("n1");
     job.finish();
     let node =
         fleet.wait_for_node("n1", "to be in gpu", |node| node.partitions == ["gpu"] && node.is_available());

@@ -1,10 +1,7 @@
 //! Edits and outages that reach every host.
 
-use sna_tests::wait_for;
-
 use super::changes::set_extra_conf;
 use super::{Fleet, NAMES};
-use crate::support::replicas::Replica;
 use crate::support::*;
 
 fn closed(fleet: &Fleet) -> Vec<String> {
@@ -18,29 +15,11 @@ fn wait_until_all_serve(fleet: &Fleet) {
     assert_eq!(closed(fleet), [""; 0]);
 }
 
-pub fn a_site_check_that_fails_everywhere_drains_only_the_budget(fleet: &Fleet) {
-    let alerting = format!(r#"pool_condition{{condition="ChecksEnforced",pool="{POOL}"}}"#);
-    fleet.mark_log();
+pub fn a_site_check_that_fails_everywhere_waits_for_no_budget(fleet: &Fleet) {
     // A wrong `expect` is such a check too.
-    fleet.set_pool(r#"{"health": {"users": ["ldap-user"]}, "expect": {"gpus": 8}}"#);
-    fleet.wait_for_pool("ChecksEnforced", |pool, enforced| {
-        pool["status"]["drainedHosts"] == 2 && text(&enforced["message"]).contains("(and 3 more)")
-    });
-    wait_for("the alert's series", || {
-        Replica::First.metric(fleet, &alerting).filter(|value| *value == 0).ok_or_else(String::new)
-    });
-    assert_has(
-        &fleet.kubectl("get events --field-selector involvedObject.kind=HostPool"),
-        &["SiteChecksOverBudget"],
-    );
-    assert_eq!(fleet.most_closed(&[]), 2);
-
-    let open = fleet.hosts.iter().find(|host| !closed(fleet).contains(&host.name().to_owned())).unwrap();
-    open.write("/run/kmsg", "NVRM: Xid (PCI:0000:12:00): 79, pid=1, stand-in\n");
-    open.write("/etc/slurm-node-agent/config.toml", "host.kernel_log = '/run/kmsg'");
-    fleet.wait_for_reason(open.name(), "Xid 79");
-    assert_eq!(closed(fleet).len(), 3, "a hardware fault waits for no budget");
-    open.sh("slurm-node-agent resume");
+    fleet.set_pool(r#"{"health": {"users": ["ldap-user"], "dampingSeconds": 1}, "expect": {"gpus": 8}}"#);
+    fleet.wait_for_pool("Ready", |pool, _| pool["status"]["drainedHosts"] == 6);
+    assert_eq!(closed(fleet).len(), NAMES.len());
 
     fleet.set_pool(r#"{"expect": null}"#);
     fleet
@@ -48,7 +27,6 @@ pub fn a_site_check_that_fails_everywhere_drains_only_the_budget(fleet: &Fleet) 
         .iter()
         .for_each(|host| drop(host.sh("echo ldap-user:x:5000:5000::/:/bin/false >>/etc/passwd")));
     wait_until_all_serve(fleet);
-    fleet.wait_for_pool_reason("ChecksEnforced", "WithinBudget");
     fleet.set_pool(r#"{"health": null}"#);
 }
 

@@ -106,7 +106,8 @@ impl Fleet {
     }
 
     fn mark_log(&self) {
-        self.ctl().sh("rm -f /run/mark; journalctl --sync; journalctl -u slurmctld -n 1 --cursor-file /run/mark >/dev/null");
+        self.ctl()
+            .sh("rm -f /run/mark; journalctl --sync; journalctl -n 1 --cursor-file /run/mark >/dev/null");
     }
 
     /// For a budget of 3, with an administrator's drain on n6.
@@ -120,19 +121,23 @@ impl Fleet {
     #[track_caller]
     fn most_closed(&self, at_first: &[&'static str]) -> usize {
         let log = self.ctl().sh("journalctl --sync; journalctl -u slurmctld -o cat --cursor-file /run/mark");
-        let (mut closed, mut most) = (BTreeSet::from_iter(at_first.iter().copied()), at_first.len());
+        let mut drained = BTreeSet::from_iter(at_first.iter().copied());
+        let (mut reserved, mut most) = (drained.clone(), at_first.len());
         for line in log.lines() {
-            let Some((node, state)) =
-                line.split_once("update_node: node ").and_then(|(_, rest)| rest.split_once(" state set to "))
-            else {
-                continue;
-            };
-            if state.starts_with("DRAIN") || state.starts_with("DOWN") {
-                closed.insert(node)
-            } else {
-                closed.remove(node)
-            };
-            most = most.max(closed.len());
+            let after = |start: &str| line.split_once(start).map(|(_, rest)| rest);
+            let node = |start: &str| after(start).and_then(|rest| rest.split(' ').next());
+            match after("update_node: node ").and_then(|rest| rest.split_once(" state set to ")) {
+                Some((node, state)) if state.starts_with("DRAIN") || state.starts_with("DOWN") => {
+                    drained.insert(node);
+                }
+                Some((node, _)) => drop(drained.remove(node)),
+                None => {}
+            }
+            reserved.extend(node("Created reservation=slurm-node-agent_"));
+            if let Some(node) = node("resv_delete complete for slurm-node-agent_") {
+                reserved.remove(node);
+            }
+            most = most.max(drained.union(&reserved).count());
         }
         most
     }
@@ -177,7 +182,7 @@ fn keys_rotate_with_and_without_a_plan() {
 fn bad_edits_and_scaling_cost_no_job() {
     let fleet = Fleet::new(r#"{"maxUnavailable": 2, "health": {"intervalSeconds": 1, "dampingSeconds": 0}}"#);
     fleet.start_jobs();
-    faults::a_site_check_that_fails_everywhere_drains_only_the_budget(&fleet);
+    faults::a_site_check_that_fails_everywhere_waits_for_no_budget(&fleet);
     faults::a_change_that_breaks_hosts_stops_at_the_first_batch(&fleet);
     scaling::from_six_to_two_and_back(&fleet);
     changes::a_member_moves_to_another_node_set(&fleet);

@@ -1,5 +1,7 @@
 //! The product's commands and objects, as tests use them.
 
+mod closed;
+pub mod faults;
 pub mod gpu_host;
 pub mod replicas;
 #[macro_use]
@@ -19,6 +21,9 @@ pub const PRODUCT: &str = "apis/slurm-node-agent.io/v1alpha1/namespaces/slurm";
 pub const CORE: &str = "api/v1/namespaces/slurm";
 pub const STATE: &str = "/var/lib/slurm-node-agent";
 pub const JOIN: &str = "slurm-node-agent join --token-file /lab/tmp/token";
+/// A job that waits for a closed node holds up its partition until the next backfill, by default for 30 s.
+pub const QUICK_BACKFILL: (&str, &str) =
+    ("SchedulerParameters", "batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=1");
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Route {
@@ -66,8 +71,12 @@ impl Deref for Site {
 
 impl Site {
     pub fn new() -> Self {
+        Self::in_lab(Lab::fresh())
+    }
+
+    pub fn in_lab(lab: Lab) -> Self {
         let site = Self {
-            lab: Arc::new(Lab::fresh()),
+            lab: Arc::new(lab),
             only_by: None,
             pool: POOL,
             token_file: TOKEN_FILE.to_owned(),

@@ -1,0 +1,51 @@
+//! slurmd serves while the agent waits for something else, or has lost its memory.
+
+use sna_tests::wait_for;
+
+use crate::support::faults::*;
+use crate::support::*;
+
+pub fn an_xid_does_not_wait_for_a_slow_script_after_a_restart(site: &Site) {
+    let (host, name) = (site.host(1), site.name(1));
+    host.write(CONFIG, "health.script_timeout_seconds = 300");
+    install_script(
+        &host,
+        &format!("{CHECKS}/slow"),
+        "[ ! -e /run/slow ] || { echo >>/run/began; sleep 290; }",
+    );
+    site.join_with_kernel_log(1);
+    host.sh("systemctl stop slurm-node-agent; touch /run/slow; systemctl start --no-block slurm-node-agent");
+    wait_for("the script to begin", || {
+        (count_lines(&host, "/run/began") > 0).then_some(()).ok_or_else(String::new)
+    });
+
+    log_xid_on(&host, 2, 79);
+    site.wait_for_reason(name, "Xid 79");
+    site.wait_until_reserved(name);
+}
+
+pub fn a_fault_closes_the_host_while_packets_to_kubernetes_are_dropped(site: &Site) {
+    let (host, name) = (site.join_with_kernel_log(1), site.name(1));
+    assert_eq!(status(&host)["route"], "proxy");
+    drop_packets_to_kubernetes(&host);
+    log_xid_on(&host, 2, 79);
+    site.wait_for_reason(name, "Xid 79");
+    site.wait_until_reserved(name);
+
+    end_outage(&host);
+    site.wait_for_message(name, "Healthy", "Xid 79");
+}
+
+/// The lost state may have held a fault, and no check runs any more.
+pub fn a_host_whose_state_is_damaged_is_closed(site: &Site) {
+    let (host, name) = (site.join(1), site.name(1));
+    let (running, slurmd) = (site.start_job(name), slurmd_pid(&host));
+    host.sh(format!(
+        "systemctl stop slurm-node-agent; truncate -s 90 {STATE}/{{,spare/}}state.json
+        systemctl start --no-block slurm-node-agent"
+    ));
+    site.wait_until_reserved(name);
+    site.assert_kept_waiting(&site.submit_job(name));
+    assert_eq!(slurmd_pid(&host), slurmd);
+    running.finish();
+}

@@ -1,9 +1,11 @@
 //! The parts of a record that can change while jobs run.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::ownership::SAVED_AFTER;
 use super::{Action, Attributes, Jobs, Pass, SlurmNode};
 use crate::topology::Position;
 
@@ -111,11 +113,13 @@ impl Pass<'_> {
         let topology =
             AttributeUpdate { topology: self.next_topology(record, &applied), ..Default::default() };
 
-        let (nothing, round) = (AttributeUpdate::default(), &mut self.session.round);
+        let nothing = AttributeUpdate::default();
+        self.forget_kept_when_saved(update == nothing);
+        let round = &mut self.session.round;
         if update == nothing {
             let saved = self.saved.attributes.get_or_insert_default();
             saved.features.clone_from(&desired.attributes.features);
-            (saved.weight, self.saved.kept) = (desired.attributes.weight, KeptAttributes::default());
+            saved.weight = desired.attributes.weight;
         } else if !std::mem::replace(&mut round.sent_attributes, true) {
             round.sent_for = Some(desired.attributes.clone());
             return Some(Action::UpdateRecord(Box::new(update)));
@@ -127,6 +131,16 @@ impl Pass<'_> {
             self.session.attribute_error = None;
         }
         None
+    }
+
+    /// A crash of slurmctld may take back the new record, or what we have put into it.
+    fn forget_kept_when_saved(&mut self, record_has_it: bool) {
+        let (now, nothing) = (self.now.uptime, KeptAttributes::default());
+        let until = self.session.kept_until.unwrap_or(now + Duration::from_secs(SAVED_AFTER));
+        if record_has_it && until <= now {
+            self.saved.kept = nothing.clone();
+        }
+        self.session.kept_until = (record_has_it && self.saved.kept != nothing).then_some(until);
     }
 
     fn next_topology(&self, record: &SlurmNode, applied: &LiveAttributes) -> Option<String> {

@@ -16,6 +16,7 @@ use crate::health::{Check, Finding, memory_tolerance_mib};
 /// Each look reads all of Slurm's jobs and reservations.
 const FIRST_LOOK: Duration = Duration::from_secs(2);
 const RAREST_LOOK: Duration = Duration::from_secs(600);
+const MAX_REBUILD_RETRIES: u8 = 2;
 
 /// The part of a Slurm record that only its re-creation can change.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -242,12 +243,14 @@ impl Pass<'_> {
     /// Takes in a fresh reading without a record.
     pub(super) fn observe_missing_record(&mut self) {
         let (rebuilt, had_record) = (self.is_rebuilding(), self.saved.ownership.observe_missing());
+        self.session.kept_until = None;
         if had_record && !rebuilt && self.saved.leave.is_none() && !self.is_sidecar() {
             let text =
                 "The node was deleted in Slurm; registering it again. Use `remove` to take a host out.";
             self.events.push(Event::warning("RecordLost", text));
         }
         if rebuilt {
+            self.session.rebuild_retries.get_or_insert(0);
             self.enter_destination();
             (self.saved.rebuild, self.saved.basis, self.saved.resources) = (false, None, None);
             self.session.work.needs.record = false;
@@ -256,6 +259,16 @@ impl Pass<'_> {
         }
         if let Some(desired) = &self.seen.config.desired {
             self.saved.attributes = Some(LiveAttributes { topology: None, ..desired.attributes.clone() });
+        }
+    }
+
+    /// A crash of slurmctld can bring back the record that we have deleted. Takes in a fresh reading.
+    pub(super) fn observe_old_record(&mut self, record: &SlurmNode) {
+        let is_old =
+            self.saved.resources.as_ref().is_some_and(|declared| !declared.fit(declared, Some(record)));
+        let retries = self.session.rebuild_retries.filter(|retries| *retries < MAX_REBUILD_RETRIES);
+        if let Some(retries) = retries.filter(|_| is_old && !self.is_rebuilding()) {
+            (self.saved.rebuild, self.session.rebuild_retries) = (true, Some(retries + 1));
         }
     }
 

@@ -65,6 +65,7 @@ impl Pass<'_> {
             unsaved.map(|_| if has_fault { SECOND * 2 } else { Duration::from_secs(SAVED_AFTER + 1) }),
             // The mirror cannot show that a reservation has gone before it has shown it at all.
             is_unflagged.then(|| self.since(self.session.active_at).clamp(SECOND * 3, SLOWEST_WHILE_WAITING)),
+            self.session.kept_until.and_then(|at| at.checked_sub(self.now.uptime)).map(|left| left + SECOND),
             // The mirror, which tells of a resume, stops with the controller.
             has_fault.then_some(SLOWEST_WHILE_WAITING),
             self.awaits_kubernetes().then(|| KUBERNETES_PATIENCE.saturating_sub(self.now.uptime)),

@@ -240,7 +240,10 @@ impl Pass<'_> {
             self.compare_accepted_hardware();
         }
         match lookup {
-            NodeLookup::Found(record) => return self.observe_ownership(record),
+            NodeLookup::Found(record) => {
+                self.observe_old_record(record);
+                return self.observe_ownership(record);
+            }
             NodeLookup::Missing if self.session.read.host_was_ready => self.observe_missing_record(),
             NodeLookup::Missing | NodeLookup::Unknown => {}
         }

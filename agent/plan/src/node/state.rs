@@ -110,6 +110,10 @@ pub(super) struct Session {
     pub deleting_record: bool,
     /// slurmd has not run since there was no record, so there is still none.
     pub record_is_gone: bool,
+    /// When slurmctld must have saved what was carried over into the new record.
+    pub kept_until: Option<Duration>,
+    /// We have deleted a record since the agent started, and how often that had to be done again.
+    pub rebuild_retries: Option<u8>,
     pub slurm_was_away: bool,
     pub slurmctld_started: Option<Seconds>,
     /// The checks' sequence that the drain on its way shows.

@@ -4,7 +4,7 @@ use sna_plan::node::{Action, Lane, Leave, Request};
 
 use crate::events::Event::*;
 use crate::execute::Mishap;
-use crate::story::{MINUTE, SETTLE, serving, usual};
+use crate::story::{AGES, MINUTE, SETTLE, serving, usual};
 use crate::world::Setup;
 
 #[test]
@@ -97,6 +97,21 @@ fn a_comment_survives_two_new_records_in_a_row() {
         (world.count(&Action::DeleteRecord), world.node().attributes.comment.as_str()),
         (2, "comment 5")
     );
+}
+
+#[test]
+fn a_new_record_and_its_comment_survive_a_crash_of_slurmctld() {
+    for delay in (0..6000).step_by(500) {
+        let mut world = serving(usual());
+        world.then(&[AdminNotes(5), MINUTE, ReservedMemory(512)]);
+        while world.count(&Action::StartSlurmd) == 0 {
+            world.then(&[Wait(10)]);
+        }
+        world.then(&[Wait(delay), SlurmCrashes, AGES]);
+        let set = &world.node().attributes;
+        let expected = ("comment 5", crate::host::MEMORY_MIB - 512);
+        assert_eq!((set.comment.as_str(), set.real_memory_mib), expected, "after {delay} ms");
+    }
 }
 
 #[test]

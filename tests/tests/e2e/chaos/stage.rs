@@ -126,7 +126,7 @@ impl Stage {
             SLURM_TIME_FORMAT=%s squeue -h -O JobID,State,RestartCnt,StartTime | while read -r id state restarts start; do
                 if [[ $state == PENDING ]] && ((restarts)) ||
                     {{ [[ $state == RUNNING ]] && ((EPOCHSECONDS > start + 20)) && ! will_end $id; }}
-                then scancel $id; fi
+                then scancel $id || true; fi
             done"#
         ));
     }

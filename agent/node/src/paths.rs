@@ -20,6 +20,8 @@ pub const SHUTTING_DOWN: &str = "/run/slurm-node-agent/shutting-down";
 pub const JOIN_PROBLEM: &str = "/run/slurm-node-agent/join-problem";
 /// The agent could not read its state in this boot, and has closed the node for that.
 pub const CLOSED_UNWATCHED: &str = "/run/slurm-node-agent/closed-unwatched";
+/// Exists while the state on disk is behind, for the next agent to know.
+pub const STATE_UNSAVED: &str = "/run/slurm-node-agent/state-unsaved";
 /// Signs for `scontrol` while slurmd is stopped.
 pub const SACK_SOCKET: &str = "/run/slurm-node-agent/sack.socket";
 pub const HOSTS: &str = "/etc/hosts";

@@ -14,6 +14,7 @@ mod sources;
 mod unwatched;
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -39,6 +40,7 @@ use crate::host::runner::Runner;
 use crate::host::systemd::Systemd;
 use crate::link::{Cluster, KubeSync, Outgoing};
 use crate::metrics::StatusServer;
+use crate::paths::STATE_UNSAVED;
 use crate::pod::sidecar;
 use crate::state::{PoolConfig, State, Store};
 
@@ -158,6 +160,9 @@ pub async fn serve(
 impl Daemon<'_> {
     async fn run_loop(mut self, mut events: Vec<Event>) {
         self.reload_settings();
+        if Path::new(STATE_UNSAVED).exists() {
+            self.state.plan.mark_outdated();
+        }
         let known = self.state.host.health.findings(&self.policy(), self.state.node.as_str());
         let (mut state, mut wake) = (node::State::new(self.state.plan.clone(), known), Wake::Timer);
         loop {

@@ -8,6 +8,7 @@ use tokio::sync::watch;
 use tokio::task::{JoinHandle, spawn_blocking};
 
 use crate::host::changes::Changes;
+use crate::paths::STATE_UNSAVED;
 use crate::state::{PoolConfig, State, Store};
 
 const RETRY: Duration = Duration::from_secs(2);
@@ -104,6 +105,11 @@ async fn keep_saved(
         }
         let (tried, store) = (orders.borrow_and_update().clone(), store.clone());
         let Ok(attempt) = spawn_blocking(move || write(&store, tried, &last)).await else { return };
+        // If this fails too, the status has the cause.
+        let _ = match attempt.error {
+            Some(_) => std::fs::write(STATE_UNSAVED, ""),
+            None => std::fs::remove_file(STATE_UNSAVED),
+        };
         outcomes.send_replace(attempt);
     }
 }

@@ -79,6 +79,11 @@ impl PersistedState {
         self.machine.is_empty() || self.machine == machine
     }
 
+    /// The last agent could not save, so it may have closed the node for a hold that only Kubernetes knows.
+    pub fn mark_outdated(&mut self) {
+        self.ownership.unaccounted = true;
+    }
+
     /// The controller has given this machine the name.
     pub fn claim_name(&mut self, machine: String) {
         (self.machine, self.claiming, self.displaced) = (machine, true, false);

@@ -120,11 +120,12 @@ impl Stage {
         self.site.ctl().sh(format!(
             r#"will_end() {{
                 local end=$(sed -n "s/^$1 end \([0-9]*\).*/\1/p" {MARKS} | tail -1) kill
-                for kill in $(cat {KILLS} 2>/dev/null); do ((end < kill - 8 || end > kill)) || return 1; done
+                for kill in $(cat {KILLS} 2>/dev/null); do ((end < kill - 8 || end > kill || EPOCHSECONDS < kill + 30)) || return 1; done
                 ((end > EPOCHSECONDS - 90))
             }}
             SLURM_TIME_FORMAT=%s squeue -h -O JobID,State,RestartCnt,StartTime | while read -r id state restarts start; do
                 if [[ $state == PENDING ]] && ((restarts)) ||
+                    {{ [[ $state == CONFIGURING ]] && ((EPOCHSECONDS > start + 90)); }} ||
                     {{ [[ $state == RUNNING ]] && ((EPOCHSECONDS > start + 20)) && ! will_end $id; }}
                 then scancel $id || true; fi
             done"#

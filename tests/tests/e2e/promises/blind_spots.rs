@@ -49,3 +49,32 @@ pub fn a_host_whose_state_is_damaged_is_closed(site: &Site) {
     assert_eq!(slurmd_pid(&host), slurmd);
     running.finish();
 }
+
+/// The saved state has only a fault that has since been mended, so it seems to account for the reservation.
+pub fn a_hold_that_could_not_be_saved_outlasts_the_agent(site: &Site) {
+    let (host, name) = (site.host(1), site.name(1));
+    host.write(CONFIG, "health = {units = ['sssd'], damping_seconds = 0}");
+    add_sssd(&host);
+    site.join(1).sh("systemctl stop sssd");
+    site.wait_until_reserved(name);
+    nudge(&host);
+    host.sh(format!("mount --bind -o ro {STATE} {STATE}"));
+    site.cli(&format!("drain {name} --reason unsaved"));
+    site.wait_for_member(name, "to say that it cannot save", |member| {
+        condition(member, "ConfigApplied")["reason"] == "StateNotSaved"
+    });
+
+    drop_packets_to_kubernetes(&host);
+    host.sh(format!("systemctl stop slurm-node-agent; umount -l {STATE}; systemctl start sssd"));
+    site.scontrol(&format!("update nodename={name} state=resume"));
+    host.sh("systemctl start slurm-node-agent");
+    wait_for_status(&host, "to pass its checks, and give Kubernetes up", |report| {
+        condition(report, "Healthy")["status"] == "True"
+            && text(&report["kubernetes"]).contains("cannot be reached")
+    });
+    nudge(&host);
+    site.wait_until_reserved(name);
+
+    end_outage(&host);
+    site.wait_for_reason(name, "unsaved");
+}

@@ -46,6 +46,7 @@ side_by_side!(
         an_xid_does_not_wait_for_a_slow_script_after_a_restart,
         a_fault_closes_the_host_while_packets_to_kubernetes_are_dropped,
         a_host_whose_state_is_damaged_is_closed,
+        a_hold_that_could_not_be_saved_outlasts_the_agent,
     },
     records::{
         a_new_record_keeps_the_comment_the_extra_and_a_hand_set_weight,

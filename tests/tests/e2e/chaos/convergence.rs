@@ -6,6 +6,7 @@ use std::time::Duration;
 use sna_tests::{Host, SlurmNode, poll};
 
 use super::injector::{Played, attempt, now};
+use super::machines;
 use super::recipes::lift_with_scontrol;
 use super::stage::Stage;
 use super::step::Kind;
@@ -37,6 +38,11 @@ pub fn converge(stage: &Stage, played: &mut [Played]) -> Result<(), String> {
         stage.cancel_dead_jobs();
         let nodes = stage.site.nodes();
         lift_again(stage, &nodes, played);
+        // A killed slurmctld may have forgotten that the test withdrew a reboot.
+        for node in nodes.iter().filter(|node| node.is("REBOOT_ISSUED")) {
+            let host = stage.workers.iter().find(|host| host.name() == node.name).unwrap();
+            machines::reboot_if_ordered(&stage.site, host);
+        }
         stage.workers.iter().try_for_each(|host| look(&stage.site, host, &nodes, played))
     })
 }

@@ -118,13 +118,7 @@ impl History {
         for line in ctl.sh("squeue -h -t cancelled -O JobID,Name").lines() {
             let [id, name] = words(line);
             let id = id.parse().unwrap();
-            // A killed slurmctld may forget that, and start the job after all.
-            let withdrawn =
-                slurmctld.after(&format!("REQUEST_KILL_JOB JobId={id} ")).next().map(|(time, _)| time);
-            let never_ran = |job: &Job| {
-                job.allocations.first().is_none_or(|(at, _)| withdrawn.is_some_and(|time| time < *at))
-            };
-            if name.starts_with("reboot-") && jobs.get(&id).is_some_and(never_ran) {
+            if name.starts_with("reboot-") && jobs.get(&id).is_some_and(|job| job.allocations.is_empty()) {
                 jobs.remove(&id);
             }
         }

@@ -125,7 +125,6 @@ impl Stage {
             }}
             SLURM_TIME_FORMAT=%s squeue -h -O JobID,State,RestartCnt,StartTime | while read -r id state restarts start; do
                 if [[ $state == PENDING ]] && ((restarts)) ||
-                    {{ [[ $state == CONFIGURING ]] && ((EPOCHSECONDS > start + 90)); }} ||
                     {{ [[ $state == RUNNING ]] && ((EPOCHSECONDS > start + 20)) && ! will_end $id; }}
                 then scancel $id || true; fi
             done"#

@@ -9,10 +9,15 @@ impl Host {
     /// Waits for a shutdown that the host has begun, or is about to.
     #[track_caller]
     pub fn wait_until_off(&self) {
-        let off = format!("{} {} off", self.name(), self.ip());
         wait_for(&format!("{} to go off", self.name()), || {
-            lab_sh(&["status"]).lines().any(|line| line == off).then_some(()).ok_or_else(|| "on".to_owned())
+            self.is_off().then_some(()).ok_or_else(|| "on".to_owned())
         });
+    }
+
+    /// It enters no host: a command there could be stopped for good by the shutdown.
+    pub fn is_off(&self) -> bool {
+        let off = format!("{} {} off", self.name(), self.ip());
+        lab_sh(&["status"]).lines().any(|line| line == off)
     }
 }
 

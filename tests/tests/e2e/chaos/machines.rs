@@ -44,9 +44,7 @@ pub fn reboot_if_ordered(site: &Site, host: &Host) -> bool {
         return false;
     }
     host.try_sh("systemctl reboot");
-    let _ = sna_tests::poll(Duration::from_secs(30), || {
-        host.try_sh("true").stderr.contains("powered off").then_some(()).ok_or_else(String::new)
-    });
+    let _ = sna_tests::poll(Duration::from_secs(30), || host.is_off().then_some(()).ok_or_else(String::new));
     host.reboot();
     // The step keeps its turn until Slurm has the node back.
     let _ = sna_tests::poll(Duration::from_secs(30), || {

@@ -220,7 +220,7 @@ impl Pass<'_> {
     }
 
     /// Whether the host could run a job that Slurm gave it now.
-    fn is_fit(&self, record: &SlurmNode) -> bool {
+    pub(super) fn is_fit(&self, record: &SlurmNode) -> bool {
         let is_newborn = record.drain && record.reason.starts_with(BIRTH_REASON);
         // A record that was made anew may be that of a host that was removed meanwhile.
         let unconfirmed = is_newborn && self.seen.kubernetes.contact != Contact::Current;

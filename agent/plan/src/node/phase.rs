@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::holds::Shown;
 use super::maintenance::Standby;
+use super::ownership::Owner;
 use super::{NodeLookup, Pass, ReservedBy};
 use crate::BIRTH_REASON;
 
@@ -52,9 +53,14 @@ impl Pass<'_> {
         let held = self.holds.iter().any(|cause| cause.shown() != Shown::Never)
             || record.reserved_by == Some(ReservedBy::Controller);
         let last_change = self.session.released_at.max(self.session.slurmd.started_at);
+        // The release waits until slurmd has answered, and `resume --wait` must not take that for a hold.
+        let opens_soon = self.is_fit(record)
+            && self.saved.ownership.owner(record) == Owner::Agent
+            && self.since(self.session.active_at) < RETURN_GRACE;
         if record.down {
             Phase::Down
-        } else if record.has_reason(BIRTH_REASON) && !held || self.saved.recheck.is_some() && !record.closed()
+        } else if (opens_soon || record.has_reason(BIRTH_REASON)) && !held
+            || self.saved.recheck.is_some() && !record.closed()
         {
             Phase::Joining
         } else if self.drained()

@@ -115,7 +115,9 @@ impl Pass<'_> {
             }
             let started = self.seen.slurm.slurmctld_started;
             // Times are whole seconds, so a start that is known from before the change may look later.
-            let is_new = std::mem::replace(&mut self.session.slurmctld_started, started) != started;
+            let is_new = started > self.session.slurmctld_started;
+            // A slurmctld that has only just started may not show when.
+            self.session.slurmctld_started = started.or(Some(record.read_at + 1));
             if started.is_none() || is_new && started >= ownership.unsaved_since {
                 ownership.forget_change();
             }

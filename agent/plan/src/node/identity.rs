@@ -97,7 +97,8 @@ impl Pass<'_> {
         let in_member = in_member.map(|member| member.machine.as_str());
         let by_member = in_member.map(|id| id.is_empty() || is_known(id));
         // The machine may have been replaced since, which would have revoked its credential.
-        let is_claiming = self.saved.claiming && !self.disk_has_moved() && in_member.is_some();
+        let is_confirmed = in_member.is_some() || self.session.identity == Identity::Ours && !rejected;
+        let is_claiming = self.saved.claiming && !self.disk_has_moved() && is_confirmed;
         if self.saved.claiming && !self.admitted() && self.awaits_kubernetes() {
             return None;
         }
@@ -137,7 +138,8 @@ impl Pass<'_> {
         match (mark, by_member) {
             (Some(mark), _) if !is_known(mark) && !is_here => verdict(false),
             (_, Some(ours)) => verdict(ours),
-            (Some(mark), None) => verdict(is_known(mark)),
+            // After a new motherboard, the record has the old one's mark until slurmd has registered.
+            (Some(mark), None) => verdict(is_known(mark) || self.saved.claiming && is_here && !rejected),
             (None, None) => verdict(is_here || may_be_ours || !rejected),
         }
     }

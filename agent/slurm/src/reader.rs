@@ -3,7 +3,10 @@
 //! A list of jobs may be gigabytes, of which we want a few fields. So the fields that our types lack
 //! are dropped from the stream, and each item of a list is parsed as soon as it ends.
 
-use serde::de::{self, DeserializeOwned, Visitor};
+use actson::feeder::PushJsonFeeder;
+use actson::{JsonEvent, JsonParser};
+use serde::de::DeserializeOwned;
+use serde_aux::serde_introspection::serde_introspect;
 use sna_plan::one_line;
 
 use crate::partitions::{Partition, Qos};
@@ -12,8 +15,16 @@ use crate::{Reservation, SlurmError};
 
 const MAX_DEPTH: usize = 64;
 const HEAD_BYTES: usize = 1024;
-/// The fields of a list's items lie inside the reply, the list and the item.
-const ITEM_DEPTH: usize = 3;
+/// The parser holds each string whole, even one that is then dropped.
+const MAX_DROPPED_STRING: usize = 16 << 20;
+/// Decoding makes a piece at most three times as long, and the parser takes 1,024 bytes at a time.
+const PIECE_BYTES: usize = 256;
+const NOT_AN_OBJECT: &str = "it is not one JSON object";
+
+// How many brackets are open round the fields of the reply, the items of a list, and their fields.
+const IN_REPLY: usize = 1;
+const IN_LIST: usize = 2;
+const IN_ITEM: usize = 3;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -45,74 +56,70 @@ pub(crate) trait Item: DeserializeOwned {
 /// What a short string costs in a list or a set, beyond its text.
 pub(crate) const NAME_WEIGHT: usize = 64;
 
+/// How to read the items of one of a reply's lists.
 #[derive(Clone, Copy)]
-struct List {
+struct ListReader {
     fields: &'static [&'static str],
-    add: fn(&mut Kept, &[u8]) -> Result<(), String>,
+    /// Returns the memory that the item takes.
+    add: fn(&mut Reply, &[u8]) -> Result<usize, String>,
 }
 
-impl List {
-    fn named(key: &[u8]) -> Option<Self> {
+impl ListReader {
+    fn for_key(key: &str) -> Option<Self> {
         let list = |fields, add| Some(Self { fields, add });
         match key {
-            b"nodes" => list(fields::<Node>(), |kept, text| add(&mut kept.nodes, &mut kept.memory, text)),
-            b"jobs" => list(fields::<Job>(), |kept, text| add(&mut kept.jobs, &mut kept.memory, text)),
-            b"qos" => list(fields::<Qos>(), |kept, text| add(&mut kept.qos, &mut kept.memory, text)),
-            b"partitions" => {
-                list(fields::<Partition>(), |kept, text| add(&mut kept.partitions, &mut kept.memory, text))
+            "nodes" => list(serde_introspect::<Node>(), |lists, text| add(&mut lists.nodes, text)),
+            "jobs" => list(serde_introspect::<Job>(), |lists, text| add(&mut lists.jobs, text)),
+            "qos" => list(serde_introspect::<Qos>(), |lists, text| add(&mut lists.qos, text)),
+            "partitions" => {
+                list(serde_introspect::<Partition>(), |lists, text| add(&mut lists.partitions, text))
             }
-            b"reservations" => list(fields::<Reservation>(), |kept, text| {
-                add(&mut kept.reservations, &mut kept.memory, text)
-            }),
+            "reservations" => {
+                list(serde_introspect::<Reservation>(), |lists, text| add(&mut lists.reservations, text))
+            }
             _ => None,
         }
     }
 }
 
-#[derive(Default)]
-struct Kept {
-    nodes: Vec<Node>,
-    jobs: Vec<Job>,
-    reservations: Vec<Reservation>,
-    partitions: Vec<Partition>,
-    qos: Vec<Qos>,
-    memory: usize,
-}
-
-fn add<T: Item>(list: &mut Vec<T>, memory: &mut usize, text: &[u8]) -> Result<(), String> {
+fn add<T: Item>(list: &mut Option<Vec<T>>, text: &[u8]) -> Result<usize, String> {
+    let list = list.get_or_insert_default();
     if list.len() >= T::MAX {
         return Err(format!("it has over {} {}", T::MAX, T::NAME));
     }
     let item: T =
         parse(text).map_err(|error| format!("item {} of its {}: {error}", list.len() + 1, T::NAME))?;
-    *memory = memory.saturating_add(size_of::<T>()).saturating_add(item.weight(text));
+    let memory = item.weight(text).saturating_add(size_of::<T>());
     list.push(item);
-    Ok(())
+    Ok(memory)
 }
 
 fn parse<T: DeserializeOwned>(text: &[u8]) -> Result<T, String> {
-    // Slurm passes on whatever bytes people typed into reasons and job names.
-    serde_json::from_str(&String::from_utf8_lossy(text)).map_err(|error| one_line(&error.to_string(), 200))
+    serde_json::from_slice(text).map_err(|error| one_line(&error.to_string(), 200))
 }
 
 pub struct Reader {
     limits: Limits,
     arrived: u64,
     head: Vec<u8>,
+    /// Slurm passes on whatever bytes people typed into reasons and job names.
+    decoder: encoding_rs::Decoder,
+    /// It takes bytes as they come. serde_json would need a thread to wait for them.
+    parser: JsonParser<PushJsonFeeder>,
+    /// How many bytes the parser had taken when it last completed a token.
+    token_start: usize,
+    depth: usize,
     /// The reply so far, without blanks, dropped fields and finished items.
     text: Vec<u8>,
-    depth: usize,
-    in_string: bool,
-    escaped: bool,
-    /// Where the last string starts in `text`.
-    string_start: usize,
     /// The depth of the field that is being dropped.
     dropping: Option<usize>,
     /// The list that the last key of the reply named.
-    named: Option<List>,
-    /// The list that is open, and where its next item starts in `text`.
-    open: Option<(List, usize)>,
-    kept: Kept,
+    list: Option<ListReader>,
+    /// Where that list's next item starts in `text`, while the list is open.
+    item_start: Option<usize>,
+    /// The finished items, and the memory that they take.
+    lists: Reply,
+    memory: usize,
     refusal: Option<String>,
 }
 
@@ -122,15 +129,16 @@ impl Reader {
             limits,
             arrived: 0,
             head: Vec::new(),
-            text: Vec::new(),
+            decoder: encoding_rs::UTF_8.new_decoder_without_bom_handling(),
+            parser: JsonParser::new(PushJsonFeeder::new()),
+            token_start: 0,
             depth: 0,
-            in_string: false,
-            escaped: false,
-            string_start: 0,
+            text: Vec::new(),
             dropping: None,
-            named: None,
-            open: None,
-            kept: Kept::default(),
+            list: None,
+            item_start: None,
+            lists: Reply::default(),
+            memory: 0,
             refusal: None,
         }
     }
@@ -158,16 +166,12 @@ impl Reader {
         let reply: Reply =
             self.refusal.or(cut).map_or_else(|| parse(&self.text), Err).map_err(SlurmError::Malformed)?;
         // `text` has each list that the reply had, emptied.
-        fn fill<T>(list: Option<Vec<T>>, mut items: Vec<T>) -> Option<Vec<T>> {
-            items.extend(list?);
-            Some(items)
-        }
         Ok(Reply {
-            nodes: fill(reply.nodes, self.kept.nodes),
-            jobs: fill(reply.jobs, self.kept.jobs),
-            reservations: fill(reply.reservations, self.kept.reservations),
-            partitions: fill(reply.partitions, self.kept.partitions),
-            qos: fill(reply.qos, self.kept.qos),
+            nodes: self.lists.nodes.or(reply.nodes),
+            jobs: self.lists.jobs.or(reply.jobs),
+            reservations: self.lists.reservations.or(reply.reservations),
+            partitions: self.lists.partitions.or(reply.partitions),
+            qos: self.lists.qos.or(reply.qos),
             ..reply
         })
     }
@@ -177,122 +181,104 @@ impl Reader {
         if self.arrived > self.limits.bytes {
             return Err(format!("it is over {} MiB", self.limits.bytes >> 20));
         }
-        for &byte in bytes {
-            if self.in_string {
-                self.in_string = self.escaped || byte != b'"';
-                self.escaped = !self.escaped && byte == b'\\';
-            } else if matches!(byte, b' ' | b'\n' | b'\t' | b'\r') || !self.punctuate(byte)? {
-                continue;
+        let mut decoded = [0; 4 * PIECE_BYTES];
+        for piece in bytes.chunks(PIECE_BYTES) {
+            let (_, _, length, _) = self.decoder.decode_to_utf8(piece, &mut decoded, false);
+            self.parser.feeder.push_bytes(decoded.split_at(length).0);
+            while let Some(event) = self.parser.next_event().map_err(|_| NOT_AN_OBJECT)?
+                && event != JsonEvent::NeedMoreInput
+            {
+                self.token_start = self.parser.parsed_bytes();
+                self.take_event(event)?;
             }
-            if self.dropping.is_none() {
-                if self.text.len() >= self.limits.text {
-                    return Err(format!("one part of it is over {} MiB", self.limits.text >> 20));
-                }
-                self.text.push(byte);
-            }
+            let limit = if self.dropping.is_some() { MAX_DROPPED_STRING } else { self.limits.text };
+            check_length(self.parser.parsed_bytes() - self.token_start, limit)?;
         }
         Ok(())
     }
 
-    /// Follows a byte outside strings. Returns whether it belongs in `text`.
-    fn punctuate(&mut self, byte: u8) -> Result<bool, String> {
-        if self.depth == 0 && (byte != b'{' || !self.text.is_empty()) {
-            return Err("it is not one JSON object".to_owned());
-        }
-        match byte {
-            b'"' => (self.in_string, self.string_start) = (true, self.text.len()),
-            b':' if self.dropping.is_none() => self.judge_key(),
-            b'{' | b'[' => {
-                self.depth += 1;
-                if self.depth > MAX_DEPTH {
-                    return Err(format!("it is nested over {MAX_DEPTH} deep"));
-                }
-                if let Some(list) = self.named.take().filter(|_| byte == b'[' && self.depth == 2) {
-                    self.open = Some((list, self.text.len() + 1));
-                }
+    fn take_event(&mut self, event: JsonEvent) -> Result<(), String> {
+        match event {
+            _ if self.depth == 0 && event != JsonEvent::StartObject => return Err(NOT_AN_OBJECT.to_owned()),
+            JsonEvent::StartObject | JsonEvent::StartArray if self.depth == MAX_DEPTH => {
+                return Err(format!("it is nested over {MAX_DEPTH} deep"));
             }
-            b',' | b'}' | b']' => {
-                let depth = self.depth;
-                self.depth -= usize::from(byte != b',');
-                self.dropping.take_if(|dropping| *dropping == depth);
-                self.named = None;
-                if let Some((list, start)) = self.open.filter(|_| depth == 2) {
-                    self.end_item(list, start, byte != b',')?;
-                    return Ok(byte != b',');
-                }
-            }
+            JsonEvent::StartObject | JsonEvent::StartArray => self.depth += 1,
+            JsonEvent::EndObject | JsonEvent::EndArray => self.depth -= 1,
             _ => {}
         }
-        Ok(true)
-    }
-
-    fn judge_key(&mut self) {
-        let key =
-            self.text.get(self.string_start..).and_then(|key| key.strip_prefix(b"\"")?.strip_suffix(b"\""));
-        // What is no plain key is left to serde.
-        let Some(key) = key.filter(|key| !key.contains(&b'\\')) else { return };
-        let wanted = match (self.depth, self.open) {
-            (1, _) => {
-                self.named = List::named(key);
-                fields::<Reply>()
-            }
-            (ITEM_DEPTH, Some((list, _))) => list.fields,
-            _ => return,
-        };
-        if !wanted.iter().any(|field| field.as_bytes() == key) {
+        if let Some(depth) = self.dropping {
+            self.dropping = (self.depth > depth).then_some(depth);
+            return Ok(());
+        }
+        if event == JsonEvent::FieldName && !self.take_key()? {
             self.dropping = Some(self.depth);
-            self.text.truncate(self.string_start);
-            // A first field has no comma to take along, so a stand-in goes before the next one's.
-            if self.text.pop_if(|byte| *byte == b',').is_none() {
-                self.text.extend(b"\"\":0");
-            }
+            return Ok(());
         }
+        self.write(event)?;
+        match (self.depth, self.list, self.item_start) {
+            (IN_REPLY, ..) => self.item_start = None,
+            (IN_LIST, Some(_), None) if event == JsonEvent::StartArray => {
+                self.item_start = Some(self.text.len())
+            }
+            (IN_LIST, Some(list), Some(start)) => self.end_item(list, start)?,
+            _ => {}
+        }
+        Ok(())
     }
 
-    fn end_item(&mut self, list: List, start: usize, last: bool) -> Result<(), String> {
-        let item = self.text.get(start..).unwrap_or_default();
-        if !(last && item.is_empty()) {
-            (list.add)(&mut self.kept, item)?;
+    /// Returns whether our types have the field that begins.
+    fn take_key(&mut self) -> Result<bool, String> {
+        let key = self.parser.current_str().map_err(|_| NOT_AN_OBJECT)?;
+        Ok(match (self.depth, self.item_start.and(self.list)) {
+            (IN_REPLY, _) => {
+                self.list = ListReader::for_key(key);
+                serde_introspect::<Reply>().contains(&key)
+            }
+            (IN_ITEM, Some(list)) => list.fields.contains(&key),
+            _ => true,
+        })
+    }
+
+    /// Appends the token to `text`.
+    fn write(&mut self, event: JsonEvent) -> Result<(), String> {
+        let is_end = matches!(event, JsonEvent::EndObject | JsonEvent::EndArray);
+        if !is_end && !matches!(self.text.last(), None | Some(b'{' | b'[' | b':')) {
+            self.text.push(b',');
         }
-        if self.kept.memory > self.limits.memory {
+        let current = || self.parser.current_str().map_err(|_| NOT_AN_OBJECT);
+        let token = match event {
+            JsonEvent::FieldName | JsonEvent::ValueString => {
+                serde_json::to_writer(&mut self.text, current()?).map_err(|error| error.to_string())?;
+                if event == JsonEvent::FieldName { ":" } else { "" }
+            }
+            JsonEvent::ValueInt | JsonEvent::ValueFloat => current()?,
+            JsonEvent::StartObject => "{",
+            JsonEvent::EndObject => "}",
+            JsonEvent::StartArray => "[",
+            JsonEvent::EndArray => "]",
+            JsonEvent::ValueTrue => "true",
+            JsonEvent::ValueFalse => "false",
+            JsonEvent::ValueNull => "null",
+            JsonEvent::NeedMoreInput => "",
+        };
+        self.text.extend_from_slice(token.as_bytes());
+        check_length(self.text.len(), self.limits.text)
+    }
+
+    fn end_item(&mut self, list: ListReader, start: usize) -> Result<(), String> {
+        let memory = (list.add)(&mut self.lists, self.text.get(start..).unwrap_or_default())?;
+        self.text.truncate(start);
+        self.memory = self.memory.saturating_add(memory);
+        if self.memory > self.limits.memory {
             return Err(format!("it would take over {} MiB of memory", self.limits.memory >> 20));
         }
-        self.text.truncate(start);
-        self.open = self.open.filter(|_| !last);
         Ok(())
     }
 }
 
-/// The names of a struct's fields, as its derived `Deserialize` gives them.
-fn fields<T: DeserializeOwned>() -> &'static [&'static str] {
-    struct Asker<'a>(&'a mut &'static [&'static str]);
-
-    impl<'de> de::Deserializer<'de> for Asker<'_> {
-        type Error = de::value::Error;
-
-        fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Self::Error> {
-            Err(de::Error::custom(""))
-        }
-
-        fn deserialize_struct<V: Visitor<'de>>(
-            self,
-            _: &'static str,
-            fields: &'static [&'static str],
-            visitor: V,
-        ) -> Result<V::Value, Self::Error> {
-            *self.0 = fields;
-            self.deserialize_any(visitor)
-        }
-
-        serde::forward_to_deserialize_any! {
-            bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf option unit unit_struct
-            newtype_struct seq tuple tuple_struct map enum identifier ignored_any
-        }
-    }
-
-    let mut fields = &[][..];
-    let _ = T::deserialize(Asker(&mut fields));
-    fields
+fn check_length(length: usize, limit: usize) -> Result<(), String> {
+    if length > limit { Err(format!("one part of it is over {} MiB", limit >> 20)) } else { Ok(()) }
 }
 
 #[cfg(test)]
@@ -328,6 +314,12 @@ mod tests {
     }
 
     #[test]
+    fn a_character_may_be_split_between_pieces() {
+        let reply = read(r#"{"nodes": [{"reason": "é \u00e9 \ud83d\ude00 \n"}]}"#, 1, Limits::ONE).unwrap();
+        assert_eq!(reply.nodes.unwrap()[0].reason, "é é \u{1f600} \n");
+    }
+
+    #[test]
     fn no_cut_reads_as_a_shorter_list() {
         for end in 0..REPLY.len() {
             assert!(read(REPLY.split_at(end).0, 64, Limits::ONE).is_err(), "{end}");
@@ -354,7 +346,7 @@ mod tests {
         let weight = |text: &str| {
             let mut reader = Reader::new(Limits::LIST);
             assert!(reader.feed(text.as_bytes()));
-            reader.kept.memory
+            reader.memory
         };
         let job = r#"{"jobs": [{"job_id": 1, "user_name": "a.long.username", "job_state": ["RUNNING"],
             "nodes": "rack12-gpu[0001-0064,0100-0131]", "partition": "batch,preemptible"}]}"#;

@@ -1,6 +1,6 @@
 //! The samples, as a later release or an ill host might have written them.
 
-use kube::core::{ObjectList, WatchEvent};
+use kube::core::{DeserializeGuard, ObjectList, WatchEvent};
 use serde_json::{Value, json};
 use sna_plan::Phase;
 
@@ -77,6 +77,17 @@ fn an_unreadable_status_costs_only_its_own_member() {
         crate::conditions::carry_over(&mut next, &bad.status.unwrap().conditions, None);
         assert!(next[0].last_transition_time.0.as_second() > 0);
     }
+}
+
+/// Why `lenient` does not use it.
+#[test]
+fn kubes_own_guard_fails_a_list_for_one_deep_value() {
+    let list = |check: &str| {
+        let member = with(MEMBER, "/status/agent/health/latched/0/check", json!("DEEP"));
+        let list = format!(r#"{{"metadata":{{}},"items":[{}]}}"#, member.replace("\"DEEP\"", check));
+        serde_json::from_str::<ObjectList<DeserializeGuard<NodeSetMember>>>(&list).is_ok()
+    };
+    assert!(list(&nested(10)) && !list(&nested(128)));
 }
 
 #[test]

@@ -47,6 +47,7 @@ fn endless_and_malformed_lists() {
         for (start, piece, times, cause) in [
             (r#""nodes":["#, "{},", ENDLESS, "over 100000 nodes"),
             (r#""nodes":[{"reason":""#, "aaaa", ENDLESS, "one part of it is over 2 MiB"),
+            (r#""nodes":[{"tres":""#, "aaaa", ENDLESS, "one part of it is over 16 MiB"),
             (r#""nodes":[{"energy":"#, "[", ENDLESS, "nested over 64 deep"),
             (r#""nodes":["#, r#"{"name":"n1"},"#, 3, "cut off"),
             (r#""nodes":[{},{"cpus":-1}]}"#, "", 0, "item 2 of its nodes: invalid value"),

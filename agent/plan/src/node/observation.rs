@@ -221,7 +221,7 @@ pub struct Desired {
     pub physical_memory_mib: u64,
 }
 
-/// What slurm.conf says that changes how a node can be closed safely.
+/// What the cluster has that changes how a node can be closed and started safely.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ClusterTraits {
     /// `ReturnToService=2`: a registration lifts any DOWN and erases its reason.
@@ -230,6 +230,8 @@ pub struct ClusterTraits {
     pub runs_epilog: bool,
     /// Slurm may boot a node for a job, and a DRAIN then ends that job.
     pub boots_nodes: bool,
+    /// Slurm can be read before slurmd has fetched the slurm.conf that `scontrol` needs.
+    pub has_rest_api: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -146,6 +146,14 @@ impl World {
         let says_healthy =
             status.conditions.iter().any(|it| it.kind == ConditionKind::Healthy && it.holds == Some(true));
         self.require(is_healthy || !says_healthy, "3: Healthy without passing checks");
+        let says_applied = status
+            .conditions
+            .iter()
+            .any(|it| it.kind == ConditionKind::ConfigApplied && it.holds == Some(true));
+        self.require(
+            self.config_problem.is_none() || !says_applied,
+            "3: ConfigApplied with a bad configuration",
+        );
         let is_ready = (is_healthy || seen.shutdown.is_some()) && seen.slurm.node.record().is_some();
         self.require(is_ready || status.phase != Phase::Ready, "3: Ready without evidence");
         let read_at = self.agent.as_ref().unwrap().read_at;

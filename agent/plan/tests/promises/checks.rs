@@ -1,10 +1,12 @@
 //! The health monitor, as far as the step sees it.
 
-use sna_plan::health::{Check, Finding};
+use sna_plan::health::{Baseline, Check, Finding};
 use sna_plan::node::ChecksView;
 
 /// The fault that needs a new part, and so outlives a boot.
 pub const XID_64: u32 = 64;
+
+const BELOW_EXPECT: &str = "the pool expects more";
 
 #[derive(Debug)]
 pub struct Latch {
@@ -24,6 +26,9 @@ pub struct Checks {
     pub mount_is_lost: bool,
     pub unit_has_stopped: bool,
     pub link_is_down: bool,
+    /// The pool's `expect` asks for more than the host ever had.
+    pub expects_more: bool,
+    pub baseline: Baseline,
     /// A check does not answer, so the first run and rechecks do not end.
     pub hang: bool,
     pub complete: bool,
@@ -40,7 +45,14 @@ impl Latch {
 
 fn finding(check: Check, message: &str) -> Finding {
     let drains = check != Check::Link;
-    Finding { check, message: message.into(), next_step: "mend it".into(), drains, ..Finding::default() }
+    Finding {
+        check,
+        message: message.into(),
+        next_step: format!("mend the {}", check.name()),
+        drains,
+        only_expected: message == BELOW_EXPECT,
+        ..Finding::default()
+    }
 }
 
 impl Checks {
@@ -52,9 +64,12 @@ impl Checks {
         self.latches.sort_by_key(|latch| latch.code);
     }
 
-    pub fn run(&mut self, lacks_memory: bool) {
+    pub fn run(&mut self, hardware: &Baseline) {
         let found = [
-            (lacks_memory, Check::Hardware, "memory is missing"),
+            (hardware.memory_mib < self.baseline.memory_mib, Check::Hardware, "memory is missing"),
+            (hardware.cores < self.baseline.cores, Check::Hardware, "cores are missing"),
+            (hardware.gpus.len() < self.baseline.gpus.len(), Check::Gpu, "a GPU is missing"),
+            (self.expects_more, Check::Hardware, BELOW_EXPECT),
             (self.mount_is_lost, Check::Mount, "/scratch is not mounted"),
             (self.unit_has_stopped, Check::Unit, "nfs has stopped"),
             (self.link_is_down, Check::Link, "eth1 is down"),
@@ -81,7 +96,7 @@ impl Checks {
             findings: latched.chain(self.polled.iter().cloned()).collect(),
             complete: self.complete,
             sequence: self.sequence,
-            baseline: None,
+            baseline: self.complete.then(|| self.baseline.clone()),
             has_idle_scripts,
         }
     }

@@ -59,13 +59,12 @@ pub struct Agent {
     pub has_inventory: bool,
 }
 
-impl Agent {
-    pub fn features(&self) -> Vec<String> {
-        vec![format!("pool{}", self.kept.pool), format!("feature{}", self.kept.spec.feature)]
-    }
-}
-
 impl World {
+    pub fn features(&self, Kept { pool, spec, .. }: &Kept) -> Vec<String> {
+        let tier = self.setup.assigns_topology.then(|| format!("tier{}", spec.feature));
+        [format!("pool{pool}"), format!("feature{}", spec.feature)].into_iter().chain(tier).collect()
+    }
+
     pub fn start_agent(&mut self) {
         if self.agent.is_some() || !self.host.is_on || self.host.has_left || self.host.shutdown.is_some() {
             return;
@@ -105,6 +104,13 @@ impl World {
             wall: wall(self.now).saturating_add_signed(self.host.clock_skew),
             uptime: Duration::from_millis(self.now - agent.started),
         };
+        if let Some(coverage) = &mut self.coverage {
+            coverage.note_wake(&observation.wake);
+            // Noting all of it costs more than the step, and most of it lasts for several turns.
+            if observation.jitter < 0.1 {
+                coverage.note(&observation, now);
+            }
+        }
         let step = node::step(&agent.state, &observation, now);
         agent.kept.plan.clone_from(&step.state.saved);
         agent.timer = self.now + step.requeue_after.as_nanos().div_ceil(1_000_000) as Ms;
@@ -164,28 +170,33 @@ impl World {
     pub fn read_addresses(&mut self) {
         let own = address(self.host.address);
         let pinned = Some(own).filter(|_| self.setup.pins_address);
-        self.agent
-            .iter_mut()
-            .for_each(|it| it.network = Network { addresses: vec![own], source: Some(own), pinned });
+        let source = Some(own).filter(|_| !self.host.addresses_unreadable);
+        let network = Network { addresses: source.into_iter().collect(), source, pinned };
+        self.agent.iter_mut().for_each(|it| it.network = network.clone());
     }
 
     fn desired(&self, agent: &Agent) -> Option<Desired> {
-        let (spec, memory_mib) = (&agent.kept.spec, self.host.memory_mib());
+        let (spec, has) = (&agent.kept.spec, self.hardware());
+        let (memory_mib, gpus) = (has.memory_mib, has.gpus.len() as u32);
+        let resources = memory_mib.checked_sub(spec.reserved_mib).map(|real_memory_mib| Resources {
+            real_memory_mib,
+            reserved_cores: u32::from(spec.reserved_mib > 512),
+            tmp_disk_mib: u64::from(agent.kept.pool) << 10,
+            gpus: (gpus > 0).then(|| ("any".to_owned(), gpus)).into_iter().collect(),
+        });
+        let features = agent.slurm.node.record().into_iter().flat_map(|record| &record.attributes.features);
         (agent.has_inventory && !self.is_sidecar()).then(|| Desired {
-            resources: Ok(Resources {
-                real_memory_mib: memory_mib - spec.reserved_mib,
-                ..Resources::default()
-            }),
+            resources: resources.ok_or_else(|| "more memory is reserved than the host has".into()),
             attributes: LiveAttributes {
-                features: agent.features(),
-                weight: None,
+                features: self.features(&agent.kept),
+                weight: self.setup.weight,
                 topology: (spec.feature == 2).then(|| "default:leaf".into()),
             },
             topology_is_assigned: self.setup.assigns_topology && spec.feature == 2,
-            tier_features: Vec::new(),
-            basis: Basis { cores: 4, memory_mib, reserved_mib: spec.reserved_mib },
-            threads: 8,
-            ready_gpus: 0,
+            tier_features: features.filter(|feature| feature.starts_with("tier")).cloned().collect(),
+            basis: Basis { cores: has.cores, memory_mib, reserved_mib: spec.reserved_mib },
+            threads: has.cores * 2,
+            ready_gpus: gpus,
             physical_memory_mib: memory_mib,
         })
     }
@@ -195,11 +206,11 @@ impl World {
         let (agent, setup) = (self.agent.as_ref()?, &self.setup);
         Some(Observation {
             wake,
-            node: "n1".into(),
+            node: format!("n{}", 1 + setup.seed % 2),
             pool: format!("pool{}", agent.kept.pool),
             supervisor: setup.supervisor,
             machine: Machine {
-                id: self.host.machine_id(),
+                id: self.machine_id(),
                 from_firmware: setup.id_from_firmware,
                 boot_id: self.host.boot.to_string(),
             },
@@ -222,7 +233,13 @@ impl World {
                     registration_lifts_down: setup.return_to_service == 2,
                     runs_epilog: setup.runs_epilog,
                     boots_nodes: setup.boots_nodes,
+                    has_rest_api: !setup.lacks_rest_api,
                 },
+                problems: self
+                    .config_problem
+                    .iter()
+                    .map(|problem| (*problem, "it is wrong".into()))
+                    .collect(),
                 ..agent.config.clone()
             },
             checks: self.checks.view(setup.has_idle_scripts),

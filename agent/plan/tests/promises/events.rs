@@ -1,13 +1,16 @@
 //! What people, jobs and accidents do.
 
-use sna_plan::node::{Contact, Lane, Leave, Request, Shutdown, Slurmd, Supervisor, Wake, machine_mark};
+use sna_plan::node::{
+    ConfigProblem, Contact, Lane, Leave, NodeLookup, Request, Shutdown, Slurmd, Supervisor, Wake,
+    machine_mark,
+};
 use sna_plan::{Hold, HoldSource};
 
 use crate::daemon::Disk;
 use crate::execute::Mishap;
 use crate::host::address;
 use crate::slurm::{Node, Stage, TheirDrain, Theirs};
-use crate::world::{Ms, World, wall};
+use crate::world::{Ms, Setup, World, wall};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
@@ -25,6 +28,9 @@ pub enum Event {
     Next(Lane, Mishap),
     PowerSave,
     SlurmTakesKey,
+    GresUnknown(bool),
+    ClaimsUnreadable(bool),
+    DetailsUnreadable(bool),
 
     AdminDrains(u32),
     AdminSetsDown(u32),
@@ -34,6 +40,7 @@ pub enum Event {
     AdminNotes(u32),
     /// With `true`, `ASAP nextstate=resume`.
     AdminReboots(bool),
+    AdminPowersDown,
 
     Reboots,
     PowerCut,
@@ -49,12 +56,20 @@ pub enum Event {
     HostBroken(bool),
     HostSlow(bool),
     StepsUnreadable(bool),
+    SystemdUnreadable(bool),
+    SystemdRefuses(bool),
+    AddressesUnreadable(bool),
+    BadConfig(Option<ConfigProblem>),
+    HookEdited,
+    WindowInvalid(bool),
     WrongUser(bool),
     Objection(bool),
     WindowShut(bool),
     RebootRequired,
     ClockSkew(i64),
-    /// These four happen to a host that is off.
+    LacksGpu(bool),
+    /// These five happen to a host that is off.
+    LacksCores(bool),
     LacksMemory(bool),
     NewBoard,
     Replaced,
@@ -63,11 +78,13 @@ pub enum Event {
     Xid(u32),
     MountLost(bool),
     LinkDown(bool),
+    ExpectsMore(bool),
     ChecksHang(bool),
     Local(Request),
 
     Kubernetes(Contact),
     ControllerDown(bool),
+    Uninstalled(bool),
     BudgetSpent(bool),
     SpecHold(u32, bool),
     Standby(bool),
@@ -109,8 +126,8 @@ impl World {
             Event::SlurmAway(false) if slurm.is_away => {
                 (slurm.is_away, slurm.started, slurm.saved) = (false, now, slurm.live.clone());
             }
-            // The rival's own agent, which would mend its record, is not modelled. A start takes a second.
-            Event::SlurmCrashes if !slurm.is_away && !self.has_rival && now >= slurm.started + 1000 => {
+            // The rival's own agent, which would mend its record, is not modelled.
+            Event::SlurmCrashes if !slurm.is_away && !self.has_rival => {
                 let is_lost = std::mem::replace(&mut slurm.live, slurm.saved.clone()) != slurm.saved;
                 slurm.started = now;
                 let node = slurm.live.node.as_mut();
@@ -136,6 +153,9 @@ impl World {
             Event::SlurmTakesKey if slurm.key != self.kubernetes.spec.key => {
                 (slurm.key, self.host.taken_away) = (self.kubernetes.spec.key, false);
             }
+            Event::GresUnknown(unknown) => slurm.lacks_gres = unknown,
+            Event::ClaimsUnreadable(unreadable) => slurm.claims_unreadable = unreadable,
+            Event::DetailsUnreadable(unreadable) => slurm.details_unreadable = unreadable,
             Event::Submit(count) => slurm.queued = count,
             Event::SubmitWithReboot => slurm.queued_with_reboot = self.setup.boots_nodes && !self.has_rival,
             Event::Claim(claimed) => slurm.claimed = slurm.claimed.or(Some(now)).filter(|_| claimed),
@@ -202,6 +222,9 @@ impl World {
                 }
                 node.drain |= asap;
             }
+            Event::AdminPowersDown if self.setup.boots_nodes && self.host.is_on && !node.is_cycling() => {
+                node.power_down_requested = true
+            }
             Event::PowerSave
                 if self.setup.boots_nodes && jobs.is_empty() && self.host.is_on && !node.closed() =>
             {
@@ -253,6 +276,18 @@ impl World {
             Event::HostBroken(broken) => host.is_broken = broken,
             Event::HostSlow(slow) => host.is_slow = slow,
             Event::StepsUnreadable(unreadable) => host.steps_unreadable = unreadable,
+            Event::SystemdUnreadable(unreadable) => host.systemd_unreadable = unreadable,
+            Event::SystemdRefuses(refuses) => host.systemd_refuses = refuses,
+            Event::AddressesUnreadable(unreadable) => host.addresses_unreadable = unreadable,
+            Event::WindowInvalid(invalid) => host.window_invalid = invalid,
+            Event::BadConfig(problem) => {
+                self.config_problem = problem;
+                self.turn(Wake::Input);
+            }
+            Event::HookEdited => {
+                host.hook_edits += 1;
+                self.wake_soon(Wake::Host);
+            }
             Event::WrongUser(wrong) => host.wrong_user = wrong,
             Event::Objection(objects) => host.objects = objects,
             Event::WindowShut(shut) => host.window_shut = shut,
@@ -262,20 +297,25 @@ impl World {
             }
             Event::ClockSkew(skew) => host.clock_skew = skew,
             Event::LacksMemory(lacks) if !host.is_on => host.lacks_memory = lacks,
-            // Two swaps before the first is on record take a `readmit`.
-            Event::NewBoard if !host.is_on && self.kubernetes.member.machine == host.machine_id() => {
-                let is_on_record = !self.has_rival && !self.on_disk.plan.claiming;
-                host.machine += u32::from(self.setup.id_from_firmware && is_on_record);
+            Event::LacksCores(lacks) if !host.is_on => host.lacks_cores = lacks,
+            Event::NewBoard if !host.is_on && !self.has_rival && self.setup.id_from_firmware => {
+                host.machine += 1
             }
             Event::Replaced | Event::Cloned if !host.is_on && !is_sidecar => self.admit_rival(event),
             Event::Xid(code) if self.agent.is_some() => {
                 self.checks.latch(code);
                 self.turn(Wake::Input);
             }
-            Event::MountLost(on) | Event::LinkDown(on) | Event::ChecksHang(on) => {
+            Event::MountLost(on)
+            | Event::LinkDown(on)
+            | Event::LacksGpu(on)
+            | Event::ExpectsMore(on)
+            | Event::ChecksHang(on) => {
                 match event {
                     Event::MountLost(_) => self.checks.mount_is_lost = on,
                     Event::LinkDown(_) => self.checks.link_is_down = on,
+                    Event::LacksGpu(_) => host.lacks_gpu = on,
+                    Event::ExpectsMore(_) => self.checks.expects_more = on,
                     _ => self.checks.hang = on,
                 }
                 self.run_checks();
@@ -296,13 +336,13 @@ impl World {
         if self.has_rival || self.slurm.is_away || !self.on_disk.plan.joined || self.on_disk.plan.claiming {
             return;
         }
-        // Nothing but Slurm tells such a container from its copy, and it does not wait for Slurm.
-        if *how == Event::Cloned && self.setup.supervisor == Supervisor::Agent && !self.setup.id_from_firmware
-        {
+        // Only Slurm tells such a container from its copy, and it cannot read Slurm before slurmd has started.
+        let Setup { supervisor, id_from_firmware, lacks_rest_api, .. } = self.setup;
+        if *how == Event::Cloned && supervisor == Supervisor::Agent && !id_from_firmware && lacks_rest_api {
             return;
         }
         let (machine, own_address) = match how {
-            Event::Cloned => (self.host.machine_id(), self.host.address),
+            Event::Cloned => (self.machine_id(), self.host.address),
             _ => ("rival".to_owned(), 250),
         };
         if *how == Event::Cloned {
@@ -311,7 +351,9 @@ impl World {
         }
         let mut node = Node { slurmd_started: Some(wall(self.now)), ..Node::default() };
         node.attributes.address = address(own_address).to_string();
-        node.attributes.instance_id = machine_mark(&machine);
+        if !machine.is_empty() {
+            node.attributes.instance_id = machine_mark(&machine);
+        }
         (self.slurm.live, self.slurm.jobs, self.slurm.queued_with_reboot) = Default::default();
         (self.slurm.live.node, self.kubernetes.member.machine, self.has_rival) = (Some(node), machine, true);
     }
@@ -321,7 +363,12 @@ impl World {
         let (before, orders) = (kube.spec.clone(), &mut kube.spec.orders);
         match *event {
             Event::Kubernetes(contact) => kube.contact = contact,
-            Event::ControllerDown(down) => kube.controller_is_down = down,
+            Event::ControllerDown(down) => kube.controller_is_down = down || kube.is_uninstalled,
+            Event::Uninstalled(gone) if gone != kube.is_uninstalled => {
+                (kube.is_uninstalled, kube.controller_is_down, kube.mirror) =
+                    (gone, gone, NodeLookup::Unknown);
+                orders.rollout = (!gone).then(|| self.setup.rollout());
+            }
             Event::BudgetSpent(spent) => kube.budget_is_spent = spent,
             Event::SpecHold(team, held) => {
                 let hold = Hold::new(HoldSource::Spec, &format!("team{team}"), "work");
@@ -332,7 +379,7 @@ impl World {
                 (orders.standby, orders.lent) = (standby && !is_sidecar, orders.lent && standby)
             }
             Event::Lent(lent) => orders.lent = lent && orders.standby,
-            Event::Paused(paused) => orders.rollout.as_mut().unwrap().paused = paused,
+            Event::Paused(paused) => orders.rollout.iter_mut().for_each(|rollout| rollout.paused = paused),
             Event::OrderReboot(delay, of_pool) => self.requests(of_pool).reboot = now + delay,
             Event::OrderRestart(delay, of_pool) => self.requests(of_pool).restart = now + delay,
             Event::Remove(how) => (kube.member.leave, kube.member.deleted) = (Some(how), true),

@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use sna_plan::node::maintenance::Requests;
 use sna_plan::node::{
     Action, Files, Finished, HookState, HookView, HostView, Jobs, Key, KeyVerdict, Lane, Presence, Query,
-    RebootWindow, Reply, ReservedBy, Shutdown, SlurmView, Slurmd, Wake,
+    RebootWindow, Reply, ReservedBy, Shutdown, SlurmView, Slurmd, Supervisor, Wake,
 };
 
 use crate::host::Installed;
@@ -75,6 +74,10 @@ impl World {
             _ => LEG,
         };
         let mut delay = self.dice.between(1, slowest);
+        let is_for_systemd = lane == Lane::Host && !matches!(flight.action, Action::InspectHost { .. });
+        if is_for_systemd && self.host.systemd_refuses {
+            return self.after(LEG, Due::Ends(flight, Err("systemd refuses".into())));
+        }
         if matches!(flight.action, Action::RestartSlurmd | Action::StopSlurmd) {
             self.host.taken_away |= self.slurmd_answers() && !self.is_troubled();
             self.set_slurmd(Slurmd::Changing);
@@ -89,7 +92,7 @@ impl World {
                 Some(TIMEOUT).filter(|_| delay >= TIMEOUT)
             }
         };
-        if mishap.is_some() {
+        if mishap.is_some() && matches!(lane, Lane::Read | Lane::Reservation | Lane::Write) {
             self.note_trouble(self.now + fails_after.unwrap_or(0).max(delay));
         }
         if let Some(after) = fails_after {
@@ -146,11 +149,13 @@ impl World {
         SlurmView {
             node: slurm.look_up(self.now),
             error: None,
-            reservation: asked(query.reservation, slurm.live.ours.is_some()),
-            claims: query
-                .claims
-                .then(|| Ok(slurm.claimed.iter().map(|_| "reservation tue".into()).collect())),
-            slurmctld_started: query.slurmctld_start.then_some(wall(slurm.started)),
+            reservation: asked(query.reservation && !slurm.details_unreadable, slurm.live.ours.is_some()),
+            claims: query.claims.then(|| match slurm.claims_unreadable {
+                true => Err("the list is too long".into()),
+                false => Ok(slurm.claimed.iter().map(|_| "reservation tue".into()).collect()),
+            }),
+            slurmctld_started: (query.slurmctld_start && !slurm.details_unreadable)
+                .then_some(wall(slurm.started)),
             other_slurmd: asked(query.other_slurmd, self.has_rival),
         }
     }
@@ -190,6 +195,11 @@ impl World {
             }
             (Action::Undrain, Some(node)) => return done_if(node.undrain(keeps_reason), "invalid state"),
             (Action::Resume, Some(node)) => return done_if(node.resume(keeps_reason), "invalid state"),
+            (Action::UpdateRecord(update), _)
+                if update.instance_id.is_some() && self.setup.lacks_scontrol =>
+            {
+                return Err("scontrol is not installed".into());
+            }
             (Action::UpdateRecord(update), Some(node)) => node.update(update),
             (action, _) => panic!("{action:?} is not for Slurm"),
         }
@@ -201,16 +211,27 @@ impl World {
         let reply = |reply| Ok(Output::Reply(reply));
         match action {
             Action::InspectHost { hooks } => {
-                let state = |hook| host.hooks[hook as usize].clone().unwrap_or(HookState::NotBegun);
-                let written = self.setup.has_hooks.then_some(1);
+                let state = |hook| match host.systemd_unreadable {
+                    true => HookState::Unknown("systemd does not answer".into()),
+                    false => host.hooks[hook as usize].clone().unwrap_or(HookState::NotBegun),
+                };
+                let written = self.setup.has_hooks.then_some(host.hook_edits);
                 return Ok(Output::Host(Box::new(HostView {
-                    slurmd: host.slurmd,
+                    slurmd: if host.systemd_unreadable { Slurmd::Unknown } else { host.slurmd },
                     started_with: host.gate.clone(),
                     objection: host.objects.then(|| "slurmd is too new".into()),
                     hooks: hooks.iter().map(|&hook| HookView { hook, state: state(hook), written }).collect(),
                     reboot_marker: host.reboot_marker,
-                    reboot_window: if host.window_shut { RebootWindow::Shut } else { RebootWindow::Open },
-                    slurmd_log: "the journal",
+                    reboot_window: match (host.window_invalid, host.window_shut) {
+                        (true, _) => RebootWindow::Unknown("no such time zone".into()),
+                        (false, true) => RebootWindow::Shut,
+                        (false, false) => RebootWindow::Open,
+                    },
+                    slurmd_log: if self.setup.supervisor == Supervisor::Systemd {
+                        "the journal"
+                    } else {
+                        "the log"
+                    },
                 })));
             }
             Action::StartSlurmd | Action::RestartSlurmd if is_broken => {
@@ -236,12 +257,15 @@ impl World {
             Action::Reboot => self.after(LEG * 2, Due::Shutdown),
             Action::WriteFiles(files) => self.write_files(files),
             Action::TestKey if self.slurm.is_away => return reply(Reply::Key(KeyVerdict::NoAnswer)),
+            Action::TestKey if self.setup.lacks_scontrol => return reply(Reply::Key(KeyVerdict::CannotAsk)),
             Action::TestKey => {
                 let is_taken =
                     host.installed.as_ref().is_some_and(|installed| installed.key == self.slurm.key);
                 return reply(Reply::Key(if is_taken { KeyVerdict::Accepted } else { KeyVerdict::Refused }));
             }
-            Action::ProbeSlurmd if host.hangs => return reply(Reply::SlurmdHangs),
+            Action::ProbeSlurmd if host.hangs && !self.setup.lacks_scontrol => {
+                return reply(Reply::SlurmdHangs);
+            }
             Action::Diagnose => return reply(Reply::Diagnosis("slurmd is not registered".into())),
             Action::Recheck { up_to } => {
                 self.check_clearing(*up_to);
@@ -249,7 +273,7 @@ impl World {
                 self.run_checks();
             }
             Action::AcceptHardware => {
-                self.host.accepts_less_memory = host.lacks_memory;
+                self.checks.baseline = self.hardware();
                 self.run_checks();
             }
             _ => {}
@@ -264,8 +288,12 @@ impl World {
         {
             let key =
                 agent.kept.previous_key.filter(|_| files.key == Key::Previous).unwrap_or(agent.kept.spec.key);
-            self.host.installed =
-                Some(Installed { key, restarts: files.restarts, resources, features: agent.features() });
+            self.host.installed = Some(Installed {
+                key,
+                restarts: files.restarts,
+                resources,
+                features: self.features(&agent.kept),
+            });
         }
     }
 
@@ -289,9 +317,10 @@ impl World {
         agent.lanes.remove(&action.lane().unwrap());
         match &action {
             Action::ReadSlurm(query) => agent.steps = if query.steps { steps } else { Jobs::Unknown },
+            _ if outcome.is_err() => {}
             Action::LookUp => {
                 config.wrong_user = host.wrong_user.then(|| "slurm has the wrong uid".into());
-                config.destination = Some(error.clone().map_or(Ok(Requests::default()), Err));
+                config.destination = Some(error.clone().map_or(Ok(agent.kept.spec.orders.pool), Err));
                 config.lookup_error = error;
             }
             Action::WriteFiles(_) => {

@@ -3,12 +3,15 @@
 use std::net::IpAddr;
 
 use sna_plan::BIRTH_REASON;
+use sna_plan::health::Baseline;
 use sna_plan::node::{Attributes, HookState, Resources, Shutdown, Slurmd, Supervisor, Wake};
 
 use crate::slurm::{Node, Stage};
 use crate::world::{Due, Ms, World, wall};
 
 pub const MEMORY_MIB: u64 = 8192;
+/// No record can be made with so much reserved.
+pub const TOO_MUCH_MIB: u64 = 2 * MEMORY_MIB;
 /// What slurmctld sees as the source of a host behind NAT.
 const GATEWAY: u8 = 254;
 const BOOT_TIME: Ms = 20_000;
@@ -16,7 +19,7 @@ const BOOT_TIME: Ms = 20_000;
 const STOP_TIMEOUT: Ms = 10_000;
 
 /// slurmd's options and key.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Installed {
     pub key: u32,
     pub restarts: u32,
@@ -38,7 +41,8 @@ pub struct Host {
     pub address: u8,
     pub behind_nat: bool,
     pub lacks_memory: bool,
-    pub accepts_less_memory: bool,
+    pub lacks_cores: bool,
+    pub lacks_gpu: bool,
     pub wrong_user: bool,
     pub shutdown: Option<Shutdown>,
     pub stays_off: bool,
@@ -60,6 +64,13 @@ pub struct Host {
     /// Lookups and files take seconds.
     pub is_slow: bool,
     pub steps_unreadable: bool,
+    /// The states of slurmd and of the hooks cannot be read.
+    pub systemd_unreadable: bool,
+    /// It starts and stops nothing.
+    pub systemd_refuses: bool,
+    pub addresses_unreadable: bool,
+    pub hook_edits: i128,
+    pub window_invalid: bool,
     pub objects: bool,
     pub window_shut: bool,
     pub reboot_marker: Option<i64>,
@@ -70,17 +81,22 @@ pub fn address(last: u8) -> IpAddr {
     IpAddr::from([10, 0, 0, last])
 }
 
-impl Host {
-    pub fn machine_id(&self) -> String {
-        format!("machine{}", self.machine)
-    }
-
-    pub fn memory_mib(&self) -> u64 {
-        if self.lacks_memory { MEMORY_MIB / 2 } else { MEMORY_MIB }
-    }
-}
-
 impl World {
+    pub fn machine_id(&self) -> String {
+        let lacks_id = self.setup.lacks_machine_id && !self.setup.id_from_firmware;
+        if lacks_id { String::new() } else { format!("machine{}", self.host.machine) }
+    }
+
+    pub fn hardware(&self) -> Baseline {
+        let host = &self.host;
+        Baseline {
+            cores: if host.lacks_cores { 2 } else { 4 },
+            memory_mib: if host.lacks_memory { MEMORY_MIB / 2 } else { MEMORY_MIB },
+            gpus: vec![Default::default(); self.setup.gpus.saturating_sub(host.lacks_gpu.into()) as usize],
+            ..Baseline::default()
+        }
+    }
+
     pub fn has_steps(&self) -> bool {
         !self.has_rival
             && self.slurm.jobs.iter().any(|job| matches!(job.stage, Stage::Running | Stage::Suspended))
@@ -119,16 +135,19 @@ impl World {
             return;
         }
         self.check_registration();
-        let (now, is_sidecar, host) = (self.now, self.is_sidecar(), &mut self.host);
+        let (now, is_sidecar, has, host) = (self.now, self.is_sidecar(), self.hardware(), &mut self.host);
         (host.has_registered, host.taken_away, self.slurm.heard_at) = (true, false, now);
         let (is_reserved, is_allocated) = (self.slurm.is_reserved(), self.slurm.is_allocated());
         let node = self.slurm.live.node.get_or_insert_with(|| {
-            let (features, real_memory_mib) = match &host.slurmd_options {
-                Some(options) => (options.features.clone(), options.resources.real_memory_mib),
-                None => (Vec::new(), 0),
+            let options = host.slurmd_options.clone().unwrap_or_default();
+            let attributes = Attributes {
+                features: options.features,
+                real_memory_mib: options.resources.real_memory_mib,
+                gpus: if self.slurm.lacks_gres { 0 } else { options.resources.gpus.values().sum() },
+                weight: self.setup.weight.filter(|_| !is_sidecar).unwrap_or(1),
+                cpus: if is_sidecar { 1 } else { has.cores * 2 },
+                ..Default::default()
             };
-            let attributes =
-                Attributes { features, real_memory_mib, weight: 1, cpus: 8, ..Default::default() };
             let mut node = Node { attributes, boot: host.boot, drain: !is_sidecar, ..Node::default() };
             if node.drain {
                 node.set_reason(BIRTH_REASON, true, now);
@@ -137,7 +156,10 @@ impl World {
         });
         node.attributes.address = address(if host.behind_nat { GATEWAY } else { host.address }).to_string();
         node.slurmd_started = Some(since);
-        let (before, valid) = (node.clone(), host.memory_mib() >= node.attributes.real_memory_mib);
+        let (before, recorded) = (node.clone(), &node.attributes);
+        let valid = has.memory_mib >= recorded.real_memory_mib
+            && has.cores * 2 >= recorded.cpus
+            && has.gpus.len() >= recorded.gpus as usize;
         let expected = is_reserved || node.drain && !is_allocated;
         node.register(valid, host.boot, expected, self.setup.return_to_service, now);
         let has_booted = before.boot != host.boot;

@@ -21,6 +21,10 @@ pub struct Kubernetes {
     /// What an agent that has finished connecting finds.
     pub contact: Contact,
     pub controller_is_down: bool,
+    /// The controller is down, and has let go of the member.
+    pub is_uninstalled: bool,
+    /// The pool that the status names.
+    reported_pool: u32,
     pub budget_is_spent: bool,
     pub spec: Spec,
     pub member: MemberView,
@@ -44,6 +48,7 @@ impl World {
         if let NodeLookup::Found(record) = &mut kube.mirror {
             **record = SlurmNode { read_at: 0, reason_at: 0, slurmd_started: None, ..(**record).clone() };
         }
+        kube.member.moving = kube.spec.pool != kube.reported_pool;
         if let Some(work) = kube.status.as_ref().map(|status| &status.work) {
             kube.member.grant.take_if(|grant| work.finished.as_ref() == Some(&grant.id));
             if !work.wants.is_empty() && !kube.budget_is_spent {
@@ -72,11 +77,9 @@ impl World {
         };
         let view = &mut agent.kubernetes;
         let is_current = kube.contact == Contact::Current;
-        let is_same = || {
-            view.member.as_ref() == Some(&kube.member)
-                && view.mirror == kube.mirror
-                && agent.kept.spec == kube.spec
-        };
+        let member = Some(&kube.member).filter(|_| !kube.is_uninstalled);
+        let is_same =
+            || view.member.as_ref() == member && view.mirror == kube.mirror && agent.kept.spec == kube.spec;
         if view.contact == kube.contact && (!is_current || is_same()) {
             return;
         }
@@ -85,7 +88,7 @@ impl World {
             let new = foreign_reason(&kube.mirror).filter(|new| Some(*new) != foreign_reason(&view.mirror));
             let number = view.foreign_drain.as_ref().map_or(0, |seen| seen.0) + 1;
             let foreign_drain = new.map(|reason| (number, reason.clone())).or(view.foreign_drain.take());
-            let (member, mirror) = (Some(kube.member.clone()), kube.mirror.clone());
+            let (member, mirror) = (member.cloned(), kube.mirror.clone());
             *view = KubeView { contact: kube.contact, member, mirror, foreign_drain };
             let old = std::mem::replace(&mut agent.kept.spec, kube.spec.clone());
             if (Spec { orders: kube.spec.orders.clone(), ..old }) != kube.spec {
@@ -99,10 +102,10 @@ impl World {
     }
 
     pub fn publish(&mut self, status: Status, speaks: bool) {
-        let kube = &mut self.kubernetes;
+        let (machine, kube) = (self.machine_id(), &mut self.kubernetes);
         let is_connected = self.agent.as_ref().is_some_and(|agent| agent.has_connected);
         if speaks && status.is_complete && is_connected && kube.contact == Contact::Current {
-            kube.member.machine = self.host.machine_id();
+            (kube.member.machine, kube.reported_pool) = (machine, self.agent.as_ref().unwrap().kept.pool);
             kube.member.work = (status.work.begun, status.work.away, status.work.repairs);
             kube.status = Some(status.clone());
         }

@@ -4,13 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use sna_plan::node::{Action, Contact, Lane, Leave, Phase, Request, Supervisor};
+use sna_plan::node::{ConfigProblem, Contact, Lane, Leave, Phase, Request, Supervisor};
 
 use crate::checks::XID_64;
+use crate::coverage::{ACTIONS, Coverage, action_name};
 use crate::daemon::Disk;
 use crate::dice::Dice;
 use crate::events::Event::{self, *};
 use crate::execute::Mishap;
+use crate::host::TOO_MUCH_MIB;
 use crate::world::{Setup, World};
 
 const SEEDS: u64 = 150;
@@ -39,10 +41,16 @@ fn any_setup(seed: u64, dice: &mut Dice) -> Setup {
         pins_address: dice.percent(15),
         assigns_topology: dice.percent(50),
         id_from_firmware: dice.percent(80),
+        lacks_machine_id: dice.percent(25),
+        lacks_scontrol: dice.percent(15),
+        lacks_rest_api: dice.percent(15),
+        gpus: dice.pick(&[0, 2]),
+        weight: dice.pick(&[None, Some(3)]),
+        min_ready_seconds: dice.pick(&[0, 0, 20]),
     }
 }
 
-const KINDS: u64 = 46;
+const KINDS: u64 = 54;
 
 /// Trouble begins less often than it ends, so that the node is often in service.
 fn any_events(kind: u64, dice: &mut Dice) -> Vec<Event> {
@@ -56,7 +64,7 @@ fn any_events(kind: u64, dice: &mut Dice) -> Vec<Event> {
         3 => MountLost(on),
         4 => SpecHold(small, on),
         5 => Xid(dice.pick(&[48, 79, XID_64])),
-        6 => dice.pick(&[SubmitWithReboot, PowerSave]),
+        6 => dice.pick(&[SubmitWithReboot, SubmitWithReboot, PowerSave, PowerSave, AdminPowersDown]),
         7 => EpilogFails,
         8 => dice.pick(&[Suspend, Claim(on)]),
         9 => SlurmAway(on),
@@ -77,14 +85,22 @@ fn any_events(kind: u64, dice: &mut Dice) -> Vec<Event> {
         24 => dice.pick(&[AddressChanges, AddressChanges, Nat(on)]),
         25 => Storage(dice.pick(&[Disk::Quick, Disk::Slow, Disk::Full])),
         26 => dice.pick(&[HostBroken(on), HostSlow(on), StepsUnreadable(on), WrongUser(on)]),
-        27 => dice.pick(&[Objection(on), WindowShut(on), RebootRequired]),
+        27 => dice.pick(&[Objection(on), WindowShut(on), WindowInvalid(on), RebootRequired, HookEdited]),
         28 => ClockSkew(dice.pick(&[0, -7200, 50, 90_000])),
         29 => {
-            let change = dice.pick(&[LacksMemory(on), LacksMemory(on), NewBoard, Replaced, Cloned]);
+            let change = dice.pick(&[
+                LacksMemory(on),
+                LacksCores(on),
+                LacksGpu(on),
+                NewBoard,
+                NewBoard,
+                Replaced,
+                Cloned,
+            ]);
             return vec![PowerCut, change, Wait(dice.pick(&[5000, 400_000])), PowerOn];
         }
         30 => dice.pick(&[ChecksHang(on), ChecksHang(on), LinkDown(on)]),
-        31 => Local(Request::Drain { requester, reason: "fan".into() }),
+        31 => Local(Request::Drain { requester, reason: format!("fan {small}") }),
         32 => Local(Request::Resume { requester }),
         33 => Local(Request::AcceptHardware),
         34 => {
@@ -102,10 +118,36 @@ fn any_events(kind: u64, dice: &mut Dice) -> Vec<Event> {
         37 => dice.pick(&[Standby(on), Standby(on), Lent(on)]),
         38 => OrderReboot(dice.pick(&[0, 30]), either),
         39 => OrderRestart(dice.pick(&[0, 30]), either),
-        40 | 41 => ReservedMemory(dice.pick(&[0, 512, 1024])),
+        40 | 41 => ReservedMemory(dice.pick(&[0, 0, 512, 512, 1024, 1024, TOO_MUCH_MIB])),
         42 => Feature(dice.below(3) as u32),
         43 => MoveToPool(small),
         44 => return vec![PoolKey(small), Wait(dice.below(5000)), SlurmTakesKey],
+        45 => dice.pick(&[LacksGpu(on), LacksGpu(on), GresUnknown(on), ExpectsMore(on)]),
+        46 => dice.pick(&[ClaimsUnreadable(on), DetailsUnreadable(on)]),
+        47 => dice.pick(&[SystemdUnreadable(on), SystemdUnreadable(on), AddressesUnreadable(on)]),
+        48 => {
+            use ConfigProblem::*;
+            let problem = dice.pick(&[InvalidSettings, InvalidBundle, NotListening, NameDiffers]);
+            dice.pick(&[BadConfig(on.then_some(problem)), BadConfig(Some(problem)), Uninstalled(on)])
+        }
+        49 | 50 => {
+            let (lane, cause) = dice.pick(&[
+                (Lane::LookUp, Feature(small)),
+                (Lane::Files, Feature(small)),
+                (Lane::Probe, PoolKey(small)),
+                (Lane::Probe, SlurmdHangs),
+                (Lane::Probe, HostBroken(on)),
+                (Lane::Recheck, Local(Request::Resume { requester })),
+                (Lane::Hardware, Local(Request::AcceptHardware)),
+            ]);
+            return vec![Next(lane, Mishap::Refused), cause];
+        }
+        51 => {
+            let work =
+                dice.pick(&[OrderReboot(0, either), Standby(on), ReservedMemory(512 * u64::from(small))]);
+            return vec![SystemdRefuses(true), work, Wait(dice.below(20_000)), SystemdRefuses(false)];
+        }
+        52 => return vec![SlurmCrashes, Wait(dice.below(400)), SlurmCrashes],
         _ => AgentRestarts,
     }]
 }
@@ -134,8 +176,7 @@ fn any_run(seed: u64) -> (Setup, Vec<Event>) {
     (setup, events)
 }
 
-fn run(setup: Setup, events: &[Event], keeps_history: bool) -> World {
-    let mut world = World::new(setup, keeps_history);
+fn run(mut world: World, events: &[Event]) -> World {
     world.play(events);
     world.come_to_rest();
     world
@@ -154,33 +195,17 @@ fn explain(seed: u64, broken: &str) -> String {
         for start in (1..events.len()).step_by(size).rev().take_while(|_| began.elapsed() < SHRINKING) {
             let mut fewer = events.clone();
             fewer.drain(start.min(events.len())..(start + size).min(events.len()));
-            let outcome =
-                if is_early { breaks_early(&fewer) } else { run(setup, &fewer, false).checker.broken };
+            let outcome = if is_early {
+                breaks_early(&fewer)
+            } else {
+                run(World::new(setup, false), &fewer).checker.broken
+            };
             if outcome.as_deref() == Some(broken) {
                 events = fewer;
             }
         }
     }
-    format!("{}\nseed {seed}: {broken}\n{setup:?}\n{events:?}", run(setup, &events, true).tell())
-}
-
-/// A new action does not compile until it is listed, and then fails the test until a run reaches it.
-macro_rules! actions {
-    ($($name:ident)*) => {
-        const ACTIONS: &[&str] = &[$(stringify!($name)),*];
-
-        fn name(action: &Action) -> &'static str {
-            match action {
-                $(Action::$name { .. } => stringify!($name),)*
-            }
-        }
-    };
-}
-
-actions! {
-    ReadSlurm Reserve Unreserve Drain Fail KeepForeign Undrain Resume SetDown UpdateRecord DeleteRecord
-    InspectHost StartSlurmd RestartSlurmd StopSlurmd StartHook ResetHook Reboot LookUp WriteFiles TestKey
-    ProbeSlurmd Diagnose Recheck AcceptHardware ForgetPreviousKey EnterPool Answer FinishLeaving Exit
+    format!("{}\nseed {seed}: {broken}\n{setup:?}\n{events:?}", run(World::new(setup, true), &events).tell())
 }
 
 #[derive(Default)]
@@ -190,14 +215,19 @@ struct Summary {
     actions: BTreeSet<&'static str>,
     phases: BTreeSet<String>,
     jobs: u32,
+    coverage: Coverage,
 }
 
 static SUMMARY: std::sync::LazyLock<Summary> = std::sync::LazyLock::new(|| {
     let mut summary = Summary::default();
     for seed in seeds() {
         let (setup, events) = any_run(seed);
-        let world = run(setup, &events, false);
-        summary.actions.extend(world.actions.iter().map(name));
+        let mut world = World::new(setup, false);
+        // More runs are for finding faults, and noting the inputs would slow them.
+        world.coverage = (seeds() == (0..SEEDS)).then(|| std::mem::take(&mut summary.coverage));
+        let world = run(world, &events);
+        summary.coverage = world.coverage.unwrap_or_default();
+        summary.actions.extend(world.actions.iter().map(action_name));
         summary.phases.extend(world.statuses.iter().map(|status| status.phase.to_string()));
         summary.jobs += world.jobs_started;
         world
@@ -219,10 +249,11 @@ fn the_promises_hold_in_every_run() {
 
 /// Otherwise the promises might hold only because nothing happened.
 #[test]
-fn the_runs_reach_every_action_and_phase() {
-    if seeds().count() < SEEDS as usize {
+fn the_runs_vary_every_input_and_reach_every_action_and_phase() {
+    if seeds() != (0..SEEDS) {
         return;
     }
+    assert_eq!(SUMMARY.coverage.gaps(), [""; 0]);
     let missed: Vec<_> = ACTIONS.iter().filter(|name| !SUMMARY.actions.contains(*name)).collect();
     assert!(missed.is_empty(), "never reached: {missed:?}");
     assert_eq!(SUMMARY.phases, Phase::ALL.map(|phase| phase.to_string()).into());

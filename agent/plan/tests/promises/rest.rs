@@ -5,6 +5,7 @@ use sna_plan::node::{Action, Contact, Lane, Leave, Phase, Request};
 
 use crate::daemon::Disk;
 use crate::events::Event::*;
+use crate::host::TOO_MUCH_MIB;
 use crate::world::{Ms, World};
 
 /// Longer than the slowest retry, which is a failed hook's, and the work that follows it.
@@ -16,9 +17,29 @@ impl World {
     fn calm_down(&mut self) {
         self.mishaps.clear();
         (self.slurm.queued, self.slurm.queued_with_reboot) = (0, false);
-        if self.host.lacks_memory || self.host.behind_nat {
-            self.play(&[PowerCut, LacksMemory(false), Nat(false)]);
+        let host = &self.host;
+        if host.lacks_memory || host.lacks_cores || host.lacks_gpu || host.behind_nat {
+            self.play(&[PowerCut, LacksMemory(false), LacksCores(false), LacksGpu(false), Nat(false)]);
         }
+        if self.kubernetes.spec.reserved_mib == TOO_MUCH_MIB {
+            self.play(&[ReservedMemory(0)]);
+        }
+        // It takes scontrol to tell that slurmd hangs.
+        if self.host.hangs && self.setup.lacks_scontrol {
+            self.play(&[SlurmdCrashes]);
+        }
+        self.play(&[
+            GresUnknown(false),
+            ClaimsUnreadable(false),
+            DetailsUnreadable(false),
+            Uninstalled(false),
+        ]);
+        self.play(&[
+            SystemdUnreadable(false),
+            AddressesUnreadable(false),
+            WindowInvalid(false),
+            BadConfig(None),
+        ]);
         self.play(&[SlurmAway(false), RoutesCut(false), Claim(false), SlurmTakesKey, Nat(false)]);
         self.play(&[Storage(Disk::Quick), HostBroken(false), HostSlow(false), StepsUnreadable(false)]);
         self.play(&[WrongUser(false), Objection(false), WindowShut(false), ChecksHang(false), ClockSkew(0)]);
@@ -31,6 +52,11 @@ impl World {
         // Slurm waits for a boot that has failed, or that it has forgotten.
         if self.slurm.live.node.as_ref().is_some_and(|node| node.is_cycling() || node.reboot_issued) {
             self.play(&[Reboots, Wait(60_000), JobsEnd]);
+        }
+        // As the fault's message asks for a record that was made without its GPUs.
+        if self.setup.gpus > 0 && self.slurm.live.node.as_ref().is_some_and(|node| node.attributes.gpus == 0)
+        {
+            self.play(&[Local(Request::AcceptHardware)]);
         }
         self.play(&[Wait(SETTLING / 2), JobsEnd, Wait(SETTLING / 2)]);
     }
@@ -93,7 +119,13 @@ impl World {
 
     fn lift_holds(&mut self) {
         let resume = |requester: &str| Local(Request::Resume { requester: requester.into() });
-        self.play(&[SpecHold(0, false), SpecHold(1, false), Standby(false), MountLost(false)]);
+        self.play(&[
+            SpecHold(0, false),
+            SpecHold(1, false),
+            Standby(false),
+            MountLost(false),
+            ExpectsMore(false),
+        ]);
         self.play(&[resume("admin"), resume("script"), Wait(200_000), JobsEnd, Wait(200_000)]);
     }
 

@@ -20,6 +20,7 @@ pub struct Node {
     pub reboot_issued: bool,
     /// `nextstate=resume`.
     pub resume_after_reboot: bool,
+    pub power_down_requested: bool,
     pub powered_down: bool,
     pub powering_up: bool,
     pub reason: String,
@@ -89,9 +90,34 @@ pub struct Slurm {
     /// Since when another's reservation names the node.
     pub claimed: Option<Ms>,
     pub heard_at: Ms,
+    /// slurm.conf has no `GresTypes`, so a new record gets no GPUs.
+    pub lacks_gres: bool,
+    /// The lists of jobs and reservations cannot be read.
+    pub claims_unreadable: bool,
+    /// One reservation and slurmctld's start time cannot be read.
+    pub details_unreadable: bool,
+}
+
+fn those_set(flags: &[(bool, &'static str)]) -> Vec<&'static str> {
+    flags.iter().filter_map(|(set, name)| set.then_some(*name)).collect()
 }
 
 impl Node {
+    fn flags(&self) -> Vec<&'static str> {
+        those_set(&[
+            (self.down, "DOWN"),
+            (self.drain, "DRAIN"),
+            (self.fail, "FAIL"),
+            (self.not_responding, "NOT_RESPONDING"),
+            (self.invalid, "INVALID_REG"),
+            (self.reboot_requested, "REBOOT_REQUESTED"),
+            (self.reboot_issued, "REBOOT_ISSUED"),
+            (self.power_down_requested, "POWER_DOWN"),
+            (self.powered_down, "POWERED_DOWN"),
+            (self.powering_up, "POWERING_UP"),
+        ])
+    }
+
     pub fn closed(&self) -> bool {
         self.down || self.drain || self.fail
     }
@@ -242,21 +268,9 @@ impl Slurm {
         let shows = |made: Option<Ms>| made.is_some_and(|at| now >= at + FLAGS_LAG);
         let holders = [(self.live.ours, ReservedBy::Agent), (self.live.controllers, ReservedBy::Controller)];
         let reserved_by = holders.into_iter().find(|(made, _)| shows(*made)).map(|(_, holder)| holder);
-        let states = [
-            (node.down, "DOWN"),
-            (self.is_allocated(), "MIXED"),
-            (!node.down && !self.is_allocated(), "IDLE"),
-            (node.drain, "DRAIN"),
-            (node.fail, "FAIL"),
-            (node.not_responding, "NOT_RESPONDING"),
-            (node.invalid, "INVALID_REG"),
-            (node.reboot_requested, "REBOOT_REQUESTED"),
-            (node.reboot_issued, "REBOOT_ISSUED"),
-            (node.powered_down, "POWERED_DOWN"),
-            (node.powering_up, "POWERING_UP"),
-            (reserved_by.is_some(), "MAINTENANCE"),
-        ];
-        let states: Vec<_> = states.into_iter().filter_map(|(set, name)| set.then_some(name)).collect();
+        let mut states = node.flags();
+        states.extend(self.is_allocated().then_some("MIXED").or((!node.down).then_some("IDLE")));
+        states.extend(reserved_by.map(|_| "MAINTENANCE"));
         NodeLookup::Found(Box::new(SlurmNode {
             reserved_by,
             reason_at: node.reason_at,
@@ -272,22 +286,13 @@ impl Slurm {
         let stages: Vec<_> = self.jobs.iter().map(|job| job.stage).collect();
         let none = Node::default();
         let node = self.live.node.as_ref().unwrap_or(&none);
-        let flags = [
+        let others = [
             (self.is_away, "away"),
             (self.live.node.is_none(), "no-record"),
-            (node.down, "DOWN"),
-            (node.drain, "DRAIN"),
-            (node.fail, "FAIL"),
-            (node.not_responding, "NOT_RESPONDING"),
-            (node.invalid, "INVALID_REG"),
-            (node.reboot_requested, "REBOOT_REQUESTED"),
-            (node.reboot_issued, "REBOOT_ISSUED"),
-            (node.powered_down, "POWERED_DOWN"),
-            (node.powering_up, "POWERING_UP"),
             (self.live.ours.is_some(), "reserved"),
             (self.live.controllers.is_some(), "reserved-by-controller"),
         ];
-        let flags: Vec<_> = flags.into_iter().filter_map(|(set, name)| set.then_some(name)).collect();
+        let flags = [node.flags(), those_set(&others)].concat();
         format!("[{}] {:?}, jobs {stages:?}", flags.join(" "), node.reason)
     }
 }

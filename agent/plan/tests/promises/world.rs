@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use sna_plan::node::{
-    Action, Contact, Hook, HookState, Lane, RolloutPolicy, Slurmd, Status, Supervisor, Wake,
+    Action, ConfigProblem, Contact, Hook, HookState, Lane, RolloutPolicy, Slurmd, Status, Supervisor, Wake,
 };
 
 use crate::checker::Checker;
 use crate::checks::Checks;
+use crate::coverage::Coverage;
 use crate::daemon::{Agent, Disk, Kept};
 use crate::dice::Dice;
 use crate::execute::{Flight, Mishap, Output};
@@ -45,6 +46,23 @@ pub struct Setup {
     pub pins_address: bool,
     pub assigns_topology: bool,
     pub id_from_firmware: bool,
+    /// Where the firmware has none either.
+    pub lacks_machine_id: bool,
+    pub lacks_scontrol: bool,
+    pub lacks_rest_api: bool,
+    pub gpus: u32,
+    pub weight: Option<u32>,
+    pub min_ready_seconds: u32,
+}
+
+impl Setup {
+    pub fn rollout(&self) -> RolloutPolicy {
+        RolloutPolicy {
+            paused: false,
+            repair_reboots: self.repair_reboots,
+            min_ready_seconds: self.min_ready_seconds,
+        }
+    }
 }
 
 pub enum Due {
@@ -92,8 +110,10 @@ pub struct World {
     pub lives: u32,
     pub disk: Disk,
     pub on_disk: Kept,
+    pub config_problem: Option<ConfigProblem>,
 
     pub checker: Checker,
+    pub coverage: Option<Coverage>,
     pub actions: Vec<Action>,
     pub statuses: Vec<Status>,
     pub announced: Vec<&'static str>,
@@ -111,12 +131,12 @@ impl World {
         let mut world = Self { setup, dice: Dice(setup.seed), history, ..Self::default() };
         (world.host.address, world.host.slurmd, world.kubernetes.contact) =
             (1, Slurmd::Stopped, Contact::Current);
+        world.checks.baseline = world.hardware();
         let orders = &mut world.kubernetes.spec.orders;
-        orders.rollout =
-            Some(RolloutPolicy { repair_reboots: setup.repair_reboots, ..RolloutPolicy::default() });
+        orders.rollout = Some(setup.rollout());
         orders.resume_after_outage = setup.resume_after_outage;
         world.on_disk.spec = world.kubernetes.spec.clone();
-        world.on_disk.plan.claim_name(world.host.machine_id());
+        world.on_disk.plan.claim_name(world.machine_id());
         world.after(1000, Due::Second);
         world.boot();
         world
@@ -164,7 +184,7 @@ impl World {
 
     pub fn run_checks(&mut self) {
         if self.agent.as_ref().is_some_and(|agent| agent.has_inventory) {
-            self.checks.run(self.host.lacks_memory && !self.host.accepts_less_memory);
+            self.checks.run(&self.hardware());
         }
         self.turn(Wake::Input);
     }
@@ -281,6 +301,10 @@ impl World {
         if node.reboot_requested && slurm.jobs.is_empty() && !node.is_cycling() {
             node.issue_reboot(now);
             return self.after(50, Due::Shutdown);
+        }
+        if node.power_down_requested && slurm.jobs.is_empty() && !node.is_cycling() && !node.reboot_issued {
+            (node.power_down_requested, node.powered_down) = (false, true);
+            return self.shut_down(true);
         }
         if !is_open || node.reboot_requested || slurm.jobs.len() >= JOBS_PER_NODE {
             return;

@@ -41,7 +41,7 @@ impl Server {
 
 /// A server, a namespace and a bearer token: what a host keeps in its kubeconfig.
 #[derive(Clone, PartialEq)]
-pub struct Login {
+pub struct Credentials {
     pub server: Server,
     pub namespace: String,
     pub token: String,
@@ -103,7 +103,7 @@ pub fn connect(mut config: Config) -> Result<Client, KubeError> {
     Client::try_from(config).map_err(|error| KubeError::Kubeconfig(root_cause(&error)))
 }
 
-impl Login {
+impl Credentials {
     pub fn to_kubeconfig(&self) -> String {
         let Server { url, ca, tls_server_name } = &self.server;
         let mut cluster = serde_json::Map::from_iter([("server".to_owned(), json!(url))]);
@@ -156,9 +156,9 @@ mod tests {
     fn a_login_survives_its_kubeconfig() {
         let server =
             Server { url: "https://k8s:6443".into(), ca: "Q0E=".into(), tls_server_name: Some("api".into()) };
-        let login = Login { server, namespace: "slurm".into(), token: "secret".into() };
-        assert!(Login::from_kubeconfig(&login.to_kubeconfig()).unwrap() == login);
+        let login = Credentials { server, namespace: "slurm".into(), token: "secret".into() };
+        assert!(Credentials::from_kubeconfig(&login.to_kubeconfig()).unwrap() == login);
         let cut = login.to_kubeconfig().replace("\"users\"", "users\"");
-        assert!(!Login::from_kubeconfig(&cut).err().unwrap().to_string().contains("secret"));
+        assert!(!Credentials::from_kubeconfig(&cut).err().unwrap().to_string().contains("secret"));
     }
 }

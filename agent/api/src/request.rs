@@ -18,7 +18,7 @@ pub struct JoinRequest {
     pub metadata: ObjectMeta,
     pub spec: RequestSpec,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub status: Option<Answer>,
+    pub status: Option<JoinAnswer>,
 }
 
 impl JoinRequest {
@@ -41,7 +41,7 @@ impl JoinRequest {
     kind = "JoinRequest",
     root = "RequestDefinition",
     namespaced,
-    status = "Answer",
+    status = "JoinAnswer",
     doc = "A host's request to join a pool. `slurm-node-agent join` creates it, and the controller \
            answers and deletes it.",
     printcolumn = r#"{"name":"Node","type":"string","jsonPath":".spec.node"}"#,
@@ -88,7 +88,7 @@ pub struct RequestSpec {
 /// The controller's answer.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Answer {
+pub struct JoinAnswer {
     /// Why the host may not join, and what to do about it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub refusal: Option<String>,

@@ -11,9 +11,9 @@ pub const SKIP: &str = "skip";
 /// A time that orders work. Each later time orders it once more.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[schemars(inline)]
-pub struct Moment(#[schemars(extend("format" = "date-time"))] String);
+pub struct RequestTime(#[schemars(extend("format" = "date-time"))] String);
 
-impl Moment {
+impl RequestTime {
     pub fn at(seconds: u64) -> Self {
         Self(crate::format_time(seconds))
     }
@@ -33,10 +33,10 @@ pub struct Rollout {
     pub paused: bool,
     /// Reboot every host once, from this time on, such as 2026-01-31T22:00:00Z.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub reboot_at: Option<Moment>,
+    pub reboot_at: Option<RequestTime>,
     /// Restart every slurmd once, from this time on. Jobs go on.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub restart_at: Option<Moment>,
+    pub restart_at: Option<RequestTime>,
     /// Reboot a host on which this file appears, such as /run/reboot-required.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 255), pattern(r"^/[^\x00-\x1f\x7f]*$"))]
@@ -44,7 +44,7 @@ pub struct Rollout {
     /// When hosts may drain for a reboot, and reboot. Default: at any time.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
-    pub reboot_windows: Vec<Window>,
+    pub reboot_windows: Vec<MaintenanceWindow>,
     /// The time zone of rebootWindows, such as Europe/Berlin. Default UTC.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64), pattern(r"^[A-Za-z][A-Za-z0-9_+-]*(/[A-Za-z0-9_+-]+)*$"))]
@@ -70,15 +70,15 @@ pub struct Rollout {
 impl Rollout {
     pub fn requests(&self) -> Requests {
         Requests {
-            reboot: Moment::seconds(self.reboot_at.as_ref()),
-            restart: Moment::seconds(self.restart_at.as_ref()),
+            reboot: RequestTime::seconds(self.reboot_at.as_ref()),
+            restart: RequestTime::seconds(self.restart_at.as_ref()),
         }
     }
 }
 
 /// A span of time that recurs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Window {
+pub struct MaintenanceWindow {
     /// The days on which it starts. Default: every day.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 7))]
@@ -102,7 +102,7 @@ pub enum Day {
     Sun,
 }
 
-impl Window {
+impl MaintenanceWindow {
     /// `weekday` counts from Monday, which is 0, and `minute` from midnight.
     pub fn contains(&self, weekday: u8, minute: u16) -> bool {
         let minutes = |time: &str| {
@@ -180,10 +180,10 @@ pub struct WorkStatus {
     pub finished: Option<String>,
     /// The newest rebootAt that it has served.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub rebooted_for: Option<Moment>,
+    pub rebooted_for: Option<RequestTime>,
     /// The newest restartAt that it has served.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub restarted_for: Option<Moment>,
+    pub restarted_for: Option<RequestTime>,
     /// Repair reboots in a row.
     pub repairs: u32,
 }
@@ -194,9 +194,12 @@ mod tests {
 
     #[test]
     fn a_window_over_midnight_belongs_to_the_day_on_which_it_starts() {
-        let window =
-            |start: &str, end: &str| Window { days: vec![Day::Sun], start: start.into(), end: end.into() };
-        let open = |window: Window| {
+        let window = |start: &str, end: &str| MaintenanceWindow {
+            days: vec![Day::Sun],
+            start: start.into(),
+            end: end.into(),
+        };
+        let open = |window: MaintenanceWindow| {
             [(6, 0), (6, 1320), (0, 359), (0, 360), (0, 1320)]
                 .map(|(day, minute)| window.contains(day, minute))
         };

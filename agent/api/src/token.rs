@@ -86,7 +86,7 @@ pub async fn issue(client: &Client, account: &str, seconds: u64) -> Result<Strin
 /// What a JWT says about itself. Not verified: only its holder relies on it.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-pub struct Claims {
+pub struct TokenClaims {
     pub sub: String,
     pub iat: u64,
     pub exp: u64,
@@ -106,7 +106,7 @@ struct Named {
     name: String,
 }
 
-impl Claims {
+impl TokenClaims {
     pub fn of(jwt: &str) -> Self {
         let json = jwt.split('.').nth(1).and_then(|body| URL_SAFE_NO_PAD.decode(body).ok());
         json.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default()

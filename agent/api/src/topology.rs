@@ -1,12 +1,10 @@
-//! The fields by which pools ask for topology, and hosts are told their place.
+//! The fields by which pools ask for topology, and by which hosts are told where they are.
 
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use sna_plan::topology::Fabric;
-
-use crate::member::MemberSpec;
+use sna_plan::topology::LinkLayer;
 
 /// On a member and on its Node. The tier's number follows.
 pub const TIER_LABEL_PREFIX: &str = "topology.slurm-node-agent.io/tier-";
@@ -34,7 +32,7 @@ pub struct TopologySpec {
     /// The network that places hosts: ethernet or infiniband. Default: InfiniBand on a host that has
     /// seen such a switch, else Ethernet.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub fabric: Option<Fabric>,
+    pub fabric: Option<LinkLayer>,
     /// The interfaces or InfiniBand adapters that count, such as `ens1*` or `mlx5_0`. Default: all.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32), inner(length(min = 1, max = 64), pattern(r"^[^*]*\*?$")))]
@@ -85,7 +83,7 @@ pub struct TopologyStatus {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Place {
+pub struct TopologyAssignment {
     /// The host's switches, tier 1 first. Empty until it has seen one.
     #[schemars(length(max = 16), inner(length(max = 56)))]
     pub tiers: Vec<String>,
@@ -97,7 +95,7 @@ pub struct Place {
     pub topology: String,
 }
 
-impl Place {
+impl TopologyAssignment {
     /// The block and the switches, each with its tier.
     pub fn by_tier(&self) -> impl Iterator<Item = (usize, &str)> {
         let names = [&self.block].into_iter().chain(&self.tiers).map(String::as_str);
@@ -115,20 +113,17 @@ impl Place {
     }
 }
 
-impl MemberSpec {
-    /// Present only in a pool that has asked for topology.
-    pub fn place(&self) -> Option<&Place> {
-        self.assigned.as_ref()?.place.as_ref()
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn no_feature_is_a_node_sets_name() {
-        let place = Place { tiers: vec!["a".into(), "b".into()], block: "c".into(), ..Place::default() };
+        let place = TopologyAssignment {
+            tiers: vec!["a".into(), "b".into()],
+            block: "c".into(),
+            ..TopologyAssignment::default()
+        };
         assert_eq!(place.features(&["tier1_a".into()]), ["tier0_c", "tier2_b"]);
     }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
+use clap_complete::Shell;
 use sna_api::names::{NodeName, check_reason, check_requester};
 use sna_metrics::Listen;
 use sna_slurm::hostlist;
@@ -16,14 +17,14 @@ use sna_slurm::hostlist;
 #[command(name = "slurm-node-agent", version, max_term_width = 100)]
 pub struct Cli {
     #[command(flatten)]
-    pub kube: Kube,
+    pub kube: KubeArgs,
     #[command(subcommand)]
     pub command: Command,
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Kubernetes")]
-pub struct Kube {
+pub struct KubeArgs {
     /// The namespace of the Slinky release [default: the context's]
     #[arg(short, long, global = true, value_parser = object_name)]
     pub namespace: Option<String>,
@@ -35,7 +36,7 @@ pub struct Kube {
     pub kubeconfig: Option<PathBuf>,
 }
 
-impl Kube {
+impl KubeArgs {
     pub fn is_given(&self) -> bool {
         self.namespace.is_some() || self.context.is_some() || self.kubeconfig.is_some()
     }
@@ -59,32 +60,32 @@ pub enum Command {
     #[command(subcommand)]
     Token(TokenCommand),
     /// List the hosts
-    Members(Members),
+    Members(MembersArgs),
     /// Draw the switches with their free hosts, or print the sbatch options that keep a job within a tier
-    Topology(crate::cluster::topology::Topology),
+    Topology(TopologyArgs),
     /// Stop new jobs on the named hosts, or on this one; running jobs finish
-    Drain(Drain),
+    Drain(DrainArgs),
     /// Lift a drain from the named hosts, or from this one
-    Resume(Resume),
+    Resume(ResumeArgs),
     /// Reboot the named hosts within their pool's budget: drain, wait for jobs, reboot, check, resume
-    Reboot(Roll),
+    Reboot(RolloutArgs),
     /// Restart slurmd on the named hosts within their pool's budget; jobs go on
-    Restart(Roll),
+    Restart(RolloutArgs),
     /// Let another machine, or a reinstalled one, take a member's name
     Readmit {
         /// The member's name
         name: NodeName,
     },
     /// Drain the named hosts, wait for their jobs and take them out of Slurm
-    Remove(Remove),
+    Remove(RemoveArgs),
     /// Once the controller is gone for good, drop the members' finalizers. No host leaves Slurm
     ReleaseMembers,
     /// Join this host to a NodeSet
-    Join(Join),
+    Join(JoinArgs),
     /// Run the agent, as its systemd unit or a container's command
-    Run(Run),
+    Run(RunArgs),
     /// In a DaemonSet's pod: join the pod's host, and relay its state
-    Daemonset(DaemonSet),
+    Daemonset(DaemonSetArgs),
     /// In a DaemonSet's pod: run one of these commands on the pod's host
     #[command(name = sna_node::pod::host_namespaces::COMMAND)]
     OnHost {
@@ -93,25 +94,25 @@ pub enum Command {
         command: Vec<OsString>,
     },
     /// In a Slinky worker's pod: check its health and apply drains, leaving slurmd to Slinky
-    Sidecar(Sidecar),
+    Sidecar(SidecarArgs),
     /// Do nothing until told to stop, as a drain guard's pod does
     #[command(hide = true)]
     Pause,
     /// Show this host's state
-    Status(Output),
+    Status(OutputArgs),
     /// Test each link between Kubernetes, Slurm and the hosts, and say how to mend what is broken
-    Doctor(crate::doctor::Doctor),
+    Doctor(DoctorArgs),
     /// Take this host's present hardware as intended, and make its Slurm record match
-    AcceptHardware(Wait),
+    AcceptHardware(WaitArgs),
     /// Drain this host, wait for its jobs, take it out of Slurm and undo the join
-    Leave(Leave),
+    Leave(LeaveArgs),
     /// List this machine's CPUs, memory, GPUs and network adapters
-    Discover(Discover),
+    Discover(DiscoverArgs),
     /// Work with the host's settings
     #[command(subcommand)]
     Config(ConfigCommand),
     #[command(flatten)]
-    Manual(crate::manual::Command),
+    Manual(ManualCommand),
     #[command(name = sna_node::NVML_COMMAND, hide = true)]
     ReadNvml,
     #[command(name = sna_health::SUPERVISOR_COMMAND, hide = true)]
@@ -136,13 +137,13 @@ pub enum TokenCommand {
         declared_only: bool,
     },
     /// List the tokens, without their secrets
-    List(Output),
+    List(OutputArgs),
     /// Show what a token is for, without its secret. It needs no kubeconfig
     Inspect {
         /// The token's file, or - for standard input
         file: PathBuf,
         #[command(flatten)]
-        format: Output,
+        format: OutputArgs,
     },
     /// End tokens now. Hosts that joined with them stay
     Revoke {
@@ -167,19 +168,19 @@ pub enum ConfigCommand {
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Format {
+pub enum OutputFormat {
     Text,
     Json,
 }
 
 #[derive(Args)]
-pub struct Output {
+pub struct OutputArgs {
     /// The output's format
     #[arg(short, long, value_enum, default_value = "text")]
-    pub output: Format,
+    pub output: OutputFormat,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct Targets {
     /// Member names or Slurm hostlists, such as 'gpu[01-16]'
     #[arg(value_name = "NAME")]
@@ -187,11 +188,14 @@ pub struct Targets {
     /// Choose members by label
     #[arg(short = 'l', long, conflicts_with = "names", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub selector: Option<String>,
+    /// Choose every member in the namespace
+    #[arg(long, conflicts_with_all = ["names", "selector"])]
+    pub all: bool,
 }
 
 impl Targets {
     pub fn is_empty(&self) -> bool {
-        self.names.is_empty() && self.selector.is_none()
+        self.names.is_empty() && self.selector.is_none() && !self.all
     }
 
     pub fn expanded_names(&self) -> anyhow::Result<BTreeSet<String>> {
@@ -209,7 +213,7 @@ impl Targets {
 }
 
 #[derive(Args)]
-pub struct Wait {
+pub struct WaitArgs {
     /// Return only when it is done
     #[arg(long)]
     pub wait: bool,
@@ -219,15 +223,15 @@ pub struct Wait {
 }
 
 #[derive(Args)]
-pub struct Members {
+pub struct MembersArgs {
     #[command(flatten)]
     pub targets: Targets,
     #[command(flatten)]
-    pub format: Output,
+    pub format: OutputArgs,
 }
 
 #[derive(Args)]
-pub struct Drain {
+pub struct DrainArgs {
     #[command(flatten)]
     pub targets: Targets,
     /// Why, in one line; Slurm shows it
@@ -237,32 +241,32 @@ pub struct Drain {
     #[arg(long, default_value = "admin", value_parser = check_requester)]
     pub requester: String,
     #[command(flatten)]
-    pub wait: Wait,
+    pub wait: WaitArgs,
 }
 
 #[derive(Args)]
-pub struct Resume {
+pub struct ResumeArgs {
     #[command(flatten)]
     pub targets: Targets,
     /// Whose drain to lift
     #[arg(long, default_value = "admin", value_parser = check_requester)]
     pub requester: String,
     #[command(flatten)]
-    pub wait: Wait,
+    pub wait: WaitArgs,
 }
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("which").required(true).args(["names", "selector"])))]
-pub struct Remove {
+#[command(group(ArgGroup::new("which").required(true).args(["names", "selector", "all"])))]
+pub struct RemoveArgs {
     #[command(flatten)]
     pub targets: Targets,
     #[command(flatten)]
-    pub how: Departure,
+    pub how: DepartureArgs,
 }
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("which").required(true).args(["names", "selector"])))]
-pub struct Roll {
+#[command(group(ArgGroup::new("which").required(true).args(["names", "selector", "all"])))]
+pub struct RolloutArgs {
     #[command(flatten)]
     pub targets: Targets,
     /// Return at once; it goes on in the background
@@ -280,7 +284,7 @@ pub struct Roll {
 }
 
 #[derive(Args)]
-pub struct Departure {
+pub struct DepartureArgs {
     /// Kill running jobs, and wait for no reservation, silent agent or unreachable Slurm
     #[arg(long)]
     pub force: bool,
@@ -293,9 +297,9 @@ pub struct Departure {
 }
 
 #[derive(Args)]
-pub struct Leave {
+pub struct LeaveArgs {
     #[command(flatten)]
-    pub how: Departure,
+    pub how: DepartureArgs,
     /// Take back a `leave` that is still waiting
     #[arg(long, conflicts_with_all = ["force", "no_wait", "timeout"])]
     pub cancel: bool,
@@ -303,7 +307,7 @@ pub struct Leave {
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("ticket").required(true).multiple(true).args(["token_file", "nodeset"])))]
-pub struct Join {
+pub struct JoinArgs {
     /// A file with the output of `token create`, or - for standard input
     #[arg(long, value_name = "FILE")]
     pub token_file: Option<PathBuf>,
@@ -317,7 +321,7 @@ pub struct Join {
     #[arg(long)]
     pub dry_run: bool,
     #[command(flatten)]
-    pub consent: Consent,
+    pub consent: ConsentArgs,
     /// Keep this program on the host unless a package provides it, as a DaemonSet's pod asks
     #[arg(long, hide = true)]
     pub install: bool,
@@ -327,7 +331,7 @@ pub struct Join {
 }
 
 #[derive(Args)]
-pub struct Consent {
+pub struct ConsentArgs {
     /// Give the local slurm user the cluster's uid
     #[arg(long)]
     pub fix: bool,
@@ -340,19 +344,19 @@ pub struct Consent {
 }
 
 #[derive(Args)]
-pub struct Serve {
+pub struct ServeArgs {
     /// Where to serve /healthz, /readyz and /metrics: :9817 is every address, and '' none [default: http.listen, or 127.0.0.1:9817]
     #[arg(long, value_name = "ADDRESS")]
     pub listen: Option<Listen>,
 }
 
 #[derive(Args)]
-pub struct Run {
+pub struct RunArgs {
     /// Join with the token in this file, if the host has not joined [default: join.token_file]
     #[arg(long, value_name = "FILE")]
     pub token_file: Option<PathBuf>,
     #[command(flatten)]
-    pub serve: Serve,
+    pub serve: ServeArgs,
     /// Only say, by the exit status, whether the unit should start
     #[arg(long, hide = true)]
     pub wanted: bool,
@@ -361,7 +365,7 @@ pub struct Run {
 }
 
 #[derive(Args)]
-pub struct DaemonSet {
+pub struct DaemonSetArgs {
     /// The NodeSet object's name
     #[arg(long, value_name = "NAME", value_parser = object_name)]
     pub nodeset: String,
@@ -369,14 +373,14 @@ pub struct DaemonSet {
     #[arg(long, value_name = "URL", value_parser = https_url)]
     pub server: Option<String>,
     #[command(flatten)]
-    pub consent: Consent,
+    pub consent: ConsentArgs,
     /// Where the pod serves /healthz, /readyz and /metrics: :9817 is every address, and '' none
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:9817")]
     pub listen: Listen,
 }
 
 #[derive(Args)]
-pub struct Sidecar {
+pub struct SidecarArgs {
     /// The NodeSet object's name
     #[arg(long, value_name = "NAME", value_parser = object_name)]
     pub nodeset: String,
@@ -384,16 +388,79 @@ pub struct Sidecar {
     #[arg(long)]
     pub name: Option<NodeName>,
     #[command(flatten)]
-    pub serve: Serve,
+    pub serve: ServeArgs,
 }
 
 #[derive(Args)]
-pub struct Discover {
+pub struct DiscoverArgs {
     /// Read sys/ and proc/ under this folder instead
     #[arg(long, value_name = "DIR")]
     pub root: Option<PathBuf>,
     #[command(flatten)]
-    pub format: Output,
+    pub format: OutputArgs,
+}
+
+#[derive(Args)]
+pub struct TopologyArgs {
+    #[command(flatten)]
+    pub targets: Targets,
+    /// Only the hosts of this NodeSet object
+    #[arg(long, value_name = "NAME")]
+    pub nodeset: Option<String>,
+    /// Print the sbatch options that keep a job under one switch of this tier: 1 is a leaf, and 0 an NVLink block
+    #[arg(long, value_name = "N")]
+    pub highest_tier: Option<usize>,
+    /// Whether the job waits for such a switch (hard), or spreads when none has room (soft)
+    #[arg(long, value_enum, default_value = "hard", requires = "highest_tier")]
+    pub mode: Placement,
+    #[command(flatten)]
+    pub format: OutputArgs,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Placement {
+    Hard,
+    Soft,
+}
+
+#[derive(Args)]
+#[command(
+    after_help = "On a host that has joined, doctor checks that host. With names, -l, --all or a Kubernetes option, \
+                        or on another machine, it checks the cluster. It exits with 1 if a check fails, and with 3 \
+                        if --job could not try a node."
+)]
+pub struct DoctorArgs {
+    #[command(flatten)]
+    pub targets: Targets,
+    /// Try real jobs on the named nodes, or on one host. If a prolog fails, Slurm drains that node
+    #[arg(long, requires = "user", conflicts_with_all = ["selector", "all"])]
+    pub job: bool,
+    /// Whose jobs; only root may name another user
+    #[arg(long, value_name = "NAME", requires = "job")]
+    pub user: Option<String>,
+    /// The jobs' partition [default: any of the node's]
+    #[arg(long, value_name = "NAME", requires = "job")]
+    pub partition: Option<String>,
+    /// The jobs' account [default: the user's]
+    #[arg(long, value_name = "NAME", requires = "job")]
+    pub account: Option<String>,
+    #[command(flatten)]
+    pub format: OutputArgs,
+}
+
+#[derive(Subcommand)]
+pub enum ManualCommand {
+    /// Print a shell's completion script
+    Completions {
+        /// The shell that will read it
+        shell: Shell,
+    },
+    /// Write a man page for each command into a folder
+    #[command(hide = true)]
+    ManPages { folder: PathBuf },
+    /// Print docs/commands.md
+    #[command(name = "command-reference", hide = true)]
+    Reference,
 }
 
 fn duration(text: &str) -> Result<Duration, String> {

@@ -6,10 +6,10 @@ use sna_metrics::Listen;
 use sna_node::pod::daemon_set;
 use sna_node::run::{self, Role};
 
-use crate::args::{self, Consent, Kube};
+use crate::args::{self, ConsentArgs, KubeArgs};
 use crate::{cluster, logging, output};
 
-pub async fn controller(kube: &Kube, listen: Listen) -> anyhow::Result<()> {
+pub async fn controller(kube: &KubeArgs, listen: Listen) -> anyhow::Result<()> {
     logging::start();
     let (stop, client) = (run::stop_signal()?, cluster::connect(kube).await?);
     let stop = async {
@@ -22,7 +22,7 @@ pub async fn controller(kube: &Kube, listen: Listen) -> anyhow::Result<()> {
     sna_controller::run(client.clone(), listen, stop).await
 }
 
-pub async fn agent(args: args::Run) -> anyhow::Result<ExitCode> {
+pub async fn agent(args: args::RunArgs) -> anyhow::Result<ExitCode> {
     if args.wanted {
         if run::is_wanted() {
             return Ok(ExitCode::SUCCESS);
@@ -35,16 +35,16 @@ pub async fn agent(args: args::Run) -> anyhow::Result<ExitCode> {
     run::run(role, args.serve.listen).await.map(ExitCode::from)
 }
 
-pub async fn sidecar(args: args::Sidecar) -> anyhow::Result<ExitCode> {
+pub async fn sidecar(args: args::SidecarArgs) -> anyhow::Result<ExitCode> {
     logging::start();
     run::run(Role::Sidecar { pool: args.nodeset, name: args.name }, args.serve.listen)
         .await
         .map(ExitCode::from)
 }
 
-pub async fn daemon_set(args: args::DaemonSet) -> anyhow::Result<()> {
+pub async fn daemon_set(args: args::DaemonSetArgs) -> anyhow::Result<()> {
     logging::start();
-    let Consent { fix, migrate, accept_translated_address } = args.consent;
+    let ConsentArgs { fix, migrate, accept_translated_address } = args.consent;
     let flags =
         [(fix, "--fix"), (migrate, "--migrate"), (accept_translated_address, "--accept-translated-address")];
     let join_flags = flags.into_iter().filter_map(|(given, flag)| given.then_some(flag)).collect();

@@ -10,11 +10,11 @@ use sna_node::control::{Report, Request, Session};
 use sna_node::join::{self, Outcome, Ticket};
 use sna_plan::{HoldSource, Leave, Phase};
 
-use crate::args::{self, Format, Kube, Wait};
+use crate::args::{self, KubeArgs, OutputFormat, WaitArgs};
 use crate::cluster;
-use crate::output::{self, Changes, Mark};
+use crate::output::{self, Mark, StatusLines};
 
-pub async fn join(kube: &Kube, args: args::Join) -> anyhow::Result<ExitCode> {
+pub async fn join(kube: &KubeArgs, args: args::JoinArgs) -> anyhow::Result<ExitCode> {
     sna_node::control::require_root()?;
     let options = join::Options {
         name: args.name.clone(),
@@ -50,7 +50,7 @@ pub async fn join(kube: &Kube, args: args::Join) -> anyhow::Result<ExitCode> {
     Ok(output::exit_code(sick))
 }
 
-async fn ticket(kube: &Kube, args: &args::Join) -> anyhow::Result<Ticket> {
+async fn ticket(kube: &KubeArgs, args: &args::JoinArgs) -> anyhow::Result<Ticket> {
     let Some(path) = &args.token_file else {
         let config = cluster::config(kube).await?;
         let client = sna_api::client::connect(config.clone())?;
@@ -74,8 +74,8 @@ async fn ticket(kube: &Kube, args: &args::Join) -> anyhow::Result<Ticket> {
 }
 
 /// With Kubernetes flags and no name, the person surely did not mean the machine that they sit at.
-async fn ask_about_this_host(kube: &Kube, request: &Request) -> anyhow::Result<(Session, Report)> {
-    const HINT: &str = "name the members, or choose them with -l";
+async fn ask_about_this_host(kube: &KubeArgs, request: &Request) -> anyhow::Result<(Session, Report)> {
+    const HINT: &str = "name the members, or choose them with -l or --all";
     ensure!(!kube.is_given(), HINT);
     Session::open(request)
         .await
@@ -88,7 +88,7 @@ async fn follow(
     mut report: Report,
     done: impl Fn(&Report) -> bool,
 ) -> anyhow::Result<Report> {
-    let mut changes = Changes::default();
+    let mut changes = StatusLines::default();
     while !done(&report) {
         ensure!(report.left.is_none(), "the host has left");
         let jobs = report.slurm.describe_jobs().map(|jobs| format!("waiting for {jobs}"));
@@ -105,7 +105,7 @@ fn show_phase(report: &Report) {
 async fn conclude(
     mut session: Session,
     report: Report,
-    wait: &Wait,
+    wait: &WaitArgs,
     done: impl Fn(&Report) -> bool,
 ) -> anyhow::Result<Phase> {
     let report = if wait.wait {
@@ -117,7 +117,7 @@ async fn conclude(
     Ok(report.phase)
 }
 
-pub async fn drain(kube: &Kube, args: args::Drain) -> anyhow::Result<()> {
+pub async fn drain(kube: &KubeArgs, args: args::DrainArgs) -> anyhow::Result<()> {
     let (session, report) =
         ask_about_this_host(kube, &Request::Drain { requester: args.requester, reason: args.reason }).await?;
     conclude(session, report, &args.wait, |report| report.condition(DRAINED).is_some_and(is_true))
@@ -130,13 +130,13 @@ fn has_settled(report: &Report) -> bool {
         && report.holds.iter().all(|hold| hold.source != HoldSource::Agent)
 }
 
-pub async fn resume(kube: &Kube, args: args::Resume) -> anyhow::Result<ExitCode> {
+pub async fn resume(kube: &KubeArgs, args: args::ResumeArgs) -> anyhow::Result<ExitCode> {
     let (session, report) = ask_about_this_host(kube, &Request::Resume { requester: args.requester }).await?;
     let phase = conclude(session, report, &args.wait, has_settled).await?;
     Ok(output::exit_code(args.wait.wait && phase != Phase::Ready))
 }
 
-pub async fn accept_hardware(wait: &Wait) -> anyhow::Result<()> {
+pub async fn accept_hardware(wait: &WaitArgs) -> anyhow::Result<()> {
     let (session, report) = Session::open(&Request::AcceptHardware).await?;
     conclude(session, report, wait, |report| {
         has_settled(report) && report.condition(sna_api::member::REGISTERED).is_some_and(is_true)
@@ -145,7 +145,7 @@ pub async fn accept_hardware(wait: &Wait) -> anyhow::Result<()> {
     .map(drop)
 }
 
-pub async fn leave(args: &args::Leave) -> anyhow::Result<()> {
+pub async fn leave(args: &args::LeaveArgs) -> anyhow::Result<()> {
     if let Some(advice) = sna_node::depart_without_daemon().await? {
         output::line("The host has left, and its files are as they were.");
         advice.iter().for_each(|line| output::line(line));
@@ -177,14 +177,14 @@ pub async fn leave(args: &args::Leave) -> anyhow::Result<()> {
     Ok(())
 }
 
-pub async fn status(format: Format) -> anyhow::Result<()> {
+pub async fn status(format: OutputFormat) -> anyhow::Result<()> {
     let (mut session, mut report) = Session::open(&Request::Status).await?;
     if report.conditions.is_empty() {
         report = tokio::time::timeout(std::time::Duration::from_secs(5), session.next())
             .await
             .unwrap_or(Ok(report))?;
     }
-    if format == Format::Json {
+    if format == OutputFormat::Json {
         return output::json(&report);
     }
     let slurm = &report.slurm;

@@ -6,16 +6,16 @@ use anyhow::ensure;
 use sna_node::config::Settings;
 use sna_node::paths::CONFIG_DIR;
 
-use crate::args::{Discover, Format};
+use crate::args::{DiscoverArgs, OutputFormat};
 use crate::output;
 
-pub fn discover(args: &Discover) -> anyhow::Result<()> {
+pub fn discover(args: &DiscoverArgs) -> anyhow::Result<()> {
     let root = args.root.as_deref().unwrap_or(Path::new("/"));
     ensure!(root.is_dir(), "{} is not a folder: give --root one that holds sys/ and proc/", root.display());
     let inventory = sna_node::discover(root, root == Path::new("/"));
     match args.format.output {
-        Format::Json => output::json(&inventory)?,
-        Format::Text => output::print(&format!("{}\n", inventory.to_string().trim_end())),
+        OutputFormat::Json => output::json(&inventory)?,
+        OutputFormat::Text => output::print(&format!("{}\n", inventory.to_string().trim_end())),
     }
     Ok(())
 }

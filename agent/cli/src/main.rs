@@ -16,7 +16,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use crate::args::{Cli, Command};
-use crate::cluster::roll::Order;
+use crate::cluster::roll::RolloutKind;
 
 /// sysexits.h's EX_CONFIG. The unit does not restart on it.
 const NOT_JOINED: u8 = 78;
@@ -66,8 +66,8 @@ async fn run(Cli { kube, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Drain(args) => cluster::drain::drain(&kube, &args).await?,
         Command::Resume(args) if args.targets.is_empty() => return host::resume(&kube, args).await,
         Command::Resume(args) => return cluster::drain::resume(&kube, &args).await,
-        Command::Reboot(args) => cluster::roll::run(&kube, &args, Order::Reboot).await?,
-        Command::Restart(args) => cluster::roll::run(&kube, &args, Order::Restart).await?,
+        Command::Reboot(args) => cluster::roll::run(&kube, &args, RolloutKind::Reboot).await?,
+        Command::Restart(args) => cluster::roll::run(&kube, &args, RolloutKind::Restart).await?,
         Command::Readmit { name } => cluster::remove::readmit(&kube, &name).await?,
         Command::Remove(args) => cluster::remove::remove(&kube, &args).await?,
         Command::ReleaseMembers => cluster::remove::release_members(&kube).await?,

@@ -125,9 +125,9 @@ pub fn exit_code(still_held: bool) -> std::process::ExitCode {
 
 /// Shows each subject's progress when it changes.
 #[derive(Default)]
-pub struct Changes(HashMap<String, String>);
+pub struct StatusLines(HashMap<String, String>);
 
-impl Changes {
+impl StatusLines {
     pub fn show(&mut self, subject: &str, text: &str) {
         if self.0.insert(subject.to_owned(), text.to_owned()).as_deref() != Some(text) {
             progress(&format!("{subject}: {text}"));

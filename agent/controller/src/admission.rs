@@ -13,7 +13,7 @@ use serde_json::json;
 use sna_api::client::{KubeError, call, call_opt};
 use sna_api::events::Event;
 use sna_api::names::{Component, NodeName, POOL_LABEL, host_object};
-use sna_api::request::Answer;
+use sna_api::request::JoinAnswer;
 use sna_api::token::HOST_TOKEN_SECONDS;
 use sna_api::{HostPool, JoinRequest, NodeSetMember};
 
@@ -78,7 +78,7 @@ async fn reconcile(request: &JoinRequest, context: &Context) -> anyhow::Result<A
             Err(Denial::Refused(refusal)) => {
                 tracing::info!(node = request.spec.node, refusal, "refused a join");
                 context.metrics.answered_join(false);
-                Answer { refusal: Some(refusal), ..Answer::default() }
+                JoinAnswer { refusal: Some(refusal), ..JoinAnswer::default() }
             }
             Err(Denial::Failed(error)) => return Err(error),
         };
@@ -88,7 +88,7 @@ async fn reconcile(request: &JoinRequest, context: &Context) -> anyhow::Result<A
     Ok(Action::requeue(Duration::from_secs(125)))
 }
 
-async fn answer(context: &Context, request: &JoinRequest) -> Result<Answer, Denial> {
+async fn answer(context: &Context, request: &JoinRequest) -> Result<JoinAnswer, Denial> {
     let pool = &request.spec.pool;
     let node: NodeName =
         request.spec.node.parse().or_else(|error| refuse(format!("{error}. {OTHER_NAME}.")))?;
@@ -129,12 +129,12 @@ async fn answer(context: &Context, request: &JoinRequest) -> Result<Answer, Deni
     let machine = account.as_ref().and_then(|account| account.annotations().get(mark::MACHINE));
     let same_machine = machine == Some(&request.spec.machine);
     let returning = same_machine || member.as_ref().is_some_and(NodeSetMember::has_joined);
-    let mut answer = Answer {
+    let mut answer = JoinAnswer {
         member_existed: member.is_some(),
         record_existed: is_sidecar
             || check_slurm(context, request, &node, &link, returning, same_machine).await?,
         same_machine,
-        ..Answer::default()
+        ..JoinAnswer::default()
     };
     if let Some(public_key) = &request.spec.public_key {
         // Tried first, so that a bad key leaves nothing behind.

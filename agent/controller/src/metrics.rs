@@ -8,7 +8,7 @@ use prometheus::{Histogram, IntCounterVec};
 use sna_api::conditions::{is_false, is_true};
 use sna_api::member::{CONFIG_APPLIED, HEALTHY, PENDING};
 use sna_api::{HostPool, NodeSetMember, pool};
-use sna_metrics::{Answer, Route, Sheet};
+use sna_metrics::{ProbeResponse, Registry, Route};
 use sna_plan::Phase;
 
 use crate::context::Context;
@@ -18,7 +18,7 @@ const PREFIX: &str = "slurm_node_agent_controller";
 
 /// What is counted as it happens. The rest is read from the caches at each scrape.
 pub struct Metrics {
-    counted: Sheet,
+    counted: Registry,
     joins: IntCounterVec,
     reconciles: IntCounterVec,
     reconcile_seconds: Histogram,
@@ -27,19 +27,23 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn new() -> prometheus::Result<Self> {
-        let sheet = Sheet::new(PREFIX);
+        let registry = Registry::new(PREFIX);
         let metrics = Self {
-            joins: sheet.counter("joins_total", "Join requests that were granted or refused.", ["result"])?,
-            reconciles: sheet.counter(
+            joins: registry.counter(
+                "joins_total",
+                "Join requests that were granted or refused.",
+                ["result"],
+            )?,
+            reconciles: registry.counter(
                 "reconciles_total",
                 "Reconciles of members, ok or error.",
                 ["result"],
             )?,
-            reconcile_seconds: sheet
+            reconcile_seconds: registry
                 .histogram("reconcile_seconds", "How long a member's reconcile takes.")?,
-            slurm_read_seconds: sheet
+            slurm_read_seconds: registry
                 .histogram("slurm_read_seconds", "How long the bulk read of Slurm takes.")?,
-            counted: sheet,
+            counted: registry,
         };
         // A series that begins at its first event would hide that event from `increase`.
         for (counter, results) in
@@ -64,7 +68,7 @@ impl Metrics {
     }
 }
 
-pub fn answer(context: &Context, route: Route) -> Answer {
+pub fn answer(context: &Context, route: Route) -> ProbeResponse {
     let has_members = context.members.wait_until_ready().now_or_never().is_some();
     let pools = context.host_pools.borrow().clone().filter(|_| has_members);
     match (route, pools) {
@@ -88,22 +92,22 @@ fn text(context: &Context, mut pools: Vec<HostPool>) -> prometheus::Result<Strin
         + &context.metrics.counted.text()?)
 }
 
-fn leaders<'a>(led: impl Iterator<Item = (&'a str, bool)>) -> prometheus::Result<Sheet> {
-    let sheet = Sheet::new(PREFIX);
+fn leaders<'a>(led: impl Iterator<Item = (&'a str, bool)>) -> prometheus::Result<Registry> {
+    let registry = Registry::new(PREFIX);
     let help = "1 while this replica leads the Slurm cluster of that Slinky Controller; with no name, the rest of the namespace.";
-    let leader = sheet.gauge("leader", help, ["controller"])?;
+    let leader = registry.gauge("leader", help, ["controller"])?;
     led.for_each(|(controller, leads)| leader.with_label_values(&[controller]).set(leads.into()));
-    Ok(sheet)
+    Ok(registry)
 }
 
 fn fleet<'a>(
     pools: &[HostPool],
     members: impl Iterator<Item = &'a NodeSetMember>,
-) -> prometheus::Result<Sheet> {
-    let sheet = Sheet::new(PREFIX);
-    sheet.build_info(env!("CARGO_PKG_VERSION"))?;
-    let by_phase = sheet.gauge("members", "Members by phase.", ["pool", "phase"])?;
-    let of_pool = |name, help| sheet.gauge(name, help, ["pool"]);
+) -> prometheus::Result<Registry> {
+    let registry = Registry::new(PREFIX);
+    registry.build_info(env!("CARGO_PKG_VERSION"))?;
+    let by_phase = registry.gauge("members", "Members by phase.", ["pool", "phase"])?;
+    let of_pool = |name, help| registry.gauge(name, help, ["pool"]);
     let totals = [
         of_pool("members_unhealthy", "Members with a fault that calls for a drain.")?,
         of_pool("members_silent", "Members whose agent has stopped renewing its Lease.")?,
@@ -117,7 +121,7 @@ fn fleet<'a>(
         of_pool("disruptions_allowed", "maxUnavailable as a count.")?,
     ];
     let conditions =
-        sheet.gauge("pool_condition", "1 while a HostPool's condition is true.", ["pool", "condition"])?;
+        registry.gauge("pool_condition", "1 while a HostPool's condition is true.", ["pool", "condition"])?;
     let add = |pool: &str, phase: Option<Phase>, amounts: [i64; 5]| {
         for each in Phase::ALL {
             by_phase.with_label_values(&[pool, &each.to_string()]).add((Some(each) == phase).into());
@@ -160,7 +164,7 @@ fn fleet<'a>(
             [failed(HEALTHY).is_some().into(), member.is_silent().into(), misconfigured.into(), cpus, gpus],
         );
     }
-    Ok(sheet)
+    Ok(registry)
 }
 
 /// The rows of the manual's table.

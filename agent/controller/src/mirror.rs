@@ -10,7 +10,7 @@ use kube::api::{Patch, PatchParams};
 use serde_json::json;
 use sna_api::NodeSetMember;
 use sna_api::client::call_opt;
-use sna_api::member::{JobSummary, Presence, SlurmMirror};
+use sna_api::member::{JobSummary, RecordPresence, SlurmMirror};
 use sna_plan::{Phase, one_line};
 use sna_slurm::{Job, Node, Rest, hostlist};
 use tokio::task::{AbortHandle, JoinSet};
@@ -140,7 +140,7 @@ async fn read(rest: &Rest, members: &[Arc<NodeSetMember>]) -> Result<View, Strin
 impl View {
     fn mirror(&self, name: &str) -> SlurmMirror {
         let Some(node) = self.nodes.get(name) else {
-            return SlurmMirror { record: Presence::Missing, ..SlurmMirror::default() };
+            return SlurmMirror { record: RecordPresence::Missing, ..SlurmMirror::default() };
         };
         let mut jobs: Vec<&Job> = self.jobs.get(name).into_iter().flatten().map(|job| &**job).collect();
         jobs.sort_by_key(|job| (std::cmp::Reverse(job.ends_by().unwrap_or(u64::MAX)), job.job_id));

@@ -10,7 +10,7 @@ use serde::Serialize;
 use sna_api::bundle::{PoolSecrets, SLURM_KEY, TOKEN_KEY};
 use sna_api::client::{call, call_opt};
 use sna_api::names::{Component, PRODUCT, bundle_object};
-use sna_api::token::Claims;
+use sna_api::token::TokenClaims;
 
 use crate::bundle::{Unresolved, problem};
 use crate::context::{Context, apply_params};
@@ -34,7 +34,7 @@ pub async fn publish(
     // Minting is deterministic, so an equal token proves that jwt.key is unchanged.
     let now = sna_api::now();
     let kept = current.as_ref().map(|secrets| &secrets.token).filter(|token| {
-        let claims = Claims::of(token);
+        let claims = TokenClaims::of(token);
         (claims.iat..claims.half_life()).contains(&now)
             && mint(&jwt_key, claims.iat).is_ok_and(|again| again == **token)
     });

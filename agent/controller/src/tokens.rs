@@ -10,7 +10,7 @@ use serde::Serialize;
 use sna_api::HostPool;
 use sna_api::client::{KubeError, Server, call, call_opt};
 use sna_api::names::{Component, GROUP, POOL_LABEL, TOKEN_PREFIX, bundle_object};
-use sna_api::token::{Claims, JoinToken};
+use sna_api::token::{JoinToken, TokenClaims};
 
 use crate::identity::{self, rule};
 use crate::slinky;
@@ -110,7 +110,7 @@ pub async fn create(
     let finish = async {
         identity::bind(client, meta, rules).await?;
         let credential = sna_api::token::issue(client, &name, ttl.as_secs().max(SHORTEST_CREDENTIAL)).await?;
-        let expires = wanted.min(Claims::of(&credential).exp);
+        let expires = wanted.min(TokenClaims::of(&credential).exp);
         let patch = Patch::Merge(
             serde_json::json!({"metadata": {"annotations": {EXPIRES: sna_api::format_time(expires)}}}),
         );

@@ -23,10 +23,10 @@ pub enum Route {
 }
 
 /// The body of a 200, or of a 503.
-pub type Answer = Result<String, String>;
+pub type ProbeResponse = Result<String, String>;
 
 /// Never returns, with or without a listener.
-pub async fn serve(listener: Option<TcpListener>, answer: impl AsyncFn(Route) -> Answer) {
+pub async fn serve(listener: Option<TcpListener>, answer: impl AsyncFn(Route) -> ProbeResponse) {
     let Some(listener) = listener else { return std::future::pending().await };
     let connections = futures::stream::repeat(()).then(|()| accept(&listener));
     connections.for_each_concurrent(MAX_CONNECTIONS, |stream| converse(stream, &answer)).await;
@@ -41,7 +41,7 @@ async fn accept(listener: &TcpListener) -> TcpStream {
     }
 }
 
-async fn converse(stream: TcpStream, answer: &impl AsyncFn(Route) -> Answer) {
+async fn converse(stream: TcpStream, answer: &impl AsyncFn(Route) -> ProbeResponse) {
     let service = service_fn(|request| async move { Ok::<_, Infallible>(respond(request, answer).await) });
     let connection = http1::Builder::new()
         .keep_alive(false)
@@ -50,7 +50,7 @@ async fn converse(stream: TcpStream, answer: &impl AsyncFn(Route) -> Answer) {
     let _ = tokio::time::timeout(CONNECTION_DEADLINE, connection).await;
 }
 
-async fn respond<B>(request: Request<B>, answer: &impl AsyncFn(Route) -> Answer) -> Response<String> {
+async fn respond<B>(request: Request<B>, answer: &impl AsyncFn(Route) -> ProbeResponse) -> Response<String> {
     let route = match request.uri().path() {
         "/healthz" => Some(Route::Health),
         "/readyz" => Some(Route::Ready),

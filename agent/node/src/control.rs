@@ -83,7 +83,7 @@ impl Report {
     }
 
     /// For `/readyz`. A drained or sick node is still served, and must not stall a rollout of pods.
-    pub fn readiness(&self) -> sna_metrics::Answer {
+    pub fn readiness(&self) -> sna_metrics::ProbeResponse {
         let checked = self.condition(HEALTHY).is_some_and(conditions::is_known);
         if self.joined && checked {
             Ok("ok".to_owned())

@@ -32,8 +32,9 @@ impl Sources<'_> {
         let discovered = inventory.features().into_iter().filter(|feature| {
             !bundle.set_names.contains(feature) && (settings.offers_gpus() || !feature.starts_with("gpu_"))
         });
-        let discovered =
-            discovered.chain(spec.place().into_iter().flat_map(|place| place.features(&bundle.set_names)));
+        let discovered = discovered.chain(
+            spec.topology_assignment().into_iter().flat_map(|place| place.features(&bundle.set_names)),
+        );
         let own =
             [bundle.set_name.clone()].into_iter().chain(discovered).filter_map(|name| name.try_into().ok());
         let asked =
@@ -50,7 +51,10 @@ impl Sources<'_> {
             topology: spec
                 .topology
                 .clone()
-                .or(spec.place().map(|place| place.topology.clone()).filter(|topology| !topology.is_empty()))
+                .or(spec
+                    .topology_assignment()
+                    .map(|place| place.topology.clone())
+                    .filter(|topology| !topology.is_empty()))
                 .or(bundle.node.topology.clone())
                 .filter(|topology| !topology.is_empty()),
         }

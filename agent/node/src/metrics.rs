@@ -5,7 +5,7 @@ use std::time::Duration;
 use prometheus::IntCounterVec;
 use sna_api::conditions::is_true;
 use sna_api::member::{CONFIG_APPLIED, DRAINED, HEALTHY, READY, REGISTERED};
-use sna_metrics::{Answer, Listen, Route, Sheet};
+use sna_metrics::{Listen, ProbeResponse, Registry, Route};
 use sna_plan::health::Check;
 use sna_plan::node::Action;
 use sna_plan::{HoldSource, Phase};
@@ -13,7 +13,7 @@ use tokio::sync::watch;
 
 use crate::config::Settings;
 use crate::control::Report;
-use crate::link::Contact;
+use crate::link::Connection;
 
 const PREFIX: &str = "slurm_node_agent";
 const REBIND: Duration = Duration::from_secs(10);
@@ -31,7 +31,7 @@ pub struct StatusServer {
 
 #[derive(Clone)]
 pub struct Counters {
-    sheet: Sheet,
+    registry: Registry,
     actions: IntCounterVec,
     slurm_reads: IntCounterVec,
 }
@@ -70,7 +70,7 @@ impl StatusServer {
         }
     }
 
-    fn answer(&self, route: Route) -> Answer {
+    fn answer(&self, route: Route) -> ProbeResponse {
         let report = self.reports.borrow();
         match route {
             Route::Health => Ok("ok".to_owned()),
@@ -86,14 +86,14 @@ fn result(ok: bool) -> &'static str {
 
 impl Counters {
     fn new() -> prometheus::Result<Self> {
-        let sheet = Sheet::new(PREFIX);
-        let actions = sheet.counter(
+        let registry = Registry::new(PREFIX);
+        let actions = registry.counter(
             "actions_total",
             "Changes made to the node or slurmd, ok or error.",
             ["action", "result"],
         )?;
         let slurm_reads =
-            sheet.counter("slurm_reads_total", "Reads of the node in Slurm, ok or error.", ["result"])?;
+            registry.counter("slurm_reads_total", "Reads of the node in Slurm, ok or error.", ["result"])?;
         // A series that begins at its first event would hide that event from `increase`.
         for result in [result(true), result(false)] {
             slurm_reads.with_label_values(&[result]).reset();
@@ -102,7 +102,7 @@ impl Counters {
                 actions.with_label_values(&[action, result]).reset();
             }
         }
-        Ok(Self { sheet, actions, slurm_reads })
+        Ok(Self { registry, actions, slurm_reads })
     }
 
     pub fn acted(&self, action: &Action, ok: bool) {
@@ -122,30 +122,31 @@ impl Counters {
     }
 
     pub fn with_state(&self, report: &Report) -> prometheus::Result<String> {
-        Ok(state(report)?.text()? + &self.sheet.text()?)
+        Ok(state(report)?.text()? + &self.registry.text()?)
     }
 }
 
-fn state(report: &Report) -> prometheus::Result<Sheet> {
-    let sheet = Sheet::new(PREFIX);
-    sheet.build_info(env!("CARGO_PKG_VERSION"))?;
-    let phases = sheet.gauge("phase", "1 for the member's phase.", ["phase"])?;
+fn state(report: &Report) -> prometheus::Result<Registry> {
+    let registry = Registry::new(PREFIX);
+    registry.build_info(env!("CARGO_PKG_VERSION"))?;
+    let phases = registry.gauge("phase", "1 for the member's phase.", ["phase"])?;
     for phase in Phase::ALL {
         phases.with_label_values(&[phase.to_string()]).set((phase == report.phase).into());
     }
-    let conditions = sheet.gauge("condition", "1 while the member's condition is true.", ["condition"])?;
+    let conditions = registry.gauge("condition", "1 while the member's condition is true.", ["condition"])?;
     for kind in [READY, REGISTERED, HEALTHY, CONFIG_APPLIED, DRAINED] {
         conditions.with_label_values(&[kind]).set(report.condition(kind).is_some_and(is_true).into());
     }
     let holds =
-        sheet.gauge("holds", "What keeps the node drained: spec, host, health or agent.", ["source"])?;
+        registry.gauge("holds", "What keeps the node drained: spec, host, health or agent.", ["source"])?;
     use HoldSource::*;
     for (source, name) in [(Spec, "spec"), (Host, "host"), (Health, "health"), (Agent, "agent")] {
         holds
             .with_label_values(&[name])
             .set(report.holds.iter().filter(|hold| hold.source == source).count() as i64);
     }
-    let findings = sheet.gauge("findings", "Health findings that drain or report.", ["check", "action"])?;
+    let findings =
+        registry.gauge("findings", "Health findings that drain or report.", ["check", "action"])?;
     for check in Check::ALL {
         for (drains, action) in [(true, "drain"), (false, "report")] {
             let found =
@@ -153,24 +154,24 @@ fn state(report: &Report) -> prometheus::Result<Sheet> {
             findings.with_label_values(&[check.name(), action]).set(found.count() as i64);
         }
     }
-    let connected = report.kubernetes == Contact::Connected.to_string();
-    sheet.value("kubernetes_connected", "1 while the Lease is being renewed.", connected.into())?;
-    sheet.value(
+    let connected = report.kubernetes == Connection::Connected.to_string();
+    registry.value("kubernetes_connected", "1 while the Lease is being renewed.", connected.into())?;
+    registry.value(
         "slurm_readable",
         "1 if the last read of Slurm worked.",
         (!report.route.is_empty()).into(),
     )?;
     if let Some(hardware) = &report.hardware {
-        sheet.value("cpus", "Online hardware threads.", hardware.cpus.into())?;
-        sheet.value("gpus", "GPUs that can run jobs.", hardware.gpus.into())?;
+        registry.value("cpus", "Online hardware threads.", hardware.cpus.into())?;
+        registry.value("gpus", "GPUs that can run jobs.", hardware.gpus.into())?;
         let bytes = hardware.memory_mib.saturating_mul(1 << 20);
-        sheet.value("memory_bytes", "The host's memory.", bytes.try_into().unwrap_or(i64::MAX))?;
+        registry.value("memory_bytes", "The host's memory.", bytes.try_into().unwrap_or(i64::MAX))?;
     }
-    Ok(sheet)
+    Ok(registry)
 }
 
 /// The rows of the manual's table.
 pub fn reference() -> prometheus::Result<String> {
     let report = Report { hardware: Some(Default::default()), ..Report::default() };
-    Ok(state(&report)?.reference() + &Counters::new()?.sheet.reference())
+    Ok(state(&report)?.reference() + &Counters::new()?.registry.reference())
 }

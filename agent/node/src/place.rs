@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 use sna_hardware::rdma::{self, PortState};
 use sna_hardware::{Inventory, neighbours};
 use sna_plan::one_line;
-use sna_plan::topology::{Fabric, MAX_NEIGHBOURS, Neighbour, Sighting};
+use sna_plan::topology::{LinkLayer, MAX_NEIGHBORS, Neighbor, Neighbors};
 use sna_slurm::process;
 use tokio::process::Command;
 use tokio::sync::watch;
@@ -43,7 +43,7 @@ impl Orders {
         let agreed = cliques.next().filter(|first| cliques.all(|other| other == *first));
         Self {
             interval,
-            ports: ports.take(MAX_NEIGHBOURS).collect(),
+            ports: ports.take(MAX_NEIGHBORS).collect(),
             clique: agreed.map(|clique| one_line(clique, 64)),
         }
     }
@@ -54,14 +54,14 @@ pub struct NeighborWatcher(Option<Running>);
 
 struct Running {
     orders: Orders,
-    sightings: watch::Receiver<Option<Sighting>>,
+    sightings: watch::Receiver<Option<Neighbors>>,
     /// Dropping it ends the task and its child.
     _task: JoinSet<()>,
 }
 
 impl NeighborWatcher {
     /// New orders start a look at once. Returns the last that has ended.
-    pub fn follow(&mut self, orders: Option<Orders>) -> Option<Sighting> {
+    pub fn follow(&mut self, orders: Option<Orders>) -> Option<Neighbors> {
         if self.0.as_ref().map(|running| &running.orders) != orders.as_ref() {
             self.0 = orders.map(|orders| {
                 let ((sender, sightings), mut task) = (watch::channel(None), JoinSet::new());
@@ -82,20 +82,20 @@ impl NeighborWatcher {
     }
 }
 
-async fn keep_looking(orders: Orders, sightings: watch::Sender<Option<Sighting>>) {
-    let mut infiniband = Sighting::default();
+async fn keep_looking(orders: Orders, sightings: watch::Sender<Option<Neighbors>>) {
+    let mut infiniband = Neighbors::default();
     for round in (0..INFINIBAND_REST).cycle() {
         if round == 0 || infiniband.problem.is_some() {
             infiniband = look_at_infiniband(&orders.ports).await;
         }
-        let mut seen = Sighting { clique: orders.clique.clone(), ..infiniband.clone() };
+        let mut seen = Neighbors { clique: orders.clique.clone(), ..infiniband.clone() };
         match look_at_ethernet().await {
             Ok(neighbours) => seen.neighbours.extend(neighbours),
             // Many InfiniBand hosts have no lldpd, and need none.
             Err(_) if !orders.ports.is_empty() && programs::find("lldpcli").is_none() => {}
             Err(error) => _ = seen.problem.get_or_insert_with(|| describe(&error)),
         }
-        seen.neighbours.truncate(MAX_NEIGHBOURS);
+        seen.neighbours.truncate(MAX_NEIGHBORS);
         let seen = Some(seen);
         sightings.send_if_modified(|old| std::mem::replace(old, seen.clone()) != seen);
         tokio::time::sleep(orders.interval.mul_f64(0.85 + fastrand::f64() * 0.3)).await;
@@ -106,8 +106,8 @@ fn describe(error: &anyhow::Error) -> String {
     one_line(&format!("{error:#}"), 400)
 }
 
-fn neighbour(fabric: Fabric, port: &str, switch: &str) -> Neighbour {
-    Neighbour { fabric, port: one_line(port, 64), switch: one_line(switch, 64) }
+fn neighbour(fabric: LinkLayer, port: &str, switch: &str) -> Neighbor {
+    Neighbor { fabric, port: one_line(port, 64), switch: one_line(switch, 64) }
 }
 
 /// What a failing program prints has times and process ids in it, which would rewrite the status each round.
@@ -119,20 +119,20 @@ async fn output(program: &Path, arguments: &[&str]) -> anyhow::Result<Vec<u8>> {
     Ok(output.stdout)
 }
 
-async fn look_at_ethernet() -> anyhow::Result<Vec<Neighbour>> {
+async fn look_at_ethernet() -> anyhow::Result<Vec<Neighbor>> {
     let lldpcli = programs::find("lldpcli").context("lldpd is not installed: install and start it")?;
     let listing = output(&lldpcli, &["-f", "json0", "show", "neighbors", "details"]).await;
     let switches = neighbours::from_lldp(&listing.context("lldpd does not answer: start it")?)
         .context("lldpcli printed no list of neighbours: install lldpd 1.0 or later")?;
-    Ok(switches.iter().map(|(port, switch)| neighbour(Fabric::Ethernet, port, switch)).collect())
+    Ok(switches.iter().map(|(port, switch)| neighbour(LinkLayer::Ethernet, port, switch)).collect())
 }
 
-async fn look_at_infiniband(ports: &[(String, u32)]) -> Sighting {
-    let mut seen = Sighting::default();
+async fn look_at_infiniband(ports: &[(String, u32)]) -> Neighbors {
+    let mut seen = Neighbors::default();
     for (adapter, port) in ports {
         match switch_of(adapter, *port).await {
             Ok(switch) => seen.neighbours.extend(
-                switch.map(|switch| neighbour(Fabric::InfiniBand, &format!("{adapter}/{port}"), &switch)),
+                switch.map(|switch| neighbour(LinkLayer::InfiniBand, &format!("{adapter}/{port}"), &switch)),
             ),
             Err(error) => _ = seen.problem.get_or_insert_with(|| describe(&error)),
         }

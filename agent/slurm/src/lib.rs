@@ -25,6 +25,10 @@ use sna_api::names::NodeName;
 use sna_plan::Seconds;
 use sna_plan::node::ReservedBy;
 
+/// Slurm rejects a host's messages once their clocks are this far apart. A reservation that is dated back by
+/// as much is therefore in force at once.
+pub const MAX_CLOCK_SKEW: Seconds = 60;
+
 /// One way of reaching slurmctld.
 #[derive(Clone)]
 pub enum Slurm {

@@ -1,7 +1,7 @@
 //! The JSON that slurmrestd and `scontrol --json` share, v0.0.42 to v0.0.45.
 
 use serde::{Deserialize, Serialize};
-use sna_api::member::{Presence, SlurmMirror};
+use sna_api::member::{RecordPresence, SlurmMirror};
 use sna_plan::node::{AttributeUpdate, Attributes, ReservedBy};
 use sna_plan::partition::{self, Value};
 use sna_plan::{Seconds, SlurmNode, one_line};
@@ -228,7 +228,7 @@ impl Node {
     pub fn mirror(&self) -> SlurmMirror {
         let bounded = |list: &[String]| list.iter().take(256).map(|item| one_line(item, 64)).collect();
         SlurmMirror {
-            record: Presence::Found,
+            record: RecordPresence::Found,
             state: bounded(&self.state),
             reason: one_line(&self.record().reason, 512),
             partitions: bounded(&self.partitions),

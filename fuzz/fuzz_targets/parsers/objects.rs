@@ -3,8 +3,8 @@
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde_json::Value;
-use sna_api::client::Login;
-use sna_api::token::{Claims, JoinToken};
+use sna_api::client::Credentials;
+use sna_api::token::{JoinToken, TokenClaims};
 use sna_api::{Bundle, NodeSetMember};
 use sna_plan::partition::Ledger;
 use sna_plan::topology::{Layout, Name, Position, Uplinks, Wishes};
@@ -20,7 +20,7 @@ pub fn token(input: &[u8]) {
         if let Ok(token) = JoinToken::decode(text) {
             assert!(JoinToken::decode(&token.encode().unwrap()).unwrap() == token);
         }
-        let claims = Claims::of(text);
+        let claims = TokenClaims::of(text);
         _ = (
             claims.account(),
             claims.kubernetes_node(),
@@ -28,8 +28,8 @@ pub fn token(input: &[u8]) {
             sna_api::format_time(claims.half_life()),
         );
     }
-    if let Ok(login) = Login::from_kubeconfig(&text) {
-        assert!(Login::from_kubeconfig(&login.to_kubeconfig()).unwrap() == login);
+    if let Ok(login) = Credentials::from_kubeconfig(&text) {
+        assert!(Credentials::from_kubeconfig(&login.to_kubeconfig()).unwrap() == login);
     }
 }
 

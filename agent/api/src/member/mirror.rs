@@ -9,7 +9,7 @@ use sna_plan::{NodeLookup, SlurmNode};
 #[serde(rename_all = "camelCase", default)]
 pub struct SlurmMirror {
     /// Found, Missing, or Unknown when Slurm cannot be read.
-    pub record: Presence,
+    pub record: RecordPresence,
     /// The base state, then its flags.
     pub state: Vec<String>,
     /// Why the node is drained or down.
@@ -31,7 +31,7 @@ pub struct SlurmMirror {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum Presence {
+pub enum RecordPresence {
     Found,
     Missing,
     #[default]
@@ -42,7 +42,7 @@ pub enum Presence {
 impl SlurmMirror {
     pub fn reading(&self) -> NodeLookup {
         match self.record {
-            Presence::Found => {
+            RecordPresence::Found => {
                 let attributes = Attributes {
                     features: self.features.clone(),
                     topology: Some(self.topology.clone()),
@@ -54,8 +54,8 @@ impl SlurmMirror {
                     ..SlurmNode::new(&self.state, &self.reason, false)
                 }))
             }
-            Presence::Missing => NodeLookup::Missing,
-            Presence::Unknown => NodeLookup::Unknown,
+            RecordPresence::Missing => NodeLookup::Missing,
+            RecordPresence::Unknown => NodeLookup::Unknown,
         }
     }
 
@@ -63,9 +63,9 @@ impl SlurmMirror {
     pub fn describe_state(&self) -> String {
         let state = self.state.iter().map(String::as_str).filter(|flag| *flag != "DYNAMIC_NORM");
         match self.record {
-            Presence::Found => state.collect::<Vec<_>>().join("+"),
-            Presence::Missing => "absent".to_owned(),
-            Presence::Unknown => "unknown".to_owned(),
+            RecordPresence::Found => state.collect::<Vec<_>>().join("+"),
+            RecordPresence::Missing => "absent".to_owned(),
+            RecordPresence::Unknown => "unknown".to_owned(),
         }
     }
 

@@ -1,5 +1,6 @@
 //! `NodeSetMember`: one host.
 
+mod conditions;
 mod mirror;
 mod status;
 
@@ -13,24 +14,13 @@ use sna_plan::fleet::Grant;
 use sna_plan::node::maintenance::Requests;
 use sna_plan::{Hold, HoldSource, Phase};
 
-pub use self::mirror::{JobSummary, Presence, SlurmMirror};
+pub use self::conditions::*;
+pub use self::mirror::{JobSummary, RecordPresence, SlurmMirror};
 pub use self::status::{AgentStatus, Departure, HardwareSummary, MemberStatus, Mode};
 use crate::names::Feature;
-use crate::rollout::{Moment, WorkStatus};
+use crate::rollout::{RequestTime, WorkStatus};
+use crate::topology::TopologyAssignment;
 pub use sna_plan::node::Resources;
-
-pub const READY: &str = "Ready";
-pub const REGISTERED: &str = "Registered";
-pub const HEALTHY: &str = "Healthy";
-pub const CONFIG_APPLIED: &str = "ConfigApplied";
-pub const DRAINED: &str = "Drained";
-/// The reason of a false `ConfigApplied` while a valid change waits for its turn.
-pub const PENDING: &str = "Pending";
-/// The reasons of an unknown `Ready` that the controller sets, and that only a heartbeat ends.
-pub const AGENT_SILENT: &str = "AgentSilent";
-pub const REMOVING: &str = "Removing";
-/// Its reason when a reboot or restart cannot be made.
-pub const WORK_REFUSED: &str = "WorkRefused";
 
 /// What administrators want of the host.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -87,11 +77,11 @@ pub struct MemberSpec {
 
     /// Reboot the host once, from this time on, within the pool's budget.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub reboot_at: Option<Moment>,
+    pub reboot_at: Option<RequestTime>,
 
     /// Restart slurmd once, from this time on, within the pool's budget. Jobs go on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub restart_at: Option<Moment>,
+    pub restart_at: Option<RequestTime>,
 
     /// The controller's orders to the host. Do not edit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -99,18 +89,26 @@ pub struct MemberSpec {
 }
 
 impl MemberSpec {
+    /// Present only in a pool that has asked for topology.
+    pub fn topology_assignment(&self) -> Option<&TopologyAssignment> {
+        self.assigned.as_ref()?.place.as_ref()
+    }
+
     pub fn requests(&self) -> Requests {
         Requests {
-            reboot: Moment::seconds(self.reboot_at.as_ref()),
-            restart: Moment::seconds(self.restart_at.as_ref()),
+            reboot: RequestTime::seconds(self.reboot_at.as_ref()),
+            restart: RequestTime::seconds(self.restart_at.as_ref()),
         }
     }
 
     /// What a host saves, and boots with: of the controller's orders, only those that last.
     pub fn lasting(&self) -> Self {
         let partition_features = self.partition_features().to_vec();
-        let assigned =
-            Some(Assigned { partition_features, place: self.place().cloned(), ..Assigned::default() });
+        let assigned = Some(Assigned {
+            partition_features,
+            place: self.topology_assignment().cloned(),
+            ..Assigned::default()
+        });
         Self { assigned: assigned.filter(|assigned| *assigned != Assigned::default()), ..self.clone() }
     }
 
@@ -161,7 +159,7 @@ pub struct Assigned {
     pub partition_features: Vec<Feature>,
     /// The host's place in the network, if its pool has `topology`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub place: Option<crate::topology::Place>,
+    pub place: Option<TopologyAssignment>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -210,7 +208,7 @@ impl NodeSetMember {
         self.spec.assigned.as_ref().is_some_and(|assigned| assigned.standby)
     }
 
-    /// `None` for an agent that is too old for planned work.
+    /// `None` until the agent has reported.
     pub fn work(&self) -> Option<&WorkStatus> {
         self.agent()?.work.as_ref()
     }

@@ -7,7 +7,8 @@ use sna_plan::health::Portable;
 use sna_plan::node::Resources;
 use sna_plan::{Hold, Phase};
 
-use super::{READY, SlurmMirror};
+use super::conditions::READY;
+use super::mirror::SlurmMirror;
 use crate::conditions;
 use crate::lenient::Attempt;
 use crate::rollout::WorkStatus;
@@ -32,7 +33,7 @@ pub struct MemberStatus {
     pub hardware: Option<HardwareSummary>,
     /// What the host has seen of the network, if its pool has `topology`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub network: Option<sna_plan::topology::Sighting>,
+    pub network: Option<sna_plan::topology::Neighbors>,
     /// The agent's own state.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent: Option<AgentStatus>,
@@ -54,7 +55,7 @@ impl<'de> Deserialize<'de> for MemberStatus {
             conditions: Attempt<Vec<Condition>>,
             holds: Attempt<Vec<Hold>>,
             hardware: Attempt<Option<HardwareSummary>>,
-            network: Attempt<Option<sna_plan::topology::Sighting>>,
+            network: Attempt<Option<sna_plan::topology::Neighbors>>,
             agent: Attempt<Option<AgentStatus>>,
             slurm: Attempt<Option<SlurmMirror>>,
         }

@@ -5,7 +5,7 @@ mod schema;
 mod strange;
 
 use self::kept::opens_whole;
-use crate::client::{Login, Server};
+use crate::client::{Credentials, Server};
 use crate::token::JoinToken;
 use crate::{Bundle, HostPool, JoinRequest, NodeSetMember, Partition};
 
@@ -48,6 +48,9 @@ fn a_join_token_opens_whole() {
 
 #[test]
 fn a_hosts_kubeconfig_opens_whole() {
-    let login = Login::from_kubeconfig(include_str!("../../samples/kubeconfig-1.json")).unwrap();
-    assert!(login == Login { server: server(), namespace: "slurm".into(), token: "not-a-credential".into() });
+    let login = Credentials::from_kubeconfig(include_str!("../../samples/kubeconfig-1.json")).unwrap();
+    assert!(
+        login
+            == Credentials { server: server(), namespace: "slurm".into(), token: "not-a-credential".into() }
+    );
 }

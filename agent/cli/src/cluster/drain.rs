@@ -12,8 +12,8 @@ use sna_api::member::{DRAINED, DrainRequest, READY};
 use sna_plan::{CORDON, HoldSource, Phase, REASON_PREFIX, SlurmNode};
 
 use super::members::{self, slurm_shows};
-use super::wait::{self, Gone, Progress};
-use crate::args::{Drain, Kube, Resume, Targets};
+use super::wait::{self, Gone, WaitState};
+use crate::args::{DrainArgs, KubeArgs, ResumeArgs, Targets};
 use crate::output;
 
 /// Sets or removes one requester's key, and no other.
@@ -33,7 +33,7 @@ async fn set_request(
     .await
 }
 
-pub async fn drain(kube: &Kube, args: &Drain) -> anyhow::Result<()> {
+pub async fn drain(kube: &KubeArgs, args: &DrainArgs) -> anyhow::Result<()> {
     ensure!(
         args.requester != CORDON,
         "the requester {CORDON} is the controller's, which would lift it: choose another"
@@ -48,7 +48,7 @@ pub async fn drain(kube: &Kube, args: &Drain) -> anyhow::Result<()> {
         }
         return Ok(());
     }
-    let judge = |member: &NodeSetMember| {
+    let progress = |member: &NodeSetMember| {
         ensure!(
             member.spec.drain.contains_key(&args.requester),
             "the drain of {} was lifted meanwhile",
@@ -56,15 +56,15 @@ pub async fn drain(kube: &Kube, args: &Drain) -> anyhow::Result<()> {
         );
         let done = slurm_shows(member, SlurmNode::drained) && member.current(DRAINED).is_some_and(is_true);
         Ok(if done {
-            Progress::Done("is drained.".to_owned())
+            WaitState::Done("is drained.".to_owned())
         } else {
-            Progress::Waiting(wait::describe(member))
+            WaitState::Waiting(wait::describe(member))
         })
     };
-    output::within(args.wait.timeout, wait::follow(&client, &members, Gone::IsFailure, judge)).await
+    output::within(args.wait.timeout, wait::follow(&client, &members, Gone::IsFailure, progress)).await
 }
 
-pub async fn resume(kube: &Kube, args: &Resume) -> anyhow::Result<ExitCode> {
+pub async fn resume(kube: &KubeArgs, args: &ResumeArgs) -> anyhow::Result<ExitCode> {
     let client = super::connect(kube).await?;
     let members = set_request(&client, &args.targets, &args.requester, None).await?;
     if !args.wait.wait {
@@ -75,18 +75,18 @@ pub async fn resume(kube: &Kube, args: &Resume) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let some_held = Cell::new(false);
-    let judge = |member: &NodeSetMember| {
+    let progress = |member: &NodeSetMember| {
         let open = slurm_shows(member, |record| !record.closed());
         Ok(match (member.current(READY), still_held(member)) {
-            (Some(ready), _) if is_true(ready) && open => Progress::Done("takes jobs.".to_owned()),
+            (Some(ready), _) if is_true(ready) && open => WaitState::Done("takes jobs.".to_owned()),
             (Some(_), Some(held)) if member.phase() != Phase::Joining => {
                 some_held.set(true);
-                Progress::Done(held)
+                WaitState::Done(held)
             }
-            _ => Progress::Waiting(wait::describe(member)),
+            _ => WaitState::Waiting(wait::describe(member)),
         })
     };
-    output::within(args.wait.timeout, wait::follow(&client, &members, Gone::IsFailure, judge)).await?;
+    output::within(args.wait.timeout, wait::follow(&client, &members, Gone::IsFailure, progress)).await?;
     Ok(output::exit_code(some_held.get()))
 }
 

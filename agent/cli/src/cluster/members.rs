@@ -13,7 +13,7 @@ use sna_api::client::{KubeError, call, call_opt};
 use sna_api::member::{DrainRequest, MemberStatus, READY};
 use sna_plan::{Phase, SlurmNode};
 
-use crate::args::{Format, Kube, Members, Targets};
+use crate::args::{KubeArgs, MembersArgs, OutputFormat, Targets};
 use crate::output::{self, Mark};
 
 const PAGE: u32 = 500;
@@ -75,7 +75,11 @@ pub async fn change_each(
     members: Vec<NodeSetMember>,
     change: impl AsyncFn(&NodeSetMember) -> Result<NodeSetMember, KubeError>,
 ) -> anyhow::Result<Vec<NodeSetMember>> {
-    ensure!(!members.is_empty(), "no member in namespace {} has those labels", client.default_namespace());
+    ensure!(
+        !members.is_empty(),
+        "no member in namespace {} matches, so nothing was changed",
+        client.default_namespace()
+    );
     let change = async |member: &NodeSetMember| {
         change(member).await.with_context(|| format!("{} was not changed", member.name_any()))
     };
@@ -102,10 +106,10 @@ struct Listed {
     status: MemberStatus,
 }
 
-pub async fn list(kube: &Kube, args: &Members) -> anyhow::Result<()> {
+pub async fn list(kube: &KubeArgs, args: &MembersArgs) -> anyhow::Result<()> {
     let client = super::connect(kube).await?;
     let members = choose(&client, &args.targets).await?;
-    if args.format.output == Format::Json {
+    if args.format.output == OutputFormat::Json {
         let listed = members.into_iter().map(|member| Listed {
             name: member.name_any(),
             labels: member.labels().clone(),

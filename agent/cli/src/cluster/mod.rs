@@ -13,10 +13,10 @@ use anyhow::{Context, anyhow};
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
 
-use crate::args::Kube;
+use crate::args::KubeArgs;
 
 /// Chooses the cluster and namespace as kubectl does.
-pub async fn config(kube: &Kube) -> anyhow::Result<Config> {
+pub async fn config(kube: &KubeArgs) -> anyhow::Result<Config> {
     let explain = |error: KubeconfigError| match error {
         // The parser's message would quote the file, and so its credentials.
         KubeconfigError::Parse(_) => anyhow!("it is not valid YAML of a kubeconfig"),
@@ -38,6 +38,6 @@ pub async fn config(kube: &Kube) -> anyhow::Result<Config> {
     Ok(config)
 }
 
-pub async fn connect(kube: &Kube) -> anyhow::Result<Client> {
+pub async fn connect(kube: &KubeArgs) -> anyhow::Result<Client> {
     Ok(sna_api::client::connect(config(kube).await?)?)
 }

@@ -8,11 +8,11 @@ use sna_api::names::{FORCE_ANNOTATION, NodeName};
 use sna_plan::Phase;
 
 use super::members;
-use super::wait::{self, Gone, Progress};
-use crate::args::{Kube, Remove, Targets};
+use super::wait::{self, Gone, WaitState};
+use crate::args::{KubeArgs, RemoveArgs, Targets};
 use crate::output;
 
-pub async fn remove(kube: &Kube, args: &Remove) -> anyhow::Result<()> {
+pub async fn remove(kube: &KubeArgs, args: &RemoveArgs) -> anyhow::Result<()> {
     let client = super::connect(kube).await?;
     let api = members::api(&client);
     let chosen = members::choose(&client, &args.targets).await?;
@@ -43,18 +43,18 @@ pub async fn remove(kube: &Kube, args: &Remove) -> anyhow::Result<()> {
         members.iter().for_each(|member| output::line(&format!("{} is set to leave.", member.name_any())));
         return Ok(());
     }
-    let judge = |member: &sna_api::NodeSetMember| {
-        Ok(Progress::Waiting(match member.leave_order() {
+    let progress = |member: &sna_api::NodeSetMember| {
+        Ok(WaitState::Waiting(match member.leave_order() {
             None => "waiting for the controller".to_owned(),
             Some(_) => wait::describe(member),
         }))
     };
-    output::within(args.how.timeout, wait::follow(&client, &members, Gone::IsRemoval, judge)).await
+    output::within(args.how.timeout, wait::follow(&client, &members, Gone::IsRemoval, progress)).await
 }
 
-pub async fn readmit(kube: &Kube, name: &NodeName) -> anyhow::Result<()> {
+pub async fn readmit(kube: &KubeArgs, name: &NodeName) -> anyhow::Result<()> {
     let client = super::connect(kube).await?;
-    members::choose(&client, &Targets { names: vec![name.to_string()], selector: None }).await?;
+    members::choose(&client, &Targets { names: vec![name.to_string()], ..Targets::default() }).await?;
     sna_controller::revoke(&client, name.as_str()).await?;
     output::line(&format!(
         "The old credential of {name} is revoked, and the next host to join under that name gets it."
@@ -62,7 +62,7 @@ pub async fn readmit(kube: &Kube, name: &NodeName) -> anyhow::Result<()> {
     Ok(())
 }
 
-pub async fn release_members(kube: &Kube) -> anyhow::Result<()> {
+pub async fn release_members(kube: &KubeArgs) -> anyhow::Result<()> {
     let count = sna_controller::release_members(&super::connect(kube).await?).await?;
     output::line(&format!("Members released: {count}. Their hosts stay in Slurm."));
     Ok(())

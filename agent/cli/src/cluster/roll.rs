@@ -6,23 +6,23 @@ use serde_json::json;
 use sna_api::client::call_opt;
 use sna_api::conditions::is_false;
 use sna_api::member::{CONFIG_APPLIED, Mode, READY, WORK_REFUSED};
-use sna_api::rollout::{Moment, SKIP};
+use sna_api::rollout::{RequestTime, SKIP};
 use sna_api::{HostPool, NodeSetMember};
 use sna_plan::Phase;
 use sna_slurm::version::{self, Release};
 
 use super::members;
-use super::wait::{self, Gone, Progress};
-use crate::args::{Kube, Roll};
+use super::wait::{self, Gone, WaitState};
+use crate::args::{KubeArgs, RolloutArgs};
 use crate::output;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Order {
+pub enum RolloutKind {
     Reboot,
     Restart,
 }
 
-impl Order {
+impl RolloutKind {
     fn field(self) -> &'static str {
         if self == Self::Reboot { "rebootAt" } else { "restartAt" }
     }
@@ -35,9 +35,11 @@ impl Order {
     fn times(self, member: &NodeSetMember) -> (u64, u64) {
         let (asked, work) = (member.spec.requests(), member.work());
         match self {
-            Self::Reboot => (asked.reboot, Moment::seconds(work.and_then(|work| work.rebooted_for.as_ref()))),
+            Self::Reboot => {
+                (asked.reboot, RequestTime::seconds(work.and_then(|work| work.rebooted_for.as_ref())))
+            }
             Self::Restart => {
-                (asked.restart, Moment::seconds(work.and_then(|work| work.restarted_for.as_ref())))
+                (asked.restart, RequestTime::seconds(work.and_then(|work| work.restarted_for.as_ref())))
             }
         }
     }
@@ -48,7 +50,6 @@ impl Order {
             return Some("no host has joined under this name".to_owned());
         };
         let cause = match (agent.mode, self) {
-            _ if agent.work.is_none() => "its agent is too old: upgrade it",
             (Mode::External, _) => "it is a Slinky pod",
             (Mode::Child, Self::Reboot) => "it is a container",
             _ => return version::check(Release::find(&agent.installed_slurmd)?, slurmctld).err(),
@@ -57,56 +58,56 @@ impl Order {
     }
 }
 
-pub async fn run(kube: &Kube, args: &Roll, order: Order) -> anyhow::Result<()> {
+pub async fn run(kube: &KubeArgs, args: &RolloutArgs, kind: RolloutKind) -> anyhow::Result<()> {
     let client = super::connect(kube).await?;
     let chosen = members::choose(&client, &args.targets).await?;
     if !args.cancel {
-        check_all_can(&client, &chosen, order).await?;
+        check_all_can(&client, &chosen, kind).await?;
     }
     let now = sna_api::now();
     let members = members::change_each(&client, chosen, async |member| {
-        let at = (!args.cancel).then(|| Moment::at(now.max(order.times(member).1 + 1)));
-        members::patch_spec(&client, member, json!({order.field(): at})).await
+        let at = (!args.cancel).then(|| RequestTime::at(now.max(kind.times(member).1 + 1)));
+        members::patch_spec(&client, member, json!({kind.field(): at})).await
     })
     .await?;
     if args.cancel || args.no_wait {
         let is = if args.cancel { "is no longer set" } else { "is set" };
         members
             .iter()
-            .for_each(|member| output::line(&format!("{} {is} to {}.", member.name_any(), order.verb())));
+            .for_each(|member| output::line(&format!("{} {is} to {}.", member.name_any(), kind.verb())));
         return Ok(());
     }
     let _bar = output::Bar::start(members.len());
     output::within(
         args.timeout,
-        wait::follow(&client, &members, Gone::IsFailure, |member| judge(member, order)),
+        wait::follow(&client, &members, Gone::IsFailure, |member| progress(member, kind)),
     )
     .await
 }
 
-async fn check_all_can(client: &Client, members: &[NodeSetMember], order: Order) -> anyhow::Result<()> {
+async fn check_all_can(client: &Client, members: &[NodeSetMember], kind: RolloutKind) -> anyhow::Result<()> {
     let pools = call_opt(Api::<HostPool>::default_namespaced(client.clone()).list(&Default::default())).await;
     let pools = pools.ok().flatten().map(|list| list.items).unwrap_or_default();
     for member in members {
         let pool = pools.iter().find(|pool| pool.name_any() == *member.pool());
         let slurmctld = pool.and_then(|pool| Release::find(&pool.status.as_ref()?.fleet.slurmctld_version));
-        if let Some(cause) = order.objection(member, slurmctld) {
-            bail!("{} cannot {}, so nothing was changed: {cause}", member.name_any(), order.verb());
+        if let Some(cause) = kind.objection(member, slurmctld) {
+            bail!("{} cannot {}, so nothing was changed: {cause}", member.name_any(), kind.verb());
         }
     }
     Ok(())
 }
 
-fn judge(member: &NodeSetMember, order: Order) -> anyhow::Result<Progress> {
-    let (name, (asked, served)) = (member.name_any(), order.times(member));
+fn progress(member: &NodeSetMember, kind: RolloutKind) -> anyhow::Result<WaitState> {
+    let (name, (asked, served)) = (member.name_any(), kind.times(member));
     ensure!(asked > 0, "the order for {name} was taken back meanwhile");
     if member.spec.drain.contains_key(SKIP) && served < asked {
-        return Ok(Progress::PassedOver(
+        return Ok(WaitState::PassedOver(
             "is skipped, and keeps the order until its `skip` drain is lifted.".to_owned(),
         ));
     }
     let Some(work) = member.work().filter(|_| member.current(READY).is_some()) else {
-        return Ok(Progress::Waiting(wait::UNANSWERED.to_owned()));
+        return Ok(WaitState::Waiting(wait::UNANSWERED.to_owned()));
     };
     if let Some(failure) = work.failure.as_ref().filter(|_| member.grant().is_some()) {
         bail!("{name} has failed, which halts its pool's rollout until that is mended: {failure}");
@@ -117,17 +118,17 @@ fn judge(member: &NodeSetMember, order: Order) -> anyhow::Result<Progress> {
     {
         bail!("{name}: {}", refusal.message);
     }
-    let done = if order == Order::Reboot { "has rebooted" } else { "has restarted slurmd" };
+    let done = if kind == RolloutKind::Reboot { "has rebooted" } else { "has restarted slurmd" };
     Ok(match member.mirror().and_then(|mirror| mirror.describe_jobs()) {
         _ if served >= asked && !work.away && member.phase() == Phase::Ready => {
-            Progress::Done(format!("{done}, and takes jobs."))
+            WaitState::Done(format!("{done}, and takes jobs."))
         }
-        _ if served >= asked && !work.away => Progress::Done(format!("{done}, and is {}.", member.phase())),
-        Some(jobs) if order == Order::Reboot && member.grant().is_some() => {
-            Progress::Waiting(format!("waiting for {jobs}"))
+        _ if served >= asked && !work.away => WaitState::Done(format!("{done}, and is {}.", member.phase())),
+        Some(jobs) if kind == RolloutKind::Reboot && member.grant().is_some() => {
+            WaitState::Waiting(format!("waiting for {jobs}"))
         }
-        _ if member.is_silent() && !work.away => Progress::Waiting(wait::SILENT.to_owned()),
-        _ if work.message.is_empty() => Progress::Waiting(wait::UNANSWERED.to_owned()),
-        _ => Progress::Waiting(work.message.clone()),
+        _ if member.is_silent() && !work.away => WaitState::Waiting(wait::SILENT.to_owned()),
+        _ if work.message.is_empty() => WaitState::Waiting(wait::UNANSWERED.to_owned()),
+        _ => WaitState::Waiting(work.message.clone()),
     })
 }

@@ -12,13 +12,13 @@ use sna_api::conditions::{is_false, is_known};
 use sna_api::pool::READY;
 use sna_controller::tokens;
 
-use crate::args::{Format, Kube, TokenCommand};
+use crate::args::{KubeArgs, OutputFormat, TokenCommand};
 use crate::output;
 
 /// A running controller has looked at a new pool well within this.
 const POOL_PATIENCE: Duration = Duration::from_secs(3);
 
-pub async fn run(kube: &Kube, command: TokenCommand) -> anyhow::Result<()> {
+pub async fn run(kube: &KubeArgs, command: TokenCommand) -> anyhow::Result<()> {
     match command {
         TokenCommand::Create { nodeset, ttl, server, declared_only } => {
             create(&super::config(kube).await?, &nodeset, ttl, server, declared_only).await
@@ -29,10 +29,10 @@ pub async fn run(kube: &Kube, command: TokenCommand) -> anyhow::Result<()> {
     }
 }
 
-async fn list(client: &Client, format: Format) -> anyhow::Result<()> {
+async fn list(client: &Client, format: OutputFormat) -> anyhow::Result<()> {
     let mut tokens = tokens::list(client).await?;
     tokens.retain(|token| !token.expired());
-    if format == Format::Json {
+    if format == OutputFormat::Json {
         return output::json(&tokens);
     }
     let rows = tokens.into_iter().map(|token| {
@@ -73,7 +73,7 @@ struct Inspected {
     expired: bool,
 }
 
-fn inspect(file: &Path, format: Format) -> anyhow::Result<()> {
+fn inspect(file: &Path, format: OutputFormat) -> anyhow::Result<()> {
     let token = sna_node::join::read_token(file)?;
     let (expires, expired) = (sna_api::format_time(token.expires), token.expires <= sna_api::now());
     let found = Inspected {
@@ -84,7 +84,7 @@ fn inspect(file: &Path, format: Format) -> anyhow::Result<()> {
         expires,
         expired,
     };
-    if format == Format::Json {
+    if format == OutputFormat::Json {
         return output::json(&found);
     }
     let end = if expired { "Expired:" } else { "Expires:" };

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use std::io::IsTerminal;
 
 use anyhow::ensure;
-use clap::{Args, ValueEnum};
 use kube::ResourceExt;
 use serde::Serialize;
 use sna_api::NodeSetMember;
@@ -15,38 +14,15 @@ use sna_plan::topology::{Name, ROOT, UNPLACED};
 use sna_slurm::hostlist;
 
 use super::members::{self, slurm_shows};
-use crate::args::{Format, Kube, Output, Targets};
+use crate::args::{KubeArgs, OutputFormat, Placement, TopologyArgs};
 use crate::output;
 
 /// Slurm tells no more than this many apart in `[a|b]`.
 const MAX_ALTERNATIVES: usize = 64;
 
-#[derive(Args)]
-pub struct Topology {
-    #[command(flatten)]
-    targets: Targets,
-    /// Only the hosts of this NodeSet object
-    #[arg(long, value_name = "NAME")]
-    nodeset: Option<String>,
-    /// Print the sbatch options that keep a job under one switch of this tier: 1 is a leaf, and 0 an NVLink block
-    #[arg(long, value_name = "N")]
-    highest_tier: Option<usize>,
-    /// Whether the job waits for such a switch (hard), or spreads when none has room (soft)
-    #[arg(long, value_enum, default_value = "hard", requires = "highest_tier")]
-    mode: Mode,
-    #[command(flatten)]
-    format: Output,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Mode {
-    Hard,
-    Soft,
-}
-
 /// A switch or block. The counts include all below it.
 #[derive(Default, Serialize)]
-struct Unit {
+struct Switch {
     name: String,
     /// Absent for the root and for the hosts without a place.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -54,13 +30,13 @@ struct Unit {
     free: u32,
     total: u32,
     hosts: Vec<String>,
-    children: Vec<Unit>,
+    children: Vec<Switch>,
 }
 
 #[derive(Serialize)]
 struct Drawing {
-    tree: Unit,
-    blocks: Vec<Unit>,
+    tree: Switch,
+    blocks: Vec<Switch>,
 }
 
 fn is_free(member: &NodeSetMember) -> bool {
@@ -70,7 +46,7 @@ fn is_free(member: &NodeSetMember) -> bool {
         })
 }
 
-impl Unit {
+impl Switch {
     /// `path` leads down from this one.
     fn add(&mut self, member: &NodeSetMember, path: &[(Option<usize>, &str)]) {
         self.total += 1;
@@ -107,8 +83,11 @@ impl Unit {
 
 impl Drawing {
     fn of(members: &[NodeSetMember]) -> Self {
-        let (mut tree, mut blocks) = (Unit { name: ROOT.to_owned(), ..Unit::default() }, Unit::default());
-        for (member, place) in members.iter().filter_map(|member| Some((member, member.spec.place()?))) {
+        let (mut tree, mut blocks) =
+            (Switch { name: ROOT.to_owned(), ..Switch::default() }, Switch::default());
+        for (member, place) in
+            members.iter().filter_map(|member| Some((member, member.spec.topology_assignment()?)))
+        {
             let (block, mut path): (Vec<_>, Vec<_>) = place
                 .by_tier()
                 .map(|(tier, name)| (Some(tier), name))
@@ -140,7 +119,10 @@ impl Drawing {
 fn features(members: &[NodeSetMember], tier: usize) -> Vec<String> {
     let mut free: BTreeMap<String, u32> = BTreeMap::new();
     for member in members {
-        let name = member.spec.place().and_then(|place| place.by_tier().find(|(number, _)| *number == tier));
+        let name = member
+            .spec
+            .topology_assignment()
+            .and_then(|place| place.by_tier().find(|(number, _)| *number == tier));
         let feature =
             name.and_then(|(_, name)| Name::new(name)).map(|name| tier_feature(tier, name.as_str()));
         let in_slurm =
@@ -154,8 +136,12 @@ fn features(members: &[NodeSetMember], tier: usize) -> Vec<String> {
     features.into_iter().map(|(feature, _)| feature).collect()
 }
 
-fn option(members: &[NodeSetMember], tier: usize, mode: Mode) -> anyhow::Result<String> {
-    let top = members.iter().filter_map(|member| member.spec.place()).map(|place| place.tiers.len()).max();
+fn option(members: &[NodeSetMember], tier: usize, mode: Placement) -> anyhow::Result<String> {
+    let top = members
+        .iter()
+        .filter_map(|member| member.spec.topology_assignment())
+        .map(|place| place.tiers.len())
+        .max();
     let top = top.unwrap_or_default();
     ensure!(
         tier <= top.max(1),
@@ -172,8 +158,8 @@ fn option(members: &[NodeSetMember], tier: usize, mode: Mode) -> anyhow::Result<
     }
     features.sort();
     let flag = match mode {
-        Mode::Hard => "--constraint",
-        Mode::Soft => "--prefer",
+        Placement::Hard => "--constraint",
+        Placement::Soft => "--prefer",
     };
     Ok(match &features[..] {
         [only] => format!("{flag}={only}"),
@@ -181,25 +167,25 @@ fn option(members: &[NodeSetMember], tier: usize, mode: Mode) -> anyhow::Result<
     })
 }
 
-pub async fn run(kube: &Kube, args: &Topology) -> anyhow::Result<()> {
+pub async fn run(kube: &KubeArgs, args: &TopologyArgs) -> anyhow::Result<()> {
     let client = super::connect(kube).await?;
     let mut members = members::choose(&client, &args.targets).await?;
     members.retain(|member| args.nodeset.as_ref().is_none_or(|set| set == member.pool()));
     ensure!(
-        members.iter().any(|member| member.spec.place().is_some()),
+        members.iter().any(|member| member.spec.topology_assignment().is_some()),
         "no such host in namespace {} has a place: set spec.topology to {{}} in its HostPool",
         client.default_namespace()
     );
     let option = args.highest_tier.map(|tier| option(&members, tier, args.mode)).transpose()?;
     match (option, args.format.output) {
-        (None, Format::Text) => output::print(&Drawing::of(&members).text()),
-        (None, Format::Json) => output::json(&Drawing::of(&members))?,
-        (Some(option), Format::Json) => output::json(&serde_json::json!({"options": [option]}))?,
+        (None, OutputFormat::Text) => output::print(&Drawing::of(&members).text()),
+        (None, OutputFormat::Json) => output::json(&Drawing::of(&members))?,
+        (Some(option), OutputFormat::Json) => output::json(&serde_json::json!({"options": [option]}))?,
         // Pasted into a shell it needs quotes, and in `$(...)` it must have none.
-        (Some(option), Format::Text) if std::io::stdout().is_terminal() => {
+        (Some(option), OutputFormat::Text) if std::io::stdout().is_terminal() => {
             output::print(&format!("'{option}'\n"))
         }
-        (Some(option), Format::Text) => output::print(&format!("{option}\n")),
+        (Some(option), OutputFormat::Text) => output::print(&format!("{option}\n")),
     }
     Ok(())
 }

@@ -14,9 +14,9 @@ use sna_api::member::READY;
 use sna_api::names::host_object;
 
 use super::liveness::Liveness;
-use crate::output::{self, Changes};
+use crate::output::{self, StatusLines};
 
-pub enum Progress {
+pub enum WaitState {
     Waiting(String),
     /// Believed only while the member's Lease is live.
     Done(String),
@@ -58,7 +58,7 @@ pub async fn follow(
     client: &Client,
     members: &[NodeSetMember],
     when_gone: Gone,
-    judge: impl Fn(&NodeSetMember) -> anyhow::Result<Progress>,
+    progress: impl Fn(&NodeSetMember) -> anyhow::Result<WaitState>,
 ) -> anyhow::Result<()> {
     let mut pending: BTreeMap<String, NodeSetMember> =
         members.iter().map(|member| (member.name_any(), member.clone())).collect();
@@ -67,7 +67,7 @@ pub async fn follow(
         _ => watcher::Config::default(),
     };
     let mut events = watcher(super::members::api(client), config).default_backoff().boxed();
-    let (mut changes, mut listed) = (Changes::default(), BTreeSet::new());
+    let (mut changes, mut listed) = (StatusLines::default(), BTreeSet::new());
     let mut liveness = Liveness::new(client).await;
     while !pending.is_empty() {
         let (mut gone, mut changed) = (Vec::new(), Vec::new());
@@ -99,17 +99,17 @@ pub async fn follow(
             output::line(&format!("{name} is removed."));
         }
         for name in changed {
-            match pending.get(&name).map(&judge).transpose()? {
-                Some(Progress::Done(outcome)) if liveness.is_live(&name, pending.len()).await? => {
+            match pending.get(&name).map(&progress).transpose()? {
+                Some(WaitState::Done(outcome)) if liveness.is_live(&name, pending.len()).await? => {
                     output::line(&format!("{name} {outcome}"));
                     pending.remove(&name);
                 }
-                Some(Progress::PassedOver(outcome)) => {
+                Some(WaitState::PassedOver(outcome)) => {
                     output::line(&format!("{name} {outcome}"));
                     pending.remove(&name);
                 }
-                Some(Progress::Done(_)) => changes.show(&name, SILENT),
-                Some(Progress::Waiting(cause)) => changes.show(&name, &cause),
+                Some(WaitState::Done(_)) => changes.show(&name, SILENT),
+                Some(WaitState::Waiting(cause)) => changes.show(&name, &cause),
                 None => {}
             }
         }

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use sna_api::NodeSetMember;
 use sna_api::client::KubeError;
 use sna_api::conditions::{is_false, is_true};
-use sna_api::member::{CONFIG_APPLIED, HEALTHY, Mode, PENDING, Presence, REGISTERED, SlurmMirror};
+use sna_api::member::{CONFIG_APPLIED, HEALTHY, Mode, PENDING, REGISTERED, RecordPresence, SlurmMirror};
 use sna_api::names::{Component, host_object};
 use sna_node::doctor::{Name, Status, Verdict, ask, verdicts};
 use sna_plan::{Hold, HoldSource};
@@ -89,7 +89,7 @@ impl<'a> Fleet<'a> {
 
     /// Slurm's view, read from here or else by a live controller.
     fn slurm(&self, member: &NodeSetMember) -> SlurmMirror {
-        let missing = || SlurmMirror { record: Presence::Missing, ..SlurmMirror::default() };
+        let missing = || SlurmMirror { record: RecordPresence::Missing, ..SlurmMirror::default() };
         match self.pools.get(member.pool()) {
             Some(Pool { nodes: Some(nodes), .. }) => {
                 nodes.get(&member.name_any()).map_or_else(missing, sna_slurm::Node::mirror)
@@ -144,7 +144,7 @@ impl<'a> Fleet<'a> {
         let reading = slurm.reading();
         let Some(record) = reading.record() else {
             let (registered, cause) = match slurm.record {
-                Presence::Missing => {
+                RecordPresence::Missing => {
                     (Verdict::failed("Slurm has no record of the node", ON_HOST), Name::ToSlurmctld)
                 }
                 _ => (Verdict::needs(Name::Slurmrestd), Name::Slurmrestd),

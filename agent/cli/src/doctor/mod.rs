@@ -12,33 +12,8 @@ use anyhow::ensure;
 use serde::Serialize;
 use sna_node::doctor::{Check, Name, Status, host, job};
 
-use crate::args::{Format, Kube, Output, Targets};
+use crate::args::{DoctorArgs, KubeArgs, OutputFormat};
 use crate::output;
-
-#[derive(clap::Args)]
-#[command(
-    after_help = "On a host that has joined, doctor checks that host. With names, -l or a Kubernetes option, \
-                        or on another machine, it checks the cluster. It exits with 1 if a check fails, and with 3 \
-                        if --job could not try a node."
-)]
-pub struct Doctor {
-    #[command(flatten)]
-    targets: Targets,
-    /// Try real jobs on the named nodes, or on one host. If a prolog fails, Slurm drains that node
-    #[arg(long, requires = "user", conflicts_with = "selector")]
-    job: bool,
-    /// Whose jobs; only root may name another user
-    #[arg(long, value_name = "NAME", requires = "job")]
-    user: Option<String>,
-    /// The jobs' partition [default: any of the node's]
-    #[arg(long, value_name = "NAME", requires = "job")]
-    partition: Option<String>,
-    /// The jobs' account [default: the user's]
-    #[arg(long, value_name = "NAME", requires = "job")]
-    account: Option<String>,
-    #[command(flatten)]
-    format: Output,
-}
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -69,14 +44,14 @@ impl Report {
     }
 }
 
-pub async fn run(kube: &Kube, args: Doctor) -> anyhow::Result<ExitCode> {
+pub async fn run(kube: &KubeArgs, args: DoctorArgs) -> anyhow::Result<ExitCode> {
     let format = args.format.output;
     let (scope, (subject, checks)) = examine(kube, args).await?;
     let subject = subject.map(|subject| sna_plan::one_line(&subject, 64));
     let report = Report { version: env!("CARGO_PKG_VERSION"), scope, subject, checks };
     match format {
-        Format::Json => output::json(&report)?,
-        Format::Text => output::print(&text::render(&report, output::wants_colour())),
+        OutputFormat::Json => output::json(&report)?,
+        OutputFormat::Text => output::print(&text::render(&report, output::wants_colour())),
     }
     Ok(if report.count(Status::Failed) > 0 {
         ExitCode::FAILURE
@@ -85,7 +60,7 @@ pub async fn run(kube: &Kube, args: Doctor) -> anyhow::Result<ExitCode> {
     })
 }
 
-async fn examine(kube: &Kube, args: Doctor) -> anyhow::Result<(Scope, (Option<String>, Vec<Check>))> {
+async fn examine(kube: &KubeArgs, args: DoctorArgs) -> anyhow::Result<(Scope, (Option<String>, Vec<Check>))> {
     if let Some(user) = args.user {
         ensure!(!kube.is_given(), "--job uses Slurm's commands on this machine, and no kubeconfig");
         let nodes = args.targets.expanded_names()?;

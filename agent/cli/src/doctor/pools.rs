@@ -11,7 +11,7 @@ use sna_api::bundle::{PoolSecrets, RestRoute};
 use sna_api::client::KubeError;
 use sna_api::conditions::{is_false, is_true};
 use sna_api::pool::{ADDRESS_ROUTABLE, CONFIG_VALID, REST_API_REACHABLE, ROOM_FOR_NODES};
-use sna_api::token::Claims;
+use sna_api::token::TokenClaims;
 use sna_api::{Bundle, HostPool, NodeSetMember};
 use sna_node::doctor::{Name, Status, Verdict, ask, pool_objects};
 use sna_slurm::{Node, Rest};
@@ -166,7 +166,7 @@ async fn read_published(client: &Client, pool: &str, now: i64) -> Published {
 fn judge_secrets(bundle: &Bundle, secrets: &PoolSecrets, now: i64) -> Verdict {
     if secrets.fingerprint() != bundle.secrets_fingerprint {
         Verdict::failed("the pool's Secret is not the one that its bundle names", CONTROLLER_REWRITES)
-    } else if Claims::of(&secrets.token).exp <= now.unsigned_abs() {
+    } else if TokenClaims::of(&secrets.token).exp <= now.unsigned_abs() {
         Verdict::failed("the pool's Slurm token has expired", CONTROLLER_REWRITES)
     } else {
         Verdict::ok("published, with its Secret")

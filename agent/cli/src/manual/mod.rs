@@ -1,60 +1,22 @@
 //! Man pages, completions and the command reference, from the command line's definition.
 
+mod commands;
 mod pages;
 mod reference;
 
-use std::path::PathBuf;
-
-use clap::CommandFactory;
 use clap_complete::Shell;
 
-use crate::args::Cli;
+use self::commands::{PROGRAM, public};
+use crate::args::ManualCommand;
 use crate::output;
 
-const PROGRAM: &str = env!("CARGO_PKG_NAME");
-
-#[derive(clap::Subcommand)]
-pub enum Command {
-    /// Print a shell's completion script
-    Completions {
-        /// The shell that will read it
-        shell: Shell,
-    },
-    /// Write a man page for each command into a folder
-    #[command(hide = true)]
-    ManPages { folder: PathBuf },
-    /// Print docs/commands.md
-    #[command(name = "command-reference", hide = true)]
-    Reference,
-}
-
-pub fn run(command: Command) -> anyhow::Result<()> {
+pub fn run(command: ManualCommand) -> anyhow::Result<()> {
     match command {
-        Command::Completions { shell } => output::print(&completions(shell)),
-        Command::ManPages { folder } => pages::write(&public(), &folder)?,
-        Command::Reference => output::print(&reference::render(&public())),
+        ManualCommand::Completions { shell } => output::print(&completions(shell)),
+        ManualCommand::ManPages { folder } => pages::write(&public(), &folder)?,
+        ManualCommand::Reference => output::print(&reference::render(&public())),
     }
     Ok(())
-}
-
-/// The command line without its hidden commands, which clap_complete would offer.
-fn public() -> clap::Command {
-    let all = Cli::command();
-    let mut public = clap::Command::new(PROGRAM)
-        .version(env!("CARGO_PKG_VERSION"))
-        .about(all.get_about().cloned().unwrap_or_default())
-        .args(all.get_arguments())
-        .subcommands(all.get_subcommands().filter(|command| !command.is_hide_set()))
-        .subcommand_required(true)
-        .disable_help_subcommand(true);
-    public.build();
-    public
-}
-
-/// A command and all those under it, parents first.
-fn family(command: &clap::Command) -> Vec<&clap::Command> {
-    let children = command.get_subcommands().filter(|child| !child.is_hide_set());
-    [command].into_iter().chain(children.flat_map(family)).collect()
 }
 
 fn completions(shell: Shell) -> String {

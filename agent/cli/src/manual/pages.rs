@@ -7,7 +7,7 @@ use anyhow::Context;
 use clap::Command;
 use clap_mangen::Man;
 
-use super::{PROGRAM, family};
+use super::commands::{PROGRAM, family};
 
 const FILES: &str = r".SH FILES
 .TP

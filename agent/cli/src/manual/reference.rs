@@ -2,7 +2,7 @@
 
 use clap::{Arg, ArgAction, Command};
 
-use super::{PROGRAM, family};
+use super::commands::{PROGRAM, family};
 
 const OPENING: &str = "# Commands
 

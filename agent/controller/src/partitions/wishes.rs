@@ -6,7 +6,7 @@ use std::sync::Arc;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
-use sna_api::member::Presence;
+use sna_api::member::RecordPresence;
 use sna_api::{NodeSetMember, Partition};
 use sna_plan::partition::{Definition, Host, Names, Refusal, Wish};
 
@@ -41,7 +41,7 @@ pub fn hosts(members: &[Arc<NodeSetMember>]) -> BTreeMap<String, Host> {
         ordered: member.spec.partition_features().iter().map(|feature| feature.as_str().to_owned()).collect(),
         features: member
             .mirror()
-            .filter(|mirror| mirror.record == Presence::Found)
+            .filter(|mirror| mirror.record == RecordPresence::Found)
             .map(|mirror| mirror.features.iter().cloned().collect()),
     };
     members.iter().map(|member| (member.name_any(), host(member))).collect()

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use kube::ResourceExt;
-use sna_api::member::Presence;
-use sna_api::topology::{Place, TopologySpec, counts};
+use sna_api::member::RecordPresence;
+use sna_api::topology::{TopologyAssignment, TopologySpec, counts};
 use sna_api::{HostPool, NodeSetMember};
-use sna_plan::topology::{Fabric, Layout, Leaf, Name, Position, Sighting, Wishes, group};
+use sna_plan::topology::{Layout, Leaf, LinkLayer, Name, Neighbors, Position, Wishes, group};
 use sna_slurm::extra_conf::is_topology;
 
 use super::nodes::Nodes;
@@ -29,14 +29,15 @@ pub struct Host {
     block: Option<Name>,
 }
 
-pub fn sighting(member: &NodeSetMember) -> Option<&Sighting> {
+pub fn sighting(member: &NodeSetMember) -> Option<&Neighbors> {
     member.status.as_ref()?.network.as_ref()
 }
 
-fn switches(spec: &TopologySpec, sighting: &Sighting) -> BTreeSet<Name> {
+fn switches(spec: &TopologySpec, sighting: &Neighbors) -> BTreeSet<Name> {
     let counted = || sighting.neighbours.iter().filter(|neighbour| counts(&spec.interfaces, &neighbour.port));
-    let has_infiniband = counted().any(|neighbour| neighbour.fabric == Fabric::InfiniBand);
-    let fabric = spec.fabric.unwrap_or(if has_infiniband { Fabric::InfiniBand } else { Fabric::Ethernet });
+    let has_infiniband = counted().any(|neighbour| neighbour.fabric == LinkLayer::InfiniBand);
+    let fabric =
+        spec.fabric.unwrap_or(if has_infiniband { LinkLayer::InfiniBand } else { LinkLayer::Ethernet });
     let chosen = counted().filter(|neighbour| neighbour.fabric == fabric);
     chosen.map(|neighbour| Name::from_outside(&neighbour.switch)).collect()
 }
@@ -98,7 +99,7 @@ impl Host {
 
     /// Or is not meant to be.
     pub fn is_in_tree(&self) -> bool {
-        let mirror = self.member.mirror().filter(|mirror| mirror.record != Presence::Missing);
+        let mirror = self.member.mirror().filter(|mirror| mirror.record != RecordPresence::Missing);
         !self.asked
             || self.typed.is_some()
             || mirror.is_none_or(|mirror| Position(&mirror.topology).leaf().is_some())
@@ -122,7 +123,11 @@ pub fn largest_block(hosts: &[Host]) -> u32 {
 }
 
 /// Each host's place. An obstacle leaves it its tiers, as features and labels.
-pub fn places(hosts: &[Host], layout: &Layout, obstacle: Option<&Obstacle>) -> Vec<Option<Place>> {
+pub fn places(
+    hosts: &[Host],
+    layout: &Layout,
+    obstacle: Option<&Obstacle>,
+) -> Vec<Option<TopologyAssignment>> {
     let tiers = layout.tiers();
     let place = |host: &Host| {
         let (leaf, block) = host.leaf_and_block();
@@ -130,7 +135,8 @@ pub fn places(hosts: &[Host], layout: &Layout, obstacle: Option<&Obstacle>) -> V
         let block = block.filter(|block| layout.has_block(block));
         let found =
             || Some(layout.position(leaf.map_or(&Name::unplaced(), |(leaf, _)| leaf), block.as_ref()));
-        let has_topology = host.member.spec.place().is_some_and(|place| !place.topology.is_empty());
+        let has_topology =
+            host.member.spec.topology_assignment().is_some_and(|place| !place.topology.is_empty());
         let topology = match obstacle {
             Some(Obstacle::TooOld(_)) => None,
             None => host.typed.clone().or_else(found),
@@ -140,7 +146,7 @@ pub fn places(hosts: &[Host], layout: &Layout, obstacle: Option<&Obstacle>) -> V
             }
             Some(_) => host.typed.clone(),
         };
-        Place {
+        TopologyAssignment {
             tiers: leaf.iter().flat_map(|(_, tiers)| *tiers).map(|switch| switch.to_string()).collect(),
             topology: topology.unwrap_or_default(),
             block: block.map(|block| block.to_string()).unwrap_or_default(),

@@ -15,7 +15,7 @@ use kube::ResourceExt;
 use kube::api::{ListParams, Patch, PatchParams};
 use serde_json::json;
 use sna_api::client::{KubeError, call_opt};
-use sna_api::topology::Place;
+use sna_api::topology::TopologyAssignment;
 use sna_api::{HostPool, NodeSetMember};
 use sna_plan::topology::{FIRST_WITH_TOPOLOGY_FILE, Layout, MAX_SWITCHES, Uplinks};
 use sna_slurm::hostlist;
@@ -85,8 +85,11 @@ async fn read(context: &Context) -> anyhow::Result<Vec<Cluster>> {
     let listed = call_opt(context.api::<HostPool>().list(&ListParams::default())).await?;
     let mut by_controller: BTreeMap<String, Vec<HostPool>> = BTreeMap::new();
     let members = context.members.state();
-    let with_places: BTreeSet<&String> =
-        members.iter().filter(|member| member.spec.place().is_some()).map(|member| member.pool()).collect();
+    let with_places: BTreeSet<&String> = members
+        .iter()
+        .filter(|member| member.spec.topology_assignment().is_some())
+        .map(|member| member.pool())
+        .collect();
     for pool in listed.into_iter().flatten() {
         let name = pool.name_any();
         let involved = pool.spec.topology.is_some()
@@ -220,12 +223,13 @@ async fn tell(
     context: &Context,
     nodes: &Nodes,
     hosts: &[Host],
-    places: &[Option<Place>],
+    places: &[Option<TopologyAssignment>],
 ) -> Result<(), KubeError> {
-    let tell_one = async |(host, place): (&Host, &Option<Place>)| {
-        let (member, labels) = (&host.member, place.as_ref().map(Place::labels).unwrap_or_default());
+    let tell_one = async |(host, place): (&Host, &Option<TopologyAssignment>)| {
+        let (member, labels) =
+            (&host.member, place.as_ref().map(TopologyAssignment::labels).unwrap_or_default());
         let changes = nodes::label_changes(member.labels(), &labels);
-        if member.spec.place() != place.as_ref() || !changes.is_empty() {
+        if member.spec.topology_assignment() != place.as_ref() || !changes.is_empty() {
             let patch = Patch::Merge(json!({
                 "metadata": {"uid": member.uid(), "labels": changes},
                 "spec": {"assigned": {"place": place}},

@@ -5,7 +5,7 @@ use kube::api::{Patch, PatchParams};
 use serde_json::json;
 use sna_api::HostPool;
 use sna_api::client::call_opt;
-use sna_api::member::Presence;
+use sna_api::member::RecordPresence;
 use sna_api::topology::TopologyStatus;
 use sna_plan::one_line;
 use sna_plan::topology::{FIRST_WITH_TOPOLOGY_FILE, FLAT, Position};
@@ -93,10 +93,11 @@ pub fn of(
     let name = pool.name_any();
     let set_names = context.pool(&name).map(|link| link.bundle.set_names.clone()).unwrap_or_default();
     let hosts = || hosts.iter().filter(|host| *host.member.pool() == name);
-    let is_placed = |host: &&Host| host.member.spec.place().is_some_and(|place| !place.tiers.is_empty());
+    let is_placed =
+        |host: &&Host| host.member.spec.topology_assignment().is_some_and(|place| !place.tiers.is_empty());
     let is_pending = |host: &&Host| {
-        let mirror = host.member.mirror().filter(|mirror| mirror.record == Presence::Found);
-        match (host.member.spec.place(), mirror) {
+        let mirror = host.member.mirror().filter(|mirror| mirror.record == RecordPresence::Found);
+        match (host.member.spec.topology_assignment(), mirror) {
             (Some(_), _) if !host.asked => true,
             (Some(place), Some(mirror)) => {
                 !place.topology.is_empty() && mirror.topology != place.topology

@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use sna_plan::Event;
-use sna_plan::node::{Action, Finished, Jobs, Network, Reply, Wake};
+use sna_plan::node::{Action, Finished, HostAddresses, Jobs, ProbeResult, Wake};
 use sna_slurm::{NodeUpdate, StateChange};
 use tokio::time::{Instant, timeout};
 
@@ -28,13 +28,13 @@ pub struct Answers {
     pub routes: SlurmRoutes,
     pub steps: Jobs,
     pub host: Inspection,
-    pub network: Network,
+    pub network: HostAddresses,
     pub lookups: Lookups,
     pub files: Written,
 }
 
 pub enum Output {
-    Reply(Reply),
+    Reply(ProbeResult),
     Slurm(Box<SlurmAnswer>),
     Host(Box<Inspection>),
     Lookups(Box<Lookups>),
@@ -54,7 +54,7 @@ pub type Work = LocalBoxFuture<'static, anyhow::Result<Output>>;
 
 /// For work that brings nothing back.
 pub fn plain(work: impl Future<Output = anyhow::Result<()>> + 'static) -> Work {
-    work.map(|outcome| outcome.map(|()| Output::Reply(Reply::Done))).boxed_local()
+    work.map(|outcome| outcome.map(|()| Output::Reply(ProbeResult::Done))).boxed_local()
 }
 
 impl Daemon<'_> {
@@ -162,7 +162,7 @@ impl Daemon<'_> {
         Wake::Finished(Box::new(Finished { action, result, took }))
     }
 
-    fn take_output(&mut self, action: &Action, output: Output) -> Reply {
+    fn take_output(&mut self, action: &Action, output: Output) -> ProbeResult {
         match output {
             Output::Reply(reply) => return reply,
             Output::Slurm(answer) => {
@@ -195,6 +195,6 @@ impl Daemon<'_> {
                 self.answers.files = *written;
             }
         }
-        Reply::Done
+        ProbeResult::Done
     }
 }

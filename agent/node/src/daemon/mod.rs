@@ -164,7 +164,7 @@ impl Daemon<'_> {
             self.state.plan.mark_outdated();
         }
         let known = self.state.host.health.findings(&self.policy(), self.state.node.as_str());
-        let (mut state, mut wake) = (node::State::new(self.state.plan.clone(), known), Wake::Timer);
+        let (mut state, mut wake) = (node::StepState::new(self.state.plan.clone(), known), Wake::Timer);
         loop {
             let observation = self.observe(wake);
             let now = Now { wall: sna_api::now(), uptime: self.started.elapsed() };

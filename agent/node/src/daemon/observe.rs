@@ -8,8 +8,8 @@ use sna_api::rollout::Rollout;
 use sna_api::topology::is_tier_feature;
 use sna_plan::Leave;
 use sna_plan::node::{
-    Basis, ChecksView, ClusterTraits, ConfigProblem, ConfigView, Contact, Desired, Jobs, KubeView,
-    MemberView, Network, Observation, Orders, RolloutPolicy, Shutdown, Supervisor, Wake,
+    ChecksView, ClusterTraits, ConfigProblem, ConfigView, DesiredRecord, HostAddresses, Jobs, KubeContact,
+    KubeView, MemberView, Observation, Orders, ResourceBasis, RolloutPolicy, Shutdown, Supervisor, Wake,
 };
 
 use super::Daemon;
@@ -68,21 +68,22 @@ impl Daemon<'_> {
         })
     }
 
-    fn desired(&self) -> Option<Desired> {
+    fn desired(&self) -> Option<DesiredRecord> {
         let sources @ Sources { bundle, spec, inventory, .. } = self.record_sources()?;
-        let (place, physical_memory_mib) = (spec.place(), self.answers.host.physical_memory_mib?);
+        let (place, physical_memory_mib) =
+            (spec.topology_assignment(), self.answers.host.physical_memory_mib?);
         let features =
             self.answers.slurm.view.node.record().into_iter().flat_map(|record| &record.attributes.features);
         let is_tier = |feature: &&String| {
             place.is_some() && is_tier_feature(feature) && !bundle.set_names.contains(feature)
         };
-        Some(Desired {
+        Some(DesiredRecord {
             resources: sources.resources(physical_memory_mib),
             attributes: sources.attributes(),
             topology_is_assigned: spec.topology.is_none()
                 && place.is_some_and(|place| !place.topology.is_empty()),
             tier_features: features.filter(is_tier).cloned().collect(),
-            basis: Basis {
+            basis: ResourceBasis {
                 cores: inventory.cpu.cores,
                 memory_mib: inventory.memory.host_mib,
                 reserved_mib: sources.reserved_mib(),
@@ -170,15 +171,15 @@ impl Daemon<'_> {
         let member = cluster.member().filter(|member| member.has_host());
         KubeView {
             contact: match cluster.contact {
-                link::Contact::Refused => Contact::Rejected,
-                link::Contact::Connecting => Contact::Connecting,
-                link::Contact::Connected
+                link::Connection::Refused => KubeContact::Rejected,
+                link::Connection::Connecting => KubeContact::Connecting,
+                link::Connection::Connected
                     if is_early && (cluster.member.is_none() || !cluster.bundle_seen) =>
                 {
-                    Contact::Connecting
+                    KubeContact::Connecting
                 }
-                _ if cluster.is_current() => Contact::Current,
-                _ => Contact::Unreachable,
+                _ if cluster.is_current() => KubeContact::Current,
+                _ => KubeContact::Unreachable,
             },
             member: member.map(|member| MemberView {
                 generation: member.metadata.generation,
@@ -204,7 +205,7 @@ impl Daemon<'_> {
         let host = &self.state.host;
         let source = host.names.as_ref().and_then(|names| names.source());
         let pinned = host.settings.node.address.or(source.filter(|_| host.accept_translated_address));
-        self.answers.network = Network { addresses: network::local_addresses(), source, pinned };
+        self.answers.network = HostAddresses { addresses: network::local_addresses(), source, pinned };
     }
 
     pub(super) fn read_steps(&self) -> Jobs {

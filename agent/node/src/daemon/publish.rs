@@ -2,9 +2,9 @@
 
 use sd_notify::NotifyState;
 use sna_api::conditions;
-use sna_api::member::{AgentStatus, MemberStatus, Presence, READY, SlurmMirror};
-use sna_api::rollout::{Moment, WorkStatus};
-use sna_plan::node::{Status, WorkReport};
+use sna_api::member::{AgentStatus, MemberStatus, READY, RecordPresence, SlurmMirror};
+use sna_api::rollout::{RequestTime, WorkStatus};
+use sna_plan::node::{NodeStatus, WorkReport};
 use sna_plan::{Event, HoldSource, NodeLookup, one_line};
 
 use super::{Daemon, tell_systemd};
@@ -20,7 +20,7 @@ const MAX_REPORTED_HOLDS: usize = 256;
 fn work_status(work: WorkReport) -> WorkStatus {
     let WorkReport { wants, message, pending, begun, away, failure, finished, served, repairs } = work;
     let [rebooted_for, restarted_for] =
-        [served.reboot, served.restart].map(|at| (at > 0).then(|| Moment::at(at)));
+        [served.reboot, served.restart].map(|at| (at > 0).then(|| RequestTime::at(at)));
     WorkStatus {
         wants,
         message,
@@ -43,7 +43,7 @@ impl Daemon<'_> {
         }
     }
 
-    pub(super) fn publish(&self, status: Status) {
+    pub(super) fn publish(&self, status: NodeStatus) {
         let old = self.server.reports.borrow().clone();
         let conditions = status.conditions.iter();
         let mut conditions: Vec<_> = conditions
@@ -123,7 +123,7 @@ impl Daemon<'_> {
     fn slurm_view(&self, drained: bool) -> SlurmMirror {
         let Some(node) = &self.answers.slurm.node else {
             let is_missing = self.answers.slurm.view.node == NodeLookup::Missing;
-            let record = if is_missing { Presence::Missing } else { Presence::Unknown };
+            let record = if is_missing { RecordPresence::Missing } else { RecordPresence::Unknown };
             return SlurmMirror { record, ..SlurmMirror::default() };
         };
         // The job list is too large for every host to read, so it comes from the controller.

@@ -109,7 +109,7 @@ pub fn node(slurm: &SlurmMirror, holds: &[Hold]) -> Verdict {
 
 #[cfg(test)]
 mod tests {
-    use sna_api::member::Presence;
+    use sna_api::member::RecordPresence;
 
     use super::*;
     use crate::doctor::Status;
@@ -127,7 +127,7 @@ mod tests {
         let judged = |state: &[&str], partitions: &[&str]| {
             let list = |items: &[&str]| items.iter().map(|item| (*item).to_owned()).collect();
             let (state, partitions) = (list(state), list(partitions));
-            node(&SlurmMirror { record: Presence::Found, state, partitions, ..Default::default() }, &[])
+            node(&SlurmMirror { record: RecordPresence::Found, state, partitions, ..Default::default() }, &[])
                 .status
         };
         assert_eq!(judged(&["MIXED", "DYNAMIC_NORM"], &["cpu"]), Status::Ok);

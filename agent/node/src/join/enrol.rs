@@ -7,12 +7,12 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::PostParams;
 use kube::{Api, Client, ResourceExt};
 use sna_api::bundle::PoolSecrets;
-use sna_api::client::{self, KubeError, Login, Server, call, call_opt};
+use sna_api::client::{self, Credentials, KubeError, Server, call, call_opt};
 use sna_api::conditions::{is_false, is_true};
 use sna_api::names::{NodeName, bundle_object};
-use sna_api::request::{Answer, RequestSpec};
+use sna_api::request::{JoinAnswer, RequestSpec};
 use sna_api::seal::KeyPair;
-use sna_api::token::{Claims, JoinToken};
+use sna_api::token::{JoinToken, TokenClaims};
 use sna_api::{Bundle, HostPool, JoinRequest, NodeSetMember, pool};
 use tokio::time::{Instant, sleep};
 
@@ -40,12 +40,12 @@ impl Ticket {
     /// The Node that a DaemonSet's pod asks for.
     pub(super) fn kubernetes_node(&self) -> Option<String> {
         match self {
-            Self::Token(token) => Claims::of(&token.credential).kubernetes_node(),
+            Self::Token(token) => TokenClaims::of(&token.credential).kubernetes_node(),
             Self::Kubeconfig { .. } => None,
         }
     }
 
-    pub(super) fn place(&self) -> (Server, String) {
+    pub(super) fn server_and_namespace(&self) -> (Server, String) {
         match self {
             Self::Token(token) => (token.server.clone(), token.namespace.clone()),
             Self::Kubeconfig { config, .. } => (Server::of(config), config.default_namespace.clone()),
@@ -58,7 +58,7 @@ pub struct Applicant {
     server: Server,
     pub pool: String,
     /// Empty for a kubeconfig.
-    claims: Claims,
+    claims: TokenClaims,
     /// When the token ends.
     expires: Option<u64>,
 }
@@ -81,12 +81,12 @@ async fn poll<T>(
 
 impl Applicant {
     pub async fn new(ticket: Ticket) -> anyhow::Result<Self> {
-        let ((server, namespace), pool) = (ticket.place(), ticket.pool().to_owned());
+        let ((server, namespace), pool) = (ticket.server_and_namespace(), ticket.pool().to_owned());
         Ok(match ticket {
             Ticket::Token(token) => Self {
-                claims: Claims::of(&token.credential),
+                claims: TokenClaims::of(&token.credential),
                 expires: Some(token.expires),
-                client: Login { server: server.clone(), namespace, token: token.credential }
+                client: Credentials { server: server.clone(), namespace, token: token.credential }
                     .connect()
                     .await?,
                 server,
@@ -96,7 +96,7 @@ impl Applicant {
                 client: client::connect(*config)?,
                 server,
                 pool,
-                claims: Claims::default(),
+                claims: TokenClaims::default(),
                 expires: None,
             },
         })
@@ -171,16 +171,16 @@ impl Applicant {
     }
 
     /// Asks whether the host could join. It changes nothing.
-    pub async fn check(&self, node: &NodeName, adopt: bool) -> anyhow::Result<Answer> {
+    pub async fn check(&self, node: &NodeName, adopt: bool) -> anyhow::Result<JoinAnswer> {
         self.ask(node, adopt, None).await
     }
 
-    pub async fn enrol(&self, node: &NodeName, adopt: bool) -> anyhow::Result<(Login, Answer)> {
+    pub async fn enrol(&self, node: &NodeName, adopt: bool) -> anyhow::Result<(Credentials, JoinAnswer)> {
         let keys = KeyPair::generate()?;
         let answer = self.ask(node, adopt, Some(keys.public_key())).await?;
         let token = keys.open(answer.credential.as_deref().unwrap_or_default())?;
         Ok((
-            Login {
+            Credentials {
                 server: self.server.clone(),
                 namespace: self.client.default_namespace().to_owned(),
                 token,
@@ -189,7 +189,12 @@ impl Applicant {
         ))
     }
 
-    async fn ask(&self, node: &NodeName, adopt: bool, public_key: Option<String>) -> anyhow::Result<Answer> {
+    async fn ask(
+        &self,
+        node: &NodeName,
+        adopt: bool,
+        public_key: Option<String>,
+    ) -> anyhow::Result<JoinAnswer> {
         let addresses = network::local_addresses().into_iter().filter(|address| !address.is_loopback());
         let spec = RequestSpec {
             node: node.to_string(),

@@ -7,7 +7,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use sna_api::conditions::is_false;
 use sna_api::member::{MemberSpec, Mode};
 use sna_api::names::NodeName;
-use sna_api::request::Answer;
+use sna_api::request::JoinAnswer;
 use sna_api::{Bundle, pool};
 use sna_hardware::Inventory;
 use sna_slurm::version::{self, Release};
@@ -37,7 +37,7 @@ pub struct Prepared {
     pub own_files: Vec<&'static str>,
     inventory: Inventory,
     pub names: Names,
-    answer: Answer,
+    answer: JoinAnswer,
 }
 
 impl Prepared {

@@ -29,7 +29,7 @@ pub async fn rejoin(
     );
     let (store, systemd) = (Store::system(), Systemd::default());
     let login = store.login().ok();
-    let (server, namespace) = ticket.place();
+    let (server, namespace) = ticket.server_and_namespace();
     // One cluster may have several addresses, but has one CA.
     let same_cluster = login.as_ref().is_none_or(|login| {
         login.namespace == namespace

@@ -7,13 +7,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
-use sna_api::client::{KubeError, Login, call};
+use sna_api::client::{Credentials, KubeError, call};
 use sna_api::names::{PRODUCT, host_object};
-use sna_api::token::{self, Claims, HOST_TOKEN_SECONDS};
+use sna_api::token::{self, HOST_TOKEN_SECONDS, TokenClaims};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
-use super::{Contact, KubeSync};
+use super::{Connection, KubeSync};
 
 const BEATS_PER_LEASE: u32 = 3;
 const FIRST_RETRY: Duration = Duration::from_millis(500);
@@ -62,12 +62,12 @@ impl KubeSync {
     pub(super) async fn keep_alive(
         &self,
         client: &Client,
-        login: &Login,
+        login: &Credentials,
         rhythm: &mut HeartbeatSchedule,
     ) -> Outlook {
         let Err(error) = self.beat(client).await else {
-            let was_refused = self.cluster.borrow().contact == Contact::Refused;
-            self.set_contact(Contact::Connected);
+            let was_refused = self.cluster.borrow().contact == Connection::Refused;
+            self.set_contact(Connection::Connected);
             (rhythm.failures, rhythm.last_was_refused) = (0, false);
             // Watches that were refused have backed off for up to a minute.
             if was_refused || self.renew(client, login, rhythm).await {
@@ -78,8 +78,8 @@ impl KubeSync {
             return Outlook::Open;
         };
         // An API server refuses for a moment what its caches lack: a new identity, or any after its start.
-        let (contact, was_refused) = (Contact::after(&error), rhythm.last_was_refused);
-        rhythm.last_was_refused = contact == Contact::Refused;
+        let (contact, was_refused) = (Connection::after(&error), rhythm.last_was_refused);
+        rhythm.last_was_refused = contact == Connection::Refused;
         if was_refused || !rhythm.last_was_refused {
             self.set_contact(contact);
         }
@@ -118,8 +118,8 @@ impl KubeSync {
     }
 
     /// Daily, so that a host switched off keeps nearly the whole life of its credential.
-    async fn renew(&self, client: &Client, login: &Login, rhythm: &mut HeartbeatSchedule) -> bool {
-        let claims = Claims::of(&login.token);
+    async fn renew(&self, client: &Client, login: &Credentials, rhythm: &mut HeartbeatSchedule) -> bool {
+        let claims = TokenClaims::of(&login.token);
         let due = sna_api::now() >= claims.half_life().min(claims.iat.saturating_add(DAY));
         if !due || rhythm.renewed.is_some_and(|last| last.elapsed() < Duration::from_secs(60)) {
             return false;
@@ -128,7 +128,7 @@ impl KubeSync {
         let token = token::issue(client, &host_object(self.node.as_str()), HOST_TOKEN_SECONDS).await;
         let saved = token
             .map_err(Into::into)
-            .and_then(|token| self.store.save_login(&Login { token, ..login.clone() }));
+            .and_then(|token| self.store.save_login(&Credentials { token, ..login.clone() }));
         saved.inspect_err(|error| tracing::warn!("the host's credential was not renewed: {error:#}")).is_ok()
     }
 }

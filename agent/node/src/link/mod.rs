@@ -12,7 +12,7 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use kube::Client;
 use sna_api::NodeSetMember;
-use sna_api::client::{KubeError, Login};
+use sna_api::client::{Credentials, KubeError};
 use sna_api::events::Event;
 use sna_api::names::NodeName;
 use tokio::sync::{mpsc, watch};
@@ -28,7 +28,7 @@ pub struct Cluster {
     pub client: Option<Client>,
     /// Counts clients, which cannot be compared.
     pub session: u64,
-    pub contact: Contact,
+    pub contact: Connection,
     /// `Some(None)` once the member is known to be absent.
     pub member: Option<Option<Arc<NodeSetMember>>>,
     /// `member` is from a watch that still runs.
@@ -54,14 +54,14 @@ impl Cluster {
 
     /// A drain or a removal that has been ordered would be known.
     pub fn is_current(&self) -> bool {
-        self.contact == Contact::Connected
+        self.contact == Connection::Connected
             && self.member_is_watched
             && self.member().is_some_and(|member| member.has_host())
     }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub enum Contact {
+pub enum Connection {
     #[default]
     Connecting,
     Connected,
@@ -70,13 +70,13 @@ pub enum Contact {
     Lost(String),
 }
 
-impl Contact {
+impl Connection {
     fn after(error: &KubeError) -> Self {
         if matches!(error.code(), Some(401 | 403)) { Self::Refused } else { Self::Lost(error.to_string()) }
     }
 }
 
-impl std::fmt::Display for Contact {
+impl std::fmt::Display for Connection {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(match self {
             Self::Connecting => "connecting",
@@ -121,7 +121,7 @@ impl KubeSync {
             let (login, client) = match self.connect().await {
                 Ok(connected) => connected,
                 Err(error) => {
-                    self.set_contact(Contact::Lost(format!("{error:#}")));
+                    self.set_contact(Connection::Lost(format!("{error:#}")));
                     rhythm.fail();
                     continue;
                 }
@@ -147,7 +147,7 @@ impl KubeSync {
     }
 
     /// A new client, so that no dead connection is used again.
-    async fn connect(&self) -> anyhow::Result<(Login, Client)> {
+    async fn connect(&self) -> anyhow::Result<(Credentials, Client)> {
         let login = self.store.login()?;
         let client = login.connect().await?;
         self.cluster.send_modify(|cluster| {
@@ -157,10 +157,10 @@ impl KubeSync {
         Ok((login, client))
     }
 
-    fn set_contact(&self, contact: Contact) {
+    fn set_contact(&self, contact: Connection) {
         self.cluster.send_if_modified(|cluster| {
             let news = std::mem::discriminant(&cluster.contact) != std::mem::discriminant(&contact);
-            if news && contact != Contact::Connected {
+            if news && contact != Connection::Connected {
                 tracing::warn!(node = %self.node, "Kubernetes: {contact}. Slurm goes on without it.");
             } else if news {
                 tracing::info!(node = %self.node, "connected to Kubernetes");
@@ -185,10 +185,10 @@ mod tests {
             let member = Some(member.cloned().map(Arc::new));
             Cluster { contact, member, member_is_watched, ..Cluster::default() }.is_current()
         };
-        assert!(is_current(Contact::Connected, Some(&joined), true));
-        assert!(!is_current(Contact::Connected, Some(&joined), false));
-        assert!(!is_current(Contact::Connected, Some(&declared), true));
-        assert!(!is_current(Contact::Connected, None, true));
-        assert!(!is_current(Contact::Refused, Some(&joined), true));
+        assert!(is_current(Connection::Connected, Some(&joined), true));
+        assert!(!is_current(Connection::Connected, Some(&joined), false));
+        assert!(!is_current(Connection::Connected, Some(&declared), true));
+        assert!(!is_current(Connection::Connected, None, true));
+        assert!(!is_current(Connection::Refused, Some(&joined), true));
     }
 }

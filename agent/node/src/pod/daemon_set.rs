@@ -8,7 +8,7 @@ use anyhow::{Context, bail};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use sna_api::names::DAEMON_SET_PREFIX;
-use sna_metrics::{Answer, Listen, Route};
+use sna_metrics::{Listen, ProbeResponse, Route};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::Command;
 use tokio::sync::watch;
@@ -51,7 +51,7 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     }
 }
 
-async fn join_and_relay(options: &Options, readiness: &watch::Sender<Answer>) -> anyhow::Result<()> {
+async fn join_and_relay(options: &Options, readiness: &watch::Sender<ProbeResponse>) -> anyhow::Result<()> {
     let mut stop = std::pin::pin!(stop_signal()?);
     for pause in retry_pauses(Duration::from_secs(300)) {
         let pid = std::cell::Cell::new(None);
@@ -107,9 +107,9 @@ async fn join(options: &Options, pid: &std::cell::Cell<Option<Pid>>) -> anyhow::
 }
 
 /// Returns once the host has left, which only a new pod undoes.
-async fn relay(readiness: &watch::Sender<Answer>) {
+async fn relay(readiness: &watch::Sender<ProbeResponse>) {
     let mut shown = String::new();
-    let mut show = |answer: Answer, text: String| {
+    let mut show = |answer: ProbeResponse, text: String| {
         readiness.send_modify(|old| *old = answer);
         if std::mem::replace(&mut shown, text) != shown {
             tracing::info!("{shown}");

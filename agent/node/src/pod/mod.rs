@@ -8,7 +8,7 @@ use std::path::Path;
 
 use anyhow::{Context, ensure};
 use sna_api::client::Server;
-use sna_api::token::{Claims, JoinToken, MAX_TOKEN_BYTES};
+use sna_api::token::{JoinToken, MAX_TOKEN_BYTES, TokenClaims};
 
 use crate::files;
 
@@ -21,7 +21,7 @@ fn join_token(account_prefix: &str, pool: &str) -> anyhow::Result<JoinToken> {
     let config = kube::Config::incluster().with_context(missing)?;
     let credential =
         files::read_text(Path::new(TOKEN_FILE), MAX_TOKEN_BYTES)?.with_context(missing)?.trim().to_owned();
-    let claims = Claims::of(&credential);
+    let claims = TokenClaims::of(&credential);
     ensure!(
         claims.account() == account,
         "the pod's ServiceAccount is {:?}: use {account}, which the chart makes",

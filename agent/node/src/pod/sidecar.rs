@@ -2,19 +2,19 @@
 
 use std::time::Duration;
 
-use sna_api::client::Login;
+use sna_api::client::Credentials;
 use sna_api::member::Mode;
 use sna_api::names::{NodeName, SIDECAR_PREFIX};
-use sna_api::request::Answer;
+use sna_api::request::JoinAnswer;
 use tokio::sync::watch;
 
 use crate::join::Ticket;
 use crate::join::enrol::{self, Applicant};
 use crate::link::retry_pauses;
-use crate::link::{Cluster, Contact};
+use crate::link::{Cluster, Connection};
 use crate::state::{HostState, PoolConfig, State, Store};
 
-async fn enrol(node: &NodeName, pool: &str) -> anyhow::Result<(sna_api::Bundle, Login, Answer)> {
+async fn enrol(node: &NodeName, pool: &str) -> anyhow::Result<(sna_api::Bundle, Credentials, JoinAnswer)> {
     let applicant = Applicant::new(Ticket::Token(super::join_token(SIDECAR_PREFIX, pool)?)).await?;
     let (bundle, _) = applicant.bundle().await?;
     let (login, answer) = applicant.enrol(node, false).await?;
@@ -38,7 +38,7 @@ pub async fn enlist(node: &NodeName, pool: &str) -> anyhow::Result<State> {
 /// The pod is a member for as long as it runs, so a deleted member or account is made again.
 pub async fn keep_enrolled(node: NodeName, pool: String, mut cluster: watch::Receiver<Cluster>) {
     let mut pauses = retry_pauses(Duration::from_secs(60));
-    let has_lost_it = |cluster: &Cluster| cluster.contact == Contact::Refused;
+    let has_lost_it = |cluster: &Cluster| cluster.contact == Connection::Refused;
     while cluster.wait_for(has_lost_it).await.is_ok() {
         match enrol(&node, &pool).await.and_then(|(_, login, _)| Store::system().save_login(&login)) {
             Ok(()) => {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use sna_api::bundle::PoolSecrets;
 use sna_api::member::{Departure, MemberSpec, Mode};
 use sna_api::names::NodeName;
-use sna_api::request::Answer;
+use sna_api::request::JoinAnswer;
 use sna_api::{Bundle, NodeSetMember};
 use sna_plan::health::FaultTracker;
 use sna_plan::node::PersistedState;
@@ -55,7 +55,7 @@ pub struct HostState {
     pub standby: bool,
     /// The switches that the host has seen, so that a lost neighbour does not move it.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub network: Option<sna_plan::topology::Sighting>,
+    pub network: Option<sna_plan::topology::Neighbors>,
     pub health: FaultTracker,
     pub changes: Changes,
 }
@@ -69,7 +69,7 @@ impl State {
     }
 
     /// A reinstalled or diskless host gets back what it knew.
-    pub fn inherit(&mut self, member: NodeSetMember, answer: &Answer) -> anyhow::Result<()> {
+    pub fn inherit(&mut self, member: NodeSetMember, answer: &JoinAnswer) -> anyhow::Result<()> {
         anyhow::ensure!(
             !member.has_unreadable_status(),
             "the member's status cannot be read, so its holds and latched faults would be lost: upgrade \

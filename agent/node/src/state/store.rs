@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use serde::Deserialize;
 use sna_api::Bundle;
 use sna_api::bundle::PoolSecrets;
-use sna_api::client::Login;
+use sna_api::client::Credentials;
 
 use super::{FORMAT, PoolConfig, State};
 use crate::files::{self, PRIVATE};
@@ -92,11 +92,11 @@ impl Store {
         self.write(STATE, &serde_json::to_vec_pretty(state)?)
     }
 
-    pub fn login(&self) -> anyhow::Result<Login> {
+    pub fn login(&self) -> anyhow::Result<Credentials> {
         self.open(Folder::login)?.with_context(|| format!("{}/{LOGIN} is missing", self.main.0.display()))
     }
 
-    pub fn save_login(&self, login: &Login) -> anyhow::Result<()> {
+    pub fn save_login(&self, login: &Credentials) -> anyhow::Result<()> {
         self.write(LOGIN, login.to_kubeconfig().as_bytes())
     }
 
@@ -112,7 +112,7 @@ impl Store {
     }
 
     /// The state comes last, since it says that the host has joined.
-    pub fn save_all(&self, login: &Login, supply: &PoolConfig, state: &State) -> anyhow::Result<()> {
+    pub fn save_all(&self, login: &Credentials, supply: &PoolConfig, state: &State) -> anyhow::Result<()> {
         self.save_login(login)?;
         self.save_supply(supply)?;
         self.save_state(state)
@@ -170,8 +170,8 @@ impl Folder {
         serde_json::from_slice(&bytes).with_context(damaged)
     }
 
-    fn login(&self) -> anyhow::Result<Option<Login>> {
-        let login = self.read(LOGIN)?.map(|bytes| Login::from_kubeconfig(&files::decode(&bytes)));
+    fn login(&self) -> anyhow::Result<Option<Credentials>> {
+        let login = self.read(LOGIN)?.map(|bytes| Credentials::from_kubeconfig(&files::decode(&bytes)));
         login.transpose().with_context(|| format!("{}/{LOGIN}", self.0.display()))
     }
 
@@ -242,7 +242,7 @@ mod tests {
     fn any_one_file_may_be_cut_off() {
         let (folder, store) = store_with(FORMAT_1);
         let state = store.state().unwrap().unwrap();
-        let login = Login { server: Default::default(), namespace: "slurm".into(), token: "t".into() };
+        let login = Credentials { server: Default::default(), namespace: "slurm".into(), token: "t".into() };
         let secrets = PoolSecrets { slurm_key: b"a long key".into(), token: "a.b.c".into() };
         let mut bundle =
             Bundle { format: 1, set_name: "cpu".into(), spool_dir: "/s".into(), ..Bundle::default() };

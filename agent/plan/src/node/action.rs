@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::{AttributeUpdate, Key, KeyVerdict, ReservedBy, Resources};
+use super::{AttributeUpdate, KeyChoice, KeyVerdict, ReservedBy, Resources};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
-    ReadSlurm(Query),
+    ReadSlurm(SlurmQuery),
 
     /// Makes the agent's reservation, unless it is there.
     Reserve,
@@ -47,7 +47,7 @@ pub enum Action {
 
     /// Names, the `slurm` user and the pool that the host is to move to.
     LookUp,
-    WriteFiles(Files),
+    WriteFiles(FilesRequest),
 
     /// Whether slurmctld takes the installed key.
     TestKey,
@@ -77,7 +77,7 @@ pub enum Action {
 
 /// Actions of different lanes run side by side, so that a slow one holds up only its like.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Lane {
+pub enum ActionQueue {
     Read,
     Reservation,
     Write,
@@ -91,20 +91,20 @@ pub enum Lane {
 
 impl Action {
     /// `None` for one that is done at once, and reports no [`Finished`].
-    pub fn lane(&self) -> Option<Lane> {
+    pub fn lane(&self) -> Option<ActionQueue> {
         use Action::*;
         Some(match self {
-            ReadSlurm(_) => Lane::Read,
-            Reserve | Unreserve(_) => Lane::Reservation,
-            Drain { .. } | Fail { .. } | KeepForeign { .. } | SetDown { .. } => Lane::Write,
-            Undrain | Resume | UpdateRecord(_) | DeleteRecord => Lane::Write,
-            InspectHost { .. } | StartSlurmd | RestartSlurmd | StopSlurmd => Lane::Host,
-            StartHook(_) | ResetHook(_) | Reboot => Lane::Host,
-            LookUp => Lane::LookUp,
-            WriteFiles(_) => Lane::Files,
-            TestKey | ProbeSlurmd | Diagnose => Lane::Probe,
-            Recheck { .. } => Lane::Recheck,
-            AcceptHardware => Lane::Hardware,
+            ReadSlurm(_) => ActionQueue::Read,
+            Reserve | Unreserve(_) => ActionQueue::Reservation,
+            Drain { .. } | Fail { .. } | KeepForeign { .. } | SetDown { .. } => ActionQueue::Write,
+            Undrain | Resume | UpdateRecord(_) | DeleteRecord => ActionQueue::Write,
+            InspectHost { .. } | StartSlurmd | RestartSlurmd | StopSlurmd => ActionQueue::Host,
+            StartHook(_) | ResetHook(_) | Reboot => ActionQueue::Host,
+            LookUp => ActionQueue::LookUp,
+            WriteFiles(_) => ActionQueue::Files,
+            TestKey | ProbeSlurmd | Diagnose => ActionQueue::Probe,
+            Recheck { .. } => ActionQueue::Recheck,
+            AcceptHardware => ActionQueue::Hardware,
             ForgetPreviousKey | EnterPool | Answer { .. } | FinishLeaving | Exit => return None,
         })
     }
@@ -118,7 +118,7 @@ impl Action {
 
 /// What to read beside the node, which comes last.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Query {
+pub struct SlurmQuery {
     /// A drain waits for the answer, so a route that has failed is not tried first.
     pub urgent: bool,
     pub steps: bool,
@@ -131,9 +131,9 @@ pub struct Query {
 
 /// What the step decides of slurmd's files. The rest follows from the settings.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Files {
+pub struct FilesRequest {
     pub resources: Option<Resources>,
-    pub key: Key,
+    pub key: KeyChoice,
     /// The list of GPUs stays whole while one is missing, for the jobs that use the others.
     pub keep_gres: bool,
     /// Only at the join: what an administrator puts there afterwards is theirs.
@@ -162,13 +162,13 @@ impl Hook {
 #[derive(Clone, Debug)]
 pub struct Finished {
     pub action: Action,
-    pub result: Result<Reply, String>,
+    pub result: Result<ProbeResult, String>,
     pub took: Duration,
 }
 
 /// What a probe found. Reads and inspections leave their answers in the observation.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Reply {
+pub enum ProbeResult {
     Done,
     Key(KeyVerdict),
     SlurmdHangs,

@@ -9,7 +9,9 @@ use super::holds::{HoldCause, Shown};
 use super::identity::Identity;
 use super::ownership::{Context, Notice, Owner};
 use super::state::Failures;
-use super::{Action, Contact, Jobs, Lane, Leave, NodeLookup, Pass, Power, Presence, ReservedBy, SlurmNode};
+use super::{
+    Action, ActionQueue, Jobs, KubeContact, Leave, NodeLookup, Pass, Power, Presence, ReservedBy, SlurmNode,
+};
 use crate::{BIRTH_REASON, Event, Hold, drain_reason};
 
 /// DRAIN goes first, since it needs one request less. The reservation waits for it only this long.
@@ -48,12 +50,12 @@ impl Pass<'_> {
             && self.seen.slurm.node != NodeLookup::Missing
             && !record_stays_drained
             && !self.session.deleting_record;
-        if !wanted || self.is_reserved() || self.is_running(Lane::Reservation) {
+        if !wanted || self.is_reserved() || self.is_running(ActionQueue::Reservation) {
             return None;
         }
         let head_start = self.session.round.began.filter(|_| {
             self.drain_is_urgent() && !self.seen.config.cluster.boots_nodes && self.session.round.changes == 0
-                || self.is_running(Lane::Write)
+                || self.is_running(ActionQueue::Write)
         });
         Some(
             self.retry_at(self.session.reservation.not_made)
@@ -77,7 +79,7 @@ impl Pass<'_> {
 
     /// Takes in a fresh reading.
     pub(super) fn observe_reservation(&mut self) {
-        let (read, is_changing) = (&self.session.read, self.is_running(Lane::Reservation));
+        let (read, is_changing) = (&self.session.read, self.is_running(ActionQueue::Reservation));
         let (answer, asked) = (self.seen.slurm.reservation, read.query.reservation);
         let shows_ours = self.record().map(|record| record.reserved_by == Some(ReservedBy::Agent));
         let is_old = self.since(self.session.reservation.checked_at) >= RESERVATION_TRUSTED;
@@ -89,7 +91,7 @@ impl Pass<'_> {
             _ if answer != Presence::Unknown => {
                 (known.presence, known.checked_at) = (answer, self.now.uptime);
                 let ownership = &mut self.saved.ownership;
-                let cut_off = self.seen.kubernetes.contact != Contact::Current;
+                let cut_off = self.seen.kubernetes.contact != KubeContact::Current;
                 ownership.unaccounted |= answer == Presence::Present && !ownership.reserved && cut_off;
                 ownership.reserved = answer == Presence::Present;
             }
@@ -130,7 +132,7 @@ impl Pass<'_> {
                 && self.admitted()
                 && !self.registered(),
             write_is_out: self.session.late_write.unanswered_until.is_some(),
-            cut_off: self.seen.kubernetes.contact != Contact::Current,
+            cut_off: self.seen.kubernetes.contact != KubeContact::Current,
         };
         match self.saved.ownership.observe(record, &context) {
             // The operator lifts drains as its pods come and go.
@@ -186,7 +188,7 @@ impl Pass<'_> {
         let could_boot = self.seen.config.cluster.boots_nodes && !record.closed() && !self.holds.is_empty();
         if could_boot && !self.session.read.was_reserved && !self.cannot_reserve() {
             // The end of that request brings a reading.
-            if !self.is_running(Lane::Reservation) {
+            if !self.is_running(ActionQueue::Reservation) {
                 self.read_again();
             }
             return None;
@@ -225,7 +227,7 @@ impl Pass<'_> {
     pub(super) fn is_fit(&self, record: &SlurmNode) -> bool {
         let is_newborn = record.drain && record.reason.starts_with(BIRTH_REASON);
         // A record that was made anew may be that of a host that was removed meanwhile.
-        let unconfirmed = is_newborn && self.seen.kubernetes.contact != Contact::Current;
+        let unconfirmed = is_newborn && self.seen.kubernetes.contact != KubeContact::Current;
         self.holds.is_empty()
             && self.checks_passed()
             && self.registered()
@@ -260,12 +262,12 @@ impl Pass<'_> {
         }
         let may_delete = self.session.late_write.until.is_none()
             && !record.power.is_changing()
-            && !self.is_running(Lane::Reservation)
+            && !self.is_running(ActionQueue::Reservation)
             && self.retry_at(self.session.reservation.not_deleted) <= self.now.uptime;
         // The controller deletes its own, unless it is down or gone. A member that shows the reservation
         // is newer than the drain which it was made for.
         let is_orphan = record.reserved_by == Some(ReservedBy::Controller)
-            && self.seen.kubernetes.contact == Contact::Current
+            && self.seen.kubernetes.contact == KubeContact::Current
             && self.seen.kubernetes.mirror.record().is_some_and(|mirror| mirror.maintenance);
         let holder =
             self.is_reserved().then_some(ReservedBy::Agent).or(is_orphan.then_some(ReservedBy::Controller));

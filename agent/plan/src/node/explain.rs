@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::ownership::Owner;
-use super::{Contact, MAX_RECOVERIES, Pass, Phase, ReservedBy};
+use super::{KubeContact, MAX_RECOVERIES, Pass, Phase, ReservedBy};
 use crate::one_line;
 
 const FIRST_PING: Duration = Duration::from_secs(3);
@@ -88,12 +88,12 @@ impl Pass<'_> {
             _ if self.is_sidecar() && complete => "Waiting for the pod's slurmd".to_owned(),
             _ if ownership.gave_up => self.gave_up_message(),
             _ if !complete => "Running the first health checks".to_owned(),
-            _ if contact == Contact::Rejected => {
+            _ if contact == KubeContact::Rejected => {
                 "the host's credential is expired or revoked: run `join` with a new token, or `leave`"
                     .to_owned()
             }
             (Some((owner, _)), _)
-                if contact != Contact::Current
+                if contact != KubeContact::Current
                     && self.registered()
                     && (owner == Owner::Agent || ownership.unaccounted) =>
             {

@@ -1,7 +1,7 @@
 //! Why the node must take no job.
 
 use super::maintenance::Standby;
-use super::{Key, Leave, Pass, Shutdown};
+use super::{KeyChoice, Leave, Pass, Shutdown};
 use crate::fleet::Work;
 use crate::{BIRTH_REASON, Hold, HoldSource};
 
@@ -65,7 +65,7 @@ impl Pass<'_> {
     pub(super) fn derive_holds(&self) -> Vec<HoldCause> {
         let (maintenance, needs) = (&self.saved.maintenance, &self.session.work.needs);
         let restarts = maintenance.is_doing(Work::Restart, needs);
-        let tries_key = self.seen.config.has_two_keys && self.saved.key == Key::Newest;
+        let tries_key = self.seen.config.has_two_keys && self.saved.key == KeyChoice::Newest;
         let is_newborn = self.record().is_some_and(|record| record.has_reason(BIRTH_REASON));
         let shuts_down = match self.seen.shutdown {
             Some(Shutdown::Container) => true,

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use super::{Action, AttributeUpdate, Contact, NodeLookup, Pass, Presence, SlurmNode, Supervisor};
+use super::{Action, AttributeUpdate, KubeContact, NodeLookup, Pass, Presence, SlurmNode, Supervisor};
 use crate::{Event, one_line};
 
 const MARK_SUFFIX: &str = ".slurm-node-agent";
@@ -92,8 +92,8 @@ impl Pass<'_> {
         let (machine, kubernetes) = (&self.seen.machine, &self.seen.kubernetes);
         let is_known = |id: &str| id == machine.id || id == self.saved.machine;
         let verdict = |ours: bool| Some(if ours { Identity::Ours } else { Identity::Taken });
-        let rejected = kubernetes.contact == Contact::Rejected;
-        let in_member = kubernetes.member.as_ref().filter(|_| kubernetes.contact == Contact::Current);
+        let rejected = kubernetes.contact == KubeContact::Rejected;
+        let in_member = kubernetes.member.as_ref().filter(|_| kubernetes.contact == KubeContact::Current);
         let in_member = in_member.map(|member| member.machine.as_str());
         let by_member = in_member.map(|id| id.is_empty() || is_known(id));
         // The machine may have been replaced since, which would have revoked its credential.

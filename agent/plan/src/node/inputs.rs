@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::{ChecksView, Contact, Leave, MemberView, NodeLookup, Orders, Pass, Shutdown, SlurmNode};
+use super::{ChecksView, KubeContact, Leave, MemberView, NodeLookup, Orders, Pass, Shutdown, SlurmNode};
 use crate::health::Finding;
 use crate::{Event, one_line};
 
@@ -13,7 +13,7 @@ pub(super) struct Inputs {
     checks: ChecksView,
     versions: [u64; 2],
     shutdown: Option<Shutdown>,
-    contact: Contact,
+    contact: KubeContact,
     member: Option<MemberView>,
     wrong_user: Option<String>,
     destination: Option<bool>,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Action, Lane, Pass};
+use super::{Action, ActionQueue, Pass};
 use crate::Event;
 
 /// Two of slurmd's own attempts to fetch its configuration.
@@ -15,7 +15,7 @@ const SLOWEST_TEST: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Key {
+pub enum KeyChoice {
     /// The same as the newest while the host has only one.
     #[default]
     Previous,
@@ -50,7 +50,7 @@ impl Pass<'_> {
             && self.seen.config.write_error.is_none()
             && self.host_is_known()
             && !(self.admitted() && self.is_outdated());
-        if !self.seen.config.has_two_keys || !installed || self.is_running(Lane::Probe) {
+        if !self.seen.config.has_two_keys || !installed || self.is_running(ActionQueue::Probe) {
             return None;
         }
         let waited = tests.tested_at.unwrap_or_default().saturating_sub(tests.since.unwrap_or_default());
@@ -63,7 +63,7 @@ impl Pass<'_> {
 
     pub(super) fn test_key_if_due(&mut self) {
         if !self.seen.config.has_two_keys {
-            (self.saved.key, self.session.key) = (Key::Previous, KeyTests::default());
+            (self.saved.key, self.session.key) = (KeyChoice::Previous, KeyTests::default());
         } else if self.key_test_at().is_some_and(|at| at <= self.now.uptime) {
             let tests = &mut self.session.key;
             tests.since.get_or_insert(self.now.uptime);
@@ -90,13 +90,14 @@ impl Pass<'_> {
             .max(self.session.slurmd.started_at.filter(|_| verdict == KeyVerdict::CannotAsk));
         let rested = last_change.is_none_or(|at| self.since(at) >= SWITCH_REST);
         match (self.saved.key, accepted) {
-            (Key::Newest, true) => {
+            (KeyChoice::Newest, true) => {
                 self.start(Action::ForgetPreviousKey);
                 self.events.push(Event::normal("KeyChanged", "slurmctld has taken the new slurm.key."));
             }
-            (Key::Previous, true) => self.session.key.switched_at = None,
+            (KeyChoice::Previous, true) => self.session.key.switched_at = None,
             (key, false) if rested => {
-                self.saved.key = if key == Key::Previous { Key::Newest } else { Key::Previous };
+                self.saved.key =
+                    if key == KeyChoice::Previous { KeyChoice::Newest } else { KeyChoice::Previous };
                 self.session.key.switched_at = Some(self.now.uptime);
                 self.begin_round();
             }
@@ -106,10 +107,10 @@ impl Pass<'_> {
 
     pub(super) fn key_problem(&self) -> Option<&'static str> {
         self.seen.config.has_two_keys.then_some(match self.saved.key {
-            Key::Previous => {
+            KeyChoice::Previous => {
                 "slurmctld has not taken the new slurm.key, so slurmd runs with the previous one until it does"
             }
-            Key::Newest => "slurmd is trying the new slurm.key",
+            KeyChoice::Newest => "slurmd is trying the new slurm.key",
         })
     }
 }

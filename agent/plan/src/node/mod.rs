@@ -35,19 +35,19 @@ mod work;
 use std::time::Duration;
 
 pub use self::absent::{Removal, drain_for_absent_agent, remove_dead_host};
-pub use self::action::{Action, Files, Finished, Hook, Lane, Query, Reply};
+pub use self::action::{Action, ActionQueue, FilesRequest, Finished, Hook, ProbeResult, SlurmQuery};
 pub use self::attributes::{AttributeUpdate, LiveAttributes};
 pub use self::identity::machine_mark;
-pub use self::key::{Key, KeyVerdict};
+pub use self::key::{KeyChoice, KeyVerdict};
 pub use self::leave::Leave;
 pub use self::observation::*;
 pub use self::ownership::MAX_RECOVERIES;
 pub use self::phase::Phase;
-pub use self::record::{Basis, Resources};
-pub use self::requests::Request;
+pub use self::record::{ResourceBasis, Resources};
+pub use self::requests::HostCommand;
 pub use self::slurm_node::{Attributes, NodeLookup, Power, ReservedBy, SlurmNode};
-pub use self::state::{PersistedState, State};
-pub use self::status::{Condition, ConditionKind, ConfigProblem, Status};
+pub use self::state::{PersistedState, StepState};
+pub use self::status::{ConditionKind, ConfigProblem, NodeCondition, NodeStatus};
 pub use self::work::WorkReport;
 use self::{holds::HoldCause, state::Session};
 use crate::{Event, Seconds};
@@ -62,10 +62,10 @@ pub struct Now {
 
 #[derive(Debug)]
 pub struct Step {
-    pub state: State,
+    pub state: StepState,
     pub actions: Vec<Action>,
     /// `None` in the middle of a change, when the last status stands.
-    pub status: Option<Status>,
+    pub status: Option<NodeStatus>,
     pub events: Vec<Event>,
     /// The member's status, Events and Lease are this machine's to write.
     pub speaks_for_member: bool,
@@ -77,7 +77,7 @@ pub struct Step {
     pub requeue_after: Duration,
 }
 
-pub fn step(state: &State, observation: &Observation, now: Now) -> Step {
+pub fn step(state: &StepState, observation: &Observation, now: Now) -> Step {
     let mut pass = Pass {
         before: &state.saved,
         saved: state.saved.clone(),
@@ -96,7 +96,7 @@ pub fn step(state: &State, observation: &Observation, now: Now) -> Step {
         idle: (pass.admitted() || observation.host.slurmd != Slurmd::Unknown).then(|| pass.is_idle()),
         watch_steps: pass.watches_steps(),
         requeue_after: pass.requeue_after(),
-        state: State { saved: pass.saved, session: pass.session },
+        state: StepState { saved: pass.saved, session: pass.session },
         actions: pass.actions,
         events: pass.events,
     }

@@ -3,7 +3,9 @@
 use std::net::IpAddr;
 
 use super::maintenance::Requests;
-use super::{Basis, ConfigProblem, Finished, Hook, LiveAttributes, NodeLookup, Request, Resources};
+use super::{
+    ConfigProblem, Finished, Hook, HostCommand, LiveAttributes, NodeLookup, ResourceBasis, Resources,
+};
 use crate::fleet::Grant;
 use crate::health::{Baseline, Finding};
 use crate::{Hold, Seconds};
@@ -20,7 +22,7 @@ pub struct Observation {
     /// Job steps on the host. Slurm shows a node with only suspended jobs as idle.
     pub steps: Jobs,
     pub host: HostView,
-    pub network: Network,
+    pub network: HostAddresses,
     pub config: ConfigView,
     pub checks: ChecksView,
     pub orders: Orders,
@@ -43,7 +45,7 @@ pub enum Wake {
     Steps,
     Finished(Box<Finished>),
     /// From a command on the host, which waits for [`super::Action::Answer`] with this id.
-    Request(u64, Request),
+    Request(u64, HostCommand),
 }
 
 /// Who runs slurmd.
@@ -171,7 +173,7 @@ pub enum RebootWindow {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Network {
+pub struct HostAddresses {
     /// Empty if they cannot be listed.
     pub addresses: Vec<IpAddr>,
     /// The one on the route to slurmctld.
@@ -188,7 +190,7 @@ pub struct ConfigView {
     /// Rises whenever [`super::Action::LookUp`] may find something new.
     pub lookup_version: u64,
     /// `None` for a sidecar, and until the bundle and the hardware are known.
-    pub desired: Option<Desired>,
+    pub desired: Option<DesiredRecord>,
     /// A fingerprint of what slurmd reads only at its start; `None` while files are missing.
     pub start_inputs: Option<String>,
     /// Why the last [`super::Action::WriteFiles`] failed.
@@ -207,14 +209,14 @@ pub struct ConfigView {
 
 /// What the record should be, from the settings and the hardware as they are now.
 #[derive(Clone, Debug)]
-pub struct Desired {
+pub struct DesiredRecord {
     pub resources: Result<Resources, String>,
     pub attributes: LiveAttributes,
     /// The topology is the controller's, and is reached by steps that leave running jobs alone.
     pub topology_is_assigned: bool,
     /// The record's features that name a tier. A host without a disk has forgotten that it set them.
     pub tier_features: Vec<String>,
-    pub basis: Basis,
+    pub basis: ResourceBasis,
     pub threads: u32,
     pub ready_gpus: u32,
     /// What slurmd will report.
@@ -268,7 +270,7 @@ pub struct RolloutPolicy {
 
 #[derive(Clone, Debug, Default)]
 pub struct KubeView {
-    pub contact: Contact,
+    pub contact: KubeContact,
     /// `None` until it has been seen, and while it is absent or not taken up by the controller.
     pub member: Option<MemberView>,
     /// The controller's last copy of the record.
@@ -278,7 +280,7 @@ pub struct KubeView {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Contact {
+pub enum KubeContact {
     /// The agent has just started.
     #[default]
     Connecting,

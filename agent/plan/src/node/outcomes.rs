@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use super::state::Failures;
-use super::{Action, AttributeUpdate, Finished, Lane, NodeLookup, Pass, Presence, Reply, ReservedBy};
+use super::{
+    Action, ActionQueue, AttributeUpdate, Finished, NodeLookup, Pass, Presence, ProbeResult, ReservedBy,
+};
 use crate::Event;
 
 /// A write that took longer may have landed after a drain that the mirror has shown.
@@ -89,19 +91,19 @@ impl Pass<'_> {
             (Action::StartHook(_) | Action::ResetHook(_) | Action::Reboot, _) => {
                 self.work_step_ended(action, result.as_ref().err())
             }
-            (_, Ok(Reply::Key(verdict))) => self.take_key_verdict(*verdict),
-            (_, Ok(Reply::Diagnosis(cause))) => {
+            (_, Ok(ProbeResult::Key(verdict))) => self.take_key_verdict(*verdict),
+            (_, Ok(ProbeResult::Diagnosis(cause))) => {
                 self.session.slurmd.diagnosis = self.session.slurmd.diagnose_at.map(|_| cause.clone())
             }
-            (_, Ok(Reply::SlurmdHangs)) => {
+            (_, Ok(ProbeResult::SlurmdHangs)) => {
                 let log = self.seen.host.slurmd_log;
                 let text = format!("slurmd runs but does not answer, so it is restarted. See {log}.");
                 self.events.push(Event::warning("SlurmdHung", text));
                 self.session.slurmd.hangs = true;
                 self.begin_round();
             }
-            _ if lane == Lane::Probe => {}
-            (_, Ok(Reply::Done)) => {
+            _ if lane == ActionQueue::Probe => {}
+            (_, Ok(ProbeResult::Done)) => {
                 self.performed(action);
                 self.begin_round();
             }
@@ -110,7 +112,8 @@ impl Pass<'_> {
                 self.session.round.error = Some(error.clone());
             }
         }
-        self.session.host_is_known &= lane != Lane::Host || matches!(action, Action::InspectHost { .. });
+        self.session.host_is_known &=
+            lane != ActionQueue::Host || matches!(action, Action::InspectHost { .. });
         false
     }
 
@@ -226,7 +229,7 @@ impl Pass<'_> {
             late.sighting = *number;
             self.saved.ownership.suspect_lost(reason);
             self.begin_round();
-        } else if until <= now && !self.session.running.contains(&Lane::Write) {
+        } else if until <= now && !self.session.running.contains(&ActionQueue::Write) {
             (late.until, late.unanswered_until) = (None, None);
             self.read_again();
         }

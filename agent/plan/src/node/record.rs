@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::attributes::KeptAttributes;
 use super::ownership::Owner;
-use super::{Action, Lane, LiveAttributes, Pass, Power, SlurmNode, Storage};
+use super::{Action, ActionQueue, LiveAttributes, Pass, Power, SlurmNode, Storage};
 use crate::Event;
 use crate::fleet::Work;
 use crate::health::{Check, Finding, memory_tolerance_mib};
@@ -54,7 +54,7 @@ impl Resources {
 /// What a record's resources were worked out from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Basis {
+pub struct ResourceBasis {
     pub cores: u32,
     #[serde(rename = "memoryMiB")]
     pub memory_mib: u64,
@@ -139,7 +139,7 @@ impl Pass<'_> {
     pub(super) fn record_is_due(&mut self) -> bool {
         let Some(desired) = &self.seen.config.desired else { return false };
         let (has, baseline) = (desired.basis, self.seen.checks.baseline.clone().unwrap_or_default());
-        let basis = *self.saved.basis.get_or_insert(Basis {
+        let basis = *self.saved.basis.get_or_insert(ResourceBasis {
             cores: has.cores.max(baseline.cores),
             memory_mib: has.memory_mib.max(baseline.memory_mib),
             reserved_mib: has.reserved_mib,
@@ -184,7 +184,7 @@ impl Pass<'_> {
 
     /// Slurm drops a deleted node from reservations for good, and kills jobs that name it.
     pub(super) fn delete_record(&mut self) -> Option<Action> {
-        if !self.drained() || self.is_running(Lane::Reservation) {
+        if !self.drained() || self.is_running(ActionQueue::Reservation) {
             return None;
         }
         match &self.seen.slurm.claims {

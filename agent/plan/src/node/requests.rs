@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::identity::Identity;
-use super::{Action, Lane, Leave, Pass, Storage};
+use super::{Action, ActionQueue, Leave, Pass, Storage};
 use crate::Event;
 use crate::health::Baseline;
 
@@ -12,7 +12,7 @@ const MAX_HOLDS: usize = 16;
 pub(super) const ANSWER_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Request {
+pub enum HostCommand {
     Drain { requester: String, reason: String },
     Resume { requester: String },
     Leave(Leave),
@@ -38,7 +38,7 @@ enum Stage {
 }
 
 impl Pass<'_> {
-    pub(super) fn take_request(&mut self, id: u64, request: &Request) {
+    pub(super) fn take_request(&mut self, id: u64, request: &HostCommand) {
         match self.apply(request) {
             Ok(stage) => {
                 self.session.waiting.push(Waiting { id, since: self.now.uptime, stage });
@@ -49,9 +49,9 @@ impl Pass<'_> {
         }
     }
 
-    fn apply(&mut self, request: &Request) -> Result<Stage, String> {
+    fn apply(&mut self, request: &HostCommand) -> Result<Stage, String> {
         match request {
-            Request::Drain { requester, reason } => {
+            HostCommand::Drain { requester, reason } => {
                 if self.saved.holds.len() >= MAX_HOLDS && !self.saved.holds.contains_key(requester) {
                     return Err(format!(
                         "the host has {MAX_HOLDS} holds already: lift one with `resume --requester`"
@@ -59,34 +59,34 @@ impl Pass<'_> {
                 }
                 self.saved.holds.insert(requester.clone(), reason.clone());
             }
-            Request::Resume { requester } => {
+            HostCommand::Resume { requester } => {
                 self.saved.holds.remove(requester);
                 // A script that lifts its own hold has not looked at the hardware.
                 if requester == "admin" {
                     self.recheck(self.seen.checks.sequence);
                 }
             }
-            Request::Leave(_) if self.is_sidecar() => {
+            HostCommand::Leave(_) if self.is_sidecar() => {
                 return Err(
                     "this node is a Slinky pod: scale its NodeSet, or take the sidecar out of it".into()
                 );
             }
-            Request::Leave(how) => {
+            HostCommand::Leave(how) => {
                 if self.saved.leave != Some(Leave::Force) {
                     self.saved.leave = Some(*how);
                 }
                 self.events.push(Event::normal("Leaving", "Asked on the host to leave."));
             }
-            Request::CancelLeave
+            HostCommand::CancelLeave
                 if self.seen.kubernetes.member.as_ref().is_some_and(|member| member.deleted) =>
             {
                 return Err(
                     "the member was deleted, and that cannot be taken back: join again once the host has left".into()
                 );
             }
-            Request::CancelLeave => self.saved.leave = None,
-            Request::AcceptHardware => {
-                if !self.is_running(Lane::Hardware) {
+            HostCommand::CancelLeave => self.saved.leave = None,
+            HostCommand::AcceptHardware => {
+                if !self.is_running(ActionQueue::Hardware) {
                     self.start(Action::AcceptHardware);
                 }
                 return Ok(Stage::Discovery(self.seen.checks.baseline.clone()));

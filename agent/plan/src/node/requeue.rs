@@ -8,7 +8,7 @@ use super::ownership::SAVED_AFTER;
 use super::requests::ANSWER_PATIENCE;
 use super::round::PATIENCE;
 use super::slurmd::KUBERNETES_PATIENCE;
-use super::{Contact, Jobs, Lane, NodeLookup, Pass, Phase, Storage};
+use super::{ActionQueue, Jobs, KubeContact, NodeLookup, Pass, Phase, Storage};
 
 const SECOND: Duration = Duration::from_secs(1);
 const QUICKEST: Duration = Duration::from_millis(20);
@@ -32,7 +32,7 @@ impl Pass<'_> {
             || seen.slurm.node == NodeLookup::Unknown;
         let is_claimed = seen.slurm.claims.as_ref().is_some_and(|claims| *claims != Ok(Vec::new()));
         let unsettled = !self.registered() || self.record().is_some_and(|record| record.not_responding);
-        let is_alone = seen.kubernetes.contact != Contact::Current;
+        let is_alone = seen.kubernetes.contact != KubeContact::Current;
         let pause = match self.phase() {
             _ if failing => waiting(SECOND, 4),
             // Each look reads all of Slurm's jobs or reservations.
@@ -90,7 +90,7 @@ impl Pass<'_> {
         let answers = session.waiting.iter().map(|waiting| waiting.since + ANSWER_PATIENCE);
         // What has passed waits for an action, whose end wakes the daemon.
         let ahead = round.into_iter().flatten().chain(answers).filter(|at| *at > now);
-        let late_write = session.late_write.until.filter(|_| !self.is_running(Lane::Write));
+        let late_write = session.late_write.until.filter(|_| !self.is_running(ActionQueue::Write));
         let due = [session.poll_at, self.reserve_at(), self.key_test_at(), late_write];
         due.into_iter().flatten().chain(ahead).min().map_or(IDLE, |at| at.saturating_sub(now))
     }
@@ -99,7 +99,7 @@ impl Pass<'_> {
     pub(super) fn is_idle(&self) -> bool {
         let (seen, mirror) = (self.seen, self.seen.kubernetes.mirror.record());
         let in_slurm = self.record().is_some_and(|record| record.idle)
-            && !(seen.kubernetes.contact == Contact::Current && mirror.is_some_and(|mirror| mirror.busy));
+            && !(seen.kubernetes.contact == KubeContact::Current && mirror.is_some_and(|mirror| mirror.busy));
         !seen.orders.lent && (!self.admitted() || in_slurm && seen.steps == Jobs::None)
     }
 

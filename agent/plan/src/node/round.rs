@@ -7,7 +7,8 @@ use super::identity::Identity;
 use super::ownership::Owner;
 use super::state::{Read, Round};
 use super::{
-    Action, Files, Jobs, Lane, NodeLookup, Pass, Power, Presence, Query, Shutdown, Status, Storage, Wake,
+    Action, ActionQueue, FilesRequest, Jobs, NodeLookup, NodeStatus, Pass, Power, Presence, Shutdown,
+    SlurmQuery, Storage, Wake,
 };
 use crate::Event;
 
@@ -40,7 +41,7 @@ impl Pass<'_> {
             self.decide();
         }
         self.reserve_if_due();
-        if let Some(up_to) = self.saved.recheck.filter(|_| !self.is_running(Lane::Recheck)) {
+        if let Some(up_to) = self.saved.recheck.filter(|_| !self.is_running(ActionQueue::Recheck)) {
             self.start(Action::Recheck { up_to });
         }
         self.look();
@@ -62,11 +63,11 @@ impl Pass<'_> {
 
     pub(super) fn start(&mut self, action: Action) {
         self.session.running.extend(action.lane());
-        self.session.read.overlapped |= action.lane() == Some(Lane::Reservation);
+        self.session.read.overlapped |= action.lane() == Some(ActionQueue::Reservation);
         self.actions.push(action);
     }
 
-    pub(super) fn is_running(&self, lane: Lane) -> bool {
+    pub(super) fn is_running(&self, lane: ActionQueue) -> bool {
         self.session.running.contains(&lane)
     }
 
@@ -82,7 +83,7 @@ impl Pass<'_> {
         self.session.round.read_due.get_or_insert(self.now.uptime);
     }
 
-    pub(super) fn ask(&mut self, add: impl FnOnce(&mut Query)) {
+    pub(super) fn ask(&mut self, add: impl FnOnce(&mut SlurmQuery)) {
         self.repeat_query();
         add(&mut self.session.round.asks);
         self.read_again();
@@ -101,7 +102,8 @@ impl Pass<'_> {
         let config = &self.seen.config;
         let retries = config.lookup_error.is_some() || matches!(config.destination, Some(Err(_)));
         let life = if retries { PATIENCE * 2 } else { REFRESH };
-        if self.session.lookup.is_some_and(|(_, at)| self.since(at) >= life) && !self.is_running(Lane::LookUp)
+        if self.session.lookup.is_some_and(|(_, at)| self.since(at) >= life)
+            && !self.is_running(ActionQueue::LookUp)
         {
             self.session.lookup = None;
         }
@@ -114,8 +116,8 @@ impl Pass<'_> {
         self.read_again();
     }
 
-    fn wanted_files(&self) -> Files {
-        Files {
+    fn wanted_files(&self) -> FilesRequest {
+        FilesRequest {
             resources: self.saved.resources.clone(),
             key: self.saved.key,
             keep_gres: self.lacks_declared_hardware(),
@@ -125,11 +127,11 @@ impl Pass<'_> {
     }
 
     pub(super) fn files_are_current(&self) -> bool {
-        let is_current = |(version, files, _): &(u64, Files, Duration)| {
+        let is_current = |(version, files, _): &(u64, FilesRequest, Duration)| {
             *version == self.seen.config.version && *files == self.wanted_files()
         };
         self.is_sidecar()
-            || self.session.files.as_ref().is_some_and(is_current) && !self.is_running(Lane::Files)
+            || self.session.files.as_ref().is_some_and(is_current) && !self.is_running(ActionQueue::Files)
     }
 
     fn is_looked_up(&self) -> bool {
@@ -137,7 +139,7 @@ impl Pass<'_> {
     }
 
     pub(super) fn host_is_known(&self) -> bool {
-        self.session.host_is_known && !self.is_running(Lane::Host)
+        self.session.host_is_known && !self.is_running(ActionQueue::Host)
     }
 
     /// The state is on disk, or could not be put there. A full disk must not stop the work.
@@ -150,7 +152,7 @@ impl Pass<'_> {
         self.host_is_known()
             && self.is_looked_up()
             && self.files_are_current()
-            && !self.is_running(Lane::Reservation)
+            && !self.is_running(ActionQueue::Reservation)
     }
 
     /// Starts whatever the next decision has to wait for.
@@ -164,7 +166,7 @@ impl Pass<'_> {
         let (round, is_ready) = (&self.session.round, self.host_is_ready());
         let is_due = round.read_due.is_some_and(|since| is_ready || urgent || self.since(since) >= PATIENCE)
             || round.undecided && is_ready && self.is_stored();
-        if !is_due || self.is_running(Lane::Read) || self.is_running(Lane::Write) {
+        if !is_due || self.is_running(ActionQueue::Read) || self.is_running(ActionQueue::Write) {
             return;
         }
         let mut query = std::mem::take(&mut self.session.round.asks);
@@ -176,7 +178,7 @@ impl Pass<'_> {
             query,
             host_was_ready: is_ready && query.steps,
             was_reserved: self.is_reserved(),
-            overlapped: self.is_running(Lane::Reservation),
+            overlapped: self.is_running(ActionQueue::Reservation),
             sequence: self.seen.checks.sequence,
             generation: self
                 .seen
@@ -191,7 +193,7 @@ impl Pass<'_> {
 
     fn look_at_host(&mut self) {
         let (config, now) = (&self.seen.config, self.now.uptime);
-        if !self.session.host_is_known && !self.is_running(Lane::Host) {
+        if !self.session.host_is_known && !self.is_running(ActionQueue::Host) {
             self.session.host_is_known = true;
             self.start(Action::InspectHost { hooks: self.hooks_in_use() });
         }
@@ -199,11 +201,11 @@ impl Pass<'_> {
             return;
         }
         let is_old = self.session.lookup.is_none_or(|(version, _)| version != config.lookup_version);
-        if is_old && !self.is_running(Lane::LookUp) {
+        if is_old && !self.is_running(ActionQueue::LookUp) {
             self.session.lookup = Some((config.lookup_version, now));
             self.start(Action::LookUp);
         }
-        if self.is_looked_up() && !self.files_are_current() && !self.is_running(Lane::Files) {
+        if self.is_looked_up() && !self.files_are_current() && !self.is_running(ActionQueue::Files) {
             let files = self.wanted_files();
             self.session.files = Some((config.version, files.clone(), now));
             self.start(Action::WriteFiles(files));
@@ -232,7 +234,7 @@ impl Pass<'_> {
         self.observe_identity();
         self.observe_slurmd();
         if self.session.identity != Identity::Ours {
-            return self.session.round.asks == Query::default();
+            return self.session.round.asks == SlurmQuery::default();
         }
         self.observe_reservation();
         if self.session.read.host_was_ready {
@@ -338,22 +340,24 @@ impl Pass<'_> {
     }
 
     fn finish_leaving_once_saved(&mut self) {
-        let changes_host = self.is_running(Lane::Files) || self.is_running(Lane::Host);
+        let changes_host = self.is_running(ActionQueue::Files) || self.is_running(ActionQueue::Host);
         if self.is_stored() && !changes_host {
             self.start(Action::FinishLeaving);
         }
     }
 
     /// Ends the round if nothing is left to do, and says how the node is unless it is in mid-change.
-    pub(super) fn conclude(&mut self) -> Option<Status> {
+    pub(super) fn conclude(&mut self) -> Option<NodeStatus> {
         if self.saved.out_of_slurm {
             return None;
         }
-        let talks_to_slurm =
-            [Lane::Read, Lane::Write, Lane::Reservation].iter().any(|lane| self.is_running(*lane))
-                || self.session.round.read_due.is_some();
-        let waits_for_host =
-            self.session.round.undecided || self.is_running(Lane::Host) || self.is_running(Lane::Files);
+        let talks_to_slurm = [ActionQueue::Read, ActionQueue::Write, ActionQueue::Reservation]
+            .iter()
+            .any(|lane| self.is_running(*lane))
+            || self.session.round.read_due.is_some();
+        let waits_for_host = self.session.round.undecided
+            || self.is_running(ActionQueue::Host)
+            || self.is_running(ActionQueue::Files);
         if self.seen.shutdown == Some(Shutdown::Host) && !talks_to_slurm && self.may_power_off() {
             self.start(Action::Exit);
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::holds::HoldCause;
 use super::identity::Identity;
-use super::{Action, Contact, Jobs, Lane, NodeLookup, Pass, Power, Shutdown, SlurmNode, Slurmd};
+use super::{Action, ActionQueue, Jobs, KubeContact, NodeLookup, Pass, Power, Shutdown, SlurmNode, Slurmd};
 
 /// slurmd has to stay registered this long before its restart backoff is forgotten.
 const STABLE_AFTER: Duration = Duration::from_secs(30);
@@ -19,7 +19,7 @@ pub(super) const KUBERNETES_PATIENCE: Duration = Duration::from_secs(3);
 
 impl Pass<'_> {
     pub(super) fn awaits_kubernetes(&self) -> bool {
-        self.seen.kubernetes.contact == Contact::Connecting && self.now.uptime < KUBERNETES_PATIENCE
+        self.seen.kubernetes.contact == KubeContact::Connecting && self.now.uptime < KUBERNETES_PATIENCE
     }
 
     /// Whether the record's address is one of this host's; `None` if that cannot be told.
@@ -110,7 +110,7 @@ impl Pass<'_> {
     pub(super) fn run_slurmd(&mut self) -> Option<Action> {
         let missing = self.seen.slurm.node == NodeLookup::Missing;
         let is_going = self.saved.leave.is_some() || self.seen.shutdown.is_some();
-        let stays_out = missing && (is_going || self.seen.kubernetes.contact == Contact::Rejected);
+        let stays_out = missing && (is_going || self.seen.kubernetes.contact == KubeContact::Rejected);
         let may_run = self.admitted() || self.may_admit() && !self.awaits_kubernetes();
         if self.is_sidecar() || !self.is_configured() || stays_out || !may_run {
             return None;
@@ -168,7 +168,8 @@ impl Pass<'_> {
 
     /// Looks into a slurmd that does not register, or that Slurm would set DOWN for its silence.
     pub(super) fn probe_slurmd(&mut self) {
-        if self.is_sidecar() || self.session.identity != Identity::Ours || self.is_running(Lane::Probe) {
+        if self.is_sidecar() || self.session.identity != Identity::Ours || self.is_running(ActionQueue::Probe)
+        {
             return;
         }
         let (now, slurmd) = (self.now.uptime, self.seen.host.slurmd);

@@ -14,17 +14,20 @@ use super::maintenance::Maintenance;
 use super::ownership::DrainOwnership;
 use super::requests::Waiting;
 use super::work::WorkState;
-use super::{Basis, Files, Key, Lane, Leave, LiveAttributes, Presence, Query, Resources, Status};
+use super::{
+    ActionQueue, FilesRequest, KeyChoice, Leave, LiveAttributes, NodeStatus, Presence, ResourceBasis,
+    Resources, SlurmQuery,
+};
 use crate::health::Finding;
 use crate::{Hold, Seconds};
 
 #[derive(Clone, Debug, Default)]
-pub struct State {
+pub struct StepState {
     pub saved: PersistedState,
     pub(super) session: Session,
 }
 
-impl State {
+impl StepState {
     /// For an agent that starts. `findings` are those that it had saved, which are no news.
     pub fn new(mut saved: PersistedState, findings: Vec<Finding>) -> Self {
         saved.rebuild |= std::mem::take(&mut saved.old_slurmd_runs);
@@ -61,12 +64,12 @@ pub struct PersistedState {
     /// Format 1's way to say `rebuild` once the record was deleted under a running slurmd.
     old_slurmd_runs: bool,
     /// The hardware that the record was made for.
-    pub(super) basis: Option<Basis>,
+    pub(super) basis: Option<ResourceBasis>,
     /// What others had set in a record that we deleted, until the new one has it.
     #[serde(flatten)]
     pub(super) kept: KeptAttributes,
     /// Which key slurmd runs with while the host has two.
-    pub(super) key: Key,
+    pub(super) key: KeyChoice,
     #[serde(rename = "agenda")]
     pub maintenance: Maintenance,
     #[serde(rename = "memory")]
@@ -93,7 +96,7 @@ impl PersistedState {
 /// What a restart of the agent may forget. Times are uptimes.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Session {
-    pub running: BTreeSet<Lane>,
+    pub running: BTreeSet<ActionQueue>,
     pub inputs: Option<Inputs>,
     pub round: Round,
     pub read: Read,
@@ -103,7 +106,7 @@ pub(super) struct Session {
     pub lookup: Option<(u64, Duration)>,
     pub looked_up: Option<u64>,
     /// The version and the order of the last write, and when it began.
-    pub files: Option<(u64, Files, Duration)>,
+    pub files: Option<(u64, FilesRequest, Duration)>,
     pub poll_at: Option<Duration>,
     /// When anything last happened. Polls slow down from then on.
     pub active_at: Duration,
@@ -139,7 +142,7 @@ pub(super) struct Session {
     /// What has been announced.
     pub findings: Vec<Finding>,
     pub requested: Vec<Hold>,
-    pub status: Option<Status>,
+    pub status: Option<NodeStatus>,
     /// The newest spec that has been acted on.
     pub generation: Option<i64>,
 }
@@ -164,13 +167,13 @@ pub(super) struct Round {
     /// A failure ends the round.
     pub error: Option<String>,
     /// What a rule has found that it needs to know.
-    pub asks: Query,
+    pub asks: SlurmQuery,
 }
 
 /// The read that runs, or ran last.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Read {
-    pub query: Query,
+    pub query: SlurmQuery,
     pub host_was_ready: bool,
     pub was_reserved: bool,
     /// The reservation was being changed meanwhile, so the answer about it is void.

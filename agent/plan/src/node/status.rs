@@ -10,9 +10,9 @@ use crate::{Event, Hold};
 const FIRST_CHECKS: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Status {
+pub struct NodeStatus {
     pub phase: Phase,
-    pub conditions: Vec<Condition>,
+    pub conditions: Vec<NodeCondition>,
     /// The faults come first.
     pub holds: Vec<Hold>,
     pub work: WorkReport,
@@ -26,7 +26,7 @@ pub struct Status {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Condition {
+pub struct NodeCondition {
     pub kind: ConditionKind,
     /// `None` for unknown.
     pub holds: Option<bool>,
@@ -65,20 +65,20 @@ pub(super) fn sentence(text: &str) -> String {
     format!("{}.", text.trim_end_matches('.'))
 }
 
-fn condition(kind: ConditionKind, holds: Option<bool>, reason: &str, message: &str) -> Condition {
-    Condition { kind, holds, reason: reason.to_owned(), message: sentence(message) }
+fn condition(kind: ConditionKind, holds: Option<bool>, reason: &str, message: &str) -> NodeCondition {
+    NodeCondition { kind, holds, reason: reason.to_owned(), message: sentence(message) }
 }
 
-impl Status {
-    fn condition(&self, kind: ConditionKind) -> Option<&Condition> {
+impl NodeStatus {
+    fn condition(&self, kind: ConditionKind) -> Option<&NodeCondition> {
         self.conditions.iter().find(|condition| condition.kind == kind)
     }
 }
 
 impl Pass<'_> {
-    pub(super) fn publish(&mut self) -> Status {
+    pub(super) fn publish(&mut self) -> NodeStatus {
         let (phase, work, checks) = (self.phase(), self.work_report(), &self.seen.checks);
-        let status = Status {
+        let status = NodeStatus {
             phase,
             conditions: vec![
                 self.ready(phase, &work),
@@ -99,7 +99,7 @@ impl Pass<'_> {
         status
     }
 
-    fn announce_changes(&mut self, old: Option<&Status>, new: &Status) {
+    fn announce_changes(&mut self, old: Option<&NodeStatus>, new: &NodeStatus) {
         let before = |kind| old.and_then(|old| old.condition(kind));
         let config = new.condition(ConditionKind::ConfigApplied).filter(|config| {
             let is_new = before(ConditionKind::ConfigApplied).is_none_or(|old| old.message != config.message);
@@ -138,7 +138,7 @@ impl Pass<'_> {
             .filter(|_| !self.saved.rebuild && self.saved.leave.is_none())
     }
 
-    fn ready(&self, phase: Phase, work: &WorkReport) -> Condition {
+    fn ready(&self, phase: Phase, work: &WorkReport) -> NodeCondition {
         let ready = (phase != Phase::Unknown).then_some(phase == Phase::Ready);
         let message = match self.session.action_error.as_ref().or(work.failure.as_ref()) {
             Some(problem) => format!("{} Now failing: {problem}", sentence(&self.explain(phase))),
@@ -147,7 +147,7 @@ impl Pass<'_> {
         condition(ConditionKind::Ready, ready, &phase.to_string(), &message)
     }
 
-    fn registration(&self) -> Condition {
+    fn registration(&self) -> NodeCondition {
         let diagnosis = self.session.slurmd.diagnosis.as_deref();
         let complaint = self.invalid_registration();
         let (holds, reason, message) = match (&self.seen.slurm.node, &complaint) {
@@ -159,7 +159,7 @@ impl Pass<'_> {
         condition(ConditionKind::Registered, holds, reason, message)
     }
 
-    fn healthy(&self) -> Condition {
+    fn healthy(&self) -> NodeCondition {
         let checks = &self.seen.checks;
         let listed = |drains: bool| {
             let found = checks.findings.iter().filter(move |finding| finding.drains == drains);
@@ -180,7 +180,7 @@ impl Pass<'_> {
         condition(ConditionKind::Healthy, holds, reason, message)
     }
 
-    fn config_applied(&self, work: &WorkReport) -> Condition {
+    fn config_applied(&self, work: &WorkReport) -> NodeCondition {
         use ConfigProblem::*;
         let config = &self.seen.config;
         // Until the controller has seen a move, the host may not read the other pool's bundle.
@@ -210,7 +210,7 @@ impl Pass<'_> {
         }
     }
 
-    fn emptiness(&self) -> Condition {
+    fn emptiness(&self) -> NodeCondition {
         let (holds, reason, message) = match self.record() {
             None => (None, "NoRecord", "Slurm has not shown the node"),
             Some(_) if self.drained() => (Some(true), "NoJobs", "No job is left, and none can start"),

@@ -5,14 +5,14 @@ mod file;
 mod groups;
 mod layout;
 mod name;
+mod neighbors;
 mod position;
-mod sighting;
 mod uplinks;
 
 pub use file::FIRST_WITH_TOPOLOGY_FILE;
 pub use groups::{Leaf, group};
 pub use layout::{Layout, MAX_SWITCHES, MAX_TIERS, Wishes};
 pub use name::Name;
+pub use neighbors::{LinkLayer, MAX_NEIGHBORS, Neighbor, Neighbors};
 pub use position::{BLOCK, FLAT, Position, ROOT, TREE, UNPLACED};
-pub use sighting::{Fabric, MAX_NEIGHBOURS, Neighbour, Sighting};
 pub use uplinks::Uplinks;

@@ -16,7 +16,8 @@
 //! - **Only the agent knew of a drain,** since Slurm had dropped it, and it died before it could save.
 
 use sna_plan::node::{
-    Action, ConditionKind, Contact, Leave, NodeLookup, Observation, Phase, ReservedBy, Shutdown, Status,
+    Action, ConditionKind, KubeContact, Leave, NodeLookup, NodeStatus, Observation, Phase, ReservedBy,
+    Shutdown,
 };
 
 use crate::execute::{Flight, LEG};
@@ -101,7 +102,7 @@ impl World {
 
     pub fn check_moment(&mut self) {
         let (now, kube) = (self.now, &self.kubernetes);
-        if kube.controller_is_down || kube.contact != Contact::Current || self.agent.is_none() {
+        if kube.controller_is_down || kube.contact != KubeContact::Current || self.agent.is_none() {
             self.checker.mirror_failed_at = now;
         }
         if self.slurm.is_away || self.routes_are_cut {
@@ -137,7 +138,7 @@ impl World {
         self.require(!is_theirs || is_excused, "2: the node is open against another party's drain");
     }
 
-    pub fn check_turn(&mut self, seen: &Observation, status: Option<&Status>) {
+    pub fn check_turn(&mut self, seen: &Observation, status: Option<&NodeStatus>) {
         let (period, turns) = (self.now / 20_000, &mut self.checker.turns);
         *turns = (period, if turns.0 == period { turns.1 + 1 } else { 1 });
         self.require(self.checker.turns.1 <= MAX_TURNS_IN_20_S, "8: the loop spins");

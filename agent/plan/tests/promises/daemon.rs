@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use sna_plan::node::{
-    self, Action, Basis, ClusterTraits, ConfigView, Desired, HostView, Jobs, KubeView, Lane, LiveAttributes,
-    Machine, Network, Now, Observation, PersistedState, Resources, SlurmView, State, Storage, Wake,
+    self, Action, ActionQueue, ClusterTraits, ConfigView, DesiredRecord, HostAddresses, HostView, Jobs,
+    KubeView, LiveAttributes, Machine, Now, Observation, PersistedState, ResourceBasis, Resources, SlurmView,
+    StepState, Storage, Wake,
 };
 
 use crate::host::address;
@@ -34,13 +35,13 @@ pub struct Agent {
     /// Counts the starts.
     pub life: u32,
     started: Ms,
-    pub state: State,
+    pub state: StepState,
     pub kept: Kept,
     /// The last that the saver has tried to write, and whether that failed.
     tried: (Kept, bool),
     is_saving: bool,
     pub timer: Ms,
-    pub lanes: BTreeSet<Lane>,
+    pub lanes: BTreeSet<ActionQueue>,
     pub idle: bool,
     pub watches_steps: bool,
 
@@ -54,7 +55,7 @@ pub struct Agent {
     pub read_at: Ms,
     pub steps: Jobs,
     pub host: HostView,
-    pub network: Network,
+    pub network: HostAddresses,
     pub config: ConfigView,
     pub has_inventory: bool,
 }
@@ -77,7 +78,7 @@ impl World {
         self.agent = Some(Agent {
             life: self.lives,
             started: self.now,
-            state: State::new(kept.plan.clone(), self.checks.view(false).findings),
+            state: StepState::new(kept.plan.clone(), self.checks.view(false).findings),
             tried: (kept.clone(), false),
             idle: self.host.gate.is_none() && !self.is_sidecar(),
             kept,
@@ -166,12 +167,12 @@ impl World {
         let pinned = Some(own).filter(|_| self.setup.pins_address);
         self.agent
             .iter_mut()
-            .for_each(|it| it.network = Network { addresses: vec![own], source: Some(own), pinned });
+            .for_each(|it| it.network = HostAddresses { addresses: vec![own], source: Some(own), pinned });
     }
 
-    fn desired(&self, agent: &Agent) -> Option<Desired> {
+    fn desired(&self, agent: &Agent) -> Option<DesiredRecord> {
         let (spec, memory_mib) = (&agent.kept.spec, self.host.memory_mib());
-        (agent.has_inventory && !self.is_sidecar()).then(|| Desired {
+        (agent.has_inventory && !self.is_sidecar()).then(|| DesiredRecord {
             resources: Ok(Resources {
                 real_memory_mib: memory_mib - spec.reserved_mib,
                 ..Resources::default()
@@ -183,7 +184,7 @@ impl World {
             },
             topology_is_assigned: self.setup.assigns_topology && spec.feature == 2,
             tier_features: Vec::new(),
-            basis: Basis { cores: 4, memory_mib, reserved_mib: spec.reserved_mib },
+            basis: ResourceBasis { cores: 4, memory_mib, reserved_mib: spec.reserved_mib },
             threads: 8,
             ready_gpus: 0,
             physical_memory_mib: memory_mib,

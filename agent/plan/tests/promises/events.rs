@@ -1,6 +1,8 @@
 //! What people, jobs and accidents do.
 
-use sna_plan::node::{Contact, Lane, Leave, Request, Shutdown, Slurmd, Supervisor, Wake, machine_mark};
+use sna_plan::node::{
+    ActionQueue, HostCommand, KubeContact, Leave, Shutdown, Slurmd, Supervisor, Wake, machine_mark,
+};
 use sna_plan::{Hold, HoldSource};
 
 use crate::daemon::Disk;
@@ -22,7 +24,7 @@ pub enum Event {
     SlurmAway(bool),
     SlurmCrashes,
     RoutesCut(bool),
-    Next(Lane, Mishap),
+    Next(ActionQueue, Mishap),
     PowerSave,
     SlurmTakesKey,
 
@@ -64,9 +66,9 @@ pub enum Event {
     MountLost(bool),
     LinkDown(bool),
     ChecksHang(bool),
-    Local(Request),
+    Local(HostCommand),
 
-    Kubernetes(Contact),
+    Kubernetes(KubeContact),
     ControllerDown(bool),
     BudgetSpent(bool),
     SpecHold(u32, bool),
@@ -281,7 +283,7 @@ impl World {
                 self.run_checks();
             }
             Event::Local(ref request) if self.agent.is_some() => {
-                if matches!(request, Request::Resume { requester } if requester == "admin") {
+                if matches!(request, HostCommand::Resume { requester } if requester == "admin") {
                     self.checks.latches.iter_mut().for_each(|latch| latch.forgiven = true);
                 }
                 self.unanswered += 1;

@@ -1,6 +1,8 @@
 //! Single stories about whose drain the node is under, and who lifts it.
 
-use sna_plan::node::{Action, Contact, Lane, Leave, MAX_RECOVERIES, Phase, Request, Supervisor};
+use sna_plan::node::{
+    Action, ActionQueue, HostCommand, KubeContact, Leave, MAX_RECOVERIES, Phase, Supervisor,
+};
 
 use crate::daemon::Disk;
 use crate::events::Event::*;
@@ -12,8 +14,9 @@ use crate::world::Setup;
 fn an_idle_agent_reads_slurm_every_five_minutes() {
     let mut world = serving(usual());
     world.then(&[Submit(50), Wait(1_800_000), JobsEnd, Wait(1_800_000)]);
-    let to_slurm =
-        |action: &&Action| matches!(action.lane(), Some(Lane::Read | Lane::Reservation | Lane::Write));
+    let to_slurm = |action: &&Action| {
+        matches!(action.lane(), Some(ActionQueue::Read | ActionQueue::Reservation | ActionQueue::Write))
+    };
     assert!(world.actions.iter().filter(to_slurm).count() <= 14);
 }
 
@@ -21,7 +24,7 @@ fn an_idle_agent_reads_slurm_every_five_minutes() {
 fn a_drain_that_was_never_saved_is_lifted_only_once_kubernetes_is_back() {
     for supervisor in [Supervisor::Systemd, Supervisor::Slinky] {
         let mut world = serving(Setup { supervisor, ..usual() });
-        world.then(&[Storage(Disk::Full), SpecHold(0, true), SETTLE, Kubernetes(Contact::Unreachable)]);
+        world.then(&[Storage(Disk::Full), SpecHold(0, true), SETTLE, Kubernetes(KubeContact::Unreachable)]);
         world.then(&[
             ControllerDown(true),
             AgentRestarts,
@@ -31,7 +34,7 @@ fn a_drain_that_was_never_saved_is_lifted_only_once_kubernetes_is_back() {
             MINUTE,
         ]);
         assert!(world.node().drain && world.slurm.is_reserved());
-        assert!(world.then(&[SpecHold(0, false), Kubernetes(Contact::Current), SETTLE]).takes_jobs());
+        assert!(world.then(&[SpecHold(0, false), Kubernetes(KubeContact::Current), SETTLE]).takes_jobs());
     }
 }
 
@@ -73,7 +76,7 @@ fn scontrol_reboot_is_left_to_finish() {
 #[test]
 fn a_failed_read_does_not_hide_an_administrators_drain() {
     let mut world = serving(usual());
-    world.then(&[AdminDrains(1), Next(Lane::Read, Mishap::Refused), MountLost(true), SETTLE]);
+    world.then(&[AdminDrains(1), Next(ActionQueue::Read, Mishap::Refused), MountLost(true), SETTLE]);
     world.then(&[MountLost(false), SETTLE]);
     assert_eq!((world.node().reason.as_str(), world.writes()), ("ticket 1", 0));
 }
@@ -104,7 +107,7 @@ fn a_registration_does_not_lift_an_administrators_down() {
 #[test]
 fn a_lost_reply_leaves_no_stale_reason() {
     let mut world = serving(usual());
-    world.then(&[SpecHold(0, true), SETTLE, Next(Lane::Write, Mishap::ReplyLost), SpecHold(1, true)]);
+    world.then(&[SpecHold(0, true), SETTLE, Next(ActionQueue::Write, Mishap::ReplyLost), SpecHold(1, true)]);
     world.then(&[Wait(100), SpecHold(1, false), SETTLE]);
     assert_eq!(world.node().reason, "slurm-node-agent: team0: work");
 }
@@ -112,7 +115,7 @@ fn a_lost_reply_leaves_no_stale_reason() {
 #[test]
 fn a_resume_is_noticed_after_a_lost_reply() {
     let mut world = serving(usual());
-    world.then(&[Next(Lane::Write, Mishap::ReplyLost), Xid(79), AGES]);
+    world.then(&[Next(ActionQueue::Write, Mishap::ReplyLost), Xid(79), AGES]);
     assert!(world.then(&[AdminResumes, SETTLE]).takes_jobs());
 }
 
@@ -129,7 +132,7 @@ fn dying_in_a_drain_does_not_disown_an_outage() {
 #[test]
 fn a_forced_leave_lets_no_new_job_in() {
     let mut world = serving(Setup { return_to_service: 2, ..usual() });
-    world.then(&[Submit(50), SETTLE, Local(Request::Leave(Leave::Force)), MINUTE]);
+    world.then(&[Submit(50), SETTLE, Local(HostCommand::Leave(Leave::Force)), MINUTE]);
     assert!(world.host.has_left && world.slurm.live.node.is_none() && !world.slurm.is_reserved());
     assert_eq!(world.jobs_started, 2);
 }
@@ -138,7 +141,7 @@ fn a_forced_leave_lets_no_new_job_in() {
 fn slurms_complaint_does_not_replace_an_administrators_drain_for_good() {
     let mut world = serving(usual());
     world.then(&[AdminDrains(1), SETTLE, PowerCut, LacksMemory(true), PowerOn, MINUTE]);
-    world.then(&[Local(Request::AcceptHardware), MINUTE]);
+    world.then(&[Local(HostCommand::AcceptHardware), MINUTE]);
     assert!(world.node().drain && !world.node().invalid && world.node().reason == "ticket 1");
 }
 

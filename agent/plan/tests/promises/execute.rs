@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use sna_plan::node::maintenance::Requests;
 use sna_plan::node::{
-    Action, Files, Finished, HookState, HookView, HostView, Jobs, Key, KeyVerdict, Lane, Presence, Query,
-    RebootWindow, Reply, ReservedBy, Shutdown, SlurmView, Slurmd, Wake,
+    Action, ActionQueue, FilesRequest, Finished, HookState, HookView, HostView, Jobs, KeyChoice, KeyVerdict,
+    Presence, ProbeResult, RebootWindow, ReservedBy, Shutdown, SlurmQuery, SlurmView, Slurmd, Wake,
 };
 
 use crate::host::Installed;
@@ -37,14 +37,14 @@ pub struct Flight {
 }
 
 pub enum Output {
-    Reply(Reply),
+    Reply(ProbeResult),
     Slurm(Box<SlurmView>, Ms),
     Host(Box<HostView>),
     Started(String),
 }
 
 type Outcome = Result<Output, String>;
-const DONE: Outcome = Ok(Output::Reply(Reply::Done));
+const DONE: Outcome = Ok(Output::Reply(ProbeResult::Done));
 
 fn presence(is_there: bool) -> Presence {
     if is_there { Presence::Present } else { Presence::Absent }
@@ -70,8 +70,8 @@ impl World {
         let mut flight = Flight { action, began: self.now, read_at, sender, is_abandoned: false };
         let slowest = match (&flight.action, lane) {
             (Action::StartSlurmd | Action::RestartSlurmd | Action::StopSlurmd, _) => 800,
-            (_, Lane::LookUp | Lane::Files) if self.host.is_slow => 5000,
-            (_, Lane::Recheck | Lane::Hardware | Lane::Probe) => 1500,
+            (_, ActionQueue::LookUp | ActionQueue::Files) if self.host.is_slow => 5000,
+            (_, ActionQueue::Recheck | ActionQueue::Hardware | ActionQueue::Probe) => 1500,
             _ => LEG,
         };
         let mut delay = self.dice.between(1, slowest);
@@ -124,13 +124,17 @@ impl World {
         let is_awaited =
             !flight.is_abandoned && self.agent.as_ref().is_some_and(|it| it.life == flight.sender);
         let outcome = match flight.action.lane().unwrap() {
-            Lane::Read | Lane::Reservation | Lane::Write if self.slurm.is_away || self.routes_are_cut => {
+            ActionQueue::Read | ActionQueue::Reservation | ActionQueue::Write
+                if self.slurm.is_away || self.routes_are_cut =>
+            {
                 Err("Slurm cannot be reached".into())
             }
-            Lane::Read | Lane::Reservation | Lane::Write => self.land_in_slurm(&flight),
-            Lane::Recheck if self.checks.hang && is_awaited => return self.after(1000, Due::Lands(flight)),
+            ActionQueue::Read | ActionQueue::Reservation | ActionQueue::Write => self.land_in_slurm(&flight),
+            ActionQueue::Recheck if self.checks.hang && is_awaited => {
+                return self.after(1000, Due::Lands(flight));
+            }
             // systemd finishes what it was asked for.
-            Lane::Host => self.land_on_host(&flight.action),
+            ActionQueue::Host => self.land_on_host(&flight.action),
             _ if is_awaited => self.land_on_host(&flight.action),
             _ => return,
         };
@@ -140,7 +144,7 @@ impl World {
         }
     }
 
-    fn read(&self, query: Query) -> SlurmView {
+    fn read(&self, query: SlurmQuery) -> SlurmView {
         let slurm = &self.slurm;
         let asked = |asked: bool, is_there: bool| if asked { presence(is_there) } else { Presence::Unknown };
         SlurmView {
@@ -235,14 +239,18 @@ impl World {
             Action::ResetHook(hook) => self.host.hooks[*hook as usize] = None,
             Action::Reboot => self.after(LEG * 2, Due::Shutdown),
             Action::WriteFiles(files) => self.write_files(files),
-            Action::TestKey if self.slurm.is_away => return reply(Reply::Key(KeyVerdict::NoAnswer)),
+            Action::TestKey if self.slurm.is_away => return reply(ProbeResult::Key(KeyVerdict::NoAnswer)),
             Action::TestKey => {
                 let is_taken =
                     host.installed.as_ref().is_some_and(|installed| installed.key == self.slurm.key);
-                return reply(Reply::Key(if is_taken { KeyVerdict::Accepted } else { KeyVerdict::Refused }));
+                return reply(ProbeResult::Key(if is_taken {
+                    KeyVerdict::Accepted
+                } else {
+                    KeyVerdict::Refused
+                }));
             }
-            Action::ProbeSlurmd if host.hangs => return reply(Reply::SlurmdHangs),
-            Action::Diagnose => return reply(Reply::Diagnosis("slurmd is not registered".into())),
+            Action::ProbeSlurmd if host.hangs => return reply(ProbeResult::SlurmdHangs),
+            Action::Diagnose => return reply(ProbeResult::Diagnosis("slurmd is not registered".into())),
             Action::Recheck { up_to } => {
                 self.check_clearing(*up_to);
                 self.checks.latches.retain(|latch| latch.sequence > *up_to);
@@ -257,13 +265,16 @@ impl World {
         DONE
     }
 
-    fn write_files(&mut self, files: &Files) {
+    fn write_files(&mut self, files: &FilesRequest) {
         let agent = self.agent.as_ref().unwrap();
         if let Some(resources) =
             files.resources.clone().filter(|_| agent.has_inventory && !self.host.is_broken)
         {
-            let key =
-                agent.kept.previous_key.filter(|_| files.key == Key::Previous).unwrap_or(agent.kept.spec.key);
+            let key = agent
+                .kept
+                .previous_key
+                .filter(|_| files.key == KeyChoice::Previous)
+                .unwrap_or(agent.kept.spec.key);
             self.host.installed =
                 Some(Installed { key, restarts: files.restarts, resources, features: agent.features() });
         }
@@ -272,7 +283,7 @@ impl World {
     /// Leaves the answer where the next observation finds it.
     pub fn end(&mut self, Flight { action, began, .. }: Flight, outcome: Outcome) {
         let outcome = match outcome {
-            Err(error) if action.lane() == Some(Lane::Read) => Ok(Output::Slurm(
+            Err(error) if action.lane() == Some(ActionQueue::Read) => Ok(Output::Slurm(
                 Box::new(SlurmView { error: Some(error), ..SlurmView::default() }),
                 self.now,
             )),
@@ -307,7 +318,7 @@ impl World {
                 Output::Host(view) => agent.host = *view,
                 Output::Started(inputs) => agent.host.started_with = Some(inputs),
             }
-            Reply::Done
+            ProbeResult::Done
         });
         if let Err(error) = &result {
             self.note(|| format!("  {action:?} failed: {error}"));

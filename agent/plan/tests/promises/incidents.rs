@@ -1,6 +1,6 @@
 //! Ways in which a sick host has taken jobs, or we have cost a job or undone what others did.
 
-use sna_plan::node::{Action, Contact, Lane, Leave, Request};
+use sna_plan::node::{Action, ActionQueue, HostCommand, KubeContact, Leave};
 
 use crate::events::Event::*;
 use crate::execute::Mishap;
@@ -46,17 +46,17 @@ fn a_host_that_slurm_reboots_and_resumes_is_checked_first() {
 #[test]
 fn a_hold_set_while_the_host_is_off_holds_without_kubernetes() {
     let mut world = serving(Setup { return_to_service: 2, ..usual() });
-    world.then(&[PowerCut, SpecHold(0, true), SETTLE, Kubernetes(Contact::Unreachable), Submit(50)]);
+    world.then(&[PowerCut, SpecHold(0, true), SETTLE, Kubernetes(KubeContact::Unreachable), Submit(50)]);
     assert_eq!(world.then(&[PowerOn, AGES]).jobs_started, 0);
 }
 
 #[test]
 fn a_machine_whose_name_was_taken_stays_out() {
     for how in [Replaced, Cloned] {
-        for contact in [Contact::Current, Contact::Unreachable, Contact::Rejected] {
+        for contact in [KubeContact::Current, KubeContact::Unreachable, KubeContact::Rejected] {
             let mut world = serving(usual());
             world.then(&[PowerCut, how.clone(), Submit(1), Kubernetes(contact), PowerOn, MINUTE]);
-            world.then(&[Local(Request::Leave(Leave::Graceful)), SETTLE]);
+            world.then(&[Local(HostCommand::Leave(Leave::Graceful)), SETTLE]);
             assert_eq!((world.count(&Action::StartSlurmd), world.writes()), (0, 0));
             assert!(world.host.has_left && world.slurm.jobs.len() == 1);
         }
@@ -112,7 +112,12 @@ fn an_epilog_that_fails_while_we_hold_the_node_keeps_it_closed() {
 fn a_late_release_puts_back_the_drain_that_it_lifted() {
     for delay in [8000, 40_000] {
         let mut world = serving(usual());
-        world.then(&[SpecHold(0, true), SETTLE, Submit(50), Next(Lane::Write, Mishap::Delayed(delay))]);
+        world.then(&[
+            SpecHold(0, true),
+            SETTLE,
+            Submit(50),
+            Next(ActionQueue::Write, Mishap::Delayed(delay)),
+        ]);
         world.then(&[SpecHold(0, false), Wait(1000), AdminDrains(1), AGES]);
         assert!(world.node().drain && world.node().reason == "ticket 1" && world.jobs_started == 0);
     }

@@ -2,7 +2,7 @@
 
 use sna_plan::fleet::Grant;
 use sna_plan::node::maintenance::Requests;
-use sna_plan::node::{Contact, KubeView, MemberView, NodeLookup, Orders, SlurmNode, Status, Wake};
+use sna_plan::node::{KubeContact, KubeView, MemberView, NodeLookup, NodeStatus, Orders, SlurmNode, Wake};
 
 use crate::world::World;
 
@@ -19,13 +19,13 @@ pub struct Spec {
 #[derive(Default)]
 pub struct Kubernetes {
     /// What an agent that has finished connecting finds.
-    pub contact: Contact,
+    pub contact: KubeContact,
     pub controller_is_down: bool,
     pub budget_is_spent: bool,
     pub spec: Spec,
     pub member: MemberView,
     pub mirror: NodeLookup,
-    pub status: Option<Status>,
+    pub status: Option<NodeStatus>,
     grants: u32,
 }
 
@@ -57,7 +57,7 @@ impl World {
         }
         if !self.slurm.is_away {
             let is_held = !kube.spec.orders.holds.is_empty() && self.slurm.live.node.is_some();
-            let is_unheard = self.agent.is_none() || kube.contact != Contact::Current;
+            let is_unheard = self.agent.is_none() || kube.contact != KubeContact::Current;
             let made = self.slurm.live.controllers.or(is_unheard.then_some(self.now));
             self.slurm.live.controllers = made.filter(|_| is_held);
         }
@@ -71,7 +71,7 @@ impl World {
             return;
         };
         let view = &mut agent.kubernetes;
-        let is_current = kube.contact == Contact::Current;
+        let is_current = kube.contact == KubeContact::Current;
         let is_same = || {
             view.member.as_ref() == Some(&kube.member)
                 && view.mirror == kube.mirror
@@ -98,10 +98,10 @@ impl World {
         self.turn(Wake::Input);
     }
 
-    pub fn publish(&mut self, status: Status, speaks: bool) {
+    pub fn publish(&mut self, status: NodeStatus, speaks: bool) {
         let kube = &mut self.kubernetes;
         let is_connected = self.agent.as_ref().is_some_and(|agent| agent.has_connected);
-        if speaks && status.is_complete && is_connected && kube.contact == Contact::Current {
+        if speaks && status.is_complete && is_connected && kube.contact == KubeContact::Current {
             kube.member.machine = self.host.machine_id();
             kube.member.work = (status.work.begun, status.work.away, status.work.repairs);
             kube.status = Some(status.clone());

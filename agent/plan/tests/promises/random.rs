@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use sna_plan::node::{Action, Contact, Lane, Leave, Phase, Request, Supervisor};
+use sna_plan::node::{Action, ActionQueue, HostCommand, KubeContact, Leave, Phase, Supervisor};
 
 use crate::checks::XID_64;
 use crate::daemon::Disk;
@@ -62,9 +62,10 @@ fn any_events(kind: u64, dice: &mut Dice) -> Vec<Event> {
         9 => SlurmAway(on),
         10 => SlurmCrashes,
         11 => RoutesCut(on),
-        12 | 13 => {
-            Next(dice.pick(&[Lane::Read, Lane::Write, Lane::Write, Lane::Reservation]), dice.pick(&mishaps))
-        }
+        12 | 13 => Next(
+            dice.pick(&[ActionQueue::Read, ActionQueue::Write, ActionQueue::Write, ActionQueue::Reservation]),
+            dice.pick(&mishaps),
+        ),
         14 => dice.pick(&[SlurmTakesKey, PoolKey(small)]),
         15 | 16 => AdminDrains(small),
         17 => AdminSetsDown(small),
@@ -84,19 +85,19 @@ fn any_events(kind: u64, dice: &mut Dice) -> Vec<Event> {
             return vec![PowerCut, change, Wait(dice.pick(&[5000, 400_000])), PowerOn];
         }
         30 => dice.pick(&[ChecksHang(on), ChecksHang(on), LinkDown(on)]),
-        31 => Local(Request::Drain { requester, reason: "fan".into() }),
-        32 => Local(Request::Resume { requester }),
-        33 => Local(Request::AcceptHardware),
+        31 => Local(HostCommand::Drain { requester, reason: "fan".into() }),
+        32 => Local(HostCommand::Resume { requester }),
+        33 => Local(HostCommand::AcceptHardware),
         34 => {
             let how = dice.pick(&[Leave::Graceful, Leave::Force, Leave::BackOut { keep_record: either }]);
             let order = if how == Leave::Force { Leave::Force } else { Leave::Graceful };
-            dice.pick(&[Local(Request::Leave(how)), Local(Request::CancelLeave), Remove(order)])
+            dice.pick(&[Local(HostCommand::Leave(how)), Local(HostCommand::CancelLeave), Remove(order)])
         }
         35 => Kubernetes(dice.pick(&[
-            Contact::Current,
-            Contact::Current,
-            Contact::Unreachable,
-            Contact::Rejected,
+            KubeContact::Current,
+            KubeContact::Current,
+            KubeContact::Unreachable,
+            KubeContact::Rejected,
         ])),
         36 => dice.pick(&[ControllerDown(on), BudgetSpent(on), Paused(on)]),
         37 => dice.pick(&[Standby(on), Standby(on), Lent(on)]),
@@ -125,7 +126,7 @@ fn any_run(seed: u64) -> (Setup, Vec<Event>) {
     for index in 0..dice.between(10, 120) {
         // It ends the run, so as one kind among others it would seldom meet a job.
         if index == 3 && seed.is_multiple_of(20) {
-            events.extend([Submit(1), Wait(1000), Local(Request::Leave(Leave::Force))]);
+            events.extend([Submit(1), Wait(1000), Local(HostCommand::Leave(Leave::Force))]);
         }
         events.extend(any_events(dice.pick(&kinds), dice));
         let longest = dice.pick(pauses);

@@ -1,6 +1,6 @@
 //! What the random runs have found.
 
-use sna_plan::node::{Action, Lane, Leave, Request};
+use sna_plan::node::{Action, ActionQueue, HostCommand, Leave};
 
 use crate::events::Event::*;
 use crate::execute::Mishap;
@@ -16,7 +16,7 @@ fn a_reservation_that_goes_before_the_record_shows_it_is_made_again() {
 
 #[test]
 fn slurmd_stays_stopped_until_its_record_is_deleted() {
-    for (event, starts) in [(Local(Request::Leave(Leave::Graceful)), 0), (ReservedMemory(512), 1)] {
+    for (event, starts) in [(Local(HostCommand::Leave(Leave::Graceful)), 0), (ReservedMemory(512), 1)] {
         let mut world = serving(usual());
         world.then(&[MINUTE, event, MINUTE]);
         assert_eq!((world.count(&Action::StopSlurmd), world.count(&Action::StartSlurmd)), (1, starts));
@@ -26,7 +26,7 @@ fn slurmd_stays_stopped_until_its_record_is_deleted() {
 #[test]
 fn one_reading_has_both_the_claims_and_the_other_slurmd() {
     let mut world = serving(Setup { id_from_firmware: false, ..usual() });
-    world.then(&[Local(Request::AcceptHardware), SlurmAway(true), MINUTE, AddressChanges]).ends_at_rest();
+    world.then(&[Local(HostCommand::AcceptHardware), SlurmAway(true), MINUTE, AddressChanges]).ends_at_rest();
 }
 
 #[test]
@@ -40,14 +40,14 @@ fn a_new_record_during_a_reboot_by_slurm_keeps_an_administrators_drain() {
 fn a_displaced_host_answers_commands_and_comes_to_rest() {
     let mut world = serving(usual());
     world
-        .then(&[Xid(64), Wait(500), PowerCut, Cloned, PowerOn, Local(Request::AcceptHardware)])
+        .then(&[Xid(64), Wait(500), PowerCut, Cloned, PowerOn, Local(HostCommand::AcceptHardware)])
         .ends_at_rest();
 }
 
 #[test]
 fn a_drain_waits_quietly_for_a_reservation_that_hangs() {
     let mut world = serving(Setup { boots_nodes: true, ..usual() });
-    world.then(&[Next(Lane::Reservation, Mishap::Delayed(8000)), Xid(79), Wait(7000)]);
+    world.then(&[Next(ActionQueue::Reservation, Mishap::Delayed(8000)), Xid(79), Wait(7000)]);
     assert!(world.actions.len() < 20);
     assert!(world.then(&[SETTLE]).node().drain);
 }
@@ -71,7 +71,7 @@ fn a_reservation_deleted_without_a_reply_leaves_the_agent_quiet() {
     world.then(&[
         MountLost(true),
         SETTLE,
-        Next(Lane::Reservation, Mishap::ReplyLost),
+        Next(ActionQueue::Reservation, Mishap::ReplyLost),
         MountLost(false),
         SETTLE,
     ]);
@@ -124,7 +124,12 @@ fn a_new_record_is_reserved_at_once_after_an_outage() {
 #[test]
 fn a_drain_that_is_put_back_late_yields_to_a_newer_one() {
     let mut world = serving(usual());
-    world.then(&[Next(Lane::Write, Mishap::Delayed(8000)), SpecHold(0, true), Wait(1000), AdminDrains(0)]);
-    world.then(&[Next(Lane::Write, Mishap::Delayed(8000)), Wait(9000), AdminDrains(1), MINUTE]);
+    world.then(&[
+        Next(ActionQueue::Write, Mishap::Delayed(8000)),
+        SpecHold(0, true),
+        Wait(1000),
+        AdminDrains(0),
+    ]);
+    world.then(&[Next(ActionQueue::Write, Mishap::Delayed(8000)), Wait(9000), AdminDrains(1), MINUTE]);
     assert_eq!(world.node().reason, "ticket 1");
 }

@@ -1,7 +1,7 @@
 //! How a run must end once the trouble stops: at rest, in the right state, and quiet.
 
 use sna_plan::REASON_PREFIX;
-use sna_plan::node::{Action, Contact, Lane, Leave, Phase, Request};
+use sna_plan::node::{Action, ActionQueue, HostCommand, KubeContact, Leave, Phase};
 
 use crate::daemon::Disk;
 use crate::events::Event::*;
@@ -22,7 +22,12 @@ impl World {
         self.play(&[SlurmAway(false), RoutesCut(false), Claim(false), SlurmTakesKey, Nat(false)]);
         self.play(&[Storage(Disk::Quick), HostBroken(false), HostSlow(false), StepsUnreadable(false)]);
         self.play(&[WrongUser(false), Objection(false), WindowShut(false), ChecksHang(false), ClockSkew(0)]);
-        self.play(&[Kubernetes(Contact::Current), ControllerDown(false), BudgetSpent(false), Paused(false)]);
+        self.play(&[
+            Kubernetes(KubeContact::Current),
+            ControllerDown(false),
+            BudgetSpent(false),
+            Paused(false),
+        ]);
         for _ in 0..3 {
             self.play(&[PowerOn, JobsEnd]);
             self.start_agent();
@@ -92,7 +97,7 @@ impl World {
     }
 
     fn lift_holds(&mut self) {
-        let resume = |requester: &str| Local(Request::Resume { requester: requester.into() });
+        let resume = |requester: &str| Local(HostCommand::Resume { requester: requester.into() });
         self.play(&[SpecHold(0, false), SpecHold(1, false), Standby(false), MountLost(false)]);
         self.play(&[resume("admin"), resume("script"), Wait(200_000), JobsEnd, Wait(200_000)]);
     }
@@ -111,7 +116,8 @@ impl World {
     fn check_open(&mut self) {
         self.require(!self.slurm.is_reserved(), "rest: a healthy node keeps a reservation");
         self.require(self.slurm.is_open() && self.slurmd_answers(), "rest: a healthy node stays closed");
-        let is_done = |status: &sna_plan::node::Status| status.phase == Phase::Ready && !status.work.pending;
+        let is_done =
+            |status: &sna_plan::node::NodeStatus| status.phase == Phase::Ready && !status.work.pending;
         self.require(
             self.statuses.last().is_some_and(is_done),
             "rest: a healthy node is not Ready, or has work left",
@@ -124,9 +130,9 @@ impl World {
         let actions = self.actions[from..].to_vec();
         let in_lane = |lane| actions.iter().filter(|action| action.lane() == Some(lane)).count();
         // Where reservations are refused, a held node asks again once a minute, and reads after that.
-        let retries = if self.setup.can_reserve { 0 } else { in_lane(Lane::Reservation).min(11) };
+        let retries = if self.setup.can_reserve { 0 } else { in_lane(ActionQueue::Reservation).min(11) };
         self.require(actions.iter().filter(|it| changes_something(it)).count() <= retries, "8: acts at rest");
-        self.require(in_lane(Lane::Read) <= most_reads + retries, "8: reads too often at rest");
+        self.require(in_lane(ActionQueue::Read) <= most_reads + retries, "8: reads too often at rest");
     }
 }
 

@@ -1,6 +1,6 @@
 //! What the examples share. The checker watches every moment of these too.
 
-use sna_plan::node::{Action, Lane};
+use sna_plan::node::{Action, ActionQueue};
 
 use crate::events::Event;
 use crate::slurm::Node;
@@ -57,6 +57,6 @@ impl World {
     }
 
     pub fn writes(&self) -> usize {
-        self.actions.iter().filter(|action| action.lane() == Some(Lane::Write)).count()
+        self.actions.iter().filter(|action| action.lane() == Some(ActionQueue::Write)).count()
     }
 }

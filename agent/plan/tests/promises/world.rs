@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use sna_plan::node::{
-    Action, Contact, Hook, HookState, Lane, RolloutPolicy, Slurmd, Status, Supervisor, Wake,
+    Action, ActionQueue, Hook, HookState, KubeContact, NodeStatus, RolloutPolicy, Slurmd, Supervisor, Wake,
 };
 
 use crate::checker::Checker;
@@ -82,7 +82,7 @@ pub struct World {
     pub slurm: Slurm,
     /// Slurm runs, but the agent cannot reach it.
     pub routes_are_cut: bool,
-    pub mishaps: BTreeMap<Lane, Mishap>,
+    pub mishaps: BTreeMap<ActionQueue, Mishap>,
     /// Another machine serves under the node's name, and the jobs are its.
     pub has_rival: bool,
     pub host: Host,
@@ -95,7 +95,7 @@ pub struct World {
 
     pub checker: Checker,
     pub actions: Vec<Action>,
-    pub statuses: Vec<Status>,
+    pub statuses: Vec<NodeStatus>,
     pub announced: Vec<&'static str>,
     pub unanswered: u32,
     pub jobs_started: u32,
@@ -110,7 +110,7 @@ impl World {
         let history = keeps_history.then(Vec::new);
         let mut world = Self { setup, dice: Dice(setup.seed), history, ..Self::default() };
         (world.host.address, world.host.slurmd, world.kubernetes.contact) =
-            (1, Slurmd::Stopped, Contact::Current);
+            (1, Slurmd::Stopped, KubeContact::Current);
         let orders = &mut world.kubernetes.spec.orders;
         orders.rollout =
             Some(RolloutPolicy { repair_reboots: setup.repair_reboots, ..RolloutPolicy::default() });

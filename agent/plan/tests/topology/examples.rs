@@ -15,15 +15,15 @@ fn uplinks(pairs: &str) -> Result<Uplinks, String> {
 
 #[test]
 fn only_a_new_switch_makes_a_host_forget_a_silent_one() {
-    let mut known = Sighting { clique: Some("c".into()), ..Sighting::default() };
+    let mut known = Neighbors { clique: Some("c".into()), ..Neighbors::default() };
     let mut see = |cables: &str| {
         let cables = cables.split_whitespace().map(|cable| cable.split_once('=').unwrap());
-        let neighbours = cables.map(|(port, switch)| Neighbour {
+        let neighbours = cables.map(|(port, switch)| Neighbor {
             port: port.into(),
             switch: switch.into(),
-            ..Neighbour::default()
+            ..Neighbor::default()
         });
-        known.update(&Sighting { neighbours: neighbours.collect(), ..Sighting::default() }, |port| {
+        known.update(&Neighbors { neighbours: neighbours.collect(), ..Neighbors::default() }, |port| {
             port != "bmc"
         });
         known

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
 use futures::FutureExt;
-use sna_plan::node::{Files, Key};
+use sna_plan::node::{FilesRequest, KeyChoice};
 use tokio::task::spawn_blocking;
 
 use crate::daemon::Daemon;
@@ -35,11 +35,11 @@ struct Order {
     launcher: &'static Path,
     key_path: PathBuf,
     changes: Changes,
-    files: Files,
+    files: FilesRequest,
 }
 
 impl Daemon<'_> {
-    pub(in crate::daemon) fn write_files(&self, files: Files) -> Work {
+    pub(in crate::daemon) fn write_files(&self, files: FilesRequest) -> Work {
         let (order, slurmd) = (self.order(files), self.slurmd.clone());
         let is_recorded = self.saver.records(self.state.host.changes.clone());
         async move {
@@ -54,13 +54,13 @@ impl Daemon<'_> {
         .boxed_local()
     }
 
-    fn order(&self, files: Files) -> Option<Order> {
+    fn order(&self, files: FilesRequest) -> Option<Order> {
         let (sources, host, pool) = (self.record_sources()?, &self.state.host, self.pool_config.as_ref()?);
         let (names, resources) = (host.names.clone()?, files.resources.as_ref()?);
         let key = self
             .previous_key
             .as_ref()
-            .filter(|_| files.key == Key::Previous)
+            .filter(|_| files.key == KeyChoice::Previous)
             .unwrap_or(&pool.secrets.slurm_key);
         let wanted =
             slurmd_files::configuration(&sources, host.mode, &self.state.node, &names.slurmctld, resources);

@@ -4,14 +4,14 @@ use std::os::unix::fs::MetadataExt;
 
 use futures::FutureExt;
 use sna_plan::NodeLookup;
-use sna_plan::node::{KeyVerdict, Reply, Slurmd};
+use sna_plan::node::{KeyVerdict, ProbeResult, Slurmd};
 use sna_slurm::SlurmError;
 
 use crate::daemon::Daemon;
 use crate::daemon::execute::{Output, Work};
 use crate::host::{programs, slurmd_files};
 
-fn replying(probe: impl Future<Output = Reply> + 'static) -> Work {
+fn replying(probe: impl Future<Output = ProbeResult> + 'static) -> Work {
     probe.map(|reply| Ok(Output::Reply(reply))).boxed_local()
 }
 
@@ -22,7 +22,7 @@ impl Daemon<'_> {
         replying(async move {
             let has_conf =
                 scontrol.filter(|scontrol| scontrol.conf.as_ref().is_some_and(|conf| conf.exists()));
-            Reply::Key(match (has_conf, names) {
+            ProbeResult::Key(match (has_conf, names) {
                 (Some(scontrol), _) => match scontrol.node(&node).await {
                     Ok(_) => KeyVerdict::Accepted,
                     Err(SlurmError::Unauthenticated(_)) => KeyVerdict::Refused,
@@ -38,8 +38,8 @@ impl Daemon<'_> {
         let scontrol = self.scontrol();
         replying(async move {
             match scontrol {
-                Some(scontrol) if scontrol.slurmd_hangs().await => Reply::SlurmdHangs,
-                _ => Reply::Done,
+                Some(scontrol) if scontrol.slurmd_hangs().await => ProbeResult::SlurmdHangs,
+                _ => ProbeResult::Done,
             }
         })
     }
@@ -54,7 +54,7 @@ impl Daemon<'_> {
             if let Some(names) = names
                 && let Err(cause) = names.check().await
             {
-                return Reply::Diagnosis(format!(
+                return ProbeResult::Diagnosis(format!(
                     "slurmd is not registered because of the network: {cause:#}"
                 ));
             }
@@ -70,7 +70,7 @@ impl Daemon<'_> {
                 Err(error) => error.to_string(),
             };
             let what = if has_failed { "slurmd fails to start" } else { "slurmd is not registered" };
-            Reply::Diagnosis(format!(
+            ProbeResult::Diagnosis(format!(
                 "{what}, though slurmctld can be reached. Check the key {} ({key}; {version}), the clock{room} and {log}",
                 path.display()
             ))

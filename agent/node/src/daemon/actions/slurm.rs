@@ -10,7 +10,7 @@ use futures::FutureExt;
 use futures::future::select_ok;
 use sna_api::bundle::RestRoute;
 use sna_api::names::NodeName;
-use sna_plan::node::{Presence, Query, ReservedBy, SlurmView};
+use sna_plan::node::{Presence, ReservedBy, SlurmQuery, SlurmView};
 use sna_plan::{NodeLookup, Seconds};
 use sna_slurm::{Node, NodeUpdate, Rest, Slurm, SlurmError};
 use tokio::sync::Notify;
@@ -21,7 +21,7 @@ use crate::daemon::Daemon;
 use crate::daemon::execute::{Output, Work, plain};
 use crate::host::network;
 use crate::host::runner::Runner;
-use crate::link::Contact;
+use crate::link::Connection;
 use crate::state::PoolConfig;
 
 /// While `scontrol` works, a failed REST route is left alone this long.
@@ -30,8 +30,6 @@ const REST_PAUSE: Duration = Duration::from_secs(15);
 const HEDGE: Duration = Duration::from_secs(1);
 /// For the reservation, which does no harm twice.
 const QUICK_HEDGE: Duration = Duration::from_millis(100);
-/// Slurm rejects a host's messages once their clocks are this far apart.
-const MAX_SKEW: Seconds = 60;
 
 /// One read, and the route that it came by.
 #[derive(Default)]
@@ -67,7 +65,7 @@ impl SlurmRoutes {
     fn not_after_now(&self) -> Seconds {
         let by_slurm =
             self.clock.map(|(time, at)| time + at.elapsed().as_secs()).map(|now| now.saturating_sub(1));
-        by_slurm.unwrap_or(sna_api::now().saturating_sub(MAX_SKEW))
+        by_slurm.unwrap_or(sna_api::now().saturating_sub(sna_slurm::MAX_CLOCK_SKEW))
     }
 }
 
@@ -130,7 +128,7 @@ impl Daemon<'_> {
         let pool = self.pool_config.as_ref().ok_or_else(|| no_route("the host has no bundle yet"))?;
         let route = pool.bundle.rest.as_ref().ok_or_else(|| no_route("the cluster has no RestApi"))?;
         let (cluster, routes) = (&self.sources.cluster, &mut self.answers.routes);
-        if let (RestRoute::Proxy { .. }, Contact::Lost(cause)) = (route, &cluster.contact) {
+        if let (RestRoute::Proxy { .. }, Connection::Lost(cause)) = (route, &cluster.contact) {
             return Err(no_route(cause));
         }
         if let Some((rest, ..)) =
@@ -166,7 +164,7 @@ impl Daemon<'_> {
         (Routes(if paused { [local, rest] } else { [rest, local] }), !paused)
     }
 
-    pub(in crate::daemon) fn read_slurm(&mut self, query: Query) -> Work {
+    pub(in crate::daemon) fn read_slurm(&mut self, query: SlurmQuery) -> Work {
         let ((routes, tried_rest_first), name) = (self.routes(query.urgent), self.state.node.clone());
         let is_stand_in = matches!(self.slurmd, Runner::StandIn(_));
         let other = self
@@ -255,7 +253,11 @@ fn presence(is_there: bool) -> Presence {
 }
 
 /// The node comes last, so that the write which may follow comes straight after.
-async fn read(slurm: &Slurm, name: &NodeName, query: Query) -> Result<(SlurmView, Option<Node>), SlurmError> {
+async fn read(
+    slurm: &Slurm,
+    name: &NodeName,
+    query: SlurmQuery,
+) -> Result<(SlurmView, Option<Node>), SlurmError> {
     // A route that is down would be waited for once for each question.
     fn unless_down<T>(answer: Result<T, SlurmError>) -> Result<Result<T, SlurmError>, SlurmError> {
         match answer {

@@ -121,7 +121,7 @@ impl Daemon<'_> {
     }
 
     fn sync_neighbors(&mut self) {
-        let asked = self.state.host.spec.place().is_some() && !self.is_sidecar();
+        let asked = self.state.host.spec.topology_assignment().is_some() && !self.is_sidecar();
         let inventory = self.sources.checks.inventory().filter(|_| asked);
         let orders = inventory.map(|inventory| Orders::new(inventory, self.policy().interval()));
         let network = &mut self.state.host.network;

@@ -17,7 +17,7 @@ use crate::paths::CONTROL_SOCKET;
 
 /// Told once the request has been acted on.
 pub type Asker = oneshot::Sender<Result<(), String>>;
-pub type Call = (node::Request, Asker);
+pub type Call = (node::HostCommand, Asker);
 
 pub fn listen(reports: watch::Receiver<Report>, counters: Counters) -> anyhow::Result<mpsc::Receiver<Call>> {
     files::gone(std::fs::remove_file(CONTROL_SOCKET), Path::new(CONTROL_SOCKET))?;
@@ -86,15 +86,16 @@ async fn converse(
 }
 
 /// `None` for a request that the last report answers.
-fn for_the_step(request: Request) -> anyhow::Result<Option<node::Request>> {
+fn for_the_step(request: Request) -> anyhow::Result<Option<node::HostCommand>> {
     Ok(Some(match request {
         Request::Status | Request::Metrics => return Ok(None),
-        Request::Drain { requester, reason } => {
-            node::Request::Drain { requester: check_requester(&requester)?, reason: check_reason(&reason)? }
-        }
-        Request::Resume { requester } => node::Request::Resume { requester },
-        Request::Leave(how) => node::Request::Leave(how),
-        Request::CancelLeave => node::Request::CancelLeave,
-        Request::AcceptHardware => node::Request::AcceptHardware,
+        Request::Drain { requester, reason } => node::HostCommand::Drain {
+            requester: check_requester(&requester)?,
+            reason: check_reason(&reason)?,
+        },
+        Request::Resume { requester } => node::HostCommand::Resume { requester },
+        Request::Leave(how) => node::HostCommand::Leave(how),
+        Request::CancelLeave => node::HostCommand::CancelLeave,
+        Request::AcceptHardware => node::HostCommand::AcceptHardware,
     }))
 }

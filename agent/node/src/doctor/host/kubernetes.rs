@@ -3,7 +3,7 @@
 use kube::{Api, Client};
 use sna_api::bundle::PoolSecrets;
 use sna_api::client::KubeError;
-use sna_api::token::Claims;
+use sna_api::token::TokenClaims;
 use sna_api::{Bundle, NodeSetMember, format_time};
 
 use super::{Saved, Sheet};
@@ -82,7 +82,8 @@ impl Cluster {
             Self::Answers { time, skew, pool } => {
                 let clock =
                     skew.map_or_else(|| Verdict::skipped("the API server sent no date"), verdicts::clock);
-                let claims = saved.login.as_ref().map(|login| Claims::of(&login.token)).unwrap_or_default();
+                let claims =
+                    saved.login.as_ref().map(|login| TokenClaims::of(&login.token)).unwrap_or_default();
                 match pool {
                     Err(error) if !matches!(error.code(), Some(401 | 403 | 404)) => {
                         (unreachable(error), Verdict::needs(Name::Kubernetes), clock)
@@ -122,7 +123,7 @@ impl Cluster {
     }
 }
 
-fn credential(claims: &Claims, now: u64, refusal: Option<u16>) -> Verdict {
+fn credential(claims: &TokenClaims, now: u64, refusal: Option<u16>) -> Verdict {
     let end = format_time(claims.exp);
     match refusal {
         Some(404) => Verdict::failed(
@@ -150,7 +151,7 @@ mod tests {
 
     #[test]
     fn expiry_is_foretold_and_told_from_revocation() {
-        let claims: Claims = serde_json::from_str(r#"{"iat":1798000000,"exp":1798100000}"#).unwrap();
+        let claims: TokenClaims = serde_json::from_str(r#"{"iat":1798000000,"exp":1798100000}"#).unwrap();
         assert_eq!(credential(&claims, 1_798_060_000, None).status, Status::Ok);
         assert_eq!(credential(&claims, 1_798_090_000, None).status, Status::Warning);
         assert!(credential(&claims, 1_798_090_000, Some(401)).message().contains("revoked"));

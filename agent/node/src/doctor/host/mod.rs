@@ -12,10 +12,10 @@ mod slurmd;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use sna_api::client::Login;
+use sna_api::client::Credentials;
 use sna_api::member::Mode;
 use sna_api::names::{HOST_PREFIX, NodeName};
-use sna_api::token::Claims;
+use sna_api::token::TokenClaims;
 use sna_slurm::conf::Conf;
 
 use super::{Check, Name, Verdict, gather, verdicts};
@@ -43,7 +43,7 @@ const NOT_THE_SIDECARS: [Name; 11] = [
 struct Saved {
     node: Option<NodeName>,
     host: HostState,
-    login: anyhow::Result<Login>,
+    login: anyhow::Result<Credentials>,
     supply: Result<PoolConfig, String>,
 }
 
@@ -176,7 +176,7 @@ impl Saved {
                      --token-file FILE`, which waits for running jobs",
                 );
                 // The credential still says who the host is.
-                let claims = login.as_ref().map(|login| Claims::of(&login.token)).unwrap_or_default();
+                let claims = login.as_ref().map(|login| TokenClaims::of(&login.token)).unwrap_or_default();
                 let node = claims.account().strip_prefix(HOST_PREFIX).and_then(|name| name.parse().ok());
 
                 let settings = Settings::load(Path::new(CONFIG_DIR)).unwrap_or_default();

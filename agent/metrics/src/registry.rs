@@ -1,17 +1,17 @@
 //! Metrics under one prefix.
 
 use prometheus::core::Collector;
-use prometheus::{Histogram, HistogramOpts, IntCounterVec, IntGaugeVec, Opts, Registry, Result, TextEncoder};
+use prometheus::{Histogram, HistogramOpts, IntCounterVec, IntGaugeVec, Opts, Result, TextEncoder};
 
 #[derive(Clone)]
-pub struct Sheet {
+pub struct Registry {
     prefix: &'static str,
-    registry: Registry,
+    registry: prometheus::Registry,
 }
 
-impl Sheet {
+impl Registry {
     pub fn new(prefix: &'static str) -> Self {
-        Self { prefix, registry: Registry::new() }
+        Self { prefix, registry: prometheus::Registry::new() }
     }
 
     fn options(&self, name: &str, help: &str) -> Opts {

@@ -4,15 +4,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Keeps a member small.
-pub const MAX_NEIGHBOURS: usize = 24;
+pub const MAX_NEIGHBORS: usize = 24;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Sighting {
+pub struct Neighbors {
     /// The switch that each port was last seen to be cabled to.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 24))]
-    pub neighbours: Vec<Neighbour>,
+    pub neighbours: Vec<Neighbor>,
     /// The GPUs' NVLink domain: the cluster's UUID and the clique's id.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64))]
@@ -25,9 +25,9 @@ pub struct Sighting {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Neighbour {
+pub struct Neighbor {
     /// ethernet or infiniband.
-    pub fabric: Fabric,
+    pub fabric: LinkLayer,
     /// The host's interface, or its adapter and port, such as `mlx5_0/1`.
     #[schemars(length(max = 64))]
     pub port: String,
@@ -39,20 +39,20 @@ pub struct Neighbour {
 // InfiniBand sorts first, so that it is the last to be cut from a long list.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Fabric {
+pub enum LinkLayer {
     InfiniBand,
     #[default]
     #[serde(other)]
     Ethernet,
 }
 
-impl Sighting {
+impl Neighbors {
     /// Takes in a new look. What has gone silent is kept, until a switch that is new to the host
     /// shows that it was recabled. Only a port that `counts` can show that.
     pub fn update(&mut self, seen: &Self, counts: impl Fn(&str) -> bool) {
-        for fabric in [Fabric::InfiniBand, Fabric::Ethernet] {
-            let now: Vec<&Neighbour> = seen.neighbours.iter().filter(|new| new.fabric == fabric).collect();
-            let is_known = |new: &&Neighbour| {
+        for fabric in [LinkLayer::InfiniBand, LinkLayer::Ethernet] {
+            let now: Vec<&Neighbor> = seen.neighbours.iter().filter(|new| new.fabric == fabric).collect();
+            let is_known = |new: &&Neighbor| {
                 self.neighbours.iter().any(|old| old.fabric == fabric && old.switch == new.switch)
             };
             let recabled = !now.iter().filter(|new| counts(&new.port)).all(is_known);
@@ -62,7 +62,7 @@ impl Sighting {
             self.neighbours.extend(now.into_iter().cloned());
         }
         self.neighbours.sort();
-        self.neighbours.truncate(MAX_NEIGHBOURS);
+        self.neighbours.truncate(MAX_NEIGHBORS);
         self.clique = seen.clique.clone().or(self.clique.take());
         self.problem.clone_from(&seen.problem);
     }

@@ -87,7 +87,7 @@ pub enum Command {
     /// In a DaemonSet's pod: join the pod's host, and relay its state
     Daemonset(DaemonSetArgs),
     /// In a DaemonSet's pod: run one of these commands on the pod's host
-    #[command(name = sna_node::pod::host_namespaces::COMMAND)]
+    #[command(name = sna_daemon::pod::host_namespaces::COMMAND)]
     OnHost {
         /// Such as `status`
         #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
@@ -113,7 +113,7 @@ pub enum Command {
     Config(ConfigCommand),
     #[command(flatten)]
     Manual(ManualCommand),
-    #[command(name = sna_node::NVML_COMMAND, hide = true)]
+    #[command(name = sna_host::hardware::NVML_COMMAND, hide = true)]
     ReadNvml,
     #[command(name = sna_health::SUPERVISOR_COMMAND, hide = true)]
     SuperviseCheck,
@@ -360,7 +360,7 @@ pub struct RunArgs {
     /// Only say, by the exit status, whether the unit should start
     #[arg(long, hide = true)]
     pub wanted: bool,
-    #[arg(long = sna_node::SUPERVISED_FLAG, hide = true)]
+    #[arg(long = sna_daemon::SUPERVISED_FLAG, hide = true)]
     pub supervised: bool,
 }
 
@@ -412,13 +412,13 @@ pub struct TopologyArgs {
     pub highest_tier: Option<usize>,
     /// Whether the job waits for such a switch (hard), or spreads when none has room (soft)
     #[arg(long, value_enum, default_value = "hard", requires = "highest_tier")]
-    pub mode: Placement,
+    pub mode: TierMode,
     #[command(flatten)]
     pub format: OutputArgs,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-pub enum Placement {
+pub enum TierMode {
     Hard,
     Soft,
 }

@@ -2,16 +2,16 @@
 
 use std::process::ExitCode;
 
+use sna_daemon::pod::daemon_set;
+use sna_daemon::run::{self, Role};
 use sna_metrics::Listen;
-use sna_node::pod::daemon_set;
-use sna_node::run::{self, Role};
 
 use crate::args::{self, ConsentArgs, KubeArgs};
 use crate::{cluster, logging, output};
 
 pub async fn controller(kube: &KubeArgs, listen: Listen) -> anyhow::Result<()> {
     logging::start();
-    let (stop, client) = (run::stop_signal()?, cluster::connect(kube).await?);
+    let (stop, client) = (sna_daemon::stop_signal()?, cluster::connect(kube).await?);
     let stop = async {
         stop.await;
         // An uninstall has taken its rights by now, and does this itself.
@@ -48,7 +48,7 @@ pub async fn daemon_set(args: args::DaemonSetArgs) -> anyhow::Result<()> {
     let flags =
         [(fix, "--fix"), (migrate, "--migrate"), (accept_translated_address, "--accept-translated-address")];
     let join_flags = flags.into_iter().filter_map(|(given, flag)| given.then_some(flag)).collect();
-    daemon_set::run(&daemon_set::Options {
+    daemon_set::run(&daemon_set::DaemonSetOptions {
         pool: args.nodeset,
         server: args.server,
         join_flags,

@@ -6,8 +6,8 @@ use anstyle::AnsiColor;
 use anyhow::{Context, bail, ensure};
 use sna_api::conditions::{is_false, is_true};
 use sna_api::member::{CONFIG_APPLIED, DRAINED};
-use sna_node::control::{Report, Request, Session};
-use sna_node::join::{self, Outcome, Ticket};
+use sna_host::control::{ControlClient, ControlRequest, StatusReport};
+use sna_join::{JoinCredential, JoinOutcome};
 use sna_plan::{HoldSource, Leave, Phase};
 
 use crate::args::{self, KubeArgs, OutputFormat, WaitArgs};
@@ -15,8 +15,8 @@ use crate::cluster;
 use crate::output::{self, Mark, StatusLines};
 
 pub async fn join(kube: &KubeArgs, args: args::JoinArgs) -> anyhow::Result<ExitCode> {
-    sna_node::control::require_root()?;
-    let options = join::Options {
+    sna_host::control::require_root()?;
+    let options = sna_join::JoinOptions {
         name: args.name.clone(),
         dry_run: args.dry_run,
         fix: args.consent.fix,
@@ -25,15 +25,15 @@ pub async fn join(kube: &KubeArgs, args: args::JoinArgs) -> anyhow::Result<ExitC
         install: args.install,
         timeout: args.timeout,
     };
-    let report = match join::join(ticket(kube, &args).await?, &options, &output::progress).await? {
-        Outcome::Joined(report) => report,
-        Outcome::Planned(changes) => {
+    let report = match sna_join::join(credential(kube, &args).await?, &options, &output::progress).await? {
+        JoinOutcome::Joined(report) => report,
+        JoinOutcome::Planned(changes) => {
             output::line(if changes.is_empty() { "Joining would change nothing." } else { "Joining would:" });
             changes.iter().for_each(|change| output::line(&format!("- {change}")));
             return Ok(ExitCode::SUCCESS);
         }
     };
-    let Report { node, node_set, slurm, .. } = &*report;
+    let StatusReport { node, node_set, slurm, .. } = &*report;
     match (report.phase, &slurm.partitions[..]) {
         (Phase::Ready, []) => output::line(&format!(
             "{node} has joined {node_set}, but no partition includes it. Set partition.enabled for that NodeSet in Slinky's values."
@@ -50,7 +50,7 @@ pub async fn join(kube: &KubeArgs, args: args::JoinArgs) -> anyhow::Result<ExitC
     Ok(output::exit_code(sick))
 }
 
-async fn ticket(kube: &KubeArgs, args: &args::JoinArgs) -> anyhow::Result<Ticket> {
+async fn credential(kube: &KubeArgs, args: &args::JoinArgs) -> anyhow::Result<JoinCredential> {
     let Some(path) = &args.token_file else {
         let config = cluster::config(kube).await?;
         let client = sna_api::client::connect(config.clone())?;
@@ -59,9 +59,9 @@ async fn ticket(kube: &KubeArgs, args: &args::JoinArgs) -> anyhow::Result<Ticket
         if !args.dry_run {
             sna_controller::tokens::open_pool(&client, &pool).await?;
         }
-        return Ok(Ticket::Kubeconfig { config: Box::new(config), pool });
+        return Ok(JoinCredential::Kubeconfig { config: Box::new(config), pool });
     };
-    let token = join::read_token(path)?;
+    let token = sna_join::read_token(path)?;
     if let Some(wanted) =
         args.nodeset.as_ref().filter(|wanted| ![&token.pool, &token.slurm_name].contains(wanted))
     {
@@ -70,24 +70,27 @@ async fn ticket(kube: &KubeArgs, args: &args::JoinArgs) -> anyhow::Result<Ticket
             token.pool
         );
     }
-    Ok(Ticket::Token(token))
+    Ok(JoinCredential::Token(token))
 }
 
 /// With Kubernetes flags and no name, the person surely did not mean the machine that they sit at.
-async fn ask_about_this_host(kube: &KubeArgs, request: &Request) -> anyhow::Result<(Session, Report)> {
+async fn ask_about_this_host(
+    kube: &KubeArgs,
+    request: &ControlRequest,
+) -> anyhow::Result<(ControlClient, StatusReport)> {
     const HINT: &str = "name the members, or choose them with -l or --all";
     ensure!(!kube.is_given(), HINT);
-    Session::open(request)
+    ControlClient::open(request)
         .await
         .with_context(|| format!("with no name this acts on the host that it runs on (otherwise {HINT})"))
 }
 
 /// Shows progress until `done`, and returns the report that satisfied it.
 async fn follow(
-    session: &mut Session,
-    mut report: Report,
-    done: impl Fn(&Report) -> bool,
-) -> anyhow::Result<Report> {
+    session: &mut ControlClient,
+    mut report: StatusReport,
+    done: impl Fn(&StatusReport) -> bool,
+) -> anyhow::Result<StatusReport> {
     let mut changes = StatusLines::default();
     while !done(&report) {
         ensure!(report.left.is_none(), "the host has left");
@@ -98,15 +101,15 @@ async fn follow(
     Ok(report)
 }
 
-fn show_phase(report: &Report) {
+fn show_phase(report: &StatusReport) {
     output::line(&format!("{} is {}. {}", report.node, report.phase, report.summary()));
 }
 
 async fn conclude(
-    mut session: Session,
-    report: Report,
+    mut session: ControlClient,
+    report: StatusReport,
     wait: &WaitArgs,
-    done: impl Fn(&Report) -> bool,
+    done: impl Fn(&StatusReport) -> bool,
 ) -> anyhow::Result<Phase> {
     let report = if wait.wait {
         output::within(wait.timeout, follow(&mut session, report, done)).await?
@@ -119,25 +122,27 @@ async fn conclude(
 
 pub async fn drain(kube: &KubeArgs, args: args::DrainArgs) -> anyhow::Result<()> {
     let (session, report) =
-        ask_about_this_host(kube, &Request::Drain { requester: args.requester, reason: args.reason }).await?;
+        ask_about_this_host(kube, &ControlRequest::Drain { requester: args.requester, reason: args.reason })
+            .await?;
     conclude(session, report, &args.wait, |report| report.condition(DRAINED).is_some_and(is_true))
         .await
         .map(drop)
 }
 
-fn has_settled(report: &Report) -> bool {
+fn has_settled(report: &StatusReport) -> bool {
     !matches!(report.phase, Phase::Joining | Phase::Unknown)
         && report.holds.iter().all(|hold| hold.source != HoldSource::Agent)
 }
 
 pub async fn resume(kube: &KubeArgs, args: args::ResumeArgs) -> anyhow::Result<ExitCode> {
-    let (session, report) = ask_about_this_host(kube, &Request::Resume { requester: args.requester }).await?;
+    let (session, report) =
+        ask_about_this_host(kube, &ControlRequest::Resume { requester: args.requester }).await?;
     let phase = conclude(session, report, &args.wait, has_settled).await?;
     Ok(output::exit_code(args.wait.wait && phase != Phase::Ready))
 }
 
 pub async fn accept_hardware(wait: &WaitArgs) -> anyhow::Result<()> {
-    let (session, report) = Session::open(&Request::AcceptHardware).await?;
+    let (session, report) = ControlClient::open(&ControlRequest::AcceptHardware).await?;
     conclude(session, report, wait, |report| {
         has_settled(report) && report.condition(sna_api::member::REGISTERED).is_some_and(is_true)
     })
@@ -146,25 +151,30 @@ pub async fn accept_hardware(wait: &WaitArgs) -> anyhow::Result<()> {
 }
 
 pub async fn leave(args: &args::LeaveArgs) -> anyhow::Result<()> {
-    if let Some(advice) = sna_node::depart_without_daemon().await? {
+    if let Some(advice) = sna_join::leave::leave_without_daemon().await? {
         output::line("The host has left, and its files are as they were.");
         advice.iter().for_each(|line| output::line(line));
         return Ok(());
     }
     let how = if args.how.force { Leave::Force } else { Leave::Graceful };
-    let (mut session, report) =
-        match Session::open(&if args.cancel { Request::CancelLeave } else { Request::Leave(how) }).await {
-            Err(error) if error.is::<sna_node::NotJoined>() && !args.cancel => {
-                output::line("This host has not joined a cluster, so there is nothing to undo.");
-                return Ok(());
-            }
-            opened => opened?,
-        };
+    let (mut session, report) = match ControlClient::open(&if args.cancel {
+        ControlRequest::CancelLeave
+    } else {
+        ControlRequest::Leave(how)
+    })
+    .await
+    {
+        Err(error) if error.is::<sna_host::state::NotJoined>() && !args.cancel => {
+            output::line("This host has not joined a cluster, so there is nothing to undo.");
+            return Ok(());
+        }
+        opened => opened?,
+    };
     if (args.cancel || args.how.no_wait) && report.left.is_none() {
         show_phase(&report);
         return Ok(());
     }
-    let ended = |report: &Report| {
+    let ended = |report: &StatusReport| {
         report.left.is_some()
             || report.blocker.is_some()
             || report.phase != Phase::Leaving && !report.conditions.is_empty()
@@ -178,7 +188,7 @@ pub async fn leave(args: &args::LeaveArgs) -> anyhow::Result<()> {
 }
 
 pub async fn status(format: OutputFormat) -> anyhow::Result<()> {
-    let (mut session, mut report) = Session::open(&Request::Status).await?;
+    let (mut session, mut report) = ControlClient::open(&ControlRequest::Status).await?;
     if report.conditions.is_empty() {
         report = tokio::time::timeout(std::time::Duration::from_secs(5), session.next())
             .await

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
-use sna_node::config::Settings;
-use sna_node::paths::CONFIG_DIR;
+use sna_host::paths::CONFIG_DIR;
+use sna_host::settings::Settings;
 
 use crate::args::{DiscoverArgs, OutputFormat};
 use crate::output;
@@ -12,7 +12,7 @@ use crate::output;
 pub fn discover(args: &DiscoverArgs) -> anyhow::Result<()> {
     let root = args.root.as_deref().unwrap_or(Path::new("/"));
     ensure!(root.is_dir(), "{} is not a folder: give --root one that holds sys/ and proc/", root.display());
-    let inventory = sna_node::discover(root, root == Path::new("/"));
+    let inventory = sna_host::hardware::discover(root, root == Path::new("/"));
     match args.format.output {
         OutputFormat::Json => output::json(&inventory)?,
         OutputFormat::Text => output::print(&format!("{}\n", inventory.to_string().trim_end())),

@@ -43,7 +43,7 @@ fn main() -> ExitCode {
         } else {
             output::error(&error)
         }
-        if error.is::<sna_node::NotJoined>() { ExitCode::from(NOT_JOINED) } else { ExitCode::FAILURE }
+        if error.is::<sna_host::state::NotJoined>() { ExitCode::from(NOT_JOINED) } else { ExitCode::FAILURE }
     })
 }
 
@@ -74,9 +74,9 @@ async fn run(Cli { kube, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Join(args) => return host::join(&kube, args).await,
         Command::Run(args) => return daemons::agent(args).await,
         Command::Daemonset(args) => daemons::daemon_set(args).await?,
-        Command::OnHost { command } => match sna_node::pod::host_namespaces::exec(&command)? {},
+        Command::OnHost { command } => match sna_daemon::pod::host_namespaces::exec(&command)? {},
         Command::Sidecar(args) => return daemons::sidecar(args).await,
-        Command::Pause => sna_node::run::stop_signal()?.await,
+        Command::Pause => sna_daemon::stop_signal()?.await,
         Command::Status(format) => host::status(format.output).await?,
         Command::Doctor(args) => return doctor::run(&kube, args).await,
         Command::AcceptHardware(wait) => host::accept_hardware(&wait).await?,

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use sna_hardware::nvml::{NvmlReport, smi};
-use sna_node::config::Settings;
-use sna_node::control::{Reply, Request};
-use sna_node::{Store, etc_hosts};
+use sna_host::control::{ControlReply, ControlRequest};
+use sna_host::etc_hosts;
+use sna_host::settings::Settings;
+use sna_host::state::StateStore;
 use tempfile::TempDir;
 
 static FOLDER: LazyLock<TempDir> = LazyLock::new(|| TempDir::new().unwrap());
@@ -31,14 +32,14 @@ pub fn settings(input: &[u8]) {
 /// The state file and the control socket.
 pub fn state(input: &[u8]) {
     file("state.json", input);
-    let store = Store::at(FOLDER.path().into());
+    let store = StateStore::at(FOLDER.path().into());
     if let Ok(Some(state)) = store.state() {
         store.save_state(&state).unwrap();
         assert_eq!(store.state().unwrap(), Some(state));
     }
     for line in input.split(|byte| *byte == b'\n').take(2) {
-        _ = serde_json::from_slice::<Request>(line);
-        _ = serde_json::from_slice::<Reply>(line).map(|reply| reply.map(|report| report.readiness()));
+        _ = serde_json::from_slice::<ControlRequest>(line);
+        _ = serde_json::from_slice::<ControlReply>(line).map(|reply| reply.map(|report| report.readiness()));
     }
 }
 

@@ -12,7 +12,7 @@ use sna_slurm::conf::Conf;
 
 /// Join tokens, JWTs and the kubeconfig.
 pub fn token(input: &[u8]) {
-    let text = sna_node::files::decode(input);
+    let text = sna_host::files::decode(input);
     // No mutation passes the checksum, so the input is also tried as a token's content.
     let body = URL_SAFE_NO_PAD.encode(input);
     let sum = sna_api::seal::fingerprint(&[body.as_bytes()]);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
-use sna_node::run::Role;
+use sna_daemon::run::Role;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
@@ -34,7 +34,7 @@ pub fn run(count: usize, token_file: &Path, heartbeat_seconds: u16) -> anyhow::R
         }
         let home = Path::new(ROOT).join(&name);
         prepare_host(&home, &name, token_file, heartbeat_seconds)?;
-        joining.push(home.join(sna_node::paths::GATE.trim_start_matches('/')));
+        joining.push(home.join(sna_host::paths::GATE.trim_start_matches('/')));
         std::thread::Builder::new().name(name).spawn(move || {
             let outcome = be_host(&home);
             eprintln!("the host in {} has ended: {outcome:?}", home.display());
@@ -99,5 +99,5 @@ fn be_host(home: &Path) -> anyhow::Result<u8> {
     for folder in OWN_FOLDERS {
         bind(&home.join(folder), &Path::new("/").join(folder))?;
     }
-    crate::runtime()?.block_on(sna_node::run::run(Role::StandIn, None))
+    crate::runtime()?.block_on(sna_daemon::run::run(Role::StandIn, None))
 }

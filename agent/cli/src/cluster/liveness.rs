@@ -8,7 +8,7 @@ use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use sna_api::client::{call, call_opt};
 use sna_api::names::{Component, host_object};
-use sna_node::doctor::server_time;
+use sna_doctor::server_time;
 
 use crate::beat::{self, Beat, Lease};
 

@@ -74,7 +74,7 @@ struct Inspected {
 }
 
 fn inspect(file: &Path, format: OutputFormat) -> anyhow::Result<()> {
-    let token = sna_node::join::read_token(file)?;
+    let token = sna_join::read_token(file)?;
     let (expires, expired) = (sna_api::format_time(token.expires), token.expires <= sna_api::now());
     let found = Inspected {
         id: token.id,

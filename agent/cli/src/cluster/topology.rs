@@ -14,7 +14,7 @@ use sna_plan::topology::{Name, ROOT, UNPLACED};
 use sna_slurm::hostlist;
 
 use super::members::{self, slurm_shows};
-use crate::args::{KubeArgs, OutputFormat, Placement, TopologyArgs};
+use crate::args::{KubeArgs, OutputFormat, TierMode, TopologyArgs};
 use crate::output;
 
 /// Slurm tells no more than this many apart in `[a|b]`.
@@ -136,7 +136,7 @@ fn features(members: &[NodeSetMember], tier: usize) -> Vec<String> {
     features.into_iter().map(|(feature, _)| feature).collect()
 }
 
-fn option(members: &[NodeSetMember], tier: usize, mode: Placement) -> anyhow::Result<String> {
+fn option(members: &[NodeSetMember], tier: usize, mode: TierMode) -> anyhow::Result<String> {
     let top = members
         .iter()
         .filter_map(|member| member.spec.topology_assignment())
@@ -158,8 +158,8 @@ fn option(members: &[NodeSetMember], tier: usize, mode: Placement) -> anyhow::Re
     }
     features.sort();
     let flag = match mode {
-        Placement::Hard => "--constraint",
-        Placement::Soft => "--prefer",
+        TierMode::Hard => "--constraint",
+        TierMode::Soft => "--prefer",
     };
     Ok(match &features[..] {
         [only] => format!("{flag}={only}"),

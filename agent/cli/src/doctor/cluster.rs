@@ -8,7 +8,7 @@ use kube::{Api, Client, Config, ResourceExt};
 use sna_api::client::KubeError;
 use sna_api::names::PRODUCT;
 use sna_api::{HostPool, JoinRequest, NodeSetMember};
-use sna_node::doctor::{Check, Name, Verdict, ask, gather, server_time};
+use sna_doctor::{CheckName, CheckResult, Verdict, ask, gather, server_time};
 
 use super::leases::Leases;
 use super::members::{Fleet, Identities};
@@ -16,9 +16,9 @@ use super::pools;
 use crate::args::Targets;
 
 const INSTALL: &str = "upgrade the chart, or run `slurm-node-agent crds | kubectl apply --server-side -f -`";
-const AFTER_THE_CRDS: [Name; 2] = [Name::Controller, Name::Pool];
+const AFTER_THE_CRDS: [CheckName; 2] = [CheckName::Controller, CheckName::Pool];
 
-pub async fn examine(config: anyhow::Result<Config>, targets: &Targets) -> anyhow::Result<Vec<Check>> {
+pub async fn examine(config: anyhow::Result<Config>, targets: &Targets) -> anyhow::Result<Vec<CheckResult>> {
     let whole = |(name, verdict)| (name, None, verdict);
     let (client, url, now) = match reach(config).await {
         Ok(reached) => reached,
@@ -26,13 +26,15 @@ pub async fn examine(config: anyhow::Result<Config>, targets: &Targets) -> anyho
     };
     let (served, policy) = tokio::join!(served_kinds(&client), policy(&client));
     let mut verdicts =
-        vec![(Name::Kubernetes, Verdict::ok(format!("{url} answers"))), (Name::Policy, policy)];
+        vec![(CheckName::Kubernetes, Verdict::ok(format!("{url} answers"))), (CheckName::Policy, policy)];
     match served {
-        Ok(()) => verdicts.push((Name::Crds, Verdict::ok("installed"))),
+        Ok(()) => verdicts.push((CheckName::Crds, Verdict::ok("installed"))),
         Err(error) if error.code() == Some(404) => {
-            verdicts
-                .push((Name::Crds, Verdict::failed("a CRD of slurm-node-agent is not installed", INSTALL)));
-            verdicts.extend(AFTER_THE_CRDS.map(|name| (name, Verdict::needs(Name::Crds))));
+            verdicts.push((
+                CheckName::Crds,
+                Verdict::failed("a CRD of slurm-node-agent is not installed", INSTALL),
+            ));
+            verdicts.extend(AFTER_THE_CRDS.map(|name| (name, Verdict::needs(CheckName::Crds))));
             return Ok(gather(verdicts.into_iter().map(whole)));
         }
         Err(error) => {
@@ -48,23 +50,23 @@ pub async fn examine(config: anyhow::Result<Config>, targets: &Targets) -> anyho
     anyhow::ensure!(targets.is_empty() || !members.is_empty(), "no member has those labels");
     let controller = leases.as_ref().map_or_else(unreadable, Leases::controller);
     let pools = pools::examine(&client, &members, targets.is_empty(), &controller, now).await?;
-    verdicts.push((Name::Controller, controller));
+    verdicts.push((CheckName::Controller, controller));
     if pools.is_empty() {
         let message = format!("the namespace {} has no HostPool", client.default_namespace());
         let fix = "give the Slinky release's namespace with -n; `slurm-node-agent token create` makes a pool";
-        verdicts.push((Name::Pool, Verdict::warning(message, fix)));
+        verdicts.push((CheckName::Pool, Verdict::warning(message, fix)));
     }
 
     let fleet = Fleet::new(&members, &pools, leases, identities);
     let of_pools = pools.iter().flat_map(|(name, pool)| about(name.clone(), pool.verdicts.clone()));
-    let of_members = members.iter().flat_map(|member| about(member.name_any(), fleet.judge(member)));
+    let of_members = members.iter().flat_map(|member| about(member.name_any(), fleet.evaluate(member)));
     Ok(gather(verdicts.into_iter().map(whole).chain(of_pools).chain(of_members)))
 }
 
 fn about(
     subject: String,
-    verdicts: Vec<(Name, Verdict)>,
-) -> impl Iterator<Item = (Name, Option<String>, Verdict)> {
+    verdicts: Vec<(CheckName, Verdict)>,
+) -> impl Iterator<Item = (CheckName, Option<String>, Verdict)> {
     verdicts.into_iter().map(move |(name, verdict)| (name, Some(subject.clone()), verdict))
 }
 
@@ -73,9 +75,9 @@ pub fn unreadable(error: &KubeError) -> Verdict {
     Verdict::skipped(format!("cannot be told: {error}"))
 }
 
-fn unreached(verdict: Verdict) -> impl Iterator<Item = (Name, Verdict)> {
-    let rest = [Name::Crds, Name::Policy].into_iter().chain(AFTER_THE_CRDS);
-    rest.map(|name| (name, Verdict::needs(Name::Kubernetes))).chain([(Name::Kubernetes, verdict)])
+fn unreached(verdict: Verdict) -> impl Iterator<Item = (CheckName, Verdict)> {
+    let rest = [CheckName::Crds, CheckName::Policy].into_iter().chain(AFTER_THE_CRDS);
+    rest.map(|name| (name, Verdict::needs(CheckName::Kubernetes))).chain([(CheckName::Kubernetes, verdict)])
 }
 
 /// A client, its server and the time there.

@@ -7,7 +7,7 @@ use kube::{Client, ResourceExt};
 use sna_api::client::KubeError;
 use sna_api::names::{CONTROLLER_LEASE, host_object};
 use sna_controller::{CLUSTER_LEASE_PREFIX, NAMESPACE_LEASE};
-use sna_node::doctor::{Verdict, ask};
+use sna_doctor::{Verdict, ask};
 
 use crate::beat::{self, Beat};
 

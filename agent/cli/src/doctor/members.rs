@@ -14,7 +14,7 @@ use sna_api::client::KubeError;
 use sna_api::conditions::{is_false, is_true};
 use sna_api::member::{CONFIG_APPLIED, HEALTHY, Mode, PENDING, REGISTERED, RecordPresence, SlurmMirror};
 use sna_api::names::{Component, host_object};
-use sna_node::doctor::{Name, Status, Verdict, ask, verdicts};
+use sna_doctor::{CheckName, CheckStatus, Verdict, ask, verdicts};
 use sna_plan::{Hold, HoldSource};
 
 use super::cluster::unreadable;
@@ -40,7 +40,7 @@ impl Identities {
         Ok(Self(lists?.into()))
     }
 
-    fn judge(&self, node: &str) -> Verdict {
+    fn evaluate(&self, node: &str) -> Verdict {
         match self.0.each_ref().map(|names| names.contains(&host_object(node))) {
             [true, true, true] => Verdict::ok("its account and Role exist"),
             [false, ..] => Verdict::failed(
@@ -99,20 +99,20 @@ impl<'a> Fleet<'a> {
         }
     }
 
-    pub fn judge(&self, member: &NodeSetMember) -> Vec<(Name, Verdict)> {
+    pub fn evaluate(&self, member: &NodeSetMember) -> Vec<(CheckName, Verdict)> {
         if !member.has_host() {
             return vec![(
-                Name::Agent,
+                CheckName::Agent,
                 Verdict::warning("declared, and no host has joined", "run `join` on the host"),
             )];
         }
         let node = member.name_any();
-        let credential = self.identities.as_ref().map_or_else(unreadable, |all| all.judge(&node));
+        let credential = self.identities.as_ref().map_or_else(unreadable, |all| all.evaluate(&node));
         let beat = self.leases.as_ref().map(|leases| leases.of_host(&node));
         let agent = match beat {
             Err(error) => unreadable(error),
             Ok(Some(_)) => Verdict::ok("renews its Lease"),
-            Ok(None) if credential.is_failed() => Verdict::needs(Name::Credential),
+            Ok(None) if credential.is_failed() => Verdict::needs(CheckName::Credential),
             Ok(None) => Verdict::failed(
                 "the agent does not renew its Lease",
                 format!("check that the host is up, and {ON_HOST}"),
@@ -120,38 +120,48 @@ impl<'a> Fleet<'a> {
         };
         let skew = beat.ok().flatten().and_then(|beat| beat.skew);
         // A silent agent's status is only its last word.
-        let reported = (agent.status == Status::Ok).then_some(member);
-        let unheard = || Verdict::needs(Name::Agent);
+        let reported = (agent.status == CheckStatus::Ok).then_some(member);
+        let unheard = || Verdict::needs(CheckName::Agent);
         let mut all = vec![
-            (Name::Credential, credential),
-            (Name::Agent, agent),
-            (Name::Clock, skew.map_or_else(unheard, verdicts::clock)),
-            (Name::Settings, reported.map_or_else(unheard, settings)),
-            (Name::Health, reported.map_or_else(unheard, health)),
+            (CheckName::Credential, credential),
+            (CheckName::Agent, agent),
+            (CheckName::Clock, skew.map_or_else(unheard, verdicts::clock)),
+            (CheckName::Settings, reported.map_or_else(unheard, settings)),
+            (CheckName::Health, reported.map_or_else(unheard, health)),
         ];
         let mut from_slurm = self.by_slurm(member, reported);
         if member.agent().is_some_and(|agent| agent.mode == Mode::External) {
-            from_slurm.retain(|(name, _)| matches!(name, Name::FromSlurmctld | Name::Node));
+            from_slurm.retain(|(name, _)| matches!(name, CheckName::FromSlurmctld | CheckName::Node));
         } else {
-            all.push((Name::Uid, reported.map_or_else(unheard, uid)));
+            all.push((CheckName::Uid, reported.map_or_else(unheard, uid)));
         }
         all.extend(from_slurm);
         all
     }
 
-    fn by_slurm(&self, member: &NodeSetMember, reported: Option<&NodeSetMember>) -> Vec<(Name, Verdict)> {
+    fn by_slurm(
+        &self,
+        member: &NodeSetMember,
+        reported: Option<&NodeSetMember>,
+    ) -> Vec<(CheckName, Verdict)> {
         let (slurm, pool) = (self.slurm(member), self.pools.get(member.pool()));
         let reading = slurm.reading();
         let Some(record) = reading.record() else {
             let (registered, cause) = match slurm.record {
                 RecordPresence::Missing => {
-                    (Verdict::failed("Slurm has no record of the node", ON_HOST), Name::ToSlurmctld)
+                    (Verdict::failed("Slurm has no record of the node", ON_HOST), CheckName::ToSlurmctld)
                 }
-                _ => (Verdict::needs(Name::Slurmrestd), Name::Slurmrestd),
+                _ => (Verdict::needs(CheckName::Slurmrestd), CheckName::Slurmrestd),
             };
-            let rest = [Name::Versions, Name::Address, Name::FromSlurmctld, Name::Gres, Name::Node];
+            let rest = [
+                CheckName::Versions,
+                CheckName::Address,
+                CheckName::FromSlurmctld,
+                CheckName::Gres,
+                CheckName::Node,
+            ];
             let rest = rest.map(|name| (name, Verdict::needs(cause)));
-            return rest.into_iter().chain([(Name::ToSlurmctld, registered)]).collect();
+            return rest.into_iter().chain([(CheckName::ToSlurmctld, registered)]).collect();
         };
         let registered = match reported.and_then(|member| member.condition(REGISTERED)) {
             Some(state) if is_false(state) && !record.invalid_registration => {
@@ -170,11 +180,11 @@ impl<'a> Fleet<'a> {
                 verdicts::translated(format!("Slurm recorded {} for several hosts", slurm.address))
             }
             Some(None) => Verdict::ok("Slurm has the host's own address"),
-            None => Verdict::needs(Name::Agent),
+            None => Verdict::needs(CheckName::Agent),
         };
         let answered = match verdicts::from_slurmctld(record) {
-            silent if silent.is_failed() && address.is_failed() => Verdict::needs(Name::Address),
-            silent if silent.is_failed() && registered.is_failed() => Verdict::needs(Name::ToSlurmctld),
+            silent if silent.is_failed() && address.is_failed() => Verdict::needs(CheckName::Address),
+            silent if silent.is_failed() && registered.is_failed() => Verdict::needs(CheckName::ToSlurmctld),
             verdict => verdict,
         };
         let declared = member.agent().and_then(|agent| agent.resources.as_ref());
@@ -188,12 +198,12 @@ impl<'a> Fleet<'a> {
         };
         let slurmctld = pool.and_then(|pool| pool.bundle.as_ref()?.slurm_version.as_deref());
         vec![
-            (Name::Versions, verdicts::versions(&slurm.version, slurmctld)),
-            (Name::ToSlurmctld, registered),
-            (Name::Address, address),
-            (Name::FromSlurmctld, answered),
-            (Name::Gres, gres),
-            (Name::Node, verdicts::node(&slurm, reported.map_or(&[], holds))),
+            (CheckName::Versions, verdicts::versions(&slurm.version, slurmctld)),
+            (CheckName::ToSlurmctld, registered),
+            (CheckName::Address, address),
+            (CheckName::FromSlurmctld, answered),
+            (CheckName::Gres, gres),
+            (CheckName::Node, verdicts::node(&slurm, reported.map_or(&[], holds))),
         ]
     }
 }

@@ -10,7 +10,7 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 use serde::Serialize;
-use sna_node::doctor::{Check, Name, Status, host, job};
+use sna_doctor::{CheckName, CheckResult, CheckStatus, host, job};
 
 use crate::args::{DoctorArgs, KubeArgs, OutputFormat};
 use crate::output;
@@ -30,17 +30,19 @@ struct Report {
     scope: Scope,
     /// The node, the namespace or the user.
     subject: Option<String>,
-    checks: Vec<Check>,
+    checks: Vec<CheckResult>,
 }
 
 impl Report {
-    fn count(&self, status: Status) -> usize {
+    fn count(&self, status: CheckStatus) -> usize {
         self.checks.iter().filter(|check| check.verdict.status == status).count()
     }
 
     /// A job that was asked for did not run, so the lack of a failure proves nothing.
     fn is_inconclusive(&self) -> bool {
-        self.checks.iter().any(|check| check.name == Name::Srun && check.verdict.status == Status::Skipped)
+        self.checks
+            .iter()
+            .any(|check| check.name == CheckName::Srun && check.verdict.status == CheckStatus::Skipped)
     }
 }
 
@@ -53,18 +55,21 @@ pub async fn run(kube: &KubeArgs, args: DoctorArgs) -> anyhow::Result<ExitCode> 
         OutputFormat::Json => output::json(&report)?,
         OutputFormat::Text => output::print(&text::render(&report, output::wants_colour())),
     }
-    Ok(if report.count(Status::Failed) > 0 {
+    Ok(if report.count(CheckStatus::Failed) > 0 {
         ExitCode::FAILURE
     } else {
         output::exit_code(report.is_inconclusive())
     })
 }
 
-async fn examine(kube: &KubeArgs, args: DoctorArgs) -> anyhow::Result<(Scope, (Option<String>, Vec<Check>))> {
+async fn examine(
+    kube: &KubeArgs,
+    args: DoctorArgs,
+) -> anyhow::Result<(Scope, (Option<String>, Vec<CheckResult>))> {
     if let Some(user) = args.user {
         ensure!(!kube.is_given(), "--job uses Slurm's commands on this machine, and no kubeconfig");
         let nodes = args.targets.expanded_names()?;
-        let options = job::Options { user, nodes, partition: args.partition, account: args.account };
+        let options = job::JobOptions { user, nodes, partition: args.partition, account: args.account };
         let checks = job::examine(&options, &output::progress).await?;
         return Ok((Scope::Job, (Some(options.user), checks)));
     }

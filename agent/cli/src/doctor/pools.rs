@@ -13,7 +13,7 @@ use sna_api::conditions::{is_false, is_true};
 use sna_api::pool::{ADDRESS_ROUTABLE, CONFIG_VALID, REST_API_REACHABLE, ROOM_FOR_NODES};
 use sna_api::token::TokenClaims;
 use sna_api::{Bundle, HostPool, NodeSetMember};
-use sna_node::doctor::{Name, Status, Verdict, ask, pool_objects};
+use sna_doctor::{CheckName, CheckStatus, Verdict, ask, pool_objects};
 use sna_slurm::{Node, Rest};
 
 use super::cluster::unreadable;
@@ -26,7 +26,7 @@ const CONTROLLER_REWRITES: &str =
 type Nodes = Rc<HashMap<String, Node>>;
 
 pub struct Pool {
-    pub verdicts: Vec<(Name, Verdict)>,
+    pub verdicts: Vec<(CheckName, Verdict)>,
     pub bundle: Option<Bundle>,
     /// Slurm's nodes, if it could be read from here.
     pub nodes: Option<Nodes>,
@@ -64,14 +64,14 @@ pub async fn examine(
     }
     let reads = join_all(routes.iter().map(|(route, token)| read_slurm(client, route, token))).await;
 
-    let judge = |(name, published): (&String, &Published)| {
+    let evaluate = |(name, published): (&String, &Published)| {
         let object = objects.iter().find(|pool| pool.name_any() == *name);
         let route = published.route().map(|(route, _)| route);
         let read =
             routes.iter().zip(&reads).find(|((known, _), _)| Some(*known) == route).map(|(_, read)| read);
         // What a stopped controller last wrote may no longer hold.
         let reachable = object.and_then(|pool| pool.condition(REST_API_REACHABLE));
-        let reachable = reachable.filter(|_| controller.status == Status::Ok);
+        let reachable = reachable.filter(|_| controller.status == CheckStatus::Ok);
         let mirrored = reachable.is_some_and(is_true);
         let slurmrestd = match (read, reachable) {
             (Some(Ok(_)), _) => Verdict::ok("answers by the hosts' route"),
@@ -84,22 +84,26 @@ pub async fn examine(
             ),
             (None, Some(condition)) if is_false(condition) => advice(Verdict::failed, &condition.message),
             (None, _) if mirrored => Verdict::ok("answers the controller"),
-            (None, _) => Verdict::needs(Name::Bundle),
+            (None, _) => Verdict::needs(CheckName::Bundle),
         };
         let conditions = conditions(object, controller);
         let bundle = match &published.bundle {
-            None if conditions.is_failed() => Verdict::needs(Name::Pool),
+            None if conditions.is_failed() => Verdict::needs(CheckName::Pool),
             _ => published.verdict.clone(),
         };
         let pool = Pool {
-            verdicts: vec![(Name::Pool, conditions), (Name::Bundle, bundle), (Name::Slurmrestd, slurmrestd)],
+            verdicts: vec![
+                (CheckName::Pool, conditions),
+                (CheckName::Bundle, bundle),
+                (CheckName::Slurmrestd, slurmrestd),
+            ],
             bundle: published.bundle.clone(),
             nodes: read.and_then(|read| read.clone().ok()),
             mirrored,
         };
         (name.clone(), pool)
     };
-    Ok(names.iter().zip(&published).map(judge).collect())
+    Ok(names.iter().zip(&published).map(evaluate).collect())
 }
 
 /// A condition's message goes on to name the setting that mends it.
@@ -118,7 +122,7 @@ fn conditions(pool: Option<&HostPool>, controller: &Verdict) -> Verdict {
         );
     };
     if controller.is_failed() {
-        return Verdict::needs(Name::Controller);
+        return Verdict::needs(CheckName::Controller);
     }
     let Some(config) =
         pool.condition(CONFIG_VALID).filter(|it| it.observed_generation == pool.metadata.generation)
@@ -190,7 +194,7 @@ mod tests {
         // {"exp":1798100000}
         let secrets = PoolSecrets { slurm_key: vec![1], token: "e30.eyJleHAiOjE3OTgxMDAwMDB9.c2ln".into() };
         let bundle = Bundle { secrets_fingerprint: secrets.fingerprint(), ..Bundle::default() };
-        assert_eq!(judge_secrets(&bundle, &secrets, 1_798_099_999).status, Status::Ok);
+        assert_eq!(judge_secrets(&bundle, &secrets, 1_798_099_999).status, CheckStatus::Ok);
         assert!(judge_secrets(&bundle, &secrets, 1_798_100_000).message().contains("expired"));
         assert!(judge_secrets(&Bundle::default(), &secrets, 0).message().contains("not the one"));
     }

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use anstyle::{AnsiColor, Style};
-use sna_node::doctor::{Check, Status};
+use sna_doctor::{CheckResult, CheckStatus};
 use sna_plan::one_line;
 use sna_slurm::hostlist;
 
@@ -14,12 +14,12 @@ const MAX_VERDICTS: usize = 5;
 const MAX_LIST_CHARS: usize = 120;
 const INDENT: usize = 25;
 
-fn label(status: Status) -> (&'static str, Style) {
+fn label(status: CheckStatus) -> (&'static str, Style) {
     match status {
-        Status::Ok => ("ok", AnsiColor::Green.on_default()),
-        Status::Skipped => ("skipped", Style::new().dimmed()),
-        Status::Warning => ("warning", AnsiColor::Yellow.on_default().bold()),
-        Status::Failed => ("FAILED", AnsiColor::Red.on_default().bold()),
+        CheckStatus::Ok => ("ok", AnsiColor::Green.on_default()),
+        CheckStatus::Skipped => ("skipped", Style::new().dimmed()),
+        CheckStatus::Warning => ("warning", AnsiColor::Yellow.on_default().bold()),
+        CheckStatus::Failed => ("FAILED", AnsiColor::Red.on_default().bold()),
     }
 }
 
@@ -56,18 +56,18 @@ pub fn render(report: &Report, colour: bool) -> String {
         names.dedup();
         names.join(", ")
     };
-    let mut summary = match report.count(Status::Failed) {
+    let mut summary = match report.count(CheckStatus::Failed) {
         0 if report.is_inconclusive() => "No check failed, but not every job was tried.".to_owned(),
         0 => "No check failed.".to_owned(),
-        _ => format!("Failed: {}.", names(Status::Failed)),
+        _ => format!("Failed: {}.", names(CheckStatus::Failed)),
     };
-    if report.count(Status::Warning) > 0 {
-        let _ = write!(summary, " Warnings: {}.", names(Status::Warning));
+    if report.count(CheckStatus::Warning) > 0 {
+        let _ = write!(summary, " Warnings: {}.", names(CheckStatus::Warning));
     }
     format!("{text}\n{summary}\n")
 }
 
-fn row(text: &mut String, Check { name, verdict, subjects }: &Check, colour: bool) {
+fn row(text: &mut String, CheckResult { name, verdict, subjects }: &CheckResult, colour: bool) {
     let (word, style) = label(verdict.status);
     let style = if colour { style } else { Style::new() };
     let (name, list) = (name.as_str(), listed(subjects.iter()));
@@ -79,7 +79,7 @@ fn row(text: &mut String, Check { name, verdict, subjects }: &Check, colour: boo
 
 #[cfg(test)]
 mod tests {
-    use sna_node::doctor::{Name, Verdict, gather};
+    use sna_doctor::{CheckName, Verdict, gather};
 
     use super::*;
 
@@ -91,7 +91,7 @@ mod tests {
                 _ => Verdict::ok("nothing found"),
             };
             let node = Some(format!("gpu{number:04}"));
-            [(Name::Health, node.clone(), health), (Name::Agent, node, Verdict::ok("alive"))]
+            [(CheckName::Health, node.clone(), health), (CheckName::Agent, node, Verdict::ok("alive"))]
         });
         let report = Report { version: "", scope: Scope::Cluster, subject: None, checks: gather(verdicts) };
         let text = render(&report, false);

@@ -47,7 +47,10 @@ mod tests {
         for shell in [Shell::Bash, Shell::Zsh, Shell::Fish] {
             let script = completions(shell);
             assert!(script.contains("accept-hardware") && script.contains("token-file"), "{shell}");
-            assert!(!script.contains("man-pages") && !script.contains(sna_node::NVML_COMMAND), "{shell}");
+            assert!(
+                !script.contains("man-pages") && !script.contains(sna_host::hardware::NVML_COMMAND),
+                "{shell}"
+            );
         }
     }
 

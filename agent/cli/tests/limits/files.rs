@@ -7,8 +7,8 @@ use std::path::Path;
 use std::process::Command;
 
 use sna_api::Bundle;
-use sna_node::Store;
-use sna_node::join::read_token;
+use sna_host::state::StateStore;
+use sna_join::read_token;
 
 use crate::{assert_refused, capped, under_the_cap};
 
@@ -101,7 +101,7 @@ fn bundles() {
 fn the_state_directory() {
     under_the_cap(|| {
         let folder = tempfile::tempdir().unwrap();
-        let (store, path) = (Store::at(folder.path().into()), |name| folder.path().join(name));
+        let (store, path) = (StateStore::at(folder.path().into()), |name| folder.path().join(name));
         let state = |rest: &str| format!(r#"{{"format":1,"node":"n1","pool":"p",{rest}}}"#);
         for text in [
             state(&format!(r#""later":{}1{}"#, "[".repeat(400_000), "]".repeat(400_000))),
@@ -113,12 +113,13 @@ fn the_state_directory() {
         let aliases = (1..40).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}, *a{0}]\n", n - 1));
         for text in [format!("a0: &a0 [x]\n{}", aliases.collect::<String>()), "[".repeat(1 << 19)] {
             fs::write(path("kubeconfig"), text).unwrap();
-            assert_refused(store.login(), "the kubeconfig is not usable");
+            assert_refused(store.credentials(), "the kubeconfig is not usable");
         }
         make_huge(&path("state.json"));
         make_huge(&path("kubeconfig"));
         symlink("/dev/zero", path("bundle.json")).unwrap();
-        for outcome in [store.state().map(drop), store.login().map(drop), store.supply().map(drop)] {
+        for outcome in [store.state().map(drop), store.credentials().map(drop), store.pool_config().map(drop)]
+        {
             assert_refused(outcome, "over the limit of 1024 KiB");
         }
     });

@@ -1,0 +1,115 @@
+//! Looks at slurmd and what surrounds it, and starts it.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use futures::FutureExt;
+use k8s_openapi::jiff::Timestamp;
+use sna_host::files::{self, PRIVATE};
+use sna_host::paths::{FETCHED_SLURM_CONF, GATE};
+use sna_host::systemd::Activity;
+use sna_host::{machine, steps, windows};
+use sna_plan::node::{ClusterTraits, Hook, HostView, RebootWindow, Slurmd};
+use sna_slurm::conf::Conf;
+
+use crate::answers::{ActionFuture, ActionOutput, Inspection};
+use crate::daemon::Daemon;
+
+const MAX_CONF_BYTES: usize = 16 << 20;
+const MAX_CONF_FILES: usize = 256;
+
+impl Daemon<'_> {
+    pub fn inspect_host(&self, asked: Vec<Hook>) -> ActionFuture {
+        let (mut found, slurmd, hooks) = (self.answers.host.clone(), self.slurmd.clone(), self.hooks.clone());
+        let (settings, is_sidecar) = (self.state.host.settings.clone(), self.is_sidecar());
+        let (pool, node, marker) =
+            (self.pool_config.clone(), self.state.node.clone(), self.reboot_required_file());
+        async move {
+            let bundle = pool.as_ref().map(|pool| &pool.bundle);
+            if !is_sidecar {
+                found.installed.refresh(&settings).await;
+            }
+            let mut views = Vec::new();
+            for hook in asked {
+                views.push(hooks.inspect(hook).await);
+            }
+            let unit = slurmd.state().await.inspect_err(|error| tracing::warn!("{error:#}")).ok();
+            let cache = bundle.map(|bundle| steps::spool_dir(bundle, &node).join(steps::CONF_CACHE));
+            found.read_fetched_conf(
+                Path::new(FETCHED_SLURM_CONF).parent().filter(|dir| dir.exists()).map(Into::into).or(cache),
+            );
+            found.physical_memory_mib = Some(machine::physical_memory_mib());
+            let rollout = bundle.and_then(|bundle| bundle.rollout.as_ref());
+            found.view = HostView {
+                slurmd: unit.map_or(Slurmd::Unknown, |unit| match unit.activity {
+                    Activity::Active => Slurmd::Running { since: unit.started },
+                    Activity::Changing => Slurmd::Changing,
+                    Activity::Inactive => Slurmd::Stopped,
+                    Activity::Failed => Slurmd::Failed,
+                }),
+                started_with: found
+                    .started_with
+                    .clone()
+                    .or_else(|| files::read_text(Path::new(GATE), 4096).ok()?),
+                objection: found
+                    .installed
+                    .objection(bundle.and_then(|bundle| bundle.slurm_version.as_deref())),
+                hooks: views,
+                reboot_marker: marker.and_then(|marker| marker.metadata().ok()).map(|meta| meta.mtime()),
+                reboot_window: match rollout
+                    .map_or(Ok(true), |rollout| windows::are_open(rollout, Timestamp::now()))
+                {
+                    Ok(true) => RebootWindow::Open,
+                    Ok(false) => RebootWindow::Shut,
+                    Err(error) => RebootWindow::Unknown(error.to_string()),
+                },
+                slurmd_log: slurmd.log(),
+            };
+            Ok(ActionOutput::Host(Box::new(found)))
+        }
+        .boxed_local()
+    }
+
+    pub fn start_slurmd(&self, again: bool) -> ActionFuture {
+        let (slurmd, inputs) =
+            (self.slurmd.clone(), self.answers.files.start_inputs.clone().unwrap_or_default());
+        let has_failed = self.answers.host.view.slurmd == Slurmd::Failed;
+        async move {
+            let gate = Path::new(GATE);
+            if !gate.exists() {
+                files::write(gate, b"", PRIVATE)?;
+            }
+            slurmd.start(again || has_failed).await?;
+            let _ = files::write(gate, inputs.as_bytes(), PRIVATE)
+                .inspect_err(|error| tracing::warn!("{error:#}"));
+            Ok(ActionOutput::Started(inputs))
+        }
+        .boxed_local()
+    }
+}
+
+impl Inspection {
+    /// The folder has slurm.conf's included files too, and slurmd replaces each by a rename.
+    fn read_fetched_conf(&mut self, folder: Option<PathBuf>) {
+        let Some((meta, entries)) =
+            folder.and_then(|folder| folder.metadata().ok().zip(folder.read_dir().ok()))
+        else {
+            return;
+        };
+        let changed = Some((meta.mtime(), meta.mtime_nsec()));
+        if std::mem::replace(&mut self.fetched_at, changed) == changed {
+            return;
+        }
+        self.fetched_conf = ClusterTraits::default();
+        for entry in entries.flatten().take(MAX_CONF_FILES) {
+            let text = files::read_text(&entry.path(), MAX_CONF_BYTES).ok().flatten().unwrap_or_default();
+            // A SPANK plugin may have an epilog of its own.
+            let is_plugin =
+                |line: &str| line.split_whitespace().next().is_some_and(|word| !word.starts_with('#'));
+            let has_plugins = entry.file_name() == "plugstack.conf" && text.lines().any(is_plugin);
+            let conf = Conf::parse(&text);
+            self.fetched_conf.runs_epilog |= has_plugins || conf.runs_epilog();
+            self.fetched_conf.boots_nodes |= conf.boots_nodes();
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Questions about a slurmd that is not as it should be.
+
+use std::os::unix::fs::MetadataExt;
+
+use futures::FutureExt;
+use sna_host::{programs, slurmd_files};
+use sna_plan::NodeLookup;
+use sna_plan::node::{KeyVerdict, ProbeResult, Slurmd};
+use sna_slurm::SlurmError;
+
+use crate::answers::{ActionFuture, ActionOutput};
+use crate::daemon::Daemon;
+
+fn replying(probe: impl Future<Output = ProbeResult> + 'static) -> ActionFuture {
+    probe.map(|reply| Ok(ActionOutput::Reply(reply))).boxed_local()
+}
+
+impl Daemon<'_> {
+    pub fn test_key(&mut self) -> ActionFuture {
+        let scontrol = self.scontrol().filter(|scontrol| scontrol.program.exists());
+        let (node, names) = (self.state.node.clone(), self.state.host.names.clone());
+        replying(async move {
+            let has_conf =
+                scontrol.filter(|scontrol| scontrol.conf.as_ref().is_some_and(|conf| conf.exists()));
+            ProbeResult::Key(match (has_conf, names) {
+                (Some(scontrol), _) => match scontrol.node(&node).await {
+                    Ok(_) => KeyVerdict::Accepted,
+                    Err(SlurmError::Unauthenticated(_)) => KeyVerdict::Refused,
+                    Err(_) => KeyVerdict::NoAnswer,
+                },
+                (None, Some(names)) if names.check().await.is_ok() => KeyVerdict::CannotAsk,
+                (None, _) => KeyVerdict::NoAnswer,
+            })
+        })
+    }
+
+    pub fn probe_slurmd(&mut self) -> ActionFuture {
+        let scontrol = self.scontrol();
+        replying(async move {
+            match scontrol {
+                Some(scontrol) if scontrol.slurmd_hangs().await => ProbeResult::SlurmdHangs,
+                _ => ProbeResult::Done,
+            }
+        })
+    }
+
+    /// Tells a key failure from a network failure.
+    pub fn diagnose(&self) -> ActionFuture {
+        let (settings, names, log) =
+            (self.state.host.settings.clone(), self.state.host.names.clone(), self.slurmd.log());
+        let has_failed = self.answers.host.view.slurmd == Slurmd::Failed;
+        let room = if self.answers.slurm.view.node == NodeLookup::Missing { ", MaxNodeCount" } else { "" };
+        replying(async move {
+            if let Some(names) = names
+                && let Err(cause) = names.check().await
+            {
+                return ProbeResult::Diagnosis(format!(
+                    "slurmd is not registered because of the network: {cause:#}"
+                ));
+            }
+            let path = slurmd_files::key_path(&settings);
+            let key = path.metadata().map_or_else(
+                |error| error.kind().to_string(),
+                |meta| format!("owner uid {}, mode {:04o}", meta.uid(), meta.mode() & 0o7777),
+            );
+            let version = match programs::slurmd(&settings) {
+                Ok(slurmd) => {
+                    programs::run(&slurmd, &["-V"]).await.unwrap_or_else(|error| format!("{error:#}"))
+                }
+                Err(error) => error.to_string(),
+            };
+            let what = if has_failed { "slurmd fails to start" } else { "slurmd is not registered" };
+            ProbeResult::Diagnosis(format!(
+                "{what}, though slurmctld can be reached. Check the key {} ({key}; {version}), the clock{room} and {log}",
+                path.display()
+            ))
+        })
+    }
+}

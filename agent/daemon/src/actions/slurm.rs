@@ -1,0 +1,261 @@
+//! Reads and changes the node in Slurm: through slurmrestd, or else the local `scontrol`.
+
+use std::cell::RefCell;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use futures::FutureExt;
+use futures::future::select_ok;
+use sna_api::bundle::RestRoute;
+use sna_api::names::NodeName;
+use sna_host::network;
+use sna_host::runner::SlurmdRunner;
+use sna_plan::node::{Presence, ReservedBy, SlurmQuery, SlurmView};
+use sna_plan::{NodeLookup, Seconds};
+use sna_slurm::{Node, NodeUpdate, Rest, Slurm, SlurmError};
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use crate::answers::{ActionFuture, ActionOutput, SlurmAnswer, SlurmRoutes, without_output};
+use crate::daemon::Daemon;
+use crate::kube_sync::Connection;
+
+/// While `scontrol` works, a failed REST route is left alone this long.
+const REST_PAUSE: Duration = Duration::from_secs(15);
+/// A hung route is not waited out: after this long the other is tried too.
+const HEDGE: Duration = Duration::from_secs(1);
+/// For the reservation, which does no harm twice.
+const QUICK_HEDGE: Duration = Duration::from_millis(100);
+
+impl SlurmRoutes {
+    pub fn note(&mut self, answer: &SlurmAnswer) {
+        self.clock = answer.node.as_ref().map(|node| (node.read_at, Instant::now())).or(self.clock);
+        match answer.route {
+            Some(Slurm::Rest(_)) => self.rest_failed = None,
+            _ if answer.tried_rest_first => self.rest_failed = Some(Instant::now()),
+            _ => {}
+        }
+    }
+
+    /// A reservation that started later would let short jobs in.
+    fn not_after_now(&self) -> Seconds {
+        let by_slurm =
+            self.clock.map(|(time, at)| time + at.elapsed().as_secs()).map(|now| now.saturating_sub(1));
+        by_slurm.unwrap_or(sna_api::now().saturating_sub(sna_slurm::MAX_CLOCK_SKEW))
+    }
+}
+
+/// Both ways to Slurm, in the order to try them.
+struct Routes([Result<Slurm, SlurmError>; 2]);
+
+impl Routes {
+    async fn ask<T>(
+        &self,
+        hedge: Duration,
+        call: impl AsyncFn(&Slurm) -> Result<T, SlurmError>,
+    ) -> Result<(T, Slurm), SlurmError> {
+        let (causes, first_failed) = (RefCell::new(Vec::new()), Notify::new());
+        let attempt = async |route: &Result<Slurm, SlurmError>, delay: Duration| {
+            if !delay.is_zero() {
+                let _ = tokio::time::timeout(delay, first_failed.notified()).await;
+            }
+            let answer =
+                async { Ok((call(route.as_ref().map_err(SlurmError::clone)?).await?, route.clone()?)) };
+            answer.await.map_err(|error: SlurmError| {
+                causes.borrow_mut().push(error.to_string());
+                first_failed.notify_one();
+            })
+        };
+        let [first, second] = &self.0;
+        let attempts = [Box::pin(attempt(first, Duration::ZERO)), Box::pin(attempt(second, hedge))];
+        let answer = select_ok(attempts).await.map(|(answer, _)| answer);
+        answer.map_err(|()| {
+            let mut causes = causes.take();
+            // Sorted, so that the status does not change with the order of trying.
+            causes.sort();
+            causes.dedup();
+            SlurmError::NoRoute(causes.join("; "))
+        })
+    }
+
+    async fn unreserve(&self, node: &NodeName, holder: ReservedBy) -> anyhow::Result<()> {
+        let deleted = self.ask(HEDGE, async |slurm| slurm.unreserve(node, holder).await).await;
+        deleted
+            .map(drop)
+            .with_context(|| format!("the reservation {} could not be deleted", holder.name(node.as_str())))
+    }
+}
+
+impl Daemon<'_> {
+    pub fn route_name(&self) -> &'static str {
+        match (
+            &self.answers.slurm.route,
+            self.pool_config.as_ref().and_then(|pool| pool.bundle.rest.as_ref()),
+        ) {
+            (None, _) => "",
+            (Some(Slurm::Scontrol(_)), _) => "scontrol",
+            (Some(Slurm::Rest(_)), Some(RestRoute::Direct { .. })) => "direct",
+            (Some(Slurm::Rest(_)), _) => "proxy",
+        }
+    }
+
+    fn rest(&mut self) -> Result<Rest, SlurmError> {
+        let no_route = |cause: &str| SlurmError::NoRoute(cause.to_owned());
+        let pool = self.pool_config.as_ref().ok_or_else(|| no_route("the host has no bundle yet"))?;
+        let route = pool.bundle.rest.as_ref().ok_or_else(|| no_route("the cluster has no RestApi"))?;
+        let (cluster, routes) = (&self.sources.kube, &mut self.answers.routes);
+        if let (RestRoute::Proxy { .. }, Connection::Lost(cause)) = (route, &cluster.contact) {
+            return Err(no_route(cause));
+        }
+        if let Some((rest, ..)) =
+            routes.rest.as_ref().filter(|made| Arc::ptr_eq(&made.1, pool) && made.2 == cluster.session)
+        {
+            return Ok(rest.clone());
+        }
+        let client = cluster.client.as_ref().ok_or_else(|| no_route("the host has no usable kubeconfig"))?;
+        let rest = Rest::new(route, client, &pool.secrets.token)?;
+        (routes.rest, routes.rest_failed) = (Some((rest.clone(), pool.clone(), cluster.session)), None);
+        Ok(rest)
+    }
+
+    /// Returns whether REST comes first.
+    fn routes(&mut self, urgent: bool) -> (Routes, bool) {
+        let node = self.state.node.clone();
+        if self
+            .pool_config
+            .as_ref()
+            .is_some_and(|pool| pool.bundle.set_names.iter().any(|set| set == node.as_str()))
+        {
+            let refusal =
+                format!("{node} is now also a NodeSet's name, so a change would reach all its nodes");
+            return (Routes([(); 2].map(|()| Err(SlurmError::Refused(refusal.clone())))), false);
+        }
+        let rest = self.rest().map(Slurm::Rest);
+        let local = self
+            .scontrol()
+            .map(Slurm::Scontrol)
+            .ok_or_else(|| SlurmError::NoRoute("scontrol is not installed".into()));
+        let paused =
+            self.answers.routes.rest_failed.is_some_and(|failed| urgent || failed.elapsed() < REST_PAUSE);
+        (Routes(if paused { [local, rest] } else { [rest, local] }), !paused)
+    }
+
+    pub fn read_slurm(&mut self, query: SlurmQuery) -> ActionFuture {
+        let ((routes, tried_rest_first), name) = (self.routes(query.urgent), self.state.node.clone());
+        let is_stand_in = matches!(self.slurmd, SlurmdRunner::StandIn(_));
+        let other = self
+            .answers
+            .slurm
+            .node
+            .as_ref()
+            .filter(|_| query.other_slurmd)
+            .and_then(|node| Some(SocketAddr::new(node.address.parse::<IpAddr>().ok()?, node.port)));
+        async move {
+            let other_slurmd = match other {
+                Some(address) => presence(network::connect(address).await.is_ok()),
+                None => Presence::Unknown,
+            };
+            let mut answer = SlurmAnswer { tried_rest_first, ..SlurmAnswer::default() };
+            // The lists may take far longer than a route that works would be given.
+            let hedge = if query.claims { HEDGE * 60 } else { HEDGE };
+            match routes.ask(hedge, async |slurm| read(slurm, &name, query).await).await {
+                Ok(((view, node), route)) => {
+                    (answer.view, answer.node, answer.route) = (view, node, Some(route))
+                }
+                Err(error) => answer.view.error = Some(error.to_string()),
+            }
+            answer.view.other_slurmd = other_slurmd;
+            if let (true, NodeLookup::Found(record)) = (is_stand_in, &mut answer.view.node) {
+                record.slurmd_started = Some(0);
+            }
+            Ok(ActionOutput::Slurm(Box::new(answer)))
+        }
+        .boxed_local()
+    }
+
+    pub fn reserve(&mut self) -> ActionFuture {
+        let ((routes, _), node) = (self.routes(true), self.state.node.clone());
+        let now = self.answers.routes.not_after_now();
+        without_output(async move {
+            let made =
+                routes.ask(QUICK_HEDGE, async |slurm| slurm.reserve(&node, ReservedBy::Agent, now).await);
+            made.await.map(drop).context("the node could not be reserved in Slurm")
+        })
+    }
+
+    pub fn unreserve(&mut self, holder: ReservedBy) -> ActionFuture {
+        let ((routes, _), node) = (self.routes(false), self.state.node.clone());
+        without_output(async move { routes.unreserve(&node, holder).await })
+    }
+
+    pub fn update(&mut self, update: NodeUpdate) -> ActionFuture {
+        let needs_scontrol = update.attributes.instance_id.is_some();
+        let route = if needs_scontrol {
+            self.scontrol().map(Slurm::Scontrol)
+        } else {
+            self.answers.slurm.route.clone()
+        };
+        let node = self.state.node.clone();
+        without_output(async move {
+            let slurm = route.context("the record cannot be marked as this machine's without scontrol")?;
+            let updated = slurm.update(&node, &update).await;
+            match update.state {
+                Some(state) => {
+                    updated.with_context(|| format!("the node could not be set to {state:?} in Slurm"))
+                }
+                None => Ok(updated?),
+            }
+        })
+    }
+
+    pub fn delete_record(&mut self) -> ActionFuture {
+        let ((routes, _), route, node) =
+            (self.routes(false), self.answers.slurm.route.clone(), self.state.node.clone());
+        without_output(async move {
+            for holder in ReservedBy::ALL {
+                routes.unreserve(&node, holder).await?;
+            }
+            route
+                .context("Slurm cannot be reached")?
+                .delete(&node)
+                .await
+                .context("the node could not be deleted in Slurm")
+        })
+    }
+}
+
+fn presence(is_there: bool) -> Presence {
+    if is_there { Presence::Present } else { Presence::Absent }
+}
+
+/// The node comes last, so that the write which may follow comes straight after.
+async fn read(
+    slurm: &Slurm,
+    name: &NodeName,
+    query: SlurmQuery,
+) -> Result<(SlurmView, Option<Node>), SlurmError> {
+    // A route that is down would be waited for once for each question.
+    fn unless_down<T>(answer: Result<T, SlurmError>) -> Result<Result<T, SlurmError>, SlurmError> {
+        match answer {
+            Err(error @ (SlurmError::NoRoute(_) | SlurmError::ControllerDown(_))) => Err(error),
+            answer => Ok(answer),
+        }
+    }
+    let mut view = SlurmView::default();
+    if query.claims {
+        view.claims = Some(slurm.claims(name).await.map_err(|error| error.to_string()));
+    }
+    if query.slurmctld_start {
+        view.slurmctld_started = unless_down(slurm.slurmctld_started().await)?.ok();
+    }
+    if query.reservation {
+        view.reservation = unless_down(slurm.is_reserved(name, ReservedBy::Agent).await)?
+            .map_or(Presence::Unknown, presence);
+    }
+    let node = slurm.node(name).await?;
+    view.node =
+        node.as_ref().map_or(NodeLookup::Missing, |node| NodeLookup::Found(Box::new(node.whole_record())));
+    Ok((view, node))
+}

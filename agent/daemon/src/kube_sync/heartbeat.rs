@@ -1,0 +1,159 @@
+//! Renews the Lease and the credential, and sets the pace of every return to Kubernetes.
+
+use std::time::Duration;
+
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use k8s_openapi::jiff::Timestamp;
+use kube::api::{Patch, PatchParams};
+use kube::{Api, Client, ResourceExt};
+use sna_api::client::{Credentials, KubeError, call};
+use sna_api::names::{PRODUCT, host_object};
+use sna_api::token::{self, HOST_TOKEN_SECONDS, TokenClaims};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
+
+use super::state::{Connection, KubeSync};
+
+const BEATS_PER_LEASE: u32 = 3;
+const FIRST_RETRY: Duration = Duration::from_millis(500);
+const DAY: u64 = 24 * 3600;
+
+/// When to beat next. It outlasts a session.
+pub struct HeartbeatSchedule {
+    interval: watch::Receiver<Duration>,
+    due: Instant,
+    /// Beats in a row that have failed.
+    failures: u32,
+    last_was_refused: bool,
+    /// With a wrong clock every credential looks old, so renewals are also spaced.
+    renewed: Option<Instant>,
+}
+
+/// What a beat says about its session.
+#[derive(PartialEq)]
+pub enum SessionHealth {
+    Open,
+    /// The API server is overloaded: open watches stay, and no new one is asked for.
+    Busy,
+    /// The credential has changed, or the connections may have died silently.
+    Over,
+}
+
+impl HeartbeatSchedule {
+    pub fn new(interval: watch::Receiver<Duration>) -> Self {
+        Self { interval, due: Instant::now(), failures: 0, last_was_refused: false, renewed: None }
+    }
+
+    /// A changed interval brings the next beat at once.
+    pub async fn wait(&mut self) {
+        tokio::select! { () = sleep_until(self.due) => {}, Ok(()) = self.interval.changed() => {} }
+    }
+
+    /// Retries slow down to the heartbeat's own pace, at which the API server is known to cope.
+    pub fn fail(&mut self) {
+        let pause = FIRST_RETRY.saturating_mul(1 << self.failures.min(16)).min(*self.interval.borrow());
+        self.due = Instant::now() + pause.mul_f64(0.5 + fastrand::f64());
+        self.failures = self.failures.saturating_add(1);
+    }
+}
+
+impl KubeSync {
+    pub async fn keep_alive(
+        &self,
+        client: &Client,
+        credentials: &Credentials,
+        schedule: &mut HeartbeatSchedule,
+    ) -> SessionHealth {
+        let Err(error) = self.beat(client).await else {
+            let was_refused = self.cluster.borrow().contact == Connection::Refused;
+            self.set_contact(Connection::Connected);
+            (schedule.failures, schedule.last_was_refused) = (0, false);
+            // Watches that were refused have backed off for up to a minute.
+            if was_refused || self.renew(client, credentials, schedule).await {
+                return SessionHealth::Over;
+            }
+            let pause = schedule.interval.borrow().mul_f64(0.9 + fastrand::f64() * 0.2);
+            schedule.due = Instant::now() + pause;
+            return SessionHealth::Open;
+        };
+        // An API server refuses for a moment what its caches lack: a new identity, or any after its start.
+        let (contact, was_refused) = (Connection::after(&error), schedule.last_was_refused);
+        schedule.last_was_refused = contact == Connection::Refused;
+        if was_refused || !schedule.last_was_refused {
+            self.set_contact(contact);
+        }
+        schedule.fail();
+        match error.code() {
+            _ if self.store.credentials().is_ok_and(|saved| saved != *credentials) => SessionHealth::Over,
+            None => SessionHealth::Over,
+            Some(429 | 500..) => SessionHealth::Busy,
+            Some(_) => SessionHealth::Open,
+        }
+    }
+
+    pub async fn beat(&self, client: &Client) -> Result<(), KubeError> {
+        let seconds = (*self.heartbeat.borrow() * BEATS_PER_LEASE).as_secs();
+        let sent = Timestamp::now();
+        let patch = Patch::Merge(
+            serde_json::json!({"spec": {"renewTime": MicroTime(sent), "leaseDurationSeconds": seconds}}),
+        );
+        let params = PatchParams { field_manager: Some(PRODUCT.to_owned()), ..PatchParams::default() };
+        let leases = Api::<Lease>::default_namespaced(client.clone());
+        let (name, may_write) = (host_object(self.node.as_str()), *self.may_write.borrow());
+        if !may_write {
+            return call(leases.get(&name)).await.map(drop);
+        }
+        let lease = call(leases.patch(&name, &params, &patch)).await?;
+
+        // The API server stamps each manager's last write with its own clock.
+        let ours = lease.managed_fields().iter().find(|entry| entry.manager.as_deref() == Some(PRODUCT));
+        let skew =
+            ours.and_then(|entry| entry.time.as_ref()).map(|time| sent.as_second() - time.0.as_second());
+        self.cluster.send_if_modified(|cluster| {
+            let moved = cluster.clock_skew.zip(skew).is_none_or(|(old, new)| old.abs_diff(new) > 2);
+            moved && std::mem::replace(&mut cluster.clock_skew, skew) != skew
+        });
+        Ok(())
+    }
+
+    /// Daily, so that a host switched off keeps nearly the whole life of its credential.
+    async fn renew(
+        &self,
+        client: &Client,
+        credentials: &Credentials,
+        schedule: &mut HeartbeatSchedule,
+    ) -> bool {
+        let claims = TokenClaims::of(&credentials.token);
+        let due = sna_api::now() >= claims.half_life().min(claims.iat.saturating_add(DAY));
+        if !due || schedule.renewed.is_some_and(|last| last.elapsed() < Duration::from_secs(60)) {
+            return false;
+        }
+        schedule.renewed = Some(Instant::now());
+        let token = token::issue(client, &host_object(self.node.as_str()), HOST_TOKEN_SECONDS).await;
+        let saved = token
+            .map_err(Into::into)
+            .and_then(|token| self.store.save_credentials(&Credentials { token, ..credentials.clone() }));
+        saved.inspect_err(|error| tracing::warn!("the host's credential was not renewed: {error:#}")).is_ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retries_begin_quickly_and_end_at_the_heartbeats_pace_with_jitter() {
+        let mut schedule = HeartbeatSchedule::new(watch::channel(Duration::from_secs(30)).1);
+        let mut pause = || {
+            let before = Instant::now();
+            schedule.fail();
+            (schedule.due - before).as_secs_f64()
+        };
+        fastrand::seed(1);
+        let pauses: Vec<f64> = (0..200).map(|_| pause()).collect();
+        assert!(pauses[0] >= 0.25 && pauses[0] < pauses[4]);
+        assert!(pauses[6..].iter().all(|pause| (15.0..46.0).contains(pause)));
+        assert!(pauses[6..].iter().any(|pause| *pause < 20.0) && pauses.iter().any(|pause| *pause > 40.0));
+    }
+}

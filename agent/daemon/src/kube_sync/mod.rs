@@ -1,0 +1,76 @@
+//! Keeps the host in step with Kubernetes: two watches, a Lease, its status and its Events.
+//!
+//! It runs beside the daemon's loop, so that a slow API server never delays a drain.
+
+mod heartbeat;
+mod state;
+mod status;
+mod watches;
+
+use backon::BackoffBuilder;
+use kube::Client;
+use sna_api::client::Credentials;
+use sna_api::events::Event;
+use tokio::sync::mpsc;
+
+use self::heartbeat::{HeartbeatSchedule, SessionHealth};
+pub use self::state::{Connection, KubeCache, KubeSync, StatusUpdate};
+
+impl KubeSync {
+    /// Every session begins with a beat. Beats are spread evenly over a fleet, so its return from an
+    /// outage is too.
+    pub async fn run(self, mut events: mpsc::Receiver<Event>) {
+        let mut schedule = HeartbeatSchedule::new(self.heartbeat.clone());
+        while !events.is_closed() {
+            schedule.wait().await;
+            let (credentials, client) = match self.connect().await {
+                Ok(connected) => connected,
+                Err(error) => {
+                    self.set_contact(Connection::Lost(format!("{error:#}")));
+                    schedule.fail();
+                    continue;
+                }
+            };
+            if self.keep_alive(&client, &credentials, &mut schedule).await != SessionHealth::Open {
+                continue;
+            }
+            let beats = async {
+                schedule.wait().await;
+                while self.keep_alive(&client, &credentials, &mut schedule).await != SessionHealth::Over {
+                    schedule.wait().await;
+                }
+            };
+            tokio::select! {
+                () = beats => {}
+                () = self.follow_member(&client) => {}
+                () = self.follow_bundle(&client) => {}
+                () = self.keep_status(&client) => {}
+                () = self.record_events(&client, &mut events) => {}
+            }
+            self.cluster.send_modify(|cluster| cluster.member_is_watched = false);
+        }
+    }
+
+    /// A new client, so that no dead connection is used again.
+    async fn connect(&self) -> anyhow::Result<(Credentials, Client)> {
+        let credentials = self.store.credentials()?;
+        let client = credentials.connect().await?;
+        self.cluster.send_modify(|cluster| {
+            cluster.client = Some(client.clone());
+            cluster.session += 1;
+        });
+        Ok((credentials, client))
+    }
+
+    fn set_contact(&self, contact: Connection) {
+        self.cluster.send_if_modified(|cluster| {
+            let changed = std::mem::discriminant(&cluster.contact) != std::mem::discriminant(&contact);
+            if changed && contact != Connection::Connected {
+                tracing::warn!(node = %self.node, "Kubernetes: {contact}. Slurm goes on without it.");
+            } else if changed {
+                tracing::info!(node = %self.node, "connected to Kubernetes");
+            }
+            std::mem::replace(&mut cluster.contact, contact.clone()) != contact
+        });
+    }
+}

@@ -1,0 +1,139 @@
+//! Watches the host's member and its pool's bundle.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use futures::{Stream, StreamExt};
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, Client, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+use sna_api::names::bundle_object;
+use sna_api::{Bundle, NodeSetMember};
+use sna_host::pool_config::PoolConfig;
+use sna_host::pool_config::fetch_secrets;
+
+use super::state::KubeSync;
+use crate::retry::backoff;
+
+/// Each state of one object; `None` while it does not exist. It ends if the API server cannot be
+/// reached, and other errors only slow it down.
+fn follow<K>(client: &Client, name: &str) -> impl Stream<Item = Option<K>> + use<K>
+where
+    K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>
+        + Clone
+        + Debug
+        + DeserializeOwned
+        + Send
+        + 'static,
+{
+    let states = watcher::watch_object(Api::<K>::default_namespaced(client.clone()), name).default_backoff();
+    states
+        .take_while(|state| std::future::ready(!state.as_ref().is_err_and(is_unreachable)))
+        .filter_map(async |state| state.inspect_err(|error| tracing::debug!(%error, "a watch failed")).ok())
+}
+
+fn is_unreachable(error: &watcher::Error) -> bool {
+    use watcher::Error::{InitialListFailed, WatchStartFailed};
+    let (InitialListFailed(cause) | WatchStartFailed(cause)) = error else { return false };
+    matches!(cause, kube::Error::HyperError(_) | kube::Error::Service(_))
+}
+
+fn foreign_reason(member: Option<&NodeSetMember>) -> Option<String> {
+    let lookup = member?.mirror()?.reading();
+    lookup.record().filter(|record| record.closed_by_another()).map(|record| record.reason.clone())
+}
+
+impl KubeSync {
+    pub async fn follow_member(&self, client: &Client) {
+        let mut states = std::pin::pin!(follow::<NodeSetMember>(client, self.node.as_str()));
+        while let Some(mut member) = states.next().await {
+            member.iter_mut().for_each(|member| member.managed_fields_mut().clear());
+            self.cluster.send_modify(|cluster| {
+                let (before, now) =
+                    (foreign_reason(cluster.member().map(|old| &**old)), foreign_reason(member.as_ref()));
+                if let Some(reason) = now.filter(|now| Some(now) != before.as_ref()) {
+                    let number = cluster.foreign_drain.as_ref().map_or(0, |(number, _)| *number);
+                    cluster.foreign_drain = Some((number + 1, reason));
+                }
+                (cluster.member, cluster.member_is_watched) = (Some(member.map(Arc::new)), true);
+            });
+        }
+    }
+
+    pub async fn follow_bundle(&self, client: &Client) {
+        let mut pools = self.pool.clone();
+        loop {
+            let pool = pools.borrow_and_update().clone();
+            tokio::select! {
+                () = self.follow_bundle_of(client, &pool) => return,
+                Ok(()) = pools.changed() => {}
+            }
+        }
+    }
+
+    async fn follow_bundle_of(&self, client: &Client, pool: &str) {
+        let mut states = std::pin::pin!(follow::<ConfigMap>(client, &bundle_object(pool)));
+        let mut pending = None;
+        let mut retries = backoff();
+        loop {
+            let pause = retries.next().unwrap_or_default();
+            tokio::select! {
+                state = states.next() => {
+                    let Some(state) = state else { return };
+                    // A deleted bundle changes nothing: the last good one stays.
+                    pending = state;
+                    retries = backoff();
+                }
+                () = tokio::time::sleep(pause), if pending.is_some() => {}
+            }
+            let Some(map) = &pending else {
+                self.cluster.send_modify(|cluster| cluster.bundle_seen = true);
+                continue;
+            };
+            let (bundle, refusal) = match Bundle::from_config_map(map) {
+                Ok(bundle) => (Some(bundle), None),
+                Err(error) => (None, Some(error.to_string())),
+            };
+            let outcome = self.complete(client, pool, bundle).await;
+            if outcome.is_ok() {
+                pending = None;
+            }
+            self.cluster.send_modify(|cluster| {
+                cluster.bundle_seen = true;
+                cluster.bundle_problem = refusal.or(outcome.as_ref().err().map(|error| format!("{error:#}")));
+                if let Ok(Some(pool_config)) = outcome {
+                    cluster.pool_config = Some(Arc::new(pool_config));
+                    pool.clone_into(&mut cluster.config_pool);
+                }
+            });
+        }
+    }
+
+    /// In place of a bundle that cannot be read, the last good one gets the present key and token.
+    async fn complete(
+        &self,
+        client: &Client,
+        pool: &str,
+        bundle: Option<Bundle>,
+    ) -> anyhow::Result<Option<PoolConfig>> {
+        let held = Some(self.cluster.borrow())
+            .filter(|cluster| cluster.config_pool == pool)
+            .and_then(|cluster| cluster.pool_config.clone());
+        Ok(match (bundle, held) {
+            (Some(bundle), Some(held)) if held.secrets.fingerprint() == bundle.secrets_fingerprint => {
+                Some(PoolConfig { bundle, secrets: held.secrets.clone() })
+            }
+            (Some(bundle), _) => Some(PoolConfig { bundle, secrets: fetch_secrets(client, pool).await? }),
+            (None, Some(held)) => {
+                let secrets = fetch_secrets(client, pool).await?;
+                Some(PoolConfig {
+                    bundle: Bundle { secrets_fingerprint: secrets.fingerprint(), ..held.bundle.clone() },
+                    secrets,
+                })
+            }
+            (None, None) => None,
+        })
+    }
+}

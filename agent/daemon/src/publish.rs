@@ -1,0 +1,135 @@
+//! Passes the step's status and events on: to the member, to local commands, to systemd and to the log.
+
+use sd_notify::NotifyState;
+use sna_api::conditions;
+use sna_api::member::{AgentStatus, MemberStatus, READY, RecordPresence, SlurmMirror};
+use sna_api::rollout::{RequestTime, WorkStatus};
+use sna_host::control::StatusReport;
+use sna_host::hardware;
+use sna_plan::node::{NodeStatus, WorkReport};
+use sna_plan::{Event, HoldSource, NodeLookup, one_line};
+
+use crate::daemon::Daemon;
+use crate::kube_sync::StatusUpdate;
+use crate::notify::tell_systemd;
+
+/// Keeps a member of a very sick host small.
+const MAX_LISTED_HOLDS: usize = 40;
+const MAX_LISTED_FAULTS: usize = 4;
+const MAX_REPORTED_HOLDS: usize = 256;
+
+fn work_status(work: WorkReport) -> WorkStatus {
+    let WorkReport { wants, message, pending, begun, away, failure, finished, served, repairs } = work;
+    let [rebooted_for, restarted_for] =
+        [served.reboot, served.restart].map(|at| (at > 0).then(|| RequestTime::at(at)));
+    WorkStatus {
+        wants,
+        message,
+        pending,
+        begun,
+        away,
+        failure,
+        finished,
+        rebooted_for,
+        restarted_for,
+        repairs,
+    }
+}
+
+impl Daemon<'_> {
+    pub fn announce(&self, event: Event) {
+        sna_api::events::log(&event, self.state.node.as_str());
+        if !event.is_only_logged && *self.to_kubernetes.may_write.borrow() {
+            let _ = self.to_kubernetes.events.try_send(event);
+        }
+    }
+
+    pub fn publish(&self, status: NodeStatus) {
+        let old = self.server.reports.borrow().clone();
+        let conditions = status.conditions.iter();
+        let mut conditions: Vec<_> = conditions
+            .map(|new| conditions::new(&format!("{:?}", new.kind), new.holds, &new.reason, &new.message))
+            .collect();
+        conditions::carry_over(&mut conditions, &old.conditions, status.generation);
+        let report = StatusReport {
+            node: self.state.node.to_string(),
+            node_set: self.state.pool.clone(),
+            phase: status.phase,
+            conditions,
+            holds: status.holds.into_iter().take(MAX_REPORTED_HOLDS).collect(),
+            findings: self.sources.checks.report.findings.clone(),
+            hardware: self.sources.checks.inventory().map(hardware::summarize),
+            slurm: self.slurm_view(status.drained),
+            route: self.route_name().to_owned(),
+            kubernetes: self.sources.kube.contact.to_string(),
+            joined: self.state.plan.joined,
+            work: work_status(status.work),
+            blocker: status.blocker,
+            left: None,
+            metrics: None,
+        };
+        let is_wanted = status.is_complete && *self.to_kubernetes.may_write.borrow();
+        let outgoing = is_wanted
+            .then(|| StatusUpdate { status: self.member_status(&report), generation: status.generation });
+        self.to_kubernetes
+            .status
+            .send_if_modified(|old| std::mem::replace(old, outgoing.clone()) != outgoing);
+        if report == old {
+            return;
+        }
+        if report.condition(READY).is_some() && report.summary() != old.summary() {
+            tracing::info!(node = report.node, phase = %report.phase, "{}", report.summary());
+        }
+        tell_systemd(&[NotifyState::Status(&format!(
+            "{} {}: {}",
+            report.node,
+            report.phase,
+            report.summary()
+        ))]);
+        self.server.reports.send_replace(report);
+    }
+
+    fn member_status(&self, report: &StatusReport) -> MemberStatus {
+        let (faults, others): (Vec<_>, Vec<_>) =
+            report.holds.iter().partition(|hold| hold.source == HoldSource::Health);
+        let revision = self.pool_config.as_ref().map(|pool| one_line(&pool.bundle.revision, 64));
+        MemberStatus {
+            phase: Some(report.phase),
+            conditions: report.conditions.clone(),
+            holds: faults
+                .into_iter()
+                .take(MAX_LISTED_FAULTS)
+                .chain(others)
+                .take(MAX_LISTED_HOLDS)
+                .cloned()
+                .collect(),
+            hardware: report.hardware.clone(),
+            network: self.state.host.network.clone(),
+            agent: Some(AgentStatus {
+                version: env!("CARGO_PKG_VERSION").to_owned(),
+                mode: self.state.host.mode,
+                machine: self.machine.id.clone(),
+                node_set: self.state.pool.clone(),
+                revision: revision.unwrap_or_default(),
+                installed_slurmd: self.answers.host.installed.version().to_owned(),
+                work: Some(report.work.clone()),
+                resources: self.state.plan.resources.clone(),
+                health: Some(self.state.host.health.portable()),
+                departure: None,
+            }),
+            ..MemberStatus::default()
+        }
+    }
+
+    fn slurm_view(&self, drained: bool) -> SlurmMirror {
+        let Some(node) = &self.answers.slurm.node else {
+            let is_missing = self.answers.slurm.view.node == NodeLookup::Missing;
+            let record = if is_missing { RecordPresence::Missing } else { RecordPresence::Unknown };
+            return SlurmMirror { record, ..SlurmMirror::default() };
+        };
+        // The job list is too large for every host to read, so it comes from the controller.
+        let mirror = self.sources.kube.member().and_then(|member| member.mirror());
+        let jobs = mirror.filter(|_| !drained).cloned().unwrap_or_default();
+        SlurmMirror { job_count: jobs.job_count, jobs: jobs.jobs, ..node.mirror() }
+    }
+}

@@ -1,0 +1,53 @@
+//! The health checks, as the daemon holds them.
+
+use std::path::PathBuf;
+
+use sna_hardware::Inventory;
+use sna_health::{Monitor, Report};
+use tokio::sync::watch;
+
+#[derive(Default)]
+pub struct HealthChecks {
+    pub running: Option<RunningMonitor>,
+    pub report: Report,
+    /// The monitor has been given the settings as they are now.
+    pub has_settings: bool,
+    pub clock_skew: Option<i64>,
+}
+
+pub struct RunningMonitor {
+    pub monitor: Monitor,
+    pub reports: watch::Receiver<Option<Report>>,
+    /// The last report that has been taken in.
+    pub taken: watch::Receiver<Option<Report>>,
+    /// The root and the kernel log, which a monitor cannot change.
+    pub paths: [PathBuf; 2],
+}
+
+impl HealthChecks {
+    pub fn inventory(&self) -> Option<&Inventory> {
+        self.report.inventory.as_ref()
+    }
+
+    pub fn monitor(&self) -> Option<Monitor> {
+        self.running.as_ref().map(|running| running.monitor.clone())
+    }
+
+    pub fn set_clock_skew(&mut self, seconds: Option<i64>) {
+        self.clock_skew = seconds;
+        self.running.iter().for_each(|running| running.monitor.set_clock_skew(seconds));
+    }
+
+    pub fn set_idle(&self, idle: bool) {
+        self.running.iter().for_each(|running| running.monitor.set_idle(idle));
+    }
+
+    pub async fn changed(&mut self) {
+        if let Some(running) = &mut self.running
+            && running.reports.changed().await.is_ok()
+        {
+            return;
+        }
+        std::future::pending().await
+    }
+}

@@ -1,0 +1,177 @@
+//! The agent's probes and metrics. Every label has a fixed set of values.
+
+use std::time::Duration;
+
+use prometheus::IntCounterVec;
+use sna_api::conditions::is_true;
+use sna_api::member::{CONFIG_APPLIED, DRAINED, HEALTHY, READY, REGISTERED};
+use sna_host::control::StatusReport;
+use sna_host::settings::Settings;
+use sna_metrics::{Listen, ProbeResponse, Registry, Route};
+use sna_plan::health::Check;
+use sna_plan::node::Action;
+use sna_plan::{HoldSource, Phase};
+use tokio::sync::watch;
+
+use crate::kube_sync::Connection;
+
+const PREFIX: &str = "slurm_node_agent";
+const REBIND: Duration = Duration::from_secs(10);
+
+/// What the daemon shows, and where.
+pub struct StatusServer {
+    pub reports: watch::Sender<StatusReport>,
+    pub counters: Counters,
+    /// From the command line, which wins over the settings.
+    fixed: Option<Listen>,
+    listen: watch::Sender<Listen>,
+    /// Why nothing listens.
+    pub problem: watch::Sender<Option<String>>,
+}
+
+#[derive(Clone)]
+pub struct Counters {
+    registry: Registry,
+    actions: IntCounterVec,
+    slurm_reads: IntCounterVec,
+}
+
+impl StatusServer {
+    pub fn new(fixed: Option<Listen>, settings: &Settings) -> anyhow::Result<Self> {
+        Ok(Self {
+            reports: watch::Sender::default(),
+            counters: Counters::new()?,
+            fixed,
+            listen: watch::Sender::new(fixed.unwrap_or(settings.listen())),
+            problem: watch::Sender::default(),
+        })
+    }
+
+    pub fn apply(&self, settings: &Settings) {
+        let wanted = self.fixed.unwrap_or(settings.listen());
+        self.listen.send_if_modified(|old| std::mem::replace(old, wanted) != wanted);
+    }
+
+    /// A port that is taken must not keep a host out of Slurm, so it is reported and tried again.
+    pub async fn serve(&self) {
+        let mut listen = self.listen.subscribe();
+        loop {
+            let wanted = *listen.borrow_and_update();
+            let bound = wanted.bind().await;
+            let problem = bound.as_ref().err().map(|error| format!("http.listen: {error}"));
+            self.problem.send_if_modified(|old| std::mem::replace(old, problem.clone()) != problem);
+            let serving = async {
+                match bound {
+                    Ok(listener) => sna_metrics::serve(listener, async |route| self.answer(route)).await,
+                    Err(_) => tokio::time::sleep(REBIND).await,
+                }
+            };
+            tokio::select! { () = serving => {}, _ = listen.changed() => {} }
+        }
+    }
+
+    fn answer(&self, route: Route) -> ProbeResponse {
+        let report = self.reports.borrow();
+        match route {
+            Route::Health => Ok("ok".to_owned()),
+            Route::Ready => report.readiness(),
+            Route::Metrics => self.counters.with_state(&report).map_err(|error| error.to_string()),
+        }
+    }
+}
+
+fn result(ok: bool) -> &'static str {
+    if ok { "ok" } else { "error" }
+}
+
+impl Counters {
+    fn new() -> prometheus::Result<Self> {
+        let registry = Registry::new(PREFIX);
+        let actions = registry.counter(
+            "actions_total",
+            "Changes made to the node or slurmd, ok or error.",
+            ["action", "result"],
+        )?;
+        let slurm_reads =
+            registry.counter("slurm_reads_total", "Reads of the node in Slurm, ok or error.", ["result"])?;
+        // A series that begins at its first event would hide that event from `increase`.
+        for result in [result(true), result(false)] {
+            slurm_reads.with_label_values(&[result]).reset();
+            let changes = ["drain", "resume", "reserve", "unreserve", "set_down", "delete_record"];
+            for action in changes.into_iter().chain(["start_slurmd", "stop_slurmd"]) {
+                actions.with_label_values(&[action, result]).reset();
+            }
+        }
+        Ok(Self { registry, actions, slurm_reads })
+    }
+
+    pub fn acted(&self, action: &Action, ok: bool) {
+        let name = match action {
+            Action::Drain { .. } | Action::Fail { .. } | Action::KeepForeign { .. } => "drain",
+            Action::Undrain | Action::Resume => "resume",
+            Action::StartSlurmd | Action::RestartSlurmd => "start_slurmd",
+            Action::StopSlurmd => "stop_slurmd",
+            Action::SetDown { .. } => "set_down",
+            Action::DeleteRecord => "delete_record",
+            Action::Reserve => "reserve",
+            Action::Unreserve(_) => "unreserve",
+            Action::ReadSlurm(_) => return self.slurm_reads.with_label_values(&[result(ok)]).inc(),
+            _ => return,
+        };
+        self.actions.with_label_values(&[name, result(ok)]).inc();
+    }
+
+    pub fn with_state(&self, report: &StatusReport) -> prometheus::Result<String> {
+        Ok(state(report)?.text()? + &self.registry.text()?)
+    }
+}
+
+fn state(report: &StatusReport) -> prometheus::Result<Registry> {
+    let registry = Registry::new(PREFIX);
+    registry.build_info(env!("CARGO_PKG_VERSION"))?;
+    let phases = registry.gauge("phase", "1 for the member's phase.", ["phase"])?;
+    for phase in Phase::ALL {
+        phases.with_label_values(&[phase.to_string()]).set((phase == report.phase).into());
+    }
+    let conditions = registry.gauge("condition", "1 while the member's condition is true.", ["condition"])?;
+    for kind in [READY, REGISTERED, HEALTHY, CONFIG_APPLIED, DRAINED] {
+        conditions.with_label_values(&[kind]).set(report.condition(kind).is_some_and(is_true).into());
+    }
+    let holds =
+        registry.gauge("holds", "What keeps the node drained: spec, host, health or agent.", ["source"])?;
+    use HoldSource::*;
+    for (source, name) in [(Spec, "spec"), (Host, "host"), (Health, "health"), (Agent, "agent")] {
+        holds
+            .with_label_values(&[name])
+            .set(report.holds.iter().filter(|hold| hold.source == source).count() as i64);
+    }
+    let findings =
+        registry.gauge("findings", "Health findings that drain or report.", ["check", "action"])?;
+    for check in Check::ALL {
+        for (drains, action) in [(true, "drain"), (false, "report")] {
+            let found =
+                report.findings.iter().filter(|found| found.check == *check && found.drains == drains);
+            findings.with_label_values(&[check.name(), action]).set(found.count() as i64);
+        }
+    }
+    let connected = report.kubernetes == Connection::Connected.to_string();
+    registry.value("kubernetes_connected", "1 while the Lease is being renewed.", connected.into())?;
+    registry.value(
+        "slurm_readable",
+        "1 if the last read of Slurm worked.",
+        (!report.route.is_empty()).into(),
+    )?;
+    if let Some(hardware) = &report.hardware {
+        registry.value("cpus", "Online hardware threads.", hardware.cpus.into())?;
+        registry.value("gpus", "GPUs that can run jobs.", hardware.gpus.into())?;
+        let bytes = hardware.memory_mib.saturating_mul(1 << 20);
+        registry.value("memory_bytes", "The host's memory.", bytes.try_into().unwrap_or(i64::MAX))?;
+    }
+    Ok(registry)
+}
+
+/// The rows of the manual's table.
+pub fn reference() -> prometheus::Result<String> {
+    let report = StatusReport { hardware: Some(Default::default()), ..StatusReport::default() };
+    Ok(state(&report)?.reference() + &Counters::new()?.registry.reference())
+}

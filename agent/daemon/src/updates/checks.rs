@@ -1,0 +1,91 @@
+//! Gives the health checks their settings, and takes in their reports and the host's switches.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use sna_api::member::Mode;
+use sna_api::topology::counts;
+use sna_health::{Monitor, Setup};
+use sna_host::hardware;
+use sna_host::paths::{CONFIG_DIR, GATE};
+use sna_plan::health::Policy;
+
+use crate::daemon::Daemon;
+use crate::sources::checks::RunningMonitor;
+use crate::sources::neighbors::NeighborQuery;
+
+impl Daemon<'_> {
+    pub fn policy(&self) -> Policy {
+        let mut pool = self.pool_config.as_ref().map(|pool| pool.bundle.health.clone()).unwrap_or_default();
+        // A pool may mix hosts and containers, and these would fail in the latter whatever their health.
+        if self.state.host.mode != Mode::Systemd {
+            pool.units = None;
+        }
+        if self.is_sidecar() {
+            (pool.users, pool.mounts, pool.disks) = (None, None, None);
+        }
+        pool.overlay(&self.state.host.settings.health.0)
+    }
+
+    /// Gives the checks their settings, and takes their newest report.
+    pub fn sync_checks(&mut self) {
+        if !std::mem::replace(&mut self.sources.checks.has_settings, true) {
+            self.configure_checks();
+        }
+        let checks = &mut self.sources.checks;
+        let fresh = checks.running.as_mut().filter(|running| running.taken.has_changed().unwrap_or(false));
+        if let Some(report) = fresh.and_then(|running| running.taken.borrow_and_update().clone()) {
+            self.sources.version += u64::from(report.inventory != checks.report.inventory);
+            self.state.host.health.clone_from(&report.tracker);
+            checks.report = report;
+        }
+        self.sync_neighbors();
+    }
+
+    fn configure_checks(&mut self) {
+        let settings = &self.state.host.settings;
+        let paths = [settings.root().to_owned(), settings.kernel_log().to_owned()];
+        let expect = self.pool_config.as_ref().map(|pool| pool.bundle.expect.clone()).unwrap_or_default();
+        let policy = self.policy();
+        if let Some(running) = self.sources.checks.running.as_ref().filter(|running| running.paths == paths) {
+            return running.monitor.set_policy(policy, expect);
+        }
+        let [root, kernel_log] = paths.clone();
+        let monitor = Monitor::start(Setup {
+            root,
+            kernel_log,
+            checks_dir: Path::new(CONFIG_DIR).join("checks.d"),
+            script_owner: 0,
+            boot_id: self.machine.boot_id.clone(),
+            node: self.state.node.to_string(),
+            nvml: Some(Arc::new(hardware::nvml_child)),
+            units: self.systemd.units(),
+            saved: self.state.host.health.clone(),
+            policy,
+            expect,
+        });
+        // No job can be here before slurmd has run.
+        monitor.set_idle(!Path::new(GATE).exists() && !self.is_sidecar());
+        let checks = &mut self.sources.checks;
+        monitor.set_clock_skew(checks.clock_skew);
+        checks.report.complete = false;
+        checks.running =
+            Some(RunningMonitor { reports: monitor.reports(), taken: monitor.reports(), monitor, paths });
+    }
+
+    fn sync_neighbors(&mut self) {
+        let asked = self.state.host.spec.topology_assignment().is_some() && !self.is_sidecar();
+        let inventory = self.sources.checks.inventory().filter(|_| asked);
+        let query = inventory.map(|inventory| NeighborQuery::new(inventory, self.policy().interval()));
+        let network = &mut self.state.host.network;
+        match self.sources.neighbors.follow(query) {
+            Some(seen) => {
+                let interfaces =
+                    self.pool_config.as_ref().map_or(&[][..], |pool| &pool.bundle.topology_interfaces);
+                network.get_or_insert_default().update(&seen, |port| counts(interfaces, port))
+            }
+            None if !asked => *network = None,
+            None => {}
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! The agent, and what only it knows.
+
+use std::path::Path;
+
+use sna_api::conditions::{is_false, is_known};
+use sna_api::member::{CONFIG_APPLIED, HEALTHY, Mode, PENDING};
+use sna_host::control::{ControlClient, ControlRequest, StatusReport};
+use sna_host::paths::CONFIG_DIR;
+use sna_host::settings::Settings;
+
+use super::results::HostResults;
+use super::saved::SavedHost;
+use crate::{CheckName, Verdict, within};
+
+#[derive(PartialEq)]
+pub enum AgentFailure {
+    Stopped,
+    Hung,
+}
+
+pub async fn ask() -> Result<StatusReport, AgentFailure> {
+    let asked = within(async { anyhow::Ok(ControlClient::open(&ControlRequest::Status).await) }).await;
+    asked.map_err(|_| AgentFailure::Hung)?.map(|(_, report)| report).map_err(|_| AgentFailure::Stopped)
+}
+
+pub fn evaluate(results: &mut HostResults, saved: &SavedHost, report: &Result<StatusReport, AgentFailure>) {
+    let restart = match saved.host.mode {
+        Mode::Systemd => "run `systemctl restart slurm-node-agent`, which leaves slurmd and its jobs alone",
+        Mode::Child => {
+            "kill the process `run --supervised`, which the container's init restarts under running jobs"
+        }
+        Mode::External => "restart the sidecar's container",
+    };
+    let fix = format!("see {}, then {restart}", saved.log("slurm-node-agent"));
+    let agent = match report {
+        Ok(report) => Verdict::ok(format!("running, in phase {}", report.phase)),
+        Err(AgentFailure::Hung) => Verdict::failed("the agent runs but does not answer", fix),
+        Err(AgentFailure::Stopped) if results.broken(&[CheckName::State]).is_some() => {
+            Verdict::needs(CheckName::State)
+        }
+        Err(AgentFailure::Stopped) => {
+            Verdict::failed("the agent is not running, so no fault or request drains this node", fix)
+        }
+    };
+    results.set(CheckName::Agent, agent);
+    results.set(CheckName::Settings, settings(saved, report.as_ref().ok()));
+    results.set(CheckName::Health, report.as_ref().map_or_else(|_| Verdict::needs(CheckName::Agent), health));
+}
+
+fn settings(saved: &SavedHost, report: Option<&StatusReport>) -> Verdict {
+    if let Err(error) = Settings::load(Path::new(CONFIG_DIR)) {
+        let fix = "mend the file until `slurm-node-agent config check` passes; the last good settings stay in force";
+        return Verdict::failed(format!("{error:#}"), fix);
+    }
+    match report
+        .and_then(|report| report.condition(CONFIG_APPLIED))
+        .filter(|applied| is_false(applied) && applied.reason != PENDING)
+    {
+        Some(applied) => Verdict::warning(
+            &applied.message,
+            format!("mend that, and the agent tries again; see {}", saved.log("slurm-node-agent")),
+        ),
+        None => Verdict::ok(format!("{CONFIG_DIR} is valid")),
+    }
+}
+
+fn health(report: &StatusReport) -> Verdict {
+    let Some(worst) = report.findings.iter().min_by_key(|finding| !finding.drains) else {
+        return match report.condition(HEALTHY).filter(|healthy| is_known(healthy)) {
+            Some(_) => Verdict::ok("the health checks find nothing"),
+            None => Verdict::skipped("the first health checks are running"),
+        };
+    };
+    let message = match report.findings.len() - 1 {
+        0 => worst.message.clone(),
+        more => format!("{} (and {more} more: see `slurm-node-agent status`)", worst.message),
+    };
+    if worst.drains {
+        Verdict::failed(message, &worst.next_step)
+    } else {
+        Verdict::warning(message, &worst.next_step)
+    }
+}

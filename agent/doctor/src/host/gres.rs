@@ -1,0 +1,52 @@
+//! The host's GPUs, the cluster's gres.conf and Slurm's record.
+
+use std::path::Path;
+
+use sna_api::Bundle;
+use sna_api::bundle::GresSupport;
+use sna_hardware::Inventory;
+use sna_host::desired::RecordSources;
+use sna_host::hardware;
+use sna_host::settings::ReservedSettings;
+use sna_slurm::Node;
+
+use super::saved::SavedHost;
+use super::slurm;
+use crate::{Verdict, verdicts, within};
+
+pub async fn discover(saved: &SavedHost) -> Result<Inventory, String> {
+    let root = saved.settings().root().to_owned();
+    within(tokio::task::spawn_blocking(move || hardware::discover(&root, true))).await
+}
+
+pub fn check(
+    saved: &SavedHost,
+    bundle: &Bundle,
+    inventory: &Result<Inventory, String>,
+    node: Option<&Node>,
+) -> Verdict {
+    if let GresSupport::Include(path) = &bundle.gres
+        && !Path::new(path).exists()
+    {
+        return Verdict::failed(
+            format!("the cluster's gres.conf includes {path}, without which slurmd hangs at its start"),
+            "restart the agent, which writes that file",
+        );
+    }
+    let inventory = match inventory {
+        Ok(inventory) => inventory,
+        Err(cause) => {
+            let fix = "look for a hung GPU driver with `slurm-node-agent discover` and `dmesg`";
+            return Verdict::warning(format!("the hardware cannot be listed: {cause}"), fix);
+        }
+    };
+    // With nothing reserved, only the GPUs can be at fault.
+    let mut settings = saved.settings().clone();
+    settings.reserved = ReservedSettings { cores: Some(0), memory_mib: Some(0) };
+    let sources = RecordSources { bundle, settings: &settings, spec: &saved.host.spec, inventory };
+    match (sources.resources(u64::MAX), node) {
+        (Err(advice), _) => Verdict::from_advice(&advice),
+        (Ok(offered), Some(node)) => verdicts::gpus(offered.gpus.values().sum(), node.gpu_count()),
+        (Ok(_), None) => slurm::unseen(),
+    }
+}

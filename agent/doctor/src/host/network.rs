@@ -1,0 +1,193 @@
+//! Names, both directions between this host and slurmctld, address translation and slurmdbd.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::Path;
+
+use futures::future::join_all;
+use sna_api::Bundle;
+use sna_api::bundle::Endpoint;
+use sna_host::network::{ClusterAddresses, local_addresses};
+use sna_host::paths::{FETCHED_SLURM_CONF, HOSTS};
+use sna_host::programs;
+use sna_slurm::Node;
+use tokio::net::TcpStream;
+
+use super::results::HostResults;
+use super::saved::SavedHost;
+use super::slurm;
+use crate::{CheckName, Verdict, verdicts, within};
+
+const SLURMD_PORT: u16 = 6818;
+const SLURMDBD_PORT: u16 = 6819;
+
+pub struct NetworkProbe {
+    slurmctld: Endpoint,
+    /// A connection to slurmctld's address.
+    direct: Result<(), String>,
+    /// What is wrong with each name in slurm.conf.
+    names: Vec<(String, Result<(), ProbeFailure>)>,
+    /// A signed message to slurmctld, where one could be sent.
+    ping: Option<Result<(), String>>,
+    /// A connection from here to slurmd's port, at the address that slurmctld should use.
+    own_port: (Endpoint, Result<(), String>),
+    pub slurmd_hangs: bool,
+    slurmdbd: Verdict,
+}
+
+enum ProbeFailure {
+    Unresolved,
+    Unreachable(IpAddr, String),
+}
+
+/// Looks a name up and connects, as Slurm's daemons and commands do.
+async fn dial(name: &str, port: u16) -> Result<(), ProbeFailure> {
+    let found = within(tokio::net::lookup_host((name, port))).await;
+    let address = found.ok().and_then(Iterator::min).ok_or(ProbeFailure::Unresolved)?;
+    within(TcpStream::connect(address))
+        .await
+        .map(drop)
+        .map_err(|cause| ProbeFailure::Unreachable(address.ip(), cause))
+}
+
+impl std::fmt::Display for ProbeFailure {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Unresolved => f.write_str("does not resolve on this host"),
+            Self::Unreachable(address, cause) => write!(f, "leads to {address}: {cause}"),
+        }
+    }
+}
+
+async fn connect(to: &Endpoint) -> Result<(), String> {
+    within(TcpStream::connect((to.address.as_str(), to.port))).await.map(drop)
+}
+
+pub async fn probe(saved: &SavedHost, bundle: &Bundle) -> NetworkProbe {
+    // slurmd stays with the last address that answered, which may not be the bundle's.
+    let in_use = saved.host.names.as_ref();
+    let slurmctld = in_use.map_or(&bundle.slurmctld, |names| &names.slurmctld).clone();
+    let own = saved.settings().node.address.or_else(|| in_use.and_then(ClusterAddresses::source));
+    let own = Endpoint {
+        address: own.unwrap_or(Ipv4Addr::LOCALHOST.into()).to_string(),
+        port: saved.fetched("slurm.conf").and_then(|conf| conf.number("slurmdport")).unwrap_or(SLURMD_PORT),
+        names: Vec::new(),
+    };
+    let names =
+        join_all(slurmctld.names.iter().map(async |name| (name.clone(), dial(name, slurmctld.port).await)));
+    let (direct, names, listens, slurmdbd) =
+        tokio::join!(connect(&slurmctld), names, connect(&own), slurmdbd(saved, bundle));
+
+    let conf = Path::new(FETCHED_SLURM_CONF);
+    let open = direct.is_ok() && names.iter().all(|(_, dialled)| dialled.is_ok()) && conf.exists();
+    let (mut ping, mut slurmd_hangs) = (None, false);
+    if let Some(scontrol) =
+        programs::scontrol(saved.settings(), Some(conf)).filter(|tool| open && tool.program.exists())
+    {
+        let hangs = within(async { anyhow::Ok(listens.is_ok() && scontrol.slurmd_hangs().await) });
+        let (answer, hangs) = tokio::join!(within(scontrol.ping()), hangs);
+        // slurmd signs the ping, so without it the ping says nothing about slurmctld.
+        slurmd_hangs = answer.is_err() && hangs != Ok(false);
+        let signed = answer.is_ok() || listens.is_ok() && !slurmd_hangs;
+        ping = signed.then_some(answer);
+    }
+    NetworkProbe { slurmctld, direct, names, ping, own_port: (own, listens), slurmd_hangs, slurmdbd }
+}
+
+impl NetworkProbe {
+    pub fn evaluate(&self, results: &mut HostResults) {
+        results.set(CheckName::Names, self.names());
+        results.set(CheckName::ToSlurmctld, self.to_slurmctld(results));
+        results.set(CheckName::Slurmdbd, self.slurmdbd.clone());
+    }
+
+    fn names(&self) -> Verdict {
+        let misses = self.names.iter().filter_map(|(name, dialled)| Some((name, dialled.as_ref().err()?)));
+        // While slurmctld's address is closed, so is every name for it.
+        let mut own_faults =
+            misses.filter(|(_, miss)| self.direct.is_ok() || matches!(miss, ProbeFailure::Unresolved));
+        match own_faults.next() {
+            Some((name, miss)) => Verdict::failed(
+                format!("slurm.conf calls slurmctld {name}, which {miss}"),
+                format!(
+                    "remove any wrong entry for it from {HOSTS} or DNS and restart the agent, which maps it to {}",
+                    self.slurmctld.address
+                ),
+            ),
+            None => Verdict::ok("slurm.conf's names for slurmctld resolve"),
+        }
+    }
+
+    fn to_slurmctld(&self, results: &HostResults) -> Verdict {
+        let slurmctld = &self.slurmctld;
+        match (&self.direct, &self.ping) {
+            (Err(cause), _) => Verdict::failed(
+                format!("slurmctld cannot be reached at {slurmctld}: {cause}"),
+                "check that it runs and that no firewall is in the way, or set the HostPool's spec.slurmctld.address",
+            ),
+            (_, Some(Err(_))) => results.broken(&[CheckName::Key, CheckName::Clock]).map(Verdict::needs).unwrap_or_else(|| {
+                Verdict::failed(
+                    format!("slurmctld takes connections at {slurmctld}, yet does not answer `scontrol ping`"),
+                    "see slurmctld's log: it hangs, or it or slurmd runs with another key or clock and needs a restart",
+                )
+            }),
+            (_, Some(Ok(()))) => Verdict::ok(format!("slurmctld answers at {slurmctld}")),
+            (_, None) => Verdict::ok(format!("slurmctld takes connections at {slurmctld}")),
+        }
+    }
+
+    /// Nothing harmless makes slurmctld call, so this adds a call from here to Slurm's own view.
+    pub fn calls_back(&self, results: &HostResults, node: Option<&Node>) -> Verdict {
+        if let Some(cause) = results.broken(&[CheckName::Slurmd, CheckName::Address]) {
+            return Verdict::needs(cause);
+        }
+        if let (own, Err(cause)) = &self.own_port {
+            return Verdict::failed(
+                format!("slurmd's port cannot be reached at {own}, even from this host: {cause}"),
+                format!("open TCP port {} in the host's firewall, and see slurmd's log", own.port),
+            );
+        }
+        let verdict = node.map_or_else(slurm::unseen, |node| verdicts::from_slurmctld(&node.record()));
+        // What spoils our messages to slurmctld spoils its own to us.
+        let refused = matches!(self.ping, Some(Err(_))).then_some(CheckName::ToSlurmctld);
+        let cause = results.broken(&[CheckName::Key, CheckName::Uid, CheckName::Clock]).or(refused);
+        cause.filter(|_| verdict.is_failed()).map_or(verdict, Verdict::needs)
+    }
+}
+
+pub fn address(results: &HostResults, saved: &SavedHost, node: Option<&Node>) -> Verdict {
+    // Until this slurmd has registered, the address may be that of the machine that it replaces.
+    if let Some(cause) = results.broken(&[CheckName::Slurmd]) {
+        return Verdict::needs(cause);
+    }
+    let Some(node) = node else { return slurm::unseen() };
+    let Ok(recorded) = node.address.parse::<IpAddr>().map(|address| address.to_canonical()) else {
+        return Verdict::skipped(format!("Slurm calls the node by the name {}", node.address));
+    };
+    if !local_addresses().contains(&recorded) && saved.settings().node.address != Some(recorded) {
+        verdicts::translated(format!("Slurm recorded the address {recorded}, which is not this host's"))
+    } else if saved.host.accept_translated_address {
+        Verdict::ok(format!("Slurm has {recorded}, which the agent keeps correcting"))
+    } else {
+        Verdict::ok(format!("Slurm has this host's address, {recorded}"))
+    }
+}
+
+async fn slurmdbd(saved: &SavedHost, bundle: &Bundle) -> Verdict {
+    // The bundle lacks a slurmdbd for which the controller found no address.
+    let named = bundle.slurmdbd.as_ref().map(|to| (to.names.first().unwrap_or(&to.address).clone(), to.port));
+    let named = named.or_else(|| {
+        let conf = saved.fetched("slurm.conf")?;
+        let port = conf.number("accountingstorageport").unwrap_or(SLURMDBD_PORT);
+        Some((conf.get("accountingstoragehost")?.to_owned(), port))
+    });
+    let Some((name, port)) = named else { return Verdict::skipped("the cluster has no slurmdbd") };
+    match dial(&name, port).await {
+        Ok(()) => Verdict::ok(format!("{name} takes connections on port {port}")),
+        Err(miss) => Verdict::warning(
+            format!("jobs run, but sacct fails here: slurmdbd's name {name} {miss}"),
+            format!(
+                "check that slurmdbd runs, and give its Service an address whose port {port} hosts can reach"
+            ),
+        ),
+    }
+}

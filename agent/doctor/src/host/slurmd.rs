@@ -1,0 +1,114 @@
+//! slurmd: its version, its process and its registration.
+
+use sna_api::Bundle;
+use sna_api::member::Mode;
+use sna_host::programs;
+use sna_host::runner::SlurmdRunner;
+use sna_host::systemd::{Activity, Systemd};
+use sna_slurm::Node;
+
+use super::network::NetworkProbe;
+use super::results::HostResults;
+use super::saved::SavedHost;
+use super::slurm::SlurmLookup;
+use crate::{CheckName, CheckStatus, Verdict, verdicts, within};
+
+/// Each of these keeps a running slurmd from registering.
+const BEFORE_REGISTRATION: [CheckName; 6] = [
+    CheckName::Key,
+    CheckName::Clock,
+    CheckName::Versions,
+    CheckName::Cgroup,
+    CheckName::Names,
+    CheckName::ToSlurmctld,
+];
+
+pub enum SlurmdLookup {
+    /// Since this time in Unix seconds.
+    Running(u64),
+    /// What it is instead.
+    Absent(&'static str),
+    Unknown(String),
+}
+
+pub async fn installed_version(saved: &SavedHost) -> Result<String, String> {
+    within(async { programs::run(&programs::slurmd(saved.settings())?, &["-V"]).await }).await
+}
+
+pub fn versions(installed: &Result<String, String>, bundle: &Bundle, node: Option<&Node>) -> Verdict {
+    let installed = match installed {
+        Ok(installed) => installed,
+        Err(cause) => return Verdict::failed(cause, "install slurmd in the cluster's release"),
+    };
+    let verdict = verdicts::versions(installed, bundle.slurm_version.as_deref());
+    match node.filter(|node| verdict.status == CheckStatus::Ok && !installed.contains(&node.version)) {
+        Some(node) => Verdict::warning(
+            format!("{installed} is installed, and slurmd {} runs", node.version),
+            "restart slurmd, which jobs survive",
+        ),
+        None => verdict,
+    }
+}
+
+pub async fn process(mode: Mode) -> SlurmdLookup {
+    match within(SlurmdRunner::new(mode, &Systemd::default()).state()).await {
+        Err(cause) => SlurmdLookup::Unknown(cause),
+        Ok(unit) if !unit.installed && unit.activity != Activity::Active => {
+            SlurmdLookup::Absent("has no unit, or a masked one")
+        }
+        Ok(unit) => match unit.activity {
+            Activity::Active => SlurmdLookup::Running(unit.started),
+            Activity::Changing => SlurmdLookup::Absent("has not finished starting or stopping"),
+            Activity::Inactive => SlurmdLookup::Absent("is not running"),
+            Activity::Failed => SlurmdLookup::Absent("has failed"),
+        },
+    }
+}
+
+pub fn evaluate(
+    results: &HostResults,
+    saved: &SavedHost,
+    process: &SlurmdLookup,
+    network: &NetworkProbe,
+    view: &SlurmLookup,
+) -> Verdict {
+    let log = saved.log("slurmd");
+    let cause = results.broken(&BEFORE_REGISTRATION);
+    let started = match process {
+        SlurmdLookup::Running(started) => *started,
+        SlurmdLookup::Unknown(cause) => {
+            return Verdict::failed(cause, "check systemd and D-Bus, which the agent needs");
+        }
+        SlurmdLookup::Absent(state) => {
+            let fix = match cause.or(results.broken(&[CheckName::Gres, CheckName::Agent, CheckName::Health]))
+            {
+                Some(cause) => {
+                    format!("mend `{}` first, and the agent starts slurmd; see {log}", cause.as_str())
+                }
+                None => format!("see {log}; the agent keeps trying to start it"),
+            };
+            return Verdict::failed(format!("slurmd {state}"), fix);
+        }
+    };
+    if network.slurmd_hangs {
+        return Verdict::failed(
+            "slurmd runs but does not answer",
+            format!("see {log}, and restart slurmd, which jobs survive"),
+        );
+    }
+    let Some(record) = &view.record else {
+        return Verdict::skipped("slurmd runs, and Slurm cannot be asked whether it has registered");
+    };
+    let registered_at = record.as_ref().and_then(|node| node.slurmd_start_time.get());
+    match (registered_at.is_some_and(|at| at >= started), cause) {
+        (true, _) => Verdict::ok("running and registered"),
+        (false, Some(cause)) => Verdict::needs(cause),
+        (false, None) if record.is_none() => Verdict::failed(
+            "slurmd runs, and Slurm has no record of the node",
+            format!("restart slurmd, which registers it anew; if that fails check MaxNodeCount and {log}"),
+        ),
+        (false, None) => {
+            Verdict::failed("slurmd runs but has not registered", format!("see {log} and slurmctld's log"))
+        }
+    }
+}

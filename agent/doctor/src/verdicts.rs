@@ -1,0 +1,152 @@
+//! Judgements that a host and a cluster make alike. Those that pass have one wording, so that a
+//! fleet's become one line.
+
+use sna_api::member::SlurmMirror;
+use sna_plan::{Hold, NodeLookup, REASON_PREFIX, SlurmNode};
+use sna_slurm::version::{self, Release};
+
+use super::Verdict;
+
+/// Slurm's credentials live this long, with no leeway.
+const FATAL_SKEW: u64 = 60;
+
+/// `skew` is how many seconds the host is ahead of the API server.
+pub fn clock(skew: i64) -> Verdict {
+    let (size, side) = (skew.unsigned_abs(), if skew > 0 { "ahead of" } else { "behind" });
+    let message =
+        format!("the clock is {size} s {side} the cluster's, and Slurm rejects messages at {FATAL_SKEW} s");
+    let fix = "synchronise the host's clock, with chrony for example";
+    match size {
+        FATAL_SKEW.. => Verdict::failed(message, fix),
+        _ if size > FATAL_SKEW / 2 => Verdict::warning(message, fix),
+        _ => Verdict::ok(format!("within {} s of the API server's", FATAL_SKEW / 2)),
+    }
+}
+
+pub fn versions(slurmd: &str, slurmctld: Option<&str>) -> Verdict {
+    let Some(slurmd) = Release::find(slurmd) else {
+        return Verdict::skipped("slurmd's version is not known");
+    };
+    let slurmctld = slurmctld.and_then(Release::find);
+    match (version::check(slurmd, slurmctld), slurmctld) {
+        (Err(advice), _) => Verdict::from_advice(&advice),
+        (Ok(()), None) => Verdict::skipped("slurmctld's version is not known"),
+        (Ok(()), Some(slurmctld)) => Verdict::ok(format!("slurmd {slurmd} works with slurmctld {slurmctld}")),
+    }
+}
+
+pub fn from_slurmctld(record: &SlurmNode) -> Verdict {
+    if record.not_responding {
+        Verdict::failed(
+            "slurmctld's calls to slurmd go unanswered (NOT_RESPONDING)",
+            "let slurmctld's pod reach the host's SlurmdPort (TCP 6818 by default): check the host's firewall, \
+             NetworkPolicies and the route from pods, and that slurmd runs",
+        )
+    } else {
+        Verdict::ok("slurmctld's last call to slurmd was answered")
+    }
+}
+
+pub fn translated(message: impl AsRef<str>) -> Verdict {
+    Verdict::failed(
+        message,
+        "remove the source NAT on the way to slurmctld (externalTrafficPolicy: Local on its Service) and restart \
+         slurmd, or set node.address in the host's config.toml",
+    )
+}
+
+/// Compares the GPUs in Slurm's record with those that the host offers.
+pub fn gpus(offered: u32, recorded: u32) -> Verdict {
+    let message = format!("Slurm's record has {recorded} GPUs, and the host offers {offered}");
+    let accept = "run `slurm-node-agent accept-hardware` on the host";
+    match recorded.cmp(&offered) {
+        std::cmp::Ordering::Less => Verdict::failed(
+            message,
+            format!("check GresTypes=gpu and gres.conf in Slinky's values, then {accept}"),
+        ),
+        std::cmp::Ordering::Greater => Verdict::failed(
+            message,
+            format!("bring the missing GPUs back, or if they are gone for good {accept}"),
+        ),
+        std::cmp::Ordering::Equal if offered == 0 => Verdict::skipped("the host offers no GPU"),
+        std::cmp::Ordering::Equal => Verdict::ok(format!("Slurm has all {offered} GPUs")),
+    }
+}
+
+/// Whether Slurm would start a job on the node. A drain is somebody's decision, so only a warning.
+pub fn node(slurm: &SlurmMirror, holds: &[Hold]) -> Verdict {
+    let NodeLookup::Found(record) = slurm.reading() else {
+        return Verdict::skipped("Slurm has not shown the node");
+    };
+    let resume = "once that is mended, run `scontrol update nodename=NODE state=resume`";
+    let reason = &record.reason;
+    if record.invalid_registration {
+        Verdict::failed(
+            format!("Slurm finds the registration invalid: {reason}"),
+            "mend the hardware, or if it was changed on purpose run `slurm-node-agent accept-hardware` on the host",
+        )
+    } else if record.closed() {
+        let fix = match holds {
+            _ if !reason.starts_with(REASON_PREFIX) => resume.to_owned(),
+            [] => "`slurm-node-agent status` on the host says how to lift each hold".to_owned(),
+            holds => holds.iter().map(|hold| hold.with_remedy("NODE")).collect::<Vec<_>>().join("; "),
+        };
+        Verdict::warning(format!("{}: {reason}", if record.down { "DOWN" } else { "drained" }), fix)
+    } else if !holds.is_empty() {
+        let fix = holds.iter().map(|hold| hold.with_remedy("NODE")).collect::<Vec<_>>().join("; ");
+        Verdict::warning("closed to new jobs", fix)
+    } else if slurm.partitions.is_empty() {
+        Verdict::warning(
+            "no partition includes the node",
+            "set partition.enabled for its NodeSet in Slinky's values",
+        )
+    } else if record.not_responding || !(record.idle || record.busy) {
+        Verdict::skipped(format!("Slurm has the node {}", slurm.describe_state()))
+    } else {
+        Verdict::ok("open to jobs")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sna_api::member::RecordPresence;
+
+    use super::*;
+    use crate::CheckStatus;
+
+    #[test]
+    fn a_clock_warns_before_slurm_rejects_it() {
+        assert_eq!(
+            [30, -31, 59, -60].map(|skew| clock(skew).status),
+            [CheckStatus::Ok, CheckStatus::Warning, CheckStatus::Warning, CheckStatus::Failed]
+        );
+    }
+
+    #[test]
+    fn only_an_open_node_in_a_partition_is_ok() {
+        let judged = |state: &[&str], partitions: &[&str]| {
+            let list = |items: &[&str]| items.iter().map(|item| (*item).to_owned()).collect();
+            let (state, partitions) = (list(state), list(partitions));
+            node(&SlurmMirror { record: RecordPresence::Found, state, partitions, ..Default::default() }, &[])
+                .status
+        };
+        assert_eq!(judged(&["MIXED", "DYNAMIC_NORM"], &["cpu"]), CheckStatus::Ok);
+        assert_eq!(judged(&["IDLE"], &[]), CheckStatus::Warning);
+        assert_eq!(judged(&["DOWN"], &["cpu"]), CheckStatus::Warning);
+        assert_eq!(judged(&["IDLE", "DRAIN", "INVALID_REG"], &["cpu"]), CheckStatus::Failed);
+        assert_eq!(judged(&["FUTURE"], &["cpu"]), CheckStatus::Skipped);
+    }
+
+    #[test]
+    fn a_gpu_too_few_or_too_many_fails_with_its_own_fix() {
+        assert!(gpus(8, 7).fix().unwrap().contains("GresTypes"));
+        assert!(gpus(7, 8).fix().unwrap().contains("bring the missing GPUs back"));
+    }
+
+    #[test]
+    fn an_unknown_version_is_not_ok() {
+        assert_eq!(versions("", Some("26.05.5")).status, CheckStatus::Skipped);
+        assert_eq!(versions("26.05.5", None).status, CheckStatus::Skipped);
+        assert_eq!(versions("24.05.8", Some("26.05.5")).fix(), Some("install slurmd 26.05"));
+    }
+}

@@ -1,0 +1,26 @@
+//! The host itself: its files, settings, saved state, users, network, systemd and slurmd.
+
+pub mod changes;
+pub mod child;
+pub mod control;
+pub mod desired;
+pub mod etc_hosts;
+pub mod files;
+pub mod hardware;
+pub mod hooks;
+pub mod installed;
+pub mod machine;
+pub mod network;
+pub mod paths;
+pub mod pool_config;
+pub mod programs;
+pub mod runner;
+#[cfg(test)]
+mod samples;
+pub mod settings;
+pub mod slurmd_files;
+pub mod state;
+pub mod steps;
+pub mod systemd;
+pub mod user;
+pub mod windows;

@@ -1,0 +1,376 @@
+//! The host's settings: `config.toml`, then `conf.d/*.toml` in name order.
+
+mod names;
+
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use sna_api::member::Mode;
+use sna_api::names::{Feature, NodeName};
+use sna_metrics::Listen;
+use sna_plan::health::{HostPolicy, Policy};
+
+use crate::files;
+
+const DEFAULT_LISTEN: Listen = Listen::loopback(9817);
+const MAX_FILE_BYTES: usize = 256 * 1024;
+const MAX_FILES: usize = 256;
+const MAX_FEATURES: usize = 64;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub host: HostSettings,
+    pub node: NodeSettings,
+    pub reserved: ReservedSettings,
+    pub slurm: SlurmSettings,
+    pub kubernetes: KubernetesSettings,
+    pub join: JoinSettings,
+    pub http: HttpSettings,
+    #[schemars(with = "Policy")]
+    pub health: HostPolicy,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct HostSettings {
+    /// Where discovery and the checks read `sys`, `proc` and `dev`. Default `/`.
+    root: Option<PathBuf>,
+    /// The kernel log; a FIFO or a file works. Default `/dev/kmsg`.
+    kernel_log: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct NodeSettings {
+    /// The node's name at the join. Default: the short host name in lower case.
+    #[schemars(with = "Option<String>")]
+    pub name: Option<NodeName>,
+    /// Up to 64 more features.
+    pub features: Vec<Feature>,
+    /// Slurm's Weight. Default: the pool's.
+    pub weight: Option<u32>,
+    /// The address at which slurmctld calls slurmd, set again after every registration. Default: what slurmctld sees.
+    pub address: Option<IpAddr>,
+    /// `false` joins without the host's GPUs.
+    offer_gpus: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ReservedSettings {
+    /// Cores kept from jobs. Default: the pool's.
+    pub cores: Option<u32>,
+    /// Memory kept from jobs. Default: the pool's.
+    pub memory_mib: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct SlurmSettings {
+    /// slurmd's path. Default: found in `/usr/local` or `/usr`.
+    pub slurmd: Option<PathBuf>,
+    /// scontrol's path. Default: found beside slurmd, or in the same places.
+    pub scontrol: Option<PathBuf>,
+    /// The folder in which this slurmd looks for slurm.key. Default `/etc/slurm`.
+    conf_dir: Option<PathBuf>,
+    /// Who runs slurmd, fixed at the join: `systemd`, or the agent as its `child`. Default: systemd if the host runs it.
+    mode: Option<HostMode>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum HostMode {
+    Systemd,
+    Child,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct KubernetesSettings {
+    /// Between renewals of the Lease, 1 to 600. A host is silent after three, and after an outage
+    /// it hears of drains only with its next one. Default 30.
+    heartbeat_seconds: Option<u16>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct JoinSettings {
+    /// A file with a join token. With it, an agent that has not joined does so by itself.
+    pub token_file: Option<PathBuf>,
+    /// `true` acts as `join --fix`.
+    pub fix: Option<bool>,
+    /// `true` acts as `join --migrate`.
+    pub migrate: Option<bool>,
+    /// `true` acts as `join --accept-translated-address`.
+    pub accept_translated_address: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct HttpSettings {
+    /// Where `/healthz`, `/readyz` and `/metrics` are served: `:9817` is every address, and `""` none. Default `127.0.0.1:9817`.
+    #[schemars(with = "Option<String>")]
+    listen: Option<Listen>,
+}
+
+impl Settings {
+    /// Reads a folder laid out as `/etc/slurm-node-agent`. Every file in it is optional.
+    pub fn load(folder: &Path) -> anyhow::Result<Self> {
+        let mut settings = Self::default();
+        for path in Self::files(folder)? {
+            settings = Self::load_file(&path)?.over(settings);
+        }
+        ensure!(
+            settings.node.features.len() <= MAX_FEATURES,
+            "{} sets over {MAX_FEATURES} features",
+            folder.display()
+        );
+        Ok(settings)
+    }
+
+    /// The files that [`Self::load`] reads, lowest first.
+    pub fn files(folder: &Path) -> anyhow::Result<Vec<PathBuf>> {
+        let drop_ins = folder.join("conf.d");
+        let mut paths: Vec<PathBuf> = match std::fs::read_dir(&drop_ins) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Vec::new(),
+            entries => {
+                let entries =
+                    entries.with_context(|| format!("cannot read {}", drop_ins.display()))?.flatten();
+                let visible = entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+                visible
+                    .map(|entry| entry.path())
+                    .filter(|path| path.extension() == Some("toml".as_ref()))
+                    .collect()
+            }
+        };
+        ensure!(paths.len() <= MAX_FILES, "{} has over {MAX_FILES} files", drop_ins.display());
+        paths.sort();
+        paths.insert(0, folder.join("config.toml"));
+        paths.retain(|path| path.symlink_metadata().is_ok());
+        Ok(paths)
+    }
+
+    pub fn load_file(path: &Path) -> anyhow::Result<Self> {
+        ensure!(path.is_file(), "{} is not a file", path.display());
+        let text = files::read_text(path, MAX_FILE_BYTES)?.unwrap_or_default();
+        Self::parse(&text).map_err(|error| anyhow!("{}: {error}", path.display()))
+    }
+
+    fn parse(text: &str) -> anyhow::Result<Self> {
+        // Copied from a manual, it may bring the fence along.
+        let lines: Vec<&str> =
+            text.lines().map(|line| if line.trim_start().starts_with("```") { "" } else { line }).collect();
+        let text = &lines.join("\n");
+        // The parser's own message quotes the line, which could be a token pasted by mistake.
+        let settings: Self = toml::from_str(text).map_err(|error| {
+            let other = || (error.span().unwrap_or_default().start, in_plain_words(error.message()));
+            let (offset, message) = names::first_unknown::<Self>(text).unwrap_or_else(other);
+            anyhow!("line {}: {message}", text.get(..offset).unwrap_or_default().matches('\n').count() + 1)
+        })?;
+        settings.validate()?;
+        Ok(settings)
+    }
+
+    /// The rows of the manual's table.
+    pub fn reference() -> String {
+        names::reference::<Self>()
+    }
+
+    /// Only what is set.
+    pub fn to_toml(&self) -> anyhow::Result<String> {
+        let mut tables = toml::Table::try_from(self)?;
+        tables.retain(|_, table| {
+            table.as_table_mut().is_some_and(|table| {
+                table.retain(|name, value| {
+                    name != "features" || value.as_array().is_some_and(|list| !list.is_empty())
+                });
+                !table.is_empty()
+            })
+        });
+        Ok(tables.to_string())
+    }
+
+    fn validate(&self) -> anyhow::Result<()> {
+        let paths = [
+            ("host.root", &self.host.root),
+            ("host.kernel_log", &self.host.kernel_log),
+            ("slurm.slurmd", &self.slurm.slurmd),
+            ("slurm.scontrol", &self.slurm.scontrol),
+            ("slurm.conf_dir", &self.slurm.conf_dir),
+            ("join.token_file", &self.join.token_file),
+        ];
+        for (key, path) in paths {
+            let usable =
+                |path: &PathBuf| path.is_absolute() && !path.to_string_lossy().contains(char::is_control);
+            ensure!(path.as_ref().is_none_or(usable), "{key} must be an absolute path");
+        }
+        if self.kubernetes.heartbeat_seconds.is_some_and(|seconds| !(1..=600).contains(&seconds)) {
+            bail!("kubernetes.heartbeat_seconds must be from 1 to 600");
+        }
+        ensure!(
+            self.node.weight.is_none_or(|weight| weight <= 2_000_000_000),
+            "node.weight must be at most 2000000000"
+        );
+        ensure!(
+            self.node.features.len() <= MAX_FEATURES,
+            "node.features takes at most {MAX_FEATURES} features"
+        );
+        self.health.0.validate().map_err(|cause| anyhow!("health: {cause}"))
+    }
+
+    /// Features add up; any other setting replaces the lower one.
+    fn over(self, lower: Self) -> Self {
+        Self {
+            host: HostSettings {
+                root: self.host.root.or(lower.host.root),
+                kernel_log: self.host.kernel_log.or(lower.host.kernel_log),
+            },
+            node: NodeSettings {
+                name: self.node.name.or(lower.node.name),
+                features: [lower.node.features, self.node.features].concat(),
+                weight: self.node.weight.or(lower.node.weight),
+                address: self.node.address.or(lower.node.address),
+                offer_gpus: self.node.offer_gpus.or(lower.node.offer_gpus),
+            },
+            reserved: ReservedSettings {
+                cores: self.reserved.cores.or(lower.reserved.cores),
+                memory_mib: self.reserved.memory_mib.or(lower.reserved.memory_mib),
+            },
+            slurm: SlurmSettings {
+                slurmd: self.slurm.slurmd.or(lower.slurm.slurmd),
+                scontrol: self.slurm.scontrol.or(lower.slurm.scontrol),
+                conf_dir: self.slurm.conf_dir.or(lower.slurm.conf_dir),
+                mode: self.slurm.mode.or(lower.slurm.mode),
+            },
+            join: JoinSettings {
+                token_file: self.join.token_file.or(lower.join.token_file),
+                fix: self.join.fix.or(lower.join.fix),
+                migrate: self.join.migrate.or(lower.join.migrate),
+                accept_translated_address: self
+                    .join
+                    .accept_translated_address
+                    .or(lower.join.accept_translated_address),
+            },
+            http: HttpSettings { listen: self.http.listen.or(lower.http.listen) },
+            health: HostPolicy(lower.health.0.overlay(&self.health.0)),
+            kubernetes: KubernetesSettings {
+                heartbeat_seconds: self.kubernetes.heartbeat_seconds.or(lower.kubernetes.heartbeat_seconds),
+            },
+        }
+    }
+
+    pub fn root(&self) -> &Path {
+        self.host.root.as_deref().unwrap_or(Path::new("/"))
+    }
+
+    pub fn kernel_log(&self) -> &Path {
+        self.host.kernel_log.as_deref().unwrap_or(Path::new("/dev/kmsg"))
+    }
+
+    pub fn conf_dir(&self) -> &Path {
+        self.slurm.conf_dir.as_deref().unwrap_or(Path::new("/etc/slurm"))
+    }
+
+    /// For a host that has yet to join.
+    pub fn mode(&self) -> Mode {
+        let systemd = self
+            .slurm
+            .mode
+            .map_or_else(|| sd_notify::booted().unwrap_or(false), |mode| mode == HostMode::Systemd);
+        if systemd { Mode::Systemd } else { Mode::Child }
+    }
+
+    pub fn listen(&self) -> Listen {
+        self.http.listen.unwrap_or(DEFAULT_LISTEN)
+    }
+
+    pub fn offers_gpus(&self) -> bool {
+        self.node.offer_gpus.unwrap_or(true)
+    }
+
+    pub fn heartbeat(&self) -> Duration {
+        Duration::from_secs(self.kubernetes.heartbeat_seconds.unwrap_or(30).into())
+    }
+}
+
+fn in_plain_words(message: &str) -> String {
+    let numbers = ["expected u16", "expected u32", "expected u64"];
+    let plain = numbers.iter().fold(message.to_owned(), |text, rust| {
+        text.replace(rust, "expected a whole number in range, without quotes")
+    });
+    sna_plan::one_line(&plain.replace("expected a sequence", "expected a list such as [\"a\"]"), 400)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn drop_ins_lie_over_the_main_file_and_features_add_up() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::create_dir(folder.path().join("conf.d")).unwrap();
+        for (name, text) in [
+            ("config.toml", "\u{feff}[node]\r\nweight = 1\r\nfeatures = ['a']\r\n"),
+            ("conf.d/20.toml", "node.weight = 3"),
+            ("conf.d/10.toml", "node = {weight = 2, features = ['b']}"),
+            ("conf.d/30.toml.rpmsave", "junk"),
+            ("conf.d/.#20.toml", "junk"),
+        ] {
+            std::fs::write(folder.path().join(name), text).unwrap();
+        }
+        let settings = Settings::load(folder.path()).unwrap();
+        assert_eq!(settings.node.weight, Some(3));
+        assert_eq!(settings.node.features.iter().map(Feature::as_str).collect::<Vec<_>>(), ["a", "b"]);
+        assert_eq!(Settings::parse(&settings.to_toml().unwrap()).unwrap(), settings);
+        assert_eq!(Settings::default().to_toml().unwrap(), "");
+        assert_eq!(Settings::load(&folder.path().join("absent")).unwrap(), Settings::default());
+    }
+
+    #[test]
+    fn errors_name_the_place_and_the_fix() {
+        for (text, message) in [
+            (
+                "[node]\n\nfeature = ['a']",
+                "line 3: unknown setting `node.feature`; the nearest known one is `node.features`",
+            ),
+            (
+                "token_file = '/t'",
+                "line 1: unknown setting `token_file`; the nearest known one is `join.token_file`",
+            ),
+            ("[node]\n[helth]", "line 2: unknown setting `helth`; the nearest known one is `health`"),
+            ("reserved.memoryMiB = 1", "one is `reserved.memory_mib`"),
+            ("[join]\ntoken-file = '/t'", "one is `join.token_file`"),
+            (
+                "[health]\nintervalSeconds = 5\nmount = ['/a']",
+                "line 3: unknown setting `health.mount`; the nearest known one is `health.mounts`",
+            ),
+            (
+                "[health.checks]\nxid = 'drain'\nnvlnk = 'drain'",
+                "line 3: unknown setting `health.checks.nvlnk`; the nearest known one is `health.checks.nvlink`",
+            ),
+            (
+                "[[health.disks]]\npath = '/'\nmin_free_mb = 1",
+                "line 3: unknown setting `health.disks.min_free_mb`; the nearest known one is `health.disks.min_free_mib`",
+            ),
+            ("http.listen = '9817'", "line 1: give an IP address and a port"),
+            ("slurm.mode = 'external'", "expected `systemd` or `child`"),
+            ("[node]\nfeatures = ['a b']", "line 2: \"a b\" is not a usable feature"),
+            ("node.name = 'ALL'", "line 1: \"ALL\" is not a usable node name"),
+            (
+                "```toml\nnode.weight = '3'\n```",
+                "line 2: invalid type: string \"3\", expected a whole number",
+            ),
+            ("node.features = 'ib'", "expected a list such as"),
+            ("host.root = 'x'", "host.root must be an absolute path"),
+            ("kubernetes.heartbeat_seconds = 0", "from 1 to 600"),
+        ] {
+            let error = Settings::parse(text).unwrap_err().to_string();
+            assert!(error.contains(message), "{error}");
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! The `slurm` user. slurmd authorises slurmctld by uid, so with another uid every job sticks in
+//! COMPLETING.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use nix::unistd::{Uid, User};
+use serde::{Deserialize, Serialize};
+
+use crate::files;
+use crate::programs::run_named;
+
+const NAME: &str = "slurm";
+/// Where packages leave files that the user owns.
+const OWNED: [&str; 6] =
+    ["/etc/slurm", "/var/lib/slurm", "/var/log/slurm", "/var/spool/slurm", "/var/spool/slurmd", "/run/slurm"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UserChange {
+    /// `None` if there was no such user.
+    pub from: Option<u32>,
+    pub to: u32,
+}
+
+/// A directory service may hang.
+async fn look_up(
+    find: impl FnOnce() -> nix::Result<Option<User>> + Send + 'static,
+) -> anyhow::Result<Option<User>> {
+    let found = tokio::time::timeout(Duration::from_secs(10), tokio::task::spawn_blocking(find)).await;
+    found.context("looking up a user takes over 10 s")??.context("cannot look up a user")
+}
+
+pub async fn uid() -> anyhow::Result<Option<u32>> {
+    Ok(look_up(|| User::from_name(NAME)).await?.map(|user| user.uid.as_raw()))
+}
+
+impl std::fmt::Display for UserChange {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.from {
+            Some(from) => write!(f, "the user {NAME} has uid {from}, and the cluster's has {}", self.to),
+            None => write!(f, "there is no user {NAME}, and the cluster needs one with uid {}", self.to),
+        }
+    }
+}
+
+impl UserChange {
+    /// `None` if the user is as the cluster needs it.
+    pub async fn needed(to: u32) -> anyhow::Result<Option<Self>> {
+        let from = uid().await?;
+        Ok((from != Some(to)).then_some(Self { from, to }))
+    }
+
+    pub async fn check_possible(self) -> anyhow::Result<()> {
+        if let Some(other) = look_up(move || User::from_uid(Uid::from_raw(self.to))).await? {
+            bail!("{self}, which is taken here by {:?}: give that user another uid first", other.name);
+        }
+        let Some(from) = self.from else { return Ok(()) };
+        let passwd = files::read_text(Path::new("/etc/passwd"), 64 << 20)?.unwrap_or_default();
+        ensure!(
+            passwd.lines().any(|line| line.starts_with("slurm:")),
+            "{self}; it is not a local user, so change it in your directory service"
+        );
+        let processes = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+        let mut owned = processes.filter(|entry| entry.metadata().is_ok_and(|meta| meta.uid() == from));
+        match owned.find_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok()) {
+            Some(pid) => bail!("{self}; process {pid} runs as that user, so stop it first"),
+            None => Ok(()),
+        }
+    }
+
+    /// Safe to repeat, like [`Self::undo`].
+    pub async fn apply(self) -> anyhow::Result<()> {
+        match self.from {
+            Some(from) => renumber(from, self.to).await,
+            None if uid().await?.is_some() => Ok(()),
+            None => {
+                let has_group = run_named("getent", &["group", NAME]).await.is_ok();
+                let (uid, group) =
+                    (format!("--uid={}", self.to), if has_group { "--gid=slurm" } else { "--user-group" });
+                run_named(
+                    "useradd",
+                    &["--system", &uid, group, "--no-create-home", "--shell=/usr/sbin/nologin", NAME],
+                )
+                .await
+                .map(drop)
+            }
+        }
+    }
+
+    pub async fn undo(self) -> anyhow::Result<()> {
+        match (self.from, uid().await?) {
+            (Some(from), Some(now)) if now == from || now == self.to => renumber(self.to, from).await,
+            (None, Some(now)) if now == self.to => run_named("userdel", &[NAME]).await.map(drop),
+            _ => Ok(()),
+        }
+    }
+}
+
+async fn renumber(from: u32, to: u32) -> anyhow::Result<()> {
+    if uid().await? != Some(to) {
+        run_named("usermod", &["--uid", &to.to_string(), NAME]).await?;
+    }
+    let folders = OWNED.iter().map(PathBuf::from).filter(|folder| folder.exists());
+    let options =
+        ["-R".to_owned(), "-h".to_owned(), format!("--from={from}"), to.to_string()].map(PathBuf::from);
+    let arguments: Vec<PathBuf> = options.iter().cloned().chain(folders).collect();
+    if arguments.len() > options.len() {
+        run_named("chown", &arguments).await?;
+    }
+    Ok(())
+}

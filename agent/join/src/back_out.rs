@@ -1,0 +1,76 @@
+//! Undoes a join that failed.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{anyhow, bail, ensure};
+use sna_host::control::{ControlClient, ControlRequest};
+use sna_host::paths::{AGENT_UNIT, GATE, RUN_DIR};
+use sna_host::state::{StateFile, StateStore};
+use sna_host::systemd::Systemd;
+use sna_plan::Leave;
+
+use crate::leave;
+use crate::migrate::OldSlurmd;
+use crate::options::ShowProgress;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// What there is to undo.
+pub struct PartialJoin {
+    pub state: StateFile,
+    pub client: kube::Client,
+    pub daemon_started: bool,
+}
+
+/// Returns `error`, with how the undoing went.
+pub async fn after(
+    error: anyhow::Error,
+    begun: Option<PartialJoin>,
+    old: Option<&OldSlurmd>,
+    show: ShowProgress<'_>,
+) -> anyhow::Error {
+    show("Backing out");
+    let advice = match begun {
+        Some(begun) => undo(begun).await,
+        None => Ok(Vec::new()),
+    };
+    match advice {
+        Ok(advice) => advice.iter().for_each(|line| show(line)),
+        Err(cause) => {
+            return anyhow!(
+                "{error:#}. Undoing the join is not finished ({cause:#}): run `slurm-node-agent leave`"
+            );
+        }
+    }
+    if let Some(old) = old {
+        old.undrain(show).await;
+    }
+    let _ = std::fs::remove_dir_all(RUN_DIR);
+    anyhow!("{error:#}. The join was undone")
+}
+
+async fn undo(PartialJoin { mut state, client, daemon_started }: PartialJoin) -> anyhow::Result<Vec<String>> {
+    let (store, systemd) = (StateStore::system(), Systemd::default());
+    let leave = Leave::BackOut { keep_record: state.host.record_existed };
+    if daemon_started {
+        if let Ok((mut session, mut report)) = ControlClient::open(&ControlRequest::Leave(leave)).await {
+            loop {
+                match (report.left.take(), &report.blocker) {
+                    (Some(advice), _) => return Ok(advice),
+                    (_, Some(blocker)) => bail!("{blocker}"),
+                    _ => {}
+                }
+                let next = tokio::time::timeout(PATIENCE, session.next()).await;
+                report = next.map_err(|_| anyhow!("{}", report.summary()))??;
+            }
+        }
+        if systemd.unit(AGENT_UNIT).await?.installed {
+            systemd.stop(AGENT_UNIT).await?;
+        }
+        ensure!(!Path::new(GATE).exists(), "the agent has started slurmd, and no longer answers");
+        state = store.state()?.unwrap_or(state);
+    }
+    state.plan.leave = Some(leave);
+    leave::finish_leave(&state, None, Some(&client), &systemd, &store).await
+}

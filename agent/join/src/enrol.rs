@@ -1,0 +1,246 @@
+//! The joining host's side of the exchange with the controller.
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::PostParams;
+use kube::{Api, Client, ResourceExt};
+use sna_api::bundle::PoolSecrets;
+use sna_api::client::{self, Credentials, KubeError, Server, call, call_opt};
+use sna_api::conditions::{is_false, is_true};
+use sna_api::names::{NodeName, bundle_object};
+use sna_api::request::{JoinAnswer, RequestSpec};
+use sna_api::seal::KeyPair;
+use sna_api::token::{JoinToken, TokenClaims};
+use sna_api::{Bundle, HostPool, JoinRequest, NodeSetMember, pool};
+use sna_host::pool_config::fetch_secrets;
+use sna_host::{machine, network};
+use tokio::time::{Instant, sleep};
+
+const CONTROLLER_DEADLINE: Duration = Duration::from_secs(30);
+/// Slurm's credentials live 60 s, with no leeway.
+const MAX_CLOCK_SKEW: i64 = 30;
+
+/// What lets a host ask to join.
+pub enum JoinCredential {
+    Token(JoinToken),
+    Kubeconfig { config: Box<kube::Config>, pool: String },
+}
+
+impl JoinCredential {
+    pub fn pool(&self) -> &str {
+        match self {
+            Self::Token(token) => &token.pool,
+            Self::Kubeconfig { pool, .. } => pool,
+        }
+    }
+
+    /// The Node that a DaemonSet's pod asks for.
+    pub fn kubernetes_node(&self) -> Option<String> {
+        match self {
+            Self::Token(token) => TokenClaims::of(&token.credential).kubernetes_node(),
+            Self::Kubeconfig { .. } => None,
+        }
+    }
+
+    pub fn server_and_namespace(&self) -> (Server, String) {
+        match self {
+            Self::Token(token) => (token.server.clone(), token.namespace.clone()),
+            Self::Kubeconfig { config, .. } => (Server::of(config), config.default_namespace.clone()),
+        }
+    }
+}
+
+pub struct JoinClient {
+    client: Client,
+    server: Server,
+    pub pool: String,
+    /// Empty for a kubeconfig.
+    claims: TokenClaims,
+    /// When the token ends.
+    expires: Option<u64>,
+}
+
+/// Polls quickly at first, since the controller usually answers in milliseconds.
+async fn poll<T>(
+    deadline: Duration,
+    mut attempt: impl AsyncFnMut() -> anyhow::Result<Option<T>>,
+) -> anyhow::Result<Option<T>> {
+    let started = Instant::now();
+    loop {
+        match attempt().await? {
+            None if started.elapsed() < deadline => {
+                sleep(Duration::from_millis(10).max(started.elapsed() / 3)).await
+            }
+            outcome => return Ok(outcome),
+        }
+    }
+}
+
+impl JoinClient {
+    pub async fn new(credential: JoinCredential) -> anyhow::Result<Self> {
+        let ((server, namespace), pool) = (credential.server_and_namespace(), credential.pool().to_owned());
+        Ok(match credential {
+            JoinCredential::Token(token) => Self {
+                claims: TokenClaims::of(&token.credential),
+                expires: Some(token.expires),
+                client: Credentials { server: server.clone(), namespace, token: token.credential }
+                    .connect()
+                    .await?,
+                server,
+                pool,
+            },
+            JoinCredential::Kubeconfig { config, .. } => Self {
+                client: client::connect(*config)?,
+                server,
+                pool,
+                claims: TokenClaims::default(),
+                expires: None,
+            },
+        })
+    }
+
+    fn explain(&self, error: KubeError) -> anyhow::Error {
+        let again = format!("make a new one with `slurm-node-agent token create --nodeset {}`", self.pool);
+        match (error.code(), self.expires) {
+            (Some(401 | 403), _) if self.claims.kubernetes_node().or(self.claims.pod()).is_some() => {
+                anyhow!(
+                    "{error}. The chart gives {} its Role: check the values of the pool {}",
+                    self.claims.account(),
+                    self.pool
+                )
+            }
+            (Some(401 | 403), Some(end)) if end <= sna_api::now() => {
+                anyhow!("the join token expired at {}: {again}", sna_api::format_time(end))
+            }
+            (Some(401 | 403), Some(_)) => {
+                anyhow!("the join token was revoked, or is for another cluster or pool: {again}")
+            }
+            (Some(_), _) => error.into(),
+            (None, _) => anyhow!(
+                "{error}. Check the route, firewall and clock between this host and {}, or give hosts another address \
+                 with `token create --server URL`",
+                self.server.url
+            ),
+        }
+    }
+
+    /// Waits a little for a pool that was made a moment ago.
+    pub async fn bundle(&self) -> anyhow::Result<(Bundle, HostPool)> {
+        let name = &self.pool;
+        let pools = Api::<HostPool>::default_namespaced(self.client.clone());
+        let started = Instant::now();
+        let ready = poll(CONTROLLER_DEADLINE / 2, async || {
+            let pool = match call_opt(pools.get(name)).await {
+                // A new token's Role takes a moment to be known.
+                Err(error) if error.code() == Some(403) && started.elapsed() < Duration::from_secs(1) => {
+                    return Ok(None);
+                }
+                pool => pool.map_err(|error| self.explain(error))?,
+            };
+            let pool = pool.with_context(|| {
+                format!(
+                    "there is no HostPool {name}: `slurm-node-agent token create --nodeset {name}` makes one"
+                )
+            })?;
+            match pool
+                .condition(pool::READY)
+                .filter(|ready| ready.observed_generation == pool.metadata.generation)
+            {
+                // The controller may be a moment behind something that was just mended.
+                Some(ready) if is_false(ready) && started.elapsed() > Duration::from_secs(2) => {
+                    bail!("the pool {name} is not ready: {}", ready.message.trim_end_matches('.'))
+                }
+                Some(ready) if is_true(ready) => Ok(Some(pool)),
+                _ => Ok(None),
+            }
+        });
+        let pool = ready.await?.ok_or_else(|| self.no_controller())?;
+        let maps = Api::<ConfigMap>::default_namespaced(self.client.clone());
+        let map = call(maps.get(&bundle_object(name))).await.map_err(|error| self.explain(error))?;
+        Ok((Bundle::from_config_map(&map)?, pool))
+    }
+
+    fn no_controller(&self) -> anyhow::Error {
+        let namespace = self.client.default_namespace();
+        anyhow!(
+            "the controller does not answer: check that `slurm-node-agent controller` runs for namespace {namespace}, and its log"
+        )
+    }
+
+    /// Asks whether the host could join. It changes nothing.
+    pub async fn check(&self, node: &NodeName, adopt: bool) -> anyhow::Result<JoinAnswer> {
+        self.ask(node, adopt, None).await
+    }
+
+    pub async fn enrol(&self, node: &NodeName, adopt: bool) -> anyhow::Result<(Credentials, JoinAnswer)> {
+        let keys = KeyPair::generate()?;
+        let answer = self.ask(node, adopt, Some(keys.public_key())).await?;
+        let token = keys.open(answer.credential.as_deref().unwrap_or_default())?;
+        Ok((
+            Credentials {
+                server: self.server.clone(),
+                namespace: self.client.default_namespace().to_owned(),
+                token,
+            },
+            answer,
+        ))
+    }
+
+    async fn ask(
+        &self,
+        node: &NodeName,
+        adopt: bool,
+        public_key: Option<String>,
+    ) -> anyhow::Result<JoinAnswer> {
+        let addresses = network::local_addresses().into_iter().filter(|address| !address.is_loopback());
+        let spec = RequestSpec {
+            node: node.to_string(),
+            pool: self.pool.clone(),
+            requester: self.claims.sub.clone(),
+            kubernetes_node: self.claims.kubernetes_node(),
+            pod: self.claims.pod(),
+            machine: machine::fingerprint(),
+            adopt,
+            addresses: addresses.take(64).map(|address| address.to_string()).collect(),
+            public_key,
+        };
+        let name = format!("{node}-{}", sna_api::seal::random_id()?);
+        let requests = Api::<JoinRequest>::default_namespaced(self.client.clone());
+        let created = call(requests.create(&PostParams::default(), &JoinRequest::new(&name, spec))).await;
+        let created = created.map_err(|error| self.explain(error))?;
+        let skew =
+            created.creation_timestamp().map_or(0, |time| sna_api::now().cast_signed() - time.0.as_second());
+        ensure!(
+            skew.abs() <= MAX_CLOCK_SKEW || created.spec.public_key.is_some(),
+            "this host's clock is {} s {} the cluster's, and Slurm rejects its messages at 60 s: synchronise it, with \
+             chrony for example",
+            skew.abs(),
+            if skew > 0 { "ahead of" } else { "behind" }
+        );
+        let answer = poll(CONTROLLER_DEADLINE, async || {
+            Ok(call(requests.get(&name)).await.map_err(|error| self.explain(error))?.status)
+        });
+        let answer = answer.await?.ok_or_else(|| self.no_controller())?;
+        match &answer.refusal {
+            Some(refusal) => bail!("{}", sna_plan::one_line(refusal, 700).trim_end_matches('.')),
+            None => Ok(answer),
+        }
+    }
+}
+
+/// The first use of a new identity, which takes a moment to reach the API server's caches.
+pub async fn first_reads(
+    client: &Client,
+    node: &NodeName,
+    pool: &str,
+) -> anyhow::Result<(NodeSetMember, PoolSecrets)> {
+    let members = Api::<NodeSetMember>::default_namespaced(client.clone());
+    let read =
+        async || anyhow::Ok((call(members.get(node.as_str())).await?, fetch_secrets(client, pool).await?));
+    match poll(Duration::from_secs(10), async || Ok(read().await.ok())).await? {
+        Some(both) => Ok(both),
+        None => read().await.context("the host's new identity does not work"),
+    }
+}

@@ -1,0 +1,20 @@
+//! Joining a cluster, migrating from another one, and leaving.
+
+mod back_out;
+mod command;
+pub mod enrol;
+mod install;
+mod interruptions;
+pub mod leave;
+mod migrate;
+mod options;
+mod preflight;
+mod rejoin;
+mod steps;
+mod token;
+pub mod unattended;
+
+pub use command::join;
+pub use enrol::JoinCredential;
+pub use options::{JoinOptions, JoinOutcome};
+pub use token::read_token;

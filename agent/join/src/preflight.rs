@@ -1,0 +1,185 @@
+//! Everything that `join` checks before it changes anything.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, anyhow, bail, ensure};
+use sna_api::conditions::is_false;
+use sna_api::member::{MemberSpec, Mode};
+use sna_api::names::NodeName;
+use sna_api::request::JoinAnswer;
+use sna_api::{Bundle, pool};
+use sna_hardware::Inventory;
+use sna_host::desired::RecordSources;
+use sna_host::network::ClusterAddresses;
+use sna_host::paths::{AGENT_UNIT, HOSTS, SLURMD_UNIT, STATE_DIR};
+use sna_host::settings::Settings;
+use sna_host::systemd::{Systemd, UnitStatus};
+use sna_host::user::UserChange;
+use sna_host::{changes, hardware, machine, programs, slurmd_files};
+use sna_slurm::version::{self, Release};
+
+use crate::enrol::{JoinClient, JoinCredential};
+use crate::install;
+use crate::migrate::OldSlurmd;
+use crate::options::{JoinOptions, ShowProgress};
+
+/// A host that has passed every check.
+pub struct Preflight {
+    pub node: NodeName,
+    pub join_client: JoinClient,
+    pub bundle: Bundle,
+    pub settings: Settings,
+    pub user_change: Option<UserChange>,
+    pub old_slurmd: Option<OldSlurmd>,
+    /// The agent's unit, if the host has one.
+    pub unit: Option<UnitStatus>,
+    /// What stands in for the package.
+    pub own_files: Vec<&'static str>,
+    inventory: Inventory,
+    pub names: ClusterAddresses,
+    answer: JoinAnswer,
+}
+
+impl Preflight {
+    pub async fn check(
+        node: NodeName,
+        credential: JoinCredential,
+        settings: Settings,
+        options: &JoinOptions,
+        systemd: &Systemd,
+        show: ShowProgress<'_>,
+    ) -> anyhow::Result<Self> {
+        let discover = || {
+            let root = settings.root().to_owned();
+            tokio::task::spawn_blocking(move || hardware::discover(&root, true))
+        };
+        let discovery = discover();
+        let join_client = JoinClient::new(credential).await?;
+        let (cluster, slurmd) = tokio::join!(join_client.bundle(), slurmd_release(&settings, systemd));
+        let ((bundle, pool), release) = (cluster?, slurmd?);
+        show(&format!(
+            "Found the NodeSet {} of the Slurm cluster {}",
+            bundle.set_name,
+            sna_plan::one_line(&bundle.cluster_name, 64)
+        ));
+
+        version::check(release, bundle.slurm_version.as_deref().and_then(Release::find))
+            .map_err(anyhow::Error::msg)?;
+        slurmd_files::check_not_shared(settings.conf_dir())?;
+        let old_slurmd = OldSlurmd::find(&settings, &bundle, options.migrate, systemd).await?;
+        let user_change = UserChange::needed(bundle.slurm_uid).await?;
+        if let Some(change) = user_change {
+            change.check_possible().await?;
+            ensure!(
+                options.fix,
+                "{change}, so jobs would never complete: run `join` again with --fix, or set join.fix"
+            );
+        }
+        let names = ClusterAddresses::work_out(&bundle, None).await?;
+        if let Err(error) = names.check().await {
+            let doubt = pool.condition(pool::ADDRESS_ROUTABLE).filter(|condition| is_false(condition));
+            bail!(
+                "{error:#}{}",
+                doubt.map(|doubt| format!(". {}", doubt.message.trim_end_matches('.'))).unwrap_or_default()
+            );
+        }
+        let answer = join_client.check(&node, options.migrate).await?;
+        show(&format!(
+            "Checked slurmd {release}, the slurm user, the clock, slurmctld at {} and the name {node}",
+            bundle.slurmctld
+        ));
+
+        let mut inventory = discovery.await?;
+        let unready =
+            |inventory: &Inventory| settings.offers_gpus() && inventory.gres().iter().any(|gpu| !gpu.ready);
+        if unready(&inventory) && !options.dry_run {
+            show("Waiting for the GPUs' driver and device files");
+            let deadline = Instant::now() + options.timeout;
+            while unready(&inventory) && Instant::now() < deadline {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+                inventory = discover().await?;
+            }
+        }
+        let (unit, own_files) = match settings.mode() {
+            Mode::Systemd => match systemd.unit(AGENT_UNIT).await? {
+                unit if unit.installed => (Some(unit), vec![]),
+                _ if options.install => (None, vec![install::PROGRAM_PATH, install::UNIT_PATH]),
+                _ => (None, vec![install::UNIT_PATH]),
+            },
+            Mode::Child | Mode::External => (None, vec![]),
+        };
+        let prepared = Self {
+            node,
+            join_client,
+            bundle,
+            settings,
+            user_change,
+            old_slurmd,
+            unit,
+            own_files,
+            inventory,
+            names,
+            answer,
+        };
+        prepared.changes()?;
+        show(&format!("Found {}", hardware::summarize(&prepared.inventory)));
+        Ok(prepared)
+    }
+
+    /// Every change that joining makes, in order.
+    pub fn changes(&self) -> anyhow::Result<Vec<String>> {
+        let Self { node, bundle, settings, inventory, .. } = self;
+        let sources = RecordSources { bundle, settings, spec: &MemberSpec::default(), inventory };
+        let resources = sources.resources(machine::physical_memory_mib()).map_err(anyhow::Error::msg)?;
+        let mut files =
+            slurmd_files::configuration(&sources, settings.mode(), node, &bundle.slurmctld, &resources)?;
+        files.insert(0, slurmd_files::key(&sources, &[]));
+
+        let mut list = Vec::new();
+        list.extend(self.old_slurmd.as_ref().map(|old| {
+            format!("drain {} in its present cluster, wait for its jobs and stop slurmd", old.node)
+        }));
+        let member = if self.answer.member_existed { "take up" } else { "create" };
+        list.push(format!(
+            "{member} the NodeSetMember {node}, with a ServiceAccount, Role, RoleBinding and Lease of its own"
+        ));
+        list.push(format!("write {STATE_DIR}/ (the host's credential, the bundle and the agent's state)"));
+        list.extend(self.user_change.map(|change| match change.from {
+            Some(from) => {
+                format!("change the uid of the user slurm, and of its files, from {from} to {}", change.to)
+            }
+            None => format!("create the user slurm with uid {}", change.to),
+        }));
+        list.extend(self.own_files.iter().map(|path| format!("write {path}")));
+        list.push(format!("enable and start {AGENT_UNIT}"));
+        list.extend(
+            self.names.entries.iter().map(|(name, address)| format!("add \"{address} {name}\" to {HOSTS}")),
+        );
+        let replaced = files.iter().map(|file| file.path.clone()).filter(|path| changes::exists(path));
+        for path in slurmd_files::in_the_way(&sources).into_iter().chain(replaced) {
+            list.push(format!("move {} to {}", path.display(), changes::aside(&path).display()));
+        }
+        list.extend(files.iter().map(|file| format!("write {}", file.path.display())));
+        let features: Vec<String> =
+            sources.attributes().features.iter().map(|feature| feature.as_str().to_owned()).collect();
+        list.push(format!(
+            "start {SLURMD_UNIT} as the node {node} (features {}; {} MiB; {} GPUs), drained until Slurm confirms it",
+            features.join(","),
+            resources.real_memory_mib,
+            resources.gpus.values().sum::<u32>()
+        ));
+        Ok(list)
+    }
+}
+
+async fn slurmd_release(settings: &Settings, systemd: &Systemd) -> anyhow::Result<Release> {
+    let slurmd = programs::slurmd(settings)?;
+    ensure!(
+        settings.mode() != Mode::Systemd || systemd.unit(SLURMD_UNIT).await?.installed,
+        "{SLURMD_UNIT} is missing or masked: install the unit that comes with Slurm, or unmask it"
+    );
+    let version = programs::run(Path::new(&slurmd), &["-V"]).await.context("slurmd does not run")?;
+    Release::find(&version)
+        .ok_or_else(|| anyhow!("`{} -V` printed {version:?}, which is not a Slurm version", slurmd.display()))
+}

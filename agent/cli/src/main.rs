@@ -16,7 +16,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use crate::args::{Cli, Command};
-use crate::cluster::roll::Order;
+use crate::cluster::roll::RolloutKind;
 
 /// sysexits.h's EX_CONFIG. The unit does not restart on it.
 const NOT_JOINED: u8 = 78;
@@ -43,7 +43,7 @@ fn main() -> ExitCode {
         } else {
             output::error(&error)
         }
-        if error.is::<sna_node::NotJoined>() { ExitCode::from(NOT_JOINED) } else { ExitCode::FAILURE }
+        if error.is::<sna_host::state::NotJoined>() { ExitCode::from(NOT_JOINED) } else { ExitCode::FAILURE }
     })
 }
 
@@ -66,17 +66,17 @@ async fn run(Cli { kube, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Drain(args) => cluster::drain::drain(&kube, &args).await?,
         Command::Resume(args) if args.targets.is_empty() => return host::resume(&kube, args).await,
         Command::Resume(args) => return cluster::drain::resume(&kube, &args).await,
-        Command::Reboot(args) => cluster::roll::run(&kube, &args, Order::Reboot).await?,
-        Command::Restart(args) => cluster::roll::run(&kube, &args, Order::Restart).await?,
+        Command::Reboot(args) => cluster::roll::run(&kube, &args, RolloutKind::Reboot).await?,
+        Command::Restart(args) => cluster::roll::run(&kube, &args, RolloutKind::Restart).await?,
         Command::Readmit { name } => cluster::remove::readmit(&kube, &name).await?,
         Command::Remove(args) => cluster::remove::remove(&kube, &args).await?,
         Command::ReleaseMembers => cluster::remove::release_members(&kube).await?,
         Command::Join(args) => return host::join(&kube, args).await,
         Command::Run(args) => return daemons::agent(args).await,
         Command::Daemonset(args) => daemons::daemon_set(args).await?,
-        Command::OnHost { command } => match sna_node::pod::host_namespaces::exec(&command)? {},
+        Command::OnHost { command } => match sna_daemon::pod::host_namespaces::exec(&command)? {},
         Command::Sidecar(args) => return daemons::sidecar(args).await,
-        Command::Pause => sna_node::run::stop_signal()?.await,
+        Command::Pause => sna_daemon::stop_signal()?.await,
         Command::Status(format) => host::status(format.output).await?,
         Command::Doctor(args) => return doctor::run(&kube, args).await,
         Command::AcceptHardware(wait) => host::accept_hardware(&wait).await?,

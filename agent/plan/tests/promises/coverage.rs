@@ -155,17 +155,17 @@ structs! {
     Attributes { features weight topology address comment extra instance_id cpus gpus real_memory_mib }
     HostView { slurmd started_with objection hooks reboot_marker reboot_window slurmd_log }
     HookView { hook state written }
-    Network { addresses source pinned }
+    HostAddresses { addresses source pinned }
     ConfigView {
         version lookup_version desired start_inputs write_error lookup_error wrong_user has_two_keys
         destination cluster problems
     }
-    Desired {
+    DesiredRecord {
         resources attributes topology_is_assigned tier_features basis threads ready_gpus physical_memory_mib
     }
     Resources { real_memory_mib reserved_cores tmp_disk_mib gpus }
     LiveAttributes { features weight topology }
-    Basis { cores memory_mib reserved_mib }
+    ResourceBasis { cores memory_mib reserved_mib }
     ClusterTraits { registration_lifts_down runs_epilog boots_nodes has_rest_api }
     ChecksView { findings complete sequence baseline has_idle_scripts }
     Orders { holds standby lent own pool rollout resume_after_outage }
@@ -183,9 +183,9 @@ enums! {
     Option<T> { None, Some(value) }
     Result<T, E> { Ok(value), Err(error) }
     Wake { Timer, Input, Host, Steps, Finished(finished), Request(id, request) }
-    Request { Drain { requester, reason }, Resume { requester }, Leave(how), CancelLeave, AcceptHardware }
+    HostCommand { Drain { requester, reason }, Resume { requester }, Leave(how), CancelLeave, AcceptHardware }
     Leave { Graceful, Force, BackOut { keep_record } }
-    Reply { Done, Key(verdict), SlurmdHangs, Diagnosis(cause) }
+    ProbeResult { Done, Key(verdict), SlurmdHangs, Diagnosis(cause) }
     KeyVerdict { Accepted, Refused, NoAnswer, CannotAsk }
     Supervisor { Systemd, Agent, Slinky }
     Shutdown { Host, Container }
@@ -198,7 +198,7 @@ enums! {
     Hook { BeforeReboot, EnterStandby, LeaveStandby }
     HookState { Unknown(error), NotBegun, Running, Done, Failed(cause) }
     RebootWindow { Open, Shut, Unknown(error) }
-    Contact { Connecting, Current, Unreachable, Rejected }
+    KubeContact { Connecting, Current, Unreachable, Rejected }
     Storage { Saved, Saving, Failed(error) }
     ConfigProblem {
         InvalidSettings, InvalidBundle, StateNotSaved, FilesNotWritten, KeyOnTrial, RefusedBySlurm,

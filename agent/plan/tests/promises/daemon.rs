@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use sna_plan::node::{
-    self, Action, Basis, ClusterTraits, ConfigView, Desired, HostView, Jobs, KubeView, Lane, LiveAttributes,
-    Machine, Network, Now, Observation, PersistedState, Resources, SlurmView, State, Storage, Wake,
+    self, Action, ActionQueue, ClusterTraits, ConfigView, DesiredRecord, HostAddresses, HostView, Jobs,
+    KubeView, LiveAttributes, Machine, Now, Observation, PersistedState, ResourceBasis, Resources, SlurmView,
+    StepState, Storage, Wake,
 };
 
 use crate::host::address;
@@ -34,13 +35,13 @@ pub struct Agent {
     /// Counts the starts.
     pub life: u32,
     started: Ms,
-    pub state: State,
+    pub state: StepState,
     pub kept: Kept,
     /// The last that the saver has tried to write, and whether that failed.
     tried: (Kept, bool),
     is_saving: bool,
     pub timer: Ms,
-    pub lanes: BTreeSet<Lane>,
+    pub lanes: BTreeSet<ActionQueue>,
     pub idle: bool,
     pub watches_steps: bool,
 
@@ -54,7 +55,7 @@ pub struct Agent {
     pub read_at: Ms,
     pub steps: Jobs,
     pub host: HostView,
-    pub network: Network,
+    pub network: HostAddresses,
     pub config: ConfigView,
     pub has_inventory: bool,
 }
@@ -76,7 +77,7 @@ impl World {
         self.agent = Some(Agent {
             life: self.lives,
             started: self.now,
-            state: State::new(kept.plan.clone(), self.checks.view(false).findings),
+            state: StepState::new(kept.plan.clone(), self.checks.view(false).findings),
             tried: (kept.clone(), false),
             idle: self.host.gate.is_none() && !self.is_sidecar(),
             kept,
@@ -171,11 +172,11 @@ impl World {
         let own = address(self.host.address);
         let pinned = Some(own).filter(|_| self.setup.pins_address);
         let source = Some(own).filter(|_| !self.host.addresses_unreadable);
-        let network = Network { addresses: source.into_iter().collect(), source, pinned };
+        let network = HostAddresses { addresses: source.into_iter().collect(), source, pinned };
         self.agent.iter_mut().for_each(|it| it.network = network.clone());
     }
 
-    fn desired(&self, agent: &Agent) -> Option<Desired> {
+    fn desired(&self, agent: &Agent) -> Option<DesiredRecord> {
         let (spec, has) = (&agent.kept.spec, self.hardware());
         let (memory_mib, gpus) = (has.memory_mib, has.gpus.len() as u32);
         let resources = memory_mib.checked_sub(spec.reserved_mib).map(|real_memory_mib| Resources {
@@ -185,7 +186,7 @@ impl World {
             gpus: (gpus > 0).then(|| ("any".to_owned(), gpus)).into_iter().collect(),
         });
         let features = agent.slurm.node.record().into_iter().flat_map(|record| &record.attributes.features);
-        (agent.has_inventory && !self.is_sidecar()).then(|| Desired {
+        (agent.has_inventory && !self.is_sidecar()).then(|| DesiredRecord {
             resources: resources.ok_or_else(|| "more memory is reserved than the host has".into()),
             attributes: LiveAttributes {
                 features: self.features(&agent.kept),
@@ -194,7 +195,7 @@ impl World {
             },
             topology_is_assigned: self.setup.assigns_topology && spec.feature == 2,
             tier_features: features.filter(|feature| feature.starts_with("tier")).cloned().collect(),
-            basis: Basis { cores: has.cores, memory_mib, reserved_mib: spec.reserved_mib },
+            basis: ResourceBasis { cores: has.cores, memory_mib, reserved_mib: spec.reserved_mib },
             threads: has.cores * 2,
             ready_gpus: gpus,
             physical_memory_mib: memory_mib,

@@ -1,8 +1,8 @@
 //! What people, jobs and accidents do.
 
 use sna_plan::node::{
-    ConfigProblem, Contact, Lane, Leave, NodeLookup, Request, Shutdown, Slurmd, Supervisor, Wake,
-    machine_mark,
+    ActionQueue, ConfigProblem, HostCommand, KubeContact, Leave, NodeLookup, Shutdown, Slurmd, Supervisor,
+    Wake, machine_mark,
 };
 use sna_plan::{Hold, HoldSource};
 
@@ -25,7 +25,7 @@ pub enum Event {
     SlurmAway(bool),
     SlurmCrashes,
     RoutesCut(bool),
-    Next(Lane, Mishap),
+    Next(ActionQueue, Mishap),
     PowerSave,
     SlurmTakesKey,
     GresUnknown(bool),
@@ -80,9 +80,9 @@ pub enum Event {
     LinkDown(bool),
     ExpectsMore(bool),
     ChecksHang(bool),
-    Local(Request),
+    Local(HostCommand),
 
-    Kubernetes(Contact),
+    Kubernetes(KubeContact),
     ControllerDown(bool),
     Uninstalled(bool),
     BudgetSpent(bool),
@@ -321,7 +321,7 @@ impl World {
                 self.run_checks();
             }
             Event::Local(ref request) if self.agent.is_some() => {
-                if matches!(request, Request::Resume { requester } if requester == "admin") {
+                if matches!(request, HostCommand::Resume { requester } if requester == "admin") {
                     self.checks.latches.iter_mut().for_each(|latch| latch.forgiven = true);
                 }
                 self.unanswered += 1;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use sna_plan::node::{ConfigProblem, Contact, Lane, Leave, Phase, Request, Supervisor};
+use sna_plan::node::{ActionQueue, ConfigProblem, HostCommand, KubeContact, Leave, Phase, Supervisor};
 
 use crate::checks::XID_64;
 use crate::coverage::{ACTIONS, Coverage, action_name};
@@ -70,9 +70,10 @@ fn any_events(kind: u64, dice: &mut Dice) -> Vec<Event> {
         9 => SlurmAway(on),
         10 => SlurmCrashes,
         11 => RoutesCut(on),
-        12 | 13 => {
-            Next(dice.pick(&[Lane::Read, Lane::Write, Lane::Write, Lane::Reservation]), dice.pick(&mishaps))
-        }
+        12 | 13 => Next(
+            dice.pick(&[ActionQueue::Read, ActionQueue::Write, ActionQueue::Write, ActionQueue::Reservation]),
+            dice.pick(&mishaps),
+        ),
         14 => dice.pick(&[SlurmTakesKey, PoolKey(small)]),
         15 | 16 => AdminDrains(small),
         17 => AdminSetsDown(small),
@@ -100,19 +101,19 @@ fn any_events(kind: u64, dice: &mut Dice) -> Vec<Event> {
             return vec![PowerCut, change, Wait(dice.pick(&[5000, 400_000])), PowerOn];
         }
         30 => dice.pick(&[ChecksHang(on), ChecksHang(on), LinkDown(on)]),
-        31 => Local(Request::Drain { requester, reason: format!("fan {small}") }),
-        32 => Local(Request::Resume { requester }),
-        33 => Local(Request::AcceptHardware),
+        31 => Local(HostCommand::Drain { requester, reason: format!("fan {small}") }),
+        32 => Local(HostCommand::Resume { requester }),
+        33 => Local(HostCommand::AcceptHardware),
         34 => {
             let how = dice.pick(&[Leave::Graceful, Leave::Force, Leave::BackOut { keep_record: either }]);
             let order = if how == Leave::Force { Leave::Force } else { Leave::Graceful };
-            dice.pick(&[Local(Request::Leave(how)), Local(Request::CancelLeave), Remove(order)])
+            dice.pick(&[Local(HostCommand::Leave(how)), Local(HostCommand::CancelLeave), Remove(order)])
         }
         35 => Kubernetes(dice.pick(&[
-            Contact::Current,
-            Contact::Current,
-            Contact::Unreachable,
-            Contact::Rejected,
+            KubeContact::Current,
+            KubeContact::Current,
+            KubeContact::Unreachable,
+            KubeContact::Rejected,
         ])),
         36 => dice.pick(&[ControllerDown(on), BudgetSpent(on), Paused(on)]),
         37 => dice.pick(&[Standby(on), Standby(on), Lent(on)]),
@@ -132,13 +133,13 @@ fn any_events(kind: u64, dice: &mut Dice) -> Vec<Event> {
         }
         49 | 50 => {
             let (lane, cause) = dice.pick(&[
-                (Lane::LookUp, Feature(small)),
-                (Lane::Files, Feature(small)),
-                (Lane::Probe, PoolKey(small)),
-                (Lane::Probe, SlurmdHangs),
-                (Lane::Probe, HostBroken(on)),
-                (Lane::Recheck, Local(Request::Resume { requester })),
-                (Lane::Hardware, Local(Request::AcceptHardware)),
+                (ActionQueue::LookUp, Feature(small)),
+                (ActionQueue::Files, Feature(small)),
+                (ActionQueue::Probe, PoolKey(small)),
+                (ActionQueue::Probe, SlurmdHangs),
+                (ActionQueue::Probe, HostBroken(on)),
+                (ActionQueue::Recheck, Local(HostCommand::Resume { requester })),
+                (ActionQueue::Hardware, Local(HostCommand::AcceptHardware)),
             ]);
             return vec![Next(lane, Mishap::Refused), cause];
         }
@@ -167,7 +168,7 @@ fn any_run(seed: u64) -> (Setup, Vec<Event>) {
     for index in 0..dice.between(10, 120) {
         // It ends the run, so as one kind among others it would seldom meet a job.
         if index == 3 && seed.is_multiple_of(20) {
-            events.extend([Submit(1), Wait(1000), Local(Request::Leave(Leave::Force))]);
+            events.extend([Submit(1), Wait(1000), Local(HostCommand::Leave(Leave::Force))]);
         }
         events.extend(any_events(dice.pick(&kinds), dice));
         let longest = dice.pick(pauses);

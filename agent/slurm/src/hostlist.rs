@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use crate::reader::NAME_WEIGHT;
+use crate::limits::NAME_WEIGHT;
 
 /// The most names that one argument may stand for.
 pub const MAX_NAMES: u64 = 100_000;

@@ -4,11 +4,14 @@ pub mod conf;
 mod error;
 pub mod extra_conf;
 pub mod hostlist;
+mod limits;
+mod number;
 pub mod options;
 mod partitions;
 pub mod process;
 pub mod reader;
 mod reservation;
+mod reserve;
 mod rest;
 pub mod sack;
 mod scontrol;
@@ -16,8 +19,9 @@ pub mod version;
 mod wire;
 
 pub use error::SlurmError;
+pub use partitions::Partitions;
 pub use reservation::Reservation;
-pub use rest::{Overview, Partitions, Rest};
+pub use rest::{Overview, Rest};
 pub use scontrol::Scontrol;
 pub use wire::{Job, Node, NodeUpdate, Reply, StateChange};
 

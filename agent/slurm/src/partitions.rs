@@ -1,11 +1,13 @@
 //! Partitions as slurmrestd shows and takes them.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 use sna_plan::partition::{Key, Names, Settings, Shown, State, Update, Value};
 
-use crate::reader::{Item, NAME_WEIGHT};
-use crate::wire::Number;
+use crate::limits::{ListItem, NAME_WEIGHT};
+use crate::number::Number;
 use crate::{SlurmError, hostlist};
 
 /// Slurm's bit for `OverSubscribe=FORCE`.
@@ -19,35 +21,41 @@ const FLAGS: [(Key, &str); 6] = [
     (Key::DisableRootJobs, "NO_ROOT"),
 ];
 
+/// Every partition, from one read.
+pub struct Partitions {
+    pub shown: BTreeMap<String, Shown>,
+    pub release: String,
+}
+
 /// What is an `Option` came with v0.0.45.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-pub(crate) struct Partition {
+pub(crate) struct PartitionInfo {
     name: String,
     node_sets: String,
-    nodes: Nodes,
-    partition: Mode,
+    nodes: PartitionNodes,
+    partition: PartitionMode,
     flags: Option<Vec<String>>,
     preempt_mode: Option<Vec<String>>,
     grace_time: u64,
-    defaults: Limits,
-    maximums: Limits,
-    minimums: Minimums,
-    priority: Priority,
-    groups: Access,
-    accounts: Access,
-    qos: Access,
+    defaults: PartitionLimits,
+    maximums: PartitionLimits,
+    minimums: PartitionMinimums,
+    priority: PartitionPriority,
+    groups: PartitionAccess,
+    accounts: PartitionAccess,
+    qos: PartitionAccess,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-struct Nodes {
+struct PartitionNodes {
     configured: String,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-struct Mode {
+struct PartitionMode {
     state: Vec<String>,
     exclusive: Option<String>,
     oversubscribe: Option<String>,
@@ -55,7 +63,7 @@ struct Mode {
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-struct Limits {
+struct PartitionLimits {
     time: Number,
     nodes: Number,
     cpus_per_node: Number,
@@ -67,20 +75,20 @@ struct Limits {
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-struct Minimums {
+struct PartitionMinimums {
     nodes: u64,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-struct Priority {
+struct PartitionPriority {
     job_factor: u64,
     tier: u64,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-struct Access {
+struct PartitionAccess {
     allowed: String,
     deny: String,
     assigned: String,
@@ -107,7 +115,7 @@ pub(crate) fn node_names(list: &str, owner: std::fmt::Arguments) -> Result<Vec<S
     }
 }
 
-impl Item for Partition {
+impl ListItem for PartitionInfo {
     const NAME: &str = "partitions";
     const MAX: usize = 10_000;
 
@@ -118,19 +126,19 @@ impl Item for Partition {
     }
 }
 
-impl Item for Qos {
+impl ListItem for Qos {
     const NAME: &str = "QOS";
     const MAX: usize = 100_000;
 }
 
-impl Limits {
+impl PartitionLimits {
     fn memory(&self) -> Value {
         let per_node = Value::PerNode(self.partition_memory_per_node.get().unwrap_or(0));
         self.partition_memory_per_cpu.get().map_or(per_node, Value::PerCpu)
     }
 }
 
-impl Partition {
+impl PartitionInfo {
     pub fn shown(self) -> Result<(String, Shown), SlurmError> {
         let state = [State::Up, State::Down, State::Drain, State::Inactive]
             .into_iter()

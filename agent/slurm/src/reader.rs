@@ -9,7 +9,9 @@ use serde::de::DeserializeOwned;
 use serde_aux::serde_introspection::serde_introspect;
 use sna_plan::one_line;
 
-use crate::partitions::{Partition, Qos};
+pub use crate::limits::Limits;
+use crate::limits::ListItem;
+use crate::partitions::{PartitionInfo, Qos};
 use crate::wire::{Job, Node, Reply};
 use crate::{Reservation, SlurmError};
 
@@ -25,36 +27,6 @@ const NOT_AN_OBJECT: &str = "it is not one JSON object";
 const IN_REPLY: usize = 1;
 const IN_LIST: usize = 2;
 const IN_ITEM: usize = 3;
-
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    /// All that arrives.
-    pub bytes: u64,
-    /// The text that is kept of one item, or of all that lies outside the lists.
-    pub text: usize,
-    /// The memory of the items that are kept.
-    pub memory: usize,
-}
-
-impl Limits {
-    /// For a reply about one node, or to a change.
-    pub const ONE: Self = Self { bytes: 1 << 20, text: 1 << 20, memory: 16 << 20 };
-    pub const LIST: Self = Self { bytes: 4 << 30, text: 2 << 20, memory: 256 << 20 };
-}
-
-/// What one of a reply's lists holds.
-pub(crate) trait Item: DeserializeOwned {
-    const NAME: &str;
-    const MAX: usize;
-
-    /// About how many bytes it holds beyond its own size. `text` is the JSON that it came from.
-    fn weight(&self, text: &[u8]) -> usize {
-        text.len() + text.iter().filter(|byte| **byte == b',').count() * NAME_WEIGHT
-    }
-}
-
-/// What a short string costs in a list or a set, beyond its text.
-pub(crate) const NAME_WEIGHT: usize = 64;
 
 /// How to read the items of one of a reply's lists.
 #[derive(Clone, Copy)]
@@ -72,7 +44,7 @@ impl ListReader {
             "jobs" => list(serde_introspect::<Job>(), |lists, text| add(&mut lists.jobs, text)),
             "qos" => list(serde_introspect::<Qos>(), |lists, text| add(&mut lists.qos, text)),
             "partitions" => {
-                list(serde_introspect::<Partition>(), |lists, text| add(&mut lists.partitions, text))
+                list(serde_introspect::<PartitionInfo>(), |lists, text| add(&mut lists.partitions, text))
             }
             "reservations" => {
                 list(serde_introspect::<Reservation>(), |lists, text| add(&mut lists.reservations, text))
@@ -82,7 +54,7 @@ impl ListReader {
     }
 }
 
-fn add<T: Item>(list: &mut Option<Vec<T>>, text: &[u8]) -> Result<usize, String> {
+fn add<T: ListItem>(list: &mut Option<Vec<T>>, text: &[u8]) -> Result<usize, String> {
     let list = list.get_or_insert_default();
     if list.len() >= T::MAX {
         return Err(format!("it has over {} {}", T::MAX, T::NAME));

@@ -10,12 +10,12 @@ use http_body_util::BodyExt;
 use sna_api::bundle::RestRoute;
 use sna_api::client::root_cause;
 use sna_api::names::NodeName;
-use sna_plan::partition::{Shown, Update};
+use sna_plan::partition::Update;
 use sna_plan::{Seconds, one_line};
 
 use crate::reader::{Limits, Reader};
 use crate::wire::{Reply, required};
-use crate::{Job, Node, NodeUpdate, Reservation, SlurmError, partitions, reservation};
+use crate::{Job, Node, NodeUpdate, Partitions, Reservation, SlurmError, partitions, reservation};
 
 const VERSIONS: [&str; 4] = ["v0.0.45", "v0.0.44", "v0.0.43", "v0.0.42"];
 const FIRST_WITH_RESERVATIONS: &str = "v0.0.44";
@@ -41,12 +41,6 @@ enum Transport {
 pub struct Overview {
     pub nodes: Vec<Node>,
     /// slurmrestd's release, which Slinky keeps equal to slurmctld's.
-    pub release: String,
-}
-
-/// Every partition, from one read.
-pub struct Partitions {
-    pub shown: BTreeMap<String, Shown>,
     pub release: String,
 }
 

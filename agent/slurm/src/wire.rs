@@ -3,11 +3,12 @@
 use serde::{Deserialize, Serialize};
 use sna_api::member::{RecordPresence, SlurmMirror};
 use sna_plan::node::{AttributeUpdate, Attributes, ReservedBy};
-use sna_plan::partition::{self, Value};
+use sna_plan::partition;
 use sna_plan::{Seconds, SlurmNode, one_line};
 
-use crate::partitions::{Partition, Qos, node_names, words};
-use crate::reader::{Item, Limits, NAME_WEIGHT};
+use crate::limits::{Limits, ListItem, NAME_WEIGHT};
+use crate::number::Number;
+use crate::partitions::{PartitionInfo, Qos, node_names, words};
 use crate::{Partitions, Reservation, SlurmError, hostlist};
 
 #[derive(Debug, Default, Deserialize)]
@@ -16,10 +17,10 @@ pub struct Reply {
     pub nodes: Option<Vec<Node>>,
     pub jobs: Option<Vec<Job>>,
     pub reservations: Option<Vec<Reservation>>,
-    pub(crate) partitions: Option<Vec<Partition>>,
+    pub(crate) partitions: Option<Vec<PartitionInfo>>,
     pub(crate) qos: Option<Vec<Qos>>,
-    pub(crate) errors: Vec<Failure>,
-    pub(crate) meta: Option<Meta>,
+    pub(crate) errors: Vec<ReplyError>,
+    pub(crate) meta: Option<ReplyMeta>,
     /// slurmctld's clock as it answered.
     pub(crate) last_update: Number,
     pub(crate) statistics: Option<Statistics>,
@@ -30,8 +31,8 @@ pub struct Reply {
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-pub(crate) struct Meta {
-    pub slurm: Release,
+pub(crate) struct ReplyMeta {
+    pub slurm: SlurmMeta,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -43,13 +44,13 @@ pub(crate) struct Statistics {
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-pub(crate) struct Release {
+pub(crate) struct SlurmMeta {
     pub release: String,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-pub(crate) struct Failure {
+pub(crate) struct ReplyError {
     description: String,
     error: String,
     pub error_number: i64,
@@ -57,7 +58,7 @@ pub(crate) struct Failure {
 
 impl Reply {
     pub fn into_partitions(self) -> Result<Partitions, SlurmError> {
-        let shown = required(self.partitions, "partitions")?.into_iter().map(Partition::shown);
+        let shown = required(self.partitions, "partitions")?.into_iter().map(PartitionInfo::shown);
         Ok(Partitions {
             shown: shown.collect::<Result<_, _>>()?,
             release: self.meta.unwrap_or_default().slurm.release,
@@ -96,30 +97,6 @@ pub(crate) fn required<T>(list: Option<Vec<T>>, name: &str) -> Result<Vec<T>, Sl
     list.ok_or_else(|| SlurmError::Malformed(format!("it has no {name}")))
 }
 
-/// Slurm's number that may be unset or infinite.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
-#[serde(default)]
-pub struct Number {
-    set: bool,
-    infinite: bool,
-    number: i64,
-}
-
-impl Number {
-    /// The value, unless it is unset, infinite or zero.
-    pub fn get(self) -> Option<u64> {
-        u64::try_from(self.number).ok().filter(|number| self.set && !self.infinite && *number > 0)
-    }
-
-    pub(crate) fn value(self) -> Value {
-        match u64::try_from(self.number) {
-            _ if self.infinite => Value::Unlimited,
-            Ok(number) if self.set => Value::Count(number),
-            _ => Value::Unset,
-        }
-    }
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct Node {
@@ -156,7 +133,7 @@ fn held<const N: usize>(texts: [&str; N], lists: &[&[String]]) -> usize {
     texts.iter().filter(|text| !text.is_empty()).map(|text| text.len() + 24).chain(listed).sum()
 }
 
-impl Item for Node {
+impl ListItem for Node {
     const NAME: &str = "nodes";
     const MAX: usize = 100_000;
 
@@ -182,7 +159,7 @@ impl Item for Node {
     }
 }
 
-impl Item for Job {
+impl ListItem for Job {
     const NAME: &str = "jobs";
     const MAX: usize = 1_000_000;
 
@@ -191,7 +168,7 @@ impl Item for Job {
     }
 }
 
-impl Item for Reservation {
+impl ListItem for Reservation {
     const NAME: &str = "reservations";
     const MAX: usize = 100_000;
 }

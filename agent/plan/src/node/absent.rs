@@ -1,7 +1,7 @@
 //! What the controller does in Slurm for a host whose agent is away.
 
 use super::holds::HoldCause;
-use super::ownership::{DrainOwnership, Owner};
+use super::ownership::{DrainOwner, DrainOwnership};
 use super::{Leave, Power, SlurmNode};
 use crate::{Hold, drain_reason};
 
@@ -9,9 +9,9 @@ use crate::{Hold, drain_reason};
 pub fn drain_for_absent_agent(record: &SlurmNode, holds: &[Hold]) -> Option<String> {
     match DrainOwnership::default().owner(record) {
         _ if record.power != Power::On => None,
-        Owner::Nobody => Some(drain_reason(holds)),
+        DrainOwner::Nobody => Some(drain_reason(holds)),
         // The host's return may lift the DOWN. With this ending its agent knows that no person set it.
-        Owner::Outage => Some(format!("{} : Not responding", drain_reason(holds))),
+        DrainOwner::Outage => Some(format!("{} : Not responding", drain_reason(holds))),
         _ => None,
     }
 }
@@ -33,7 +33,7 @@ pub enum Removal {
 pub fn remove_dead_host(record: &SlurmNode, mut holds: Vec<Hold>, force: bool) -> Removal {
     holds.push(HoldCause::Leaving(Leave::Graceful).hold());
     let reason = drain_reason(&holds);
-    let is_open = DrainOwnership::default().owner(record) == Owner::Nobody;
+    let is_open = DrainOwnership::default().owner(record) == DrainOwner::Nobody;
     match (record.drained(), force) {
         (true, _) => Removal::Delete,
         // DRAIN would end a job that Slurm is booting the node for.

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use super::{AttributeUpdate, KeyChoice, KeyVerdict, ReservedBy, Resources};
+use serde::{Deserialize, Serialize};
+
+use super::{AttributeUpdate, ReservedBy, Resources};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
@@ -75,7 +77,7 @@ pub enum Action {
     Exit,
 }
 
-/// Actions of different lanes run side by side, so that a slow one holds up only its like.
+/// Actions of different queues run side by side, so that a slow one holds up only its like.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ActionQueue {
     Read,
@@ -173,4 +175,23 @@ pub enum ProbeResult {
     Key(KeyVerdict),
     SlurmdHangs,
     Diagnosis(String),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum KeyChoice {
+    /// The same as the newest while the host has only one.
+    #[default]
+    Previous,
+    Newest,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeyVerdict {
+    Accepted,
+    Refused,
+    /// slurmctld did not answer, which says nothing of the key.
+    NoAnswer,
+    /// The host has no `scontrol` to ask with.
+    CannotAsk,
 }

@@ -18,7 +18,7 @@ pub struct Requests {
 
 /// What there is to do, whether or not the budget allows it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Needs {
+pub struct NeededWork {
     pub record: bool,
     pub reboot: bool,
     pub restart: bool,
@@ -45,8 +45,9 @@ pub struct Maintenance {
     last_repair: Seconds,
     /// The last grant that was given back, which is never used again.
     pub finished: Option<String>,
-    turn: Option<ActiveGrant>,
-    reboot: Option<Reboot>,
+    #[serde(rename = "turn")]
+    active_grant: Option<ActiveGrant>,
+    reboot: Option<RebootInProgress>,
     pub standby: Standby,
 }
 
@@ -56,13 +57,14 @@ pub struct Maintenance {
 struct ActiveGrant {
     grant: Grant,
     /// What kept the host out before, and so is not the change's doing.
-    troubles_before: Vec<String>,
+    #[serde(rename = "troublesBefore")]
+    problems_before: Vec<String>,
     changed: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-struct Reboot {
+struct RebootInProgress {
     from_boot: String,
     serves: Seconds,
     repair: bool,
@@ -83,29 +85,29 @@ pub enum Standby {
 }
 
 impl Maintenance {
-    /// Follows the controller's order. `troubles` are what keeps the host out now.
-    pub fn take(&mut self, grant: Option<&Grant>, troubles: impl FnOnce() -> Vec<String>) {
-        match (grant.filter(|grant| self.finished.as_ref() != Some(&grant.id)), &mut self.turn) {
-            (None, _) => self.turn = None,
-            (Some(grant), Some(turn))
-                if turn.grant == *grant || turn.grant.id == grant.id && turn.changed =>
+    /// Follows the controller's order. `problems` are what keeps the host out now.
+    pub fn take(&mut self, grant: Option<&Grant>, problems: impl FnOnce() -> Vec<String>) {
+        match (grant.filter(|grant| self.finished.as_ref() != Some(&grant.id)), &mut self.active_grant) {
+            (None, _) => self.active_grant = None,
+            (Some(grant), Some(active))
+                if active.grant == *grant || active.grant.id == grant.id && active.changed =>
             {
-                turn.grant.work.clone_from(&grant.work)
+                active.grant.work.clone_from(&grant.work)
             }
             // A grant that grows before any change is as good as new.
             (Some(grant), _) => {
-                self.turn =
-                    Some(ActiveGrant { grant: grant.clone(), troubles_before: troubles(), changed: false })
+                self.active_grant =
+                    Some(ActiveGrant { grant: grant.clone(), problems_before: problems(), changed: false })
             }
         }
     }
 
     pub fn allows(&self, work: Work) -> bool {
-        self.turn.as_ref().is_some_and(|turn| turn.grant.work.contains(&work))
+        self.active_grant.as_ref().is_some_and(|active| active.grant.work.contains(&work))
     }
 
     /// A host that has drained for a reboot keeps its place when the window shuts.
-    pub fn wants(&self, needs: &Needs) -> Vec<Work> {
+    pub fn wants(&self, needs: &NeededWork) -> Vec<Work> {
         let in_time = !needs.window_shut || self.allows(Work::Reboot);
         let all = [
             (Work::Record, needs.record && !needs.record_blocked),
@@ -115,11 +117,11 @@ impl Maintenance {
         all.into_iter().filter_map(|(work, needed)| needed.then_some(work)).collect()
     }
 
-    pub fn is_doing(&self, work: Work, needs: &Needs) -> bool {
+    pub fn is_doing(&self, work: Work, needs: &NeededWork) -> bool {
         self.allows(work) && self.wants(needs).contains(&work)
     }
 
-    pub fn drains_to_reboot(&self, needs: &Needs) -> bool {
+    pub fn drains_to_reboot(&self, needs: &NeededWork) -> bool {
         needs.repair || self.is_doing(Work::Reboot, needs)
     }
 
@@ -138,11 +140,11 @@ impl Maintenance {
 
     /// From here on the host has to prove itself.
     pub fn mark_changed(&mut self) {
-        self.turn.iter_mut().for_each(|turn| turn.changed = true);
+        self.active_grant.iter_mut().for_each(|active| active.changed = true);
     }
 
     pub fn has_changed(&self) -> bool {
-        self.turn.as_ref().is_some_and(|turn| turn.changed)
+        self.active_grant.as_ref().is_some_and(|active| active.changed)
     }
 
     pub fn begin_restart(&mut self, requests: Requests) {
@@ -152,10 +154,14 @@ impl Maintenance {
     }
 
     /// Any boot from here on counts, since the site's hook may itself reboot the host.
-    pub fn begin_reboot(&mut self, needs: &Needs, requests: Requests, boot_id: &str) {
+    pub fn begin_reboot(&mut self, needs: &NeededWork, requests: Requests, boot_id: &str) {
         let serves = if needs.repair { 0 } else { requests.reboot };
-        self.reboot =
-            Some(Reboot { from_boot: boot_id.to_owned(), serves, repair: needs.repair, prepared: false });
+        self.reboot = Some(RebootInProgress {
+            from_boot: boot_id.to_owned(),
+            serves,
+            repair: needs.repair,
+            prepared: false,
+        });
         self.mark_changed();
     }
 
@@ -206,30 +212,30 @@ impl Maintenance {
         away_under: Option<&Grant>,
         now: Seconds,
     ) -> Self {
-        let turn = away_under.map(|grant| ActiveGrant {
+        let active_grant = away_under.map(|grant| ActiveGrant {
             grant: grant.clone(),
-            troubles_before: Vec::new(),
+            problems_before: Vec::new(),
             changed: true,
         });
-        Self { repairs, last_repair: now, finished, turn, ..Self::default() }
+        Self { repairs, last_repair: now, finished, active_grant, ..Self::default() }
     }
 
-    /// Whether the change has brought on `trouble`.
-    pub fn has_caused(&self, trouble: &str) -> bool {
-        self.turn
+    /// Whether the change has brought on `problem`.
+    pub fn has_caused(&self, problem: &str) -> bool {
+        self.active_grant
             .as_ref()
-            .is_some_and(|turn| turn.changed && turn.troubles_before.iter().all(|old| old != trouble))
+            .is_some_and(|active| active.changed && active.problems_before.iter().all(|old| old != problem))
     }
 
     /// Nothing that the grant allows is left to do.
-    pub fn is_through(&self, needs: &Needs) -> bool {
-        self.turn.is_some()
+    pub fn is_done(&self, needs: &NeededWork) -> bool {
+        self.active_grant.is_some()
             && !self.has_begun_reboot()
             && !self.wants(needs).into_iter().any(|work| self.allows(work))
     }
 
-    pub fn give_back(&mut self) {
-        self.finished = self.turn.take().map(|turn| turn.grant.id).or(self.finished.take());
+    pub fn release_grant(&mut self) {
+        self.finished = self.active_grant.take().map(|active| active.grant.id).or(self.finished.take());
     }
 }
 
@@ -237,7 +243,7 @@ impl Maintenance {
 mod tests {
     use super::*;
 
-    const REBOOT: Needs = Needs {
+    const REBOOT: NeededWork = NeededWork {
         record: false,
         reboot: true,
         restart: false,
@@ -262,10 +268,10 @@ mod tests {
         let (mut maintenance, _) = granted(Work::Reboot);
         maintenance.begin_reboot(&REBOOT, Requests { reboot: 7, restart: 0 }, "old");
         let mut maintenance = saved(&maintenance);
-        assert!(!maintenance.notice_boot("old", 100) && !maintenance.is_through(&Needs::default()));
+        assert!(!maintenance.notice_boot("old", 100) && !maintenance.is_done(&NeededWork::default()));
         assert!(maintenance.has_begun_reboot());
         assert!(maintenance.notice_boot("new", 100) && !maintenance.notice_boot("new", 100));
-        assert!(maintenance.served.reboot == 7 && maintenance.is_through(&Needs::default()));
+        assert!(maintenance.served.reboot == 7 && maintenance.is_done(&NeededWork::default()));
         assert!(maintenance.has_caused("mount") && !maintenance.has_caused("memory"));
     }
 
@@ -275,7 +281,7 @@ mod tests {
         assert!(!maintenance.drains_to_reboot(&REBOOT));
         let (mut maintenance, grant) = granted(Work::Reboot);
         assert!(maintenance.drains_to_reboot(&REBOOT));
-        maintenance.give_back();
+        maintenance.release_grant();
         let mut maintenance = saved(&maintenance);
         maintenance.take(Some(&grant), Vec::new);
         assert!(!maintenance.drains_to_reboot(&REBOOT));
@@ -284,16 +290,16 @@ mod tests {
 
     #[test]
     fn a_shut_window_keeps_a_host_from_asking_but_not_from_its_place() {
-        let needs = Needs { window_shut: true, ..REBOOT };
+        let needs = NeededWork { window_shut: true, ..REBOOT };
         assert_eq!(Maintenance::default().wants(&needs), []);
-        assert!(!granted(Work::Reboot).0.is_through(&needs));
+        assert!(!granted(Work::Reboot).0.is_done(&needs));
     }
 
     #[test]
     fn work_that_cannot_go_on_gives_its_place_up() {
-        assert!(granted(Work::Reboot).0.is_through(&Needs { lent: true, ..REBOOT }));
-        let blocked = Needs { record: true, record_blocked: true, ..Needs::default() };
-        assert!(granted(Work::Record).0.is_through(&blocked));
+        assert!(granted(Work::Reboot).0.is_done(&NeededWork { lent: true, ..REBOOT }));
+        let blocked = NeededWork { record: true, record_blocked: true, ..NeededWork::default() };
+        assert!(granted(Work::Record).0.is_done(&blocked));
     }
 
     #[test]
@@ -309,7 +315,7 @@ mod tests {
     fn a_repair_serves_no_request_and_is_counted_for_a_day() {
         let (mut maintenance, _) = granted(Work::Reboot);
         maintenance.begin_reboot(
-            &Needs { repair: true, ..REBOOT },
+            &NeededWork { repair: true, ..REBOOT },
             Requests { reboot: 7, restart: 0 },
             "old",
         );

@@ -1,11 +1,10 @@
 //! Everything that one step is decided from. Each part holds the newest that is known.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use super::maintenance::Requests;
-use super::{
-    ConfigProblem, Finished, Hook, HostCommand, LiveAttributes, NodeLookup, ResourceBasis, Resources,
-};
+use super::{Finished, Hook, HostCommand, Leave, LiveAttributes, NodeLookup, ResourceBasis, Resources};
 use crate::fleet::Grant;
 use crate::health::{Baseline, Finding};
 use crate::{Hold, Seconds};
@@ -297,7 +296,7 @@ pub enum KubeContact {
 pub struct MemberView {
     pub generation: Option<i64>,
     pub grant: Option<Grant>,
-    pub leave: Option<super::Leave>,
+    pub leave: Option<Leave>,
     pub deleted: bool,
     /// The controller has seen that `spec.nodeSet` changed.
     pub moving: bool,
@@ -313,4 +312,30 @@ pub enum Storage {
     Saved,
     Saving,
     Failed(String),
+}
+
+/// The reasons of a false `ConfigApplied`, of which the first that applies is shown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ConfigProblem {
+    InvalidSettings,
+    InvalidBundle,
+    StateNotSaved,
+    FilesNotWritten,
+    KeyOnTrial,
+    RefusedBySlurm,
+    RecordDiffers,
+    MoveRefused,
+    WorkRefused,
+    NotListening,
+    NameDiffers,
+    /// A valid change waits for its turn.
+    Pending,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    /// For what is saved or was ordered by time. It may jump.
+    pub wall: Seconds,
+    /// Since the agent started.
+    pub uptime: Duration,
 }

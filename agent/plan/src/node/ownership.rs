@@ -20,7 +20,7 @@ const DRAINED_BY_SLURM: &str = "Epilog error, or another of Slurm's own drains: 
 
 /// Who closed the node to jobs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Owner {
+pub(super) enum DrainOwner {
     Nobody,
     Agent,
     /// Slurm, for silence or a reboot that it did not expect.
@@ -33,7 +33,7 @@ pub(super) enum Owner {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Notice {
+pub(super) enum OwnershipChange {
     /// Someone lifted our drain, which means "fixed" for the faults up to this sequence.
     Resumed { shown: u64 },
     /// The host went down too often to be resumed again.
@@ -41,20 +41,20 @@ pub(super) enum Notice {
 }
 
 /// What a look at the record needs to know besides.
-pub(super) struct Context {
+pub(super) struct OwnershipContext {
     pub wall: Seconds,
     pub registered: bool,
     /// slurmd is on its way to a registration that would lift a bare DOWN.
     pub down_is_at_risk: bool,
     /// A write of ours may land yet, so a change is not known to be anyone else's.
     pub write_is_out: bool,
-    pub cut_off: bool,
+    pub api_unreachable: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub(super) struct DrainOwnership {
-    pub foreign: Option<Foreign>,
+    pub foreign: Option<ForeignDrain>,
     /// The reason of our last drain, while it stands.
     written: Option<String>,
     /// The checks' sequence up to which that drain has shown the faults.
@@ -75,12 +75,12 @@ pub(super) struct DrainOwnership {
     /// Our drain or reservation was never saved, so the hold behind it may be one that only Kubernetes knows.
     pub unaccounted: bool,
     #[serde(skip)]
-    pub volatile: Volatile,
+    pub in_memory: InMemoryOwnership,
 }
 
 /// Not saved, and so no reason to save.
 #[derive(Clone, Debug, Default, Eq)]
-pub(super) struct Volatile {
+pub(super) struct InMemoryOwnership {
     has_looked: bool,
     /// The foreign reason that our last write put back.
     pub restored: Option<String>,
@@ -88,7 +88,7 @@ pub(super) struct Volatile {
     acknowledged: Option<(String, Option<String>)>,
 }
 
-impl PartialEq for Volatile {
+impl PartialEq for InMemoryOwnership {
     fn eq(&self, _: &Self) -> bool {
         true
     }
@@ -96,7 +96,7 @@ impl PartialEq for Volatile {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Foreign {
+pub(super) struct ForeignDrain {
     pub reason: String,
     /// DOWN without DRAIN, which a registration can lift.
     pub down_only: bool,
@@ -105,32 +105,32 @@ pub(super) struct Foreign {
 }
 
 impl DrainOwnership {
-    pub fn owner(&self, record: &SlurmNode) -> Owner {
+    pub fn owner(&self, record: &SlurmNode) -> DrainOwner {
         let reason = record.reason.as_str();
         if !record.closed() {
-            Owner::Nobody
+            DrainOwner::Nobody
         } else if record.down && record.power.is_changing() && self.is_slurms_down(record) {
-            Owner::Reboot
+            DrainOwner::Reboot
         } else if self.is_slurms_drain(record) {
-            Owner::Foreign
+            DrainOwner::Foreign
         } else if reason.starts_with(REASON_PREFIX) {
             let by_slurm = self.outage || reason.ends_with(" : Not responding");
             // `scontrol reboot nextstate=DOWN` appends this to whatever reason there was.
             let asked_for = reason.ends_with(" : reboot complete");
-            if record.down && (asked_for || !by_slurm) { Owner::Foreign } else { Owner::Agent }
+            if record.down && (asked_for || !by_slurm) { DrainOwner::Foreign } else { DrainOwner::Agent }
         } else if record.fail
             || !record.reason_by_slurm
             || self.foreign.as_ref().is_some_and(|seen| seen.reason == reason)
         {
-            Owner::Foreign
+            DrainOwner::Foreign
         } else if record.shows_outage() {
-            Owner::Outage
+            DrainOwner::Outage
         } else if self.complaint.as_ref().is_some_and(|complaint| record.has_reason(complaint))
             || record.invalid_registration && COMPLAINTS.iter().any(|start| reason.starts_with(start))
         {
-            Owner::Registration
+            DrainOwner::Registration
         } else {
-            Owner::Foreign
+            DrainOwner::Foreign
         }
     }
 
@@ -157,7 +157,7 @@ impl DrainOwnership {
 
     /// Whether the record shows `reason`, allowing for how Slurm appends to text and encodes it.
     pub fn shows(&self, record: &SlurmNode, reason: &str) -> bool {
-        let sent = self.volatile.acknowledged.as_ref().is_some_and(|(sent, _)| sent == reason);
+        let sent = self.in_memory.acknowledged.as_ref().is_some_and(|(sent, _)| sent == reason);
         record.has_reason(reason) || sent && !record.has_reason(BIRTH_REASON)
     }
 
@@ -167,54 +167,60 @@ impl DrainOwnership {
 
     /// Returns whether there was a record before.
     pub fn observe_missing(&mut self) -> bool {
-        self.endanger_foreign();
+        self.mark_foreign_at_risk();
         self.forget_change();
-        (self.volatile.acknowledged, self.complaint, self.unsaved_since) = (None, None, None);
+        (self.in_memory.acknowledged, self.complaint, self.unsaved_since) = (None, None, None);
         std::mem::take(&mut self.had_record)
     }
 
-    pub fn observe(&mut self, record: &SlurmNode, context: &Context) -> Option<Notice> {
+    pub fn observe(&mut self, record: &SlurmNode, context: &OwnershipContext) -> Option<OwnershipChange> {
         self.had_record = true;
         self.unsaved_since = self.unsaved_since.filter(|since| record.read_at.abs_diff(*since) < SAVED_AFTER);
         let owner = self.owner(record);
-        self.complaint = (owner == Owner::Registration).then(|| record.reason.clone());
+        self.complaint = (owner == DrainOwner::Registration).then(|| record.reason.clone());
         self.outage = match owner {
-            Owner::Foreign if record.down => false,
+            DrainOwner::Foreign if record.down => false,
             _ if record.down => true,
             _ => self.outage && !context.registered,
         };
         match owner {
-            Owner::Foreign if self.has_replaced_foreign(&record.reason) => {}
-            Owner::Foreign => self.remember_foreign(record, context),
+            DrainOwner::Foreign if self.has_replaced_foreign(&record.reason) => {}
+            DrainOwner::Foreign => self.remember_foreign(record, context),
             // We never write over a foreign reason on purpose, so it was lost.
-            Owner::Agent | Owner::Registration => self.endanger_foreign(),
+            DrainOwner::Agent | DrainOwner::Registration => self.mark_foreign_at_risk(),
             // Their DRAIN may outlive the reboot.
-            Owner::Reboot if record.drain => {}
-            Owner::Nobody | Owner::Outage | Owner::Reboot => {
+            DrainOwner::Reboot if record.drain => {}
+            DrainOwner::Nobody | DrainOwner::Outage | DrainOwner::Reboot => {
                 self.foreign = self.foreign.take().filter(|seen| seen.at_risk)
             }
         }
         let was_ours = self.follow_own_drain(record, owner, context);
-        if owner == Owner::Nobody {
+        if owner == DrainOwner::Nobody {
             if std::mem::take(&mut self.gave_up) {
                 self.recoveries.clear();
             }
-            return (was_ours && !context.write_is_out).then_some(Notice::Resumed { shown: self.shown });
+            return (was_ours && !context.write_is_out)
+                .then_some(OwnershipChange::Resumed { shown: self.shown });
         }
         self.recoveries.retain(|at| context.wall.abs_diff(*at) < RECOVERY_WINDOW);
-        let gives_up = self.outage && record.down && owner != Owner::Reboot;
+        let gives_up = self.outage && record.down && owner != DrainOwner::Reboot;
         if gives_up && self.recoveries.len() >= MAX_RECOVERIES && !self.gave_up {
             self.gave_up = true;
-            return Some(Notice::GaveUp);
+            return Some(OwnershipChange::GaveUp);
         }
         None
     }
 
     /// Returns whether our drain stood until now.
-    fn follow_own_drain(&mut self, record: &SlurmNode, owner: Owner, context: &Context) -> bool {
-        let first_look = !std::mem::replace(&mut self.volatile.has_looked, true);
-        let stands = owner == Owner::Agent && (record.drain || record.fail);
-        self.volatile.acknowledged.take_if(|(_, shown)| {
+    fn follow_own_drain(
+        &mut self,
+        record: &SlurmNode,
+        owner: DrainOwner,
+        context: &OwnershipContext,
+    ) -> bool {
+        let first_look = !std::mem::replace(&mut self.in_memory.has_looked, true);
+        let stands = owner == DrainOwner::Agent && (record.drain || record.fail);
+        self.in_memory.acknowledged.take_if(|(_, shown)| {
             !stands || *shown.get_or_insert_with(|| record.reason.clone()) != record.reason
         });
         if stands && !record.reason.starts_with(BIRTH_REASON) {
@@ -225,13 +231,13 @@ impl DrainOwnership {
                 (self.written, self.unsaved_since) = (Some(record.reason.clone()), Some(record.read_at));
             }
         }
-        self.unaccounted &= context.cut_off;
+        self.unaccounted &= context.api_unreachable;
         // The reboot may lift the drain, and has not looked at the hardware.
         if record.power != Power::On {
             self.written = None;
         }
-        let was_ours = owner != Owner::Agent && self.written.take().is_some();
-        if owner == Owner::Nobody && !context.write_is_out {
+        let was_ours = owner != DrainOwner::Agent && self.written.take().is_some();
+        if owner == DrainOwner::Nobody && !context.write_is_out {
             let leftover = (record.reason_at > 0).then_some(record.reason_at);
             if std::mem::replace(&mut self.leftover, leftover) != leftover && leftover.is_some() {
                 self.unsaved_since = Some(record.read_at);
@@ -240,7 +246,7 @@ impl DrainOwnership {
         was_ours
     }
 
-    fn remember_foreign(&mut self, record: &SlurmNode, context: &Context) {
+    fn remember_foreign(&mut self, record: &SlurmNode, context: &OwnershipContext) {
         let down_only = record.down && !record.drain && !record.fail;
         let reason = match record.reason.as_str() {
             _ if self.is_slurms_drain(record) => DRAINED_BY_SLURM,
@@ -248,16 +254,16 @@ impl DrainOwnership {
             reason => reason,
         };
         let at_risk = down_only && context.down_is_at_risk || context.write_is_out;
-        self.foreign = Some(Foreign { reason: reason.to_owned(), down_only, at_risk });
+        self.foreign = Some(ForeignDrain { reason: reason.to_owned(), down_only, at_risk });
     }
 
     /// We put `reason` back so late that it has replaced a newer one.
     pub fn has_replaced_foreign(&self, reason: &str) -> bool {
-        let is_newer = |foreign: &Foreign| foreign.at_risk && foreign.reason != reason;
-        self.volatile.restored.as_deref() == Some(reason) && self.foreign.as_ref().is_some_and(is_newer)
+        let is_newer = |foreign: &ForeignDrain| foreign.at_risk && foreign.reason != reason;
+        self.in_memory.restored.as_deref() == Some(reason) && self.foreign.as_ref().is_some_and(is_newer)
     }
 
-    fn endanger_foreign(&mut self) {
+    fn mark_foreign_at_risk(&mut self) {
         self.foreign.iter_mut().for_each(|foreign| foreign.at_risk = true);
     }
 
@@ -266,23 +272,23 @@ impl DrainOwnership {
         if self.has_replaced_foreign(reason) {
             return;
         }
-        self.foreign = Some(Foreign { reason: reason.to_owned(), down_only: false, at_risk: true });
+        self.foreign = Some(ForeignDrain { reason: reason.to_owned(), down_only: false, at_risk: true });
     }
 
     pub fn sending_drain(&mut self) {
-        (self.volatile.acknowledged, self.leftover) = (None, None);
+        (self.in_memory.acknowledged, self.leftover) = (None, None);
     }
 
     pub fn drained(&mut self, reason: &str, at: Seconds) {
         (self.written, self.unsaved_since) = (Some(reason.to_owned()), Some(at));
-        self.volatile.acknowledged = Some((reason.to_owned(), None));
+        self.in_memory.acknowledged = Some((reason.to_owned(), None));
     }
 
     pub fn kept_foreign(&mut self, reason: &str) {
         if self.has_replaced_foreign(reason) {
             return;
         }
-        self.foreign = Some(Foreign { reason: reason.to_owned(), down_only: false, at_risk: false });
+        self.foreign = Some(ForeignDrain { reason: reason.to_owned(), down_only: false, at_risk: false });
     }
 
     pub fn sending_release(&mut self) {

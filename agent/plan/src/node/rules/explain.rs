@@ -2,63 +2,68 @@
 
 use std::time::Duration;
 
-use super::ownership::Owner;
-use super::{KubeContact, MAX_RECOVERIES, Pass, Phase, ReservedBy};
+use super::NodeReconciler;
+use crate::node::ownership::DrainOwner;
+use crate::node::{KubeContact, MAX_RECOVERIES, Phase, ReservedBy};
 use crate::one_line;
 
 const FIRST_PING: Duration = Duration::from_secs(3);
 
-impl Pass<'_> {
-    pub(super) fn holds_with_remedies(&self) -> String {
-        let remedies = self.holds.iter().map(|cause| cause.hold().with_remedy(&self.seen.node));
+impl NodeReconciler<'_> {
+    pub fn holds_with_remedies(&self) -> String {
+        let remedies = self.holds.iter().map(|cause| cause.hold().with_remedy(&self.observed.node));
         remedies.collect::<Vec<_>>().join("; ")
     }
 
-    pub(super) fn gave_up_message(&self) -> String {
+    pub fn gave_up_message(&self) -> String {
         format!(
-            "The host went down more than {MAX_RECOVERIES} times in an hour, so it stays down. Find the cause, then run \
-             `scontrol update nodename={} state=resume`.",
-            self.seen.node
+            "The host went down more than {MAX_RECOVERIES} times in an hour, so the agent leaves the \
+             node DOWN. Find the cause, then run `scontrol update nodename={} state=resume`.",
+            self.observed.node
         )
     }
 
-    pub(super) fn invalid_registration(&self) -> Option<String> {
+    pub fn invalid_registration(&self) -> Option<String> {
         let record = self.record().filter(|record| record.invalid_registration)?;
         Some(format!(
-            "Slurm finds the registration invalid: {}. If the hardware was changed on purpose, run `slurm-node-agent \
-             accept-hardware`",
+            "Slurm finds the registration invalid: {}. If the hardware was changed on purpose, run \
+             `slurm-node-agent accept-hardware`",
             one_line(record.reason.trim_end_matches('.'), 300)
         ))
     }
 
     fn explain_deletion(&self) -> String {
-        let then = if self.saved.leave.is_some() { "leaving" } else { "the record is made anew" };
-        match self.seen.slurm.claims.as_ref().map(|claims| claims.as_deref()) {
+        let then = if self.saved.leave.is_some() { "leave Slurm" } else { "re-register in Slurm" };
+        match self.observed.slurm.claims.as_ref().map(|claims| claims.as_deref()) {
             Some(Err(error)) => {
-                format!("Waiting for Slurm to list its jobs and reservations ({error}), before {then}")
+                format!("The host cannot {then} until Slurm lists its jobs and reservations: {error}")
             }
-            Some(Ok([one])) => format!("Waiting for {one}, which names the node, before {then}"),
+            Some(Ok([one])) => format!("Waiting for {one}, which names the node. The host will then {then}"),
             Some(Ok(many @ [_, ..])) => {
-                format!("Waiting for {}, which name the node, before {then}", one_line(&many.join(", "), 300))
+                let many = one_line(&many.join(", "), 300);
+                format!("Waiting for {many}, which name the node. The host will then {then}")
             }
             _ if self.record().is_some() && !self.drained() => {
-                format!("Waiting for running jobs before {then}")
+                format!("Waiting for running jobs to end. The host will then {then}")
             }
-            _ => "Taking the node's record out of Slurm".to_owned(),
+            _ => format!("The agent is deleting the node in Slurm, so that the host can {then}"),
         }
     }
 
-    pub(super) fn explain(&self, phase: Phase) -> String {
-        let (ownership, diagnosis) = (&self.saved.ownership, &self.session.slurmd.diagnosis);
-        let (contact, complete) = (self.seen.kubernetes.contact, self.seen.checks.complete);
-        if self.is_displaced() {
-            return self.displaced_message();
+    pub fn explain(&self, phase: Phase) -> String {
+        let (ownership, diagnosis) = (&self.saved.ownership, &self.transient.slurmd.diagnosis);
+        let (contact, complete) = (self.observed.kubernetes.contact, self.observed.checks.complete);
+        if self.name_is_taken() {
+            return self.name_taken_message();
         }
-        if let Some(error) = &self.seen.slurm.error {
+        if let Some(error) = &self.observed.slurm.error {
             let unreadable = match self.holds_with_remedies().as_str() {
                 "" => format!("Slurm cannot be read: {error}"),
                 holds => {
-                    format!("Held by {holds}, which Slurm may not know yet. Slurm cannot be read: {error}")
+                    format!(
+                        "The node is held by {holds}, but it may still take jobs, because Slurm cannot be \
+                     read: {error}"
+                    )
                 }
             };
             return diagnosis.as_ref().map_or(unreadable.clone(), |cause| format!("{cause}. {unreadable}"));
@@ -71,46 +76,54 @@ impl Pass<'_> {
         }
         let holds = Some(self.holds_with_remedies()).filter(|holds| !holds.is_empty());
         match (self.record().map(|record| (ownership.owner(record), record)), holds) {
-            (Some((Owner::Foreign, record)), holds) => format!(
-                "Another party has closed the node, and only they will open it: {:?}{}",
+            (Some((DrainOwner::Foreign, record)), holds) => format!(
+                "Someone else has drained the node or set it DOWN, with the reason {:?}. The agent \
+                 leaves that in place: when the work is done, run `scontrol update nodename={} \
+                 state=resume`{}",
                 one_line(&record.reason, 300),
-                holds.map(|holds| format!(". Also held by {holds}")).unwrap_or_default()
+                self.observed.node,
+                holds.map(|holds| format!(". The node is also held by {holds}")).unwrap_or_default()
             ),
-            (_, Some(holds)) => format!("Held by {holds}"),
+            (_, Some(holds)) => format!("The node takes no new jobs, because it is held by {holds}"),
             _ if phase == Phase::Ready => "The node takes jobs".to_owned(),
             (Some((_, record)), _) if record.reserved_by == Some(ReservedBy::Controller) => {
                 format!(
-                    "Held by a drain that was set in Kubernetes, which this host has not heard of. To open the node without \
-                     Kubernetes, run `scontrol delete reservation={}`",
-                    ReservedBy::Controller.name(&self.seen.node)
+                    "The controller has reserved the node for a drain in its NodeSetMember, which this \
+                     host has not seen yet. To open the node without Kubernetes, run `scontrol delete \
+                     reservation={}`",
+                    ReservedBy::Controller.name(&self.observed.node)
                 )
             }
-            _ if self.is_sidecar() && complete => "Waiting for the pod's slurmd".to_owned(),
+            _ if self.is_sidecar() && complete => "Waiting for the pod's slurmd to register".to_owned(),
             _ if ownership.gave_up => self.gave_up_message(),
             _ if !complete => "Running the first health checks".to_owned(),
             _ if contact == KubeContact::Rejected => {
-                "the host's credential is expired or revoked: run `join` with a new token, or `leave`"
+                "The host's Kubernetes credential is expired or revoked. Run `slurm-node-agent join` \
+                 with a new token, or `slurm-node-agent leave`"
                     .to_owned()
             }
             (Some((owner, _)), _)
                 if contact != KubeContact::Current
                     && self.registered()
-                    && (owner == Owner::Agent || ownership.unaccounted) =>
+                    && (owner == DrainOwner::Agent || ownership.unaccounted) =>
             {
-                "The node opens once Kubernetes confirms that the host was not removed or drained".to_owned()
+                "The node takes no jobs until Kubernetes can be reached, and confirms that the host was \
+                 not removed or drained"
+                    .to_owned()
             }
             _ if !self.is_configured() => {
                 self.files_problem().unwrap_or_else(|| "Configuring slurmd".to_owned())
             }
             _ if !self.registered() => "Waiting for slurmd to register".to_owned(),
             (Some((_, record)), _) if record.down && !self.may_resume() => format!(
-                "Slurm set the node DOWN ({}), and resumeAfterOutage is off. Run `scontrol update nodename={} state=resume`",
+                "Slurm set the node DOWN ({}), and resumeAfterOutage is off. Run `scontrol update \
+                 nodename={} state=resume`",
                 one_line(&record.reason, 100),
-                self.seen.node
+                self.observed.node
             ),
             // Slurm calls every node that it has just resumed silent, until it has answered once more.
-            _ if self.session.released_at.is_some_and(|at| self.since(at) < FIRST_PING) => {
-                "Waiting for Slurm to open the node".to_owned()
+            _ if self.transient.released_at.is_some_and(|at| self.since(at) < FIRST_PING) => {
+                "Waiting for Slurm to put the node in service".to_owned()
             }
             (Some((_, record)), _) if record.not_responding => {
                 format!(
@@ -118,7 +131,7 @@ impl Pass<'_> {
                     one_line(&record.attributes.address, 253)
                 )
             }
-            _ => "Waiting for Slurm to open the node".to_owned(),
+            _ => "Waiting for Slurm to put the node in service".to_owned(),
         }
     }
 }

@@ -1,48 +1,32 @@
 //! Tells which changes in the observation call for a look at Slurm, and announces them.
 
-use std::net::IpAddr;
-
-use super::{ChecksView, KubeContact, Leave, MemberView, NodeLookup, Orders, Pass, Shutdown, SlurmNode};
+use super::NodeReconciler;
 use crate::health::Finding;
+use crate::node::transient::WatchedInputs;
+use crate::node::{Leave, MemberView, NodeLookup, Shutdown, SlurmNode};
 use crate::{Event, one_line};
 
-/// What the last step saw. A change in any of it begins a round.
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct Inputs {
-    orders: Orders,
-    checks: ChecksView,
-    versions: [u64; 2],
-    shutdown: Option<Shutdown>,
-    contact: KubeContact,
-    member: Option<MemberView>,
-    wrong_user: Option<String>,
-    destination: Option<bool>,
-    addresses: [Option<IpAddr>; 2],
-    /// Only its changes are news, and only if the record that we read differs.
-    mirror: NodeLookup,
-}
-
-impl Pass<'_> {
-    pub(super) fn take_inputs(&mut self) {
-        let (seen, member) = (self.seen, self.seen.kubernetes.member.as_ref());
-        let inputs = Inputs {
-            orders: seen.orders.clone(),
-            checks: seen.checks.clone(),
-            versions: [seen.config.version, seen.config.lookup_version],
-            shutdown: seen.shutdown,
-            contact: seen.kubernetes.contact,
+impl NodeReconciler<'_> {
+    pub fn handle_inputs(&mut self) {
+        let (observed, member) = (self.observed, self.observed.kubernetes.member.as_ref());
+        let inputs = WatchedInputs {
+            orders: observed.orders.clone(),
+            checks: observed.checks.clone(),
+            versions: [observed.config.version, observed.config.lookup_version],
+            shutdown: observed.shutdown,
+            contact: observed.kubernetes.contact,
             // The echo of our own status is no news.
             member: member.map(|member| MemberView { work: Default::default(), ..member.clone() }),
-            wrong_user: seen.config.wrong_user.clone(),
-            destination: seen.config.destination.as_ref().map(Result::is_ok),
-            addresses: [seen.network.source, seen.network.pinned],
-            mirror: seen.kubernetes.mirror.clone(),
+            wrong_user: observed.config.wrong_user.clone(),
+            destination: observed.config.destination.as_ref().map(Result::is_ok),
+            addresses: [observed.network.source, observed.network.pinned],
+            mirror: observed.kubernetes.mirror.clone(),
         };
-        let is_news = self.session.inputs.take().is_none_or(|old| {
+        let is_news = self.transient.inputs.take().is_none_or(|old| {
             let mirror_is_news = old.mirror != inputs.mirror && self.mirror_disagrees();
-            mirror_is_news || inputs != Inputs { mirror: inputs.mirror.clone(), ..old }
+            mirror_is_news || inputs != WatchedInputs { mirror: inputs.mirror.clone(), ..old }
         });
-        self.session.inputs = Some(inputs);
+        self.transient.inputs = Some(inputs);
         if is_news {
             self.begin_round();
         }
@@ -55,9 +39,9 @@ impl Pass<'_> {
     }
 
     /// Jobs coming and going on an open node are no disagreement, so they cost Slurm no read.
-    pub(super) fn mirror_disagrees(&self) -> bool {
-        let essence = |record: &SlurmNode| {
-            let jobs_matter = record.takes_no_job() || self.seen.checks.has_idle_scripts;
+    pub fn mirror_disagrees(&self) -> bool {
+        let compared_parts = |record: &SlurmNode| {
+            let jobs_matter = record.takes_no_job() || self.observed.checks.has_idle_scripts;
             let features = record.attributes.features.iter().take(256).map(|feature| one_line(feature, 64));
             (
                 jobs_matter.then_some((record.idle, record.busy)),
@@ -67,21 +51,21 @@ impl Pass<'_> {
                 features.collect::<Vec<_>>(),
             )
         };
-        match (&self.seen.kubernetes.mirror, &self.seen.slurm.node) {
+        match (&self.observed.kubernetes.mirror, &self.observed.slurm.node) {
             (NodeLookup::Unknown, _) => false,
             (NodeLookup::Found(theirs), NodeLookup::Found(ours)) => {
-                essence(theirs) != essence(ours) || self.awaits_topology(theirs)
+                compared_parts(theirs) != compared_parts(ours) || self.awaits_topology(theirs)
             }
             (theirs, ours) => theirs != ours,
         }
     }
 
     fn announce_findings(&mut self) {
-        let checks = &self.seen.checks;
+        let checks = &self.observed.checks;
         let among =
             |finding: &Finding, list: &[Finding]| list.iter().any(|other| other.message == finding.message);
-        let known = std::mem::take(&mut self.session.findings);
-        let going_down = self.seen.shutdown == Some(Shutdown::Host);
+        let known = std::mem::take(&mut self.transient.findings);
+        let going_down = self.observed.shutdown == Some(Shutdown::Host);
         let counts = |finding: &&Finding| finding.latched || !going_down || among(finding, &known);
         let mut standing: Vec<Finding> = checks.findings.iter().filter(counts).cloned().collect();
         for finding in standing.iter().filter(|finding| !among(finding, &known)) {
@@ -96,12 +80,12 @@ impl Pass<'_> {
                     .push(Event::normal("FaultCleared", format!("No longer seen: {}", finding.message)));
             }
         }
-        self.session.findings = standing;
+        self.transient.findings = standing;
     }
 
     fn announce_holds(&mut self) {
         let holds = self.requested_holds();
-        let known = std::mem::replace(&mut self.session.requested, holds.clone());
+        let known = std::mem::replace(&mut self.transient.requested, holds.clone());
         let line = |hold: &crate::Hold| format!("{}: {}", hold.name, hold.reason);
         for hold in holds.iter().filter(|hold| !known.contains(hold)) {
             self.events.push(Event::normal("HoldSeen", format!("Held by {}", line(hold))).only_logged());

@@ -2,30 +2,18 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
-use super::holds::HoldCause;
-use super::identity::Identity;
-use super::{Action, Jobs, NodeLookup, Pass, ReservedBy, SlurmNode};
+use super::NodeReconciler;
+use crate::node::holds::HoldCause;
+use crate::node::transient::NodeIdentity;
+use crate::node::{Action, Jobs, Leave, NodeLookup, ReservedBy, SlurmNode};
 use crate::{Hold, drain_reason};
 
 /// Slurm's default KillWait is 30 s.
-const KILL_PATIENCE: Duration = Duration::from_secs(35);
+const KILL_TIMEOUT: Duration = Duration::from_secs(35);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
-pub enum Leave {
-    /// Wait for jobs and reservations.
-    Graceful,
-    /// Kill what runs, and finish even if Slurm cannot be reached.
-    Force,
-    /// Undo a failed join. A record that was there before it stays.
-    BackOut { keep_record: bool },
-}
-
-impl Pass<'_> {
+impl NodeReconciler<'_> {
     /// The drain comes first, since a registration can lift a bare DOWN and let new jobs in.
-    pub(super) fn kill_jobs(&self, record: &SlurmNode) -> Option<Action> {
+    pub fn kill_jobs(&self, record: &SlurmNode) -> Option<Action> {
         let closed = record.closed() || record.power.is_changing();
         (self.saved.leave == Some(Leave::Force) && record.busy && !record.down && closed).then(|| {
             let holds: Vec<Hold> = self.holds_for_reason().map(HoldCause::hold).collect();
@@ -33,25 +21,27 @@ impl Pass<'_> {
         })
     }
 
-    pub(super) fn leave(&mut self) -> Option<Action> {
+    pub fn leave(&mut self) -> Option<Action> {
         let how = self.saved.leave?;
-        let no_steps = self.seen.steps == Jobs::None;
-        let record = match (&self.seen.slurm.node, how) {
-            (_, Leave::Force) if self.session.identity != Identity::Ours => return self.finish_leaving(),
-            _ if self.is_displaced() => return self.finish_leaving().filter(|_| no_steps),
+        let no_steps = self.observed.steps == Jobs::None;
+        let record = match (&self.observed.slurm.node, how) {
+            (_, Leave::Force) if self.transient.identity != NodeIdentity::Ours => {
+                return self.finish_leaving();
+            }
+            _ if self.name_is_taken() => return self.finish_leaving().filter(|_| no_steps),
             (NodeLookup::Unknown, Leave::BackOut { .. }) if no_steps => return self.finish_leaving(),
-            _ if self.session.identity != Identity::Ours => return None,
+            _ if self.transient.identity != NodeIdentity::Ours => return None,
             (NodeLookup::Found(record), _) => record,
             (NodeLookup::Missing, _) | (NodeLookup::Unknown, Leave::Force) => return self.finish_leaving(),
             // Starting slurmd to ask again would create a new record.
-            (NodeLookup::Unknown, _) if self.session.record_is_gone => return self.finish_leaving(),
+            (NodeLookup::Unknown, _) if self.transient.record_is_gone => return self.finish_leaving(),
             (NodeLookup::Unknown, _) => return None,
         };
         match how {
             Leave::Force if record.drained() => {
                 // It is slurmd that kills the jobs, so stopping it at once would orphan them.
-                let since = *self.session.slurmd.killing_since.get_or_insert(self.now.uptime);
-                let dying = record.down && !no_steps && self.since(since) < KILL_PATIENCE;
+                let since = *self.transient.slurmd.killing_since.get_or_insert(self.now.uptime);
+                let dying = record.down && !no_steps && self.since(since) < KILL_TIMEOUT;
                 self.once_stopped(Action::DeleteRecord).filter(|_| !dying)
             }
             Leave::BackOut { keep_record: true } if self.drained() && self.is_reserved() => {

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use super::state::Failures;
-use super::{
-    Action, ActionQueue, AttributeUpdate, Finished, NodeLookup, Pass, Presence, ProbeResult, ReservedBy,
-};
+use super::NodeReconciler;
 use crate::Event;
+use crate::node::transient::FailedAttempts;
+use crate::node::{
+    Action, ActionQueue, AttributeUpdate, Finished, NodeLookup, Presence, ProbeResult, ReservedBy,
+};
 
 /// A write that took longer may have landed after a drain that the mirror has shown.
 const LATE: Duration = Duration::from_millis(500);
@@ -17,37 +18,37 @@ const MIRROR_LAG: Duration = Duration::from_secs(3);
 /// The kernel goes on sending an abandoned request for about 100 s.
 const MAY_STILL_LAND: Duration = Duration::from_secs(120);
 
-impl Pass<'_> {
-    pub(super) fn intend(&mut self, action: &Action) {
-        if action.sets_state() && self.session.late_write.until.is_none() {
-            self.session.late_write.sighting =
-                self.seen.kubernetes.foreign_drain.as_ref().map_or(0, |seen| seen.0);
+impl NodeReconciler<'_> {
+    pub fn note_start(&mut self, action: &Action) {
+        if action.sets_state() && self.transient.late_write.until.is_none() {
+            self.transient.late_write.foreign_drain_number =
+                self.observed.kubernetes.foreign_drain.as_ref().map_or(0, |seen| seen.0);
         }
         if action.sets_state() {
-            self.saved.ownership.volatile.restored = None;
+            self.saved.ownership.in_memory.restored = None;
         }
         match action {
-            Action::KeepForeign { reason } => self.saved.ownership.volatile.restored = Some(reason.clone()),
+            Action::KeepForeign { reason } => self.saved.ownership.in_memory.restored = Some(reason.clone()),
             Action::Drain { .. } | Action::Fail { .. } => {
                 self.saved.ownership.sending_drain();
-                self.session.sent_sequence =
-                    Some(self.seen.checks.sequence).filter(|_| self.saved.recheck.is_none());
+                self.transient.sent_sequence =
+                    Some(self.observed.checks.sequence).filter(|_| self.saved.recheck.is_none());
             }
             Action::Undrain | Action::Resume => {
                 self.saved.ownership.sending_release();
-                self.session.released_at = Some(self.now.uptime);
+                self.transient.released_at = Some(self.now.uptime);
             }
             Action::Unreserve(ReservedBy::Agent) | Action::DeleteRecord => {
-                self.session.reservation.presence = Presence::Unknown;
-                self.session.deleting_record = *action == Action::DeleteRecord;
+                self.transient.reservation.presence = Presence::Unknown;
+                self.transient.deleting_record = *action == Action::DeleteRecord;
             }
             Action::StartSlurmd | Action::RestartSlurmd => {
-                let slurmd = &mut self.session.slurmd;
+                let slurmd = &mut self.transient.slurmd;
                 (slurmd.starts, slurmd.started_at) = (slurmd.starts.saturating_add(1), Some(self.now.uptime));
-                (slurmd.started_from, slurmd.unregistered_since) = (self.seen.network.source, None);
-                (slurmd.is_starting, self.session.record_is_gone) = (true, false);
+                (slurmd.started_from, slurmd.unregistered_since) = (self.observed.network.source, None);
+                (slurmd.is_starting, self.transient.record_is_gone) = (true, false);
                 // A new record lacks what was set in the old one.
-                let round = &mut self.session.round;
+                let round = &mut self.transient.round;
                 (round.sent_attributes, round.sent_topology, round.sent_mark) = (false, false, false);
             }
             _ => {}
@@ -55,11 +56,11 @@ impl Pass<'_> {
     }
 
     /// Returns whether it was a read of Slurm.
-    pub(super) fn take_outcome(&mut self, Finished { action, result, took }: &Finished) -> bool {
+    pub fn handle_outcome(&mut self, Finished { action, result, took }: &Finished) -> bool {
         let Some(lane) = action.lane() else { return false };
-        self.session.running.remove(&lane);
+        self.transient.running.remove(&lane);
         if action.sets_state() && *took >= LATE {
-            let (now, late) = (self.now.uptime, &mut self.session.late_write);
+            let (now, late) = (self.now.uptime, &mut self.transient.late_write);
             late.unanswered_until =
                 late.unanswered_until.max(result.is_err().then_some(now + MAY_STILL_LAND));
             late.until = late.until.max(late.unanswered_until).max(Some(now + *took + MIRROR_LAG));
@@ -67,15 +68,18 @@ impl Pass<'_> {
         match (action, result) {
             (Action::ReadSlurm(_), _) => {
                 // It has no answer that could be stale, and the next would take as long to fail.
-                if *took >= SLOW_FAILURE && self.seen.slurm.node == NodeLookup::Unknown {
-                    self.session.read.host_was_ready = self.session.read.query.steps && self.host_is_ready();
-                    self.session.round.read_due = None;
+                if *took >= SLOW_FAILURE && self.observed.slurm.node == NodeLookup::Unknown {
+                    self.transient.read.host_was_ready =
+                        self.transient.read.query.steps && self.host_is_ready();
+                    self.transient.round.read_due = None;
                 }
                 return true;
             }
-            (Action::InspectHost { .. }, _) => self.session.slurmd.is_starting = false,
+            (Action::InspectHost { .. }, _) => self.transient.slurmd.is_starting = false,
             (Action::WriteFiles(_), _) => {}
-            (Action::LookUp, _) => self.session.looked_up = self.session.lookup.map(|(version, _)| version),
+            (Action::LookUp, _) => {
+                self.transient.looked_up = self.transient.lookup.map(|(version, _)| version)
+            }
             (Action::Reserve | Action::Unreserve(_), _) => {
                 self.reservation_changed(action, result.as_ref().err())
             }
@@ -91,15 +95,15 @@ impl Pass<'_> {
             (Action::StartHook(_) | Action::ResetHook(_) | Action::Reboot, _) => {
                 self.work_step_ended(action, result.as_ref().err())
             }
-            (_, Ok(ProbeResult::Key(verdict))) => self.take_key_verdict(*verdict),
+            (_, Ok(ProbeResult::Key(verdict))) => self.handle_key_verdict(*verdict),
             (_, Ok(ProbeResult::Diagnosis(cause))) => {
-                self.session.slurmd.diagnosis = self.session.slurmd.diagnose_at.map(|_| cause.clone())
+                self.transient.slurmd.diagnosis = self.transient.slurmd.diagnose_at.map(|_| cause.clone())
             }
             (_, Ok(ProbeResult::SlurmdHangs)) => {
-                let log = self.seen.host.slurmd_log;
-                let text = format!("slurmd runs but does not answer, so it is restarted. See {log}.");
+                let log = self.observed.host.slurmd_log;
+                let text = format!("slurmd runs but does not answer, so the agent restarts it. See {log}.");
                 self.events.push(Event::warning("SlurmdHung", text));
-                self.session.slurmd.hangs = true;
+                self.transient.slurmd.hangs = true;
                 self.begin_round();
             }
             _ if lane == ActionQueue::Probe => {}
@@ -108,59 +112,71 @@ impl Pass<'_> {
                 self.begin_round();
             }
             (_, Err(error)) => {
-                self.session.deleting_record = false;
-                self.session.round.error = Some(error.clone());
+                self.transient.deleting_record = false;
+                self.transient.round.error = Some(error.clone());
             }
         }
-        self.session.host_is_known &=
+        self.transient.host_is_known &=
             lane != ActionQueue::Host || matches!(action, Action::InspectHost { .. });
         false
     }
 
     /// No read runs beside a write, so the observation still has the record as it was before.
     fn performed(&mut self, action: &Action) {
-        let (record, ownership) = (self.seen.slurm.node.record(), &mut self.saved.ownership);
+        let (record, ownership) = (self.observed.slurm.node.record(), &mut self.saved.ownership);
         let event = match action {
             Action::Drain { reason } | Action::Fail { reason } => {
                 ownership.drained(reason, record.map_or(0, |record| record.read_at));
-                ownership.mark_shown(self.session.sent_sequence.unwrap_or(0));
-                if std::mem::take(&mut self.session.was_resumed) {
+                ownership.mark_shown(self.transient.sent_sequence.unwrap_or(0));
+                if std::mem::take(&mut self.transient.was_resumed) {
                     self.holds = self.derive_holds();
                     let holds = self.holds_with_remedies();
                     Event::warning(
                         "DrainedAgain",
-                        format!("The node was resumed in Slurm, but holds remain: {holds}."),
+                        format!(
+                            "The node was resumed in Slurm, but holds remain, so the agent has drained it \
+                         again: {holds}."
+                        ),
                     )
                 } else {
-                    Event::normal("Draining", format!("Set to drain: {reason}"))
+                    Event::normal(
+                        "Draining",
+                        format!("The agent has drained the node, with the reason: {reason}"),
+                    )
                 }
             }
             Action::KeepForeign { reason } => {
                 ownership.kept_foreign(reason);
-                let text = format!("Kept another party's drain, which Slurm would have dropped: {reason}");
+                let text = format!(
+                    "The agent has restored someone else's drain, which Slurm would have dropped: {reason}"
+                );
                 Event::normal("ForeignDrainKept", text)
             }
             Action::Undrain | Action::Resume => {
-                self.session.round.has_released = true;
+                self.transient.round.has_released = true;
                 let resumed_at = (*action == Action::Resume).then_some(self.now.wall);
                 record.into_iter().for_each(|record| ownership.released(record, resumed_at));
                 Event::normal("Resumed", "No hold is left, so the node takes jobs.")
             }
             Action::SetDown { .. } => {
-                Event::warning("Forced", "Set DOWN by a forced removal, which kills the node's jobs.")
+                Event::warning("Forced", "A forced removal has set the node DOWN, which kills its jobs.")
             }
             Action::StartSlurmd | Action::RestartSlurmd => {
-                self.session.slurmd.hangs = false;
+                self.transient.slurmd.hangs = false;
                 let again = *action == Action::RestartSlurmd;
                 Event::normal(
                     "SlurmdStarted",
-                    if again { "Restarted slurmd; jobs go on." } else { "Started slurmd." },
+                    if again {
+                        "Restarted slurmd. Running jobs are not affected."
+                    } else {
+                        "Started slurmd."
+                    },
                 )
             }
             Action::DeleteRecord => {
-                (ownership.reserved, self.session.record_is_gone) = (false, true);
-                self.session.reservation.presence = Presence::Absent;
-                Event::normal("RecordDeleted", "Deleted the node's record in Slurm.")
+                (ownership.reserved, self.transient.record_is_gone) = (false, true);
+                self.transient.reservation.presence = Presence::Absent;
+                Event::normal("RecordDeleted", "The agent has deleted the node in Slurm.")
             }
             _ => return,
         };
@@ -168,10 +184,10 @@ impl Pass<'_> {
     }
 
     fn reservation_changed(&mut self, action: &Action, error: Option<&String>) {
-        let (now, known) = (self.now.uptime, &mut self.session.reservation);
+        let (now, known) = (self.now.uptime, &mut self.transient.reservation);
         let failures = if *action == Action::Reserve { &mut known.not_made } else { &mut known.not_deleted };
         let count = failures.map_or(0, |failures| failures.count).saturating_add(1);
-        *failures = error.map(|_| Failures { count, at: now });
+        *failures = error.map(|_| FailedAttempts { count, at: now });
         match (action, error) {
             (Action::Reserve, None) => (known.presence, known.checked_at) = (Presence::Present, now),
             (Action::Unreserve(ReservedBy::Agent), None) => {
@@ -182,14 +198,16 @@ impl Pass<'_> {
                 // The request may have landed all the same.
                 known.presence = Presence::Unknown;
                 // The first failure may be Slurm's going away, which the status tells of.
-                if count != 2 || self.seen.slurm.node.record().is_none() {
+                if count != 2 || self.observed.slurm.node.record().is_none() {
                     return;
                 }
-                let text =
-                    format!("{error}. Until it can, `scontrol resume` opens the node whatever holds it.");
+                let text = format!(
+                    "{error}. Until the agent can make its reservation, `scontrol update state=resume` \
+                     lets jobs start on the node despite its holds."
+                );
                 self.events.push(Event::warning("NotReserved", text));
             }
-            (_, Some(error)) => return self.session.round.error = Some(error.clone()),
+            (_, Some(error)) => return self.transient.round.error = Some(error.clone()),
         }
         self.read_again();
     }
@@ -197,14 +215,16 @@ impl Pass<'_> {
     /// A refusal here holds up nothing else.
     fn record_updated(&mut self, update: &AttributeUpdate, error: Option<&String>) {
         match error {
-            _ if update.instance_id.is_some() => self.session.mark_failed_at = error.map(|_| self.now.uptime),
+            _ if update.instance_id.is_some() => {
+                self.transient.mark_failed_at = error.map(|_| self.now.uptime)
+            }
             Some(error) => {
                 let what = if update.topology.is_some() {
                     "topology, which topology.yaml must define,"
                 } else {
                     "settings"
                 };
-                self.session.attribute_error = Some(format!("the node's {what} could not be set: {error}"));
+                self.transient.attribute_error = Some(format!("the node's {what} could not be set: {error}"));
             }
             None => {
                 self.attributes_were_set(update);
@@ -220,16 +240,16 @@ impl Pass<'_> {
     }
 
     /// Slurm has no compare-and-swap, so a late write of ours replaces whatever was set meanwhile.
-    pub(super) fn follow_late_write(&mut self) {
-        let (now, late) = (self.now.uptime, &mut self.session.late_write);
+    pub fn follow_late_write(&mut self) {
+        let (now, late) = (self.now.uptime, &mut self.transient.late_write);
         let Some(until) = late.until else { return };
         if let Some((number, reason)) =
-            self.seen.kubernetes.foreign_drain.as_ref().filter(|seen| seen.0 > late.sighting)
+            self.observed.kubernetes.foreign_drain.as_ref().filter(|seen| seen.0 > late.foreign_drain_number)
         {
-            late.sighting = *number;
+            late.foreign_drain_number = *number;
             self.saved.ownership.suspect_lost(reason);
             self.begin_round();
-        } else if until <= now && !self.session.running.contains(&ActionQueue::Write) {
+        } else if until <= now && !self.transient.running.contains(&ActionQueue::Write) {
             (late.until, late.unanswered_until) = (None, None);
             self.read_again();
         }

@@ -2,61 +2,32 @@
 
 use std::time::Duration;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
-use super::holds::Shown;
-use super::maintenance::Standby;
-use super::ownership::Owner;
-use super::{NodeLookup, Pass, ReservedBy};
+use super::NodeReconciler;
 use crate::BIRTH_REASON;
+use crate::node::holds::DrainTiming;
+use crate::node::maintenance::Standby;
+use crate::node::ownership::DrainOwner;
+use crate::node::{NodeLookup, Phase, ReservedBy};
 
 /// Slurm shows a released node as not responding until it has answered once more.
 const RETURN_GRACE: Duration = Duration::from_secs(30);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum Phase {
-    Joining,
-    Ready,
-    Draining,
-    Drained,
-    Standby,
-    Down,
-    Leaving,
-    #[default]
-    #[serde(other)]
-    Unknown,
-}
-
-impl Phase {
-    pub const ALL: [Self; 8] = {
-        use Phase::*;
-        [Joining, Ready, Draining, Drained, Standby, Down, Leaving, Unknown]
-    };
-}
-
-impl std::fmt::Display for Phase {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        std::fmt::Debug::fmt(self, f)
-    }
-}
-
-impl Pass<'_> {
-    pub(super) fn phase(&self) -> Phase {
-        let record = match &self.seen.slurm.node {
+impl NodeReconciler<'_> {
+    pub fn phase(&self) -> Phase {
+        let record = match &self.observed.slurm.node {
             _ if self.saved.leave.is_some() => return Phase::Leaving,
-            _ if self.is_displaced() => return Phase::Down,
+            _ if self.name_is_taken() => return Phase::Down,
             NodeLookup::Unknown => return Phase::Unknown,
             NodeLookup::Missing => return Phase::Joining,
             NodeLookup::Found(record) => record,
         };
-        let held = self.holds.iter().any(|cause| cause.shown() != Shown::Never)
+        let held = self.holds.iter().any(|cause| cause.drain_timing() != DrainTiming::Never)
             || record.reserved_by == Some(ReservedBy::Controller);
-        let last_change = self.session.released_at.max(self.session.slurmd.started_at);
+        let last_change = self.transient.released_at.max(self.transient.slurmd.started_at);
         // The release waits until slurmd has answered, and `resume --wait` must not take that for a hold.
-        let opens_soon = self.is_fit(record)
-            && self.saved.ownership.owner(record) == Owner::Agent
-            && self.since(self.session.active_at) < RETURN_GRACE;
+        let opens_soon = self.may_open(record)
+            && self.saved.ownership.owner(record) == DrainOwner::Agent
+            && self.since(self.transient.active_at) < RETURN_GRACE;
         if record.down {
             Phase::Down
         } else if (opens_soon || record.has_reason(BIRTH_REASON)) && !held
@@ -64,7 +35,7 @@ impl Pass<'_> {
         {
             Phase::Joining
         } else if self.drained()
-            && self.seen.orders.standby
+            && self.observed.orders.standby
             && self.saved.maintenance.standby == Standby::Inside
         {
             Phase::Standby
@@ -88,14 +59,14 @@ impl Pass<'_> {
     }
 
     /// Slurm has confirmed the record, or a fault keeps the host from going further.
-    pub(super) fn has_joined(&self) -> bool {
+    pub fn has_joined(&self) -> bool {
         let down_yet_answering = self.record().is_some_and(|record| record.down && !record.not_responding);
         let settled =
             matches!(self.phase(), Phase::Ready | Phase::Drained | Phase::Draining) || down_yet_answering;
         let confirmed = self.registered() && settled && self.invalid_registration().is_none();
         let held_back =
-            !self.admitted() && !self.checks_passed() && self.seen.slurm.node != NodeLookup::Unknown;
+            !self.admitted() && !self.checks_passed() && self.observed.slurm.node != NodeLookup::Unknown;
         let is_sound = self.setup_faults().is_empty() && !self.is_misaddressed();
-        self.seen.checks.complete && (self.is_sidecar() || (confirmed || held_back) && is_sound)
+        self.observed.checks.complete && (self.is_sidecar() || (confirmed || held_back) && is_sound)
     }
 }

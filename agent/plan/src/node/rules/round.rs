@@ -2,57 +2,57 @@
 
 use std::time::Duration;
 
+use super::NodeReconciler;
 use super::close::DRAIN_HEAD_START;
-use super::identity::Identity;
-use super::ownership::Owner;
-use super::state::{Read, Round};
-use super::{
-    Action, ActionQueue, FilesRequest, Jobs, NodeLookup, NodeStatus, Pass, Power, Presence, Shutdown,
+use crate::Event;
+use crate::node::ownership::DrainOwner;
+use crate::node::transient::{LastSlurmRead, NodeIdentity, ReconcileRound};
+use crate::node::{
+    Action, ActionQueue, FilesRequest, Jobs, NodeLookup, NodeStatus, Power, Presence, ReservedBy, Shutdown,
     SlurmQuery, Storage, Wake,
 };
-use crate::Event;
 
 /// More than any one round needs. It bounds a fight with another writer.
 const MAX_CHANGES: usize = 20;
 /// How long a read of Slurm waits for the host, and a status for the end of the round.
-pub(super) const PATIENCE: Duration = Duration::from_secs(1);
+pub const MAX_WAIT: Duration = Duration::from_secs(1);
 /// Names, users and files are looked at no more often than this, however busy the node is.
 const REFRESH: Duration = Duration::from_secs(30);
 
-impl Pass<'_> {
-    pub(super) fn run(&mut self) {
-        let has_read = match &self.seen.wake {
-            Wake::Finished(finished) => self.take_outcome(finished),
-            wake => self.take_wake(wake),
+impl NodeReconciler<'_> {
+    pub fn run(&mut self) {
+        let has_read = match &self.observed.wake {
+            Wake::Finished(finished) => self.handle_outcome(finished),
+            wake => self.handle_wake(wake),
         };
         if self.saved.out_of_slurm {
             return self.finish_leaving_once_saved();
         }
         self.presume_identity();
-        self.take_inputs();
+        self.handle_inputs();
         self.follow_late_write();
         self.declare_resources();
-        if self.session.poll_at.is_some_and(|at| at <= self.now.uptime) {
+        if self.transient.poll_at.is_some_and(|at| at <= self.now.uptime) {
             self.poll();
         }
         let is_judged = has_read && self.observe();
         self.holds = self.derive_holds();
-        if is_judged && self.session.round.error.is_none() {
+        if is_judged && self.transient.round.error.is_none() {
             self.decide();
         }
         self.reserve_if_due();
         if let Some(up_to) = self.saved.recheck.filter(|_| !self.is_running(ActionQueue::Recheck)) {
             self.start(Action::Recheck { up_to });
         }
-        self.look();
+        self.start_reads();
         self.test_key_if_due();
     }
 
-    fn take_wake(&mut self, wake: &Wake) -> bool {
+    fn handle_wake(&mut self, wake: &Wake) -> bool {
         match wake {
-            Wake::Request(id, request) => self.take_request(*id, request),
+            Wake::Request(id, request) => self.handle_command(*id, request),
             Wake::Host => {
-                self.session.host_is_known = false;
+                self.transient.host_is_known = false;
                 self.begin_round();
             }
             Wake::Steps => self.begin_round(),
@@ -61,37 +61,37 @@ impl Pass<'_> {
         false
     }
 
-    pub(super) fn start(&mut self, action: Action) {
-        self.session.running.extend(action.lane());
-        self.session.read.overlapped |= action.lane() == Some(ActionQueue::Reservation);
+    pub fn start(&mut self, action: Action) {
+        self.transient.running.extend(action.lane());
+        self.transient.read.overlapped |= action.lane() == Some(ActionQueue::Reservation);
         self.actions.push(action);
     }
 
-    pub(super) fn is_running(&self, lane: ActionQueue) -> bool {
-        self.session.running.contains(&lane)
+    pub fn is_running(&self, lane: ActionQueue) -> bool {
+        self.transient.running.contains(&lane)
     }
 
     /// Something has happened that may call for a change.
-    pub(super) fn begin_round(&mut self) {
-        (self.session.active_at, self.session.round.error) = (self.now.uptime, None);
+    pub fn begin_round(&mut self) {
+        (self.transient.active_at, self.transient.round.error) = (self.now.uptime, None);
         self.read_again();
     }
 
-    pub(super) fn read_again(&mut self) {
-        self.session.poll_at = None;
-        self.session.round.began.get_or_insert(self.now.uptime);
-        self.session.round.read_due.get_or_insert(self.now.uptime);
+    pub fn read_again(&mut self) {
+        self.transient.poll_at = None;
+        self.transient.round.began.get_or_insert(self.now.uptime);
+        self.transient.round.read_due.get_or_insert(self.now.uptime);
     }
 
-    pub(super) fn ask(&mut self, add: impl FnOnce(&mut SlurmQuery)) {
+    pub fn ask(&mut self, add: impl FnOnce(&mut SlurmQuery)) {
         self.repeat_query();
-        add(&mut self.session.round.asks);
+        add(&mut self.transient.round.asks);
         self.read_again();
     }
 
     /// Readings that each lack a part of what a decision needs would follow one another without end.
     fn repeat_query(&mut self) {
-        let (asks, last) = (&mut self.session.round.asks, self.session.read.query);
+        let (asks, last) = (&mut self.transient.round.asks, self.transient.read.query);
         asks.reservation |= last.reservation;
         asks.claims |= last.claims;
         asks.slurmctld_start |= last.slurmctld_start;
@@ -99,20 +99,20 @@ impl Pass<'_> {
     }
 
     fn poll(&mut self) {
-        let config = &self.seen.config;
+        let config = &self.observed.config;
         let retries = config.lookup_error.is_some() || matches!(config.destination, Some(Err(_)));
-        let life = if retries { PATIENCE * 2 } else { REFRESH };
-        if self.session.lookup.is_some_and(|(_, at)| self.since(at) >= life)
+        let life = if retries { MAX_WAIT * 2 } else { REFRESH };
+        if self.transient.lookup.is_some_and(|(_, at)| self.since(at) >= life)
             && !self.is_running(ActionQueue::LookUp)
         {
-            self.session.lookup = None;
+            self.transient.lookup = None;
         }
         if config.write_error.is_some()
-            || self.session.files.as_ref().is_some_and(|(.., at)| self.since(*at) >= REFRESH)
+            || self.transient.files.as_ref().is_some_and(|(.., at)| self.since(*at) >= REFRESH)
         {
-            self.session.files = None;
+            self.transient.files = None;
         }
-        self.session.host_is_known = false;
+        self.transient.host_is_known = false;
         self.read_again();
     }
 
@@ -126,29 +126,29 @@ impl Pass<'_> {
         }
     }
 
-    pub(super) fn files_are_current(&self) -> bool {
+    pub fn files_are_current(&self) -> bool {
         let is_current = |(version, files, _): &(u64, FilesRequest, Duration)| {
-            *version == self.seen.config.version && *files == self.wanted_files()
+            *version == self.observed.config.version && *files == self.wanted_files()
         };
         self.is_sidecar()
-            || self.session.files.as_ref().is_some_and(is_current) && !self.is_running(ActionQueue::Files)
+            || self.transient.files.as_ref().is_some_and(is_current) && !self.is_running(ActionQueue::Files)
     }
 
     fn is_looked_up(&self) -> bool {
-        self.is_sidecar() || self.session.looked_up == Some(self.seen.config.lookup_version)
+        self.is_sidecar() || self.transient.looked_up == Some(self.observed.config.lookup_version)
     }
 
-    pub(super) fn host_is_known(&self) -> bool {
-        self.session.host_is_known && !self.is_running(ActionQueue::Host)
+    pub fn host_is_known(&self) -> bool {
+        self.transient.host_is_known && !self.is_running(ActionQueue::Host)
     }
 
     /// The state is on disk, or could not be put there. A full disk must not stop the work.
-    pub(super) fn is_stored(&self) -> bool {
-        self.seen.storage != Storage::Saving && self.saved == *self.before
+    pub fn is_stored(&self) -> bool {
+        self.observed.storage != Storage::Saving && self.saved == *self.before
     }
 
     /// All but closing the node waits for this.
-    pub(super) fn host_is_ready(&self) -> bool {
+    pub fn host_is_ready(&self) -> bool {
         self.host_is_known()
             && self.is_looked_up()
             && self.files_are_current()
@@ -156,88 +156,89 @@ impl Pass<'_> {
     }
 
     /// Starts whatever the next decision has to wait for.
-    fn look(&mut self) {
-        let Some(began) = self.session.round.began else { return };
+    fn start_reads(&mut self) {
+        let Some(began) = self.transient.round.began else { return };
         let urgent = self.drain_is_urgent();
         // On a busy host, each of these would cost the drain a millisecond.
-        if !(urgent && !self.session.round.undecided && self.since(began) < DRAIN_HEAD_START) {
-            self.look_at_host();
+        if !(urgent && !self.transient.round.undecided && self.since(began) < DRAIN_HEAD_START) {
+            self.refresh_host();
         }
-        let (round, is_ready) = (&self.session.round, self.host_is_ready());
-        let is_due = round.read_due.is_some_and(|since| is_ready || urgent || self.since(since) >= PATIENCE)
+        let (round, is_ready) = (&self.transient.round, self.host_is_ready());
+        let is_due = round.read_due.is_some_and(|since| is_ready || urgent || self.since(since) >= MAX_WAIT)
             || round.undecided && is_ready && self.is_stored();
         if !is_due || self.is_running(ActionQueue::Read) || self.is_running(ActionQueue::Write) {
             return;
         }
-        let mut query = std::mem::take(&mut self.session.round.asks);
-        (query.urgent, query.steps) = (urgent, !urgent || is_ready && self.session.round.undecided);
-        query.reservation |= !urgent && self.session.reservation.presence == Presence::Unknown;
+        let mut query = std::mem::take(&mut self.transient.round.asks);
+        (query.urgent, query.steps) = (urgent, !urgent || is_ready && self.transient.round.undecided);
+        query.reservation |= !urgent && self.transient.reservation.presence == Presence::Unknown;
         query.claims |= !urgent
-            && self.session.work.claims.as_ref().is_some_and(|claims| claims.next_look <= self.now.uptime);
-        self.session.read = Read {
+            && self.transient.work.claims.as_ref().is_some_and(|claims| claims.next_poll <= self.now.uptime);
+        self.transient.read = LastSlurmRead {
             query,
             host_was_ready: is_ready && query.steps,
             was_reserved: self.is_reserved(),
             overlapped: self.is_running(ActionQueue::Reservation),
-            sequence: self.seen.checks.sequence,
+            sequence: self.observed.checks.sequence,
             generation: self
-                .seen
+                .observed
                 .kubernetes
                 .member
                 .as_ref()
-                .map_or(self.session.generation, |member| member.generation),
+                .map_or(self.transient.generation, |member| member.generation),
         };
-        (self.session.round.read_due, self.session.round.undecided) = (None, false);
+        (self.transient.round.read_due, self.transient.round.undecided) = (None, false);
         self.start(Action::ReadSlurm(query));
     }
 
-    fn look_at_host(&mut self) {
-        let (config, now) = (&self.seen.config, self.now.uptime);
-        if !self.session.host_is_known && !self.is_running(ActionQueue::Host) {
-            self.session.host_is_known = true;
+    fn refresh_host(&mut self) {
+        let (config, now) = (&self.observed.config, self.now.uptime);
+        if !self.transient.host_is_known && !self.is_running(ActionQueue::Host) {
+            self.transient.host_is_known = true;
             self.start(Action::InspectHost { hooks: self.hooks_in_use() });
         }
         if self.is_sidecar() {
             return;
         }
-        let is_old = self.session.lookup.is_none_or(|(version, _)| version != config.lookup_version);
+        let is_old = self.transient.lookup.is_none_or(|(version, _)| version != config.lookup_version);
         if is_old && !self.is_running(ActionQueue::LookUp) {
-            self.session.lookup = Some((config.lookup_version, now));
+            self.transient.lookup = Some((config.lookup_version, now));
             self.start(Action::LookUp);
         }
         if self.is_looked_up() && !self.files_are_current() && !self.is_running(ActionQueue::Files) {
             let files = self.wanted_files();
-            self.session.files = Some((config.version, files.clone(), now));
+            self.transient.files = Some((config.version, files.clone(), now));
             self.start(Action::WriteFiles(files));
         }
     }
 
     /// Takes in a fresh reading. Returns false if it cannot be judged without another.
     fn observe(&mut self) -> bool {
-        let lookup = &self.seen.slurm.node;
-        (self.session.deleting_record, self.session.round.has_released) = (false, false);
+        let lookup = &self.observed.slurm.node;
+        (self.transient.deleting_record, self.transient.round.has_released) = (false, false);
         if *lookup != NodeLookup::Unknown {
-            let slurmd_is_stopped = self.seen.host.slurmd.is_stopped() && self.session.read.host_was_ready;
-            self.session.record_is_gone = *lookup == NodeLookup::Missing && slurmd_is_stopped;
+            let slurmd_is_stopped =
+                self.observed.host.slurmd.is_stopped() && self.transient.read.host_was_ready;
+            self.transient.record_is_gone = *lookup == NodeLookup::Missing && slurmd_is_stopped;
         }
         // What failed only because Slurm or the record was away says nothing of what it can do.
-        if std::mem::replace(&mut self.session.slurm_was_away, *lookup == NodeLookup::Unknown)
+        if std::mem::replace(&mut self.transient.slurm_was_away, *lookup == NodeLookup::Unknown)
             && self.record().is_some()
             || *lookup == NodeLookup::Missing
         {
-            self.session.reservation.not_made = None;
+            self.transient.reservation.not_made = None;
         }
-        if self.seen.shutdown == Some(Shutdown::Host) && self.session.round.read_due.is_none() {
+        if self.observed.shutdown == Some(Shutdown::Host) && self.transient.round.read_due.is_none() {
             let by_slurm = self.record().is_some_and(|record| record.power.is_changing());
-            self.session.slurm_shuts_down.get_or_insert(by_slurm);
+            self.transient.slurm_shuts_down.get_or_insert(by_slurm);
         }
         self.observe_identity();
         self.observe_slurmd();
-        if self.session.identity != Identity::Ours {
-            return self.session.round.asks == SlurmQuery::default();
+        if self.transient.identity != NodeIdentity::Ours {
+            return self.transient.round.asks == SlurmQuery::default();
         }
         self.observe_reservation();
-        if self.session.read.host_was_ready {
+        if self.transient.read.host_was_ready {
             self.review_work();
             self.compare_accepted_hardware();
         }
@@ -246,7 +247,7 @@ impl Pass<'_> {
                 self.observe_old_record(record);
                 return self.observe_ownership(record);
             }
-            NodeLookup::Missing if self.session.read.host_was_ready => self.observe_missing_record(),
+            NodeLookup::Missing if self.transient.read.host_was_ready => self.observe_missing_record(),
             NodeLookup::Missing | NodeLookup::Unknown => {}
         }
         true
@@ -254,29 +255,29 @@ impl Pass<'_> {
 
     /// Closing comes first, and opening last.
     fn decide(&mut self) {
-        let is_ours = self.session.identity == Identity::Ours;
+        let is_ours = self.transient.identity == NodeIdentity::Ours;
         let record = self.record().filter(|_| is_ours);
         if let Some(action) = record.and_then(|record| self.kill_jobs(record).or_else(|| self.close(record)))
         {
             return self.change(action);
         }
-        self.session.generation = self.session.read.generation;
-        if !(self.session.read.host_was_ready && self.host_is_ready()) {
-            self.session.round.undecided = true;
+        self.transient.generation = self.transient.read.generation;
+        if !(self.transient.read.host_was_ready && self.host_is_ready()) {
+            self.transient.round.undecided = true;
             return;
         }
         // This reading may be older than what has asked for another.
-        if self.session.round.read_due.is_some() {
+        if self.transient.round.read_due.is_some() {
             return;
         }
         let action = self
             .drop_orphaned_reservation()
             .or_else(|| self.leave())
             .or_else(|| self.stop_container())
-            .or_else(|| self.stop_displaced_slurmd())
+            .or_else(|| self.stop_slurmd_if_name_is_taken())
             .or_else(|| self.rebuild(record?));
         // A delete is near. The other rules would start slurmd again, and forget what was kept.
-        if action.is_none() && self.session.round.asks.claims {
+        if action.is_none() && self.transient.round.asks.claims {
             return;
         }
         let action = action
@@ -286,7 +287,7 @@ impl Pass<'_> {
             .or_else(|| self.release(record?))
             .or_else(|| is_ours.then(|| self.advance_work()).flatten());
         // While Slurm is slow to fail, every reading may end in another start.
-        if action.is_none() || action == Some(Action::StartSlurmd) && self.session.slurmd.starts > 0 {
+        if action.is_none() || action == Some(Action::StartSlurmd) && self.transient.slurmd.starts > 0 {
             self.probe_slurmd();
         }
         action.into_iter().for_each(|action| self.change(action));
@@ -294,18 +295,18 @@ impl Pass<'_> {
 
     /// A record can be deleted in the seconds before Slurm marks it as reserved.
     fn drop_orphaned_reservation(&self) -> Option<Action> {
-        let is_orphan = self.seen.slurm.node == NodeLookup::Missing && self.is_reserved();
-        (is_orphan && self.session.reservation.not_deleted.is_none())
-            .then_some(Action::Unreserve(super::ReservedBy::Agent))
+        let is_orphan = self.observed.slurm.node == NodeLookup::Missing && self.is_reserved();
+        (is_orphan && self.transient.reservation.not_deleted.is_none())
+            .then_some(Action::Unreserve(ReservedBy::Agent))
     }
 
     /// The container has been told to stop, and no job would end with it.
     fn stop_container(&self) -> Option<Action> {
         let never_served =
-            self.seen.slurm.node == NodeLookup::Missing || !self.admitted() || self.is_displaced();
-        let may_stop = self.drained() || never_served && self.seen.steps == Jobs::None;
+            self.observed.slurm.node == NodeLookup::Missing || !self.admitted() || self.name_is_taken();
+        let may_stop = self.drained() || never_served && self.observed.steps == Jobs::None;
         self.once_stopped(Action::Exit)
-            .filter(|_| self.seen.shutdown == Some(Shutdown::Container) && may_stop)
+            .filter(|_| self.observed.shutdown == Some(Shutdown::Container) && may_stop)
     }
 
     /// Whether what the step has learnt must be on disk first, since the agent may die in the action.
@@ -314,7 +315,7 @@ impl Pass<'_> {
             // Writing over a closed node replaces the reason, which may be all that says who closed it.
             Action::Drain { .. } | Action::Fail { .. } | Action::KeepForeign { .. } => {
                 self.record().is_some_and(|record| {
-                    !matches!(self.saved.ownership.owner(record), Owner::Nobody | Owner::Agent)
+                    !matches!(self.saved.ownership.owner(record), DrainOwner::Nobody | DrainOwner::Agent)
                 })
             }
             Action::Undrain | Action::Resume | Action::Unreserve(_) | Action::UpdateRecord(_) => false,
@@ -324,17 +325,21 @@ impl Pass<'_> {
 
     fn change(&mut self, action: Action) {
         if self.needs_stored_state(&action) && !self.is_stored() {
-            self.session.round.undecided = true;
+            self.transient.round.undecided = true;
             self.repeat_query();
             return;
         }
-        self.session.round.changes += 1;
-        if self.session.round.changes > MAX_CHANGES {
-            self.session.round.error = Some("something else keeps changing the node".to_owned());
+        self.transient.round.changes += 1;
+        if self.transient.round.changes > MAX_CHANGES {
+            self.transient.round.error = Some(
+                "something else keeps changing the node in Slurm, such as a script that runs `scontrol \
+             update`"
+                    .to_owned(),
+            );
         } else if action == Action::FinishLeaving {
             self.saved.out_of_slurm = true;
         } else {
-            self.intend(&action);
+            self.note_start(&action);
             self.start(action);
         }
     }
@@ -347,54 +352,54 @@ impl Pass<'_> {
     }
 
     /// Ends the round if nothing is left to do, and says how the node is unless it is in mid-change.
-    pub(super) fn conclude(&mut self) -> Option<NodeStatus> {
+    pub fn finish(&mut self) -> Option<NodeStatus> {
         if self.saved.out_of_slurm {
             return None;
         }
         let talks_to_slurm = [ActionQueue::Read, ActionQueue::Write, ActionQueue::Reservation]
             .iter()
             .any(|lane| self.is_running(*lane))
-            || self.session.round.read_due.is_some();
-        let waits_for_host = self.session.round.undecided
+            || self.transient.round.read_due.is_some();
+        let waits_for_host = self.transient.round.undecided
             || self.is_running(ActionQueue::Host)
             || self.is_running(ActionQueue::Files);
-        if self.seen.shutdown == Some(Shutdown::Host) && !talks_to_slurm && self.may_power_off() {
+        if self.observed.shutdown == Some(Shutdown::Host) && !talks_to_slurm && self.may_power_off() {
             self.start(Action::Exit);
         }
-        if self.session.round.began.is_some() && !talks_to_slurm && !waits_for_host {
-            self.rest();
+        if self.transient.round.began.is_some() && !talks_to_slurm && !waits_for_host {
+            self.end_round();
         }
-        let began = self.session.round.began;
-        if began.is_some_and(|at| self.since(at) < PATIENCE) || self.session.round.has_released {
+        let began = self.transient.round.began;
+        if began.is_some_and(|at| self.since(at) < MAX_WAIT) || self.transient.round.has_released {
             return None;
         }
-        self.answer_requests(talks_to_slurm);
+        self.answer_commands(talks_to_slurm);
         Some(self.publish())
     }
 
     fn may_power_off(&self) -> bool {
         let is_left_to_slurm =
-            self.session.slurm_shuts_down == Some(true) || self.session.identity != Identity::Ours;
+            self.transient.slurm_shuts_down == Some(true) || self.transient.identity != NodeIdentity::Ours;
         let is_closed = self.record().is_none_or(|record| record.closed() || record.power != Power::On);
         self.is_stored() && (is_left_to_slurm || is_closed)
     }
 
-    fn rest(&mut self) {
-        self.session.action_error = std::mem::take::<Round>(&mut self.session.round).error;
+    fn end_round(&mut self) {
+        self.transient.action_error = std::mem::take::<ReconcileRound>(&mut self.transient.round).error;
         if self.holds.is_empty() {
-            (self.session.reservation.not_made, self.session.was_resumed) = (None, false);
+            (self.transient.reservation.not_made, self.transient.was_resumed) = (None, false);
         }
         // A delete whose reply was lost has landed.
         if !self.is_reserved() && self.record().is_some_and(|record| record.reserved_by.is_none()) {
-            self.session.reservation.not_deleted = None;
+            self.transient.reservation.not_deleted = None;
         }
         if !self.saved.joined && self.has_joined() {
             self.saved.joined = true;
             self.events.push(Event::normal(
                 "Joined",
-                format!("The host has joined the NodeSet {}.", self.seen.pool),
+                format!("The host has joined the NodeSet {}.", self.observed.pool),
             ));
         }
-        self.session.poll_at = Some(self.now.uptime + self.pause());
+        self.transient.poll_at = Some(self.now.uptime + self.poll_interval());
     }
 }

@@ -3,9 +3,10 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::holds::HoldCause;
-use super::identity::Identity;
-use super::{Action, ActionQueue, Jobs, KubeContact, NodeLookup, Pass, Power, Shutdown, SlurmNode, Slurmd};
+use super::NodeReconciler;
+use crate::node::holds::HoldCause;
+use crate::node::transient::NodeIdentity;
+use crate::node::{Action, ActionQueue, Jobs, KubeContact, NodeLookup, Power, Shutdown, SlurmNode, Slurmd};
 
 /// slurmd has to stay registered this long before its restart backoff is forgotten.
 const STABLE_AFTER: Duration = Duration::from_secs(30);
@@ -13,37 +14,38 @@ const REGISTRATION_OVERDUE: Duration = Duration::from_secs(60);
 /// slurmd normally registers, and answers a ping, well within this.
 const SUSPECT_AFTER: Duration = Duration::from_secs(4);
 /// A firewall looks the same as a hang, and lasts.
-const PROBE_REST: Duration = Duration::from_secs(120);
+const PROBE_INTERVAL: Duration = Duration::from_secs(120);
 /// A drain or a stricter policy may have been set while the host was off.
-pub(super) const KUBERNETES_PATIENCE: Duration = Duration::from_secs(3);
+pub const KUBERNETES_TIMEOUT: Duration = Duration::from_secs(3);
 
-impl Pass<'_> {
-    pub(super) fn awaits_kubernetes(&self) -> bool {
-        self.seen.kubernetes.contact == KubeContact::Connecting && self.now.uptime < KUBERNETES_PATIENCE
+impl NodeReconciler<'_> {
+    pub fn awaits_kubernetes(&self) -> bool {
+        self.observed.kubernetes.contact == KubeContact::Connecting && self.now.uptime < KUBERNETES_TIMEOUT
     }
 
     /// Whether the record's address is one of this host's; `None` if that cannot be told.
-    pub(super) fn has_address(&self, record: &SlurmNode) -> Option<bool> {
+    pub fn has_address(&self, record: &SlurmNode) -> Option<bool> {
         let recorded = record.attributes.address.parse::<IpAddr>().ok()?.to_canonical();
-        let network = &self.seen.network;
+        let network = &self.observed.network;
         (!network.addresses.is_empty())
             .then(|| network.addresses.contains(&recorded) || network.pinned == Some(recorded))
     }
 
     /// Until this slurmd has registered, the address may be that of the machine that it replaces.
-    pub(super) fn is_misaddressed(&self) -> bool {
+    pub fn is_misaddressed(&self) -> bool {
         let elsewhere = self.record().is_some_and(|record| self.has_address(record) == Some(false));
-        elsewhere && self.registered() && self.seen.network.pinned.is_none() && !self.is_sidecar()
+        elsewhere && self.registered() && self.observed.network.pinned.is_none() && !self.is_sidecar()
     }
 
     /// Slurm takes the address from each registration, so one from the present address mends a change.
     fn has_moved(&self) -> bool {
-        let source = self.seen.network.source;
-        self.is_misaddressed() && source.is_some() && source != self.session.slurmd.started_from
+        let source = self.observed.network.source;
+        self.is_misaddressed() && source.is_some() && source != self.transient.slurmd.started_from
     }
 
-    pub(super) fn address_fault(&self) -> Option<String> {
-        let translated = self.is_misaddressed() && !self.has_moved() && self.seen.network.source.is_some();
+    pub fn address_fault(&self) -> Option<String> {
+        let translated =
+            self.is_misaddressed() && !self.has_moved() && self.observed.network.source.is_some();
         let recorded = &self.record().filter(|_| translated)?.attributes.address;
         Some(format!(
             "Slurm recorded the address {recorded}, which is not this host's, so something on the way to slurmctld \
@@ -53,36 +55,38 @@ impl Pass<'_> {
     }
 
     /// slurmd runs with a key or a controller's address that has since changed, or a restart was asked for.
-    pub(super) fn is_outdated(&self) -> bool {
-        let inputs = &self.seen.config.start_inputs;
-        inputs.is_some() && self.seen.host.started_with != *inputs
+    pub fn is_outdated(&self) -> bool {
+        let inputs = &self.observed.config.start_inputs;
+        inputs.is_some() && self.observed.host.started_with != *inputs
     }
 
-    pub(super) fn restart_is_due(&self) -> bool {
-        let runs = self.seen.host.slurmd.is_running() && self.host_is_known() && !self.is_sidecar();
-        runs && self.is_configured() && (self.is_outdated() || self.has_moved() || self.session.slurmd.hangs)
+    pub fn restart_is_due(&self) -> bool {
+        let runs = self.observed.host.slurmd.is_running() && self.host_is_known() && !self.is_sidecar();
+        runs && self.is_configured()
+            && (self.is_outdated() || self.has_moved() || self.transient.slurmd.hangs)
     }
 
     /// slurmd's key and options are in place.
-    pub(super) fn is_configured(&self) -> bool {
-        let config = &self.seen.config;
-        let missing = self.seen.slurm.node == NodeLookup::Missing;
+    pub fn is_configured(&self) -> bool {
+        let config = &self.observed.config;
+        let missing = self.observed.slurm.node == NodeLookup::Missing;
         // Registering short of hardware would put Slurm's complaint in place of our finding.
         let has_hardware = self.admitted() || !self.lacks_declared_hardware() || self.checks_passed();
         self.is_sidecar()
             || config.start_inputs.is_some()
-                && self.seen.shutdown != Some(Shutdown::Host)
+                && self.observed.shutdown != Some(Shutdown::Host)
                 // The options may be those of an earlier record.
                 && !(config.write_error.is_some() && missing)
                 && has_hardware
     }
 
     /// Takes in a fresh reading.
-    pub(super) fn observe_slurmd(&mut self) {
+    pub fn observe_slurmd(&mut self) {
         let (registered, now) = (self.registered(), self.now.uptime);
-        let waiting =
-            self.seen.host.slurmd.is_running() && !registered && self.seen.slurm.node != NodeLookup::Unknown;
-        let slurmd = &mut self.session.slurmd;
+        let waiting = self.observed.host.slurmd.is_running()
+            && !registered
+            && self.observed.slurm.node != NodeLookup::Unknown;
+        let slurmd = &mut self.transient.slurmd;
         if registered && slurmd.started_at.is_none_or(|at| now.saturating_sub(at) >= STABLE_AFTER) {
             slurmd.starts = 0;
         }
@@ -91,7 +95,7 @@ impl Pass<'_> {
 
     /// Whether slurmd's first registration since the boot can bring no job to a host that must not have one.
     fn may_admit(&self) -> bool {
-        let record = match &self.seen.slurm.node {
+        let record = match &self.observed.slurm.node {
             // A new record is created drained.
             NodeLookup::Missing => return true,
             NodeLookup::Unknown => return self.holds.is_empty() && self.checks_passed(),
@@ -107,15 +111,15 @@ impl Pass<'_> {
         unheld && self.checks_passed() || self.is_reserved() || drain_holds
     }
 
-    pub(super) fn run_slurmd(&mut self) -> Option<Action> {
-        let missing = self.seen.slurm.node == NodeLookup::Missing;
-        let is_going = self.saved.leave.is_some() || self.seen.shutdown.is_some();
-        let stays_out = missing && (is_going || self.seen.kubernetes.contact == KubeContact::Rejected);
+    pub fn run_slurmd(&mut self) -> Option<Action> {
+        let missing = self.observed.slurm.node == NodeLookup::Missing;
+        let is_going = self.saved.leave.is_some() || self.observed.shutdown.is_some();
+        let stays_out = missing && (is_going || self.observed.kubernetes.contact == KubeContact::Rejected);
         let may_run = self.admitted() || self.may_admit() && !self.awaits_kubernetes();
         if self.is_sidecar() || !self.is_configured() || stays_out || !may_run {
             return None;
         }
-        let state = &self.session.slurmd;
+        let state = &self.transient.slurmd;
         let waited = |first: u64, most: u64| {
             let pause = state.starts.checked_sub(1).map_or(0, |earlier| (first << earlier.min(10)).min(most));
             state.started_at.is_none_or(|at| self.since(at).as_secs() >= pause)
@@ -123,7 +127,7 @@ impl Pass<'_> {
         let overdue = state.unregistered_since.is_some_and(|since| self.since(since) >= REGISTRATION_OVERDUE);
         // A job that is launched while slurmd is away would be requeued.
         let no_job_comes = self.is_closed() || self.cannot_reserve() || self.record().is_none();
-        let action = match self.seen.host.slurmd {
+        let action = match self.observed.host.slurmd {
             Slurmd::Stopped | Slurmd::Failed if waited(1, 60) => Action::StartSlurmd,
             Slurmd::Changing if self.is_outdated() => Action::RestartSlurmd,
             Slurmd::Running { .. } if self.restart_is_due() && no_job_comes => Action::RestartSlurmd,
@@ -131,11 +135,11 @@ impl Pass<'_> {
             Slurmd::Running { .. } if (missing || overdue) && waited(5, 300) => Action::RestartSlurmd,
             _ => return None,
         };
-        let (admitted, lifts_down) = (self.admitted(), self.seen.config.cluster.registration_lifts_down);
+        let (admitted, lifts_down) = (self.admitted(), self.observed.config.cluster.registration_lifts_down);
         // The registration would lift another party's DOWN, which cannot be kept without reaching Slurm.
         let is_bare_down = |it: &SlurmNode| it.closed_by_another() && !it.drain && !it.fail;
-        let is_unread = self.seen.slurm.node == NodeLookup::Unknown;
-        if lifts_down && is_unread && self.seen.kubernetes.mirror.record().is_some_and(is_bare_down) {
+        let is_unread = self.observed.slurm.node == NodeLookup::Unknown;
+        if lifts_down && is_unread && self.observed.kubernetes.mirror.record().is_some_and(is_bare_down) {
             return None;
         }
         let may_write = self.record().is_some_and(|record| !record.power.is_changing());
@@ -152,8 +156,8 @@ impl Pass<'_> {
         Some(action)
     }
 
-    pub(super) fn once_stopped(&self, then: Action) -> Option<Action> {
-        match self.seen.host.slurmd {
+    pub fn once_stopped(&self, then: Action) -> Option<Action> {
+        match self.observed.host.slurmd {
             Slurmd::Stopped | Slurmd::Failed => Some(then),
             Slurmd::Running { .. } | Slurmd::Changing => Some(Action::StopSlurmd),
             Slurmd::Unknown => None,
@@ -161,24 +165,26 @@ impl Pass<'_> {
     }
 
     /// Its next registration would take the name back.
-    pub(super) fn stop_displaced_slurmd(&self) -> Option<Action> {
-        let runs = self.seen.host.slurmd.is_running() || self.seen.host.slurmd == Slurmd::Changing;
-        (self.is_displaced() && runs && self.seen.steps == Jobs::None).then_some(Action::StopSlurmd)
+    pub fn stop_slurmd_if_name_is_taken(&self) -> Option<Action> {
+        let runs = self.observed.host.slurmd.is_running() || self.observed.host.slurmd == Slurmd::Changing;
+        (self.name_is_taken() && runs && self.observed.steps == Jobs::None).then_some(Action::StopSlurmd)
     }
 
     /// Looks into a slurmd that does not register, or that Slurm would set DOWN for its silence.
-    pub(super) fn probe_slurmd(&mut self) {
-        if self.is_sidecar() || self.session.identity != Identity::Ours || self.is_running(ActionQueue::Probe)
+    pub fn probe_slurmd(&mut self) {
+        if self.is_sidecar()
+            || self.transient.identity != NodeIdentity::Ours
+            || self.is_running(ActionQueue::Probe)
         {
             return;
         }
-        let (now, slurmd) = (self.now.uptime, self.seen.host.slurmd);
+        let (now, slurmd) = (self.now.uptime, self.observed.host.slurmd);
         let silent = self.registered()
             && self.record().is_some_and(|record| record.not_responding && !record.power.is_changing());
         let unregistered = self.admitted() && !self.registered() && self.saved.leave.is_none();
         // While Slurm cannot be read, a running slurmd may well be registered.
-        let is_certain = self.seen.slurm.error.is_none() || !slurmd.is_running();
-        let state = &mut self.session.slurmd;
+        let is_certain = self.observed.slurm.error.is_none() || !slurmd.is_running();
+        let state = &mut self.transient.slurmd;
         state.probe_at = silent.then(|| state.probe_at.unwrap_or(now + SUSPECT_AFTER));
         let first = if slurmd == Slurmd::Failed { now } else { now + SUSPECT_AFTER };
         state.diagnose_at = (unregistered && is_certain).then(|| state.diagnose_at.unwrap_or(first));
@@ -186,7 +192,7 @@ impl Pass<'_> {
             state.diagnosis = None;
         }
         if state.probe_at.is_some_and(|at| at <= now) {
-            state.probe_at = Some(now + PROBE_REST);
+            state.probe_at = Some(now + PROBE_INTERVAL);
             self.start(Action::ProbeSlurmd);
         } else if state.diagnose_at.is_some_and(|at| at <= now) {
             state.diagnose_at = Some(now + SUSPECT_AFTER);

@@ -6,20 +6,21 @@ use std::time::Duration;
 use super::{HOOK_RETRY, REGISTRATION, SLURMD};
 use crate::fleet::Work;
 use crate::node::maintenance::Standby;
-use crate::node::ownership::Owner;
-use crate::node::{Action, Hook, HookState, Pass, Storage};
+use crate::node::ownership::DrainOwner;
+use crate::node::rules::NodeReconciler;
+use crate::node::{Action, Hook, HookState, Storage};
 use crate::{Event, Seconds};
 
 /// A host without a disk learns of its reboot only from its member's status.
-const STATUS_PATIENCE: Duration = Duration::from_secs(3);
+const STATUS_TIMEOUT: Duration = Duration::from_secs(3);
 const ASK_AGAIN: Duration = Duration::from_secs(60);
-const REFUSED_STEP_REST: Duration = Duration::from_secs(1);
+const REFUSED_STEP_RETRY: Duration = Duration::from_secs(1);
 
 /// `Break` with the action that has to come first.
-type Next<T = ()> = ControlFlow<Action, T>;
+type NextAction<T = ()> = ControlFlow<Action, T>;
 
-impl Pass<'_> {
-    pub(in crate::node) fn hooks_in_use(&self) -> Vec<Hook> {
+impl NodeReconciler<'_> {
+    pub fn hooks_in_use(&self) -> Vec<Hook> {
         let maintenance = &self.saved.maintenance;
         let hooks = [
             (maintenance.has_begun_reboot(), Hook::BeforeReboot),
@@ -29,35 +30,35 @@ impl Pass<'_> {
         hooks.into_iter().filter_map(|(in_use, hook)| in_use.then_some(hook)).collect()
     }
 
-    pub(in crate::node) fn advance_work(&mut self) -> Option<Action> {
-        if !self.seen.checks.complete || self.saved.leave.is_some() || self.seen.shutdown.is_some() {
+    pub fn advance_work(&mut self) -> Option<Action> {
+        if !self.observed.checks.complete || self.saved.leave.is_some() || self.observed.shutdown.is_some() {
             return None;
         }
         if self.follow_claims() {
             self.begin_round();
             return None;
         }
-        let refused = self.session.work.refused_step.clone();
-        if let Some((_, error)) = refused.filter(|(at, _)| self.since(*at) < REFUSED_STEP_REST) {
-            self.session.work.failed_step = Some(error);
+        let refused = self.transient.work.refused_step.clone();
+        if let Some((_, error)) = refused.filter(|(at, _)| self.since(*at) < REFUSED_STEP_RETRY) {
+            self.transient.work.failed_step = Some(error);
             return None;
         }
         let before = self.saved.maintenance.clone();
-        (self.session.work.running_hook, self.session.work.failed_step) = (None, None);
+        (self.transient.work.running_hook, self.transient.work.failed_step) = (None, None);
         if let Break(action) = self.take_steps() {
             return Some(action);
         }
         if self.saved.maintenance == before {
-            self.give_back_when_due();
+            self.release_grant_when_due();
         }
         if self.saved.maintenance != before {
-            self.session.host_is_known = false;
+            self.transient.host_is_known = false;
             self.begin_round();
         }
         None
     }
 
-    fn take_steps(&mut self) -> Next {
+    fn take_steps(&mut self) -> NextAction {
         let standby = self.saved.maintenance.standby;
         self.step_standby()?;
         if self.saved.maintenance.standby == standby {
@@ -67,8 +68,8 @@ impl Pass<'_> {
         Continue(())
     }
 
-    pub(in crate::node) fn work_step_ended(&mut self, action: &Action, error: Option<&String>) {
-        let work = &mut self.session.work;
+    pub fn work_step_ended(&mut self, action: &Action, error: Option<&String>) {
+        let work = &mut self.transient.work;
         work.refused_step = error.map(|error| (self.now.uptime, error.clone()));
         match action {
             _ if error.is_some() => {}
@@ -80,22 +81,22 @@ impl Pass<'_> {
     }
 
     /// An outcome from an earlier time must not pass for this one's.
-    fn reset_hook(&mut self, hook: Hook) -> Next {
-        match self.session.work.reset_hook.take() {
+    fn reset_hook(&mut self, hook: Hook) -> NextAction {
+        match self.transient.work.reset_hook.take() {
             Some(reset) if reset == hook => Continue(()),
             _ => Break(Action::ResetHook(hook)),
         }
     }
 
     fn hook_state(&self, hook: Hook) -> (HookState, Option<i128>) {
-        let view = self.seen.host.hooks.iter().find(|view| view.hook == hook);
+        let view = self.observed.host.hooks.iter().find(|view| view.hook == hook);
         view.map_or((HookState::Running, None), |view| (view.state.clone(), view.written))
     }
 
     /// Starts the hook unless it has run. One that has failed runs again at once for a new `order`.
-    fn run_hook(&mut self, hook: Hook, order: Seconds) -> Next<HookState> {
+    fn run_hook(&mut self, hook: Hook, order: Seconds) -> NextAction<HookState> {
         let ((state, written), now) = (self.hook_state(hook), self.now.uptime);
-        let work = &mut self.session.work;
+        let work = &mut self.transient.work;
         match &state {
             HookState::NotBegun if written.is_none() => return Continue(HookState::Done),
             HookState::NotBegun => return Break(Action::StartHook(hook)),
@@ -115,8 +116,8 @@ impl Pass<'_> {
     }
 
     /// A hook that has begun always ends before the other begins.
-    fn step_standby(&mut self) -> Next {
-        let told = self.seen.orders.standby;
+    fn step_standby(&mut self) -> NextAction {
+        let told = self.observed.orders.standby;
         let next = match self.saved.maintenance.standby {
             Standby::Outside if told && self.drained() && !self.saved.maintenance.has_begun_reboot() => {
                 self.reset_hook(Hook::EnterStandby)?;
@@ -126,20 +127,20 @@ impl Pass<'_> {
                 Continue(HookState::Done) => Standby::Inside,
                 Continue(HookState::Failed(_)) if !told => Standby::Inside,
                 // It cannot even be started, and is no longer wanted.
-                Break(_) if !told && self.session.work.refused_step.is_some() => Standby::Inside,
+                Break(_) if !told && self.transient.work.refused_step.is_some() => Standby::Inside,
                 next => return next.map_continue(drop),
             },
             Standby::Inside if !told => {
                 self.reset_hook(Hook::LeaveStandby)?;
-                self.session.work.failed_return = None;
+                self.transient.work.failed_return = None;
                 Standby::Leaving
             }
             Standby::Leaving => {
-                let refusal = self.session.work.refused_step.clone().map(|(_, error)| error);
+                let refusal = self.transient.work.refused_step.clone().map(|(_, error)| error);
                 match (self.run_hook(Hook::LeaveStandby, 0), refusal) {
                     (Continue(HookState::Done), _) => Standby::Outside,
                     (Continue(HookState::Failed(cause)), _) | (Break(_), Some(cause)) if told => {
-                        self.session.work.failed_return = Some((self.now.uptime, cause));
+                        self.transient.work.failed_return = Some((self.now.uptime, cause));
                         Standby::Outside
                     }
                     (next, _) => return next.map_continue(drop),
@@ -148,32 +149,34 @@ impl Pass<'_> {
             Standby::Outside | Standby::Inside => return Continue(()),
         };
         match (next, told) {
-            (Standby::Inside, true) => self.events.push(Event::normal("Standby", "The host stands by.")),
+            (Standby::Inside, true) => {
+                self.events.push(Event::normal("Standby", "The host is on standby, and takes no jobs."))
+            }
             (Standby::Outside, false) => {
                 self.events.push(Event::normal("CalledBack", "The host has left standby."))
             }
             _ => {}
         }
         self.saved.maintenance.standby = next;
-        (self.session.work.failed_step, self.session.work.refused_step) = (None, None);
+        (self.transient.work.failed_step, self.transient.work.refused_step) = (None, None);
         Continue(())
     }
 
     /// The node is closed so that no job is launched while slurmd is away. Running jobs go on.
     fn step_restart(&mut self) {
-        let (maintenance, work) = (&self.saved.maintenance, &self.session.work);
+        let (maintenance, work) = (&self.saved.maintenance, &self.transient.work);
         let is_due = maintenance.is_doing(Work::Restart, &work.needs) && !maintenance.has_begun_reboot();
         if is_due && self.is_closed() && !self.is_rebuilding() {
             self.saved.maintenance.begin_restart(work.due);
         }
     }
 
-    fn step_reboot(&mut self) -> Next {
+    fn step_reboot(&mut self) -> NextAction {
         let (needs, due, maintenance) =
-            (self.session.work.needs, self.session.work.due, &self.saved.maintenance);
+            (self.transient.work.needs, self.transient.work.due, &self.saved.maintenance);
         let ready = self.drained() && !self.is_rebuilding();
         if maintenance.is_going_down() {
-            let asked = self.session.work.reboot_asked.is_some_and(|at| self.since(at) < ASK_AGAIN);
+            let asked = self.transient.work.reboot_asked.is_some_and(|at| self.since(at) < ASK_AGAIN);
             return if ready && !asked && self.reboot_is_on_record() {
                 Break(Action::Reboot)
             } else {
@@ -185,8 +188,8 @@ impl Pass<'_> {
         if !wanted || !ready || between_states || needs.window_shut && !needs.repair {
             // Half a patch is worse than a whole one, so the node stays drained until the hook ends.
             match self.hook_state(Hook::BeforeReboot).0 {
-                HookState::Running if begun => self.session.work.running_hook = Some(Hook::BeforeReboot),
-                HookState::Unknown(error) => self.session.work.failed_step = Some(error),
+                HookState::Running if begun => self.transient.work.running_hook = Some(Hook::BeforeReboot),
+                HookState::Unknown(error) => self.transient.work.failed_step = Some(error),
                 _ if !wanted => self.saved.maintenance.abandon_reboot(),
                 _ => {}
             }
@@ -194,75 +197,76 @@ impl Pass<'_> {
         }
         if !begun {
             self.reset_hook(Hook::BeforeReboot)?;
-            self.session.work.status_due = None;
+            self.transient.work.status_due = None;
         }
-        self.saved.maintenance.begin_reboot(&needs, due, &self.seen.machine.boot_id);
+        self.saved.maintenance.begin_reboot(&needs, due, &self.observed.machine.boot_id);
         if !begun
             || !self.reboot_is_on_record()
             || self.run_hook(Hook::BeforeReboot, due.reboot)? != HookState::Done
         {
             return Continue(());
         }
-        if let Some(objection) = &self.seen.host.objection {
-            self.session.work.failed_step = Some(format!("the host is not rebooted, because {objection}"));
+        if let Some(objection) = &self.observed.host.objection {
+            self.transient.work.failed_step = Some(format!("the host is not rebooted, because {objection}"));
             return Continue(());
         }
         self.saved.maintenance.commit_reboot();
-        self.session.work.status_due = None;
-        let text = if needs.repair { "Rebooting to repair a fault." } else { "Rebooting." };
+        self.transient.work.status_due = None;
+        let text =
+            if needs.repair { "The host is rebooting to repair a fault." } else { "The host is rebooting." };
         self.events.push(Event::normal("Rebooting", text));
         Continue(())
     }
 
     /// A host that forgot its reboot would make it again and again.
     fn reboot_is_on_record(&mut self) -> bool {
-        if matches!(self.seen.storage, Storage::Failed(_)) {
-            self.session.work.failed_step =
+        if matches!(self.observed.storage, Storage::Failed(_)) {
+            self.transient.work.failed_step =
                 Some("the host is not rebooted while its state cannot be saved".to_owned());
             return false;
         }
         let maintenance = &self.saved.maintenance;
         let ours = (maintenance.has_changed(), maintenance.is_away(), maintenance.repairs_begun());
-        let is_shown = self.seen.kubernetes.member.as_ref().is_some_and(|member| member.work == ours);
-        let since = *self.session.work.status_due.get_or_insert(self.now.uptime);
-        is_shown || self.since(since) >= STATUS_PATIENCE
+        let is_shown = self.observed.kubernetes.member.as_ref().is_some_and(|member| member.work == ours);
+        let since = *self.transient.work.status_due.get_or_insert(self.now.uptime);
+        is_shown || self.since(since) >= STATUS_TIMEOUT
     }
 
-    fn give_back_when_due(&mut self) {
+    fn release_grant_when_due(&mut self) {
         let maintenance = &self.saved.maintenance;
-        let is_whole = self.work_failure().is_none() && self.caused_trouble().is_none();
-        if !(maintenance.is_through(&self.session.work.needs) && is_whole && self.is_back()) {
-            self.session.work.back_since = None;
+        let is_whole = self.work_failure().is_none() && self.caused_problem().is_none();
+        if !(maintenance.is_done(&self.transient.work.needs) && is_whole && self.is_back()) {
+            self.transient.work.back_since = None;
             return;
         }
-        let settling = self.seen.orders.rollout.filter(|_| maintenance.has_changed()).unwrap_or_default();
-        let since = *self.session.work.back_since.get_or_insert(self.now.uptime);
+        let settling = self.observed.orders.rollout.filter(|_| maintenance.has_changed()).unwrap_or_default();
+        let since = *self.transient.work.back_since.get_or_insert(self.now.uptime);
         if self.since(since).as_secs() >= settling.min_ready_seconds.into() {
-            self.session.work.back_since = None;
-            self.saved.maintenance.give_back();
+            self.transient.work.back_since = None;
+            self.saved.maintenance.release_grant();
         }
     }
 
     /// As well as it was before, and open unless something other than the work holds it.
     fn is_back(&self) -> bool {
         let Some(record) = self.record() else { return false };
-        let troubles = self.troubles();
-        let cannot_answer = troubles
+        let problems = self.problems();
+        let cannot_answer = problems
             .iter()
             .any(|(name, _)| !self.admitted() || [REGISTRATION, SLURMD].contains(&name.as_str()));
         let answers = self.registered() && !self.is_outdated() && !record.not_responding;
-        let closed_by_us = self.saved.ownership.owner(record) == Owner::Agent || self.is_reserved();
+        let closed_by_us = self.saved.ownership.owner(record) == DrainOwner::Agent || self.is_reserved();
         cannot_answer || answers && !(closed_by_us && self.holds.is_empty())
     }
 
     /// Something under way that wakes nobody when it ends.
-    pub(in crate::node) fn work_is_in_flux(&self) -> bool {
-        let (work, maintenance) = (&self.session.work, &self.saved.maintenance);
+    pub fn work_needs_polling(&self) -> bool {
+        let (work, maintenance) = (&self.transient.work, &self.saved.maintenance);
         work.running_hook.is_some()
             || work.refused_step.is_some()
             || maintenance.is_going_down()
-            || (maintenance.has_begun_reboot() || maintenance.is_through(&work.needs))
+            || (maintenance.has_begun_reboot() || maintenance.is_done(&work.needs))
                 && self.work_failure().is_none()
-            || matches!(self.seen.config.destination, Some(Err(_)))
+            || matches!(self.observed.config.destination, Some(Err(_)))
     }
 }

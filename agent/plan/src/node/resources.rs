@@ -1,0 +1,52 @@
+//! The memory, cores and GPUs that a node registers with.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::SlurmNode;
+
+/// The part of a Slurm record that only its re-creation can change.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Resources {
+    /// Slurm's RealMemory.
+    #[serde(rename = "realMemoryMiB")]
+    pub real_memory_mib: u64,
+    /// Slurm's CoreSpecCount.
+    pub reserved_cores: u32,
+    /// Slurm's TmpDisk.
+    #[serde(rename = "tmpDiskMiB")]
+    pub tmp_disk_mib: u64,
+    /// GPU counts by Slurm type; the key `any` stands for no type.
+    pub gpus: BTreeMap<String, u32>,
+}
+
+impl Resources {
+    pub const MEMORY_STEP_MIB: u64 = 64;
+
+    pub(super) fn gpu_count(&self) -> u32 {
+        self.gpus.values().copied().fold(0, u32::saturating_add)
+    }
+
+    /// Whether a record made with `declared` can stand for these. Memory moves a little with each
+    /// kernel, which is not worth a new record.
+    pub(super) fn fit(&self, declared: &Self, record: Option<&SlurmNode>) -> bool {
+        let recorded_mib =
+            record.map_or(declared.real_memory_mib, |record| record.attributes.real_memory_mib);
+        self.real_memory_mib.abs_diff(recorded_mib) <= Self::MEMORY_STEP_MIB.max(recorded_mib / 1000)
+            && *self == Self { real_memory_mib: self.real_memory_mib, ..declared.clone() }
+    }
+}
+
+/// What a record's resources were worked out from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ResourceBasis {
+    pub cores: u32,
+    #[serde(rename = "memoryMiB")]
+    pub memory_mib: u64,
+    #[serde(rename = "reservedMiB")]
+    pub reserved_mib: u64,
+}

@@ -1,0 +1,89 @@
+//! How the node is, for the member's status, local commands and systemd.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::maintenance::Requests;
+use crate::Hold;
+use crate::fleet::Work;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeStatus {
+    pub phase: Phase,
+    pub conditions: Vec<NodeCondition>,
+    /// The faults come first.
+    pub holds: Vec<Hold>,
+    pub work: WorkReport,
+    /// A fault that waiting will not mend.
+    pub blocker: Option<String>,
+    pub drained: bool,
+    /// The spec that it answers.
+    pub generation: Option<i64>,
+    /// It is worth writing into the member.
+    pub is_complete: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeCondition {
+    pub kind: ConditionKind,
+    /// `None` for unknown.
+    pub holds: Option<bool>,
+    pub reason: String,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ConditionKind {
+    Ready,
+    Registered,
+    Healthy,
+    ConfigApplied,
+    Drained,
+}
+
+impl NodeStatus {
+    pub(super) fn condition(&self, kind: ConditionKind) -> Option<&NodeCondition> {
+        self.conditions.iter().find(|condition| condition.kind == kind)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Phase {
+    Joining,
+    Ready,
+    Draining,
+    Drained,
+    Standby,
+    Down,
+    Leaving,
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+impl Phase {
+    pub const ALL: [Self; 8] = {
+        use Phase::*;
+        [Joining, Ready, Draining, Drained, Standby, Down, Leaving, Unknown]
+    };
+}
+
+impl std::fmt::Display for Phase {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        std::fmt::Debug::fmt(self, f)
+    }
+}
+
+/// `status.agent.work`, which explains each field.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct WorkReport {
+    pub wants: Vec<Work>,
+    pub message: String,
+    pub pending: bool,
+    pub begun: bool,
+    pub away: bool,
+    pub failure: Option<String>,
+    pub finished: Option<String>,
+    pub served: Requests,
+    pub repairs: u32,
+}

@@ -33,6 +33,9 @@ pub struct PersistedState {
     pub joined: bool,
     /// The machine that this disk last served on.
     pub machine: String,
+    /// The machines that it served on before, while the member or the record may still name one of them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) former_machines: Vec<String>,
     /// The controller has given this machine the name, which the member and the record may not show yet.
     pub claiming: bool,
     /// Another machine had the name at the last look, so the member is no longer this one's.
@@ -80,5 +83,6 @@ impl PersistedState {
     /// The controller has given this machine the name.
     pub fn claim_name(&mut self, machine: String) {
         (self.machine, self.claiming, self.displaced) = (machine, true, false);
+        self.former_machines.clear();
     }
 }

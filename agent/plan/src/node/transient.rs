@@ -42,6 +42,7 @@ pub struct TransientState {
     /// We have deleted a record since the agent started, and how often that had to be done again.
     pub rebuild_retries: Option<u8>,
     pub slurm_was_away: bool,
+    /// The latest that slurmctld may have started, by its own clock.
     pub slurmctld_started: Option<Seconds>,
     /// The checks' sequence that the drain on its way shows.
     pub sent_sequence: Option<u64>,

@@ -168,8 +168,8 @@ impl World {
         let agent = self.agent.as_ref().unwrap();
         let (read_at, leave) = (agent.read_at, agent.kept.plan.leave);
         self.require(
-            action.lane().is_none_or(|lane| !agent.lanes.contains(&lane)),
-            "two actions share a lane",
+            action.lane().is_none_or(|queue| !agent.queues.contains(&queue)),
+            "two actions share a queue",
         );
         let had_job = self.has_steps() && self.slurm.jobs.iter().any(|job| job.since < read_at);
         match action {

@@ -14,7 +14,7 @@ use sna_plan::node::maintenance::Requests;
 use sna_plan::node::*;
 
 /// The variants that the daemon never passes, by field.
-const NEVER_PASSED: [(&str, &[&str]); 5] = [
+const NEVER_PASSED: [(&str, &[&str]); 6] = [
     // Only a failed join on the host backs out.
     ("MemberView.leave", &["BackOut"]),
     // The step works these out itself.
@@ -31,6 +31,8 @@ const NEVER_PASSED: [(&str, &[&str]); 5] = [
             "Pending",
         ],
     ),
+    // A host always has its pool's feature.
+    ("LiveAttributes.features", &["empty"]),
     // The controller makes no grant for no work.
     ("Grant.work", &["empty"]),
     // These two report their failures in the observation.

@@ -41,7 +41,7 @@ pub struct Agent {
     tried: (Kept, bool),
     is_saving: bool,
     pub timer: Ms,
-    pub lanes: BTreeSet<ActionQueue>,
+    pub queues: BTreeSet<ActionQueue>,
     pub idle: bool,
     pub watches_steps: bool,
 

@@ -10,7 +10,7 @@ use crate::daemon::Disk;
 use crate::execute::Mishap;
 use crate::host::address;
 use crate::slurm::{Node, Stage, TheirDrain, Theirs};
-use crate::world::{Ms, Setup, World, wall};
+use crate::world::{Due, Ms, Setup, World, wall};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
@@ -26,6 +26,8 @@ pub enum Event {
     SlurmCrashes,
     RoutesCut(bool),
     Next(ActionQueue, Mishap),
+    /// The next action of this name.
+    Refuse(&'static str),
     PowerSave,
     SlurmTakesKey,
     GresUnknown(bool),
@@ -49,6 +51,8 @@ pub enum Event {
     AgentRestarts,
     AgentDies,
     SlurmdCrashes,
+    /// By an administrator.
+    SlurmdRestarts,
     SlurmdHangs,
     AddressChanges,
     Nat(bool),
@@ -148,8 +152,9 @@ impl World {
                 }
                 self.steps_changed();
             }
+            Event::Refuse(action) => self.refused = Some(action),
             Event::RoutesCut(cut) => self.routes_are_cut = cut,
-            Event::Next(lane, mishap) => drop(self.mishaps.insert(lane, mishap)),
+            Event::Next(queue, mishap) => drop(self.mishaps.insert(queue, mishap)),
             Event::SlurmTakesKey if slurm.key != self.kubernetes.spec.key => {
                 (slurm.key, self.host.taken_away) = (self.kubernetes.spec.key, false);
             }
@@ -260,6 +265,10 @@ impl World {
             Event::SlurmdCrashes if host.slurmd.is_running() => {
                 host.taken_away = false;
                 self.set_slurmd(Slurmd::Failed);
+            }
+            Event::SlurmdRestarts if host.slurmd.is_running() && !is_sidecar => {
+                self.set_slurmd(Slurmd::Changing);
+                self.after(500, Due::SlurmdStarts);
             }
             Event::SlurmdHangs => host.hangs = host.slurmd.is_running() && !is_sidecar,
             Event::AddressChanges if !is_sidecar => {

@@ -8,6 +8,7 @@ use sna_plan::node::{
     Wake,
 };
 
+use crate::coverage::action_name;
 use crate::host::Installed;
 use crate::world::{Due, Ms, World, wall};
 
@@ -16,7 +17,7 @@ pub const LEG: Ms = 10;
 /// The agent gives up on a request after this long.
 const TIMEOUT: Ms = 10_000;
 
-/// What befalls the next request of a lane.
+/// What befalls the next request of a queue.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Mishap {
     Refused,
@@ -63,12 +64,12 @@ impl World {
             });
         }
         self.check_start(&action);
-        let Some(lane) = action.lane() else { return self.execute_at_once(&action) };
+        let Some(queue) = action.lane() else { return self.execute_at_once(&action) };
         let agent = self.agent.as_mut().unwrap();
-        agent.lanes.insert(lane);
+        agent.queues.insert(queue);
         let (read_at, sender) = (agent.read_at, agent.life);
         let mut flight = Flight { action, began: self.now, read_at, sender, is_abandoned: false };
-        let slowest = match (&flight.action, lane) {
+        let slowest = match (&flight.action, queue) {
             (Action::StartSlurmd | Action::RestartSlurmd | Action::StopSlurmd, _) => 800,
             (_, ActionQueue::LookUp | ActionQueue::Files) if self.host.is_slow => 5000,
             (_, ActionQueue::Recheck | ActionQueue::Hardware | ActionQueue::Probe) => 1500,
@@ -76,15 +77,20 @@ impl World {
         };
         let mut delay = self.dice.between(1, slowest);
         let is_for_systemd =
-            lane == ActionQueue::Host && !matches!(flight.action, Action::InspectHost { .. });
-        if is_for_systemd && self.host.systemd_refuses {
-            return self.after(LEG, Due::Ends(flight, Err("systemd refuses".into())));
+            queue == ActionQueue::Host && !matches!(flight.action, Action::InspectHost { .. });
+        if is_for_systemd && self.host.systemd_refuses
+            || self.refused.take_if(|it| *it == action_name(&flight.action)).is_some()
+        {
+            if queue == ActionQueue::Write {
+                self.note_trouble(self.now + LEG);
+            }
+            return self.after(LEG, Due::Ends(flight, Err("it is refused".into())));
         }
         if matches!(flight.action, Action::RestartSlurmd | Action::StopSlurmd) {
             self.host.taken_away |= self.slurmd_answers() && !self.is_troubled();
             self.set_slurmd(Slurmd::Changing);
         }
-        let mishap = self.mishaps.remove(&lane);
+        let mishap = self.mishaps.remove(&queue);
         let fails_after = match mishap {
             None => None,
             Some(Mishap::Refused) => Some(LEG),
@@ -95,7 +101,7 @@ impl World {
             }
         };
         if mishap.is_some()
-            && matches!(lane, ActionQueue::Read | ActionQueue::Reservation | ActionQueue::Write)
+            && matches!(queue, ActionQueue::Read | ActionQueue::Reservation | ActionQueue::Write)
         {
             self.note_trouble(self.now + fails_after.unwrap_or(0).max(delay));
         }
@@ -151,6 +157,12 @@ impl World {
         }
     }
 
+    /// Only `scontrol` can set an InstanceId.
+    pub fn cannot_be_sent(&self, action: &Action) -> bool {
+        self.setup.lacks_scontrol
+            && matches!(action, Action::UpdateRecord(update) if update.instance_id.is_some())
+    }
+
     fn read(&self, query: SlurmQuery) -> SlurmView {
         let slurm = &self.slurm;
         let asked = |asked: bool, is_there: bool| if asked { presence(is_there) } else { Presence::Unknown };
@@ -171,6 +183,9 @@ impl World {
     fn land_in_slurm(&mut self, flight: &Flight) -> Outcome {
         if let Action::ReadSlurm(query) = flight.action {
             return Ok(Output::Slurm(Box::new(self.read(query)), self.now));
+        }
+        if self.cannot_be_sent(&flight.action) {
+            return Err("scontrol is not installed".into());
         }
         self.check_landing(flight);
         let (now, keeps_reason, is_allocated) = (self.now, self.keeps_reason(), self.slurm.is_allocated());
@@ -203,11 +218,7 @@ impl World {
             }
             (Action::Undrain, Some(node)) => return done_if(node.undrain(keeps_reason), "invalid state"),
             (Action::Resume, Some(node)) => return done_if(node.resume(keeps_reason), "invalid state"),
-            (Action::UpdateRecord(update), _)
-                if update.instance_id.is_some() && self.setup.lacks_scontrol =>
-            {
-                return Err("scontrol is not installed".into());
-            }
+
             (Action::UpdateRecord(update), Some(node)) => node.update(update),
             (action, _) => panic!("{action:?} is not for Slurm"),
         }
@@ -331,7 +342,7 @@ impl World {
         }
         let (steps, agent, host) = (self.read_steps(), self.agent.as_mut().unwrap(), &self.host);
         let (config, error) = (&mut agent.config, host.is_broken.then(|| "input/output error".to_owned()));
-        agent.lanes.remove(&action.lane().unwrap());
+        agent.queues.remove(&action.lane().unwrap());
         match &action {
             Action::ReadSlurm(query) => agent.steps = if query.steps { steps } else { Jobs::Unknown },
             _ if outcome.is_err() => {}

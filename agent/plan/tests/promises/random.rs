@@ -50,7 +50,7 @@ fn any_setup(seed: u64, dice: &mut Dice) -> Setup {
     }
 }
 
-const KINDS: u64 = 54;
+const KINDS: u64 = 55;
 
 /// Trouble begins less often than it ends, so that the node is often in service.
 fn any_events(kind: u64, dice: &mut Dice) -> Vec<Event> {
@@ -82,7 +82,7 @@ fn any_events(kind: u64, dice: &mut Dice) -> Vec<Event> {
         20 => AdminReboots(either),
         21 => dice.pick(&[Reboots, Reboots, ContainerStops, PowerCut, PowerOn]),
         22 => dice.pick(&[AgentRestarts, AgentRestarts, AgentRestarts, AgentDies]),
-        23 => dice.pick(&[SlurmdCrashes, SlurmdHangs]),
+        23 => dice.pick(&[SlurmdCrashes, SlurmdRestarts, SlurmdHangs]),
         24 => dice.pick(&[AddressChanges, AddressChanges, Nat(on)]),
         25 => Storage(dice.pick(&[Disk::Quick, Disk::Slow, Disk::Full])),
         26 => dice.pick(&[HostBroken(on), HostSlow(on), StepsUnreadable(on), WrongUser(on)]),
@@ -98,7 +98,11 @@ fn any_events(kind: u64, dice: &mut Dice) -> Vec<Event> {
                 Replaced,
                 Cloned,
             ]);
-            return vec![PowerCut, change, Wait(dice.pick(&[5000, 400_000])), PowerOn];
+            let mut events = vec![PowerCut, change, Wait(dice.pick(&[5000, 400_000])), PowerOn];
+            if dice.percent(30) {
+                events.extend([Wait(1000), Local(HostCommand::AcceptHardware)]);
+            }
+            return events;
         }
         30 => dice.pick(&[ChecksHang(on), ChecksHang(on), LinkDown(on)]),
         31 => Local(HostCommand::Drain { requester, reason: format!("fan {small}") }),
@@ -121,7 +125,7 @@ fn any_events(kind: u64, dice: &mut Dice) -> Vec<Event> {
         39 => OrderRestart(dice.pick(&[0, 30]), either),
         40 | 41 => ReservedMemory(dice.pick(&[0, 0, 512, 512, 1024, 1024, TOO_MUCH_MIB])),
         42 => Feature(dice.below(3) as u32),
-        43 => MoveToPool(small),
+        43 => return vec![HostBroken(on && either), MoveToPool(small)],
         44 => return vec![PoolKey(small), Wait(dice.below(5000)), SlurmTakesKey],
         45 => dice.pick(&[LacksGpu(on), LacksGpu(on), GresUnknown(on), ExpectsMore(on)]),
         46 => dice.pick(&[ClaimsUnreadable(on), DetailsUnreadable(on)]),
@@ -131,17 +135,23 @@ fn any_events(kind: u64, dice: &mut Dice) -> Vec<Event> {
             let problem = dice.pick(&[InvalidSettings, InvalidBundle, NotListening, NameDiffers]);
             dice.pick(&[BadConfig(on.then_some(problem)), BadConfig(Some(problem)), Uninstalled(on)])
         }
-        49 | 50 => {
-            let (lane, cause) = dice.pick(&[
-                (ActionQueue::LookUp, Feature(small)),
-                (ActionQueue::Files, Feature(small)),
-                (ActionQueue::Probe, PoolKey(small)),
-                (ActionQueue::Probe, SlurmdHangs),
-                (ActionQueue::Probe, HostBroken(on)),
-                (ActionQueue::Recheck, Local(HostCommand::Resume { requester })),
-                (ActionQueue::Hardware, Local(HostCommand::AcceptHardware)),
-            ]);
-            return vec![Next(lane, Mishap::Refused), cause];
+        49 | 50 | 53 => {
+            let (action, causes) = dice.pick(
+                &[
+                    ("LookUp", &[Feature(small)][..]),
+                    ("WriteFiles", &[Feature(small)]),
+                    ("TestKey", &[PoolKey(small)]),
+                    ("ProbeSlurmd", &[SlurmdHangs]),
+                    ("Diagnose", &[HostBroken(on), SlurmdCrashes]),
+                    ("Recheck", &[Local(HostCommand::Resume { requester })]),
+                    ("AcceptHardware", &[Local(HostCommand::AcceptHardware)]),
+                    ("Resume", &[PowerCut, PowerOn]),
+                    ("Reboot", &[OrderReboot(0, either)]),
+                    ("StartHook", &[Standby(on)]),
+                ]
+                .map(|(action, causes)| (action, causes.to_vec())),
+            );
+            return [vec![Refuse(action)], causes, vec![Wait(dice.below(20_000))]].concat();
         }
         51 => {
             let work =
@@ -168,6 +178,7 @@ fn any_run(seed: u64) -> (Setup, Vec<Event>) {
     for index in 0..dice.between(10, 120) {
         // It ends the run, so as one kind among others it would seldom meet a job.
         if index == 3 && seed.is_multiple_of(20) {
+            events.extend(seed.is_multiple_of(40).then_some(Refuse("SetDown")));
             events.extend([Submit(1), Wait(1000), Local(HostCommand::Leave(Leave::Force))]);
         }
         events.extend(any_events(dice.pick(&kinds), dice));

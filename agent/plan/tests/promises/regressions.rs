@@ -1,6 +1,6 @@
 //! What the random runs have found.
 
-use sna_plan::node::{Action, ActionQueue, HostCommand, Leave};
+use sna_plan::node::{Action, ActionQueue, HostCommand, KubeContact, Leave, Supervisor};
 
 use crate::events::Event::*;
 use crate::execute::Mishap;
@@ -132,4 +132,54 @@ fn a_drain_that_is_put_back_late_yields_to_a_newer_one() {
     ]);
     world.then(&[Next(ActionQueue::Write, Mishap::Delayed(8000)), Wait(9000), AdminDrains(1), MINUTE]);
     assert_eq!(world.node().reason, "ticket 1");
+}
+
+#[test]
+fn a_copy_that_cannot_list_its_addresses_stays_out() {
+    let mut world = serving(Setup { id_from_firmware: false, ..usual() });
+    world.then(&[PowerCut, Cloned, AddressesUnreadable(true), PowerOn, MINUTE]).ends_at_rest();
+}
+
+#[test]
+fn a_copy_of_a_container_without_a_firmware_id_waits_until_it_can_read_slurm() {
+    let mut world = serving(Setup { supervisor: Supervisor::Agent, id_from_firmware: false, ..usual() });
+    world.then(&[PowerCut, Cloned, RoutesCut(true), PowerOn, MINUTE]).ends_at_rest();
+}
+
+#[test]
+fn a_second_new_board_serves_before_the_first_is_recorded() {
+    for contact in [KubeContact::Current, KubeContact::Unreachable] {
+        let mut world = serving(usual());
+        world.then(&[
+            Kubernetes(KubeContact::Unreachable),
+            HostBroken(true),
+            PowerCut,
+            NewBoard,
+            PowerOn,
+            MINUTE,
+        ]);
+        world.then(&[PowerCut, NewBoard, HostBroken(false), Kubernetes(contact), PowerOn, MINUTE]);
+        assert!(world.takes_jobs() && world.node().attributes.instance_id.starts_with("machine2"));
+    }
+}
+
+#[test]
+fn two_starts_of_slurmctld_in_one_second_are_no_resume() {
+    for can_reserve in [true, false] {
+        let mut world = serving(Setup { can_reserve, ..usual() });
+        world.then(&[Wait(100), Xid(79), Wait(1000)]);
+        // Each hold makes the agent read Slurm at once.
+        world.then(&[SlurmCrashes, SpecHold(0, true), Wait(300), SlurmCrashes, SpecHold(0, false), SETTLE]);
+        assert_eq!(world.latched(), [79]);
+    }
+}
+
+#[test]
+fn a_resume_counts_as_soon_as_the_drain_is_back_after_a_crash() {
+    let mut world = serving(usual());
+    world.then(&[Wait(100), Xid(79), Wait(1000), SlurmCrashes, SpecHold(0, true)]);
+    while !world.node().drain {
+        world.then(&[Wait(50)]);
+    }
+    assert!(world.then(&[Wait(50), AdminResumes, SETTLE]).latched().is_empty());
 }

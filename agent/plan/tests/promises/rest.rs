@@ -16,6 +16,7 @@ impl World {
     /// Holds and faults stay.
     fn calm_down(&mut self) {
         self.mishaps.clear();
+        self.refused = None;
         (self.slurm.queued, self.slurm.queued_with_reboot) = (0, false);
         let host = &self.host;
         if host.lacks_memory || host.lacks_cores || host.lacks_gpu || host.behind_nat {
@@ -92,7 +93,8 @@ impl World {
         self.check_quiet(3);
         let from = self.actions.len();
         self.play(&[AgentRestarts, Wait(10_000)]);
-        self.require(!self.actions[from..].iter().any(changes_something), "8: a restart of the agent acts");
+        let acts = |it: &Action| changes_something(it) && !self.cannot_be_sent(it);
+        self.require(!self.actions[from..].iter().any(acts), "8: a restart of the agent acts");
     }
 
     fn check_theirs(&mut self) {
@@ -160,11 +162,13 @@ impl World {
         let from = self.actions.len();
         self.wait(QUIET);
         let actions = self.actions[from..].to_vec();
-        let in_lane = |lane| actions.iter().filter(|action| action.lane() == Some(lane)).count();
+        let in_queue = |queue| actions.iter().filter(|action| action.lane() == Some(queue)).count();
         // Where reservations are refused, a held node asks again once a minute, and reads after that.
-        let retries = if self.setup.can_reserve { 0 } else { in_lane(ActionQueue::Reservation).min(11) };
+        let reserves = if self.setup.can_reserve { 0 } else { in_queue(ActionQueue::Reservation).min(11) };
+        // A host without scontrol looks for it again every five minutes.
+        let retries = reserves + actions.iter().filter(|it| self.cannot_be_sent(it)).count().min(2);
         self.require(actions.iter().filter(|it| changes_something(it)).count() <= retries, "8: acts at rest");
-        self.require(in_lane(ActionQueue::Read) <= most_reads + retries, "8: reads too often at rest");
+        self.require(in_queue(ActionQueue::Read) <= most_reads + retries, "8: reads too often at rest");
     }
 }
 

@@ -70,6 +70,7 @@ pub enum Due {
     Second,
     Lands(Flight),
     Registration,
+    SlurmdStarts,
     HookEnds(Hook),
     Shutdown,
     /// Of this boot.
@@ -102,6 +103,8 @@ pub struct World {
     /// Slurm runs, but the agent cannot reach it.
     pub routes_are_cut: bool,
     pub mishaps: BTreeMap<ActionQueue, Mishap>,
+    /// The next action of this name fails at once.
+    pub refused: Option<&'static str>,
     /// Another machine serves under the node's name, and the jobs are its.
     pub has_rival: bool,
     pub host: Host,
@@ -233,7 +236,8 @@ impl World {
             Due::Shutdown if self.host.is_on => self.shut_down(false),
             Due::PowerOff(boot) if boot == self.host.boot && self.host.is_on => self.power_off(),
             Due::Boot if !self.host.stays_off => self.boot(),
-            Due::Shutdown | Due::PowerOff(_) | Due::Boot => {}
+            Due::SlurmdStarts if self.host.slurmd == Slurmd::Changing => self.start_slurmd(),
+            Due::Shutdown | Due::PowerOff(_) | Due::Boot | Due::SlurmdStarts => {}
             Due::Ends(flight, outcome) => self.end(flight, outcome),
             Due::Saved(kept) => self.finish_saving(*kept),
             Due::Connected => {

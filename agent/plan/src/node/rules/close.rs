@@ -119,11 +119,9 @@ impl NodeReconciler<'_> {
                 return false;
             }
             let started = self.observed.slurm.slurmctld_started;
-            // Times are whole seconds, so a start that is known from before the change may look later.
-            let is_new = started > self.transient.slurmctld_started;
             // A slurmctld that has only just started may not show when.
             self.transient.slurmctld_started = started.or(Some(record.read_at + 1));
-            if started.is_none() || is_new && started >= ownership.unsaved_since {
+            if started.is_none() || started >= ownership.unsaved_since {
                 ownership.forget_change();
             }
         }
@@ -150,6 +148,13 @@ impl NodeReconciler<'_> {
             None => {}
         }
         true
+    }
+
+    /// Slurm's times are whole seconds. If a drain from the second of slurmctld's start went missing, a
+    /// resume could not be told from another crash, so the reservation does alone until that second is over.
+    pub fn slurmctld_has_just_started(&self) -> bool {
+        let times = self.record().zip(self.transient.slurmctld_started);
+        times.is_some_and(|(record, started)| (record.read_at..=record.read_at + 1).contains(&started))
     }
 
     /// An administrator has said "fixed".
@@ -189,6 +194,12 @@ impl NodeReconciler<'_> {
                 Action::KeepForeign { reason: foreign.reason.clone() }
             }
             _ if owner == DrainOwner::Outage && !self.may_resume() => return None,
+            _ if owner == DrainOwner::Nobody
+                && self.slurmctld_has_just_started()
+                && !self.cannot_reserve() =>
+            {
+                return None;
+            }
             _ => self.show_holds(record, owner)?,
         };
         // Without the reservation, Slurm could start to boot the node for a job before this write lands.

@@ -11,6 +11,7 @@ use crate::node::{Action, AttributeUpdate, KubeContact, NodeLookup, Presence, Sl
 use crate::{Event, one_line};
 
 const MARK_SUFFIX: &str = ".slurm-node-agent";
+const MAX_FORMER_MACHINES: usize = 8;
 const MARK_RETRY: Duration = Duration::from_secs(300);
 
 /// The record's InstanceId, by which machines tell whose it is while Kubernetes is away.
@@ -66,25 +67,29 @@ impl NodeReconciler<'_> {
              node name.";
             self.events.push(Event::warning("MachineChanged", text));
             self.saved.claiming = true;
+            self.saved.former_machines.insert(0, self.saved.machine.clone());
+            self.saved.former_machines.truncate(MAX_FORMER_MACHINES);
         }
         self.saved.machine.clone_from(&self.observed.machine.id);
         let member = self.observed.kubernetes.member.as_ref();
-        let record_agrees = self.record().is_some_and(|record| {
-            marked_machine(record).is_none_or(|mark| mark == self.saved.machine)
-                || self.transient.mark_failed_at.is_some()
-        });
-        if self.registered()
-            && record_agrees
-            && member.is_some_and(|member| member.machine == self.saved.machine)
-        {
-            self.saved.claiming = false;
+        let is_recorded =
+            self.registered() && member.is_some_and(|member| member.machine == self.saved.machine);
+        let record_agrees =
+            self.record().and_then(marked_machine).is_none_or(|mark| mark == self.saved.machine);
+        if is_recorded && record_agrees {
+            self.saved.former_machines.clear();
         }
+        self.saved.claiming &= !(is_recorded && (record_agrees || self.transient.mark_failed_at.is_some()));
     }
 
     /// `None` if this reading does not tell.
     fn judge_identity(&mut self) -> Option<NodeIdentity> {
         let (machine, kubernetes) = (&self.observed.machine, &self.observed.kubernetes);
-        let is_known = |id: &str| id == machine.id || id == self.saved.machine;
+        let is_known = |id: &str| {
+            id == machine.id
+                || id == self.saved.machine
+                || self.saved.former_machines.iter().any(|it| it == id)
+        };
         let verdict = |ours: bool| Some(if ours { NodeIdentity::Ours } else { NodeIdentity::Taken });
         let rejected = kubernetes.contact == KubeContact::Rejected;
         let in_member = kubernetes.member.as_ref().filter(|_| kubernetes.contact == KubeContact::Current);
@@ -96,20 +101,21 @@ impl NodeReconciler<'_> {
         if self.saved.claiming && !self.admitted() && self.awaits_kubernetes() {
             return None;
         }
+        // A container has no slurm.conf for `scontrol` until its slurmd has started.
+        let can_read_slurm =
+            self.observed.supervisor == Supervisor::Systemd || self.observed.config.cluster.has_rest_api;
         let record = match &self.observed.slurm.node {
             NodeLookup::Found(record) => record,
             _ if is_claiming => return verdict(true),
             NodeLookup::Missing => return verdict(by_member.unwrap_or(!self.saved.displaced)),
             NodeLookup::Unknown if self.disk_has_moved() => return None,
-            // The member cannot tell such a host from its copy. A container may have no way to read Slurm yet.
-            NodeLookup::Unknown
-                if !machine.from_firmware && self.observed.supervisor == Supervisor::Systemd =>
-            {
+            // The member cannot tell such a host from its copy, so it waits for Slurm.
+            NodeLookup::Unknown if !machine.from_firmware && can_read_slurm => {
                 return by_member.filter(|ours| !ours).and_then(verdict);
             }
             NodeLookup::Unknown => return verdict(by_member?),
         };
-        let is_here = self.has_address(record) != Some(false);
+        let is_here = self.has_address(record).unwrap_or(!self.observed.network.addresses.is_empty());
         let mark = marked_machine(record);
         let slurmd = self.observed.host.slurmd;
         if is_here && self.registered() || is_claiming && (!self.saved.joined || is_here || !record.busy) {

@@ -64,6 +64,7 @@ impl NodeReconciler<'_> {
         [
             // A crash of slurmctld in these seconds opens the node.
             unsaved.map(|_| if has_fault { SECOND * 2 } else { Duration::from_secs(SAVED_AFTER + 1) }),
+            (record.is_some() && self.slurmctld_has_just_started()).then_some(SECOND / 4),
             // The mirror cannot show that a reservation has gone before it has shown it at all.
             is_unflagged
                 .then(|| self.since(self.transient.active_at).clamp(SECOND * 3, SLOWEST_WHILE_WAITING)),

@@ -10,6 +10,8 @@ pub const MAX_RECOVERIES: usize = 3;
 const RECOVERY_WINDOW: Seconds = 3600;
 /// slurmctld saves its state within 5 s of a change. A crash before that takes the change back.
 pub(super) const SAVED_AFTER: Seconds = 10;
+/// The kernel goes on sending an abandoned request for about 100 s.
+pub(super) const MAY_STILL_LAND: Seconds = 120;
 
 /// How the reasons that slurmctld gives for INVALID_REG begin.
 const COMPLAINTS: [&str; 5] = ["Low ", "gres/", "CoreSpec", "Failed to ", "Invalid "];
@@ -67,6 +69,9 @@ pub(super) struct DrainOwnership {
     complaint: Option<String>,
     /// A DOWN under our reason is Slurm's doing and not a person's.
     pub outage: bool,
+    /// When we sent each release that got no answer. It may land even after the agent has restarted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unanswered_releases: Vec<Seconds>,
     recoveries: Vec<Seconds>,
     pub gave_up: bool,
     had_record: bool,
@@ -176,6 +181,7 @@ impl DrainOwnership {
     pub fn observe(&mut self, record: &SlurmNode, context: &OwnershipContext) -> Option<OwnershipChange> {
         self.had_record = true;
         self.unsaved_since = self.unsaved_since.filter(|since| record.read_at.abs_diff(*since) < SAVED_AFTER);
+        self.unanswered_releases.retain(|at| context.wall.abs_diff(*at) < MAY_STILL_LAND);
         let owner = self.owner(record);
         self.complaint = (owner == DrainOwner::Registration).then(|| record.reason.clone());
         self.outage = match owner {
@@ -199,8 +205,8 @@ impl DrainOwnership {
             if std::mem::take(&mut self.gave_up) {
                 self.recoveries.clear();
             }
-            return (was_ours && !context.write_is_out)
-                .then_some(OwnershipChange::Resumed { shown: self.shown });
+            let may_be_ours = context.write_is_out || !self.unanswered_releases.is_empty();
+            return (was_ours && !may_be_ours).then_some(OwnershipChange::Resumed { shown: self.shown });
         }
         self.recoveries.retain(|at| context.wall.abs_diff(*at) < RECOVERY_WINDOW);
         let gives_up = self.outage && record.down && owner != DrainOwner::Reboot;
@@ -291,7 +297,8 @@ impl DrainOwnership {
         self.foreign = Some(ForeignDrain { reason: reason.to_owned(), down_only: false, at_risk: false });
     }
 
-    pub fn sending_release(&mut self) {
+    pub fn sending_release(&mut self, now: Seconds) {
+        self.unanswered_releases.push(now);
         self.written = None;
     }
 

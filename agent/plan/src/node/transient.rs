@@ -153,6 +153,8 @@ pub struct KeyTests {
     pub switched_at: Option<Duration>,
     /// The version of the files that the running test speaks for.
     pub tested_version: u64,
+    /// The last test found no `scontrol` to ask with.
+    pub cannot_ask: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -231,7 +231,11 @@ impl World {
                 node.power_down_requested = true
             }
             Event::PowerSave
-                if self.setup.boots_nodes && jobs.is_empty() && self.host.is_on && !node.closed() =>
+                if self.setup.boots_nodes
+                    && jobs.is_empty()
+                    && self.host.is_on
+                    && !node.closed()
+                    && !node.is_cycling() =>
             {
                 node.powered_down = true;
                 self.shut_down(true);

@@ -163,6 +163,21 @@ fn any_events(kind: u64, dice: &mut Dice) -> Vec<Event> {
     }]
 }
 
+/// What ends a run or needs a job, and so as one kind among others would seldom have its effect.
+fn rare_events(seed: u64, setup: &Setup) -> Vec<Event> {
+    let under_a_job = |event| vec![Submit(1), Wait(1000), event, Wait(3000)];
+    let force = Local(HostCommand::Leave(Leave::Force));
+    match seed % 20 {
+        0 => under_a_job(force),
+        1 => [vec![Refuse("SetDown")], under_a_job(force)].concat(),
+        2 => vec![Refuse("DeleteRecord"), ReservedMemory(512), Wait(10_000)],
+        3 | 4 => vec![Refuse("Resume"), PowerCut, Wait(400_000), PowerOn, Wait(10_000)],
+        5 | 6 => under_a_job(AdminPowersDown),
+        7..12 if setup.supervisor == Supervisor::Agent => under_a_job(ContainerStops),
+        _ => Vec::new(),
+    }
+}
+
 /// Each run draws from jobs, holds and a few other kinds, so that those few meet each other often.
 fn any_run(seed: u64) -> (Setup, Vec<Event>) {
     let dice = &mut Dice(!seed);
@@ -176,10 +191,8 @@ fn any_run(seed: u64) -> (Setup, Vec<Event>) {
     ]);
     let mut events = vec![Wait(if dice.percent(85) { 15_000 } else { 0 })];
     for index in 0..dice.between(10, 120) {
-        // It ends the run, so as one kind among others it would seldom meet a job.
-        if index == 3 && seed.is_multiple_of(20) {
-            events.extend(seed.is_multiple_of(40).then_some(Refuse("SetDown")));
-            events.extend([Submit(1), Wait(1000), Local(HostCommand::Leave(Leave::Force))]);
+        if index == 3 {
+            events.extend(rare_events(seed, &setup));
         }
         events.extend(any_events(dice.pick(&kinds), dice));
         let longest = dice.pick(pauses);

@@ -183,3 +183,54 @@ fn a_resume_counts_as_soon_as_the_drain_is_back_after_a_crash() {
     }
     assert!(world.then(&[Wait(50), AdminResumes, SETTLE]).latched().is_empty());
 }
+
+#[test]
+fn a_release_that_lands_after_the_agent_has_restarted_is_no_resume() {
+    let mut world = serving(usual());
+    world.then(&[SpecHold(0, true), SETTLE, Next(ActionQueue::Write, Mishap::Delayed(40_000))]);
+    world.then(&[SpecHold(0, false), Wait(3000), AgentRestarts, Wait(5000), Xid(79), MINUTE]);
+    assert_eq!(world.latched(), [79]);
+}
+
+#[test]
+fn a_host_without_scontrol_or_a_record_finds_the_new_key() {
+    let mut world = serving(Setup { lacks_scontrol: true, ..usual() });
+    world.then(&[PowerCut, AdminDeletesRecord, PoolKey(1), SlurmTakesKey, PowerOn, AGES]);
+    assert!(world.takes_jobs());
+}
+
+#[test]
+fn a_displaced_host_without_scontrol_stops_testing_the_key() {
+    let mut world = serving(Setup { lacks_scontrol: true, ..usual() });
+    world.then(&[PowerCut, Replaced, PoolKey(1), PowerOn]).ends_at_rest();
+}
+
+#[test]
+fn a_refused_step_is_forgotten_once_it_is_not_wanted() {
+    let mut world = serving(usual());
+    world
+        .then(&[SystemdRefuses(true), Standby(true), SETTLE, Standby(false), SystemdRefuses(false)])
+        .ends_at_rest();
+}
+
+#[test]
+fn a_host_that_slurm_has_turned_off_gets_its_new_record_without_a_reservation() {
+    let mut world = serving(Setup { can_reserve: false, boots_nodes: true, ..usual() });
+    world.then(&[ClaimsUnreadable(true), ReservedMemory(512), SETTLE, AdminPowersDown, MINUTE]);
+    world.ends_at_rest();
+}
+
+#[test]
+fn a_faulty_host_that_slurm_has_turned_off_waits_quietly_without_a_reservation() {
+    let mut world = serving(Setup { can_reserve: false, boots_nodes: true, ..usual() });
+    world.then(&[PowerSave, MINUTE, MountLost(true)]).ends_at_rest();
+}
+
+#[test]
+fn a_new_board_behind_nat_survives_a_crash_that_brings_the_old_mark_back() {
+    for delay in (0..4000).step_by(500) {
+        let mut world = serving(Setup { pins_address: true, ..usual() });
+        world.then(&[Nat(true), SETTLE, PowerCut, NewBoard, PowerOn, Wait(delay), SlurmCrashes, MINUTE]);
+        assert!(!world.announced.contains(&"NameTaken"), "after {delay} ms");
+    }
+}

@@ -16,6 +16,7 @@ use crate::{BIRTH_REASON, Event, Hold, drain_reason};
 
 /// DRAIN goes first, since it needs one request less. The reservation waits for it only this long.
 pub const DRAIN_HEAD_START: Duration = Duration::from_millis(30);
+const RECENT: Duration = Duration::from_secs(1);
 /// Until the record names our reservation, it is looked up no more often than this.
 const RESERVATION_TRUSTED: Duration = Duration::from_secs(2);
 
@@ -38,7 +39,10 @@ impl NodeReconciler<'_> {
     pub fn drain_is_urgent(&self) -> bool {
         let open = self.record().is_some_and(|record| !record.closed()) && !self.is_reserved();
         let shows_at_once = self.holds.iter().any(|cause| cause.drain_timing() == DrainTiming::AtOnce);
-        open && shows_at_once && self.transient.identity == NodeIdentity::Ours
+        // No DRAIN is written while Slurm changes the host's power, so a mere poll need not hurry.
+        let must_wait = self.record().is_some_and(|record| record.power.is_changing())
+            && self.since(self.transient.active_at) >= RECENT;
+        open && shows_at_once && !must_wait && self.transient.identity == NodeIdentity::Ours
     }
 
     /// When the reservation is to be asked for, if it is.

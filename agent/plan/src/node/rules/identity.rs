@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use super::NodeReconciler;
+use crate::node::ownership::SAVED_AFTER;
 use crate::node::transient::NodeIdentity;
 use crate::node::{Action, AttributeUpdate, KubeContact, NodeLookup, Presence, SlurmNode, Supervisor};
 use crate::{Event, one_line};
@@ -76,7 +77,8 @@ impl NodeReconciler<'_> {
             self.registered() && member.is_some_and(|member| member.machine == self.saved.machine);
         let record_agrees =
             self.record().and_then(marked_machine).is_none_or(|mark| mark == self.saved.machine);
-        if is_recorded && record_agrees {
+        // A crash of slurmctld can bring the old mark back.
+        if is_recorded && record_agrees && self.since(self.transient.active_at).as_secs() >= SAVED_AFTER {
             self.saved.former_machines.clear();
         }
         self.saved.claiming &= !(is_recorded && (record_agrees || self.transient.mark_failed_at.is_some()));

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::NodeReconciler;
 use crate::Event;
 use crate::node::transient::KeyTests;
-use crate::node::{Action, ActionQueue, KeyChoice, KeyVerdict};
+use crate::node::{Action, ActionQueue, KeyChoice, KeyVerdict, NodeLookup, Slurmd};
 
 /// Two of slurmd's own attempts to fetch its configuration.
 const SWITCH_INTERVAL: Duration = Duration::from_secs(22);
@@ -22,7 +22,13 @@ impl NodeReconciler<'_> {
             && self.observed.config.write_error.is_none()
             && self.host_is_known()
             && !(self.admitted() && self.is_outdated());
-        if !self.observed.config.has_two_keys || !installed || self.is_running(ActionQueue::Probe) {
+        // Without scontrol, only slurmd's registration tells.
+        let nothing_tells = tests.cannot_ask && (!self.admitted() || self.name_is_taken());
+        if !self.observed.config.has_two_keys
+            || !installed
+            || nothing_tells
+            || self.is_running(ActionQueue::Probe)
+        {
             return None;
         }
         let waited = tests.tested_at.unwrap_or_default().saturating_sub(tests.since.unwrap_or_default());
@@ -50,7 +56,13 @@ impl NodeReconciler<'_> {
         {
             return;
         }
-        let silent = self.record().map(|record| record.not_responding || !self.registered());
+        self.transient.key.cannot_ask = verdict == KeyVerdict::CannotAsk;
+        let silent = match &self.observed.slurm.node {
+            NodeLookup::Found(record) => Some(record.not_responding || !self.registered()),
+            // A slurmd with the wrong key creates no record.
+            NodeLookup::Missing => (self.observed.host.slurmd != Slurmd::Stopped).then_some(true),
+            NodeLookup::Unknown => None,
+        };
         let accepted = match (verdict, silent) {
             (KeyVerdict::Accepted, _) => true,
             (KeyVerdict::Refused, _) => false,

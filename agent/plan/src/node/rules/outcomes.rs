@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::NodeReconciler;
 use crate::Event;
+use crate::node::ownership::MAY_STILL_LAND;
 use crate::node::transient::FailedAttempts;
 use crate::node::{
     Action, ActionQueue, AttributeUpdate, Finished, NodeLookup, Presence, ProbeResult, ReservedBy,
@@ -15,8 +16,6 @@ const LATE: Duration = Duration::from_millis(500);
 const SLOW_FAILURE: Duration = Duration::from_secs(5);
 /// The controller reads Slurm every 2 s.
 const MIRROR_LAG: Duration = Duration::from_secs(3);
-/// The kernel goes on sending an abandoned request for about 100 s.
-const MAY_STILL_LAND: Duration = Duration::from_secs(120);
 
 impl NodeReconciler<'_> {
     pub fn note_start(&mut self, action: &Action) {
@@ -35,7 +34,7 @@ impl NodeReconciler<'_> {
                     Some(self.observed.checks.sequence).filter(|_| self.saved.recheck.is_none());
             }
             Action::Undrain | Action::Resume => {
-                self.saved.ownership.sending_release();
+                self.saved.ownership.sending_release(self.now.wall);
                 self.transient.released_at = Some(self.now.uptime);
             }
             Action::Unreserve(ReservedBy::Agent) | Action::DeleteRecord => {
@@ -59,10 +58,14 @@ impl NodeReconciler<'_> {
     pub fn handle_outcome(&mut self, Finished { action, result, took }: &Finished) -> bool {
         let Some(lane) = action.lane() else { return false };
         self.transient.running.remove(&lane);
+        if matches!(action, Action::Undrain | Action::Resume) && (result.is_ok() || *took < LATE) {
+            self.saved.ownership.unanswered_releases.pop();
+        }
         if action.sets_state() && *took >= LATE {
             let (now, late) = (self.now.uptime, &mut self.transient.late_write);
-            late.unanswered_until =
-                late.unanswered_until.max(result.is_err().then_some(now + MAY_STILL_LAND));
+            late.unanswered_until = late
+                .unanswered_until
+                .max(result.is_err().then_some(now + Duration::from_secs(MAY_STILL_LAND)));
             late.until = late.until.max(late.unanswered_until).max(Some(now + *took + MIRROR_LAG));
         }
         match (action, result) {

@@ -106,7 +106,9 @@ impl NodeReconciler<'_> {
             return self.checks_passed();
         }
         // Slurm may lift a drain when the host that it has rebooted registers.
-        let drain_holds = self.cannot_reserve() && record.drain && record.power == Power::On;
+        let is_power_saving = record.power == Power::Cycling && !record.down;
+        let drain_holds =
+            self.cannot_reserve() && record.drain && (record.power == Power::On || is_power_saving);
         let unheld = self.holds.iter().all(|cause| *cause == HoldCause::SlurmdAway);
         unheld && self.checks_passed() || self.is_reserved() || drain_holds
     }

@@ -48,6 +48,8 @@ impl NodeReconciler<'_> {
         if let Break(action) = self.take_steps() {
             return Some(action);
         }
+        // A step that was refused is no longer wanted.
+        self.transient.work.refused_step = None;
         if self.saved.maintenance == before {
             self.release_grant_when_due();
         }

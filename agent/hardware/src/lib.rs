@@ -3,6 +3,8 @@
 //!
 //! [`discover`] reads `/sys` and `/proc` through [`sysfs`], and asks NVIDIA's library through a child
 //! process ([`nvml`]). What it cannot read becomes a warning, never an error.
+//!
+//! [`process`] and [`deadline`] put limits on child processes and threads, for the whole agent.
 
 pub mod counters;
 pub mod cpu;
@@ -18,6 +20,7 @@ mod numa;
 pub mod nvml;
 pub mod oom;
 pub mod pci;
+pub mod process;
 pub mod rdma;
 pub mod sysfs;
 

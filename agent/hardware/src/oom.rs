@@ -2,8 +2,10 @@
 
 use std::{fs, io};
 
+use nix::unistd::Pid;
+
 /// Makes a process as easy to kill as any other. Its later children inherit that.
-pub fn expose(pid: u32) -> io::Result<()> {
+pub fn expose(pid: Pid) -> io::Result<()> {
     fs::write(format!("/proc/{pid}/oom_score_adj"), "0")
 }
 

@@ -17,7 +17,6 @@ mod publisher;
 mod schedule;
 mod scripts;
 mod units;
-mod worker;
 
 pub use monitor::{Monitor, NvmlCommand, Report, Setup, SupervisorCommand};
 pub use scripts::{

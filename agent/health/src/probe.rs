@@ -7,6 +7,7 @@ use std::{
 };
 
 use futures::{FutureExt, future::BoxFuture};
+use sna_hardware::deadline::Worker;
 use sna_hardware::{
     Inventory, NvmlSource, counters, discover_with_report,
     nvml::{self, NvmlReport},
@@ -21,7 +22,6 @@ use crate::{
     mounts::{self, Mounts},
     scripts,
     units::{self, Units},
-    worker::Worker,
 };
 
 const DEADLINE: Duration = Duration::from_secs(10);

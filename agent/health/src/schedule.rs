@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, future::pending, time::Duration};
 
+use sna_hardware::deadline::Worker;
 use sna_plan::health::{FaultTracker, Policy};
 use tokio::{
     task::{AbortHandle, JoinSet},
@@ -11,7 +12,6 @@ use tokio::{
 use crate::{
     monitor::Inputs,
     probe::{Context, Outcome, Probe},
-    worker::Worker,
 };
 
 const SECOND: Duration = Duration::from_secs(1);

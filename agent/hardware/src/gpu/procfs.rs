@@ -1,9 +1,9 @@
 //! The NVIDIA driver's own list of GPUs, which works even when NVML does not.
 
-use std::{path::Path, time::Duration};
+use std::{path::Path, sync::LazyLock, time::Duration};
 
 use crate::{
-    deadline::Guard,
+    deadline::Worker,
     pci::{self, PciAddress},
     sysfs::{Dir, field},
 };
@@ -20,7 +20,7 @@ pub(crate) struct ProcGpu {
 }
 
 pub(crate) fn read(root: &Path, warnings: &mut Vec<String>) -> Vec<ProcGpu> {
-    static GUARD: Guard = Guard::new();
+    static WORKER: LazyLock<Worker> = LazyLock::new(Worker::default);
     let listed = pci::by_address(&Dir::root(root), GPUS);
     if listed.is_empty() {
         return Vec::new();
@@ -35,7 +35,7 @@ pub(crate) fn read(root: &Path, warnings: &mut Vec<String>) -> Vec<ProcGpu> {
         };
         pci::by_address(&Dir::root(&root), GPUS).into_iter().map(entry).collect()
     };
-    GUARD.run(DEADLINE, files).unwrap_or_else(|| {
+    WORKER.run_blocking(DEADLINE, files).unwrap_or_else(|| {
         warnings.push(format!("/{GPUS} did not answer in time; the NVIDIA driver may be hung"));
         listed.iter().map(|(address, _)| ProcGpu { address: *address, ..ProcGpu::default() }).collect()
     })

@@ -2,7 +2,8 @@
 //!
 //! It is a child subreaper, so whatever the script starts stays among its descendants, in any session
 //! and after any number of forks. Unlike a cgroup, that needs no privilege. Its standard input is a
-//! socket, which carries one [`Order`] and one [`End`]. When the agent closes it or dies, the script dies.
+//! socket, which carries one [`ScriptRequest`] and one [`ScriptExit`]. When the agent closes it or
+//! dies, the script dies.
 
 use std::{
     io::{self, BufRead, BufReader, Read, Write},
@@ -18,9 +19,11 @@ use std::{
 
 use nix::sys::prctl;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use sna_hardware::process::block_on;
+use tokio::io::AsyncReadExt;
 
 use super::{
-    child::{self, End},
+    child::{self, ScriptExit},
     descendants,
 };
 
@@ -30,7 +33,7 @@ const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 const LINE_LIMIT: u64 = 64 << 10;
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Order {
+pub(super) struct ScriptRequest {
     pub file: PathBuf,
     pub node: String,
     pub timeout: Duration,
@@ -39,14 +42,18 @@ pub(super) struct Order {
 /// The supervisor's whole job. It ends by killing every descendant of this process.
 pub fn supervise() -> io::Result<()> {
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let order: Order = receive(&socket)?;
+    let request: ScriptRequest = receive(&socket)?;
     prctl::set_child_subreaper(true)?;
-    let mut command = Command::new(order.file);
-    command.env_clear().envs([("PATH", PATH), ("LC_ALL", "C"), ("SLURMD_NODENAME", &order.node)]);
+    let mut command = tokio::process::Command::new(request.file);
+    command.env_clear().envs([("PATH", PATH), ("SLURMD_NODENAME", &request.node)]);
     command.current_dir("/");
-    let end = child::run(command, order.timeout, socket.as_fd());
+    let exit = block_on(async {
+        socket.set_nonblocking(true)?;
+        let mut agent = tokio::net::UnixStream::from_std(socket.try_clone()?)?;
+        child::run(&mut command, request.timeout, agent.read_u8()).await
+    });
     descendants::kill_all();
-    send(&socket, &end.unwrap_or_else(|error| End::NotStarted(error.to_string())))
+    send(&socket, &exit.unwrap_or_else(|error| ScriptExit::NotStarted(error.to_string())))
 }
 
 /// Dropping it kills the script.
@@ -59,12 +66,12 @@ impl Drop for KillOnDrop {
 }
 
 /// The agent's side of one run.
-pub(super) struct Run {
+pub(super) struct SupervisedRun {
     ours: UnixStream,
     theirs: OwnedFd,
 }
 
-impl Run {
+impl SupervisedRun {
     pub fn new() -> io::Result<(Self, KillOnDrop)> {
         let (ours, theirs) = UnixStream::pair()?;
         let guard = KillOnDrop(ours.try_clone()?);
@@ -72,16 +79,16 @@ impl Run {
     }
 
     /// Blocks until the script and all that it started are gone.
-    pub fn finish(self, mut supervisor: Command, order: &Order) -> io::Result<End> {
+    pub fn finish(self, mut supervisor: Command, request: &ScriptRequest) -> io::Result<ScriptExit> {
         // In a group of its own, so that it outlives a Ctrl-C and cleans up.
         supervisor.stdin(self.theirs).stdout(Stdio::null()).process_group(0);
         let mut process = supervisor.spawn()?;
         // It holds their end, which must close with the process.
         drop(supervisor);
-        let end = send(&self.ours, order).and_then(|()| receive(&self.ours));
+        let exit = send(&self.ours, request).and_then(|()| receive(&self.ours));
         _ = self.ours.shutdown(Shutdown::Both);
         _ = process.wait();
-        Ok(end.unwrap_or(End::Lost))
+        Ok(exit.unwrap_or(ScriptExit::Lost))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::{os::unix::process::ExitStatusExt, process::ExitStatus, time::Duration};
 
+use sna_hardware::deadline::Worker;
 use sna_plan::{
     health::{Check, Coverage, Fault},
     one_line,
@@ -9,14 +10,13 @@ use sna_plan::{
 
 use super::{
     Site,
-    child::End,
+    child::ScriptExit,
     refused,
-    supervisor::{Order, Run},
+    supervisor::{ScriptRequest, SupervisedRun},
 };
 use crate::{
     SupervisorCommand,
     probe::{Outcome, complete},
-    worker::Worker,
 };
 
 /// How long a killed script gets to go.
@@ -31,17 +31,17 @@ impl Site {
         supervisor: SupervisorCommand,
         worker: Worker,
     ) -> Outcome {
-        let hung = verdict(&name, End::TimedOut, timeout);
-        let (run, _guard) = match Run::new() {
+        let hung = verdict(&name, ScriptExit::TimedOut, timeout);
+        let (run, _guard) = match SupervisedRun::new() {
             Ok(both) => both,
             Err(error) => return Outcome::Refused(unsupervised(&name, &error)),
         };
         let work = move || {
             let outcome = self.admit(&name).and_then(|file| {
-                let order = Order { file, node: self.node.clone(), timeout };
-                run.finish(supervisor(), &order).map_err(|error| unsupervised(&name, &error))
+                let request = ScriptRequest { file, node: self.node.clone(), timeout };
+                run.finish(supervisor(), &request).map_err(|error| unsupervised(&name, &error))
             });
-            match outcome.map_or_else(Outcome::Refused, |end| verdict(&name, end, timeout)) {
+            match outcome.map_or_else(Outcome::Refused, |exit| verdict(&name, exit, timeout)) {
                 Outcome::Refused(_) if self.is_removed(&name) => complete(None),
                 outcome => outcome,
             }
@@ -54,7 +54,7 @@ fn unsupervised(name: &str, error: &std::io::Error) -> Box<Fault> {
     refused(name, &format!("no process can be started: {error}"), "free memory or processes")
 }
 
-fn verdict(name: &str, end: End, timeout: Duration) -> Outcome {
+fn verdict(name: &str, exit: ScriptExit, timeout: Duration) -> Outcome {
     let fault = |what: &str| {
         Fault::new(
             Check::Script,
@@ -66,11 +66,13 @@ fn verdict(name: &str, end: End, timeout: Duration) -> Outcome {
     let unknown = |what: &str| Outcome::Faults(vec![fault(what).kind("unknown").minor()], Coverage::Partial);
     let unable =
         |why: &str| Outcome::Refused(refused(name, why, "check its #! line and the programs that it calls"));
-    let (status, said) = match end {
-        End::TimedOut => return complete(Some(fault(&format!("did not finish in {} s", timeout.as_secs())))),
-        End::NotStarted(why) => return unable(&why),
-        End::Lost => return unknown("gave no verdict (its supervisor ended)"),
-        End::Exited(status, said) => (ExitStatus::from_raw(status), said),
+    let (status, said) = match exit {
+        ScriptExit::TimedOut => {
+            return complete(Some(fault(&format!("did not finish in {} s", timeout.as_secs()))));
+        }
+        ScriptExit::NotStarted(why) => return unable(&why),
+        ScriptExit::Lost => return unknown("gave no verdict (its supervisor ended)"),
+        ScriptExit::Exited(status, said) => (ExitStatus::from_raw(status), said),
     };
     let said = if said.is_empty() { said } else { format!(": {said}") };
     match status.code() {

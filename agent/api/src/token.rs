@@ -53,8 +53,7 @@ impl JoinToken {
 
     /// Reads a token as people paste it: wrapped, indented or quoted.
     pub fn decode(text: &str) -> Result<Self, TokenError> {
-        let text: String =
-            text.chars().filter(|c| !c.is_whitespace() && !"\u{feff}\"'".contains(*c)).collect();
+        let text: String = text.chars().filter(|c| !c.is_whitespace() && !"\"'".contains(*c)).collect();
         if text.is_empty() {
             return Err(TokenError::Empty);
         }
@@ -162,7 +161,7 @@ mod tests {
     fn a_pasted_token_reads_as_the_clean_one() {
         let text = token().encode().unwrap();
         let (head, tail) = text.split_at(40);
-        assert!(JoinToken::decode(&format!("\u{feff} \"{head}\r\n  {tail}\"\r\n")).unwrap() == token());
+        assert!(JoinToken::decode(&format!(" \"{head}\r\n  {tail}\"\r\n")).unwrap() == token());
     }
 
     #[test]

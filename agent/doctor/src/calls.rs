@@ -15,13 +15,22 @@ pub const DEADLINE: Duration = Duration::from_secs(5);
 pub async fn within<T, E: std::fmt::Display>(call: impl Future<Output = Result<T, E>>) -> Result<T, String> {
     match tokio::time::timeout(DEADLINE, call).await {
         Ok(outcome) => outcome.map_err(|error| format!("{error:#}")),
-        Err(_) => Err(format!("no answer in {} s", DEADLINE.as_secs())),
+        Err(_) => Err(too_late()),
     }
+}
+
+/// Gives blocking work doctor's deadline.
+pub async fn on_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, String> {
+    sna_hardware::deadline::run(DEADLINE, work).await.ok_or_else(too_late)
+}
+
+fn too_late() -> String {
+    format!("no answer in {} s", DEADLINE.as_secs())
 }
 
 /// A Kubernetes call, under doctor's deadline.
 pub async fn ask<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, KubeError> {
-    let late = |_| KubeError::Unreachable(format!("no answer in {} s", DEADLINE.as_secs()));
+    let late = |_| KubeError::Unreachable(too_late());
     Ok(tokio::time::timeout(DEADLINE, call).await.map_err(late)??)
 }
 

@@ -31,7 +31,7 @@ pub struct SlurmdProcess {
     started: u64,
 }
 
-/// `None` for a process that has ended.
+/// `None` for a process that has ended. `slurmd.json` stores clock ticks, and sysinfo gives only whole seconds.
 fn start_ticks(stat: &str) -> Option<u64> {
     let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
     fields.next().filter(|state| !["Z", "X"].contains(state))?;

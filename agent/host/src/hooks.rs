@@ -103,7 +103,7 @@ impl Hooks {
         command.env("SLURMD_NODENAME", node).current_dir("/");
         child.send_replace(Some((hook, HookState::Running)));
         tokio::spawn(async move {
-            let state = match sna_slurm::process::run(&mut command, timeout, 1 << 20).await {
+            let state = match sna_hardware::process::run(&mut command, timeout, 1 << 20).await {
                 Ok(output) if output.success => HookState::Done,
                 Ok(output) => HookState::Failed(format!("{}: {}", failed(hook), output.text())),
                 Err(error) => HookState::Failed(format!("{}: {error}", failed(hook))),

@@ -13,6 +13,7 @@ pub mod machine;
 pub mod network;
 pub mod paths;
 pub mod pool_config;
+pub mod processes;
 pub mod programs;
 pub mod runner;
 #[cfg(test)]

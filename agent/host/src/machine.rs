@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, anyhow};
 use sna_api::names::NodeName;
+use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
 use crate::files;
 
@@ -31,8 +32,8 @@ pub fn boot_id() -> String {
 }
 
 pub fn short_hostname() -> anyhow::Result<String> {
-    let name = nix::unistd::gethostname().context("cannot read the host's name")?;
-    Ok(name.to_string_lossy().split('.').next().unwrap_or_default().to_owned())
+    let name = System::host_name().context("cannot read the host's name")?;
+    Ok(name.split('.').next().unwrap_or_default().to_owned())
 }
 
 pub fn node_name(hostname: &str) -> anyhow::Result<NodeName> {
@@ -44,12 +45,13 @@ pub fn node_name(hostname: &str) -> anyhow::Result<NodeName> {
 
 /// The most that jobs can have: what slurmd will report, or less under a container's limit.
 pub fn physical_memory_mib() -> u64 {
-    let limits = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"].map(read_line);
-    within_limits(nix::sys::sysinfo::sysinfo().map_or(u64::MAX, |info| info.ram_total()), &limits) >> 20
-}
-
-fn within_limits(bytes: u64, limits: &[Option<String>]) -> u64 {
-    limits.iter().flatten().filter_map(|limit| limit.parse().ok()).fold(bytes, u64::min)
+    let ram = RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram());
+    let system = System::new_with_specifics(ram).ok();
+    let bounds = system.iter().flat_map(|system| {
+        [Some(system.total_memory()), system.cgroup_limits().map(|limits| limits.total_memory)]
+    });
+    // sysinfo gives 0 for what it could not read.
+    bounds.flatten().filter(|bytes| *bytes > 0).min().unwrap_or(u64::MAX) >> 20
 }
 
 #[cfg(test)]
@@ -57,9 +59,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_real_limit_lowers_the_memory() {
-        let under = |limit: &str| within_limits(512 << 30, &[None, Some(limit.to_owned())]) >> 30;
-        assert_eq!(["max", "9223372036854771712", "17179869184"].map(under), [512, 512, 16]);
+    fn jobs_get_some_memory_and_no_more_than_slurmd_sees() {
+        let seen_by_slurmd = nix::sys::sysinfo::sysinfo().unwrap().ram_total() >> 20;
+        assert!((1..=seen_by_slurmd).contains(&physical_memory_mib()));
     }
 
     #[test]

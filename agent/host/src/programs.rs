@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use sna_slurm::{Scontrol, process};
+use sna_hardware::process;
+use sna_slurm::Scontrol;
 use tokio::process::Command;
 
 use crate::settings::Settings;

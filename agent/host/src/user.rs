@@ -8,9 +8,10 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use nix::unistd::{Uid, User};
 use serde::{Deserialize, Serialize};
+use sna_hardware::deadline;
 
-use crate::files;
 use crate::programs::run_named;
+use crate::{files, processes};
 
 const NAME: &str = "slurm";
 /// Where packages leave files that the user owns.
@@ -28,8 +29,8 @@ pub struct UserChange {
 async fn look_up(
     find: impl FnOnce() -> nix::Result<Option<User>> + Send + 'static,
 ) -> anyhow::Result<Option<User>> {
-    let found = tokio::time::timeout(Duration::from_secs(10), tokio::task::spawn_blocking(find)).await;
-    found.context("looking up a user takes over 10 s")??.context("cannot look up a user")
+    let found = deadline::run(Duration::from_secs(10), find).await;
+    found.context("looking up a user takes over 10 s")?.context("cannot look up a user")
 }
 
 pub async fn uid() -> anyhow::Result<Option<u32>> {
@@ -62,9 +63,7 @@ impl UserChange {
             passwd.lines().any(|line| line.starts_with("slurm:")),
             "{self}; it is not a local user, so change it in your directory service"
         );
-        let processes = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-        let mut owned = processes.filter(|entry| entry.metadata().is_ok_and(|meta| meta.uid() == from));
-        match owned.find_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok()) {
+        match processes::list().iter().find(|process| process.uid == Some(from)).map(|process| process.pid) {
             Some(pid) => bail!("{self}; process {pid} runs as that user, so stop it first"),
             None => Ok(()),
         }

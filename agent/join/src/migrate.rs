@@ -14,7 +14,7 @@ use sna_host::paths::{DROP_IN, SLURMD_UNIT};
 use sna_host::settings::Settings;
 use sna_host::state::{StateFile, StateStore};
 use sna_host::systemd::{Activity, Systemd};
-use sna_host::{machine, programs, steps, user};
+use sna_host::{machine, processes, programs, steps, user};
 use sna_plan::REASON_PREFIX;
 use sna_slurm::conf::Conf;
 use sna_slurm::{NodeUpdate, Scontrol, StateChange};
@@ -175,16 +175,14 @@ impl OldSlurmd {
 
 /// The arguments of a slurmd that root runs in our own mount namespace, and so not in a pod.
 fn running_slurmd() -> Option<Vec<String>> {
-    let root_of = |process: &Path| process.join("root").metadata().ok().map(|meta| (meta.dev(), meta.ino()));
-    let ours = root_of("/proc/self".as_ref());
-    std::fs::read_dir("/proc").ok()?.flatten().map(|entry| entry.path()).find_map(|process| {
-        let is_slurmd = files::read(&process.join("comm"), 64).ok()?? == b"slurmd\n"
-            && process.metadata().ok()?.uid() == 0;
-        let arguments = files::read_text(&process.join("cmdline"), 1 << 20)
-            .ok()?
-            .filter(|_| is_slurmd && root_of(&process) == ours)?;
-        Some(arguments.split('\0').map(str::to_owned).collect())
-    })
+    let root_of = |pid: &str| {
+        Path::new("/proc").join(pid).join("root").metadata().ok().map(|meta| (meta.dev(), meta.ino()))
+    };
+    let mut slurmds =
+        processes::list().into_iter().filter(|process| process.name == "slurmd" && process.uid == Some(0));
+    slurmds
+        .find(|process| root_of(&process.pid.to_string()) == root_of("self"))
+        .map(|process| process.arguments)
 }
 
 /// The last `-N`, as getopt reads it, also after flags that take no value.

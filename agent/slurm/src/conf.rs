@@ -11,7 +11,7 @@ pub struct Conf {
 
 impl Conf {
     pub fn parse(text: &str) -> Self {
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace("\\\n", "");
+        let text = encoding_rs::UTF_8.decode(text.as_bytes()).0.replace("\r\n", "\n").replace("\\\n", "");
         let lines = text.lines().map(|line| pairs(line.split('#').next().unwrap_or_default()));
         Self { lines: lines.filter(|line| !line.is_empty()).collect() }
     }

@@ -24,7 +24,7 @@ pub fn parse(text: &str) -> Result<ExtraConf, String> {
         return Err(format!("it is over {MAX_BYTES} bytes"));
     }
     let mut conf = ExtraConf::default();
-    for item in text.trim_start_matches('\u{feff}').split_whitespace() {
+    for item in encoding_rs::UTF_8.decode(text.as_bytes()).0.split_whitespace() {
         let shown = one_line(item, 80);
         let (key, value) = item.split_once('=').ok_or_else(|| format!("{shown:?} is not Key=Value"))?;
         let number = || value.parse::<u32>().map_err(|_| format!("{shown:?} needs a whole number"));

@@ -6,7 +6,6 @@ pub mod extra_conf;
 pub mod hostlist;
 pub mod options;
 mod partitions;
-pub mod process;
 pub mod reader;
 mod reservation;
 mod rest;
@@ -19,11 +18,10 @@ pub use error::SlurmError;
 pub use reservation::Reservation;
 pub use rest::{Overview, Partitions, Rest};
 pub use scontrol::Scontrol;
-pub use wire::{Job, Node, NodeUpdate, Reply, StateChange};
-
 use sna_api::names::NodeName;
 use sna_plan::Seconds;
 use sna_plan::node::ReservedBy;
+pub use wire::{Job, Node, NodeUpdate, Reply, StateChange};
 
 /// Slurm rejects a host's messages once their clocks are this far apart. A reservation that is dated back by
 /// as much is therefore in force at once.

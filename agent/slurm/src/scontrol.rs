@@ -4,11 +4,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use sna_api::names::NodeName;
+use sna_hardware::process::{self, ProgramOutput};
 use sna_plan::Seconds;
 use sna_plan::node::AttributeUpdate;
 use tokio::process::Command;
 
-use crate::process::{self, Output};
 use crate::reader::{Limits, Reader};
 use crate::wire::{Reply, required};
 use crate::{Job, Node, NodeUpdate, Reservation, SlurmError, StateChange, reservation};
@@ -162,7 +162,7 @@ impl Scontrol {
             wanted
         });
         let output = output.await.map_err(|error| self.no_route(&error))?;
-        let output = Output { stdout: reader.head().to_vec(), ..output };
+        let output = ProgramOutput { stdout: reader.head().to_vec(), ..output };
         // It then failed because we stopped reading, and not for a cause of its own.
         let cut_short = !wanted && reader.is_unfinished();
         match reader.finish() {
@@ -172,12 +172,12 @@ impl Scontrol {
         }
     }
 
-    async fn succeed(&self, arguments: &[&str]) -> Result<Output, SlurmError> {
+    async fn succeed(&self, arguments: &[&str]) -> Result<ProgramOutput, SlurmError> {
         let output = self.run(arguments).await?;
         if output.success { Ok(output) } else { Err(failure(&output)) }
     }
 
-    async fn run(&self, arguments: &[&str]) -> Result<Output, SlurmError> {
+    async fn run(&self, arguments: &[&str]) -> Result<ProgramOutput, SlurmError> {
         let output = process::run(&mut self.command(arguments)?, DEADLINE, Limits::ONE.bytes).await;
         output.map_err(|error| self.no_route(&error))
     }
@@ -203,7 +203,7 @@ impl Scontrol {
     }
 }
 
-fn failure(output: &Output) -> SlurmError {
+fn failure(output: &ProgramOutput) -> SlurmError {
     let text = output.text();
     if text.contains("authentication error") {
         SlurmError::Unauthenticated(text)

@@ -1,84 +1,93 @@
-//! Wakes the loop when a folder's entries change.
+//! Wakes the loop when a file, or a folder's entries, change.
 
-use std::os::fd::AsFd;
+use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
-use tokio::net::unix::pipe;
+use notify::{Config, Event, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
+use tokio::sync::watch;
 
 /// An editor's save, or a step's end, is several changes.
 const SETTLE: Duration = Duration::from_millis(20);
 
-/// tokio's pipe type polls any descriptor, and needs no unsafe code to register it.
-fn open() -> Option<(Inotify, pipe::Receiver)> {
-    let inotify = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC).ok()?;
-    let readiness =
-        pipe::Receiver::from_owned_fd_unchecked(inotify.as_fd().try_clone_to_owned().ok()?).ok()?;
-    Some((inotify, readiness))
-}
-
 /// Only a hint: without inotify the loop's timer finds the change later.
 #[derive(Default)]
 pub struct FolderWatch {
-    inotify: Option<(Inotify, pipe::Receiver)>,
-    watches: Vec<WatchDescriptor>,
-    /// Names in a watched parent that matter; empty if no parent is watched.
-    awaited: Vec<(WatchDescriptor, std::ffi::OsString)>,
-    stirred: bool,
+    watcher: Option<RecommendedWatcher>,
+    wanted: watch::Sender<Vec<PathBuf>>,
+    /// What the watcher has been given, each with its inode.
+    watched: BTreeSet<(PathBuf, u64)>,
+    has_changed: watch::Sender<bool>,
 }
 
 impl FolderWatch {
     /// Watches exactly these folders or files. One that is absent is watched for in its parent.
-    pub fn follow(&mut self, folders: impl IntoIterator<Item = PathBuf>) {
-        // Closing an inotify instance takes milliseconds, so one is kept for good.
-        self.inotify = self.inotify.take().or_else(open);
-        let Some((inotify, _)) = &self.inotify else { return };
-        let changes = AddWatchFlags::IN_CREATE
-            | AddWatchFlags::IN_DELETE
-            | AddWatchFlags::IN_MOVE
-            | AddWatchFlags::IN_CLOSE_WRITE
-            | AddWatchFlags::IN_DELETE_SELF;
-        let (mut watches, mut awaited) = (Vec::new(), Vec::new());
-        for folder in folders {
-            match inotify.add_watch(&folder, changes) {
-                Ok(watch) => watches.push(watch),
-                Err(_) => awaited.extend(
-                    folder
-                        .parent()
-                        .and_then(|parent| inotify.add_watch(parent, changes).ok())
-                        .zip(folder.file_name().map(Into::into)),
-                ),
-            }
+    pub fn follow(&mut self, paths: impl IntoIterator<Item = PathBuf>) {
+        self.wanted.send_replace(paths.into_iter().collect());
+        let existing = |path: &PathBuf| {
+            path.ancestors().take(2).find_map(|path| Some((path.to_owned(), path.metadata().ok()?.ino())))
+        };
+        let targets: BTreeSet<_> = self.wanted.borrow().iter().filter_map(existing).collect();
+        if self.watcher.is_none() && !targets.is_empty() {
+            self.watcher = self.start().ok();
         }
-        let old = self.watches.iter().chain(self.awaited.iter().map(|(watch, _)| watch));
-        for watch in
-            old.filter(|old| !watches.contains(*old) && awaited.iter().all(|(watch, _)| watch != *old))
-        {
-            let _ = inotify.rm_watch(*watch);
-        }
+        let Some(watcher) = &mut self.watcher else { return };
+        self.watched.difference(&targets).for_each(|(path, _)| _ = watcher.unwatch(path));
+        // All of them, since a file that was made anew may have its old inode number.
+        targets.iter().for_each(|(path, _)| _ = watcher.watch(path, RecursiveMode::NonRecursive));
         // Something may have changed before a new watch began.
-        self.stirred |= watches.iter().any(|watch| !self.watches.contains(watch));
-        (self.watches, self.awaited) = (watches, awaited);
+        if !targets.is_subset(&self.watched) {
+            self.has_changed.send_replace(true);
+        }
+        self.watched = targets;
     }
 
-    pub async fn changed(&mut self) {
-        while !self.stirred {
-            let Some((inotify, readiness)) = &self.inotify else { return std::future::pending().await };
-            if readiness.readable().await.is_err() {
-                return std::future::pending().await;
+    fn start(&self) -> notify::Result<RecommendedWatcher> {
+        let (wanted, has_changed) = (self.wanted.subscribe(), self.has_changed.clone());
+        let on_event = move |event: notify::Result<Event>| {
+            let is_wanted = |path: &PathBuf| wanted.borrow().iter().any(|wanted| path.starts_with(wanted));
+            if event.ok().is_none_or(|event| event.need_rescan() || event.paths.iter().any(is_wanted)) {
+                has_changed.send_replace(true);
             }
-            let events = readiness.try_io(|| Ok(inotify.read_events()?)).unwrap_or_default();
-            self.stirred = events.iter().any(|event| {
-                self.watches.contains(&event.wd)
-                    || self
-                        .awaited
-                        .iter()
-                        .any(|(watch, name)| *watch == event.wd && event.name.as_ref() == Some(name))
-            });
-        }
+        };
+        let kinds = EventKindMask::CREATE
+            | EventKindMask::REMOVE
+            | EventKindMask::MODIFY_NAME
+            | EventKindMask::ACCESS_CLOSE;
+        RecommendedWatcher::new(on_event, Config::default().with_event_kinds(kinds))
+    }
+
+    /// It may be dropped at any time.
+    pub async fn changed(&mut self) {
+        let _ = self.has_changed.subscribe().wait_for(|has_changed| *has_changed).await;
         tokio::time::sleep(SETTLE).await;
-        while self.inotify.as_ref().is_some_and(|(inotify, _)| inotify.read_events().is_ok()) {}
-        self.stirred = false;
+        self.has_changed.send_replace(false);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_file_is_followed_through_its_creation_replacement_edit_and_removal() {
+        let folder = tempfile::tempdir().unwrap();
+        let (path, draft) = (folder.path().join("hosts"), folder.path().join("draft"));
+        let edits: [&dyn Fn() -> std::io::Result<()>; 4] = [
+            &|| fs::write(&path, "a"),
+            &|| fs::write(&draft, "b").and_then(|()| fs::rename(&draft, &path)),
+            &|| fs::write(&path, "c"),
+            &|| fs::remove_file(&path),
+        ];
+        let mut watch = FolderWatch::default();
+        for edit in edits {
+            watch.follow([path.clone()]);
+            watch.has_changed.send_replace(false);
+            edit().unwrap();
+            tokio::time::timeout(Duration::from_secs(60), watch.changed()).await.unwrap();
+        }
     }
 }

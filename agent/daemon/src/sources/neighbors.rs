@@ -4,12 +4,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use sna_hardware::process;
 use sna_hardware::rdma::{self, PortState};
 use sna_hardware::{Inventory, neighbours};
 use sna_host::programs;
 use sna_plan::one_line;
 use sna_plan::topology::{LinkLayer, MAX_NEIGHBORS, Neighbor, Neighbors};
-use sna_slurm::process;
 use tokio::process::Command;
 use tokio::sync::watch;
 use tokio::task::JoinSet;

@@ -12,11 +12,11 @@ use sna_slurm::Node;
 
 use super::saved::SavedHost;
 use super::slurm;
-use crate::{Verdict, verdicts, within};
+use crate::{Verdict, verdicts};
 
 pub async fn discover(saved: &SavedHost) -> Result<Inventory, String> {
     let root = saved.settings().root().to_owned();
-    within(tokio::task::spawn_blocking(move || hardware::discover(&root, true))).await
+    crate::calls::on_thread(move || hardware::discover(&root, true)).await
 }
 
 pub fn check(

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use nix::unistd::{User, geteuid};
-use sna_slurm::process::{self, Output};
+use sna_hardware::process::{self, ProgramOutput};
 use sna_slurm::{Node, Scontrol};
 use tokio::process::Command;
 
@@ -111,7 +111,7 @@ impl<'a> Commands<'a> {
         JobStatus::parse(&printed).ok_or_else(|| "scontrol did not show the job's state".to_owned())
     }
 
-    pub async fn srun(&self, deadline: Duration) -> std::io::Result<Output> {
+    pub async fn srun(&self, deadline: Duration) -> std::io::Result<ProgramOutput> {
         let mut srun = self.command("srun");
         srun.args(&self.request).arg(format!("--immediate={}", SRUN_PATIENCE.as_secs()));
         process::run(srun.args(["/bin/echo", &self.job_name]), deadline, 1 << 20).await

@@ -28,9 +28,8 @@ const PARALLEL_JOBS: usize = 16;
 pub async fn examine(options: &JobOptions, progress: &dyn Fn(&str)) -> anyhow::Result<Vec<CheckResult>> {
     let alone = |name, verdict| Ok(gather([(name, None, verdict)]));
     let name = options.user.clone();
-    let found =
-        within(async { anyhow::Ok(tokio::task::spawn_blocking(move || User::from_name(&name)).await??) });
-    let user = match found.await {
+    let found = crate::calls::on_thread(move || User::from_name(&name).map_err(|error| error.to_string()));
+    let user = match found.await.flatten() {
         Ok(Some(user)) => user,
         missing => {
             let cause = missing.err().unwrap_or_else(|| "there is no such user".to_owned());

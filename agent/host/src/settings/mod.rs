@@ -162,7 +162,8 @@ impl Settings {
     }
 
     fn parse(text: &str) -> anyhow::Result<Self> {
-        // Copied from a manual, it may bring the fence along.
+        // Copied from a manual, it may bring the fence and no-break spaces along.
+        let text = text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{a0}', " ");
         let lines: Vec<&str> =
             text.lines().map(|line| if line.trim_start().starts_with("```") { "" } else { line }).collect();
         let text = &lines.join("\n");
@@ -329,6 +330,23 @@ mod tests {
         assert_eq!(Settings::parse(&settings.to_toml().unwrap()).unwrap(), settings);
         assert_eq!(Settings::default().to_toml().unwrap(), "");
         assert_eq!(Settings::load(&folder.path().join("absent")).unwrap(), Settings::default());
+    }
+
+    #[test]
+    fn a_file_reads_the_same_however_an_editor_saved_it() {
+        let (file, clean) = (tempfile::NamedTempFile::new().unwrap(), "# é\n[node]\nweight = 7\n");
+        let marked = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
+        for bytes in [
+            marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+            marked.into_bytes(),
+            clean.replace('\n', "\r").into_bytes(),
+            clean.replace(' ', "\u{a0}").into_bytes(),
+            b"# \xe9\n[node]\nweight = 7".to_vec(),
+        ] {
+            std::fs::write(&file, bytes).unwrap();
+            assert_eq!(Settings::load_file(file.path()).unwrap().node.weight, Some(7));
+        }
     }
 
     #[test]

@@ -1,6 +1,6 @@
-# The deb and the rpm. See docs/packages.md.
+# The deb and the rpm. See docs/reference/packages.md.
 
-.PHONY: packages lint-packages docs/commands.md
+.PHONY: packages lint-packages docs/reference/commands.md
 
 # make packages ARCH=arm64, or BINARY=path to package one that is built already
 packages: toolchain
@@ -9,5 +9,5 @@ packages: toolchain
 lint-packages: build
 	packaging/lint.sh $(SNA_BIN)
 
-docs/commands.md: build
+docs/reference/commands.md: build
 	$(SNA_BIN) command-reference >$@

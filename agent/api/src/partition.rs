@@ -70,7 +70,7 @@ pub struct PartitionSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PartitionStatus {
-    /// Ready, ConfigValid, Included and LiveUpdates. Each message says what waits on what.
+    /// Ready, ConfigValid, Included and LiveUpdates. Each message says what is still missing.
     #[serde(default)]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -83,7 +83,8 @@ pub struct PartitionStatus {
     /// The state in Slurm. Absent while Slurm does not show the partition.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub state: Option<State>,
-    /// How much of spec.state Slurm has been seen in. If Slurm is closed further, someone else did it.
+    /// The part of spec.state that Slurm is known to have applied. If the partition is more closed than
+    /// this in Slurm, someone else closed it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reached_state: Option<State>,
     /// The nodes in Slurm, as a hostlist. A very long one is cut.

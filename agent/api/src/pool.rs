@@ -56,34 +56,36 @@ pub struct PoolSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 2_000_000_000))]
     pub weight: Option<u32>,
-    /// What each host keeps from jobs. A change makes each record anew, within maxUnavailable.
+    /// The cores and memory that each host keeps back from jobs. After a change, hosts re-register in
+    /// Slurm, at most maxUnavailable at a time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reserved: Option<Reserved>,
     /// The hardware that each host must have. A host with less is drained.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expect: Option<Expect>,
-    /// How hosts treat faults.
+    /// The health checks' settings, and what each check does about a fault.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub health: Option<Policy>,
-    /// How many hosts record changes, restarts and reboots may take out at once: a count or a
-    /// percentage. Default 10%, and at least one.
+    /// How many hosts may be out of service at once for planned work, such as a reboot. Give a count or a
+    /// percentage. The default is 10%, and at least one host.
     #[serde(default, deserialize_with = "count_or_share", skip_serializing_if = "Option::is_none")]
     #[schemars(extend("x-kubernetes-validations" = [{
         "rule": "type(self) == int ? self >= 1 : self.matches('^(100|[1-9][0-9]?)%$')",
         "message": "maxUnavailable is a count of at least 1, or a percentage from 1% to 100%",
     }]))]
     pub max_unavailable: Option<IntOrString>,
-    /// How changes spread over the pool.
+    /// When and how hosts reboot, restart slurmd and apply changes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollout: Option<Rollout>,
-    /// Lends the Nodes of DaemonSet hosts to Kubernetes while they stand by, and taints them while they serve.
+    /// For hosts that are also Kubernetes Nodes: taints a Node while it serves Slurm, and frees it for pods
+    /// while it is in standby.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lending: Option<Lending>,
-    /// How many hosts serve; the others stand by. Default: all.
+    /// How many hosts take jobs. The others are drained and kept in standby. The default is all of them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 1_000_000))]
     pub replicas: Option<u32>,
-    /// Has hosts find their place in the network, and tell Slurm. `{}` works.
+    /// Makes hosts discover their switches and report them to Slurm. An empty object, `{}`, turns this on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub topology: Option<crate::topology::TopologySpec>,
     /// How hosts reach slurmctld.
@@ -172,19 +174,19 @@ pub struct RestApi {
 #[serde(rename_all = "camelCase", default)]
 pub struct PoolStatus {
     /// Ready, ConfigValid, AddressRoutable, RestApiReachable, RoomForNodes, ConfigApplied, RolloutHealthy
-    /// and VersionsSupported. Each message names what mends it.
+    /// and VersionsSupported. Each message says how to fix the problem.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
     /// The NodeSet's name in Slurm.
     pub slurm_name: String,
-    /// How far `spec.topology` is in force.
+    /// The topology that hosts have discovered, and whether Slurm uses it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub topology: Option<crate::topology::TopologyStatus>,
     #[serde(flatten)]
     pub fleet: FleetStatus,
 }
 
-/// The pool's hosts in sum.
+/// Totals over the pool's hosts.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct FleetStatus {
@@ -192,7 +194,7 @@ pub struct FleetStatus {
     pub hosts: u32,
     /// Members in phase Ready.
     pub ready_hosts: u32,
-    /// Members that have applied every setting, and owe no reboot or restart.
+    /// Members that have applied every setting, and have no reboot or restart pending.
     pub updated_hosts: u32,
     /// Members in phase Draining or Drained.
     pub drained_hosts: u32,
@@ -208,17 +210,17 @@ pub struct FleetStatus {
     pub gpus: u64,
     /// The GPUs of members in phase Ready.
     pub ready_gpus: u64,
-    /// Hosts that have not been told to stand by.
+    /// Hosts that are not in standby.
     pub replicas: u32,
     /// Selects the pool's DaemonSet pods, as an autoscaler requires.
     pub selector: String,
     /// maxUnavailable as a count.
     pub max_unavailable: u32,
-    /// The hosts that hold a share of the budget.
+    /// The hosts that may do planned work now. Each one counts against maxUnavailable.
     pub disruptions: Vec<Disruption>,
     /// slurmctld's version.
     pub slurmctld_version: String,
-    /// Some Node may have the pool's taint.
+    /// True while a Kubernetes Node may still have the pool's taint.
     pub taints_nodes: bool,
 }
 

@@ -8,7 +8,7 @@ use sna_plan::node::maintenance::Requests;
 /// A key of `spec.drain` that also takes the host out of every rollout.
 pub const SKIP: &str = "skip";
 
-/// A time that orders work. Each later time orders it once more.
+/// A time at which work is requested. To repeat the work, set a later time. An earlier time does nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[schemars(inline)]
 pub struct RequestTime(#[schemars(extend("format" = "date-time"))] String);
@@ -24,17 +24,19 @@ impl RequestTime {
     }
 }
 
-/// How changes spread over the pool.
+/// When and how hosts reboot, restart slurmd and apply changes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Rollout {
-    /// No further host begins a record change, restart, reboot or repair.
+    /// While this is true, no further host begins to re-register, restart slurmd or reboot, even for a
+    /// repair.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub paused: bool,
-    /// Reboot every host once, from this time on, such as 2026-01-31T22:00:00Z.
+    /// Reboots every host once, not before this time, such as 2026-01-31T22:00:00Z. To reboot again, set a
+    /// later time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reboot_at: Option<RequestTime>,
-    /// Restart every slurmd once, from this time on. Jobs go on.
+    /// Restarts every slurmd once, not before this time. Running jobs continue.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restart_at: Option<RequestTime>,
     /// Reboot a host on which this file appears, such as /run/reboot-required.
@@ -57,7 +59,7 @@ pub struct Rollout {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 86_400))]
     pub min_ready_seconds: Option<u32>,
-    /// The rollout halts while a host has been away for longer than this. Default 1800.
+    /// The rollout halts if a host has not come back into service after this many seconds. Default 1800.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 604_800))]
     pub return_timeout_seconds: Option<u32>,
@@ -76,7 +78,7 @@ impl Rollout {
     }
 }
 
-/// A span of time that recurs.
+/// A period that repeats every day, or on some days of the week.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct MaintenanceWindow {
     /// The days on which it starts. Default: every day.
@@ -136,7 +138,7 @@ pub enum TaintEffect {
     NoExecute,
 }
 
-/// A grant, as the HostPool records it before its host hears of it.
+/// Permission for one host to do planned work. The HostPool records it before the host is told.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Disruption {
@@ -144,7 +146,7 @@ pub struct Disruption {
     pub member: String,
     #[serde(flatten)]
     pub grant: Grant,
-    /// Since when the host has been on its way back (RFC 3339).
+    /// When the host began to reboot or restart (RFC 3339).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub away_since: Option<String>,
 }
@@ -153,38 +155,38 @@ pub struct Disruption {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct WorkStatus {
-    /// What it needs the budget for: Record, Reboot or Restart.
+    /// The work for which the host wants its turn: Record (to re-register in Slurm), Reboot or Restart.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8))]
     pub wants: Vec<Work>,
-    /// What it does, or waits for.
+    /// What the host is doing, or what it is waiting for.
     #[serde(skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = 512))]
     pub message: String,
-    /// It owes a record change, a reboot or a restart, or is in the middle of one.
+    /// The host still has to re-register, reboot or restart slurmd, or is doing so now.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub pending: bool,
-    /// It has begun a change, which may be no more than the site's hook.
+    /// The host has begun the work. So far it may only have run the site's hook.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub begun: bool,
-    /// It has been changed or is going down, and has not come back yet.
+    /// The host is out of service for the work, and has not come back yet.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub away: bool,
-    /// What has gone wrong. On a host with a grant, this halts the pool's rollout.
+    /// What has gone wrong. If it is this host's turn, the failure halts the pool's rollout.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 512))]
     pub failure: Option<String>,
-    /// The last grant that it gave back.
+    /// The id of the last turn that the host has finished.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32))]
     pub finished: Option<String>,
-    /// The newest rebootAt that it has served.
+    /// The latest rebootAt for which the host has rebooted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rebooted_for: Option<RequestTime>,
-    /// The newest restartAt that it has served.
+    /// The latest restartAt for which the host has restarted slurmd.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restarted_for: Option<RequestTime>,
-    /// Repair reboots in a row.
+    /// How many times in a row the host has rebooted to repair a fault.
     pub repairs: u32,
 }
 

@@ -59,7 +59,7 @@ pub enum Command {
     /// Create, list and revoke join tokens
     #[command(subcommand)]
     Token(TokenCommand),
-    /// List the hosts
+    /// List the hosts, with the phase of each and the reason for any drain
     Members(MembersArgs),
     /// Draw the switches with their free hosts, or print the sbatch options that keep a job within a tier
     Topology(TopologyArgs),
@@ -67,9 +67,9 @@ pub enum Command {
     Drain(DrainArgs),
     /// Lift a drain from the named hosts, or from this one
     Resume(ResumeArgs),
-    /// Reboot the named hosts within their pool's budget: drain, wait for jobs, reboot, check, resume
+    /// Reboot the named hosts a few at a time. Each one waits for its jobs, reboots, and returns once its checks pass
     Reboot(RolloutArgs),
-    /// Restart slurmd on the named hosts within their pool's budget; jobs go on
+    /// Restart slurmd on the named hosts a few at a time. Running jobs continue
     Restart(RolloutArgs),
     /// Let another machine, or a reinstalled one, take a member's name
     Readmit {
@@ -78,7 +78,7 @@ pub enum Command {
     },
     /// Drain the named hosts, wait for their jobs and take them out of Slurm
     Remove(RemoveArgs),
-    /// Once the controller is gone for good, drop the members' finalizers. No host leaves Slurm
+    /// After the controller has been uninstalled, remove the members' finalizers. No host leaves Slurm
     ReleaseMembers,
     /// Join this host to a NodeSet
     Join(JoinArgs),
@@ -98,9 +98,9 @@ pub enum Command {
     /// Do nothing until told to stop, as a drain guard's pod does
     #[command(hide = true)]
     Pause,
-    /// Show this host's state
+    /// Show this host's state, and why it takes no jobs if it does not
     Status(OutputArgs),
-    /// Test each link between Kubernetes, Slurm and the hosts, and say how to mend what is broken
+    /// Test each link between Kubernetes, Slurm and the hosts, and say how to fix what is broken
     Doctor(DoctorArgs),
     /// Take this host's present hardware as intended, and make its Slurm record match
     AcceptHardware(WaitArgs),
@@ -145,7 +145,7 @@ pub enum TokenCommand {
         #[command(flatten)]
         format: OutputArgs,
     },
-    /// End tokens now. Hosts that joined with them stay
+    /// Revoke tokens now. Hosts that have joined with them stay in the cluster
     Revoke {
         /// As shown by `token list`
         #[arg(required = true, value_name = "ID")]
@@ -160,7 +160,7 @@ pub enum ConfigCommand {
         /// A file or a folder [default: /etc/slurm-node-agent]
         file: Option<PathBuf>,
     },
-    /// Print what the files add up to, as TOML
+    /// Print the settings of all the files merged, as TOML
     Show {
         /// A file or a folder [default: /etc/slurm-node-agent]
         file: Option<PathBuf>,
@@ -217,7 +217,7 @@ pub struct WaitArgs {
     /// Return only when it is done
     #[arg(long)]
     pub wait: bool,
-    /// Stop waiting after this long, and fail; the change itself goes on
+    /// Stop waiting after this long, and fail. The change itself is not cancelled
     #[arg(long, requires = "wait", value_parser = duration)]
     pub timeout: Option<Duration>,
 }
@@ -237,7 +237,7 @@ pub struct DrainArgs {
     /// Why, in one line; Slurm shows it
     #[arg(long, value_name = "TEXT", value_parser = check_reason, allow_hyphen_values = true)]
     pub reason: String,
-    /// Whose drain this is. Each requester lifts only its own
+    /// A name for who wants this drain. `resume` lifts only the drain of the requester that it is given
     #[arg(long, default_value = "admin", value_parser = check_requester)]
     pub requester: String,
     #[command(flatten)]
@@ -248,7 +248,7 @@ pub struct DrainArgs {
 pub struct ResumeArgs {
     #[command(flatten)]
     pub targets: Targets,
-    /// Whose drain to lift
+    /// The requester whose drain to lift
     #[arg(long, default_value = "admin", value_parser = check_requester)]
     pub requester: String,
     #[command(flatten)]
@@ -269,29 +269,29 @@ pub struct RemoveArgs {
 pub struct RolloutArgs {
     #[command(flatten)]
     pub targets: Targets,
-    /// Return at once; it goes on in the background
+    /// Return at once, while the work continues in the background
     #[arg(long, conflicts_with = "timeout")]
     pub no_wait: bool,
-    /// The default, accepted as `drain` does
+    /// Wait until it is done, which is the default
     #[arg(long, hide = true, conflicts_with = "no_wait")]
     pub wait: bool,
-    /// Stop waiting after this long, and fail; it goes on in the background
+    /// Stop waiting after this long, and fail. The work continues in the background
     #[arg(long, value_parser = duration)]
     pub timeout: Option<Duration>,
-    /// Take the order back from hosts that have not carried it out
+    /// Cancel the request on hosts that have not carried it out yet
     #[arg(long, conflicts_with_all = ["no_wait", "wait", "timeout"])]
     pub cancel: bool,
 }
 
 #[derive(Args)]
 pub struct DepartureArgs {
-    /// Kill running jobs, and wait for no reservation, silent agent or unreachable Slurm
+    /// Kill running jobs. Do not wait for reservations, for an agent that is not responding, or for Slurm to be reachable
     #[arg(long)]
     pub force: bool,
-    /// Return at once; it goes on in the background
+    /// Return at once, while the work continues in the background
     #[arg(long, conflicts_with = "timeout")]
     pub no_wait: bool,
-    /// Stop waiting after this long, and fail; it goes on in the background
+    /// Stop waiting after this long, and fail. The work continues in the background
     #[arg(long, value_parser = duration)]
     pub timeout: Option<Duration>,
 }
@@ -300,7 +300,7 @@ pub struct DepartureArgs {
 pub struct LeaveArgs {
     #[command(flatten)]
     pub how: DepartureArgs,
-    /// Take back a `leave` that is still waiting
+    /// Cancel a `leave` that is still waiting
     #[arg(long, conflicts_with_all = ["force", "no_wait", "timeout"])]
     pub cancel: bool,
 }
@@ -325,7 +325,7 @@ pub struct JoinArgs {
     /// Keep this program on the host unless a package provides it, as a DaemonSet's pod asks
     #[arg(long, hide = true)]
     pub install: bool,
-    /// Back out if Slurm has not opened the node after this long
+    /// Undo the join if Slurm has not opened the node after this long
     #[arg(long, default_value = "90s", value_parser = duration)]
     pub timeout: Duration,
 }
@@ -435,7 +435,7 @@ pub struct DoctorArgs {
     /// Try real jobs on the named nodes, or on one host. If a prolog fails, Slurm drains that node
     #[arg(long, requires = "user", conflicts_with_all = ["selector", "all"])]
     pub job: bool,
-    /// Whose jobs; only root may name another user
+    /// The user to run the jobs as. Only root may name another user
     #[arg(long, value_name = "NAME", requires = "job")]
     pub user: Option<String>,
     /// The jobs' partition [default: any of the node's]
@@ -458,7 +458,7 @@ pub enum ManualCommand {
     /// Write a man page for each command into a folder
     #[command(hide = true)]
     ManPages { folder: PathBuf },
-    /// Print docs/commands.md
+    /// Print docs/reference/commands.md
     #[command(name = "command-reference", hide = true)]
     Reference,
 }

@@ -6,7 +6,7 @@ use anstyle::AnsiColor;
 use anyhow::{Context, bail, ensure};
 use sna_api::conditions::{is_false, is_true};
 use sna_api::member::{CONFIG_APPLIED, DRAINED};
-use sna_host::control::{ControlClient, ControlRequest, StatusReport};
+use sna_host::control::{ControlClient, ControlRequest, SlurmRoute, StatusReport};
 use sna_join::{JoinCredential, JoinOutcome};
 use sna_plan::{HoldSource, Leave, Phase};
 
@@ -203,11 +203,10 @@ pub async fn status(format: OutputFormat) -> anyhow::Result<()> {
         ("Phase", format!("{}. {}", report.phase, report.summary())),
         (
             "Slurm",
-            format!(
-                "{} (read by {})",
-                slurm.describe_state(),
-                if report.route.is_empty() { "no route" } else { &report.route }
-            ),
+            match report.route {
+                SlurmRoute::Unreachable => format!("{} (Slurm cannot be reached)", slurm.describe_state()),
+                route => format!("{} (read {route})", slurm.describe_state()),
+            },
         ),
         ("Reason", slurm.reason.clone()),
         ("Jobs", slurm.describe_jobs().unwrap_or_default()),

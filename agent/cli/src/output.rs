@@ -142,7 +142,10 @@ pub async fn within<T>(
 ) -> anyhow::Result<T> {
     let Some(limit) = limit else { return wait.await };
     let late = |_| {
-        anyhow::anyhow!("not done after {}; it goes on in the background", humantime::format_duration(limit))
+        anyhow::anyhow!(
+            "not done after {}, so this command stops waiting; the change continues in the background",
+            humantime::format_duration(limit)
+        )
     };
     tokio::time::timeout(limit, wait).await.map_err(late)?
 }

@@ -21,12 +21,17 @@ fn check(page: &str, name: &str, header: &str, rows: &str) {
 
 #[test]
 fn the_settings_are_current() {
-    check("configuration.md", "settings", "| Setting | Sets |", &sna_host::settings::Settings::reference());
+    check(
+        "reference/configuration.md",
+        "settings",
+        "| Setting | Meaning |",
+        &sna_host::settings::Settings::reference(),
+    );
 }
 
 #[test]
 fn the_metrics_are_current() {
-    let header = "| Metric | Labels | Is |";
-    check("monitoring.md", "agent", header, &sna_daemon::metrics_reference().unwrap());
-    check("monitoring.md", "controller", header, &sna_controller::metrics_reference().unwrap());
+    let header = "| Metric | Labels | Meaning |";
+    check("reference/metrics.md", "agent", header, &sna_daemon::metrics_reference().unwrap());
+    check("reference/metrics.md", "controller", header, &sna_controller::metrics_reference().unwrap());
 }

@@ -33,9 +33,8 @@ impl Daemon<'_> {
                     Ok(advice) => break advice,
                     Err(error) => error,
                 };
-            let cause = format!(
-                "the node is out of Slurm, but {error:#}. The agent tries again until that is mended"
-            );
+            let cause =
+                format!("the node is out of Slurm, but {error:#}. The agent tries again until that is fixed");
             tracing::warn!("{cause}");
             reports.send_modify(|report| (report.phase, report.blocker) = (Phase::Leaving, Some(cause)));
             responders.drain(..).for_each(|responder| _ = responder.send(Ok(())));

@@ -60,7 +60,7 @@ impl Daemon<'_> {
             findings: self.sources.checks.report.findings.clone(),
             hardware: self.sources.checks.inventory().map(hardware::summarize),
             slurm: self.slurm_view(status.drained),
-            route: self.route_name().to_owned(),
+            route: self.route(),
             kubernetes: self.sources.kube.contact.to_string(),
             joined: self.state.plan.joined,
             work: work_status(status.work),

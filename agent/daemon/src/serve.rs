@@ -98,7 +98,10 @@ pub async fn serve(
     tokio::spawn(kube_sync.run(queued_events));
     tell_systemd(&[NotifyState::Ready, NotifyState::Status("Starting")]);
     let restored = mended.unwrap_or_default().into_iter().map(|name| {
-        Event::warning("StateRestored", format!("{name} was damaged, and its spare has replaced it."))
+        Event::warning(
+            "StateRestored",
+            format!("{name} was damaged, and has been restored from its spare copy."),
+        )
     });
     tokio::select! {
         () = enrolled, if mode == Mode::External => anyhow::bail!("the task that follows Kubernetes has ended"),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use prometheus::IntCounterVec;
 use sna_api::conditions::is_true;
 use sna_api::member::{CONFIG_APPLIED, DRAINED, HEALTHY, READY, REGISTERED};
-use sna_host::control::StatusReport;
+use sna_host::control::{SlurmRoute, StatusReport};
 use sna_host::settings::Settings;
 use sna_metrics::{Listen, ProbeResponse, Registry, Route};
 use sna_plan::health::Check;
@@ -89,11 +89,14 @@ impl Counters {
         let registry = Registry::new(PREFIX);
         let actions = registry.counter(
             "actions_total",
-            "Changes made to the node or slurmd, ok or error.",
+            "Changes that the agent has made to the node or to slurmd. The result is ok or error.",
             ["action", "result"],
         )?;
-        let slurm_reads =
-            registry.counter("slurm_reads_total", "Reads of the node in Slurm, ok or error.", ["result"])?;
+        let slurm_reads = registry.counter(
+            "slurm_reads_total",
+            "Times that the agent has read its node from Slurm. The result is ok or error.",
+            ["result"],
+        )?;
         // A series that begins at its first event would hide that event from `increase`.
         for result in [result(true), result(false)] {
             slurm_reads.with_label_values(&[result]).reset();
@@ -129,7 +132,8 @@ impl Counters {
 fn state(report: &StatusReport) -> prometheus::Result<Registry> {
     let registry = Registry::new(PREFIX);
     registry.build_info(env!("CARGO_PKG_VERSION"))?;
-    let phases = registry.gauge("phase", "1 for the member's phase.", ["phase"])?;
+    let phases =
+        registry.gauge("phase", "1 for the member's current phase, and 0 for the others.", ["phase"])?;
     for phase in Phase::ALL {
         phases.with_label_values(&[phase.to_string()]).set((phase == report.phase).into());
     }
@@ -137,16 +141,22 @@ fn state(report: &StatusReport) -> prometheus::Result<Registry> {
     for kind in [READY, REGISTERED, HEALTHY, CONFIG_APPLIED, DRAINED] {
         conditions.with_label_values(&[kind]).set(report.condition(kind).is_some_and(is_true).into());
     }
-    let holds =
-        registry.gauge("holds", "What keeps the node drained: spec, host, health or agent.", ["source"])?;
+    let holds = registry.gauge(
+        "holds",
+        "Holds that keep the node closed. The source is spec, host, health or agent.",
+        ["source"],
+    )?;
     use HoldSource::*;
     for (source, name) in [(Spec, "spec"), (Host, "host"), (Health, "health"), (Agent, "agent")] {
         holds
             .with_label_values(&[name])
             .set(report.holds.iter().filter(|hold| hold.source == source).count() as i64);
     }
-    let findings =
-        registry.gauge("findings", "Health findings that drain or report.", ["check", "action"])?;
+    let findings = registry.gauge(
+        "findings",
+        "Problems that the health checks have found. The action is drain or report.",
+        ["check", "action"],
+    )?;
     for check in Check::ALL {
         for (drains, action) in [(true, "drain"), (false, "report")] {
             let found =
@@ -155,11 +165,15 @@ fn state(report: &StatusReport) -> prometheus::Result<Registry> {
         }
     }
     let connected = report.kubernetes == Connection::Connected.to_string();
-    registry.value("kubernetes_connected", "1 while the Lease is being renewed.", connected.into())?;
+    registry.value(
+        "kubernetes_connected",
+        "1 while the agent can renew its Lease in Kubernetes.",
+        connected.into(),
+    )?;
     registry.value(
         "slurm_readable",
         "1 if the last read of Slurm worked.",
-        (!report.route.is_empty()).into(),
+        (report.route != SlurmRoute::Unreachable).into(),
     )?;
     if let Some(hardware) = &report.hardware {
         registry.value("cpus", "Online hardware threads.", hardware.cpus.into())?;

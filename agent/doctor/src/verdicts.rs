@@ -76,14 +76,15 @@ pub fn gpus(offered: u32, recorded: u32) -> Verdict {
 /// Whether Slurm would start a job on the node. A drain is somebody's decision, so only a warning.
 pub fn node(slurm: &SlurmMirror, holds: &[Hold]) -> Verdict {
     let NodeLookup::Found(record) = slurm.reading() else {
-        return Verdict::skipped("Slurm has not shown the node");
+        return Verdict::skipped("the node could not be read from Slurm");
     };
-    let resume = "once that is mended, run `scontrol update nodename=NODE state=resume`";
+    let resume = "once that is fixed, run `scontrol update nodename=NODE state=resume`";
     let reason = &record.reason;
     if record.invalid_registration {
         Verdict::failed(
             format!("Slurm finds the registration invalid: {reason}"),
-            "mend the hardware, or if it was changed on purpose run `slurm-node-agent accept-hardware` on the host",
+            "fix the hardware, or if it was changed on purpose run `slurm-node-agent accept-hardware` on \
+             the host",
         )
     } else if record.closed() {
         let fix = match holds {
@@ -94,7 +95,7 @@ pub fn node(slurm: &SlurmMirror, holds: &[Hold]) -> Verdict {
         Verdict::warning(format!("{}: {reason}", if record.down { "DOWN" } else { "drained" }), fix)
     } else if !holds.is_empty() {
         let fix = holds.iter().map(|hold| hold.with_remedy("NODE")).collect::<Vec<_>>().join("; ");
-        Verdict::warning("closed to new jobs", fix)
+        Verdict::warning("the node is closed to new jobs", fix)
     } else if slurm.partitions.is_empty() {
         Verdict::warning(
             "no partition includes the node",
@@ -103,7 +104,7 @@ pub fn node(slurm: &SlurmMirror, holds: &[Hold]) -> Verdict {
     } else if record.not_responding || !(record.idle || record.busy) {
         Verdict::skipped(format!("Slurm has the node {}", slurm.describe_state()))
     } else {
-        Verdict::ok("open to jobs")
+        Verdict::ok("the node is open to jobs")
     }
 }
 

@@ -47,6 +47,29 @@ pub enum ControlRequest {
 
 pub type ControlReply = Result<StatusReport, String>;
 
+/// How Slurm was last read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SlurmRoute {
+    #[default]
+    #[serde(rename = "")]
+    Unreachable,
+    Proxy,
+    Direct,
+    Scontrol,
+}
+
+impl std::fmt::Display for SlurmRoute {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Unreachable => "by no route",
+            Self::Proxy => "from slurmrestd, through the API server",
+            Self::Direct => "from slurmrestd",
+            Self::Scontrol => "with scontrol",
+        })
+    }
+}
+
 /// The output of `status -o json`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -59,8 +82,7 @@ pub struct StatusReport {
     pub findings: Vec<Finding>,
     pub hardware: Option<HardwareSummary>,
     pub slurm: SlurmMirror,
-    /// `proxy`, `direct` or `scontrol`: how Slurm was last read.
-    pub route: String,
+    pub route: SlurmRoute,
     /// `connected`, or what is wrong.
     pub kubernetes: String,
     /// Slurm has confirmed the node's record at least once.

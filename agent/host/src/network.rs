@@ -94,8 +94,8 @@ impl ClusterAddresses {
             };
             connect(SocketAddr::new(address, port)).await.map_err(|cause| {
                 anyhow!(
-                    "slurm.conf calls slurmctld {name}, which resolves here to {address}, where port {port} cannot be \
-                     reached ({cause}): remove or mend that name in {HOSTS} or DNS"
+                    "slurm.conf calls slurmctld {name}, which resolves here to {address}, where port \
+                     {port} cannot be reached ({cause}): remove or fix that name in {HOSTS} or DNS"
                 )
             })?;
         }

@@ -79,7 +79,7 @@ pub async fn take_identity(
     let PartialJoin { state, client, .. } =
         begun.insert(PartialJoin { state, client, daemon_started: false });
     let (member, secrets) = enrol::first_reads(client, &state.node, &state.pool).await?;
-    show(&format!("Got this host's own identity, as {}", state.node));
+    show(&format!("Got this host's own Kubernetes identity, as {}", state.node));
 
     state.inherit(member, &answer)?;
     prepared.own_files.iter().for_each(|path| state.host.changes.claim(Path::new(path), true));

@@ -1,4 +1,4 @@
-//! What the benchmarks run inside the lab. See docs/performance.md.
+//! What the benchmarks run inside the lab. See docs/design/performance.md.
 
 mod driver;
 mod hosts;

@@ -36,9 +36,9 @@ pub use sna_plan::node::Resources;
     validation = Rule::new("size(self.metadata.name) <= 63 && !(self.metadata.name in ['all', 'default', 'localhost'])")
         .message("the name must be a Slurm node name: at most 63 characters, and not all, default or localhost"),
     validation = Rule::new(
-        "self.spec.nodeSet == oldSelf.spec.nodeSet || !has(oldSelf.status) || !has(oldSelf.status.agent) || \
-         has(oldSelf.status.agent.work) && oldSelf.status.agent.mode != 'external'"
-    ).message("nodeSet cannot change for a Slinky pod, nor before the host's agent is upgraded"),
+        "self.spec.nodeSet == oldSelf.spec.nodeSet || !has(oldSelf.status) || !has(oldSelf.status.agent) \
+         || oldSelf.status.agent.mode != 'external'"
+    ).message("nodeSet cannot change for a Slinky pod"),
     printcolumn = r#"{"name":"NodeSet","type":"string","jsonPath":".spec.nodeSet"}"#,
     printcolumn = r#"{"name":"Phase","type":"string","jsonPath":".status.phase"}"#,
     printcolumn = r#"{"name":"Slurm","type":"string","jsonPath":".status.slurm.state[0]"}"#,
@@ -75,15 +75,16 @@ pub struct MemberSpec {
     #[schemars(length(max = 256), pattern(r"^[A-Za-z0-9._:,-]*$"))]
     pub topology: Option<String>,
 
-    /// Reboot the host once, from this time on, within the pool's budget.
+    /// Reboots the host once, not before this time, within the pool's maxUnavailable. To reboot again, set
+    /// a later time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reboot_at: Option<RequestTime>,
 
-    /// Restart slurmd once, from this time on, within the pool's budget. Jobs go on.
+    /// Restarts slurmd once, not before this time, within the pool's maxUnavailable. Running jobs continue.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restart_at: Option<RequestTime>,
 
-    /// The controller's orders to the host. Do not edit.
+    /// What the controller has assigned to the host. Do not edit it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub assigned: Option<Assigned>,
 }
@@ -135,10 +136,10 @@ pub struct Assigned {
     /// The order to leave Slurm, given once the member is deleted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub leave: Option<LeaveOrder>,
-    /// The host's share of the disruption budget.
+    /// Present while it is the host's turn to do planned work.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub grant: Option<Grant>,
-    /// The host is beyond the pool's replicas.
+    /// The pool has more hosts than its replicas, so this one is in standby.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub standby: bool,
     /// The pool that the host is in until it has moved to nodeSet.
@@ -157,7 +158,7 @@ pub struct Assigned {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 1024))]
     pub partition_features: Vec<Feature>,
-    /// The host's place in the network, if its pool has `topology`.
+    /// The switches and the block that the host belongs to, if its pool has `topology`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub place: Option<TopologyAssignment>,
 }

@@ -36,7 +36,8 @@ async fn set_request(
 pub async fn drain(kube: &KubeArgs, args: &DrainArgs) -> anyhow::Result<()> {
     ensure!(
         args.requester != CORDON,
-        "the requester {CORDON} is the controller's, which would lift it: choose another"
+        "the requester name {CORDON} is reserved for cordoned Kubernetes Nodes, and the controller would \
+         lift this drain: choose another name"
     );
     let client = super::connect(kube).await?;
     let request = DrainRequest { reason: args.reason.clone() };
@@ -51,7 +52,7 @@ pub async fn drain(kube: &KubeArgs, args: &DrainArgs) -> anyhow::Result<()> {
     let progress = |member: &NodeSetMember| {
         ensure!(
             member.spec.drain.contains_key(&args.requester),
-            "the drain of {} was lifted meanwhile",
+            "someone else lifted the drain of {} while this command was waiting",
             member.name_any()
         );
         let done = slurm_shows(member, SlurmNode::drained) && member.current(DRAINED).is_some_and(is_true);

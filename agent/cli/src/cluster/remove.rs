@@ -64,6 +64,9 @@ pub async fn readmit(kube: &KubeArgs, name: &NodeName) -> anyhow::Result<()> {
 
 pub async fn release_members(kube: &KubeArgs) -> anyhow::Result<()> {
     let count = sna_controller::release_members(&super::connect(kube).await?).await?;
-    output::line(&format!("Members released: {count}. Their hosts stay in Slurm."));
+    output::line(&format!(
+        "Members released: {count}. They no longer have the controller's finalizer, and their hosts stay \
+         in Slurm."
+    ));
     Ok(())
 }

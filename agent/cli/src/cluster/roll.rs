@@ -44,23 +44,35 @@ impl RolloutKind {
         }
     }
 
-    /// Why the member cannot follow the order. Its agent checks again.
+    /// Why the member can never do this kind of work.
+    fn exemption(self, member: &NodeSetMember) -> Option<&'static str> {
+        match (member.agent().map(|agent| agent.mode), self) {
+            (None, _) => Some("no host has joined under this name"),
+            (Some(Mode::External), _) => Some("it is a Slinky pod"),
+            (Some(Mode::Child), Self::Reboot) => Some("it is a container"),
+            _ => None,
+        }
+    }
+
+    /// Why the member cannot do it now. Its agent checks again.
     fn objection(self, member: &NodeSetMember, slurmctld: Option<Release>) -> Option<String> {
-        let Some(agent) = member.agent() else {
-            return Some("no host has joined under this name".to_owned());
-        };
-        let cause = match (agent.mode, self) {
-            (Mode::External, _) => "it is a Slinky pod",
-            (Mode::Child, Self::Reboot) => "it is a container",
-            _ => return version::check(Release::find(&agent.installed_slurmd)?, slurmctld).err(),
-        };
-        Some(cause.to_owned())
+        let wrong_version =
+            || version::check(Release::find(&member.agent()?.installed_slurmd)?, slurmctld).err();
+        self.exemption(member).map(str::to_owned).or_else(wrong_version)
     }
 }
 
 pub async fn run(kube: &KubeArgs, args: &RolloutArgs, kind: RolloutKind) -> anyhow::Result<()> {
     let client = super::connect(kube).await?;
-    let chosen = members::choose(&client, &args.targets).await?;
+    let mut chosen = members::choose(&client, &args.targets).await?;
+    chosen.retain(|member| {
+        let exemption = kind.exemption(member).filter(|_| args.targets.all);
+        exemption
+            .inspect(|cause| {
+                output::progress(&format!("{} is left out, because {cause}.", member.name_any()))
+            })
+            .is_none()
+    });
     if !args.cancel {
         check_all_can(&client, &chosen, kind).await?;
     }
@@ -100,17 +112,19 @@ async fn check_all_can(client: &Client, members: &[NodeSetMember], kind: Rollout
 
 fn progress(member: &NodeSetMember, kind: RolloutKind) -> anyhow::Result<WaitState> {
     let (name, (asked, served)) = (member.name_any(), kind.times(member));
-    ensure!(asked > 0, "the order for {name} was taken back meanwhile");
+    ensure!(asked > 0, "someone cancelled the request for {name} while this command was waiting");
     if member.spec.drain.contains_key(SKIP) && served < asked {
         return Ok(WaitState::PassedOver(
-            "is skipped, and keeps the order until its `skip` drain is lifted.".to_owned(),
+            "is skipped, because it is drained by the requester `skip`. It carries out the request once \
+             that drain is lifted."
+                .to_owned(),
         ));
     }
     let Some(work) = member.work().filter(|_| member.current(READY).is_some()) else {
         return Ok(WaitState::Waiting(wait::UNANSWERED.to_owned()));
     };
     if let Some(failure) = work.failure.as_ref().filter(|_| member.grant().is_some()) {
-        bail!("{name} has failed, which halts its pool's rollout until that is mended: {failure}");
+        bail!("{name} has failed, which halts its pool's rollout until that is fixed: {failure}");
     }
     if let Some(refusal) = member
         .current(CONFIG_APPLIED)

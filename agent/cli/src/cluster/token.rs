@@ -120,7 +120,8 @@ async fn create(
         .is_some_and(|host| ["localhost", "127.0.0.1", "[::1]"].contains(&host))
     {
         output::progress(&format!(
-            "warning: other hosts cannot reach {}; give their address for it with --server",
+            "warning: other hosts cannot reach {}; use --server to give the API server's address as \
+             hosts reach it",
             server.url
         ));
     }

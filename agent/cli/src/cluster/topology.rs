@@ -173,7 +173,7 @@ pub async fn run(kube: &KubeArgs, args: &TopologyArgs) -> anyhow::Result<()> {
     members.retain(|member| args.nodeset.as_ref().is_none_or(|set| set == member.pool()));
     ensure!(
         members.iter().any(|member| member.spec.topology_assignment().is_some()),
-        "no such host in namespace {} has a place: set spec.topology to {{}} in its HostPool",
+        "no selected host in namespace {} has topology data: set `spec.topology: {{}}` in its HostPool",
         client.default_namespace()
     );
     let option = args.highest_tier.map(|tier| option(&members, tier, args.mode)).transpose()?;

@@ -38,13 +38,15 @@ async fn confirm_removal(client: &Client, node: &str) -> anyhow::Result<()> {
             .await;
     ensure!(
         account.ok().flatten().is_none(),
-        "the member {node} went with its CRD or lost its finalizer, so the host may still be in Slurm: run `slurm-node-agent leave` on it"
+        "the member {node} was deleted together with its CRD, or lost its finalizer, so the host may \
+         still be in Slurm: run `slurm-node-agent leave` on it"
     );
     Ok(())
 }
 
 pub const UNANSWERED: &str = "waiting for its agent";
-pub const SILENT: &str = "its agent is silent, and will act once it is back";
+pub const SILENT: &str =
+    "its agent is silent (it has stopped sending heartbeats), and will act once it is back";
 
 /// What a member that is not done waits for.
 pub fn describe(member: &NodeSetMember) -> String {
@@ -94,7 +96,10 @@ pub async fn follow(
             }
         }
         for name in gone.into_iter().filter(|name| pending.remove(name).is_some()) {
-            ensure!(when_gone == Gone::IsRemoval, "the member {name} was deleted meanwhile");
+            ensure!(
+                when_gone == Gone::IsRemoval,
+                "the member {name} was deleted while this command was waiting"
+            );
             confirm_removal(client, &name).await?;
             output::line(&format!("{name} is removed."));
         }

@@ -72,7 +72,7 @@ fn about(
 
 /// A read that this kubeconfig may lack the right to.
 pub fn unreadable(error: &KubeError) -> Verdict {
-    Verdict::skipped(format!("cannot be told: {error}"))
+    Verdict::skipped(format!("this cannot be checked: {error}"))
 }
 
 fn unreached(verdict: Verdict) -> impl Iterator<Item = (CheckName, Verdict)> {
@@ -83,14 +83,14 @@ fn unreached(verdict: Verdict) -> impl Iterator<Item = (CheckName, Verdict)> {
 /// A client, its server and the time there.
 async fn reach(config: anyhow::Result<Config>) -> Result<(Client, String, i64), Verdict> {
     let mend =
-        |cause: String| Verdict::failed(cause, "mend the kubeconfig until `kubectl get nsm` works with it");
+        |cause: String| Verdict::failed(cause, "fix the kubeconfig until `kubectl get nsm` works with it");
     let config = config.map_err(|error| mend(format!("{error:#}")))?;
     let url = config.cluster_url.to_string().trim_end_matches('/').to_owned();
     let client = sna_api::client::connect(config).map_err(|error| mend(error.to_string()))?;
     let time = server_time(&client).await.map_err(|error| {
         Verdict::failed(
             error.to_string(),
-            format!("check that {url} is the right cluster, and the way to it"),
+            format!("check that {url} is the right cluster, and that this machine can reach it"),
         )
     })?;
     Ok((client, url, time.unwrap_or_else(|| sna_api::now().cast_signed())))
@@ -115,8 +115,12 @@ async fn served_kinds(client: &Client) -> Result<(), KubeError> {
 async fn policy(client: &Client) -> Verdict {
     let policies = Api::<ValidatingAdmissionPolicy>::all(client.clone());
     let bindings = Api::<ValidatingAdmissionPolicyBinding>::all(client.clone());
-    let lacks =
-        |what| Verdict::failed(format!("the admission policy {what}, so hosts are not confined"), INSTALL);
+    let lacks = |what| {
+        Verdict::failed(
+            format!("the admission policy {what}, so a host could write other hosts' objects"),
+            INSTALL,
+        )
+    };
     match tokio::try_join!(ask(policies.get_metadata(PRODUCT)), ask(bindings.get(PRODUCT))) {
         Ok((_, binding)) => {
             let actions = binding.spec.and_then(|spec| spec.validation_actions).unwrap_or_default();

@@ -42,7 +42,7 @@ impl Identities {
 
     fn evaluate(&self, node: &str) -> Verdict {
         match self.0.each_ref().map(|names| names.contains(&host_object(node))) {
-            [true, true, true] => Verdict::ok("its account and Role exist"),
+            [true, true, true] => Verdict::ok("the host's ServiceAccount and Role exist"),
             [false, ..] => Verdict::failed(
                 "the host's ServiceAccount is gone",
                 "run `slurm-node-agent join` on the host with a new token, or `remove` the member",
@@ -103,7 +103,10 @@ impl<'a> Fleet<'a> {
         if !member.has_host() {
             return vec![(
                 CheckName::Agent,
-                Verdict::warning("declared, and no host has joined", "run `join` on the host"),
+                Verdict::warning(
+                    "the member is declared, but no host has joined under its name",
+                    "run `join` on the host",
+                ),
             )];
         }
         let node = member.name_any();
@@ -221,7 +224,7 @@ fn uid(member: &NodeSetMember) -> Verdict {
         Some(hold) => {
             Verdict::failed(&hold.reason, "give the user slurm the cluster's uid, then restart slurmd")
         }
-        None => Verdict::ok("the agent finds the user slurm as the cluster needs it"),
+        None => Verdict::ok("the user slurm has the cluster's uid"),
     }
 }
 
@@ -230,7 +233,7 @@ fn settings(member: &NodeSetMember) -> Verdict {
         Some(applied) if is_true(applied) => Verdict::ok("in force"),
         Some(applied) if applied.reason == PENDING => Verdict::ok(&applied.message),
         Some(applied) if is_false(applied) => Verdict::warning(&applied.message, ON_HOST),
-        _ => Verdict::skipped("the agent has not compared them yet"),
+        _ => Verdict::skipped("the agent has not checked the uid of the user slurm yet"),
     }
 }
 
@@ -242,9 +245,9 @@ fn health(member: &NodeSetMember) -> Verdict {
     match (holds(member).iter().find(is_finding), member.condition(HEALTHY)) {
         (Some(hold), _) => Verdict::failed(hold.to_string(), status),
         (None, Some(healthy)) if healthy.reason == "Warnings" => Verdict::warning(&healthy.message, status),
-        (None, Some(healthy)) if is_true(healthy) => Verdict::ok("the health checks find nothing"),
+        (None, Some(healthy)) if is_true(healthy) => Verdict::ok("the health checks find nothing wrong"),
         (None, Some(healthy)) if is_false(healthy) => {
-            Verdict::skipped("the agent's fault is one that another check names")
+            Verdict::skipped("the agent reports a fault, which another check in this list describes")
         }
         (None, _) => Verdict::skipped("the first health checks are running"),
     }

@@ -74,7 +74,7 @@ pub async fn examine(
         let reachable = reachable.filter(|_| controller.status == CheckStatus::Ok);
         let mirrored = reachable.is_some_and(is_true);
         let slurmrestd = match (read, reachable) {
-            (Some(Ok(_)), _) => Verdict::ok("answers by the hosts' route"),
+            (Some(Ok(_)), _) => Verdict::ok("slurmrestd answers at the address that hosts use"),
             (Some(Err(cause)), _) if mirrored && matches!(route, Some(RestRoute::Direct { .. })) => {
                 Verdict::warning(format!("only the controller reaches it: {cause}"), "run doctor on a host")
             }
@@ -83,7 +83,7 @@ pub async fn examine(
                 "check that slurmctld and slurmrestd run (restapi.replicas in Slinky's values), and the pool's spec.restApi",
             ),
             (None, Some(condition)) if is_false(condition) => advice(Verdict::failed, &condition.message),
-            (None, _) if mirrored => Verdict::ok("answers the controller"),
+            (None, _) if mirrored => Verdict::ok("slurmrestd answers the controller"),
             (None, _) => Verdict::needs(CheckName::Bundle),
         };
         let conditions = conditions(object, controller);
@@ -109,7 +109,7 @@ pub async fn examine(
 /// A condition's message goes on to name the setting that mends it.
 fn advice(verdict: fn(String, String) -> Verdict, message: &str) -> Verdict {
     let (fault, fix) =
-        message.split_once(". ").unwrap_or((message, "mend that in the HostPool or in Slinky's values"));
+        message.split_once(". ").unwrap_or((message, "fix that in the HostPool or in Slinky's values"));
     verdict(fault.to_owned(), fix.to_owned())
 }
 
@@ -128,7 +128,7 @@ fn conditions(pool: Option<&HostPool>, controller: &Verdict) -> Verdict {
         pool.condition(CONFIG_VALID).filter(|it| it.observed_generation == pool.metadata.generation)
     else {
         return Verdict::warning(
-            "the controller has not judged its present spec",
+            "the controller has not yet checked the pool's current spec",
             "see the controller's log",
         );
     };
@@ -136,7 +136,7 @@ fn conditions(pool: Option<&HostPool>, controller: &Verdict) -> Verdict {
     match doubts.into_iter().find(|condition| is_false(condition)) {
         _ if !is_true(config) => advice(Verdict::failed, &config.message),
         Some(doubt) => advice(Verdict::warning, &doubt.message),
-        None => Verdict::ok("its settings and Slinky's are valid"),
+        None => Verdict::ok("the pool's settings and Slinky's are valid"),
     }
 }
 
@@ -173,7 +173,7 @@ fn judge_secrets(bundle: &Bundle, secrets: &PoolSecrets, now: i64) -> Verdict {
     } else if TokenClaims::of(&secrets.token).exp <= now.unsigned_abs() {
         Verdict::failed("the pool's Slurm token has expired", CONTROLLER_REWRITES)
     } else {
-        Verdict::ok("published, with its Secret")
+        Verdict::ok("the pool's bundle and its Secret are published")
     }
 }
 

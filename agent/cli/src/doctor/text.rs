@@ -47,7 +47,12 @@ pub fn render(report: &Report, colour: bool) -> String {
         shown.iter().for_each(|check| row(&mut text, check, colour));
         if !rest.is_empty() {
             let subjects = listed(rest.iter().flat_map(|check| &check.subjects));
-            let _ = writeln!(text, "{:INDENT$}{subjects}likewise; name them, or use -o json", "");
+            let _ = writeln!(
+                text,
+                "{:INDENT$}{subjects}these have similar results; to see them, give their names or use -o \
+                 json",
+                ""
+            );
         }
     }
     let names = |status| {
@@ -97,7 +102,7 @@ mod tests {
         let text = render(&report, false);
         assert_eq!(text.lines().count(), 15, "{text}");
         assert!(text.starts_with("ok       agent           gpu[0001-1000] (1000): alive\n"), "{text}");
-        assert!(text.contains("(195): likewise") && text.ends_with("Failed: health.\n"), "{text}");
+        assert!(text.contains("(195): these have similar") && text.ends_with("Failed: health.\n"), "{text}");
         assert!(!text.contains('\x1b') && render(&report, true).contains('\x1b'));
     }
 }

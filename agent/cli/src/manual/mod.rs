@@ -37,8 +37,8 @@ mod tests {
     #[test]
     fn the_command_reference_is_current() {
         assert!(
-            reference::render(&public()) == include_str!("../../../../docs/commands.md"),
-            "docs/commands.md is out of date: run `make docs/commands.md`"
+            reference::render(&public()) == include_str!("../../../../docs/reference/commands.md"),
+            "docs/reference/commands.md is out of date: run `make docs/reference/commands.md`"
         );
     }
 

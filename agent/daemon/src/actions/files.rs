@@ -85,7 +85,7 @@ impl FilePlan {
     fn write(&self, is_recorded: bool, reload: &mut bool) -> anyhow::Result<()> {
         etc_hosts::set(Path::new(HOSTS), &self.names.entries)?;
         let wanted = self.wanted.as_ref().map_err(|error| anyhow::anyhow!("{error:#}"))?;
-        ensure!(is_recorded, "no file is changed while the change cannot be recorded");
+        ensure!(is_recorded, "slurmd's files are left unchanged, because the agent cannot save its state");
         self.changes.make_way()?;
         for file in wanted {
             let is_gres = file.path != self.launcher && file.path != self.key_path;

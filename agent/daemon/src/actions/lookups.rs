@@ -24,7 +24,11 @@ impl Daemon<'_> {
         let inventory = self.sources.checks.inventory().filter(|_| to.is_some()).cloned();
         async move {
             let Some(pool) = pool else {
-                let error = Some("the host has no bundle yet, and Kubernetes has not sent one".to_owned());
+                let error = Some(
+                    "the host has not yet received its pool's configuration (the bundle) from \
+                     Kubernetes"
+                        .to_owned(),
+                );
                 return Ok(ActionOutput::Lookups(Box::new(Lookups { error, ..Lookups::default() })));
             };
             let bundle = &pool.bundle;

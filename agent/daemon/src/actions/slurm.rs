@@ -10,6 +10,7 @@ use futures::FutureExt;
 use futures::future::select_ok;
 use sna_api::bundle::RestRoute;
 use sna_api::names::NodeName;
+use sna_host::control::SlurmRoute;
 use sna_host::network;
 use sna_host::runner::SlurmdRunner;
 use sna_plan::node::{Presence, ReservedBy, SlurmQuery, SlurmView};
@@ -89,21 +90,24 @@ impl Routes {
 }
 
 impl Daemon<'_> {
-    pub fn route_name(&self) -> &'static str {
+    pub fn route(&self) -> SlurmRoute {
         match (
             &self.answers.slurm.route,
             self.pool_config.as_ref().and_then(|pool| pool.bundle.rest.as_ref()),
         ) {
-            (None, _) => "",
-            (Some(Slurm::Scontrol(_)), _) => "scontrol",
-            (Some(Slurm::Rest(_)), Some(RestRoute::Direct { .. })) => "direct",
-            (Some(Slurm::Rest(_)), _) => "proxy",
+            (None, _) => SlurmRoute::Unreachable,
+            (Some(Slurm::Scontrol(_)), _) => SlurmRoute::Scontrol,
+            (Some(Slurm::Rest(_)), Some(RestRoute::Direct { .. })) => SlurmRoute::Direct,
+            (Some(Slurm::Rest(_)), _) => SlurmRoute::Proxy,
         }
     }
 
     fn rest(&mut self) -> Result<Rest, SlurmError> {
         let no_route = |cause: &str| SlurmError::NoRoute(cause.to_owned());
-        let pool = self.pool_config.as_ref().ok_or_else(|| no_route("the host has no bundle yet"))?;
+        let pool = self
+            .pool_config
+            .as_ref()
+            .ok_or_else(|| no_route("the host has not yet received its pool's configuration"))?;
         let route = pool.bundle.rest.as_ref().ok_or_else(|| no_route("the cluster has no RestApi"))?;
         let (cluster, routes) = (&self.sources.kube, &mut self.answers.routes);
         if let (RestRoute::Proxy { .. }, Connection::Lost(cause)) = (route, &cluster.contact) {
@@ -199,7 +203,8 @@ impl Daemon<'_> {
         };
         let node = self.state.node.clone();
         without_output(async move {
-            let slurm = route.context("the record cannot be marked as this machine's without scontrol")?;
+            let slurm = route
+                .context("the node's InstanceId cannot be set in Slurm, because scontrol is not installed")?;
             let updated = slurm.update(&node, &update).await;
             match update.state {
                 Some(state) => {

@@ -66,7 +66,7 @@ impl KubeSync {
         self.cluster.send_if_modified(|cluster| {
             let changed = std::mem::discriminant(&cluster.contact) != std::mem::discriminant(&contact);
             if changed && contact != Connection::Connected {
-                tracing::warn!(node = %self.node, "Kubernetes: {contact}. Slurm goes on without it.");
+                tracing::warn!(node = %self.node, "Kubernetes: {contact}. Slurm and its jobs keep running.");
             } else if changed {
                 tracing::info!(node = %self.node, "connected to Kubernetes");
             }

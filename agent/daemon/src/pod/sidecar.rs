@@ -51,7 +51,9 @@ pub async fn keep_enrolled(node: NodeName, pool: String, mut cluster: watch::Rec
                 let taken_up = async { cluster.wait_for(|cluster| !has_lost_it(cluster)).await.is_ok() };
                 let _ = tokio::time::timeout(Duration::from_secs(60), taken_up).await;
             }
-            Err(error) => tracing::warn!(%node, "the sidecar has no identity: {error:#}"),
+            Err(error) => {
+                tracing::warn!(%node, "the sidecar cannot get its Kubernetes credential: {error:#}")
+            }
         }
         tokio::time::sleep(pauses.next().unwrap_or_default()).await;
     }

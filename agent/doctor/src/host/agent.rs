@@ -38,9 +38,10 @@ pub fn evaluate(results: &mut HostResults, saved: &SavedHost, report: &Result<St
         Err(AgentFailure::Stopped) if results.broken(&[CheckName::State]).is_some() => {
             Verdict::needs(CheckName::State)
         }
-        Err(AgentFailure::Stopped) => {
-            Verdict::failed("the agent is not running, so no fault or request drains this node", fix)
-        }
+        Err(AgentFailure::Stopped) => Verdict::failed(
+            "the agent is not running, so neither a fault nor a drain request can close this node",
+            fix,
+        ),
     };
     results.set(CheckName::Agent, agent);
     results.set(CheckName::Settings, settings(saved, report.as_ref().ok()));
@@ -49,7 +50,8 @@ pub fn evaluate(results: &mut HostResults, saved: &SavedHost, report: &Result<St
 
 fn settings(saved: &SavedHost, report: Option<&StatusReport>) -> Verdict {
     if let Err(error) = Settings::load(Path::new(CONFIG_DIR)) {
-        let fix = "mend the file until `slurm-node-agent config check` passes; the last good settings stay in force";
+        let fix = "fix the file until `slurm-node-agent config check` passes; the last good settings stay in \
+             force";
         return Verdict::failed(format!("{error:#}"), fix);
     }
     match report
@@ -58,7 +60,7 @@ fn settings(saved: &SavedHost, report: Option<&StatusReport>) -> Verdict {
     {
         Some(applied) => Verdict::warning(
             &applied.message,
-            format!("mend that, and the agent tries again; see {}", saved.log("slurm-node-agent")),
+            format!("fix that, and the agent tries again; see {}", saved.log("slurm-node-agent")),
         ),
         None => Verdict::ok(format!("{CONFIG_DIR} is valid")),
     }
@@ -67,7 +69,7 @@ fn settings(saved: &SavedHost, report: Option<&StatusReport>) -> Verdict {
 fn health(report: &StatusReport) -> Verdict {
     let Some(worst) = report.findings.iter().min_by_key(|finding| !finding.drains) else {
         return match report.condition(HEALTHY).filter(|healthy| is_known(healthy)) {
-            Some(_) => Verdict::ok("the health checks find nothing"),
+            Some(_) => Verdict::ok("the health checks find nothing wrong"),
             None => Verdict::skipped("the first health checks are running"),
         };
     };

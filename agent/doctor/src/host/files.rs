@@ -23,7 +23,7 @@ pub fn key(saved: &SavedHost, pool_config: &PoolConfig, live: Option<&[u8]>) -> 
         _ => return Verdict::failed(format!("{shown} is missing"), rewrite),
     };
     let (wanted, whose) = live
-        .map_or((&pool_config.secrets.slurm_key[..], "the cluster's as last fetched"), |key| {
+        .map_or((&pool_config.secrets.slurm_key[..], "the cluster's key, as it was last fetched"), |key| {
             (key, "the cluster's")
         });
     let jwks = path.with_file_name("slurm.jwks");
@@ -70,7 +70,7 @@ pub async fn uid(bundle: &Bundle) -> Verdict {
         }
         Err(cause) => Verdict::failed(
             format!("the user slurm cannot be looked up: {cause}"),
-            "mend the host's directory service; `getent passwd slurm` must answer",
+            "fix the host's directory service; `getent passwd slurm` must answer",
         ),
     }
 }
@@ -88,7 +88,10 @@ pub fn slurm_conf(saved: &SavedHost, bundle: &Bundle) -> Verdict {
     let fix = format!("run `mv {shown} {shown}.old`; Slurm's commands then use the one that slurmd fetches");
     match conf.get("clustername") {
         Some(name) if name.eq_ignore_ascii_case(&bundle.cluster_name) => Verdict::warning(
-            format!("Slurm's commands here read {shown}, which misses the cluster's changes"),
+            format!(
+                "Slurm's commands here read {shown}, which does not get changes to the cluster's \
+                 configuration"
+            ),
             fix,
         ),
         name => Verdict::failed(

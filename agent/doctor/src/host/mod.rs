@@ -59,7 +59,7 @@ pub async fn examine() -> anyhow::Result<(Option<String>, Vec<CheckResult>)> {
         let verdict = match sna_host::files::read_text(Path::new(JOIN_PROBLEM), 8192) {
             Ok(Some(cause)) => Verdict::failed(
                 format!("the agent has not managed to join yet: {cause}"),
-                "mend that, and the agent tries again",
+                "fix that, and the agent tries again",
             ),
             _ => Verdict::from_advice(&advice),
         };

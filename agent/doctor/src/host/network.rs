@@ -166,7 +166,9 @@ pub fn address(results: &HostResults, saved: &SavedHost, node: Option<&Node>) ->
     if !local_addresses().contains(&recorded) && saved.settings().node.address != Some(recorded) {
         verdicts::translated(format!("Slurm recorded the address {recorded}, which is not this host's"))
     } else if saved.host.accept_translated_address {
-        Verdict::ok(format!("Slurm has {recorded}, which the agent keeps correcting"))
+        Verdict::ok(format!(
+            "Slurm has the address {recorded}, and the agent corrects it after each registration"
+        ))
     } else {
         Verdict::ok(format!("Slurm has this host's address, {recorded}"))
     }

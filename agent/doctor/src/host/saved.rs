@@ -30,7 +30,7 @@ impl SavedHost {
         let credentials = store.credentials();
         let pool_config = store.pool_config().map_err(|error| format!("{error:#}"));
         let pool_config = pool_config
-            .and_then(|pool_config| pool_config.ok_or_else(|| "a file of it is missing".to_owned()));
+            .and_then(|pool_config| pool_config.ok_or_else(|| "one of its files is missing".to_owned()));
         let (node, host, verdict) = match store.state() {
             Ok(Some(state)) => {
                 let verdict = if state.plan.joined {

@@ -24,7 +24,7 @@ pub struct SlurmLookup {
 }
 
 pub fn unseen() -> Verdict {
-    Verdict::skipped("Slurm has not shown the node")
+    Verdict::skipped("the node could not be read from Slurm")
 }
 
 pub async fn read(saved: &SavedHost, client: Option<&Client>) -> SlurmLookup {
@@ -92,8 +92,8 @@ impl SlurmLookup {
         match (error, results.broken(rests_on).or(results.broken(&[CheckName::ToSlurmctld]))) {
             (SlurmError::Unauthenticated(_), _) => Verdict::failed(
                 error.to_string(),
-                "the controller mints that token and the agent fetches it: check that both run, and that slurmctld \
-                 has the jwt.key that is in Kubernetes",
+                "the controller creates that token and the agent fetches it: check that both run, and \
+                 that slurmctld has the jwt.key that is in Kubernetes",
             ),
             (_, Some(cause)) => Verdict::needs(cause),
             _ => Verdict::failed(

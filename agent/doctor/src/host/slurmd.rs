@@ -44,7 +44,7 @@ pub fn versions(installed: &Result<String, String>, bundle: &Bundle, node: Optio
     match node.filter(|node| verdict.status == CheckStatus::Ok && !installed.contains(&node.version)) {
         Some(node) => Verdict::warning(
             format!("{installed} is installed, and slurmd {} runs", node.version),
-            "restart slurmd, which jobs survive",
+            "restart slurmd (running jobs continue)",
         ),
         None => verdict,
     }
@@ -83,7 +83,7 @@ pub fn evaluate(
             let fix = match cause.or(results.broken(&[CheckName::Gres, CheckName::Agent, CheckName::Health]))
             {
                 Some(cause) => {
-                    format!("mend `{}` first, and the agent starts slurmd; see {log}", cause.as_str())
+                    format!("fix `{}` first, and the agent starts slurmd; see {log}", cause.as_str())
                 }
                 None => format!("see {log}; the agent keeps trying to start it"),
             };
@@ -93,7 +93,7 @@ pub fn evaluate(
     if network.slurmd_hangs {
         return Verdict::failed(
             "slurmd runs but does not answer",
-            format!("see {log}, and restart slurmd, which jobs survive"),
+            format!("see {log}, and restart slurmd (running jobs continue)"),
         );
     }
     let Some(record) = &view.record else {
@@ -105,7 +105,7 @@ pub fn evaluate(
         (false, Some(cause)) => Verdict::needs(cause),
         (false, None) if record.is_none() => Verdict::failed(
             "slurmd runs, and Slurm has no record of the node",
-            format!("restart slurmd, which registers it anew; if that fails check MaxNodeCount and {log}"),
+            format!("restart slurmd so that it registers again; if that fails, check MaxNodeCount and {log}"),
         ),
         (false, None) => {
             Verdict::failed("slurmd runs but has not registered", format!("see {log} and slurmctld's log"))

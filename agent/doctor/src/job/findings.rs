@@ -73,8 +73,8 @@ pub fn blames_prolog(node: &Node) -> bool {
 pub fn prolog_failure(node: &Node) -> Verdict {
     Verdict::failed(
         format!("the prolog fails on the host, and Slurm has drained the node for it ({})", node.reason),
-        "see slurmd's log on the host, which may lack a path that pods have; once it is mended, run `scontrol update \
-         nodename=NODE state=resume`",
+        "see slurmd's log on the host, which may lack a path that pods have; once it is fixed, run \
+         `scontrol update nodename=NODE state=resume`",
     )
 }
 

@@ -90,7 +90,7 @@ impl<'a> Trial<'a> {
         let id = match self.commands.submit().await {
             Ok(id) => id,
             Err(cause) => {
-                let fix = "give an --account or --partition that the user may use, or mend what sbatch says";
+                let fix = "give an --account or --partition that the user may use, or fix what sbatch says";
                 return self.set(CheckName::Job, Verdict::failed(cause, fix));
             }
         };

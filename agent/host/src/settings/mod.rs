@@ -50,7 +50,7 @@ pub struct NodeSettings {
     /// The node's name at the join. Default: the short host name in lower case.
     #[schemars(with = "Option<String>")]
     pub name: Option<NodeName>,
-    /// Up to 64 more features.
+    /// Up to 64 Slurm features, which are added to the pool's.
     pub features: Vec<Feature>,
     /// Slurm's Weight. Default: the pool's.
     pub weight: Option<u32>,
@@ -63,9 +63,9 @@ pub struct NodeSettings {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ReservedSettings {
-    /// Cores kept from jobs. Default: the pool's.
+    /// Cores that are kept for the system, and not given to jobs. Default: the pool's value.
     pub cores: Option<u32>,
-    /// Memory kept from jobs. Default: the pool's.
+    /// Memory that is kept for the system, and not given to jobs. Default: the pool's value.
     pub memory_mib: Option<u64>,
 }
 
@@ -92,8 +92,9 @@ enum HostMode {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct KubernetesSettings {
-    /// Between renewals of the Lease, 1 to 600. A host is silent after three, and after an outage
-    /// it hears of drains only with its next one. Default 30.
+    /// The seconds between two heartbeats (renewals of the host's Lease), from 1 to 600. The controller
+    /// marks a host as Unknown after three missed heartbeats. After an outage, a host learns of new drains
+    /// only at its next heartbeat. Default 30.
     heartbeat_seconds: Option<u16>,
 }
 

@@ -200,7 +200,10 @@ impl Folder {
         let matches = |pool_config: &PoolConfig| {
             pool_config.secrets.fingerprint() == pool_config.bundle.secrets_fingerprint
         };
-        ensure!(pool_config.as_ref().is_none_or(matches), "the saved secrets are not the bundle's");
+        ensure!(
+            pool_config.as_ref().is_none_or(matches),
+            "the saved slurm.key and token do not match the saved bundle"
+        );
         Ok(pool_config)
     }
 }

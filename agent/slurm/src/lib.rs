@@ -8,7 +8,6 @@ mod limits;
 mod number;
 pub mod options;
 mod partitions;
-pub mod process;
 pub mod reader;
 mod reservation;
 mod reserve;
@@ -23,11 +22,10 @@ pub use partitions::Partitions;
 pub use reservation::Reservation;
 pub use rest::{Overview, Rest};
 pub use scontrol::Scontrol;
-pub use wire::{Job, Node, NodeUpdate, Reply, StateChange};
-
 use sna_api::names::NodeName;
 use sna_plan::Seconds;
 use sna_plan::node::ReservedBy;
+pub use wire::{Job, Node, NodeUpdate, Reply, StateChange};
 
 /// Slurm rejects a host's messages once their clocks are this far apart. A reservation that is dated back by
 /// as much is therefore in force at once.

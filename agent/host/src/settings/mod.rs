@@ -50,7 +50,7 @@ pub struct NodeSettings {
     /// The node's name at the join. Default: the short host name in lower case.
     #[schemars(with = "Option<String>")]
     pub name: Option<NodeName>,
-    /// Up to 64 more features.
+    /// Up to 64 Slurm features, which are added to the pool's.
     pub features: Vec<Feature>,
     /// Slurm's Weight. Default: the pool's.
     pub weight: Option<u32>,
@@ -63,9 +63,9 @@ pub struct NodeSettings {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ReservedSettings {
-    /// Cores kept from jobs. Default: the pool's.
+    /// Cores that are kept for the system, and not given to jobs. Default: the pool's value.
     pub cores: Option<u32>,
-    /// Memory kept from jobs. Default: the pool's.
+    /// Memory that is kept for the system, and not given to jobs. Default: the pool's value.
     pub memory_mib: Option<u64>,
 }
 
@@ -92,8 +92,9 @@ enum HostMode {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct KubernetesSettings {
-    /// Between renewals of the Lease, 1 to 600. A host is silent after three, and after an outage
-    /// it hears of drains only with its next one. Default 30.
+    /// The seconds between two heartbeats (renewals of the host's Lease), from 1 to 600. The controller
+    /// marks a host as Unknown after three missed heartbeats. After an outage, a host learns of new drains
+    /// only at its next heartbeat. Default 30.
     heartbeat_seconds: Option<u16>,
 }
 
@@ -162,7 +163,8 @@ impl Settings {
     }
 
     fn parse(text: &str) -> anyhow::Result<Self> {
-        // Copied from a manual, it may bring the fence along.
+        // Copied from a manual, it may bring the fence and no-break spaces along.
+        let text = text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{a0}', " ");
         let lines: Vec<&str> =
             text.lines().map(|line| if line.trim_start().starts_with("```") { "" } else { line }).collect();
         let text = &lines.join("\n");
@@ -329,6 +331,23 @@ mod tests {
         assert_eq!(Settings::parse(&settings.to_toml().unwrap()).unwrap(), settings);
         assert_eq!(Settings::default().to_toml().unwrap(), "");
         assert_eq!(Settings::load(&folder.path().join("absent")).unwrap(), Settings::default());
+    }
+
+    #[test]
+    fn a_file_reads_the_same_however_an_editor_saved_it() {
+        let (file, clean) = (tempfile::NamedTempFile::new().unwrap(), "# é\n[node]\nweight = 7\n");
+        let marked = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
+        for bytes in [
+            marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+            marked.into_bytes(),
+            clean.replace('\n', "\r").into_bytes(),
+            clean.replace(' ', "\u{a0}").into_bytes(),
+            b"# \xe9\n[node]\nweight = 7".to_vec(),
+        ] {
+            std::fs::write(&file, bytes).unwrap();
+            assert_eq!(Settings::load_file(file.path()).unwrap().node.weight, Some(7));
+        }
     }
 
     #[test]

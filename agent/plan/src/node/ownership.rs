@@ -99,7 +99,7 @@ impl PartialEq for InMemoryOwnership {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct ForeignDrain {
     pub reason: String,
@@ -107,6 +107,9 @@ pub(super) struct ForeignDrain {
     pub down_only: bool,
     /// Slurm may have dropped it, so its absence is not an administrator's resume.
     pub at_risk: bool,
+    /// It is a DOWN that was set over our FAIL. Slurm may lift the DOWN, which would leave only that FAIL.
+    #[serde(default)]
+    pub is_over_our_fail: bool,
 }
 
 impl DrainOwnership {
@@ -260,7 +263,9 @@ impl DrainOwnership {
             reason => reason,
         };
         let at_risk = down_only && context.down_is_at_risk || context.write_is_out;
-        self.foreign = Some(ForeignDrain { reason: reason.to_owned(), down_only, at_risk });
+        let was_over = self.foreign.as_ref().is_some_and(|foreign| foreign.is_over_our_fail);
+        let is_over_our_fail = record.fail && (was_over || record.down && self.written.is_some());
+        self.foreign = Some(ForeignDrain { reason: reason.to_owned(), down_only, at_risk, is_over_our_fail });
     }
 
     /// We put `reason` back so late that it has replaced a newer one.
@@ -278,7 +283,7 @@ impl DrainOwnership {
         if self.has_replaced_foreign(reason) {
             return;
         }
-        self.foreign = Some(ForeignDrain { reason: reason.to_owned(), down_only: false, at_risk: true });
+        self.foreign = Some(ForeignDrain { reason: reason.to_owned(), at_risk: true, ..Default::default() });
     }
 
     pub fn sending_drain(&mut self) {
@@ -294,7 +299,7 @@ impl DrainOwnership {
         if self.has_replaced_foreign(reason) {
             return;
         }
-        self.foreign = Some(ForeignDrain { reason: reason.to_owned(), down_only: false, at_risk: false });
+        self.foreign = Some(ForeignDrain { reason: reason.to_owned(), ..Default::default() });
     }
 
     pub fn sending_release(&mut self, now: Seconds) {

@@ -135,6 +135,8 @@ pub struct SlurmdState {
     /// From the order to start it until the host has been inspected again.
     pub is_starting: bool,
     pub started_at: Option<Duration>,
+    /// When that start was through.
+    pub start_ended_at: Option<Duration>,
     /// The host's address at that start.
     pub started_from: Option<IpAddr>,
     pub unregistered_since: Option<Duration>,

@@ -327,7 +327,8 @@ impl World {
                 match event {
                     Event::MountLost(_) => self.checks.mount_is_lost = on,
                     Event::LinkDown(_) => self.checks.link_is_down = on,
-                    Event::LacksGpu(_) => host.lacks_gpu = on,
+                    // A GPU that has fallen off the bus returns only with a boot.
+                    Event::LacksGpu(_) => host.lacks_gpu = on || host.lacks_gpu && host.is_on,
                     Event::ExpectsMore(_) => self.checks.expects_more = on,
                     _ => self.checks.hang = on,
                 }

@@ -234,3 +234,39 @@ fn a_new_board_behind_nat_survives_a_crash_that_brings_the_old_mark_back() {
         assert!(!world.announced.contains(&"NameTaken"), "after {delay} ms");
     }
 }
+
+#[test]
+fn a_second_restart_of_slurmd_waits_for_the_next_second() {
+    for seed in 0..10 {
+        let mut world = serving(Setup { seed, ..usual() });
+        world.then(&[SpecHold(0, true), SETTLE, AddressChanges]);
+        while world.announced.last() != Some(&"SlurmdStarted") {
+            world.then(&[Wait(10)]);
+        }
+        let first = world.host.slurmd;
+        world.then(&[Wait(400), AddressChanges, SETTLE]);
+        assert!(world.count(&Action::RestartSlurmd) == 2 && world.host.slurmd != first);
+    }
+}
+
+#[test]
+fn an_administrators_down_survives_the_boot_of_a_host_that_slurm_had_turned_off() {
+    let mut world = serving(Setup { return_to_service: 2, boots_nodes: true, ..usual() });
+    world.then(&[PowerSave, SETTLE, AdminSetsDown(1), PowerOn, MINUTE]);
+    assert!(world.node().closed() && world.node().reason == "ticket 1");
+}
+
+#[test]
+fn a_drain_follows_at_once_when_the_reservation_is_refused() {
+    for seed in 0..10 {
+        let mut world = serving(Setup { seed, can_reserve: false, boots_nodes: true, ..usual() });
+        assert!(world.then(&[Xid(79), Wait(100)]).node().drain);
+    }
+}
+
+#[test]
+fn an_administrators_down_over_our_fail_ends_as_their_drain() {
+    let mut world = serving(Setup { return_to_service: 2, runs_epilog: true, ..usual() });
+    world.then(&[Submit(1), SETTLE, MountLost(true), SETTLE, AdminSetsDown(1), SETTLE, Reboots, MINUTE]);
+    assert!(world.node().drain && world.node().reason == "ticket 1");
+}

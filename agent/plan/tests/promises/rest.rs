@@ -17,6 +17,7 @@ impl World {
     fn calm_down(&mut self) {
         self.mishaps.clear();
         self.refused = None;
+        self.slurm.live.node.iter_mut().for_each(|node| node.power_down_requested = false);
         (self.slurm.queued, self.slurm.queued_with_reboot) = (0, false);
         let host = &self.host;
         if host.lacks_memory || host.lacks_cores || host.lacks_gpu || host.behind_nat {

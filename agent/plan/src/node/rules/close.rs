@@ -185,7 +185,9 @@ impl NodeReconciler<'_> {
         let action = match &ownership.foreign {
             // The reason that stands is ours, and would pass for our drain once we had forgotten why not.
             Some(foreign)
-                if ownership.is_slurms_drain(record) || ownership.has_replaced_foreign(&record.reason) =>
+                if foreign.is_over_our_fail
+                    || ownership.is_slurms_drain(record)
+                    || ownership.has_replaced_foreign(&record.reason) =>
             {
                 Action::KeepForeign { reason: foreign.reason.clone() }
             }

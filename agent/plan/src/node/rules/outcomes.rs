@@ -166,6 +166,7 @@ impl NodeReconciler<'_> {
             }
             Action::StartSlurmd | Action::RestartSlurmd => {
                 self.transient.slurmd.hangs = false;
+                self.transient.slurmd.start_ended_at = Some(self.now.uptime);
                 let again = *action == Action::RestartSlurmd;
                 Event::normal(
                     "SlurmdStarted",
@@ -200,15 +201,17 @@ impl NodeReconciler<'_> {
             (Action::Reserve, Some(error)) => {
                 // The request may have landed all the same.
                 known.presence = Presence::Unknown;
-                // The first failure may be Slurm's going away, which the status tells of.
-                if count != 2 || self.observed.slurm.node.record().is_none() {
+                if count > 2 || self.observed.slurm.node.record().is_none() {
                     return;
                 }
-                let text = format!(
-                    "{error}. Until the agent can make its reservation, `scontrol update state=resume` \
-                     lets jobs start on the node despite its holds."
-                );
-                self.events.push(Event::warning("NotReserved", text));
+                // The first failure may be Slurm's going away, which the status tells of.
+                if count == 2 {
+                    let text = format!(
+                        "{error}. Until the agent can make its reservation, `scontrol update state=resume` lets \
+                         jobs start on the node despite its holds."
+                    );
+                    self.events.push(Event::warning("NotReserved", text));
+                }
             }
             (_, Some(error)) => return self.transient.round.error = Some(error.clone()),
         }

@@ -129,10 +129,14 @@ impl NodeReconciler<'_> {
         let overdue = state.unregistered_since.is_some_and(|since| self.since(since) >= REGISTRATION_OVERDUE);
         // A job that is launched while slurmd is away would be requeued.
         let no_job_comes = self.is_closed() || self.cannot_reserve() || self.record().is_none();
+        // Slurm shows a start in whole seconds, so it could not show which of two in one second has registered.
+        let may_restart = state.start_ended_at.is_none_or(|at| self.since(at).as_secs() >= 1);
         let action = match self.observed.host.slurmd {
             Slurmd::Stopped | Slurmd::Failed if waited(1, 60) => Action::StartSlurmd,
             Slurmd::Changing if self.is_outdated() => Action::RestartSlurmd,
-            Slurmd::Running { .. } if self.restart_is_due() && no_job_comes => Action::RestartSlurmd,
+            Slurmd::Running { .. } if self.restart_is_due() && no_job_comes && may_restart => {
+                Action::RestartSlurmd
+            }
             // Only a new slurmd process creates a record.
             Slurmd::Running { .. } if (missing || overdue) && waited(5, 300) => Action::RestartSlurmd,
             _ => return None,
@@ -144,7 +148,10 @@ impl NodeReconciler<'_> {
         if lifts_down && is_unread && self.observed.kubernetes.mirror.record().is_some_and(is_bare_down) {
             return None;
         }
-        let may_write = self.record().is_some_and(|record| !record.power.is_changing());
+        // A node that power saving has off, and that is DOWN, has no job which DRAIN could end.
+        let may_write = self.record().is_some_and(|record| {
+            !record.power.is_changing() || record.power == Power::Cycling && record.down && !record.busy
+        });
         let ownership = &mut self.saved.ownership;
         match &mut ownership.foreign {
             Some(foreign) if foreign.down_only && lifts_down && may_write => {

@@ -17,33 +17,33 @@ use sna_api::request::JoinAnswer;
 use sna_api::token::HOST_TOKEN_SECONDS;
 use sna_api::{HostPool, JoinRequest, NodeSetMember};
 
-use crate::context::{Context, Failure, PoolLink};
-use crate::identity::{self, Access, mark};
+use crate::context::{ControllerContext, PoolConnection, ReconcileError};
+use crate::identity::{self, HostAccess, MemberBeforeJoin, annotation};
 use crate::requesters::Requester;
-use crate::{heartbeats, pool_status, slinky, watching};
+use crate::{heartbeats, problem, slinky, watching};
 
 /// Seconds. `join` waits longer, and clocks may differ a little.
 const ANSWER_WITHIN: u64 = 25;
 const OTHER_NAME: &str = "Choose another with `join --name`";
 
-pub enum Denial {
+pub enum JoinError {
     /// The cause and the fix, for the person at the host.
     Refused(String),
     Failed(anyhow::Error),
 }
 
-impl From<KubeError> for Denial {
+impl From<KubeError> for JoinError {
     fn from(error: KubeError) -> Self {
         Self::Failed(error.into())
     }
 }
 
-pub fn refuse<T>(message: impl Into<String>) -> Result<T, Denial> {
-    Err(Denial::Refused(message.into()))
+pub fn refuse<T>(message: impl Into<String>) -> Result<T, JoinError> {
+    Err(JoinError::Refused(message.into()))
 }
 
-pub async fn run(context: Arc<Context>) {
-    let retry = |request: Arc<JoinRequest>, error: &Failure, _| {
+pub async fn run(context: Arc<ControllerContext>) {
+    let retry = |request: Arc<JoinRequest>, error: &ReconcileError, _| {
         tracing::warn!(node = request.spec.node, %error, "a join request was not answered");
         Action::requeue(Duration::from_millis(500))
     };
@@ -56,12 +56,15 @@ pub async fn run(context: Arc<Context>) {
         .await;
 }
 
-async fn as_leader(request: Arc<JoinRequest>, context: Arc<Context>) -> Result<Action, Failure> {
+async fn as_leader(
+    request: Arc<JoinRequest>,
+    context: Arc<ControllerContext>,
+) -> Result<Action, ReconcileError> {
     let outcome = context.led().run_for_pool(&request.spec.pool, reconcile(&request, &context)).await;
     Ok(outcome.transpose()?.unwrap_or_else(Action::await_change))
 }
 
-async fn reconcile(request: &JoinRequest, context: &Context) -> anyhow::Result<Action> {
+async fn reconcile(request: &JoinRequest, context: &ControllerContext) -> anyhow::Result<Action> {
     let api = context.api::<JoinRequest>();
     let age = request
         .creation_timestamp()
@@ -75,12 +78,12 @@ async fn reconcile(request: &JoinRequest, context: &Context) -> anyhow::Result<A
     if request.status.is_none() && age < ANSWER_WITHIN {
         let answer = match answer(context, request).await {
             Ok(answer) => answer,
-            Err(Denial::Refused(refusal)) => {
+            Err(JoinError::Refused(refusal)) => {
                 tracing::info!(node = request.spec.node, refusal, "refused a join");
                 context.metrics.answered_join(false);
                 JoinAnswer { refusal: Some(refusal), ..JoinAnswer::default() }
             }
-            Err(Denial::Failed(error)) => return Err(error),
+            Err(JoinError::Failed(error)) => return Err(error),
         };
         let patch = Patch::Merge(json!({"status": answer}));
         call_opt(api.patch_status(&request.name_any(), &PatchParams::default(), &patch)).await?;
@@ -88,7 +91,7 @@ async fn reconcile(request: &JoinRequest, context: &Context) -> anyhow::Result<A
     Ok(Action::requeue(Duration::from_secs(125)))
 }
 
-async fn answer(context: &Context, request: &JoinRequest) -> Result<JoinAnswer, Denial> {
+async fn answer(context: &ControllerContext, request: &JoinRequest) -> Result<JoinAnswer, JoinError> {
     let pool = &request.spec.pool;
     let node: NodeName =
         request.spec.node.parse().or_else(|error| refuse(format!("{error}. {OTHER_NAME}.")))?;
@@ -98,10 +101,10 @@ async fn answer(context: &Context, request: &JoinRequest) -> Result<JoinAnswer, 
             "There is no HostPool {pool}. `slurm-node-agent token create --nodeset {pool}` makes one."
         ));
     }
-    let link = context
+    let connection = context
         .pool(pool)
-        .ok_or_else(|| Denial::Failed(anyhow::anyhow!("the pool {pool} has no bundle yet")))?;
-    if link.bundle.set_names.iter().any(|set| set.eq_ignore_ascii_case(node.as_str())) {
+        .ok_or_else(|| JoinError::Failed(anyhow::anyhow!("the pool {pool} has no bundle yet")))?;
+    if connection.bundle.set_names.iter().any(|set| set.eq_ignore_ascii_case(node.as_str())) {
         return refuse(format!(
             "Slurm reads the name {node} as every node of the NodeSet {node}. {OTHER_NAME}."
         ));
@@ -126,13 +129,13 @@ async fn answer(context: &Context, request: &JoinRequest) -> Result<JoinAnswer, 
             member.as_ref().is_some_and(|member| requester.runs_on_host_of(member, &request.spec));
         check_reclaim(context, request, account, is_known_host).await?;
     }
-    let machine = account.as_ref().and_then(|account| account.annotations().get(mark::MACHINE));
+    let machine = account.as_ref().and_then(|account| account.annotations().get(annotation::MACHINE));
     let same_machine = machine == Some(&request.spec.machine);
     let returning = same_machine || member.as_ref().is_some_and(NodeSetMember::has_joined);
     let mut answer = JoinAnswer {
         member_existed: member.is_some(),
         record_existed: is_sidecar
-            || check_slurm(context, request, &node, &link, returning, same_machine).await?,
+            || check_slurm(context, request, &node, &connection, returning, same_machine).await?,
         same_machine,
         ..JoinAnswer::default()
     };
@@ -143,14 +146,14 @@ async fn answer(context: &Context, request: &JoinRequest) -> Result<JoinAnswer, 
                 .or_else(|_| refuse("The request's public key is not usable."))
         };
         seal("")?;
-        let token = grant(context, request, &requester, &link, member, account).await?;
+        let token = grant(context, request, &requester, &connection, member, account).await?;
         context.metrics.answered_join(true);
         answer.credential = Some(seal(&token)?);
     }
     Ok(answer)
 }
 
-fn check_member(member: &NodeSetMember, pool: &str, is_sidecar: bool) -> Result<(), Denial> {
+fn check_member(member: &NodeSetMember, pool: &str, is_sidecar: bool) -> Result<(), JoinError> {
     let (node, declared) = (member.name_any(), member.pool());
     if member.metadata.deletion_timestamp.is_some()
         || member.agent().is_some_and(|agent| agent.departure.is_some())
@@ -173,17 +176,17 @@ fn check_member(member: &NodeSetMember, pool: &str, is_sidecar: bool) -> Result<
 }
 
 async fn check_reclaim(
-    context: &Context,
+    context: &ControllerContext,
     request: &JoinRequest,
     account: &ServiceAccount,
     is_known_host: bool,
-) -> Result<(), Denial> {
+) -> Result<(), JoinError> {
     let node = &request.spec.node;
     let marked = |key: &str| account.annotations().get(key).filter(|value| !value.is_empty());
-    if marked(mark::REQUEST) == request.metadata.uid.as_ref() {
+    if marked(annotation::REQUEST) == request.metadata.uid.as_ref() {
         return Ok(());
     }
-    if marked(mark::MACHINE) != Some(&request.spec.machine)
+    if marked(annotation::MACHINE) != Some(&request.spec.machine)
         || account.labels().get(POOL_LABEL) != Some(&request.spec.pool)
     {
         return refuse(format!(
@@ -208,21 +211,21 @@ async fn check_reclaim(
 
 /// Whether Slurm already has a record that this host may take over.
 async fn check_slurm(
-    context: &Context,
+    context: &ControllerContext,
     request: &JoinRequest,
     node: &NodeName,
-    link: &PoolLink,
+    connection: &PoolConnection,
     returning: bool,
     same_machine: bool,
-) -> Result<bool, Denial> {
+) -> Result<bool, JoinError> {
     let unreadable = |error: String| {
-        Denial::Refused(format!(
+        JoinError::Refused(format!(
             "Slurm cannot be read: {error}. See `kubectl describe hostpool {}`.",
             request.spec.pool
         ))
     };
     let is_ours = |found: &sna_slurm::Node| request.spec.addresses.contains(&found.address);
-    let rest = link.rest.as_ref().map_err(|error| unreadable(error.clone()))?;
+    let rest = connection.rest.as_ref().map_err(|error| unreadable(error.clone()))?;
     match rest.node(node).await.map_err(|error| unreadable(error.to_string()))? {
         Some(found) if !same_machine && !is_ours(&found) && found.record().busy => refuse(format!(
             "Slurm has jobs on the node {node} at {}, and would lose them to this host. Join once they have ended, or \
@@ -235,10 +238,10 @@ async fn check_slurm(
             sna_plan::one_line(&found.address, 64)
         )),
         None => {
-            let census = context.surveys.borrow().get(&link.cluster()).cloned().and_then(Result::ok);
-            match (link.bundle.max_node_count, census) {
-                (Some(limit), Some(census)) if census.nodes >= limit as usize => {
-                    refuse(pool_status::no_room(limit))
+            let summary = context.polls.borrow().get(&connection.cluster()).cloned().and_then(Result::ok);
+            match (connection.bundle.max_node_count, summary) {
+                (Some(limit), Some(summary)) if summary.nodes >= limit as usize => {
+                    refuse(problem::no_room(limit))
                 }
                 _ => Ok(false),
             }
@@ -247,33 +250,34 @@ async fn check_slurm(
 }
 
 async fn grant(
-    context: &Context,
+    context: &ControllerContext,
     request: &JoinRequest,
     requester: &Requester,
-    link: &PoolLink,
+    connection: &PoolConnection,
     member: Option<NodeSetMember>,
     account: Option<ServiceAccount>,
-) -> Result<String, Denial> {
+) -> Result<String, JoinError> {
     let (node, pool) = (&request.spec.node, &request.spec.pool);
-    let access = Access::to(pool, &link.bundle);
-    let Some(crd) = context.standing_crd().await? else {
+    let access = HostAccess::to(pool, &connection.bundle);
+    let Some(crd) = context.member_crd_uid().await? else {
         return refuse("The namespace or the CRDs are being deleted.");
     };
     // The account holds the drains of a member that went with its CRD, until the sweep has restored them.
-    let is_unrestored = account.as_ref().is_some_and(|old| old.annotations().get(mark::CRD) != Some(&crd));
+    let is_unrestored =
+        account.as_ref().is_some_and(|old| old.annotations().get(annotation::CRD) != Some(&crd));
     if is_unrestored && !member.as_ref().is_some_and(NodeSetMember::has_joined) {
-        return Err(Denial::Failed(anyhow::anyhow!("the member {node} is being restored")));
+        return Err(JoinError::Failed(anyhow::anyhow!("the member {node} is being restored")));
     }
     let before = match &member {
-        None => mark::ABSENT,
-        Some(member) if member.has_joined() => mark::JOINED,
-        Some(_) => mark::DECLARED,
+        None => MemberBeforeJoin::Absent,
+        Some(member) if member.has_joined() => MemberBeforeJoin::Joined,
+        Some(_) => MemberBeforeJoin::Declared,
     };
     // The member comes first: an account without one is swept away.
     let member = match member {
         Some(member) => {
             // In this order, so that a pod's member is never taken for a host's.
-            let member = requester.tie(context, member).await?;
+            let member = requester.bind_member(context, member).await?;
             identity::set_joined(context, &member, true).await.map(|()| member)?
         }
         None => call(context.api().create(&PostParams::default(), &requester.new_member(node, pool))).await?,
@@ -281,29 +285,32 @@ async fn grant(
     let name = host_object(node);
     let resumed = account
         .as_ref()
-        .is_some_and(|old| old.annotations().get(mark::REQUEST) == request.metadata.uid.as_ref());
+        .is_some_and(|old| old.annotations().get(annotation::REQUEST) == request.metadata.uid.as_ref());
     if !resumed {
         if account.is_some() {
             // A new account has a new uid, which ends every earlier token.
             identity::revoke(&context.client, node).await?;
         }
-        let marks = [
-            (mark::MACHINE, request.spec.machine.clone()),
-            (mark::REQUEST, request.uid().unwrap_or_default()),
-            (mark::CRD, crd),
-            (mark::BEFORE, before.to_owned()),
-            (mark::RULES, access.fingerprint()),
+        let annotations = [
+            (annotation::MACHINE, request.spec.machine.clone()),
+            (annotation::REQUEST, request.uid().unwrap_or_default()),
+            (annotation::CRD, crd),
+            (annotation::BEFORE, before.as_str().to_owned()),
+            (annotation::RULES, access.fingerprint()),
         ];
         // Of two hosts that ask for one name at once, only one gets past this.
-        identity::create_account(&context.client, Component::Host.meta(&name, pool), marks).await?;
+        identity::create_account(&context.client, Component::Host.meta(&name, pool), annotations).await?;
     }
     let (_, token) = tokio::try_join!(
-        identity::equip(context, node, &access),
+        identity::ensure_rights(context, node, &access),
         sna_api::token::issue(&context.client, &name, HOST_TOKEN_SECONDS)
     )?;
     let by = sna_plan::one_line(&request.spec.requester, 120);
     context
-        .note(&member, Event::normal("Admitted", format!("The host got its identity, asked for by {by}.")))
+        .publish_event(
+            &member,
+            Event::normal("Admitted", format!("The host got its identity, asked for by {by}.")),
+        )
         .await;
     Ok(token)
 }

@@ -1,6 +1,6 @@
 //! Resolves Slinky's objects and a HostPool into a bundle.
 
-use k8s_openapi::api::core::v1::{ObjectReference, Service};
+use k8s_openapi::api::core::v1::Service;
 use kube::{Resource, ResourceExt};
 use sna_api::bundle::{self, Bundle, Endpoint, GresSupport, NodeOptions, RestRoute};
 use sna_api::client::{KubeError, call_opt};
@@ -8,74 +8,54 @@ use sna_api::pool::PoolSpec;
 use sna_slurm::conf::Conf;
 use sna_slurm::extra_conf;
 
-use crate::context::Context;
-use crate::slinky::{self, Controller, NodeSet, Release, files};
+use crate::context::ControllerContext;
+use crate::problem::{PoolProblem, PoolReason, ResolveError, problem};
+use crate::slinky::{self, Controller, NodeSet, SlinkyObjects, files};
 
 const SLINKY_UID: u32 = 401;
 const SLURMCTLD_PORT: u16 = 6817;
 const SLURMDBD_PORT: u16 = 6819;
 
-/// What is missing or wrong in the cluster. The message names the setting that mends it.
-#[derive(Clone, Debug)]
-pub struct Problem {
-    pub reason: &'static str,
-    pub message: String,
-    /// The object that was edited wrongly, unless that is the pool.
-    pub source: Option<Box<ObjectReference>>,
-}
-
-#[derive(Debug)]
-pub enum Unresolved {
-    Problem(Problem),
-    Kube(KubeError),
-}
-
-impl From<KubeError> for Unresolved {
-    fn from(error: KubeError) -> Self {
-        Self::Kube(error)
-    }
-}
-
-pub fn problem(reason: &'static str, message: String) -> Unresolved {
-    Unresolved::Problem(Problem { reason, message, source: None })
-}
-
-pub struct Resolved {
+pub struct ResolvedBundle {
     pub bundle: Bundle,
     /// Why hosts may be unable to reach the address.
-    pub address_doubt: Option<Problem>,
+    pub address_warning: Option<PoolProblem>,
     pub ignored_keys: Vec<String>,
 }
 
 pub async fn resolve(
-    context: &Context,
-    release: &Release,
+    context: &ControllerContext,
+    objects: &SlinkyObjects,
     name: &str,
     pool: &PoolSpec,
-) -> Result<Resolved, Unresolved> {
-    let set = release.node_sets.iter().find(|set| set.name_any() == name).ok_or_else(|| {
+) -> Result<ResolvedBundle, ResolveError> {
+    let set = objects.node_sets.iter().find(|set| set.name_any() == name).ok_or_else(|| {
         let message = format!(
             "There is no NodeSet {name} in namespace {}. Name the HostPool as one in `kubectl get nodesets`, or add \
              one under `nodesets` in Slinky's values, with replicas 0 for hosts alone.",
             context.namespace()
         );
-        problem("NodeSetNotFound", message)
+        problem(PoolReason::NodeSetNotFound, message)
     })?;
-    let controller = controller_of(context, release, set)?;
+    let controller = controller_of(context, objects, set)?;
     let controller_name = controller.name_any();
-    let Confs { slurm: conf, gres } = &read_confs(context, controller).await?;
+    let SlurmConfs { slurm: conf, gres } = &read_confs(context, controller).await?;
     let extra = extra_conf::parse(&set.spec.extra_conf).map_err(|cause| {
         let message = format!("Mend extraConf of the NodeSet {name}: {cause}.");
         let source = set.object_ref(&slinky::resource(slinky::NODE_SET));
-        Unresolved::Problem(Problem { reason: "InvalidConfig", message, source: Some(Box::new(source)) })
+        ResolveError::PoolProblem(PoolProblem {
+            reason: PoolReason::InvalidConfig,
+            message,
+            source: Some(Box::new(source)),
+        })
     })?;
     let health = pool.health.clone().unwrap_or_default();
-    health
-        .validate()
-        .map_err(|cause| problem("InvalidConfig", format!("Mend this pool's spec.health: {cause}.")))?;
-    let (slurmctld, address_doubt) = slurmctld(context, controller, conf, pool).await?;
+    health.validate().map_err(|cause| {
+        problem(PoolReason::InvalidConfig, format!("Mend this pool's spec.health: {cause}."))
+    })?;
+    let (slurmctld, address_warning) = slurmctld(context, controller, conf, pool).await?;
 
-    let siblings = release.node_sets_of(&controller_name);
+    let siblings = objects.node_sets_of(&controller_name);
     let mut set_names: Vec<String> =
         siblings.map(slinky::slurm_name).chain(conf.all("nodeset").map(Into::into)).collect();
     set_names.sort();
@@ -87,7 +67,7 @@ pub async fn resolve(
         set_name: slinky::slurm_name(set),
         set_names,
         slurmctld,
-        slurmdbd: slurmdbd(context, release, controller, conf).await?,
+        slurmdbd: slurmdbd(context, objects, controller, conf).await?,
         slurm_version: None,
         slurm_uid: pool.slurmctld.as_ref().and_then(|slurmctld| slurmctld.uid).unwrap_or(SLINKY_UID),
         spool_dir: conf.get("slurmdspooldir").unwrap_or("/var/spool/slurmd").to_owned(),
@@ -96,8 +76,8 @@ pub async fn resolve(
         runs_epilog: conf.runs_epilog(),
         max_node_count: conf.number("maxnodecount").filter(|_| !external),
         gres: if external { GresSupport::Unknown } else { conf.gres_support(gres.as_ref()) },
-        rest: rest_route(release, &controller_name, pool),
-        node: lay_over(extra.options, pool),
+        rest: rest_route(objects, &controller_name, pool),
+        node: apply_pool_settings(extra.options, pool),
         expect: pool.expect.clone().unwrap_or_default(),
         health,
         rollout: Some(pool.rollout.clone().unwrap_or_default()),
@@ -110,33 +90,36 @@ pub async fn resolve(
     let revision = sna_api::seal::fingerprint(&[serde_json::json!(bundle).to_string().as_bytes()]);
     let bundle = Bundle { revision, ..bundle }
         .validated()
-        .map_err(|error| problem("InvalidConfig", format!("Mend Slinky's values: {error}.")))?;
-    Ok(Resolved { bundle, address_doubt, ignored_keys: extra.ignored })
+        .map_err(|error| problem(PoolReason::InvalidConfig, format!("Mend Slinky's values: {error}.")))?;
+    Ok(ResolvedBundle { bundle, address_warning, ignored_keys: extra.ignored })
 }
 
 fn controller_of<'a>(
-    context: &Context,
-    release: &'a Release,
+    context: &ControllerContext,
+    objects: &'a SlinkyObjects,
     set: &NodeSet,
-) -> Result<&'a Controller, Unresolved> {
+) -> Result<&'a Controller, ResolveError> {
     let wanted = &set.spec.controller_ref;
     let here = wanted.namespace.is_empty() || wanted.namespace == context.namespace();
-    release.controller(&wanted.name).filter(|_| here).ok_or_else(|| {
+    objects.controller(&wanted.name).filter(|_| here).ok_or_else(|| {
         let message = format!(
             "The NodeSet's controllerRef names {:?}, and namespace {} has no such Controller. Both must be in one namespace.",
             wanted.name,
             context.namespace()
         );
-        problem("ControllerNotFound", message)
+        problem(PoolReason::ControllerNotFound, message)
     })
 }
 
-struct Confs {
+struct SlurmConfs {
     slurm: Conf,
     gres: Option<Conf>,
 }
 
-async fn read_confs(context: &Context, controller: &Controller) -> Result<Confs, Unresolved> {
+async fn read_confs(
+    context: &ControllerContext,
+    controller: &Controller,
+) -> Result<SlurmConfs, ResolveError> {
     let main = files::main_config_map(controller);
     let (mut slurm, mut gres) = (None, None);
     for name in [main.as_str()].into_iter().chain(controller.spec.config_maps()) {
@@ -146,22 +129,25 @@ async fn read_confs(context: &Context, controller: &Controller) -> Result<Confs,
     }
     let slurm = slurm
         .or_else(|| controller.spec.external.then(Conf::default))
-        .ok_or_else(|| problem("SlurmConfNotFound", files::no_slurm_conf(controller)))?;
-    Ok(Confs { slurm, gres })
+        .ok_or_else(|| problem(PoolReason::SlurmConfNotFound, files::no_slurm_conf(controller)))?;
+    Ok(SlurmConfs { slurm, gres })
 }
 
 async fn slurmctld(
-    context: &Context,
+    context: &ControllerContext,
     controller: &Controller,
     conf: &Conf,
     pool: &PoolSpec,
-) -> Result<(Endpoint, Option<Problem>), Unresolved> {
-    const MEND: &str = "Set controller.service.spec to {type: LoadBalancer, externalTrafficPolicy: Local} in \
+) -> Result<(Endpoint, Option<PoolProblem>), ResolveError> {
+    const FIX: &str = "Set controller.service.spec to {type: LoadBalancer, externalTrafficPolicy: Local} in \
                         Slinky's values, or set this pool's spec.slurmctld.address.";
     let external = controller.spec.external.then_some(&controller.spec.external_config);
     let port = match external.and_then(|config| config.port).filter(|port| *port != 0) {
         Some(port) => u16::try_from(port).map_err(|_| {
-            problem("InvalidConfig", format!("The Controller's externalConfig.port {port} is not a port."))
+            problem(
+                PoolReason::InvalidConfig,
+                format!("The Controller's externalConfig.port {port} is not a port."),
+            )
         })?,
         None => conf.number("slurmctldport").unwrap_or(SLURMCTLD_PORT),
     };
@@ -177,8 +163,8 @@ async fn slurmctld(
     let service = call_opt(context.api::<Service>().get(&name)).await?.unwrap_or_default();
     let Some((address, balanced)) = address_of(&service) else {
         return Err(problem(
-            "NoAddress",
-            format!("The Service {name} has no address that hosts can reach. {MEND}"),
+            PoolReason::NoAddress,
+            format!("The Service {name} has no address that hosts can reach. {FIX}"),
         ));
     };
     let mut ports = service.spec.iter().flat_map(|spec| spec.ports.iter().flatten());
@@ -187,16 +173,16 @@ async fn slurmctld(
             "The Service {name} does not offer port {port}, which slurm.conf tells every node to use. Unset \
              controller.service.port in Slinky's values, or set this pool's spec.slurmctld.address."
         );
-        return Err(problem("NoAddress", message));
+        return Err(problem(PoolReason::NoAddress, message));
     }
-    let doubt = (!balanced).then(|| Problem {
-        reason: "ClusterAddressOnly",
+    let warning = (!balanced).then(|| PoolProblem {
+        reason: PoolReason::ClusterAddressOnly,
         source: None,
         message: format!(
-            "The Service {name} has only the cluster address {address}, which most hosts cannot reach. {MEND}"
+            "The Service {name} has only the cluster address {address}, which most hosts cannot reach. {FIX}"
         ),
     });
-    Ok((endpoint(&address), doubt))
+    Ok((endpoint(&address), warning))
 }
 
 /// The Service's address, and whether it is a load balancer's.
@@ -214,8 +200,8 @@ fn address_of(service: &Service) -> Option<(String, bool)> {
 
 /// Slinky names slurmdbd by its bare Service name, which `sacct` on a host cannot resolve.
 async fn slurmdbd(
-    context: &Context,
-    release: &Release,
+    context: &ControllerContext,
+    objects: &SlinkyObjects,
     controller: &Controller,
     conf: &Conf,
 ) -> Result<Option<Endpoint>, KubeError> {
@@ -223,7 +209,7 @@ async fn slurmdbd(
         return Ok(None);
     };
     let wanted = controller.spec.accounting_ref.as_ref().map(|accounting| &accounting.name);
-    let accounting = release.accountings.iter().find(|found| found.metadata.name.as_ref() == wanted);
+    let accounting = objects.accountings.iter().find(|found| found.metadata.name.as_ref() == wanted);
     // An external slurmdbd gets that name too, and no Service.
     let address = match accounting.filter(|found| found.spec.external) {
         Some(found) => {
@@ -239,14 +225,14 @@ async fn slurmdbd(
     Ok(address.map(|address| Endpoint { address, port, names: vec![host.to_owned()] }))
 }
 
-fn rest_route(release: &Release, controller: &str, pool: &PoolSpec) -> Option<RestRoute> {
+fn rest_route(objects: &SlinkyObjects, controller: &str, pool: &PoolSpec) -> Option<RestRoute> {
     match pool.rest_api.as_ref().filter(|api| !api.url.is_empty()) {
         Some(api) => Some(RestRoute::Direct { url: api.url.clone(), ca: api.ca.clone() }),
-        None => release.proxy_route(controller),
+        None => objects.proxy_route(controller),
     }
 }
 
-fn lay_over(mut options: NodeOptions, pool: &PoolSpec) -> NodeOptions {
+fn apply_pool_settings(mut options: NodeOptions, pool: &PoolSpec) -> NodeOptions {
     let reserved = pool.reserved.clone().unwrap_or_default();
     options.features.extend(pool.features.iter().cloned());
     options.weight = pool.weight.or(options.weight);

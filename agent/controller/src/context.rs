@@ -18,35 +18,35 @@ use tokio::sync::{Notify, watch};
 
 use crate::election::{Leadership, Replica, Scope};
 use crate::heartbeats::Heartbeats;
-use crate::holds::Reservations;
-use crate::metrics::Metrics;
+use crate::holds::HoldReservations;
+use crate::metrics::ControllerMetrics;
 
 /// How many members one task writes to at a time.
 pub const PARALLEL_WRITES: usize = 16;
 
-pub struct Context {
+pub struct ControllerContext {
     pub client: Client,
     pub members: Store<NodeSetMember>,
     pub replica: Replica,
     /// Changes when this replica gains or loses anything, and when a pool changes its cluster.
     pub leadership: watch::Sender<Leadership>,
     /// By pool name, whoever leads the pool.
-    pub pools: watch::Sender<BTreeMap<String, Arc<PoolLink>>>,
+    pub pools: watch::Sender<BTreeMap<String, Arc<PoolConnection>>>,
     /// By Slurm cluster, for the pools that this replica leads.
-    pub surveys: watch::Sender<BTreeMap<ClusterKey, Survey>>,
+    pub polls: watch::Sender<BTreeMap<ClusterKey, PollResult>>,
     pub heartbeats: Heartbeats,
-    pub reservations: Reservations,
+    pub reservations: HoldReservations,
     /// Asks the mirror to read Slurm now.
     pub mirror_stale: watch::Sender<()>,
     /// Asks for another look at the budget and at standby.
     pub fleet_stale: Notify,
     /// The HostPools as last reconciled; `None` until they have been read.
     pub host_pools: watch::Sender<Option<Vec<HostPool>>>,
-    pub metrics: Metrics,
+    pub metrics: ControllerMetrics,
 }
 
 /// A pool's published bundle, and the way to its Slurm cluster.
-pub struct PoolLink {
+pub struct PoolConnection {
     pub bundle: Bundle,
     pub rest: Result<Rest, String>,
 }
@@ -54,7 +54,7 @@ pub struct PoolLink {
 /// Pools of one Controller that use one route share a bulk read.
 pub type ClusterKey = (String, String);
 
-impl PoolLink {
+impl PoolConnection {
     pub fn cluster(&self) -> ClusterKey {
         cluster_key(&self.bundle)
     }
@@ -65,10 +65,10 @@ pub fn cluster_key(bundle: &Bundle) -> ClusterKey {
 }
 
 /// The outcome of the last bulk read.
-pub type Survey = Result<Census, String>;
+pub type PollResult = Result<ClusterSummary, String>;
 
 #[derive(Clone, PartialEq)]
-pub struct Census {
+pub struct ClusterSummary {
     pub release: String,
     pub nodes: usize,
     /// How many nodes have each Topology, the empty one too.
@@ -82,24 +82,24 @@ pub fn apply_params() -> PatchParams {
 /// An error as kube's runtime wants it.
 #[derive(Debug, thiserror::Error)]
 #[error("{0:#}")]
-pub struct Failure(#[from] anyhow::Error);
+pub struct ReconcileError(#[from] anyhow::Error);
 
-impl Context {
+impl ControllerContext {
     pub fn new(client: Client, members: Store<NodeSetMember>) -> anyhow::Result<Self> {
         let leadership = watch::Sender::default();
         Ok(Self {
             replica: Replica::new(client.default_namespace())?,
             heartbeats: Heartbeats::new(leadership.subscribe()),
-            reservations: Reservations::default(),
+            reservations: HoldReservations::default(),
             leadership,
             client,
             members,
             pools: watch::Sender::default(),
-            surveys: watch::Sender::default(),
+            polls: watch::Sender::default(),
             mirror_stale: watch::Sender::default(),
             fleet_stale: Notify::new(),
             host_pools: watch::Sender::default(),
-            metrics: Metrics::new()?,
+            metrics: ControllerMetrics::new()?,
         })
     }
 
@@ -111,7 +111,7 @@ impl Context {
         Api::default_namespaced(self.client.clone())
     }
 
-    pub fn pool(&self, name: &str) -> Option<Arc<PoolLink>> {
+    pub fn pool(&self, name: &str) -> Option<Arc<PoolConnection>> {
         self.pools.borrow().get(name).cloned()
     }
 
@@ -136,29 +136,29 @@ impl Context {
         })
     }
 
-    pub async fn note(&self, member: &NodeSetMember, note: Event) {
-        events::log(&note, &member.name_any());
-        events::publish(note, &self.client, "controller", member.object_ref(&())).await;
+    pub async fn publish_event(&self, member: &NodeSetMember, event: Event) {
+        events::log(&event, &member.name_any());
+        events::publish(event, &self.client, "controller", member.object_ref(&())).await;
     }
 
     /// The uid of the members' CRD, or `None` while it or the namespace is going away. Members
     /// are then deleted without anyone having asked for a host to leave.
-    pub async fn standing_crd(&self) -> Result<Option<String>, KubeError> {
-        self.standing(NodeSetMember::crd_name()).await
+    pub async fn member_crd_uid(&self) -> Result<Option<String>, KubeError> {
+        self.crd_uid(NodeSetMember::crd_name()).await
     }
 
-    /// [`Self::standing_crd`] for any CRD.
-    pub async fn standing(&self, crd: &str) -> Result<Option<String>, KubeError> {
+    /// [`Self::member_crd_uid`] for any CRD.
+    pub async fn crd_uid(&self, crd: &str) -> Result<Option<String>, KubeError> {
         let crds: Api<CustomResourceDefinition> = Api::all(self.client.clone());
         let namespaces: Api<Namespace> = Api::all(self.client.clone());
         let (crd, namespace) = tokio::try_join!(
             call_opt(crds.get_metadata(crd)),
             call_opt(namespaces.get_metadata(self.namespace())),
         )?;
-        let namespace_stands =
+        let namespace_is_live =
             namespace.is_some_and(|namespace| namespace.metadata.deletion_timestamp.is_none());
         Ok(crd
-            .filter(|crd| namespace_stands && crd.metadata.deletion_timestamp.is_none())
+            .filter(|crd| namespace_is_live && crd.metadata.deletion_timestamp.is_none())
             .and_then(|crd| crd.uid()))
     }
 }

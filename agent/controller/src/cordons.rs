@@ -17,8 +17,8 @@ use sna_plan::CORDON;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
-use crate::context::{Context, PARALLEL_WRITES};
-use crate::guards::Guards;
+use crate::context::{ControllerContext, PARALLEL_WRITES};
+use crate::guards::DrainGuards;
 use crate::watching;
 
 pub const HOSTNAME_OVERRIDE: &str = "nodeset.slinky.slurm.net/hostname-override";
@@ -28,11 +28,11 @@ pub const NO_RIGHTS: &str = "The controller may not read Nodes. Enable a DaemonS
 const INTERVAL: Duration = Duration::from_secs(1);
 
 /// Without the status, which is most of a Node.
-pub type Node = Object<NodeSpec, NotUsed>;
+pub type NodeCordon = Object<CordonSpec, NotUsed>;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-pub struct NodeSpec {
+pub struct CordonSpec {
     unschedulable: bool,
 }
 
@@ -40,37 +40,37 @@ fn resource() -> ApiResource {
     ApiResource::erase::<k8s_openapi::api::core::v1::Node>(&())
 }
 
-pub fn nodes(context: &Context) -> Api<Node> {
+pub fn nodes(context: &ControllerContext) -> Api<NodeCordon> {
     Api::all_with(context.client.clone(), &resource())
 }
 
-pub fn drain_request(node: &Node) -> Option<DrainRequest> {
+pub fn drain_request(node: &NodeCordon) -> Option<DrainRequest> {
     let given = node.annotations().get(CORDON_REASON).map(|reason| sna_plan::one_line(reason, 256));
     let reason =
         given.filter(|reason| !reason.is_empty()).unwrap_or_else(|| "the Node is cordoned".to_owned());
     node.spec.unschedulable.then_some(DrainRequest { reason })
 }
 
-fn tied_members(context: &Context) -> Vec<Arc<NodeSetMember>> {
+fn members_on_nodes(context: &ControllerContext) -> Vec<Arc<NodeSetMember>> {
     let mut members = context.members.state();
     members.retain(|member| member.has_joined() && member.kubernetes_node().is_some());
     members
 }
 
-pub async fn run(context: &Context) {
+pub async fn run(context: &ControllerContext) {
     let _ = context.members.wait_until_ready().await;
     let mut leadership = context.leadership.subscribe();
     leadership.mark_changed();
     // A cluster without DaemonSet hosts need not let us see its Nodes.
-    while tied_members(context).is_empty() {
-        if timeout(INTERVAL, leadership.changed()).await.is_ok() && tied_members(context).is_empty() {
+    while members_on_nodes(context).is_empty() {
+        if timeout(INTERVAL, leadership.changed()).await.is_ok() && members_on_nodes(context).is_empty() {
             // The last such host may have left its guard behind.
-            Guards::default().tend(context, &context.led(), [].into_iter()).await;
+            DrainGuards::default().reconcile(context, &context.led(), [].into_iter()).await;
         }
     }
     let writer = Writer::new(resource());
     let (known, changed) = (writer.as_reader(), Notify::new());
-    let trim = |node: &mut Node| {
+    let trim = |node: &mut NodeCordon| {
         node.labels_mut().clear();
         node.annotations_mut().retain(|key, _| key == CORDON_REASON);
     };
@@ -81,18 +81,18 @@ pub async fn run(context: &Context) {
     });
     let passes = async {
         let _ = known.wait_until_ready().await;
-        let mut guards = Guards::default();
+        let mut guards = DrainGuards::default();
         loop {
             if leadership.has_changed().unwrap_or(false) {
                 // Another replica may have changed them.
-                guards = Guards::default();
+                guards = DrainGuards::default();
             }
             let led = leadership.borrow_and_update().clone();
             // A Node that is gone says nothing, so its last cordon stands.
             let node_of = |member: &NodeSetMember| {
                 known.get(&ObjectRef::new_with(member.kubernetes_node()?, resource()))
             };
-            let pairs: Vec<_> = tied_members(context)
+            let pairs: Vec<_> = members_on_nodes(context)
                 .into_iter()
                 .filter(|member| led.term_of_pool(member.pool()).is_some())
                 .filter_map(|member| Some((node_of(&member)?, member)))
@@ -102,7 +102,7 @@ pub async fn run(context: &Context) {
                     led.run_for_pool(member.pool(), copy_cordon(context, node, member)).map(drop)
                 })
                 .await;
-            guards.tend(context, &led, pairs.iter().map(|(_, member)| &**member)).await;
+            guards.reconcile(context, &led, pairs.iter().map(|(_, member)| &**member)).await;
             sleep(INTERVAL / 10).await;
             let _ = timeout(INTERVAL, changed.notified()).await;
         }
@@ -110,7 +110,7 @@ pub async fn run(context: &Context) {
     tokio::select! { () = watch => {}, () = passes => {} }
 }
 
-async fn copy_cordon(context: &Context, node: &Node, member: &NodeSetMember) {
+async fn copy_cordon(context: &ControllerContext, node: &NodeCordon, member: &NodeSetMember) {
     let wanted = drain_request(node);
     if member.spec.drain.get(CORDON) == wanted.as_ref() {
         return;

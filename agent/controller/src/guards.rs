@@ -19,7 +19,7 @@ use sna_api::member::DRAINED;
 use sna_plan::{CORDON, NodeLookup, Phase};
 use tokio::time::Instant;
 
-use crate::context::Context;
+use crate::context::ControllerContext;
 use crate::election::{Leadership, Scope};
 use crate::pods::{NewPod, Pod, PodTemplate};
 
@@ -31,11 +31,11 @@ const START_SECONDS: i64 = 60;
 const MAX_CHANGES_A_PASS: usize = 50;
 
 #[derive(Default)]
-pub struct Guards {
+pub struct DrainGuards {
     /// By pool. A pool without one has no guards.
     templates: BTreeMap<String, PodTemplate>,
     /// The members that have a guard.
-    standing: BTreeSet<String>,
+    existing: BTreeSet<String>,
     /// The members whose guard is slow to start. Kubernetes evicts such a pod whatever its budget.
     pending: BTreeSet<String>,
     /// The members whose guard could not be changed since the last reading.
@@ -43,11 +43,11 @@ pub struct Guards {
     read_at: Option<Instant>,
 }
 
-impl Guards {
+impl DrainGuards {
     /// `members` are those of the pools that are led. Other leaders' guards are left alone.
-    pub async fn tend(
+    pub async fn reconcile(
         &mut self,
-        context: &Context,
+        context: &ControllerContext,
         led: &Leadership,
         members: impl Iterator<Item = &NodeSetMember>,
     ) {
@@ -69,8 +69,9 @@ impl Guards {
                 Some(member) => led.term_of_pool(member.pool()),
                 None => led.term(&Scope::Namespace),
             };
-        let amiss = (&(&names ^ &self.standing) - &self.failed).into_iter();
-        for (term, name) in amiss.filter_map(|name| Some((term_of(&name)?, name))).take(MAX_CHANGES_A_PASS) {
+        let outdated = (&(&names ^ &self.existing) - &self.failed).into_iter();
+        for (term, name) in outdated.filter_map(|name| Some((term_of(&name)?, name))).take(MAX_CHANGES_A_PASS)
+        {
             let pod =
                 wanted.get(&name).and_then(|member| Some(guard(self.templates.get(member.pool())?, member)));
             if let Some(Err(error)) = term.run(self.set(context, &name, pod.as_ref())).await {
@@ -80,7 +81,11 @@ impl Guards {
         }
     }
 
-    async fn read(&mut self, context: &Context, members: &[&NodeSetMember]) -> Result<(), KubeError> {
+    async fn read(
+        &mut self,
+        context: &ControllerContext,
+        members: &[&NodeSetMember],
+    ) -> Result<(), KubeError> {
         let mut templates = BTreeMap::new();
         for pool in members.iter().map(|member| member.pool()).collect::<BTreeSet<_>>() {
             match call(context.api::<PodTemplate>().get(&format!("sna-drain-guard-{pool}"))).await {
@@ -97,7 +102,7 @@ impl Guards {
             .await
         };
         let member_of = |pod: &PartialObjectMeta<Pod>| pod.labels().get(GUARD_LABEL).cloned();
-        let standing = list("status.phase!=Failed,status.phase!=Succeeded")
+        let existing = list("status.phase!=Failed,status.phase!=Succeeded")
             .await?
             .iter()
             .filter_map(member_of)
@@ -108,31 +113,31 @@ impl Guards {
         };
         let pending: BTreeSet<String> =
             list("status.phase=Pending").await?.iter().filter(overdue).filter_map(member_of).collect();
-        let news = &pending - &self.pending;
-        for member in members.iter().filter(|member| news.contains(&member.name_any())) {
+        let newly_pending = &pending - &self.pending;
+        for member in members.iter().filter(|member| newly_pending.contains(&member.name_any())) {
             let pod = pod_name(&member.name_any());
             let text = format!(
                 "The pod {pod} has not started, so `kubectl drain` will not wait for jobs. See `kubectl describe pod {pod}`."
             );
-            context.note(member, Event::warning("GuardPending", text)).await;
+            context.publish_event(member, Event::warning("GuardPending", text)).await;
         }
-        *self = Self { templates, standing, pending, failed: BTreeSet::new(), read_at: self.read_at };
+        *self = Self { templates, existing, pending, failed: BTreeSet::new(), read_at: self.read_at };
         Ok(())
     }
 
     async fn set(
         &mut self,
-        context: &Context,
+        context: &ControllerContext,
         member: &str,
         guard: Option<&NewPod>,
     ) -> Result<(), KubeError> {
         let pods = context.api::<NewPod>();
         // Before a creation too, since a guard that a reboot has ended holds the name.
         call_opt(pods.delete(&pod_name(member), &DeleteParams::default().grace_period(0))).await?;
-        self.standing.remove(member);
+        self.existing.remove(member);
         if let Some(guard) = guard {
             call(pods.create(&PostParams::default(), guard)).await?;
-            self.standing.insert(member.to_owned());
+            self.existing.insert(member.to_owned());
         }
         Ok(())
     }

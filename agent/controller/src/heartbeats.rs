@@ -13,14 +13,14 @@ use sna_api::names::{Component, host_object};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use crate::context::Context;
+use crate::context::ControllerContext;
 use crate::election::Leadership;
 use crate::watching;
 
 const DEFAULT_LEASE_SECONDS: i32 = 90;
 
 /// Whether an agent has ever run under the host's present identity.
-pub async fn ever_renewed(context: &Context, node: &str) -> Result<bool, KubeError> {
+pub async fn ever_renewed(context: &ControllerContext, node: &str) -> Result<bool, KubeError> {
     Ok(call_opt(context.api::<Lease>().get(&host_object(node)))
         .await?
         .is_some_and(|lease| lease.spec.renew_time.is_some()))
@@ -73,7 +73,7 @@ impl Heartbeats {
 }
 
 /// How long the host's Lease still runs, or `None` for a silent host.
-pub async fn alive_for(context: &Context, node: &str) -> Result<Option<Duration>, KubeError> {
+pub async fn alive_for(context: &ControllerContext, node: &str) -> Result<Option<Duration>, KubeError> {
     let name = host_object(node);
     if context.heartbeats.remaining(&name).is_none() {
         // The silence could be our own watch's.
@@ -84,7 +84,7 @@ pub async fn alive_for(context: &Context, node: &str) -> Result<Option<Duration>
     Ok(context.heartbeats.remaining(&name))
 }
 
-pub async fn run(context: &Context) {
+pub async fn run(context: &ControllerContext) {
     let ours = watcher::Config::default().labels(&Component::Host.selector());
     let mut events = watching::events(context.api::<Lease>(), ours).boxed();
     while let Some(event) = events.next().await {

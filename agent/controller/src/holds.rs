@@ -15,7 +15,7 @@ use sna_plan::node::{ReservedBy, drain_for_absent_agent};
 use sna_plan::{NodeLookup, Phase, Seconds};
 use sna_slurm::{NodeUpdate, Slurm, SlurmError, StateChange};
 
-use crate::context::Context;
+use crate::context::ControllerContext;
 
 /// A live agent closes its node well within this, and so costs Slurm no second reservation.
 const GRACE: Duration = Duration::from_secs(1);
@@ -25,7 +25,7 @@ const RECHECK: Duration = Duration::from_secs(10);
 const MAX_SKEW: Seconds = 60;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Reservation {
+enum HoldReservation {
     Absent,
     DueAt(Instant),
     Requested,
@@ -33,10 +33,10 @@ enum Reservation {
 
 /// What this leader knows of its reservations. An earlier leader may have reserved a node that has no entry.
 #[derive(Default)]
-pub struct Reservations(Mutex<HashMap<String, Reservation>>);
+pub struct HoldReservations(Mutex<HashMap<String, HoldReservation>>);
 
-impl Reservations {
-    fn lock(&self) -> MutexGuard<'_, HashMap<String, Reservation>> {
+impl HoldReservations {
+    fn lock(&self) -> MutexGuard<'_, HashMap<String, HoldReservation>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -45,43 +45,46 @@ impl Reservations {
     }
 }
 
-fn is_unheard(member: &NodeSetMember) -> bool {
+fn awaits_agent(member: &NodeSetMember) -> bool {
     let has_acted =
         member.current(READY).is_some() && !matches!(member.phase(), Phase::Unknown | Phase::Ready);
     !member.spec.drain.is_empty() && !has_acted
 }
 
 /// Returns when to look again, if the member does not change before.
-pub async fn reconcile(context: &Context, member: &NodeSetMember) -> anyhow::Result<Option<Duration>> {
+pub async fn reconcile(
+    context: &ControllerContext,
+    member: &NodeSetMember,
+) -> anyhow::Result<Option<Duration>> {
     let (name, mirror) =
         (member.name_any(), member.mirror().map(|mirror| mirror.reading()).unwrap_or_default());
-    let rest = context.pool(member.pool()).and_then(|link| link.rest.clone().ok());
+    let rest = context.pool(member.pool()).and_then(|connection| connection.rest.clone().ok());
     let (Some(slurm), Ok(node)) = (rest.map(Slurm::Rest), name.parse::<NodeName>()) else {
-        return Ok(is_unheard(member).then_some(GRACE));
+        return Ok(awaits_agent(member).then_some(GRACE));
     };
     let known = context.reservations.lock().get(&name).copied();
-    let note = |state| context.reservations.lock().insert(name.clone(), state);
+    let record = |state| context.reservations.lock().insert(name.clone(), state);
     let in_maintenance = mirror.record().is_some_and(|record| record.maintenance);
 
     // A new record is created drained, and its agent opens it only once it has heard from Kubernetes.
-    if !is_unheard(member) || mirror == NodeLookup::Missing {
-        if known.map_or(in_maintenance, |known| known == Reservation::Requested) {
+    if !awaits_agent(member) || mirror == NodeLookup::Missing {
+        if known.map_or(in_maintenance, |known| known == HoldReservation::Requested) {
             slurm.unreserve(&node, ReservedBy::Controller).await?;
         }
         if known.is_some() || mirror != NodeLookup::Unknown {
-            note(Reservation::Absent);
+            record(HoldReservation::Absent);
         }
         return Ok(None);
     }
     let now = Instant::now();
     match known {
-        Some(Reservation::Absent) if !member.is_silent() => {
-            note(Reservation::DueAt(now + GRACE));
+        Some(HoldReservation::Absent) if !member.is_silent() => {
+            record(HoldReservation::DueAt(now + GRACE));
             return Ok(Some(GRACE));
         }
-        Some(Reservation::DueAt(due)) if due > now => return Ok(Some(due - now)),
-        Some(Reservation::Requested) if in_maintenance => return Ok(None),
-        _ => note(Reservation::Requested),
+        Some(HoldReservation::DueAt(due)) if due > now => return Ok(Some(due - now)),
+        Some(HoldReservation::Requested) if in_maintenance => return Ok(None),
+        _ => record(HoldReservation::Requested),
     };
     match slurm.reserve(&node, ReservedBy::Controller, sna_api::now().saturating_sub(MAX_SKEW)).await {
         // The mirror tells of a resume, which brings the next turn.

@@ -15,10 +15,10 @@ use sna_api::lease::Lease;
 use sna_api::names::{Component, FINALIZER, GROUP, RELEASED_ANNOTATION, bundle_object, host_object};
 use sna_api::{Bundle, NodeSetMember};
 
-use crate::context::{Context, apply_params};
+use crate::context::{ControllerContext, apply_params};
 
 /// Annotations on a host's account, which only the controller writes.
-pub mod mark {
+pub mod annotation {
     /// The machine that holds the name.
     pub const MACHINE: &str = "slurm-node-agent.io/machine";
     /// The JoinRequest that the account was made for.
@@ -33,9 +33,29 @@ pub mod mark {
     pub const BEFORE: &str = "slurm-node-agent.io/before";
     /// On a member: nobody declared it, and it goes with its sidecar's pod.
     pub const MADE_FOR_POD: &str = "slurm-node-agent.io/made-for-pod";
-    pub const ABSENT: &str = "absent";
-    pub const DECLARED: &str = "declared";
-    pub const JOINED: &str = "joined";
+}
+
+/// The value of [`annotation::BEFORE`].
+#[derive(Clone, Copy)]
+pub enum MemberBeforeJoin {
+    Absent,
+    Declared,
+    Joined,
+}
+
+impl MemberBeforeJoin {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Absent => "absent",
+            Self::Declared => "declared",
+            Self::Joined => "joined",
+        }
+    }
+
+    pub fn of(account: &ServiceAccount) -> Option<Self> {
+        let stored = account.annotations().get(annotation::BEFORE)?;
+        [Self::Absent, Self::Declared, Self::Joined].into_iter().find(|before| before.as_str() == stored)
+    }
 }
 
 pub fn rule(group: &str, resource: &str, name: Option<&str>, verbs: &[&str]) -> PolicyRule {
@@ -49,20 +69,20 @@ pub fn rule(group: &str, resource: &str, name: Option<&str>, verbs: &[&str]) -> 
 }
 
 /// The pools whose bundles a host may read.
-pub struct Access<'a> {
+pub struct HostAccess<'a> {
     pool: &'a str,
     /// The pool that it is moving to, and both pools' routes to slurmrestd.
     destination: Option<&'a str>,
     routes: Vec<RestRoute>,
 }
 
-impl<'a> Access<'a> {
+impl<'a> HostAccess<'a> {
     pub fn to(pool: &'a str, bundle: &Bundle) -> Self {
         Self { pool, destination: None, routes: bundle.rest.iter().cloned().collect() }
     }
 
     /// `None` while the pool `home` has no bundle.
-    pub fn of(context: &Context, member: &'a NodeSetMember, home: &'a str) -> Option<Self> {
+    pub fn of(context: &ControllerContext, member: &'a NodeSetMember, home: &'a str) -> Option<Self> {
         let mut access = Self::to(home, &context.pool(home)?.bundle);
         access.destination = crate::moves::destination(context, member, home);
         access.routes.extend(access.destination.and_then(|pool| context.pool(pool)?.bundle.rest.clone()));
@@ -75,7 +95,7 @@ impl<'a> Access<'a> {
     }
 }
 
-fn host_rules(node: &str, access: &Access) -> Vec<PolicyRule> {
+fn host_rules(node: &str, access: &HostAccess) -> Vec<PolicyRule> {
     let own = host_object(node);
     let mut rules = vec![
         rule(GROUP, "nodesetmembers", Some(node), &["get", "list", "watch"]),
@@ -132,7 +152,11 @@ pub async fn bind(client: &Client, meta: ObjectMeta, rules: Vec<PolicyRule>) -> 
 }
 
 /// Creates or mends the host's Role, RoleBinding and Lease.
-pub async fn equip(context: &Context, node: &str, access: &Access<'_>) -> Result<(), KubeError> {
+pub async fn ensure_rights(
+    context: &ControllerContext,
+    node: &str,
+    access: &HostAccess<'_>,
+) -> Result<(), KubeError> {
     let name = host_object(node);
     let meta = Component::Host.meta(&name, access.pool);
     let spec = coordination::LeaseSpec { holder_identity: Some(node.to_owned()), ..Default::default() };
@@ -148,26 +172,26 @@ pub async fn equip(context: &Context, node: &str, access: &Access<'_>) -> Result
 pub async fn create_account(
     client: &Client,
     mut meta: ObjectMeta,
-    marks: impl IntoIterator<Item = (&str, String)>,
+    annotations: impl IntoIterator<Item = (&str, String)>,
 ) -> Result<ServiceAccount, KubeError> {
-    meta.annotations = Some(marks.into_iter().map(|(key, value)| (key.to_owned(), value)).collect());
+    meta.annotations = Some(annotations.into_iter().map(|(key, value)| (key.to_owned(), value)).collect());
     let account =
         ServiceAccount { metadata: meta, automount_service_account_token: Some(false), ..Default::default() };
     call(Api::default_namespaced(client.clone()).create(&PostParams::default(), &account)).await
 }
 
 pub async fn annotate(
-    context: &Context,
+    context: &ControllerContext,
     node: &str,
-    marks: BTreeMap<&str, Option<String>>,
+    annotations: BTreeMap<&str, Option<String>>,
 ) -> Result<(), KubeError> {
-    let patch = Patch::Merge(json!({"metadata": {"annotations": marks}}));
+    let patch = Patch::Merge(json!({"metadata": {"annotations": annotations}}));
     call_opt(context.api::<ServiceAccount>().patch(&host_object(node), &PatchParams::default(), &patch))
         .await
         .map(drop)
 }
 
-pub async fn account(context: &Context, node: &str) -> Result<Option<ServiceAccount>, KubeError> {
+pub async fn account(context: &ControllerContext, node: &str) -> Result<Option<ServiceAccount>, KubeError> {
     call_opt(context.api::<ServiceAccount>().get(&host_object(node))).await
 }
 
@@ -192,7 +216,11 @@ pub async fn delete_account(client: &Client, name: &str) -> Result<(), KubeError
 }
 
 /// Adds or drops our finalizer, leaving others' alone.
-pub async fn set_joined(context: &Context, member: &NodeSetMember, joined: bool) -> Result<(), KubeError> {
+pub async fn set_joined(
+    context: &ControllerContext,
+    member: &NodeSetMember,
+    joined: bool,
+) -> Result<(), KubeError> {
     let others = member.finalizers().iter().map(String::as_str).filter(|finalizer| *finalizer != FINALIZER);
     let finalizers: Vec<&str> = others.chain(joined.then_some(FINALIZER)).collect();
     let metadata = json!({

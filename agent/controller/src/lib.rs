@@ -17,7 +17,6 @@ mod admission;
 mod bundle;
 mod context;
 mod cordons;
-mod duty;
 mod election;
 mod fleet;
 mod guards;
@@ -33,6 +32,7 @@ mod pods;
 mod pool_status;
 mod pools;
 mod presence;
+mod problem;
 mod release;
 mod removal;
 mod requesters;
@@ -41,6 +41,7 @@ mod samples;
 mod secrets;
 pub mod slinky;
 mod sweep;
+mod throttle;
 pub mod tokens;
 mod topology;
 mod watching;
@@ -55,7 +56,7 @@ use kube::{Api, Client};
 use sna_api::NodeSetMember;
 use sna_api::client::call_opt;
 
-use crate::context::Context;
+use crate::context::ControllerContext;
 pub use crate::election::{CLUSTER_LEASE_PREFIX, NAMESPACE_LEASE};
 pub use crate::identity::revoke;
 pub use crate::metrics::reference as metrics_reference;
@@ -79,7 +80,7 @@ pub async fn run(
     let (store, writer) = reflector::store();
     let changes = watching::events(api, watcher::Config::default()).reflect(writer).applied_objects();
     let members = Controller::for_stream(changes, store).trigger_backoff(watching::backoff());
-    let context = Arc::new(Context::new(client, members.store())?);
+    let context = Arc::new(ControllerContext::new(client, members.store())?);
     let listener = listen.bind().await?;
     tracing::info!(
         namespace = context.namespace(),

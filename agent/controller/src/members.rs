@@ -16,13 +16,13 @@ use sna_api::names::POOL_LABEL;
 use sna_api::{NodeSetMember, conditions};
 use sna_plan::{HoldSource, NodeLookup, Phase};
 
-use crate::context::{Context, Failure};
-use crate::identity::{self, Access, mark};
+use crate::context::{ControllerContext, ReconcileError};
+use crate::identity::{self, HostAccess, MemberBeforeJoin, annotation};
 use crate::pods::Pod;
 use crate::{heartbeats, holds, removal};
 
-pub async fn run(members: Controller<NodeSetMember>, context: Arc<Context>) {
-    let retry = |member: Arc<NodeSetMember>, error: &Failure, _| {
+pub async fn run(members: Controller<NodeSetMember>, context: Arc<ControllerContext>) {
+    let retry = |member: Arc<NodeSetMember>, error: &ReconcileError, _| {
         tracing::warn!(node = member.name_any(), %error, "a member was not reconciled");
         Action::requeue(Duration::from_secs(2))
     };
@@ -34,7 +34,10 @@ pub async fn run(members: Controller<NodeSetMember>, context: Arc<Context>) {
         .await;
 }
 
-async fn as_leader(member: Arc<NodeSetMember>, context: Arc<Context>) -> Result<Action, Failure> {
+async fn as_leader(
+    member: Arc<NodeSetMember>,
+    context: Arc<ControllerContext>,
+) -> Result<Action, ReconcileError> {
     let started = Instant::now();
     context.fleet_stale.notify_one();
     let Some(outcome) = context.led().run_for_pool(member.pool(), reconcile(&member, &context)).await else {
@@ -45,7 +48,7 @@ async fn as_leader(member: Arc<NodeSetMember>, context: Arc<Context>) -> Result<
     Ok(outcome?)
 }
 
-async fn reconcile(member: &NodeSetMember, context: &Context) -> anyhow::Result<Action> {
+async fn reconcile(member: &NodeSetMember, context: &ControllerContext) -> anyhow::Result<Action> {
     let node = member.name_any();
     let deleted = member.metadata.deletion_timestamp.is_some();
     let departure = member.agent().and_then(|agent| agent.departure);
@@ -75,7 +78,10 @@ async fn reconcile(member: &NodeSetMember, context: &Context) -> anyhow::Result<
 }
 
 /// Returns when to look again, if the member does not change before.
-async fn follow_heartbeat(context: &Context, member: &NodeSetMember) -> anyhow::Result<Option<Duration>> {
+async fn follow_heartbeat(
+    context: &ControllerContext,
+    member: &NodeSetMember,
+) -> anyhow::Result<Option<Duration>> {
     let node = member.name_any();
     if let Some(left) = heartbeats::alive_for(context, &node).await? {
         return Ok(Some(left));
@@ -90,22 +96,22 @@ async fn follow_heartbeat(context: &Context, member: &NodeSetMember) -> anyhow::
     let message =
         "The agent has not renewed its Lease. Nothing is drained for that; check the host and its agent.";
     if mark_unknown(context, member, AGENT_SILENT, message).await? {
-        context.note(member, Event::warning(AGENT_SILENT, message)).await;
+        context.publish_event(member, Event::warning(AGENT_SILENT, message)).await;
     }
     // The silence may be that of an agent whose Lease or Role was deleted.
     let account = identity::account(context, &node).await?;
     let home = account.as_ref().and_then(|account| account.labels().get(POOL_LABEL));
-    if let Some(access) = home.and_then(|home| Access::of(context, member, home)) {
-        identity::equip(context, &node, &access).await?;
+    if let Some(access) = home.and_then(|home| HostAccess::of(context, member, home)) {
+        identity::ensure_rights(context, &node, &access).await?;
     }
     Ok(Some(Duration::from_secs(300)))
 }
 
 /// A member that was made for a pod goes with it, unless a drain waits for the next pod of that name.
-async fn outlived_its_pod(context: &Context, member: &NodeSetMember) -> anyhow::Result<bool> {
+async fn outlived_its_pod(context: &ControllerContext, member: &NodeSetMember) -> anyhow::Result<bool> {
     let mut holds = member.status.iter().flat_map(|status| &status.holds);
     let held = !member.spec.drain.is_empty() || holds.any(|hold| hold.source == HoldSource::Host);
-    let made_for_pod = member.annotations().contains_key(mark::MADE_FOR_POD);
+    let made_for_pod = member.annotations().contains_key(annotation::MADE_FOR_POD);
     match member.pod().filter(|_| made_for_pod && !held) {
         Some(pod) => Ok(call_opt(context.api::<Pod>().get(pod)).await?.is_none()),
         None => Ok(false),
@@ -123,7 +129,7 @@ fn mirror_lags(member: &NodeSetMember) -> bool {
     }
 }
 
-async fn delete(context: &Context, member: &NodeSetMember) -> anyhow::Result<()> {
+async fn delete(context: &ControllerContext, member: &NodeSetMember) -> anyhow::Result<()> {
     let params =
         DeleteParams::default().preconditions(Preconditions { uid: member.uid(), resource_version: None });
     Ok(call_opt(context.api::<NodeSetMember>().delete(&member.name_any(), &params)).await.map(drop)?)
@@ -131,7 +137,7 @@ async fn delete(context: &Context, member: &NodeSetMember) -> anyhow::Result<()>
 
 /// Returns the member to what it was before a failed join. Slurm is left to the agent, which keeps
 /// a record that was there before.
-async fn undo_join(context: &Context, member: &NodeSetMember) -> anyhow::Result<()> {
+async fn undo_join(context: &ControllerContext, member: &NodeSetMember) -> anyhow::Result<()> {
     let node = member.name_any();
     let patch_status = async |status: serde_json::Value| {
         let patch = Patch::Merge(
@@ -140,18 +146,18 @@ async fn undo_join(context: &Context, member: &NodeSetMember) -> anyhow::Result<
         call(context.api::<NodeSetMember>().patch_status(&node, &PatchParams::default(), &patch)).await
     };
     let account = identity::account(context, &node).await?;
-    match account.as_ref().and_then(|account| account.annotations().get(mark::BEFORE)).map(String::as_str) {
-        Some(mark::ABSENT) => {
+    match account.as_ref().and_then(MemberBeforeJoin::of) {
+        Some(MemberBeforeJoin::Absent) => {
             identity::set_joined(context, member, false).await?;
             identity::revoke(&context.client, &node).await?;
             delete(context, member).await
         }
         // Its holds and baseline stay for the next try, which need not wait out the Lease.
-        Some(mark::JOINED) => {
+        Some(MemberBeforeJoin::Joined) => {
             identity::delete_lease(&context.client, &node).await?;
             Ok(patch_status(json!({"agent": {"departure": null}})).await.map(drop)?)
         }
-        _ => {
+        Some(MemberBeforeJoin::Declared) | None => {
             let cleared = patch_status(serde_json::Value::Null).await?;
             identity::revoke(&context.client, &node).await?;
             Ok(identity::set_joined(context, &cleared, false).await?)
@@ -161,7 +167,7 @@ async fn undo_join(context: &Context, member: &NodeSetMember) -> anyhow::Result<
 
 /// Says that nothing is known of the host. Returns whether that is news.
 pub async fn mark_unknown(
-    context: &Context,
+    context: &ControllerContext,
     member: &NodeSetMember,
     reason: &str,
     message: &str,

@@ -11,13 +11,13 @@ use sna_api::{HostPool, NodeSetMember, pool};
 use sna_metrics::{ProbeResponse, Registry, Route};
 use sna_plan::Phase;
 
-use crate::context::Context;
+use crate::context::ControllerContext;
 use crate::election::Scope;
 
 const PREFIX: &str = "slurm_node_agent_controller";
 
 /// What is counted as it happens. The rest is read from the caches at each scrape.
-pub struct Metrics {
+pub struct ControllerMetrics {
     counted: Registry,
     joins: IntCounterVec,
     reconciles: IntCounterVec,
@@ -25,7 +25,7 @@ pub struct Metrics {
     slurm_read_seconds: Histogram,
 }
 
-impl Metrics {
+impl ControllerMetrics {
     pub fn new() -> prometheus::Result<Self> {
         let registry = Registry::new(PREFIX);
         let metrics = Self {
@@ -68,7 +68,7 @@ impl Metrics {
     }
 }
 
-pub fn answer(context: &Context, route: Route) -> ProbeResponse {
+pub fn answer(context: &ControllerContext, route: Route) -> ProbeResponse {
     let has_members = context.members.wait_until_ready().now_or_never().is_some();
     let pools = context.host_pools.borrow().clone().filter(|_| has_members);
     match (route, pools) {
@@ -80,11 +80,11 @@ pub fn answer(context: &Context, route: Route) -> ProbeResponse {
 }
 
 /// Only a pool's leader reports it, so that sums over replicas are right.
-fn text(context: &Context, mut pools: Vec<HostPool>) -> prometheus::Result<String> {
+fn text(context: &ControllerContext, mut pools: Vec<HostPool>) -> prometheus::Result<String> {
     let (led, mut members) = (context.led(), context.members.state());
     pools.retain(|pool| context.leads_pool(&pool.name_any()));
     members.retain(|member| context.leads_pool(member.pool()));
-    let clusters = led.layout.iter().flat_map(|layout| &layout.clusters);
+    let clusters = led.cluster_map.iter().flat_map(|cluster_map| &cluster_map.clusters);
     let clusters = clusters.map(|name| (name.as_str(), context.leads_cluster(name)));
     let leaders = leaders(clusters.chain([("", led.term(&Scope::Namespace).is_some())]))?;
     Ok(fleet(&pools, members.iter().map(|member| &**member))?.text()?
@@ -171,7 +171,7 @@ fn fleet<'a>(
 pub fn reference() -> prometheus::Result<String> {
     Ok(fleet(&[HostPool::new("any", Default::default())], [].into_iter())?.reference()
         + &leaders([("any", false)].into_iter())?.reference()
-        + &Metrics::new()?.counted.reference())
+        + &ControllerMetrics::new()?.counted.reference())
 }
 
 #[cfg(test)]

@@ -16,18 +16,18 @@ use sna_slurm::{Job, Node, Rest, hostlist};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep_until};
 
-use crate::context::{Census, ClusterKey, Context, PARALLEL_WRITES};
-use crate::duty::Duty;
+use crate::context::{ClusterKey, ClusterSummary, ControllerContext, PARALLEL_WRITES};
 use crate::election::Leadership;
+use crate::throttle::Throttle;
 
 const INTERVAL: Duration = Duration::from_secs(2);
 const INTERVAL_WITHOUT_MEMBERS: Duration = Duration::from_secs(10);
 /// A restart of slurmctld should not rewrite every member twice.
-const PATIENCE: Duration = Duration::from_secs(30);
+const UNKNOWN_AFTER: Duration = Duration::from_secs(30);
 const MAX_LISTED_JOBS: usize = 10;
 
 /// Keeps one task for each cluster that is led, so that a dead one delays no other.
-pub async fn run(context: &Arc<Context>) {
+pub async fn run(context: &Arc<ControllerContext>) {
     let (mut pools, mut leadership) = (context.pools.subscribe(), context.leadership.subscribe());
     let mut tasks = JoinSet::new();
     let mut running: BTreeMap<ClusterKey, AbortHandle> = BTreeMap::new();
@@ -36,11 +36,11 @@ pub async fn run(context: &Arc<Context>) {
             .borrow_and_update()
             .iter()
             .filter(|(pool, _)| context.leads_pool(pool))
-            .map(|(_, link)| link.cluster())
+            .map(|(_, connection)| connection.cluster())
             .collect();
         running.extract_if(.., |cluster, _| !clusters.contains(cluster)).for_each(|(_, task)| task.abort());
         context
-            .surveys
+            .polls
             .send_if_modified(|all| all.extract_if(.., |cluster, _| !clusters.contains(cluster)).count() > 0);
         for cluster in clusters {
             running.entry(cluster.clone()).or_insert_with(|| tasks.spawn(follow(context.clone(), cluster)));
@@ -51,23 +51,23 @@ pub async fn run(context: &Arc<Context>) {
     }
 }
 
-async fn follow(context: Arc<Context>, cluster: ClusterKey) {
+async fn follow(context: Arc<ControllerContext>, cluster: ClusterKey) {
     let mut stale = context.mirror_stale.subscribe();
-    let (mut last_answer, mut duty) = (Instant::now(), Duty::default());
+    let (mut last_answer, mut throttle) = (Instant::now(), Throttle::default());
     loop {
         stale.mark_unchanged();
         let led = context.led();
-        let links: BTreeMap<_, _> = context
+        let connections: BTreeMap<_, _> = context
             .pools
             .borrow()
             .clone()
             .into_iter()
-            .filter(|(pool, link)| link.cluster() == cluster && led.term_of_pool(pool).is_some())
+            .filter(|(pool, connection)| connection.cluster() == cluster && led.term_of_pool(pool).is_some())
             .collect();
         let mut members = context.members.state();
-        members.retain(|member| member.has_joined() && links.contains_key(member.pool()));
+        members.retain(|member| member.has_joined() && connections.contains_key(member.pool()));
         let started = Instant::now();
-        let view = match links.values().next().map(|link| &link.rest) {
+        let bulk = match connections.values().next().map(|connection| &connection.rest) {
             Some(Ok(rest)) => read(rest, &members).await,
             Some(Err(error)) => Err(error.clone()),
             // Its pools are gone or no longer led, which says nothing about Slurm.
@@ -77,40 +77,41 @@ async fn follow(context: Arc<Context>, cluster: ClusterKey) {
             }
         };
         context.metrics.slurm_read(started.elapsed());
-        let rest_period = if view.is_ok() { duty.rest_after(started.elapsed()) } else { INTERVAL / 2 };
+        let pause = if bulk.is_ok() { throttle.pause_after(started.elapsed()) } else { INTERVAL / 2 };
         // The writes below leave slurmrestd alone, so they count as its rest.
         let read_at = Instant::now();
 
-        let survey = view.as_ref().map(|view| view.census.clone()).map_err(String::clone);
-        context.surveys.send_if_modified(|all| all.insert(cluster.clone(), survey.clone()) != Some(survey));
-        match &view {
-            Ok(view) => {
+        let poll = bulk.as_ref().map(|bulk| bulk.summary.clone()).map_err(String::clone);
+        context.polls.send_if_modified(|all| all.insert(cluster.clone(), poll.clone()) != Some(poll));
+        match &bulk {
+            Ok(bulk) => {
                 last_answer = Instant::now();
-                write(&context, &led, &members, |name| view.mirror(name)).await;
+                write(&context, &led, &members, |name| bulk.mirror(name)).await;
             }
-            Err(_) if last_answer.elapsed() > PATIENCE => {
+            Err(_) if last_answer.elapsed() > UNKNOWN_AFTER => {
                 write(&context, &led, &members, |_| SlurmMirror::default()).await
             }
             Err(_) => {}
         }
 
-        sleep_until(read_at + rest_period).await;
-        let interval = if members.is_empty() && view.is_ok() { INTERVAL_WITHOUT_MEMBERS } else { INTERVAL };
+        sleep_until(read_at + pause).await;
+        let interval = if members.is_empty() && bulk.is_ok() { INTERVAL_WITHOUT_MEMBERS } else { INTERVAL };
         let _ = tokio::time::timeout_at(read_at + interval, stale.changed()).await;
     }
 }
 
-struct View {
-    census: Census,
+struct BulkRead {
+    summary: ClusterSummary,
     nodes: HashMap<String, Node>,
     /// By closed node.
     jobs: HashMap<String, Vec<Arc<Job>>>,
 }
 
-async fn read(rest: &Rest, members: &[Arc<NodeSetMember>]) -> Result<View, String> {
+async fn read(rest: &Rest, members: &[Arc<NodeSetMember>]) -> Result<BulkRead, String> {
     let overview = rest.overview().await.map_err(|error| error.to_string())?;
     let topologies = crate::topology::count(&overview.nodes);
-    let census = Census { release: one_line(&overview.release, 32), nodes: overview.nodes.len(), topologies };
+    let summary =
+        ClusterSummary { release: one_line(&overview.release, 32), nodes: overview.nodes.len(), topologies };
     let nodes: HashMap<_, _> = overview.nodes.into_iter().map(|node| (node.name.clone(), node)).collect();
     // The job list is large, so it is read only while a drain waits for something.
     let waiting = members.iter().any(|member| {
@@ -134,10 +135,10 @@ async fn read(rest: &Rest, members: &[Arc<NodeSetMember>]) -> Result<View, Strin
             jobs.entry(name).or_default().push(job.clone());
         }
     }
-    Ok(View { census, nodes, jobs })
+    Ok(BulkRead { summary, nodes, jobs })
 }
 
-impl View {
+impl BulkRead {
     fn mirror(&self, name: &str) -> SlurmMirror {
         let Some(node) = self.nodes.get(name) else {
             return SlurmMirror { record: RecordPresence::Missing, ..SlurmMirror::default() };
@@ -161,7 +162,7 @@ fn summarize(job: &Job) -> JobSummary {
 }
 
 async fn write(
-    context: &Context,
+    context: &ControllerContext,
     led: &Leadership,
     members: &[Arc<NodeSetMember>],
     mirror: impl Fn(&str) -> SlurmMirror,

@@ -8,12 +8,16 @@ use sna_api::NodeSetMember;
 use sna_api::client::{KubeError, call_opt};
 use sna_api::names::{POOL_LABEL, host_object};
 
-use crate::context::Context;
-use crate::identity::{self, Access};
+use crate::context::ControllerContext;
+use crate::identity::{self, HostAccess};
 
 /// `home` is the pool on the host's account, which no edit of the member changes. Another cluster's
 /// pool is never opened to the host, since that would hand it a second slurm.key.
-pub fn destination<'a>(context: &Context, member: &'a NodeSetMember, home: &str) -> Option<&'a str> {
+pub fn destination<'a>(
+    context: &ControllerContext,
+    member: &'a NodeSetMember,
+    home: &str,
+) -> Option<&'a str> {
     let wanted = member.spec.node_set.as_str();
     let (from, to) = (context.pool(home)?, context.pool(wanted)?);
     (wanted != home && member.pod().is_none() && from.bundle.controller == to.bundle.controller)
@@ -21,15 +25,19 @@ pub fn destination<'a>(context: &Context, member: &'a NodeSetMember, home: &str)
 }
 
 /// Call it once the host's Role is in step.
-pub async fn follow(context: &Context, member: &NodeSetMember, home: &str) -> Result<(), KubeError> {
+pub async fn follow(
+    context: &ControllerContext,
+    member: &NodeSetMember,
+    home: &str,
+) -> Result<(), KubeError> {
     let node = member.name_any();
     let arrived = member.agent().is_some_and(|agent| agent.node_set == member.spec.node_set)
         && member.grant().is_none();
-    if let Some((pool, link)) = destination(context, member, home)
+    if let Some((pool, connection)) = destination(context, member, home)
         .filter(|_| arrived)
         .and_then(|pool| Some((pool, context.pool(pool)?)))
     {
-        identity::equip(context, &node, &Access::to(pool, &link.bundle)).await?;
+        identity::ensure_rights(context, &node, &HostAccess::to(pool, &connection.bundle)).await?;
         let patch = Patch::Merge(json!({"metadata": {"labels": {POOL_LABEL: pool}}}));
         return call_opt(context.api::<ServiceAccount>().patch(
             &host_object(&node),

@@ -9,12 +9,12 @@ use serde::{Deserialize, Serialize};
 #[resource(inherit = v1::Pod)]
 pub struct Pod {
     pub metadata: ObjectMeta,
-    pub spec: Placement,
+    pub spec: PodPlacement,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Placement {
+pub struct PodPlacement {
     pub host_network: bool,
     pub hostname: Option<String>,
     pub node_name: Option<String>,

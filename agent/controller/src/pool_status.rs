@@ -10,30 +10,35 @@ use sna_api::events::{self, Event};
 use sna_api::pool::{ADDRESS_ROUTABLE, CONFIG_VALID, READY, REST_API_REACHABLE, ROOM_FOR_NODES};
 use sna_api::{Bundle, HostPool};
 
-use crate::bundle::Problem;
-use crate::context::{Context, PoolLink, Survey, apply_params};
+use crate::context::{ControllerContext, PollResult, PoolConnection, apply_params};
+use crate::problem::{PoolProblem, PoolReason, no_room, pool_condition};
 
 #[derive(Default)]
-pub struct Findings {
+pub struct ResolveReport {
     /// What kept a new bundle from being published.
-    pub problem: Option<Problem>,
-    pub address_doubt: Option<Problem>,
+    pub problem: Option<PoolProblem>,
+    pub address_warning: Option<PoolProblem>,
     pub ignored_keys: Vec<String>,
 }
 
-pub async fn write(context: &Context, pool: &mut HostPool, findings: &Findings) -> anyhow::Result<()> {
-    let link = context.pool(&pool.name_any());
-    let survey = link.as_ref().and_then(|link| context.surveys.borrow().get(&link.cluster()).cloned());
-    let bundle = link.as_ref().map(|link| &link.bundle);
+pub async fn write(
+    context: &ControllerContext,
+    pool: &mut HostPool,
+    report: &ResolveReport,
+) -> anyhow::Result<()> {
+    let connection = context.pool(&pool.name_any());
+    let poll =
+        connection.as_ref().and_then(|connection| context.polls.borrow().get(&connection.cluster()).cloned());
+    let bundle = connection.as_ref().map(|connection| &connection.bundle);
     let parts = [
-        config(findings),
-        address(findings, bundle),
-        rest_api(link.as_deref(), survey.as_ref()),
-        room(bundle, survey.as_ref()),
+        config(report),
+        address(report, bundle),
+        rest_api(connection.as_deref(), poll.as_ref()),
+        room(bundle, poll.as_ref()),
     ];
     let ready = ready(&parts);
     let old = pool.status.clone().unwrap_or_default();
-    if let Some(Problem { message, source: Some(source), .. }) = &findings.problem
+    if let Some(PoolProblem { message, source: Some(source), .. }) = &report.problem
         && pool.condition(CONFIG_VALID).is_none_or(|old| old.message != parts[0].message)
     {
         events::publish(
@@ -76,81 +81,80 @@ pub async fn write(context: &Context, pool: &mut HostPool, findings: &Findings) 
     Ok(())
 }
 
-fn config(findings: &Findings) -> Condition {
-    match (&findings.problem, findings.ignored_keys.as_slice()) {
-        (Some(problem), _) => conditions::new(CONFIG_VALID, Some(false), problem.reason, &problem.message),
-        (None, []) => conditions::new(CONFIG_VALID, Some(true), "Published", "The bundle is published."),
+fn config(report: &ResolveReport) -> Condition {
+    match (&report.problem, report.ignored_keys.as_slice()) {
+        (Some(problem), _) => pool_condition(CONFIG_VALID, Some(false), problem.reason, &problem.message),
+        (None, []) => {
+            pool_condition(CONFIG_VALID, Some(true), PoolReason::Published, "The bundle is published.")
+        }
         (None, keys) => {
             let message = format!(
                 "The bundle is published. These extraConf keys apply to pods only: {}.",
                 keys.join(", ")
             );
-            conditions::new(CONFIG_VALID, Some(true), "Published", message)
+            pool_condition(CONFIG_VALID, Some(true), PoolReason::Published, message)
         }
     }
 }
 
 fn unchecked(kind: &str) -> Condition {
-    conditions::new(kind, None, "NotChecked", "This has not been checked yet.")
+    pool_condition(kind, None, PoolReason::NotChecked, "This has not been checked yet.")
 }
 
-fn address(findings: &Findings, bundle: Option<&Bundle>) -> Condition {
-    match (&findings.problem, &findings.address_doubt, bundle) {
-        (Some(problem), ..) if problem.reason == "NoAddress" => {
-            conditions::new(ADDRESS_ROUTABLE, Some(false), problem.reason, &problem.message)
+fn address(report: &ResolveReport, bundle: Option<&Bundle>) -> Condition {
+    match (&report.problem, &report.address_warning, bundle) {
+        (Some(problem), ..) if problem.reason == PoolReason::NoAddress => {
+            pool_condition(ADDRESS_ROUTABLE, Some(false), problem.reason, &problem.message)
         }
-        (None, Some(doubt), _) => {
-            conditions::new(ADDRESS_ROUTABLE, Some(false), doubt.reason, &doubt.message)
+        (None, Some(warning), _) => {
+            pool_condition(ADDRESS_ROUTABLE, Some(false), warning.reason, &warning.message)
         }
-        (None, None, Some(bundle)) => {
-            conditions::new(ADDRESS_ROUTABLE, Some(true), "Found", format!("Hosts use {}.", bundle.slurmctld))
-        }
+        (None, None, Some(bundle)) => pool_condition(
+            ADDRESS_ROUTABLE,
+            Some(true),
+            PoolReason::Found,
+            format!("Hosts use {}.", bundle.slurmctld),
+        ),
         _ => unchecked(ADDRESS_ROUTABLE),
     }
 }
 
-fn rest_api(link: Option<&PoolLink>, survey: Option<&Survey>) -> Condition {
-    let Some(link) = link else { return unchecked(REST_API_REACHABLE) };
-    if link.bundle.rest.is_none() {
+fn rest_api(connection: Option<&PoolConnection>, poll: Option<&PollResult>) -> Condition {
+    let Some(connection) = connection else { return unchecked(REST_API_REACHABLE) };
+    if connection.bundle.rest.is_none() {
         let message = format!(
             "No RestApi refers to the Controller {}. Restore the one that Slinky's chart makes, or set this pool's \
              spec.restApi.url.",
-            link.bundle.controller
+            connection.bundle.controller
         );
-        return conditions::new(REST_API_REACHABLE, Some(false), "NoRestApi", message);
+        return pool_condition(REST_API_REACHABLE, Some(false), PoolReason::NoRestApi, message);
     }
-    match (&link.rest, survey) {
+    match (&connection.rest, poll) {
         (Err(error), _) | (_, Some(Err(error))) => {
             let message = format!(
                 "{error}. Check that slurmctld runs, that restapi.replicas in Slinky's values is at least 1, and this pool's spec.restApi."
             );
-            conditions::new(REST_API_REACHABLE, Some(false), "SlurmUnreachable", message)
+            pool_condition(REST_API_REACHABLE, Some(false), PoolReason::SlurmUnreachable, message)
         }
-        (_, Some(Ok(census))) => conditions::new(
+        (_, Some(Ok(summary))) => pool_condition(
             REST_API_REACHABLE,
             Some(true),
-            "Answered",
-            format!("Slurm {} answers.", census.release),
+            PoolReason::Answered,
+            format!("Slurm {} answers.", summary.release),
         ),
         (_, None) => unchecked(REST_API_REACHABLE),
     }
 }
 
-pub fn no_room(limit: u32) -> String {
-    format!(
-        "Slurm's MaxNodeCount={limit} is used up. Raise MaxNodeCount in Slinky's values (controller.extraConfMap, or controller.extraConf if you set that)."
-    )
-}
-
-fn room(bundle: Option<&Bundle>, survey: Option<&Survey>) -> Condition {
-    match (bundle.and_then(|bundle| bundle.max_node_count), survey) {
-        (Some(limit), Some(Ok(census))) if census.nodes >= limit as usize => {
-            conditions::new(ROOM_FOR_NODES, Some(false), "MaxNodeCountReached", no_room(limit))
+fn room(bundle: Option<&Bundle>, poll: Option<&PollResult>) -> Condition {
+    match (bundle.and_then(|bundle| bundle.max_node_count), poll) {
+        (Some(limit), Some(Ok(summary))) if summary.nodes >= limit as usize => {
+            pool_condition(ROOM_FOR_NODES, Some(false), PoolReason::MaxNodeCountReached, no_room(limit))
         }
-        (Some(limit), Some(Ok(_))) => conditions::new(
+        (Some(limit), Some(Ok(_))) => pool_condition(
             ROOM_FOR_NODES,
             Some(true),
-            "BelowMaxNodeCount",
+            PoolReason::BelowMaxNodeCount,
             format!("MaxNodeCount is {limit}."),
         ),
         _ => unchecked(ROOM_FOR_NODES),
@@ -161,6 +165,6 @@ fn room(bundle: Option<&Bundle>, survey: Option<&Survey>) -> Condition {
 fn ready([config, _, rest_api, _]: &[Condition; 4]) -> Condition {
     match [config, rest_api].into_iter().find(|condition| !is_true(condition)) {
         Some(cause) => Condition { type_: READY.to_owned(), ..cause.clone() },
-        None => conditions::new(READY, Some(true), "Open", "Hosts can join."),
+        None => pool_condition(READY, Some(true), PoolReason::Open, "Hosts can join."),
     }
 }

@@ -9,13 +9,13 @@ use kube::api::{Patch, PatchParams};
 use sna_api::client::call;
 use sna_api::names::{CONTROLLER_LEASE, MANAGER_LABEL, PRODUCT};
 
-use crate::context::Context;
+use crate::context::ControllerContext;
 use crate::election::Scope;
 
 const INTERVAL: Duration = Duration::from_secs(10);
 const LEASE_SECONDS: i32 = 30;
 
-pub async fn run(context: &Context) {
+pub async fn run(context: &ControllerContext) {
     let mut leadership = context.leadership.subscribe();
     let labels = [(MANAGER_LABEL.to_owned(), PRODUCT.to_owned())];
     let metadata = ObjectMeta {

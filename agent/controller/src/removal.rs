@@ -14,9 +14,9 @@ use sna_api::names::{FORCE_ANNOTATION, NodeName};
 use sna_plan::node::{Removal, ReservedBy, remove_dead_host};
 use sna_slurm::{NodeUpdate, Slurm, SlurmError, StateChange};
 
-use crate::context::Context;
-use crate::identity::{self, mark};
-use crate::sweep::Backup;
+use crate::context::ControllerContext;
+use crate::identity::{self, annotation};
+use crate::sweep::MemberBackup;
 use crate::{heartbeats, members};
 
 const POLL: Duration = Duration::from_secs(3);
@@ -25,15 +25,16 @@ const SLOWEST_POLL: Duration = Duration::from_secs(120);
 const FORCE_GRACE: Duration = Duration::from_secs(45);
 
 /// The cached member may be long gone, and its name another host's by now.
-async fn still_stands(context: &Context, member: &NodeSetMember) -> anyhow::Result<bool> {
+async fn still_exists(context: &ControllerContext, member: &NodeSetMember) -> anyhow::Result<bool> {
     let live = call_opt(context.api::<NodeSetMember>().get(&member.name_any())).await?;
     Ok(live.is_some_and(|live| live.metadata.uid == member.metadata.uid && live.has_joined()))
 }
 
-pub async fn reconcile(context: &Context, member: &NodeSetMember) -> anyhow::Result<Requeue> {
+pub async fn reconcile(context: &ControllerContext, member: &NodeSetMember) -> anyhow::Result<Requeue> {
     let node = member.name_any();
-    if context.standing_crd().await?.is_none() {
-        identity::annotate(context, &node, [(mark::BACKUP, Some(Backup::of(member)?))].into()).await?;
+    if context.member_crd_uid().await?.is_none() {
+        identity::annotate(context, &node, [(annotation::BACKUP, Some(MemberBackup::of(member)?))].into())
+            .await?;
         identity::set_joined(context, member, false).await?;
         tracing::info!(node, "the member goes with its CRD or namespace; the host stays in Slurm");
         return Ok(Requeue::await_change());
@@ -41,8 +42,8 @@ pub async fn reconcile(context: &Context, member: &NodeSetMember) -> anyhow::Res
 
     // The node is Slinky's, so only our reservations are taken out of Slurm.
     if member.pod().is_some() {
-        if still_stands(context, member).await? {
-            let rest = context.pool(member.pool()).and_then(|link| link.rest.clone().ok());
+        if still_exists(context, member).await? {
+            let rest = context.pool(member.pool()).and_then(|connection| connection.rest.clone().ok());
             if let Some((rest, name)) = rest.zip(node.parse().ok())
                 && let Err(error) = unreserve(&Slurm::Rest(rest), &name).await
             {
@@ -75,11 +76,11 @@ pub async fn reconcile(context: &Context, member: &NodeSetMember) -> anyhow::Res
     if let Some(left) = alive.filter(|_| !force || waited < FORCE_GRACE) {
         return Ok(Requeue::requeue(if force { POLL } else { left }));
     }
-    if !still_stands(context, member).await? {
+    if !still_exists(context, member).await? {
         return Ok(Requeue::await_change());
     }
 
-    let outcome = match take_out(context, member, force).await {
+    let outcome = match remove_from_slurm(context, member, force).await {
         Ok(None) => Event::normal("Removed", "The node is out of Slurm and its identity is revoked."),
         Err(error) if force => Event::warning(
             "RemovedByForce",
@@ -96,27 +97,27 @@ pub async fn reconcile(context: &Context, member: &NodeSetMember) -> anyhow::Res
             return Ok(Requeue::requeue((waited / 4).clamp(POLL, SLOWEST_POLL)));
         }
     };
-    if still_stands(context, member).await? {
+    if still_exists(context, member).await? {
         identity::revoke(&context.client, &node).await?;
         identity::set_joined(context, member, false).await?;
-        context.note(member, outcome).await;
+        context.publish_event(member, outcome).await;
     }
     Ok(Requeue::await_change())
 }
 
 /// Does for a host that is gone what its agent would, by the same rules. Returns what it waits for.
-async fn take_out(
-    context: &Context,
+async fn remove_from_slurm(
+    context: &ControllerContext,
     member: &NodeSetMember,
     force: bool,
 ) -> Result<Option<String>, SlurmError> {
     let Ok(node) = member.name_any().parse::<NodeName>() else { return Ok(None) };
-    let link =
+    let connection =
         context.pool(member.pool()).ok_or_else(|| SlurmError::NoRoute("the pool has no bundle".into()))?;
-    if link.bundle.set_names.iter().any(|set| set == node.as_str()) {
+    if connection.bundle.set_names.iter().any(|set| set == node.as_str()) {
         return Err(SlurmError::Refused(format!("{node} is now the name of a whole NodeSet")));
     }
-    let slurm = Slurm::Rest(link.rest.clone().map_err(SlurmError::NoRoute)?);
+    let slurm = Slurm::Rest(connection.rest.clone().map_err(SlurmError::NoRoute)?);
     // Drain, then delete, then confirm.
     for _ in 0..3 {
         let Some(found) = slurm.node(&node).await? else { return Ok(None) };

@@ -10,10 +10,10 @@ use sna_api::request::RequestSpec;
 use sna_api::{JoinRequest, NodeSetMember};
 use sna_plan::CORDON;
 
-use crate::admission::{Denial, refuse};
-use crate::context::Context;
+use crate::admission::{JoinError, refuse};
+use crate::context::ControllerContext;
 use crate::cordons::{self, HOSTNAME_OVERRIDE};
-use crate::identity::mark;
+use crate::identity::annotation;
 use crate::pods::Pod;
 use crate::{slinky, tokens};
 
@@ -22,13 +22,13 @@ pub enum Requester {
     Person {
         declared_only: bool,
     },
-    DaemonSet(Box<cordons::Node>),
+    DaemonSet(Box<cordons::NodeCordon>),
     /// With its pod's name.
     Sidecar(String),
 }
 
 impl Requester {
-    pub async fn check(context: &Context, request: &JoinRequest) -> Result<Self, Denial> {
+    pub async fn check(context: &ControllerContext, request: &JoinRequest) -> Result<Self, JoinError> {
         let spec = &request.spec;
         let account = |prefix| spec.requester.strip_prefix(&account_username(context.namespace(), prefix));
         if let Some(id) = account(TOKEN_PREFIX) {
@@ -49,7 +49,7 @@ impl Requester {
     pub fn runs_on_host_of(&self, member: &NodeSetMember, request: &RequestSpec) -> bool {
         let Self::DaemonSet(node) = self else { return false };
         match member.kubernetes_node() {
-            Some(tied) => tied == node.name_any(),
+            Some(bound) => bound == node.name_any(),
             None => member.mirror().is_some_and(|mirror| request.addresses.contains(&mirror.address)),
         }
     }
@@ -71,14 +71,18 @@ impl Requester {
             }
             Self::Sidecar(pod) => {
                 member.spec.assigned = Some(Assigned { pod: Some(pod.clone()), ..Assigned::default() });
-                member.annotations_mut().insert(mark::MADE_FOR_POD.to_owned(), "true".to_owned());
+                member.annotations_mut().insert(annotation::MADE_FOR_POD.to_owned(), "true".to_owned());
             }
         }
         member
     }
 
     /// Does the same to a member that exists. A token's join keeps the tie to a Node, and so its cordon.
-    pub async fn tie(&self, context: &Context, member: NodeSetMember) -> Result<NodeSetMember, KubeError> {
+    pub async fn bind_member(
+        &self,
+        context: &ControllerContext,
+        member: NodeSetMember,
+    ) -> Result<NodeSetMember, KubeError> {
         let spec = match self {
             Self::DaemonSet(node) => json!({
                 "assigned": {"kubernetesNode": node.name_any(), "pod": null},
@@ -94,7 +98,7 @@ impl Requester {
 }
 
 /// Only the admission policy keeps a token or a pod from lying about who asks.
-async fn check_policy(context: &Context) -> Result<(), Denial> {
+async fn check_policy(context: &ControllerContext) -> Result<(), JoinError> {
     let kind =
         GroupVersionKind::gvk("admissionregistration.k8s.io", "v1", "ValidatingAdmissionPolicyBinding");
     let bindings = Api::<DynamicObject>::all_with(context.client.clone(), &ApiResource::from_gvk(&kind));
@@ -106,7 +110,11 @@ async fn check_policy(context: &Context) -> Result<(), Denial> {
     }
 }
 
-async fn check_token(context: &Context, spec: &RequestSpec, id: &str) -> Result<Requester, Denial> {
+async fn check_token(
+    context: &ControllerContext,
+    spec: &RequestSpec,
+    id: &str,
+) -> Result<Requester, JoinError> {
     let again = format!("Make one with `slurm-node-agent token create --nodeset {}`.", spec.pool);
     match tokens::get(&context.client, id).await? {
         None => refuse(format!("The join token was revoked. {again}")),
@@ -121,7 +129,7 @@ async fn check_token(context: &Context, spec: &RequestSpec, id: &str) -> Result<
     }
 }
 
-async fn check_node(context: &Context, spec: &RequestSpec) -> Result<Requester, Denial> {
+async fn check_node(context: &ControllerContext, spec: &RequestSpec) -> Result<Requester, JoinError> {
     let (wanted, Some(name)) = (&spec.node, &spec.kubernetes_node) else {
         return refuse("The pod's token names no Node, which needs Kubernetes 1.30 or later.");
     };
@@ -145,7 +153,7 @@ async fn check_node(context: &Context, spec: &RequestSpec) -> Result<Requester, 
     Ok(Requester::DaemonSet(Box::new(node)))
 }
 
-async fn check_pod(context: &Context, spec: &RequestSpec) -> Result<Requester, Denial> {
+async fn check_pod(context: &ControllerContext, spec: &RequestSpec) -> Result<Requester, JoinError> {
     let Some(name) = &spec.pod else { return refuse("The sidecar's token names no pod.") };
     let pod = call_opt(context.api::<Pod>().get(name)).await?;
     let Some(pod) = pod.filter(|pod| slinky::node_set_of_pod(pod) == Some(&spec.pool)) else {

@@ -12,8 +12,8 @@ use sna_api::client::{call, call_opt};
 use sna_api::names::{Component, PRODUCT, bundle_object};
 use sna_api::token::TokenClaims;
 
-use crate::bundle::{Unresolved, problem};
-use crate::context::{Context, apply_params};
+use crate::context::{ControllerContext, apply_params};
+use crate::problem::{PoolReason, ResolveError, problem};
 use crate::slinky::{Controller, KeyReference};
 
 /// Long, so that the direct route outlives a Kubernetes outage. A host holds slurm.key anyway.
@@ -22,10 +22,10 @@ const MAX_KEY_BYTES: usize = 64 * 1024;
 
 /// Brings the pool's Secret up to date and returns its content.
 pub async fn publish(
-    context: &Context,
+    context: &ControllerContext,
     pool: &str,
     controller: &Controller,
-) -> Result<PoolSecrets, Unresolved> {
+) -> Result<PoolSecrets, ResolveError> {
     let slurm_key = read_key(context, &controller.spec.slurm_key_ref, "slurmKeyRef").await?;
     let jwt_key = read_key(context, controller.spec.jwt_key(), "jwtKeyRef").await?;
     let name = bundle_object(pool);
@@ -39,8 +39,9 @@ pub async fn publish(
             && mint(&jwt_key, claims.iat).is_ok_and(|again| again == **token)
     });
     let token = kept.cloned().map_or_else(|| mint(&jwt_key, now), Ok);
-    let token =
-        token.map_err(|error| problem("KeyNotUsable", format!("jwt.key cannot sign a token: {error}.")))?;
+    let token = token.map_err(|error| {
+        problem(PoolReason::KeyNotUsable, format!("jwt.key cannot sign a token: {error}."))
+    })?;
     let secrets = PoolSecrets { slurm_key, token };
     if current.as_ref() != Some(&secrets) {
         let data = [(SLURM_KEY, secrets.slurm_key.clone()), (TOKEN_KEY, secrets.token.clone().into_bytes())];
@@ -55,14 +56,18 @@ pub async fn publish(
 }
 
 pub async fn published(
-    context: &Context,
+    context: &ControllerContext,
     pool: &str,
 ) -> Result<Option<PoolSecrets>, sna_api::client::KubeError> {
     let secret = call_opt(context.api::<Secret>().get(&bundle_object(pool))).await?;
     Ok(secret.and_then(|secret| PoolSecrets::from_secret(&secret).ok()))
 }
 
-pub async fn read_key(context: &Context, key: &KeyReference, field: &str) -> Result<Vec<u8>, Unresolved> {
+pub async fn read_key(
+    context: &ControllerContext,
+    key: &KeyReference,
+    field: &str,
+) -> Result<Vec<u8>, ResolveError> {
     let secret = match key.name.as_str() {
         "" => None,
         name => call_opt(context.api::<Secret>().get(name)).await?,
@@ -73,7 +78,7 @@ pub async fn read_key(context: &Context, key: &KeyReference, field: &str) -> Res
             "The Controller's {field} names the key {:?} of the Secret {:?}, which is missing, empty or over 64 KiB.",
             key.key, key.name
         );
-        problem("KeyNotFound", message)
+        problem(PoolReason::KeyNotFound, message)
     })
 }
 

@@ -100,8 +100,8 @@ pub async fn create(
     let name = format!("{TOKEN_PREFIX}{id}");
     let wanted = sna_api::now().saturating_add(ttl.as_secs());
     let meta = Component::Token.meta(&name, pool);
-    let marks = [(EXPIRES, sna_api::format_time(wanted)), (DECLARED_ONLY, declared_only.to_string())];
-    identity::create_account(client, meta.clone(), marks).await?;
+    let annotations = [(EXPIRES, sna_api::format_time(wanted)), (DECLARED_ONLY, declared_only.to_string())];
+    identity::create_account(client, meta.clone(), annotations).await?;
     let rules = vec![
         rule(GROUP, "joinrequests", None, &["create", "get"]),
         rule(GROUP, "hostpools", Some(pool), &["get"]),

@@ -6,8 +6,8 @@ use serde_json::Value;
 use sna_api::client::Credentials;
 use sna_api::token::{JoinToken, TokenClaims};
 use sna_api::{Bundle, NodeSetMember};
-use sna_plan::partition::Ledger;
-use sna_plan::topology::{Layout, Name, Position, Uplinks, Wishes};
+use sna_plan::partition::PartitionTable;
+use sna_plan::topology::{DesiredTopology, Position, SwitchLayout, SwitchName, Uplinks};
 use sna_slurm::conf::Conf;
 
 /// Join tokens, JWTs and the kubeconfig.
@@ -57,10 +57,10 @@ pub fn member(input: &[u8]) {
 
 /// A ledger that passes its check gives a file with just its partitions.
 pub fn partitions(input: &[u8]) {
-    let Ok(ledger) = serde_json::from_slice::<Ledger>(input) else { return };
-    if ledger.check().is_ok() {
-        let conf = Conf::parse(&ledger.render());
-        assert!(conf.all("partitionname").eq(ledger.published().map(|(name, _)| name.as_str())));
+    let Ok(table) = serde_json::from_slice::<PartitionTable>(input) else { return };
+    if table.check().is_ok() {
+        let conf = Conf::parse(&table.render());
+        assert!(conf.all("partitionname").eq(table.published().map(|(name, _)| name.as_str())));
         assert_eq!(conf.get("include"), None);
     }
 }
@@ -69,19 +69,22 @@ pub fn partitions(input: &[u8]) {
 pub fn topology(input: &[u8]) {
     let text = String::from_utf8_lossy(input);
     let mut lines = text.lines();
-    let layout: Layout = serde_json::from_str(lines.next().unwrap_or_default()).unwrap_or_default();
-    let (mut wishes, mut pairs) = (Wishes::default(), Vec::new());
+    let layout: SwitchLayout = serde_json::from_str(lines.next().unwrap_or_default()).unwrap_or_default();
+    let (mut desired, mut pairs) = (DesiredTopology::default(), Vec::new());
     for line in lines {
         let mut words = line.split(' ');
-        let [record, typed, child, parent] = [(); 4].map(|()| words.next().unwrap_or_default());
-        _ = (wishes.records.insert(record), wishes.typed.insert(typed));
-        _ = Position(record).step_toward(Position(typed), child.is_empty());
+        let [record, manual, child, parent] = [(); 4].map(|()| words.next().unwrap_or_default());
+        _ = (desired.records.insert(record), desired.manual.insert(manual));
+        _ = Position(record).step_toward(Position(manual), child.is_empty());
         pairs.extend((!parent.is_empty()).then(|| (child.to_owned(), parent.to_owned())));
-        assert!(Name::new(Name::from_outside(line).as_str()).is_some());
+        assert!(SwitchName::new(SwitchName::from_outside(line).as_str()).is_some());
     }
-    wishes.uplinks = Uplinks::new(pairs).ok();
-    if let Ok((next, _)) = layout.next(&wishes) {
+    desired.uplinks = Uplinks::new(pairs).ok();
+    if let Ok((next, _)) = layout.next(&desired) {
         assert!(next.to_yaml(1).is_ascii());
-        assert_eq!(serde_json::from_str::<Layout>(&serde_json::to_string(&next).unwrap()).unwrap(), next);
+        assert_eq!(
+            serde_json::from_str::<SwitchLayout>(&serde_json::to_string(&next).unwrap()).unwrap(),
+            next
+        );
     }
 }

@@ -10,7 +10,7 @@ use serde::Serialize;
 use sna_api::NodeSetMember;
 use sna_api::topology::tier_feature;
 use sna_plan::Phase;
-use sna_plan::topology::{Name, ROOT, UNPLACED};
+use sna_plan::topology::{ROOT, SwitchName, UNPLACED};
 use sna_slurm::hostlist;
 
 use super::members::{self, slurm_shows};
@@ -124,7 +124,7 @@ fn features(members: &[NodeSetMember], tier: usize) -> Vec<String> {
             .topology_assignment()
             .and_then(|place| place.by_tier().find(|(number, _)| *number == tier));
         let feature =
-            name.and_then(|(_, name)| Name::new(name)).map(|name| tier_feature(tier, name.as_str()));
+            name.and_then(|(_, name)| SwitchName::new(name)).map(|name| tier_feature(tier, name.as_str()));
         let in_slurm =
             |feature: &String| member.mirror().is_some_and(|mirror| mirror.features.contains(feature));
         if let Some(feature) = feature.filter(in_slurm) {

@@ -14,13 +14,13 @@ use super::seat::{Heir, Holder, Move, Seat};
 use super::sightings::Sightings;
 use super::term::Moment;
 use super::{Leadership, Scope, Term};
-use crate::context::Context;
+use crate::context::ControllerContext;
 
 const RENEW_EVERY: Duration = Duration::from_secs(2);
 const RESPONSIVE_WITHIN: Duration = Duration::from_secs(3);
 
 pub struct Candidate<'a> {
-    context: &'a Context,
+    context: &'a ControllerContext,
     leases: &'a Leases,
     posts: BTreeMap<Scope, Post>,
 }
@@ -33,14 +33,14 @@ struct Post {
 
 /// What one round goes by.
 struct Round<'a> {
-    context: &'a Context,
+    context: &'a ControllerContext,
     leases: &'a Leases,
     seen: Sightings,
     now: Instant,
 }
 
 impl<'a> Candidate<'a> {
-    pub fn new(context: &'a Context, leases: &'a Leases) -> Self {
+    pub fn new(context: &'a ControllerContext, leases: &'a Leases) -> Self {
         Self { context, leases, posts: BTreeMap::new() }
     }
 
@@ -51,10 +51,10 @@ impl<'a> Candidate<'a> {
     pub async fn round(&mut self, stopping: bool) -> Result<(), KubeError> {
         let seen = self.leases.seen.borrow().clone();
         let round = Round { context: self.context, leases: self.leases, seen, now: Instant::now() };
-        let layout = self.context.leadership.borrow().layout.clone();
-        let heirs = match &layout {
+        let cluster_map = self.context.leadership.borrow().cluster_map.clone();
+        let heirs = match &cluster_map {
             _ if stopping || round.seen.unelected_runs(round.now) => BTreeMap::new(),
-            Some(layout) => round.heirs(&layout.clusters),
+            Some(cluster_map) => round.heirs(&cluster_map.clusters),
             None => round.heirs(&BTreeSet::new()),
         };
         for scope in heirs.keys() {
@@ -68,7 +68,7 @@ impl<'a> Candidate<'a> {
             posts.map(|(scope, post)| round.tend(scope, post, *heirs.get(scope).unwrap_or(&Heir::NotUs)));
         let litter = litter.iter().map(|(name, version)| self.leases.delete(name, Some(version.clone())));
         let (posts, litter, shown) =
-            tokio::join!(join_all(posts), join_all(litter), round.show(layout.is_some() && !stopping));
+            tokio::join!(join_all(posts), join_all(litter), round.show(cluster_map.is_some() && !stopping));
 
         let seen = self.leases.seen.borrow();
         self.posts.retain(|scope, post| {

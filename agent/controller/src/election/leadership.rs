@@ -25,12 +25,12 @@ impl std::fmt::Display for Scope {
 
 /// The Slurm clusters, and which pool is whose.
 #[derive(Default, PartialEq)]
-pub struct Layout {
+pub struct ClusterMap {
     pub clusters: BTreeSet<String>,
     pools: BTreeMap<String, String>,
 }
 
-impl Layout {
+impl ClusterMap {
     /// `claims` are pairs of pool and cluster. Of a pool's claims, the last on a cluster that exists counts.
     pub fn new(clusters: BTreeSet<String>, claims: impl Iterator<Item = (String, String)>) -> Self {
         let mut pools = BTreeMap::new();
@@ -45,7 +45,7 @@ impl Layout {
 pub struct Leadership {
     pub(super) terms: BTreeMap<Scope, Arc<Term>>,
     /// `None` until Slinky's objects have been read.
-    pub layout: Option<Arc<Layout>>,
+    pub cluster_map: Option<Arc<ClusterMap>>,
 }
 
 impl Leadership {
@@ -54,7 +54,7 @@ impl Leadership {
     }
 
     pub fn term_of_pool(&self, pool: &str) -> Option<&Term> {
-        let cluster = self.layout.as_ref()?.pools.get(pool);
+        let cluster = self.cluster_map.as_ref()?.pools.get(pool);
         self.term(&cluster.cloned().map_or(Scope::Namespace, Scope::Cluster))
     }
 
@@ -85,15 +85,15 @@ mod tests {
         let claims =
             [("cpu", "a"), ("moved", "b"), ("moved", "a"), ("gpu", "b"), ("gpu", "gone"), ("lost", "gone")];
         let claims = claims.into_iter().map(|(pool, cluster)| (pool.to_owned(), cluster.to_owned()));
-        let layout = Arc::new(Layout::new(["a".to_owned(), "b".to_owned()].into(), claims));
-        let led = |scope, layout| {
+        let cluster_map = Arc::new(ClusterMap::new(["a".to_owned(), "b".to_owned()].into(), claims));
+        let led = |scope, cluster_map| {
             let leadership =
-                Leadership { terms: [(scope, Arc::new(Term::new(Moment::now())))].into(), layout };
+                Leadership { terms: [(scope, Arc::new(Term::new(Moment::now())))].into(), cluster_map };
             let pools = ["cpu", "moved", "gpu", "lost", "unknown"].into_iter();
             pools.filter(|pool| leadership.term_of_pool(pool).is_some()).collect::<Vec<_>>().join(" ")
         };
         let scopes = [Scope::Cluster("a".into()), Scope::Cluster("b".into()), Scope::Namespace];
-        let by_scope = scopes.map(|scope| led(scope, Some(layout.clone())));
+        let by_scope = scopes.map(|scope| led(scope, Some(cluster_map.clone())));
         assert_eq!(by_scope, ["cpu moved", "gpu", "lost unknown"]);
         assert_eq!(led(Scope::Namespace, None), "");
     }

@@ -17,12 +17,12 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 use self::candidate::Candidate;
-pub use self::leadership::{Layout, Leadership, Scope};
+pub use self::leadership::{ClusterMap, Leadership, Scope};
 use self::leases::Leases;
 pub use self::leases::{CLUSTER_LEASE_PREFIX, NAMESPACE_LEASE, delete_leases};
 pub use self::replica::Replica;
 pub use self::term::Term;
-use crate::context::Context;
+use crate::context::ControllerContext;
 use crate::release::release_if_terminating;
 
 /// A round with nothing due reads only memory.
@@ -32,7 +32,7 @@ const RETRY: Duration = Duration::from_secs(1);
 const TIME_TO_STOP: Duration = term::GRACE.saturating_add(Duration::from_secs(1));
 
 /// Returns after `stop`, once the Leases are given up.
-pub async fn run(context: &Context, stop: impl Future<Output = ()>) {
+pub async fn run(context: &ControllerContext, stop: impl Future<Output = ()>) {
     let leases = Leases::new(&context.client);
     let mut candidate = Candidate::new(context, &leases);
     let take_part = async {
@@ -48,7 +48,7 @@ pub async fn run(context: &Context, stop: impl Future<Output = ()>) {
     tokio::select! { () = take_part => {}, () = leases.watch() => {}, () = watch_terms(context) => {} }
 }
 
-async fn campaign(context: &Context, leases: &Leases, candidate: &mut Candidate<'_>) {
+async fn campaign(context: &ControllerContext, leases: &Leases, candidate: &mut Candidate<'_>) {
     let (mut seen, mut leadership) = (leases.seen.subscribe(), context.leadership.subscribe());
     let _ = context.members.wait_until_ready().await;
     let _ = seen.wait_for(|seen| seen.complete).await;
@@ -80,7 +80,7 @@ async fn campaign(context: &Context, leases: &Leases, candidate: &mut Candidate<
 }
 
 /// Apart from the rounds, which may be waiting for the API server.
-async fn watch_terms(context: &Context) {
+async fn watch_terms(context: &ControllerContext) {
     loop {
         sleep(TICK).await;
         context.leadership.send_if_modified(Leadership::drop_ended_terms);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use kube::ResourceExt;
 use sna_api::rollout::Disruption;
 use sna_api::{HostPool, NodeSetMember};
-use sna_plan::fleet::{Gate, Grant, Host, allot};
+use sna_plan::fleet::{FleetHost, Grant, RolloutGate, grant_updates};
 use sna_plan::one_line;
 
 use super::hosts;
@@ -13,31 +13,31 @@ use super::hosts;
 const RETURN_TIMEOUT: u32 = 1800;
 
 /// A pool's grants after one review.
-pub struct Ledger {
+pub struct GrantReview {
     /// By member.
     pub disruptions: BTreeMap<String, Disruption>,
     /// Members whose grant is over. It stays on record until they no longer show it.
     ending: BTreeSet<String>,
-    pub hosts: Vec<Host>,
+    pub hosts: Vec<FleetHost>,
     pub limit: usize,
     /// The hosts that keep the rollout from going on, and what is wrong with each.
     pub halted_by: Vec<(String, String)>,
 }
 
-impl Ledger {
-    pub fn review(
+impl GrantReview {
+    pub fn new(
         pool: &HostPool,
         members: &[&NodeSetMember],
         now: u64,
         mut new_id: impl FnMut() -> String,
     ) -> Self {
         let rollout = pool.spec.rollout.clone().unwrap_or_default();
-        let patience = u64::from(rollout.return_timeout_seconds.unwrap_or(RETURN_TIMEOUT))
+        let return_timeout = u64::from(rollout.return_timeout_seconds.unwrap_or(RETURN_TIMEOUT))
             + u64::from(rollout.min_ready_seconds.unwrap_or(0));
         let recorded = pool.status.iter().flat_map(|status| &status.fleet.disruptions);
         let recorded: BTreeMap<&String, &Disruption> =
             recorded.map(|disruption| (&disruption.member, disruption)).collect();
-        let mut ledger = Self {
+        let mut review = Self {
             disruptions: BTreeMap::new(),
             ending: BTreeSet::new(),
             hosts: Vec::new(),
@@ -50,26 +50,31 @@ impl Ledger {
             let adopted = || {
                 Some(Disruption { member: name.clone(), grant: member.grant()?.clone(), away_since: None })
             };
-            let standing = recorded.get(&name).map(|found| (*found).clone()).or_else(adopted);
-            let standing = standing.and_then(|disruption| ledger.follow(member, disruption, now, patience));
-            ledger.hosts.push(hosts::host(member, standing.as_ref().map(|disruption| &disruption.grant)));
-            ledger.disruptions.extend(standing.map(|disruption| (name, disruption)));
+            let current = recorded.get(&name).map(|found| (*found).clone()).or_else(adopted);
+            let current =
+                current.and_then(|disruption| review.follow(member, disruption, now, return_timeout));
+            review.hosts.push(hosts::host(member, current.as_ref().map(|disruption| &disruption.grant)));
+            review.disruptions.extend(current.map(|disruption| (name, disruption)));
         }
 
-        ledger.limit = pool.spec.allowance().limit(&ledger.hosts);
-        let gate = if rollout.paused || !ledger.halted_by.is_empty() { Gate::Shut } else { Gate::Open };
-        for allotment in allot(&ledger.hosts, ledger.limit, gate) {
-            let disruption = ledger.disruptions.entry(allotment.host.clone()).or_insert_with(|| Disruption {
-                member: allotment.host,
+        review.limit = pool.spec.allowance().limit(&review.hosts);
+        let gate = if rollout.paused || !review.halted_by.is_empty() {
+            RolloutGate::Closed
+        } else {
+            RolloutGate::Open
+        };
+        for update in grant_updates(&review.hosts, review.limit, gate) {
+            let disruption = review.disruptions.entry(update.host.clone()).or_insert_with(|| Disruption {
+                member: update.host,
                 grant: Grant { id: new_id(), work: Vec::new() },
                 away_since: None,
             });
-            disruption.grant.work = allotment.work;
+            disruption.grant.work = update.work;
         }
-        for host in &mut ledger.hosts {
-            host.granted = ledger.disruptions.get(&host.name).map(|disruption| disruption.grant.work.clone());
+        for host in &mut review.hosts {
+            host.granted = review.disruptions.get(&host.name).map(|disruption| disruption.grant.work.clone());
         }
-        ledger
+        review
     }
 
     /// A grant ends when its host is seen to be back, or by an administrator's word, and never by time.
@@ -78,7 +83,7 @@ impl Ledger {
         member: &NodeSetMember,
         mut disruption: Disruption,
         now: u64,
-        patience: u64,
+        return_timeout: u64,
     ) -> Option<Disruption> {
         let shown = member.grant().is_some_and(|grant| grant.id == disruption.grant.id);
         let back = hosts::has_given_back(member, &disruption.grant)
@@ -91,8 +96,8 @@ impl Ledger {
         disruption.away_since =
             away.then(|| disruption.away_since.take().unwrap_or_else(|| sna_api::format_time(now)));
         let since = disruption.away_since.as_ref();
-        let overdue =
-            since.filter(|since| sna_api::parse_time(since).is_some_and(|since| now > since + patience));
+        let overdue = since
+            .filter(|since| sna_api::parse_time(since).is_some_and(|since| now > since + return_timeout));
         let failure =
             member.work().and_then(|work| work.failure.as_deref()).map(|failure| one_line(failure, 250));
         if let Some(cause) = failure.or(overdue.map(|since| format!("it has been away since {since}"))) {
@@ -132,10 +137,10 @@ mod tests {
         let disruption = json!({"member": "a", "id": "g1", "work": ["Reboot"], "awaySince": sna_api::format_time(NOW - away_for)});
         let pool = json!({"metadata": {}, "spec": {"maxUnavailable": limit}, "status": {"disruptions": [disruption]}});
         let b = member("b", None, json!({"wants": ["Reboot"]}), &["IDLE"]);
-        let ledger =
-            Ledger::review(&serde_json::from_value(pool).unwrap(), &[&a, &b], NOW, || "new".to_owned());
-        let told = ledger.grant_of(&a).map(|grant| grant.id.clone());
-        (ledger.disruptions.into_keys().collect(), told, !ledger.halted_by.is_empty())
+        let review =
+            GrantReview::new(&serde_json::from_value(pool).unwrap(), &[&a, &b], NOW, || "new".to_owned());
+        let told = review.grant_of(&a).map(|grant| grant.id.clone());
+        (review.disruptions.into_keys().collect(), told, !review.halted_by.is_empty())
     }
 
     #[test]
@@ -175,8 +180,12 @@ mod tests {
             member("a", Some("g1"), json!({}), &["IDLE"]),
             member("b", None, json!({"wants": ["Record"]}), &["IDLE"]),
         ];
-        let ledger =
-            Ledger::review(&HostPool::new("cpu", Default::default()), &members.each_ref(), NOW, String::new);
-        assert_eq!(ledger.disruptions.into_keys().collect::<Vec<_>>(), ["a"]);
+        let review = GrantReview::new(
+            &HostPool::new("cpu", Default::default()),
+            &members.each_ref(),
+            NOW,
+            String::new,
+        );
+        assert_eq!(review.disruptions.into_keys().collect::<Vec<_>>(), ["a"]);
     }
 }

@@ -7,7 +7,7 @@ use sna_api::conditions::is_false;
 use sna_api::member::REGISTERED;
 use sna_api::rollout::SKIP;
 use sna_api::{HostPool, NodeSetMember};
-use sna_plan::fleet::{Grant, Host};
+use sna_plan::fleet::{FleetHost, Grant};
 use sna_plan::{HoldSource, NodeLookup, Phase, REASON_PREFIX, SlurmNode};
 
 /// In name order. A member whose `nodeSet` has only just been edited counts where it holds a grant.
@@ -62,13 +62,13 @@ pub fn slurm_shows_it_back(member: &NodeSetMember) -> bool {
     })
 }
 
-pub fn host(member: &NodeSetMember, grant: Option<&Grant>) -> Host {
+pub fn host(member: &NodeSetMember, grant: Option<&Grant>) -> FleetHost {
     let record = record(member);
     let shows = |test: fn(&SlurmNode) -> bool| record.as_ref().is_some_and(test);
     let mut holds = member.status.iter().flat_map(|status| &status.holds);
     let may_ask =
         record.is_some() && !is_skipped(member) && !grant.is_some_and(|grant| has_given_back(member, grant));
-    Host {
+    FleetHost {
         name: member.name_any(),
         wants: member.work().filter(|_| may_ask).map(|work| work.wants.clone()).unwrap_or_default(),
         granted: grant.map(|grant| grant.work.clone()),
@@ -79,7 +79,7 @@ pub fn host(member: &NodeSetMember, grant: Option<&Grant>) -> Host {
             || holds.any(|hold| hold.source != HoldSource::Agent)
             || member.work().is_some_and(|work| work.failure.is_some())
             || shows(|record| record.down || record.closed() && !record.reason.starts_with(REASON_PREFIX)),
-        listens: !member.is_silent() && !is_leaving(member),
+        agent_alive: !member.is_silent() && !is_leaving(member),
         standby: (!always_serves(member) && !is_leaving(member)).then(|| member.stands_by()),
     }
 }

@@ -13,10 +13,10 @@ use sna_api::member::READY;
 use sna_api::rollout::TaintEffect;
 use sna_api::{HostPool, NodeSetMember};
 use sna_plan::Phase;
-use sna_plan::fleet::Shift;
+use sna_plan::fleet::StandbyChanges;
 use tokio::time::Instant;
 
-use crate::context::Context;
+use crate::context::ControllerContext;
 
 /// The taint's key. A label of that name, with the pool's as its value, finds the tainted Nodes again.
 const SERVES: &str = "slurm-node-agent.io/serves";
@@ -24,28 +24,28 @@ const REREAD: Duration = Duration::from_secs(60);
 const RETRY: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
-pub struct Taints {
+pub struct NodeTaints {
     /// By Node that has the label: the effect of its taint, if it has that too.
-    standing: BTreeMap<String, Option<String>>,
+    current: BTreeMap<String, Option<String>>,
     read_at: Option<Instant>,
     pub problem: Option<String>,
 }
 
-impl Taints {
+impl NodeTaints {
     /// Recorded in the pool's status, so that the next leader too clears up after lending has ended.
     pub fn may_exist(&self, pool: &HostPool) -> bool {
         let recorded = pool.status.as_ref().is_some_and(|status| status.fleet.taints_nodes);
         pool.spec.lending.is_some()
-            || recorded && (self.read_at.is_none() || self.problem.is_some() || !self.standing.is_empty())
+            || recorded && (self.read_at.is_none() || self.problem.is_some() || !self.current.is_empty())
     }
 
     /// Keeps a host from being called back until its Node is tainted.
-    pub async fn tend(
+    pub async fn reconcile(
         &mut self,
-        context: &Context,
+        context: &ControllerContext,
         pool: &HostPool,
         members: &[&NodeSetMember],
-        shift: &mut Shift,
+        standby: &mut StandbyChanges,
     ) {
         if !self.may_exist(pool) {
             return;
@@ -57,7 +57,7 @@ impl Taints {
         let due =
             self.read_at.is_none_or(|at| at.elapsed() > if self.problem.is_some() { RETRY } else { REREAD });
         if due || self.problem.is_none() {
-            let outcome = self.bring_in_line(context, &pool.name_any(), effect, members, shift, due).await;
+            let outcome = self.apply(context, &pool.name_any(), effect, members, standby, due).await;
             // A Node's status changes often, and the next pass has the newer version.
             self.problem = outcome.err().filter(|error| error.code() != Some(409)).map(|error| {
                 format!("Nodes cannot be tainted, so no lent host is called back: {error}. Set the pool's lending in the chart, or let the controller patch nodes.")
@@ -65,19 +65,19 @@ impl Taints {
         }
         let untainted = members.iter().filter(|member| {
             member.kubernetes_node().is_some_and(|node| {
-                effect.is_some() && self.standing.get(node).and_then(Option::as_deref) != effect
+                effect.is_some() && self.current.get(node).and_then(Option::as_deref) != effect
             })
         });
-        untainted.for_each(|member| _ = shift.call_back.remove(&member.name_any()));
+        untainted.for_each(|member| _ = standby.return_to_service.remove(&member.name_any()));
     }
 
-    async fn bring_in_line(
+    async fn apply(
         &mut self,
-        context: &Context,
+        context: &ControllerContext,
         pool: &str,
         effect: Option<&str>,
         members: &[&NodeSetMember],
-        shift: &Shift,
+        standby: &StandbyChanges,
         reread: bool,
     ) -> Result<(), KubeError> {
         let nodes = &Api::<Node>::all(context.client.clone());
@@ -86,23 +86,23 @@ impl Taints {
             let labelled =
                 call(nodes.list(&ListParams::default().labels(&format!("{SERVES}={pool}")))).await?;
             let own = |node: &Node| Some(taints(node).find(|taint| taint.key == SERVES)?.effect.clone());
-            self.standing = labelled.iter().map(|node| (node.name_any(), own(node))).collect();
+            self.current = labelled.iter().map(|node| (node.name_any(), own(node))).collect();
         }
         let mut wanted: BTreeMap<&str, Option<&str>> =
-            self.standing.keys().map(|node| (node.as_str(), None)).collect();
+            self.current.keys().map(|node| (node.as_str(), None)).collect();
         for (member, node) in members.iter().filter_map(|member| Some((member, member.kubernetes_node()?))) {
-            let serves = !member.stands_by() || shift.call_back.contains(&member.name_any());
+            let serves = !member.stands_by() || standby.return_to_service.contains(&member.name_any());
             match member.phase() {
                 Phase::Standby if !serves && member.current(READY).is_some() => {}
                 // A lent Node is not taken back for a silent agent, or a reboot.
                 Phase::Standby | Phase::Unknown | Phase::Down | Phase::Joining
-                    if !serves && !self.standing.contains_key(node) => {}
+                    if !serves && !self.current.contains_key(node) => {}
                 _ => drop(wanted.insert(node, effect)),
             }
         }
         let changes = wanted
             .into_iter()
-            .filter(|(node, effect)| self.standing.get(*node).map(Option::as_deref) != effect.map(Some));
+            .filter(|(node, effect)| self.current.get(*node).map(Option::as_deref) != effect.map(Some));
         let changes: Vec<_> = changes.map(|(node, effect)| (node.to_owned(), effect)).collect();
         let done: Vec<_> =
             futures::stream::iter(changes)
@@ -114,8 +114,8 @@ impl Taints {
                 .await;
         for (node, effect) in done.iter().flatten() {
             match effect {
-                Some(effect) => self.standing.insert(node.clone(), Some((*effect).to_owned())),
-                None => self.standing.remove(node),
+                Some(effect) => self.current.insert(node.clone(), Some((*effect).to_owned())),
+                None => self.current.remove(node),
             };
         }
         done.into_iter().try_for_each(|done| done.map(drop))

@@ -21,13 +21,13 @@ use sna_api::conditions::{self, is_false};
 use sna_api::events::{self, Event};
 use sna_api::pool::{CONFIG_APPLIED, CONFIG_VALID, FleetStatus};
 use sna_api::{HostPool, NodeSetMember};
-use sna_plan::fleet::{self, Grant, Shift};
+use sna_plan::fleet::{self, Grant, StandbyChanges};
 use tokio::time::{Instant, sleep, timeout};
 
-use self::grants::Ledger;
-use self::lending::Taints;
-use self::summary::Summary;
-use crate::context::{Context, PARALLEL_WRITES};
+use self::grants::GrantReview;
+use self::lending::NodeTaints;
+use self::summary::PoolSummary;
+use crate::context::{ControllerContext, PARALLEL_WRITES};
 use crate::watching;
 
 /// A pass that finds nothing amiss reads only memory.
@@ -39,27 +39,28 @@ const MANAGER: &str = "slurm-node-agent-fleet";
 
 /// What saves writes within one term of leadership.
 #[derive(Default)]
-struct Notes {
+struct PoolCache {
     /// By uid: the generation that our last order gave a member.
-    ordered: HashMap<String, i64>,
+    written_generations: HashMap<String, i64>,
     status_written: Option<Instant>,
-    taints: Taints,
+    taints: NodeTaints,
 }
 
-pub async fn run(context: &Context) {
+pub async fn run(context: &ControllerContext) {
     let (pools, writer) = reflector::store();
     let watch = watching::events(context.api::<HostPool>(), watcher::Config::default()).reflect(writer);
     let watch = watch.for_each(async |_| context.fleet_stale.notify_one());
     let passes = async {
         let _ = tokio::join!(context.members.wait_until_ready(), pools.wait_until_ready());
-        let mut notes: BTreeMap<String, Notes> = BTreeMap::new();
+        let mut cache: BTreeMap<String, PoolCache> = BTreeMap::new();
         loop {
             let (led, started, everyone) = (context.led(), Instant::now(), context.members.state());
             let mut kept = BTreeMap::new();
             for pool in pools.state() {
                 let name = pool.name_any();
-                let mut own = notes.remove(&name).unwrap_or_default();
-                let Some(outcome) = led.run_for_pool(&name, tend(context, &pool, &everyone, &mut own)).await
+                let mut own = cache.remove(&name).unwrap_or_default();
+                let Some(outcome) =
+                    led.run_for_pool(&name, reconcile(context, &pool, &everyone, &mut own)).await
                 else {
                     continue;
                 };
@@ -73,7 +74,7 @@ pub async fn run(context: &Context) {
                 }
                 kept.insert(name, own);
             }
-            notes = kept;
+            cache = kept;
             let for_size = SPACING_A_MEMBER.saturating_mul(everyone.len().try_into().unwrap_or(u32::MAX));
             drop(everyone);
             sleep(started.elapsed().clamp(SPACING, INTERVAL).max(for_size)).await;
@@ -83,62 +84,67 @@ pub async fn run(context: &Context) {
     tokio::select! { () = watch => {}, () = passes => {} }
 }
 
-async fn tend(
-    context: &Context,
+async fn reconcile(
+    context: &ControllerContext,
     pool: &HostPool,
     everyone: &[Arc<NodeSetMember>],
-    notes: &mut Notes,
+    cache: &mut PoolCache,
 ) -> anyhow::Result<()> {
     let members = hosts::members_of(pool, everyone);
     let lags = |member: &&NodeSetMember| {
-        member.metadata.uid.as_ref().and_then(|uid| notes.ordered.get(uid)).copied()
+        member.metadata.uid.as_ref().and_then(|uid| cache.written_generations.get(uid)).copied()
             > member.metadata.generation
     };
     // The pool's own conditions come first, and say which of its edits the bundle has.
     if members.iter().any(lags) || pool.condition(CONFIG_VALID).is_none() {
         return Ok(());
     }
-    notes.ordered.clear();
+    cache.written_generations.clear();
 
     let joined: Vec<&NodeSetMember> = members.iter().copied().filter(|member| member.has_joined()).collect();
-    let ledger = Ledger::review(pool, &joined, sna_api::now(), || format!("{:016x}", fastrand::u64(..)));
+    let review = GrantReview::new(pool, &joined, sna_api::now(), || format!("{:016x}", fastrand::u64(..)));
     let fixed = joined.iter().filter(|member| hosts::always_serves(member)).count();
     let replicas = pool.spec.replicas.map(|replicas| (replicas as usize).saturating_sub(fixed));
-    let mut shift = fleet::shift(&ledger.hosts, replicas);
+    let mut standby = fleet::standby_changes(&review.hosts, replicas);
 
-    let link = context.pool(&pool.name_any());
-    let bundle = link.as_ref().map(|link| &link.bundle);
-    let summary = Summary { pool, members: &members, bundle, ledger: &ledger, taints: &notes.taints };
-    if !write_status(context, pool, summary.status(), summary.conditions(), &mut notes.status_written).await?
+    let connection = context.pool(&pool.name_any());
+    let bundle = connection.as_ref().map(|connection| &connection.bundle);
+    let summary = PoolSummary { pool, members: &members, bundle, review: &review, taints: &cache.taints };
+    if !write_status(context, pool, summary.status(), summary.conditions(), &mut cache.status_written).await?
     {
         return Ok(());
     }
     // Only now that the grants are on record does any host hear of its own.
-    notes.taints.tend(context, pool, &joined, &mut shift).await;
-    let orders: Vec<_> = joined
+    cache.taints.reconcile(context, pool, &joined, &mut standby).await;
+    let assignments: Vec<_> = joined
         .iter()
-        .filter_map(|member| Some((*member, order(member, ledger.grant_of(member), &shift)?)))
+        .filter_map(|member| Some((*member, assignment(member, review.grant_of(member), &standby)?)))
         .collect();
-    let sent: Vec<_> = futures::stream::iter(orders)
+    let sent: Vec<_> = futures::stream::iter(assignments)
         .map(|(member, assigned)| send(context, member, assigned))
         .buffer_unordered(PARALLEL_WRITES)
         .collect()
         .await;
-    notes.ordered.extend(sent.iter().flatten().flatten().cloned());
+    cache.written_generations.extend(sent.iter().flatten().flatten().cloned());
     sent.into_iter().try_for_each(|sent| sent.map(drop))
 }
 
 /// The part of `spec.assigned` that has to change.
-fn order(member: &NodeSetMember, grant: Option<&Grant>, shift: &Shift) -> Option<serde_json::Value> {
+fn assignment(
+    member: &NodeSetMember,
+    grant: Option<&Grant>,
+    standby: &StandbyChanges,
+) -> Option<serde_json::Value> {
     let name = member.name_any();
-    let standby = (member.stands_by() || shift.stand_by.contains(&name)) && !shift.call_back.contains(&name);
+    let standby = (member.stands_by() || standby.stand_by.contains(&name))
+        && !standby.return_to_service.contains(&name);
     (grant != member.grant() || standby != member.stands_by())
         .then(|| json!({"grant": grant, "standby": standby.then_some(true)}))
 }
 
 /// Returns the member's uid and new generation.
 async fn send(
-    context: &Context,
+    context: &ControllerContext,
     member: &NodeSetMember,
     assigned: serde_json::Value,
 ) -> anyhow::Result<Option<(String, i64)>> {
@@ -157,7 +163,7 @@ async fn send(
 /// Returns whether the pool's status now has these grants. The write holds only for the version of
 /// the pool that they were worked out from, so two leaders cannot both spend the budget.
 async fn write_status(
-    context: &Context,
+    context: &ControllerContext,
     pool: &HostPool,
     status: FleetStatus,
     mut fresh: Vec<k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition>,
@@ -176,7 +182,7 @@ async fn write_status(
         return Ok(true);
     }
     #[derive(serde::Serialize)]
-    struct Own<'a, C> {
+    struct StatusPatch<'a, C> {
         conditions: &'a C,
         #[serde(flatten)]
         status: &'a FleetStatus,
@@ -185,7 +191,7 @@ async fn write_status(
         "apiVersion": HostPool::api_version(&()),
         "kind": HostPool::kind(&()),
         "metadata": {"resourceVersion": pool.resource_version()},
-        "status": Own { conditions: &fresh, status: &status },
+        "status": StatusPatch { conditions: &fresh, status: &status },
     }));
     match call_opt(context.api::<HostPool>().patch_status(
         &pool.name_any(),
@@ -202,8 +208,8 @@ async fn write_status(
     let alarming = fresh.iter().filter(|condition| is_false(condition) && condition.type_ != CONFIG_APPLIED);
     for condition in alarming.filter(|new| !pool.condition(&new.type_).is_some_and(is_false)) {
         tracing::warn!(pool = pool.name_any(), "{}", condition.message);
-        let note = Event::warning(summary::event_reason(&condition.type_), &condition.message);
-        events::publish(note, &context.client, "controller", pool.object_ref(&())).await;
+        let event = Event::warning(summary::event_reason(&condition.type_), &condition.message);
+        events::publish(event, &context.client, "controller", pool.object_ref(&())).await;
     }
     Ok(true)
 }

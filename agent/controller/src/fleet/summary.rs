@@ -2,7 +2,7 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
-use sna_api::conditions::{self, is_false, is_true};
+use sna_api::conditions::{is_false, is_true};
 use sna_api::member::{self, PENDING};
 use sna_api::names::POOL_LABEL;
 use sna_api::pool::{CONFIG_APPLIED, CONFIG_VALID, FleetStatus, ROLLOUT_HEALTHY, VERSIONS_SUPPORTED};
@@ -10,16 +10,17 @@ use sna_api::{Bundle, HostPool, NodeSetMember};
 use sna_plan::{Phase, one_line};
 use sna_slurm::version::{self, Release};
 
-use super::grants::Ledger;
+use super::grants::GrantReview;
 use super::hosts;
-use super::lending::Taints;
+use super::lending::NodeTaints;
+use crate::problem::{PoolReason, pool_condition};
 
-pub struct Summary<'a> {
+pub struct PoolSummary<'a> {
     pub pool: &'a HostPool,
     pub members: &'a [&'a NodeSetMember],
     pub bundle: Option<&'a Bundle>,
-    pub ledger: &'a Ledger,
-    pub taints: &'a Taints,
+    pub review: &'a GrantReview,
+    pub taints: &'a NodeTaints,
 }
 
 /// The Event for a condition that has turned false.
@@ -40,7 +41,7 @@ fn first_of(mut hosts: impl Iterator<Item = (String, String)>) -> Option<String>
     })
 }
 
-impl Summary<'_> {
+impl PoolSummary<'_> {
     fn joined(&self) -> impl Iterator<Item = &NodeSetMember> {
         self.members.iter().copied().filter(|member| member.has_joined())
     }
@@ -60,8 +61,8 @@ impl Summary<'_> {
             hosts: count(self.members.len()),
             replicas: count(self.joined().filter(|member| !member.stands_by()).count()),
             selector: format!("{POOL_LABEL}={}", self.pool.name_any()),
-            max_unavailable: count(self.ledger.limit),
-            disruptions: self.ledger.disruptions.values().cloned().collect(),
+            max_unavailable: count(self.review.limit),
+            disruptions: self.review.disruptions.values().cloned().collect(),
             slurmctld_version: self
                 .bundle
                 .and_then(|bundle| bundle.slurm_version.clone())
@@ -92,21 +93,25 @@ impl Summary<'_> {
     }
 
     fn config_applied(&self) -> Condition {
-        let not =
-            |reason: &str, message: String| conditions::new(CONFIG_APPLIED, Some(false), reason, message);
+        let not = |reason: PoolReason, message: String| {
+            pool_condition(CONFIG_APPLIED, Some(false), reason, message)
+        };
         if let Some(invalid) = self.pool.condition(CONFIG_VALID).filter(|valid| is_false(valid)) {
-            return not("InvalidConfig", format!("Hosts keep the last valid settings. {}", invalid.message));
+            return not(
+                PoolReason::InvalidConfig,
+                format!("Hosts keep the last valid settings. {}", invalid.message),
+            );
         }
         if let Some(problem) = &self.taints.problem {
-            return not("NodesNotTainted", problem.clone());
+            return not(PoolReason::NodesNotTainted, problem.clone());
         }
         let behind: Vec<_> =
             self.joined().filter(|member| !self.is_updated(member) && !hosts::is_skipped(member)).collect();
         if behind.is_empty() {
-            return conditions::new(
+            return pool_condition(
                 CONFIG_APPLIED,
                 Some(true),
-                "Applied",
+                PoolReason::Applied,
                 "Every host has applied the settings.",
             );
         }
@@ -126,48 +131,53 @@ impl Summary<'_> {
             among(&|member| {
                 let message =
                     member.work().map(|work| work.message.clone()).filter(|message| !message.is_empty());
-                message.filter(|_| self.ledger.disruptions.contains_key(&member.name_any()) == granted)
+                message.filter(|_| self.review.disruptions.contains_key(&member.name_any()) == granted)
             })
         };
         let paused = self.pool.spec.rollout.as_ref().is_some_and(|rollout| rollout.paused);
         let (reason, cause) =
-            match (first_of(self.ledger.halted_by.iter().cloned()), refused, doing(true), doing(false)) {
-                (Some(cause), ..) => ("Halted", cause),
-                (_, Some(cause), ..) => ("RefusedByHosts", cause),
-                (.., Some(_)) if paused => ("Paused", "Unset spec.rollout.paused to go on.".to_owned()),
-                (_, _, Some(cause), _) => ("RollingOut", cause),
-                (.., Some(cause)) => ("Waiting", format!("{cause} {}", self.budget())),
+            match (first_of(self.review.halted_by.iter().cloned()), refused, doing(true), doing(false)) {
+                (Some(cause), ..) => (PoolReason::Halted, cause),
+                (_, Some(cause), ..) => (PoolReason::RefusedByHosts, cause),
+                (.., Some(_)) if paused => {
+                    (PoolReason::Paused, "Unset spec.rollout.paused to go on.".to_owned())
+                }
+                (_, _, Some(cause), _) => (PoolReason::RollingOut, cause),
+                (.., Some(cause)) => (PoolReason::Waiting, format!("{cause} {}", self.budget())),
                 _ => match among(&|member| member.is_silent().then(|| "its agent is silent".to_owned())) {
-                    Some(cause) => ("HostsSilent", cause),
-                    None => ("RollingOut", String::new()),
+                    Some(cause) => (PoolReason::HostsSilent, cause),
+                    None => (PoolReason::RollingOut, String::new()),
                 },
             };
         not(reason, format!("{progress} {cause}"))
     }
 
     fn budget(&self) -> String {
-        let names: Vec<&str> = self.ledger.disruptions.keys().map(String::as_str).collect();
+        let names: Vec<&str> = self.review.disruptions.keys().map(String::as_str).collect();
         match &names[..] {
             [] => String::new(),
             names => format!(
                 "The budget of {} is held by {}.",
-                self.ledger.limit,
+                self.review.limit,
                 one_line(&names.join(", "), 100)
             ),
         }
     }
 
     fn rollout_healthy(&self) -> Condition {
-        match first_of(self.ledger.halted_by.iter().cloned()) {
-            None => {
-                conditions::new(ROLLOUT_HEALTHY, Some(true), "NoFailure", "No change has left a host broken.")
-            }
+        match first_of(self.review.halted_by.iter().cloned()) {
+            None => pool_condition(
+                ROLLOUT_HEALTHY,
+                Some(true),
+                PoolReason::NoFailure,
+                "No change has left a host broken.",
+            ),
             Some(cause) => {
                 let message = format!(
                     "No further host is changed. {cause} Mend the host, revert the change, or go on without the host by \
                      `slurm-node-agent drain NAME --requester skip --reason TEXT`."
                 );
-                conditions::new(ROLLOUT_HEALTHY, Some(false), "Halted", message)
+                pool_condition(ROLLOUT_HEALTHY, Some(false), PoolReason::Halted, message)
             }
         }
     }
@@ -175,10 +185,10 @@ impl Summary<'_> {
     fn versions(&self) -> Condition {
         let Some(slurmctld) = self.bundle.and_then(|bundle| Release::find(bundle.slurm_version.as_deref()?))
         else {
-            return conditions::new(
+            return pool_condition(
                 VERSIONS_SUPPORTED,
                 None,
-                "NotChecked",
+                PoolReason::NotChecked,
                 "slurmctld has not told its version.",
             );
         };
@@ -198,12 +208,16 @@ impl Summary<'_> {
             Some((member.name_any(), cause))
         }));
         match (unsupported, oldest) {
-            (Some(cause), _) => conditions::new(VERSIONS_SUPPORTED, Some(false), "OutsideWindow", cause),
-            (_, Some(cause)) => conditions::new(VERSIONS_SUPPORTED, Some(false), "AtWindowEdge", cause),
+            (Some(cause), _) => {
+                pool_condition(VERSIONS_SUPPORTED, Some(false), PoolReason::OutsideWindow, cause)
+            }
+            (_, Some(cause)) => {
+                pool_condition(VERSIONS_SUPPORTED, Some(false), PoolReason::AtWindowEdge, cause)
+            }
             _ => {
                 let message =
                     format!("Every slurmd works with slurmctld {slurmctld} and with its next major release.");
-                conditions::new(VERSIONS_SUPPORTED, Some(true), "InWindow", message)
+                pool_condition(VERSIONS_SUPPORTED, Some(true), PoolReason::InWindow, message)
             }
         }
     }

@@ -10,52 +10,59 @@ use kube::{CustomResourceExt, ResourceExt};
 use serde_json::json;
 use sna_api::client::call_opt;
 use sna_api::{NodeSetMember, Partition};
-use sna_plan::partition::{Facts, Ledger, Names, Outcome, Plan, Refusal, Update, Wish, decide};
+use sna_plan::partition::{
+    DesiredPartition, NameSet, PartitionInputs, PartitionOutcome, PartitionPlan, PartitionProblem,
+    PartitionReason, PartitionTable, PartitionUpdate, decide,
+};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::file::File;
-use super::reading::{Reader, View};
-use super::site::{self, Setup};
-use super::status::{self, Report};
-use super::{finalizer, wishes};
-use crate::context::{Context, PARALLEL_WRITES};
+use super::file::PartitionConfigMap;
+use super::reading::{SlurmSnapshot, SnapshotReader};
+use super::site::{self, ClusterSetup};
+use super::status::{self, PartitionReport};
+use super::{desired, finalizer};
+use crate::context::{ControllerContext, PARALLEL_WRITES};
 use crate::election::Scope;
-use crate::slinky::Release;
+use crate::slinky::SlinkyObjects;
 
 const INTERVAL: Duration = Duration::from_secs(2);
 const INTERVAL_WHILE_UNUSED: Duration = Duration::from_secs(60);
 /// While a step is under way.
-const BRISK: Duration = Duration::from_secs(1);
+const INTERVAL_WHILE_CHANGING: Duration = Duration::from_secs(1);
 /// An update that Slurm refused, or that had no effect, is not sent again sooner.
-const REPEAT: Duration = Duration::from_secs(5);
+const RESEND_AFTER: Duration = Duration::from_secs(5);
 /// A job may keep a step waiting for days.
-const MOST_PATIENCE: Duration = Duration::from_secs(30);
-const LOST_FILE_PATIENCE: Duration = Duration::from_secs(60);
+const MAX_EXTRA_PAUSE: Duration = Duration::from_secs(30);
+const LOST_FILE_TIMEOUT: Duration = Duration::from_secs(60);
 
-struct Cluster {
-    context: Arc<Context>,
+struct ClusterPartitions {
+    context: Arc<ControllerContext>,
     name: String,
-    release: Arc<Release>,
-    reader: Reader,
+    objects: Arc<SlinkyObjects>,
+    reader: SnapshotReader,
     wants_details: bool,
     /// The last plan's outcomes, and since when they have been so.
-    outcomes: (BTreeMap<String, Outcome>, Instant),
+    outcomes: (BTreeMap<String, PartitionOutcome>, Instant),
     /// When Slurm last answered, or this replica began to lead.
     last_read: Instant,
     /// Why nothing could be decided in the last turn. There may be no Partition to say so.
-    stalled: Option<Refusal>,
+    stalled: Option<PartitionProblem>,
     /// The updates of the last plan, when each was sent, and Slurm's objection.
-    sent: Vec<(Update, Instant, Option<String>)>,
+    sent: Vec<(PartitionUpdate, Instant, Option<String>)>,
 }
 
-pub async fn follow(context: Arc<Context>, name: String, mut releases: watch::Receiver<Arc<Release>>) {
-    let release = releases.borrow_and_update().clone();
-    let mut cluster = Cluster {
+pub async fn follow(
+    context: Arc<ControllerContext>,
+    name: String,
+    mut object_changes: watch::Receiver<Arc<SlinkyObjects>>,
+) {
+    let objects = object_changes.borrow_and_update().clone();
+    let mut cluster = ClusterPartitions {
         context,
         name,
-        release,
-        reader: Reader::default(),
+        objects,
+        reader: SnapshotReader::default(),
         wants_details: false,
         outcomes: (BTreeMap::new(), Instant::now()),
         last_read: Instant::now(),
@@ -70,9 +77,9 @@ pub async fn follow(context: Arc<Context>, name: String, mut releases: watch::Re
     loop {
         let led = cluster.context.led();
         let scope = if cluster.exists() { Scope::Cluster(cluster.name.clone()) } else { Scope::Namespace };
-        let outcome = led.run(&scope, cluster.turn(&mut setup)).await.unwrap_or_else(|| {
+        let outcome = led.run(&scope, cluster.reconcile(&mut setup)).await.unwrap_or_else(|| {
             // Another leader may change anything meanwhile.
-            (setup, cluster.reader, cluster.wants_details) = (None, Reader::default(), false);
+            (setup, cluster.reader, cluster.wants_details) = (None, SnapshotReader::default(), false);
             cluster.last_read = Instant::now();
             Ok(Instant::now() + INTERVAL)
         });
@@ -82,47 +89,47 @@ pub async fn follow(context: Arc<Context>, name: String, mut releases: watch::Re
                 error = format!("{error:#}"),
                 "partitions were not reconciled"
             );
-            Instant::now() + BRISK
+            Instant::now() + INTERVAL_WHILE_CHANGING
         });
-        match timeout_at(due, releases.changed()).await {
-            Ok(Ok(())) => (cluster.release, setup) = (releases.borrow_and_update().clone(), None),
+        match timeout_at(due, object_changes.changed()).await {
+            Ok(Ok(())) => (cluster.objects, setup) = (object_changes.borrow_and_update().clone(), None),
             Ok(Err(_)) => return,
             Err(_) => sleep(Duration::from_millis(20)).await,
         }
     }
 }
 
-impl Cluster {
+impl ClusterPartitions {
     fn exists(&self) -> bool {
-        self.release.controller(&self.name).is_some()
+        self.objects.controller(&self.name).is_some()
     }
 
     /// Returns when the next turn is due.
-    async fn turn(&mut self, cached: &mut Option<Setup>) -> anyhow::Result<Instant> {
+    async fn reconcile(&mut self, cached: &mut Option<ClusterSetup>) -> anyhow::Result<Instant> {
         let context = self.context.clone();
         let mut partitions = self.partitions().await?;
         let setup = match cached.take() {
             Some(setup) => Ok(setup),
-            None => site::read(&context, &self.release, &self.name).await?,
+            None => site::read(&context, &self.objects, &self.name).await?,
         };
         let outcome = match setup {
-            Ok(setup) => self.tend(cached.insert(setup), &mut partitions).await?,
-            Err(refusal) => Err(refusal),
+            Ok(setup) => self.apply(cached.insert(setup), &mut partitions).await?,
+            Err(problem) => Err(problem),
         };
         let before = std::mem::replace(&mut self.stalled, outcome.clone().err());
-        if let Some(refusal) = self.stalled.as_ref().filter(|_| before != self.stalled) {
-            tracing::warn!(controller = self.name, "{}", sna_plan::one_line(&refusal.message, 700));
+        if let Some(problem) = self.stalled.as_ref().filter(|_| before != self.stalled) {
+            tracing::warn!(controller = self.name, "{}", sna_plan::one_line(&problem.message, 700));
         }
-        let refusal = match outcome {
+        let problem = match outcome {
             Ok(due) => return Ok(due),
-            Err(refusal) => refusal,
+            Err(problem) => problem,
         };
         for partition in &mut partitions {
             let published = partition.status.as_ref().is_some_and(|status| status.published.is_some());
             if partition.metadata.deletion_timestamp.is_some() && !(self.exists() && published) {
                 finalizer::set(&context.client, partition, false).await?;
             } else {
-                status::write_stalled(&context, partition, &refusal).await?;
+                status::write_stalled(&context, partition, &problem).await?;
             }
         }
         Ok(Instant::now() + INTERVAL)
@@ -132,9 +139,9 @@ impl Cluster {
     /// for their partitions to close.
     async fn partitions(&self) -> anyhow::Result<Vec<Partition>> {
         let mut partitions = super::list(&self.context.client).await?;
-        partitions.retain(|partition| wishes::controller_of(partition, &self.release) == self.name);
+        partitions.retain(|partition| desired::controller_of(partition, &self.objects) == self.name);
         let deleted = |partition: &Partition| partition.metadata.deletion_timestamp.is_some();
-        if partitions.iter().any(deleted) && self.context.standing(Partition::crd_name()).await?.is_none() {
+        if partitions.iter().any(deleted) && self.context.crd_uid(Partition::crd_name()).await?.is_none() {
             for mut partition in partitions.extract_if(.., |partition| deleted(partition)).collect::<Vec<_>>()
             {
                 finalizer::set(&self.context.client, &mut partition, false).await?;
@@ -143,73 +150,88 @@ impl Cluster {
         Ok(partitions)
     }
 
-    async fn tend(
+    async fn apply(
         &mut self,
-        setup: &mut Setup,
+        setup: &mut ClusterSetup,
         partitions: &mut [Partition],
-    ) -> anyhow::Result<Result<Instant, Refusal>> {
+    ) -> anyhow::Result<Result<Instant, PartitionProblem>> {
         let context = self.context.clone();
         for partition in
             partitions.iter_mut().filter(|partition| partition.metadata.deletion_timestamp.is_none())
         {
             finalizer::set(&context.client, partition, true).await?;
         }
-        let mut file = File::read(&context, &self.name).await?;
-        let old = match file.ledger(partitions) {
-            Ok(ledger) => ledger,
-            Err(refusal) => return Ok(Err(refusal)),
+        let mut file = PartitionConfigMap::read(&context, &self.name).await?;
+        let old = match file.table(partitions) {
+            Ok(table) => table,
+            Err(problem) => return Ok(Err(problem)),
         };
-        let members = wishes::members(&context, &self.release, &self.name);
-        let hosts = wishes::hosts(&members);
-        let wishes: Vec<Wish> = partitions
+        let members = desired::members(&context, &self.objects, &self.name);
+        let hosts = desired::hosts(&members);
+        let desired_partitions: Vec<DesiredPartition> = partitions
             .iter()
-            .map(|partition| wishes::wish(partition, &self.release, &self.name, &members))
+            .map(|partition| desired::partition(partition, &self.objects, &self.name, &members))
             .collect();
-        let unused = file.has_ledger()
-            && wishes.is_empty()
+        let unused = file.has_table()
+            && desired_partitions.is_empty()
             && old.entries.is_empty()
-            && hosts.values().all(|host| host.ordered.is_empty());
-        let view = if unused { Err(String::new()) } else { self.read_slurm(setup, &old, &wishes).await };
+            && hosts.values().all(|host| host.assigned.is_empty());
+        let snapshot =
+            if unused { Err(String::new()) } else { self.read_slurm(setup, &old, &desired_partitions).await };
 
-        let slurm = view.as_ref().ok().map(|view| &view.slurm);
+        let slurm = snapshot.as_ref().ok().map(|snapshot| &snapshot.slurm);
         if slurm.is_some() {
             self.last_read = Instant::now();
-        } else if !file.has_ledger()
+        } else if !file.has_table()
             && setup.site.includes > 0
-            && let Some(refusal) = self.doubt_about_lost_file()
+            && let Some(problem) = self.lost_file_problem()
         {
-            return Ok(Err(refusal));
+            return Ok(Err(problem));
         }
         let details = self.reader.details.as_ref();
-        let plan = decide(&old, &Facts { wishes: &wishes, site: &setup.site, hosts: &hosts, slurm, details });
-        let known = old.entries.keys().chain(plan.ledger.entries.keys()).chain(&setup.site.partitions);
-        if let Err(refusal) = file.check_accounted_for(&known.cloned().collect(), slurm) {
+        let plan = decide(
+            &old,
+            &PartitionInputs {
+                desired_partitions: &desired_partitions,
+                site: &setup.site,
+                hosts: &hosts,
+                slurm,
+                details,
+            },
+        );
+        let known = old.entries.keys().chain(plan.table.entries.keys()).chain(&setup.site.partitions);
+        if let Err(problem) = file.check_accounted_for(&known.cloned().collect(), slurm) {
             self.wants_details = plan.wants_details;
-            return Ok(Err(refusal));
+            return Ok(Err(problem));
         }
         if self.outcomes.0 != plan.outcomes {
             self.outcomes = (plan.outcomes.clone(), Instant::now());
         }
-        self.reader.patience = (self.outcomes.1.elapsed() / 4).min(MOST_PATIENCE);
-        file.write(&context, &plan.ledger).await?;
+        self.reader.extra_pause = (self.outcomes.1.elapsed() / 4).min(MAX_EXTRA_PAUSE);
+        file.write(&context, &plan.table).await?;
         let updated = self.update(setup, &plan).await;
-        order(&context, &plan.orders).await;
+        assign_features(&context, &plan.assignments).await;
 
         // A status from before the long lists were read would be replaced a moment later.
-        let early = plan.wants_details && !self.wants_details && view.is_ok();
+        let early = plan.wants_details && !self.wants_details && snapshot.is_ok();
         self.wants_details = plan.wants_details;
         let mut written = Ok(());
         for partition in partitions.iter_mut().filter(|_| !early) {
             let name = partition.name_any();
-            let objection = self
+            let rejection = self
                 .sent
                 .iter()
                 .filter(|(update, ..)| update.name == name)
                 .find_map(|sent| sent.2.as_deref());
-            let report =
-                Report { controller: &self.name, plan: &plan, view: &view, gaps: &setup.gaps, objection };
+            let report = PartitionReport {
+                controller: &self.name,
+                plan: &plan,
+                snapshot: &snapshot,
+                missing_steps: &setup.missing_steps,
+                rejection,
+            };
             let gone =
-                partition.metadata.deletion_timestamp.is_some() && !plan.ledger.entries.contains_key(&name);
+                partition.metadata.deletion_timestamp.is_some() && !plan.table.entries.contains_key(&name);
             let outcome = if gone {
                 finalizer::set(&context.client, partition, false).await
             } else {
@@ -222,32 +244,33 @@ impl Cluster {
         let settled = plan.outcomes.values().all(|outcome| outcome.waits.is_empty());
         Ok(Ok(match () {
             () if updated => now,
-            () if early => self.reader.rested().min(now + BRISK),
+            () if early => self.reader.next_list_read().min(now + INTERVAL_WHILE_CHANGING),
             () if unused => now + INTERVAL_WHILE_UNUSED,
-            () if settled || view.is_err() => now + INTERVAL,
-            () => now + BRISK,
+            () if settled || snapshot.is_err() => now + INTERVAL,
+            () => now + INTERVAL_WHILE_CHANGING,
         }))
     }
 
     /// Only Slurm can tell of a partition that a lost file had and no Partition has. But slurmctld may
     /// be down for want of that very file, so it is not waited for long unless it has told of one.
-    fn doubt_about_lost_file(&self) -> Option<Refusal> {
+    fn lost_file_problem(&self) -> Option<PartitionProblem> {
         let message = "The partitions' file has no record of its own, and Slurm cannot be asked what it had.";
-        let unknown = || Refusal { reason: "SlurmUnknown", message: message.to_owned() };
-        let known = self.stalled.clone().filter(|refusal| refusal.reason == "FileNotUsable");
-        known.or_else(|| (self.last_read.elapsed() < LOST_FILE_PATIENCE).then(unknown))
+        let unknown =
+            || PartitionProblem { reason: PartitionReason::SlurmUnknown, message: message.to_owned() };
+        let known = self.stalled.clone().filter(|problem| problem.reason == PartitionReason::FileNotUsable);
+        known.or_else(|| (self.last_read.elapsed() < LOST_FILE_TIMEOUT).then(unknown))
     }
 
     async fn read_slurm(
         &mut self,
-        setup: &mut Setup,
-        ledger: &Ledger,
-        wishes: &[Wish],
-    ) -> Result<View, String> {
+        setup: &mut ClusterSetup,
+        table: &PartitionTable,
+        desired_partitions: &[DesiredPartition],
+    ) -> Result<SlurmSnapshot, String> {
         setup.site.qos = (!setup.has_accounting).then(BTreeMap::new);
         let rest = setup.rest.as_ref().inspect_err(|_| self.reader.details = None)?;
-        let published = ledger.entries.values().map(|entry| &entry.definition);
-        let mut definitions = published.chain(wishes.iter().map(|wish| &wish.definition));
+        let published = table.entries.values().map(|entry| &entry.definition);
+        let mut definitions = published.chain(desired_partitions.iter().map(|desired| &desired.definition));
         if setup.has_accounting && definitions.any(|definition| !definition.options.qos_names().is_empty()) {
             setup.site.qos = self.reader.qos(rest).await;
         }
@@ -255,33 +278,35 @@ impl Cluster {
     }
 
     /// Returns whether Slurm took any.
-    async fn update(&mut self, setup: &Setup, plan: &Plan) -> bool {
+    async fn update(&mut self, setup: &ClusterSetup, plan: &PartitionPlan) -> bool {
         let Ok(rest) = &setup.rest else { return false };
-        self.sent.retain(|(update, at, _)| plan.updates.contains(update) && at.elapsed() < REPEAT);
+        self.sent.retain(|(update, at, _)| plan.updates.contains(update) && at.elapsed() < RESEND_AFTER);
         let mut updated = false;
         for update in &plan.updates {
             if self.sent.iter().any(|(sent, ..)| sent == update) {
                 continue;
             }
-            let objection = rest.update_partition(update).await.err().map(|error| error.to_string());
-            tracing::info!(partition = update.name, state = ?update.state, settings = ?update.settings.keys(), objection, "sent an update");
-            updated |= objection.is_none();
-            self.sent.push((update.clone(), Instant::now(), objection));
+            let rejection = rest.update_partition(update).await.err().map(|error| error.to_string());
+            tracing::info!(partition = update.name, state = ?update.state, settings = ?update.settings.keys(), rejection, "sent an update");
+            updated |= rejection.is_none();
+            self.sent.push((update.clone(), Instant::now(), rejection));
         }
         updated
     }
 }
 
-async fn order(context: &Context, orders: &BTreeMap<String, Names>) {
+async fn assign_features(context: &ControllerContext, assignments: &BTreeMap<String, NameSet>) {
     let api = &context.api::<NodeSetMember>();
-    let orders: Vec<_> = orders.clone().into_iter().collect();
-    let writes =
-        futures::stream::iter(orders).for_each_concurrent(PARALLEL_WRITES, |(node, features)| async move {
+    let assignments: Vec<_> = assignments.clone().into_iter().collect();
+    let writes = futures::stream::iter(assignments).for_each_concurrent(
+        PARALLEL_WRITES,
+        |(node, features)| async move {
             let features = Some(features).filter(|features| !features.is_empty());
             let patch = Patch::Merge(json!({"spec": {"assigned": {"partitionFeatures": features}}}));
             if let Err(error) = call_opt(api.patch(&node, &PatchParams::default(), &patch)).await {
                 tracing::warn!(node, %error, "the partition features were not ordered");
             }
-        });
+        },
+    );
     writes.await;
 }

@@ -1,50 +1,54 @@
-//! The file that slurm.conf includes, and the ledger that it is made from.
+//! The file that slurm.conf includes, and the table that it is made from.
 
 use kube::ResourceExt;
 use sna_api::Partition;
 use sna_api::client::KubeError;
 use sna_api::partition::{FILE, config_map};
-use sna_plan::partition::{Entry, Ledger, Names, Refusal, Slurm, feature, feature_of_set};
+use sna_plan::partition::{
+    NameSet, ObservedSlurm, PartitionEntry, PartitionProblem, PartitionReason, PartitionTable, feature,
+    feature_of_set,
+};
 use sna_slurm::conf::Conf;
 
-use crate::context::Context;
-use crate::slinky::files::{Kind, OwnFile};
+use crate::context::ControllerContext;
+use crate::slinky::files::{ConfigMapKind, ManagedConfigMap};
 
-const LEDGER: &str = "slurm-node-agent.io/partitions";
-const KIND: Kind = Kind { file: FILE, component: "partitions", annotation: LEDGER };
+const TABLE_ANNOTATION: &str = "slurm-node-agent.io/partitions";
+const KIND: ConfigMapKind =
+    ConfigMapKind { file: FILE, component: "partitions", annotation: TABLE_ANNOTATION };
 
-pub struct File {
-    stored: OwnFile,
+pub struct PartitionConfigMap {
+    stored: ManagedConfigMap,
 }
 
-impl File {
-    pub async fn read(context: &Context, controller: &str) -> Result<Self, KubeError> {
-        Ok(Self { stored: OwnFile::read(context, KIND, config_map(controller)).await? })
+impl PartitionConfigMap {
+    pub async fn read(context: &ControllerContext, controller: &str) -> Result<Self, KubeError> {
+        Ok(Self { stored: ManagedConfigMap::read(context, KIND, config_map(controller)).await? })
     }
 
-    pub fn has_ledger(&self) -> bool {
+    pub fn has_table(&self) -> bool {
         self.stored.annotation().is_some()
     }
 
     /// If it was deleted, each Partition's status has a copy of its entry.
-    pub fn ledger(&self, partitions: &[Partition]) -> Result<Ledger, Refusal> {
+    pub fn table(&self, partitions: &[Partition]) -> Result<PartitionTable, PartitionProblem> {
         let copied = || {
             let copy = |partition: &Partition| {
                 let definition = partition.status.as_ref()?.published.clone()?;
-                Some((partition.name_any(), Entry { definition, ..Entry::default() }))
+                Some((partition.name_any(), PartitionEntry { definition, ..PartitionEntry::default() }))
             };
-            let mut ledger = Ledger::default();
-            ledger.entries = partitions.iter().filter_map(copy).collect();
-            Ok(ledger)
+            let mut table = PartitionTable::default();
+            table.entries = partitions.iter().filter_map(copy).collect();
+            Ok(table)
         };
-        let ledger = self
+        let table = self
             .stored
             .annotation()
             .map_or_else(copied, |text| serde_json::from_str(text).map_err(|error| error.to_string()));
-        ledger.and_then(|ledger| ledger.check().map(|()| ledger)).map_err(|cause| Refusal {
-            reason: "FileNotUsable",
+        table.and_then(|table| table.check().map(|()| table)).map_err(|cause| PartitionProblem {
+            reason: PartitionReason::FileNotUsable,
             message: format!(
-                "The annotation {LEDGER} of the ConfigMap {} cannot be read: {cause}. Nothing is changed until \
+                "The annotation {TABLE_ANNOTATION} of the ConfigMap {} cannot be read: {cause}. Nothing is changed until \
                  the controller is upgraded or the annotation is removed.",
                 self.stored.name()
             ),
@@ -52,25 +56,29 @@ impl File {
     }
 
     /// Fails if the file has, or had, a partition that we know nothing of. A rewrite would kill its jobs.
-    pub fn check_accounted_for(&self, known: &Names, slurm: Option<&Slurm>) -> Result<(), Refusal> {
+    pub fn check_accounted_for(
+        &self,
+        known: &NameSet,
+        slurm: Option<&ObservedSlurm>,
+    ) -> Result<(), PartitionProblem> {
         let conf = Conf::parse(self.stored.text().unwrap_or_default());
-        let loaded = slurm.filter(|_| !self.has_ledger()).into_iter().flat_map(|slurm| &slurm.partitions);
-        let loaded =
-            loaded.filter(|(name, shown)| shown.sets.iter().any(|set| feature_of_set(set) == feature(name)));
+        let loaded = slurm.filter(|_| !self.has_table()).into_iter().flat_map(|slurm| &slurm.partitions);
+        let loaded = loaded
+            .filter(|(name, observed)| observed.sets.iter().any(|set| feature_of_set(set) == feature(name)));
         let mut names = conf.all("partitionname").chain(loaded.map(|(name, _)| name.as_str()));
-        names.find(|name| !known.contains(*name)).map_or(Ok(()), |stranger| {
+        names.find(|name| !known.contains(*name)).map_or(Ok(()), |unknown| {
             let message = format!(
-                "The ConfigMap {} has or had the partition {stranger}, of which there is no record. Nothing is \
+                "The ConfigMap {} has or had the partition {unknown}, of which there is no record. Nothing is \
                  written until a Partition of that name exists, or slurm.conf defines it.",
                 self.stored.name()
             );
-            Err(Refusal { reason: "FileNotUsable", message })
+            Err(PartitionProblem { reason: PartitionReason::FileNotUsable, message })
         })
     }
 
     /// Fails if the ConfigMap has changed since it was read.
-    pub async fn write(&mut self, context: &Context, ledger: &Ledger) -> anyhow::Result<()> {
-        let (text, annotation) = (ledger.render(), serde_json::to_string(ledger)?);
+    pub async fn write(&mut self, context: &ControllerContext, table: &PartitionTable) -> anyhow::Result<()> {
+        let (text, annotation) = (table.render(), serde_json::to_string(table)?);
         if self.stored.text() == Some(&text) && self.stored.annotation() == Some(&annotation) {
             return Ok(());
         }

@@ -1,12 +1,12 @@
 //! Keeps Slurm's partitions as the Partitions say. `sna_plan::partition` makes the decisions.
 
 mod cluster;
+mod desired;
 mod file;
 mod finalizer;
 mod reading;
 mod site;
 mod status;
-mod wishes;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -25,36 +25,36 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep, sleep_until};
 
 pub use self::finalizer::release;
-use crate::context::Context;
+use crate::context::ControllerContext;
 use crate::pools::changes;
-use crate::slinky::{self, Release};
+use crate::slinky::{self, SlinkyObjects};
 
 const RESYNC: Duration = Duration::from_secs(300);
 const RETRY: Duration = Duration::from_secs(3);
 const SPACING: Duration = Duration::from_millis(200);
 
 /// Keeps one task for each cluster that uses Partitions, so that a dead one delays no other.
-pub async fn run(context: &Arc<Context>) {
+pub async fn run(context: &Arc<ControllerContext>) {
     let [node_sets, controllers, rest_apis] =
         [slinky::NODE_SET, slinky::CONTROLLER, slinky::REST_API].map(slinky::resource);
     let own = [ApiResource::erase::<Partition>(&()), ApiResource::erase::<ConfigMap>(&()), controllers];
     let mut always = select_all(own.iter().map(|resource| changes(context, resource)));
     let mut in_use = select_all([node_sets, rest_apis].iter().map(|resource| changes(context, resource)));
     let mut tasks = JoinSet::new();
-    let mut running: BTreeMap<String, (watch::Sender<Arc<Release>>, AbortHandle)> = BTreeMap::new();
+    let mut running: BTreeMap<String, (watch::Sender<Arc<SlinkyObjects>>, AbortHandle)> = BTreeMap::new();
     loop {
         let spaced = Instant::now() + SPACING;
-        let pause = match survey(context).await {
-            Ok((release, clusters)) => {
+        let pause = match clusters_in_use(context).await {
+            Ok((objects, clusters)) => {
                 running
                     .extract_if(.., |name, _| !clusters.contains(name))
                     .for_each(|(_, (_, task))| task.abort());
                 for name in clusters {
                     let start = || {
-                        let (sender, receiver) = watch::channel(release.clone());
+                        let (sender, receiver) = watch::channel(objects.clone());
                         (sender, tasks.spawn(cluster::follow(context.clone(), name.clone(), receiver)))
                     };
-                    running.entry(name.clone()).or_insert_with(start).0.send_replace(release.clone());
+                    running.entry(name.clone()).or_insert_with(start).0.send_replace(objects.clone());
                 }
                 RESYNC
             }
@@ -76,15 +76,18 @@ pub async fn run(context: &Arc<Context>) {
 }
 
 /// Slinky's objects, and the Controllers that a Partition is for or that take our file.
-async fn survey(context: &Context) -> Result<(Arc<Release>, BTreeSet<String>), KubeError> {
-    let (release, partitions) = tokio::try_join!(Release::read(&context.client), list(&context.client))?;
-    let takers = release
+async fn clusters_in_use(
+    context: &ControllerContext,
+) -> Result<(Arc<SlinkyObjects>, BTreeSet<String>), KubeError> {
+    let (objects, partitions) =
+        tokio::try_join!(SlinkyObjects::read(&context.client), list(&context.client))?;
+    let mounting = objects
         .controllers
         .iter()
         .filter(|controller| controller.spec.mounts(&config_map(&controller.name_any())));
-    let named = partitions.iter().map(|partition| wishes::controller_of(partition, &release));
-    let clusters = takers.map(ResourceExt::name_any).chain(named).collect();
-    Ok((Arc::new(release), clusters))
+    let named = partitions.iter().map(|partition| desired::controller_of(partition, &objects));
+    let clusters = mounting.map(ResourceExt::name_any).chain(named).collect();
+    Ok((Arc::new(objects), clusters))
 }
 
 /// The oldest first. The kind is optional, so its CRD and the right to it may be missing.

@@ -4,68 +4,69 @@ use kube::ResourceExt;
 use sna_api::client::KubeError;
 use sna_api::partition::{FILE, config_map};
 use sna_api::topology;
-use sna_plan::partition::{Names, Refusal, Site};
+use sna_plan::partition::{NameSet, PartitionProblem, PartitionReason, SiteConfig};
 use sna_slurm::Rest;
 use sna_slurm::conf::Conf;
 
-use crate::bundle::Unresolved;
-use crate::context::Context;
+use crate::context::ControllerContext;
+use crate::problem::ResolveError;
 use crate::secrets;
-use crate::slinky::files::{self, Texts};
-use crate::slinky::{self, Controller, Release};
+use crate::slinky::files::{self, ConfigTexts};
+use crate::slinky::{self, Controller, SlinkyObjects};
 
-pub struct Setup {
-    pub site: Site,
+pub struct ClusterSetup {
+    pub site: SiteConfig,
     pub has_accounting: bool,
     /// What keeps the file from reaching slurmctld.
-    pub gaps: Vec<Refusal>,
+    pub missing_steps: Vec<PartitionProblem>,
     pub rest: Result<Rest, String>,
 }
 
 /// The inner error is a cluster that cannot have Partitions.
 pub async fn read(
-    context: &Context,
-    release: &Release,
+    context: &ControllerContext,
+    objects: &SlinkyObjects,
     name: &str,
-) -> Result<Result<Setup, Refusal>, KubeError> {
-    let refusal = |reason, message| Ok(Err(Refusal { reason, message }));
-    let Some(controller) = release.controller(name) else {
-        let names: Vec<String> = release.controllers.iter().map(ResourceExt::name_any).collect();
+) -> Result<Result<ClusterSetup, PartitionProblem>, KubeError> {
+    let problem = |reason, message| Ok(Err(PartitionProblem { reason, message }));
+    let Some(controller) = objects.controller(name) else {
+        let names: Vec<String> = objects.controllers.iter().map(ResourceExt::name_any).collect();
         let message = format!(
             "Set spec.controller to one of the namespace's Slinky Controllers: [{}].",
             names.join(", ")
         );
-        return refusal("ControllerNotFound", message);
+        return problem(PartitionReason::ControllerNotFound, message);
     };
     if controller.spec.external {
         let message = format!("The Controller {name} is external, so no ConfigMap reaches its slurmctld.");
-        return refusal("ExternalController", message);
+        return problem(PartitionReason::ExternalController, message);
     }
     let files = read_files(context, controller).await?;
     let has_our_topology = files.topologies == [topology::config_map(name)];
     let Some(conf) = flatten(files.texts) else {
-        return refusal("SlurmConfNotFound", files::no_slurm_conf(controller));
+        return problem(PartitionReason::SlurmConfNotFound, files::no_slurm_conf(controller));
     };
-    let site = Site { has_our_topology, ..site(&conf, release.node_sets_of(name).map(slinky::slurm_name)) };
-    Ok(Ok(Setup {
+    let site =
+        SiteConfig { has_our_topology, ..site(&conf, objects.node_sets_of(name).map(slinky::slurm_name)) };
+    Ok(Ok(ClusterSetup {
         has_accounting: conf.get("accountingstoragetype").is_some_and(|kind| kind.ends_with("slurmdbd")),
-        gaps: gaps(controller, &conf, site.includes),
-        rest: connect(context, release, controller).await?,
+        missing_steps: missing_steps(controller, &conf, site.includes),
+        rest: connect(context, objects, controller).await?,
         site,
     }))
 }
 
 /// The Controller's files, other than the partitions'.
 #[derive(Default)]
-struct Files {
-    texts: Texts,
+struct ConfigFiles {
+    texts: ConfigTexts,
     /// The ConfigMaps that have a topology.
     topologies: Vec<String>,
 }
 
-async fn read_files(context: &Context, controller: &Controller) -> Result<Files, KubeError> {
+async fn read_files(context: &ControllerContext, controller: &Controller) -> Result<ConfigFiles, KubeError> {
     let (ours, main) = (config_map(&controller.name_any()), files::main_config_map(controller));
-    let mut found = Files::default();
+    let mut found = ConfigFiles::default();
     for map in controller.spec.config_maps().filter(|map| *map != ours).chain([main.as_str()]) {
         let texts = files::read(context, map).await?;
         if files::has_topology(&texts) {
@@ -81,7 +82,7 @@ fn file_name(path: &str) -> &str {
 }
 
 /// slurm.conf with the files that it includes.
-fn flatten(mut files: Texts) -> Option<Conf> {
+fn flatten(mut files: ConfigTexts) -> Option<Conf> {
     let mut conf = Conf::parse(&files.remove("slurm.conf")?);
     loop {
         let next = conf.all("include").find_map(|path| files.remove(file_name(path)));
@@ -90,12 +91,12 @@ fn flatten(mut files: Texts) -> Option<Conf> {
     }
 }
 
-fn site(conf: &Conf, slinky_sets: impl Iterator<Item = String>) -> Site {
-    let (defaults, partitions): (Names, Names) =
+fn site(conf: &Conf, slinky_sets: impl Iterator<Item = String>) -> SiteConfig {
+    let (defaults, partitions): (NameSet, NameSet) =
         conf.all("partitionname").map(str::to_owned).partition(|name| name.eq_ignore_ascii_case("default"));
     let is_yes = |value: &str| ["yes", "up", "true", "1"].iter().any(|yes| value.eq_ignore_ascii_case(yes));
     let default_partition = conf.options("partitionname", "default").find(|(_, value)| is_yes(value));
-    Site {
+    SiteConfig {
         includes: conf.all("include").filter(|path| file_name(path) == FILE).count(),
         partitions,
         default_partition: default_partition.map(|(name, _)| name.to_owned()),
@@ -105,67 +106,68 @@ fn site(conf: &Conf, slinky_sets: impl Iterator<Item = String>) -> Site {
             .collect(),
         has_defaults: !defaults.is_empty(),
         node_sets: conf.all("nodeset").map(str::to_owned).chain(slinky_sets).collect(),
-        ..Site::default()
+        ..SiteConfig::default()
     }
 }
 
 /// In the order in which they must be mended: an Include of a missing file stalls slurmctld.
-fn gaps(controller: &Controller, conf: &Conf, includes: usize) -> Vec<Refusal> {
+fn missing_steps(controller: &Controller, conf: &Conf, includes: usize) -> Vec<PartitionProblem> {
     let (name, spec) = (controller.name_any(), &controller.spec);
     let map = config_map(&name);
     let keeps_partitions =
         conf.get("reconfigflags").is_some_and(|flags| flags.to_ascii_lowercase().contains("keeppart"));
-    let gaps = [
+    let missing_steps = [
         (
             !spec.mounts(&map),
-            "NotMounted",
+            PartitionReason::NotMounted,
             format!("Add {map} to spec.configFileRefs of the Controller {name}."),
         ),
         (
             includes == 0,
-            "NotIncluded",
+            PartitionReason::NotIncluded,
             format!("Once it is mounted, add `Include {FILE}` to controller.extraConf in Slinky's values."),
         ),
         (
             !spec.reconfigures_in_place(),
-            "NoInplaceReconfigure",
+            PartitionReason::NoInplaceReconfigure,
             "Set controller.inplaceReconfigure to true in Slinky's values, or a changed file waits for \
              `scontrol reconfigure`."
                 .to_owned(),
         ),
         (
             keeps_partitions,
-            "KeepPartInfo",
+            PartitionReason::KeepPartInfo,
             "Take KeepPartInfo and KeepPartState out of ReconfigFlags, or a reconfigure ignores changes to the file."
                 .to_owned(),
         ),
     ];
-    gaps.into_iter()
+    missing_steps
+        .into_iter()
         .filter(|(open, ..)| *open)
-        .map(|(_, reason, message)| Refusal { reason, message })
+        .map(|(_, reason, message)| PartitionProblem { reason, message })
         .collect()
 }
 
 /// By a pool's route if there is one. A cluster of pods alone has none.
 async fn connect(
-    context: &Context,
-    release: &Release,
+    context: &ControllerContext,
+    objects: &SlinkyObjects,
     controller: &Controller,
 ) -> Result<Result<Rest, String>, KubeError> {
     let name = controller.name_any();
     let pools = context.pools.borrow().clone();
     let of_pool = pools
         .values()
-        .filter(|link| link.bundle.controller == name)
-        .find_map(|link| link.bundle.rest.clone());
-    let Some(route) = of_pool.or_else(|| release.proxy_route(&name)) else {
+        .filter(|connection| connection.bundle.controller == name)
+        .find_map(|connection| connection.bundle.rest.clone());
+    let Some(route) = of_pool.or_else(|| objects.proxy_route(&name)) else {
         return Ok(Err("the Slurm cluster has no RestApi".to_owned()));
     };
     let token = match secrets::read_key(context, controller.spec.jwt_key(), "jwtKeyRef").await {
         Ok(key) => secrets::mint(&key, sna_api::now())
             .map_err(|error| format!("jwt.key cannot sign a token: {error}")),
-        Err(Unresolved::Problem(problem)) => Err(problem.message),
-        Err(Unresolved::Kube(error)) => return Err(error),
+        Err(ResolveError::PoolProblem(problem)) => Err(problem.message),
+        Err(ResolveError::Kube(error)) => return Err(error),
     };
     Ok(token.and_then(|token| Rest::new(&route, &context.client, &token).map_err(|error| error.to_string())))
 }

@@ -8,66 +8,82 @@ use sna_api::client::{KubeError, call_opt};
 use sna_api::partition::{CONFIG_VALID, INCLUDED, LIVE_UPDATES, PartitionStatus, READY};
 use sna_api::{Partition, conditions};
 use sna_plan::one_line;
-use sna_plan::partition::{Names, Outcome, Plan, Refusal, Wait};
+use sna_plan::partition::{
+    NameSet, PartitionOutcome, PartitionPlan, PartitionProblem, PartitionReason, PartitionWait,
+};
 use sna_slurm::hostlist;
 
-use super::reading::{UPDATABLE_SINCE, View};
-use crate::context::{Context, apply_params};
+use super::reading::{SlurmSnapshot, UPDATABLE_SINCE};
+use crate::context::{ControllerContext, apply_params};
 
 const MAX_LISTED_JOBS: usize = 10;
 
-pub struct Report<'a> {
+pub struct PartitionReport<'a> {
     pub controller: &'a str,
-    pub plan: &'a Plan,
-    pub view: &'a Result<View, String>,
-    pub gaps: &'a [Refusal],
+    pub plan: &'a PartitionPlan,
+    pub snapshot: &'a Result<SlurmSnapshot, String>,
+    pub missing_steps: &'a [PartitionProblem],
     /// Why Slurm refused the partition's last update.
-    pub objection: Option<&'a str>,
+    pub rejection: Option<&'a str>,
 }
 
-pub async fn write(context: &Context, partition: &Partition, report: &Report<'_>) -> Result<(), KubeError> {
+fn condition(
+    kind: &str,
+    holds: Option<bool>,
+    reason: PartitionReason,
+    message: impl AsRef<str>,
+) -> Condition {
+    conditions::new(kind, holds, &format!("{reason:?}"), message)
+}
+
+pub async fn write(
+    context: &ControllerContext,
+    partition: &Partition,
+    report: &PartitionReport<'_>,
+) -> Result<(), KubeError> {
     let name = partition.name_any();
     let outcome = report.plan.outcomes.get(&name).cloned().unwrap_or_default();
-    let entry = report.plan.ledger.entries.get(&name);
-    let shown = entry.and_then(|_| report.view.as_ref().ok()?.slurm.partitions.get(&name));
+    let entry = report.plan.table.entries.get(&name);
+    let observed = entry.and_then(|_| report.snapshot.as_ref().ok()?.slurm.partitions.get(&name));
     let deleted = partition.metadata.deletion_timestamp.is_some();
-    let valid = match &outcome.refusal {
-        Some(Refusal { reason, message }) => {
+    let valid = match &outcome.problem {
+        Some(PartitionProblem { reason, message }) => {
             let kept = if entry.is_some() { " The last good definition stays in force." } else { "" };
-            let holds = (!reason.ends_with("NotChecked")).then_some(false);
-            let cause = report.view.as_ref().err().filter(|_| holds.is_none());
+            let unchecked = matches!(reason, PartitionReason::NotChecked | PartitionReason::QosNotChecked);
+            let holds = (!unchecked).then_some(false);
+            let cause = report.snapshot.as_ref().err().filter(|_| holds.is_none());
             let cause = cause.map(|cause| format!(" Slurm cannot be read: {cause}.")).unwrap_or_default();
-            conditions::new(CONFIG_VALID, holds, reason, format!("{message}{kept}{cause}"))
+            condition(CONFIG_VALID, holds, *reason, format!("{message}{kept}{cause}"))
         }
-        None => conditions::new(CONFIG_VALID, Some(true), "Valid", ""),
+        None => condition(CONFIG_VALID, Some(true), PartitionReason::Valid, ""),
     };
-    let included = match report.gaps.first() {
+    let included = match report.missing_steps.first() {
         Some(first) => {
-            let steps: Vec<&str> = report.gaps.iter().map(|gap| gap.message.as_str()).collect();
-            conditions::new(INCLUDED, Some(false), first.reason, steps.join(" "))
+            let steps: Vec<&str> = report.missing_steps.iter().map(|step| step.message.as_str()).collect();
+            condition(INCLUDED, Some(false), first.reason, steps.join(" "))
         }
-        None => conditions::new(INCLUDED, Some(true), "Included", ""),
+        None => condition(INCLUDED, Some(true), PartitionReason::Included, ""),
     };
     let ready = report.ready(&outcome, &valid, &included, deleted);
     let status = PartitionStatus {
         conditions: vec![ready, valid, included, report.live_updates()],
         controller: entry.map(|_| report.controller.to_owned()),
         published: entry.map(|entry| entry.definition.clone()),
-        state: shown.map(|shown| shown.state),
+        state: observed.map(|observed| observed.state),
         reached_state: outcome.reached,
-        nodes: shown.map(|shown| listed(&shown.nodes, 4096)),
-        node_count: shown.map(|shown| u32::try_from(shown.nodes.len()).unwrap_or(u32::MAX)),
+        nodes: observed.map(|observed| listed(&observed.nodes, 4096)),
+        node_count: observed.map(|observed| u32::try_from(observed.nodes.len()).unwrap_or(u32::MAX)),
     };
     store(context, partition, status).await
 }
 
 /// For a cluster in which nothing can be decided.
 pub async fn write_stalled(
-    context: &Context,
+    context: &ControllerContext,
     partition: &Partition,
-    refusal: &Refusal,
+    problem: &PartitionProblem,
 ) -> Result<(), KubeError> {
-    let conditions = vec![conditions::new(READY, Some(false), refusal.reason, &refusal.message)];
+    let conditions = vec![condition(READY, Some(false), problem.reason, &problem.message)];
     let old = partition.status.clone().unwrap_or_default();
     store(
         context,
@@ -78,7 +94,7 @@ pub async fn write_stalled(
 }
 
 async fn store(
-    context: &Context,
+    context: &ControllerContext,
     partition: &Partition,
     mut status: PartitionStatus,
 ) -> Result<(), KubeError> {
@@ -103,87 +119,100 @@ async fn store(
     .map(drop)
 }
 
-impl Report<'_> {
-    fn ready(&self, outcome: &Outcome, valid: &Condition, included: &Condition, deleted: bool) -> Condition {
-        let fault = |condition: &Condition| (condition.reason.clone(), condition.message.clone());
-        let refused = outcome.refusal.as_ref().map(|_| fault(valid));
-        let waits = outcome
-            .waits
-            .iter()
-            .map(|wait| self.describe(wait))
-            .map(|(reason, text)| (reason.to_owned(), text));
-        let gaps = conditions::is_false(included).then(|| fault(included));
-        let faults: Vec<_> = refused.into_iter().chain(gaps).chain(waits).collect();
+impl PartitionReport<'_> {
+    fn ready(
+        &self,
+        outcome: &PartitionOutcome,
+        valid: &Condition,
+        included: &Condition,
+        deleted: bool,
+    ) -> Condition {
+        let refused = outcome.problem.as_ref().map(|problem| (problem.reason, valid.message.clone()));
+        let missing_steps = self.missing_steps.first().map(|step| (step.reason, included.message.clone()));
+        let waits = outcome.waits.iter().map(|wait| self.describe(wait));
+        let faults: Vec<_> = refused.into_iter().chain(missing_steps).chain(waits).collect();
         let Some((reason, _)) = faults.first() else {
-            return conditions::new(
+            return condition(
                 READY,
                 Some(true),
-                "InForce",
+                PartitionReason::InForce,
                 "Slurm has the partition as the spec gives it.",
             );
         };
         let opening = deleted.then_some("The partition is being deleted.");
         let message: Vec<&str> =
             opening.into_iter().chain(faults.iter().map(|(_, text)| text.as_str())).collect();
-        conditions::new(READY, (reason != "SlurmUnknown").then_some(false), reason, message.join(" "))
+        condition(
+            READY,
+            (*reason != PartitionReason::SlurmUnknown).then_some(false),
+            *reason,
+            message.join(" "),
+        )
     }
 
-    fn describe(&self, wait: &Wait) -> (&'static str, String) {
+    fn describe(&self, wait: &PartitionWait) -> (PartitionReason, String) {
         const RELOAD: &str = "for the file to reach slurmctld and for Slinky to reconfigure it";
         match wait {
-            Wait::Slurm => match self.view {
-                Err(cause) => ("SlurmUnknown", format!("Slurm cannot be read: {cause}.")),
-                Ok(_) => ("SlurmUnknown", "Waiting for Slurm's list of jobs.".to_owned()),
+            PartitionWait::SlurmUnknown => match self.snapshot {
+                Err(cause) => (PartitionReason::SlurmUnknown, format!("Slurm cannot be read: {cause}.")),
+                Ok(_) => (PartitionReason::SlurmUnknown, "Waiting for Slurm's list of jobs.".to_owned()),
             },
-            Wait::Load => ("AwaitingReconfigure", format!("Waiting {RELOAD}.")),
-            Wait::Changes(options) => {
-                let cause = match (self.view, self.objection) {
-                    (Ok(view), _) if !view.slurm.updatable => {
-                        format!(" Slurm {} is too old to change them sooner.", view.release)
+            PartitionWait::Load => (PartitionReason::AwaitingReconfigure, format!("Waiting {RELOAD}.")),
+            PartitionWait::Changes(options) => {
+                let cause = match (self.snapshot, self.rejection) {
+                    (Ok(snapshot), _) if !snapshot.slurm.updatable => {
+                        format!(" Slurm {} is too old to change them sooner.", snapshot.release)
                     }
-                    (_, Some(objection)) => format!(" They were not taken at run time: {objection}."),
+                    (_, Some(rejection)) => format!(" They were not taken at run time: {rejection}."),
                     _ => String::new(),
                 };
-                ("AwaitingReconfigure", format!("Changes to {} wait {RELOAD}.{cause}", options.join(", ")))
+                (
+                    PartitionReason::AwaitingReconfigure,
+                    format!("Changes to {} wait {RELOAD}.{cause}", options.join(", ")),
+                )
             }
-            Wait::ClosedByHand(state) => (
-                "ClosedByHand",
+            PartitionWait::ClosedByHand(state) => (
+                PartitionReason::ClosedByHand,
                 format!(
                     "Someone set the state {} in Slurm. It stays until they undo it, or the next reconfigure.",
                     state.word()
                 ),
             ),
-            Wait::Agents(hosts) => (
-                "AwaitingAgents",
+            PartitionWait::Agents(hosts) => (
+                PartitionReason::AwaitingAgents,
                 format!(
                     "Waiting for the agents of {} to change their features; check that they run and are up to date.",
                     listed(hosts, 200)
                 ),
             ),
-            Wait::Departure { nodes, jobs } => (
-                "AwaitingJobs",
+            PartitionWait::Departure { nodes, jobs } => (
+                PartitionReason::AwaitingJobs,
                 format!("No longer selected, but kept for {}: {}.", job_list(jobs), listed(nodes, 200)),
             ),
-            Wait::Jobs(jobs) => ("AwaitingJobs", format!("Waiting for {} to end.", job_list(jobs))),
+            PartitionWait::Jobs(jobs) => {
+                (PartitionReason::AwaitingJobs, format!("Waiting for {} to end.", job_list(jobs)))
+            }
         }
     }
 
     fn live_updates(&self) -> Condition {
-        match self.view {
-            Ok(view) if view.slurm.updatable => conditions::new(LIVE_UPDATES, Some(true), "Supported", ""),
-            Ok(view) => {
+        match self.snapshot {
+            Ok(snapshot) if snapshot.slurm.updatable => {
+                condition(LIVE_UPDATES, Some(true), PartitionReason::Supported, "")
+            }
+            Ok(snapshot) => {
                 let message = format!(
                     "Slurm {} changes no partition over REST, which needs {UPDATABLE_SINCE}. Every change waits for a reconfigure.",
-                    view.release
+                    snapshot.release
                 );
-                conditions::new(LIVE_UPDATES, Some(false), "SlurmTooOld", message)
+                condition(LIVE_UPDATES, Some(false), PartitionReason::SlurmTooOld, message)
             }
-            Err(cause) => conditions::new(LIVE_UPDATES, None, "SlurmUnknown", cause),
+            Err(cause) => condition(LIVE_UPDATES, None, PartitionReason::SlurmUnknown, cause),
         }
     }
 }
 
-fn listed(nodes: &Names, limit: usize) -> String {
+fn listed(nodes: &NameSet, limit: usize) -> String {
     one_line(&hostlist::compress(nodes.iter().map(String::as_str)), limit)
 }
 

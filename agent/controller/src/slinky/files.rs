@@ -10,10 +10,10 @@ use sna_api::client::{KubeError, call, call_opt};
 use sna_api::names::{COMPONENT_LABEL, MANAGER_LABEL, PRODUCT};
 
 use super::Controller;
-use crate::context::Context;
+use crate::context::ControllerContext;
 
 /// By file name.
-pub type Texts = BTreeMap<String, String>;
+pub type ConfigTexts = BTreeMap<String, String>;
 
 /// The ConfigMap in which Slinky's operator keeps slurm.conf.
 pub fn main_config_map(controller: &Controller) -> String {
@@ -28,19 +28,19 @@ pub fn no_slurm_conf(controller: &Controller) -> String {
 }
 
 /// Empty if the ConfigMap is missing.
-pub async fn read(context: &Context, config_map: &str) -> Result<Texts, KubeError> {
+pub async fn read(context: &ControllerContext, config_map: &str) -> Result<ConfigTexts, KubeError> {
     Ok(call_opt(context.api::<ConfigMap>().get(config_map))
         .await?
         .and_then(|map| map.data)
         .unwrap_or_default())
 }
 
-pub fn has_topology(texts: &Texts) -> bool {
+pub fn has_topology(texts: &ConfigTexts) -> bool {
     texts.contains_key(sna_api::topology::FILE) || texts.contains_key("topology.conf")
 }
 
 /// A kind of file that we publish.
-pub struct Kind {
+pub struct ConfigMapKind {
     pub file: &'static str,
     pub component: &'static str,
     /// Holds what the file is made from. A second key would be mounted too, and each change to it
@@ -49,14 +49,18 @@ pub struct Kind {
 }
 
 /// A ConfigMap of ours. It has no owner and is never deleted, since slurmctld does not start without it.
-pub struct OwnFile {
-    kind: Kind,
+pub struct ManagedConfigMap {
+    kind: ConfigMapKind,
     name: String,
     stored: Option<ConfigMap>,
 }
 
-impl OwnFile {
-    pub async fn read(context: &Context, kind: Kind, name: String) -> Result<Self, KubeError> {
+impl ManagedConfigMap {
+    pub async fn read(
+        context: &ControllerContext,
+        kind: ConfigMapKind,
+        name: String,
+    ) -> Result<Self, KubeError> {
         Ok(Self { stored: call_opt(context.api::<ConfigMap>().get(&name)).await?, kind, name })
     }
 
@@ -77,7 +81,12 @@ impl OwnFile {
     }
 
     /// Fails if the ConfigMap has changed since it was read, so that nothing in it is lost.
-    pub async fn write(&mut self, context: &Context, text: &str, annotation: &str) -> anyhow::Result<()> {
+    pub async fn write(
+        &mut self,
+        context: &ControllerContext,
+        text: &str,
+        annotation: &str,
+    ) -> anyhow::Result<()> {
         let map = json!({
             "metadata": {
                 "name": self.name,

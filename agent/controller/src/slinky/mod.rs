@@ -13,7 +13,7 @@ use crate::pods::Pod;
 
 pub type NodeSet = Object<NodeSetSpec, NotUsed>;
 pub type Controller = Object<ControllerSpec, NotUsed>;
-pub type RestApi = Object<RestApiSpec, NotUsed>;
+pub type SlinkyRestApi = Object<RestApiSpec, NotUsed>;
 pub type Accounting = Object<AccountingSpec, NotUsed>;
 
 // Each kind, with its plural.
@@ -26,7 +26,7 @@ pub(crate) const KINDS: [(&str, &str); 4] = [NODE_SET, CONTROLLER, REST_API, ACC
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-pub struct Reference {
+pub struct SlinkyReference {
     pub name: String,
     /// Only Slinky 1.0.0 and 1.1.0 have it.
     pub namespace: String,
@@ -42,22 +42,22 @@ pub struct KeyReference {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct NodeSetSpec {
-    pub controller_ref: Reference,
+    pub controller_ref: SlinkyReference,
     pub extra_conf: String,
     replicas: Option<i64>,
     scaling_mode: String,
-    template: Template,
+    template: PodTemplateFields,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-struct Template {
-    spec: TemplateSpec,
+struct PodTemplateFields {
+    spec: PodSpecFields,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-struct TemplateSpec {
+struct PodSpecFields {
     hostname: String,
 }
 
@@ -69,10 +69,10 @@ pub struct ControllerSpec {
     jwt_hs256_key_ref: KeyReference,
     pub external: bool,
     pub external_config: ExternalConfig,
-    config_file_refs: Vec<Reference>,
+    config_file_refs: Vec<SlinkyReference>,
     /// Absent before Slinky 1.2, which always reconfigures in place.
     inplace_reconfigure: Option<bool>,
-    pub accounting_ref: Option<Reference>,
+    pub accounting_ref: Option<SlinkyReference>,
 }
 
 impl ControllerSpec {
@@ -105,7 +105,7 @@ pub struct ExternalConfig {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct RestApiSpec {
-    pub controller_ref: Reference,
+    pub controller_ref: SlinkyReference,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -133,14 +133,14 @@ pub async fn node_sets(client: &Client) -> Result<Vec<NodeSet>, KubeError> {
 }
 
 /// Slinky's objects in one namespace.
-pub(crate) struct Release {
+pub(crate) struct SlinkyObjects {
     pub node_sets: Vec<NodeSet>,
     pub controllers: Vec<Controller>,
-    pub rest_apis: Vec<RestApi>,
+    pub rest_apis: Vec<SlinkyRestApi>,
     pub accountings: Vec<Accounting>,
 }
 
-impl Release {
+impl SlinkyObjects {
     pub async fn read(client: &Client) -> Result<Self, KubeError> {
         let (node_sets, controllers, rest_apis, accountings) = tokio::try_join!(
             node_sets(client),

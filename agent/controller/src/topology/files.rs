@@ -4,35 +4,36 @@ use std::collections::BTreeSet;
 
 use kube::ResourceExt;
 use sna_api::topology::{FILE, config_map};
-use sna_plan::topology::{BLOCK, Layout, TREE};
+use sna_plan::topology::{BLOCK, SwitchLayout, TREE};
 use sna_slurm::conf::Conf;
 
-use crate::context::Context;
+use crate::context::ControllerContext;
 use crate::slinky::Controller;
-use crate::slinky::files::{self, Kind, OwnFile};
+use crate::slinky::files::{self, ConfigMapKind, ManagedConfigMap};
 
-const KIND: Kind = Kind { file: FILE, component: "topology", annotation: "slurm-node-agent.io/layout" };
+const KIND: ConfigMapKind =
+    ConfigMapKind { file: FILE, component: "topology", annotation: "slurm-node-agent.io/layout" };
 
-pub struct Files {
+pub struct TopologyFiles {
     pub controller: String,
     /// The Controller's `configFileRefs` has our ConfigMap.
     pub referenced: bool,
     pub reconfigures_in_place: bool,
     /// Another of its ConfigMaps with a topology of the site's own.
-    pub rival: Option<String>,
+    pub other_file: Option<String>,
     /// The values of `Topology=` in its files.
     pub named: BTreeSet<String>,
-    ours: OwnFile,
+    ours: ManagedConfigMap,
 }
 
-impl Files {
-    pub async fn read(context: &Context, controller: &Controller) -> anyhow::Result<Self> {
+impl TopologyFiles {
+    pub async fn read(context: &ControllerContext, controller: &Controller) -> anyhow::Result<Self> {
         let (name, main) = (config_map(&controller.name_any()), files::main_config_map(controller));
-        let (mut rival, mut named) = (None, BTreeSet::new());
+        let (mut other_file, mut named) = (None, BTreeSet::new());
         for other in controller.spec.config_maps().filter(|other| *other != name).chain([main.as_str()]) {
             let texts = files::read(context, other).await?;
             if files::has_topology(&texts) {
-                rival = Some(other.to_owned());
+                other_file = Some(other.to_owned());
             }
             for (_, text) in texts.iter().filter(|(file, _)| file.ends_with(".conf")) {
                 named.extend(Conf::parse(text).anywhere("topology").map(str::to_owned));
@@ -42,8 +43,8 @@ impl Files {
             controller: controller.name_any(),
             referenced: controller.spec.mounts(&name),
             reconfigures_in_place: controller.spec.reconfigures_in_place(),
-            ours: OwnFile::read(context, KIND, name).await?,
-            rival,
+            ours: ManagedConfigMap::read(context, KIND, name).await?,
+            other_file,
             named,
         })
     }
@@ -54,11 +55,11 @@ impl Files {
     }
 
     /// One that is lost or unreadable is built up again from Slurm's records.
-    pub fn layout(&self) -> Layout {
+    pub fn layout(&self) -> SwitchLayout {
         self.ours.annotation().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
     }
 
-    pub fn is_missed(&self) -> bool {
+    pub fn is_missing(&self) -> bool {
         self.referenced && !self.ours.exists()
     }
 
@@ -67,7 +68,12 @@ impl Files {
     }
 
     /// Fails if the ConfigMap has changed since it was read, so that no name in it is lost.
-    pub async fn write(&mut self, context: &Context, layout: &Layout, text: String) -> anyhow::Result<()> {
+    pub async fn write(
+        &mut self,
+        context: &ControllerContext,
+        layout: &SwitchLayout,
+        text: String,
+    ) -> anyhow::Result<()> {
         if self.ours.text() == Some(&text) && self.layout() == *layout {
             return Ok(());
         }

@@ -17,30 +17,34 @@ use sna_api::client::{KubeError, call_opt};
 use sna_api::topology::{SLINKY_ANNOTATION, TIER_LABEL_PREFIX};
 use tokio::task::JoinSet;
 
-use crate::context::Context;
+use crate::context::ControllerContext;
 
 const PAUSE_WHEN_DENIED: Duration = Duration::from_secs(120);
 
-type Labels = BTreeMap<String, String>;
+type LabelMap = BTreeMap<String, String>;
 
 /// Watched only from the first such host on, since other clusters need not let us see their Nodes.
 #[derive(Default)]
-pub struct Nodes {
+pub struct NodeCache {
     known: Option<Store<PartialObjectMeta<Node>>>,
     tasks: JoinSet<()>,
     denied_at: Cell<Option<Instant>>,
 }
 
 /// The merge patch that makes the tier labels `wanted`.
-pub fn label_changes(present: &Labels, wanted: &Labels) -> BTreeMap<String, Option<String>> {
+pub fn label_changes(present: &LabelMap, wanted: &LabelMap) -> BTreeMap<String, Option<String>> {
     let keys = present.keys().filter(|key| key.starts_with(TIER_LABEL_PREFIX)).chain(wanted.keys());
     let changed = keys.filter(|key| present.get(*key) != wanted.get(*key));
     changed.map(|key| (key.clone(), wanted.get(key).cloned())).collect()
 }
 
-impl Nodes {
+impl NodeCache {
     /// `None` until the member's Node has been read.
-    pub fn annotation(&mut self, context: &Context, member: &NodeSetMember) -> Option<Option<String>> {
+    pub fn annotation(
+        &mut self,
+        context: &ControllerContext,
+        member: &NodeSetMember,
+    ) -> Option<Option<String>> {
         let Some(name) = member.kubernetes_node() else { return Some(None) };
         let known = self.known.get_or_insert_with(|| {
             let (known, writer) = reflector::store();
@@ -66,9 +70,9 @@ impl Nodes {
 
     pub async fn label(
         &self,
-        context: &Context,
+        context: &ControllerContext,
         member: &NodeSetMember,
-        wanted: &Labels,
+        wanted: &LabelMap,
     ) -> Result<(), KubeError> {
         let node = member.kubernetes_node().and_then(|name| self.known.as_ref()?.get(&ObjectRef::new(name)));
         let Some(node) = node else { return Ok(()) };

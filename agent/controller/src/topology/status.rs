@@ -11,22 +11,34 @@ use sna_plan::one_line;
 use sna_plan::topology::{FIRST_WITH_TOPOLOGY_FILE, FLAT, Position};
 use sna_slurm::hostlist;
 
-use super::files::Files;
-use super::hosts::{Host, sighting};
-use crate::context::{Census, Context};
+use super::files::TopologyFiles;
+use super::hosts::{TopologyBlocker, TopologyHost, neighbors};
+use crate::context::{ClusterSummary, ControllerContext};
 
-/// What keeps a cluster's hosts from setting their Topology.
-pub enum Obstacle {
-    Unread,
-    TooOld(String),
-    Rival { other: String, beside_ours: bool },
+/// The values of `status.topology.reason`. Each is written as it is spelt here.
+#[derive(Debug, PartialEq)]
+enum TopologyReason {
+    HostsPending,
+    HostsUnplaced,
+    InForce,
+    InvalidConfig,
+    NoInplaceReconfigure,
+    NodesOutsideTree,
+    NodesUnlabelled,
+    NodesUnread,
     NotReferenced,
-    Record(String),
+    NotWritten,
+    OtherTopologyFile,
+    SlurmTooOld,
+    SlurmUnreachable,
+    TreeUnused,
+    UnusableRecord,
+    Withdrawing,
 }
 
 #[derive(Default)]
-pub struct Findings {
-    pub obstacle: Option<Obstacle>,
+pub struct TopologyReport {
+    pub blocker: Option<TopologyBlocker>,
     /// What is wrong in the pools' `switches`.
     pub invalid: Option<String>,
     pub refused: Vec<String>,
@@ -41,108 +53,121 @@ pub struct Findings {
     pub file_is_needed: bool,
 }
 
-pub fn nodes_outside(census: &Census) -> usize {
-    let outside = census.topologies.iter().filter(|(topology, _)| Position(topology).leaf().is_none());
+pub fn nodes_outside(summary: &ClusterSummary) -> usize {
+    let outside = summary.topologies.iter().filter(|(topology, _)| Position(topology).leaf().is_none());
     outside.map(|(_, nodes)| nodes).sum()
 }
 
-fn names(hosts: &[&Host]) -> String {
+fn names(hosts: &[&TopologyHost]) -> String {
     let names = hosts.iter().filter_map(|host| host.member.metadata.name.as_deref());
     one_line(&hostlist::compress(names), 120)
 }
 
-impl Obstacle {
-    fn explain(&self, files: &Files) -> (&'static str, String) {
+impl TopologyBlocker {
+    fn explain(&self, files: &TopologyFiles) -> (TopologyReason, String) {
         let (controller, name) = (&files.controller, files.name());
         match self {
-            Self::Unread => ("SlurmUnreachable", "Slurm cannot be read, so nothing is changed.".to_owned()),
+            Self::Unread => {
+                (TopologyReason::SlurmUnreachable, "Slurm cannot be read, so nothing is changed.".to_owned())
+            }
             Self::TooOld(release) => (
-                "SlurmTooOld",
+                TopologyReason::SlurmTooOld,
                 format!(
                     "Slurm {release} is too old for topology.yaml and a node's Topology, which need \
                      {FIRST_WITH_TOPOLOGY_FILE}. The tiers work as features and labels."
                 ),
             ),
-            Self::Rival { other, .. } => (
-                "OtherTopologyFile",
+            Self::OtherFile { other, .. } => (
+                TopologyReason::OtherTopologyFile,
                 format!(
                     "The Controller {controller} has a topology file in the ConfigMap {other}. Replace it with the \
                      ConfigMap {name} in one edit. Until then the tiers are only features and labels."
                 ),
             ),
             Self::NotReferenced => (
-                "NotReferenced",
+                TopologyReason::NotReferenced,
                 format!(
                     "Add the ConfigMap {name} to spec.configFileRefs of the Controller {controller}. Until then the \
                      tiers are only features and labels."
                 ),
             ),
-            Self::Record(cause) => ("UnusableRecord", format!("Nothing is changed while {cause}.")),
+            Self::Record(cause) => {
+                (TopologyReason::UnusableRecord, format!("Nothing is changed while {cause}."))
+            }
         }
     }
 }
 
 /// `None` once a pool without topology has no host with a place.
 pub fn of(
-    context: &Context,
+    context: &ControllerContext,
     pool: &HostPool,
-    files: &Files,
-    findings: &Findings,
-    hosts: &[Host],
+    files: &TopologyFiles,
+    report: &TopologyReport,
+    hosts: &[TopologyHost],
 ) -> Option<TopologyStatus> {
     let name = pool.name_any();
-    let set_names = context.pool(&name).map(|link| link.bundle.set_names.clone()).unwrap_or_default();
+    let set_names =
+        context.pool(&name).map(|connection| connection.bundle.set_names.clone()).unwrap_or_default();
     let hosts = || hosts.iter().filter(|host| *host.member.pool() == name);
-    let is_placed =
-        |host: &&Host| host.member.spec.topology_assignment().is_some_and(|place| !place.tiers.is_empty());
-    let is_pending = |host: &&Host| {
+    let is_placed = |host: &&TopologyHost| {
+        host.member.spec.topology_assignment().is_some_and(|assignment| !assignment.tiers.is_empty())
+    };
+    let is_pending = |host: &&TopologyHost| {
         let mirror = host.member.mirror().filter(|mirror| mirror.record == RecordPresence::Found);
         match (host.member.spec.topology_assignment(), mirror) {
-            (Some(_), _) if !host.asked => true,
-            (Some(place), Some(mirror)) => {
-                !place.topology.is_empty() && mirror.topology != place.topology
-                    || !place.features(&set_names).iter().all(|feature| mirror.features.contains(feature))
+            (Some(_), _) if !host.enabled => true,
+            (Some(assignment), Some(mirror)) => {
+                !assignment.topology.is_empty() && mirror.topology != assignment.topology
+                    || !assignment
+                        .features(&set_names)
+                        .iter()
+                        .all(|feature| mirror.features.contains(feature))
             }
-            (None, Some(mirror)) if !host.asked => {
-                !host.is_typed && Position(&mirror.topology).leaf().is_some()
+            (None, Some(mirror)) if !host.enabled => {
+                !host.has_manual_topology && Position(&mirror.topology).leaf().is_some()
             }
-            _ => host.asked,
+            _ => host.enabled,
         }
     };
-    let (placed, unplaced): (Vec<_>, Vec<_>) = hosts().filter(|host| host.asked).partition(is_placed);
+    let (placed, unplaced): (Vec<_>, Vec<_>) = hosts().filter(|host| host.enabled).partition(is_placed);
     let pending: Vec<_> = hosts().filter(is_pending).collect();
 
     let (reason, message) = if pool.spec.topology.is_none() {
         let users = match &pending[..] {
-            [] if findings.file_is_needed => {
+            [] if report.file_is_needed => {
                 "Slurm cannot be read, or any node or partition has a Topology".to_owned()
             }
             [] => return None,
             pending => format!("these have a Topology: {}", names(pending)),
         };
         let message = format!("Keep {} in configFileRefs while {users}.", files.name());
-        ("Withdrawing", message)
-    } else if let Some(cause) = &findings.invalid {
+        (TopologyReason::Withdrawing, message)
+    } else if let Some(cause) = &report.invalid {
         (
-            "InvalidConfig",
+            TopologyReason::InvalidConfig,
             format!(
                 "Mend spec.topology.switches in this cluster's pools: {cause}. The tiers stay as they were."
             ),
         )
-    } else if let Some(cause) = hosts().find_map(|host| host.complaint.as_ref()).or(findings.refused.first())
+    } else if let Some(cause) =
+        hosts().find_map(|host| host.invalid_annotation.as_ref()).or(report.refused.first())
     {
-        ("InvalidConfig", format!("Not applied: {cause}."))
-    } else if let Some(obstacle) = &findings.obstacle {
-        obstacle.explain(files)
+        (TopologyReason::InvalidConfig, format!("Not applied: {cause}."))
+    } else if let Some(blocker) = &report.blocker {
+        blocker.explain(files)
     } else if !files.reconfigures_in_place {
         let message = "Set controller.inplaceReconfigure to true in Slinky's values. Without it, slurmctld loads a \
                        changed topology.yaml only when it restarts.";
-        ("NoInplaceReconfigure", message.to_owned())
-    } else if let Some(failure) = &findings.failure {
-        ("NotWritten", format!("The ConfigMap, a member or a Node could not be written: {failure}"))
+        (TopologyReason::NoInplaceReconfigure, message.to_owned())
+    } else if let Some(failure) = &report.failure {
+        (
+            TopologyReason::NotWritten,
+            format!("The ConfigMap, a member or a Node could not be written: {failure}"),
+        )
     } else if let Some(host) = hosts().find(|host| host.undecided) {
         (
-            "NodesUnread",
+            TopologyReason::NodesUnread,
             format!(
                 "The Node of {} has not been read. {}",
                 host.member.name_any(),
@@ -155,45 +180,48 @@ pub fn of(
              loaded topology.yaml; its ConfigApplied condition says if Slurm refuses.",
             names(&pending)
         );
-        ("HostsPending", message)
-    } else if findings.outside > 0 && !files.named.contains(FLAT) {
+        (TopologyReason::HostsPending, message)
+    } else if report.outside > 0 && !files.named.contains(FLAT) {
         let message = format!(
             "The tree is the cluster's default, and nodes outside it get no multi-node jobs; Slurm has {}. Give their \
              partitions Topology=flat, or place them too.",
-            findings.outside
+            report.outside
         );
-        ("NodesOutsideTree", message)
+        (TopologyReason::NodesOutsideTree, message)
     } else if let Some(first) = unplaced.first() {
-        let cause = match sighting(&first.member) {
-            Some(sighting) => sighting
+        let cause = match neighbors(&first.member) {
+            Some(neighbors) => neighbors
                 .problem
                 .as_deref()
                 .unwrap_or("turn on LLDP on its switch, and check spec.topology.interfaces"),
             None => "its agent has not looked yet, or is too old to",
         };
         (
-            "HostsUnplaced",
+            TopologyReason::HostsUnplaced,
             format!("No switch is known for {}. On {}: {cause}.", names(&unplaced), first.member.name_any()),
         )
-    } else if findings.labels_denied {
+    } else if report.labels_denied {
         let message = "The controller may not patch Nodes, so they lack the tiers' labels. Set this pool's topology \
                        in the chart's pools, or give it that right.";
-        ("NodesUnlabelled", message.to_owned())
-    } else if !findings.is_used {
+        (TopologyReason::NodesUnlabelled, message.to_owned())
+    } else if !report.is_used {
         let message = "Every host is placed, and no partition uses the tree. Add Topology=tree to a partition's \
                        config in Slinky's values, or set a Partition's options.topology, or spec.topology.clusterDefault.";
-        ("TreeUnused", message.to_owned())
+        (TopologyReason::TreeUnused, message.to_owned())
     } else {
-        let blind = hosts().find_map(|host| {
-            let problem = sighting(&host.member)?.problem.as_ref()?;
+        let unobserved = hosts().find_map(|host| {
+            let problem = neighbors(&host.member)?.problem.as_ref()?;
             Some(format!(" A recabling of {} may go unseen: {problem}.", host.member.name_any()))
         });
-        ("InForce", format!("Slurm has every host in its place.{}", blind.unwrap_or_default()))
+        (
+            TopologyReason::InForce,
+            format!("Slurm has every host in its place.{}", unobserved.unwrap_or_default()),
+        )
     };
-    let count = |hosts: &[&Host]| u32::try_from(hosts.len()).unwrap_or(u32::MAX);
+    let count = |hosts: &[&TopologyHost]| u32::try_from(hosts.len()).unwrap_or(u32::MAX);
     Some(TopologyStatus {
-        ready: reason == "InForce",
-        reason: reason.to_owned(),
+        ready: reason == TopologyReason::InForce,
+        reason: format!("{reason:?}"),
         message: one_line(&message, 700),
         config_map: files.name().to_owned(),
         placed_hosts: count(&placed),
@@ -203,7 +231,7 @@ pub fn of(
 }
 
 pub async fn write(
-    context: &Context,
+    context: &ControllerContext,
     pool: &mut HostPool,
     status: Option<TopologyStatus>,
 ) -> anyhow::Result<()> {

@@ -1,26 +1,27 @@
 //! The disruption budget.
 
-use super::{Host, Work};
+use super::grant::Work;
+use super::host::FleetHost;
 
 /// Keeps a HostPool's status far below the size that Kubernetes stores.
 const MAX_GRANTS: usize = 1000;
 
 /// `maxUnavailable`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Allowance {
+pub enum MaxUnavailable {
     Hosts(usize),
     Percent(usize),
 }
 
-impl Default for Allowance {
+impl Default for MaxUnavailable {
     fn default() -> Self {
         Self::Percent(10)
     }
 }
 
-impl Allowance {
+impl MaxUnavailable {
     /// A percentage is of the hosts that serve, rounded down.
-    pub fn limit(self, hosts: &[Host]) -> usize {
+    pub fn limit(self, hosts: &[FleetHost]) -> usize {
         let limit = match self {
             Self::Hosts(count) => count,
             Self::Percent(share) => {
@@ -32,28 +33,31 @@ impl Allowance {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Gate {
+pub enum RolloutGate {
     Open,
     /// Paused or halted: no further host begins a rollout.
-    Shut,
+    Closed,
 }
 
 /// A new grant, or all the work of one that has grown.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Allotment {
+pub struct GrantUpdate {
     pub host: String,
     pub work: Vec<Work>,
 }
 
-/// Never more than `limit` hosts hold a grant. Hosts that are out for other reasons use up the
-/// budget too, but never its last place, so that one dead host cannot stall a small pool for good.
-pub fn allot(hosts: &[Host], limit: usize, gate: Gate) -> Vec<Allotment> {
+/// Never more than `limit` hosts hold a grant. Hosts that are down or drained count against the limit too.
+/// One host may always get a grant, so that a dead host cannot block the rollout of a small pool.
+pub fn grant_updates(hosts: &[FleetHost], limit: usize, gate: RolloutGate) -> Vec<GrantUpdate> {
     let mut grants = hosts.iter().filter(|host| host.granted.is_some()).count();
     let mut unavailable = hosts.iter().filter(|host| host.is_unavailable()).count();
-    let mut queue: Vec<(&Host, Vec<Work>)> =
-        hosts.iter().filter(|host| host.listens).filter_map(|host| Some((host, due(host, gate)?))).collect();
+    let mut queue: Vec<(&FleetHost, Vec<Work>)> = hosts
+        .iter()
+        .filter(|host| host.agent_alive)
+        .filter_map(|host| Some((host, work_due(host, gate)?)))
+        .collect();
     queue.sort_by_key(|(host, _)| (!host.idle, host.open, host.name.as_str()));
-    let mut allotments = Vec::new();
+    let mut updates = Vec::new();
     for (host, work) in queue {
         if host.granted.is_none() {
             let costs = !host.is_unavailable();
@@ -63,18 +67,20 @@ pub fn allot(hosts: &[Host], limit: usize, gate: Gate) -> Vec<Allotment> {
             grants += 1;
             unavailable += usize::from(costs);
         }
-        allotments.push(Allotment { host: host.name.clone(), work });
+        updates.push(GrantUpdate { host: host.name.clone(), work });
     }
-    allotments
+    updates
 }
 
 /// What the host's grant would allow, if that is more than it does.
-fn due(host: &Host, gate: Gate) -> Option<Vec<Work>> {
+fn work_due(host: &FleetHost, gate: RolloutGate) -> Option<Vec<Work>> {
     // A host that is out already may try anything that could bring it back.
-    let unhindered = gate == Gate::Open || host.is_in_rollout();
+    if gate == RolloutGate::Closed && host.granted.is_none() {
+        return None;
+    }
     let held = host.granted.as_deref().unwrap_or_default();
-    let asked = host.wants.iter().filter(|work| **work != Work::Other && unhindered);
-    let mut work: Vec<Work> = asked.filter(|work| !held.contains(work)).copied().collect();
+    let is_new = |work: &Work| *work != Work::Other && !held.contains(work);
+    let mut work: Vec<Work> = host.wants.iter().copied().filter(is_new).collect();
     if work.is_empty() {
         return None;
     }

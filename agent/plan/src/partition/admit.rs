@@ -1,137 +1,161 @@
 //! What may enter the file, and what must leave it because the cluster has changed.
 
-use super::ledger::{CLOSED, DELETING, hosts_set, is_plain};
-use super::{Definition, Entry, Facts, Ledger, Refusal, Stage, State, Wish};
+use super::names::{CLOSED, DELETING, hosts_set, is_plain};
+use super::{
+    DesiredPartition, PartitionDefinition, PartitionEntry, PartitionInputs, PartitionProblem,
+    PartitionReason, PartitionStage, PartitionState, PartitionTable,
+};
 use crate::topology::FIRST_WITH_TOPOLOGY_FILE;
 
-/// The ledger is stored in an annotation, which holds 256 KiB.
+/// The table is stored in an annotation, which holds 256 KiB.
 const MAX_FILE_BYTES: usize = 64 * 1024;
-pub(super) const UNCHECKED: &str = "NotChecked";
 
-fn refuse(reason: &'static str, message: String) -> Result<(), Refusal> {
-    Err(Refusal { reason, message })
+fn refuse(reason: PartitionReason, message: String) -> Result<(), PartitionProblem> {
+    Err(PartitionProblem { reason, message })
 }
 
-pub(super) fn check(wish: &Wish, ledger: &Ledger, facts: &Facts) -> Result<(), Refusal> {
-    let Wish { name, definition, .. } = wish;
-    wish.refusal.clone().map_or(Ok(()), Err)?;
+pub(super) fn check(
+    desired: &DesiredPartition,
+    table: &PartitionTable,
+    inputs: &PartitionInputs,
+) -> Result<(), PartitionProblem> {
+    let DesiredPartition { name, definition, .. } = desired;
+    desired.problem.clone().map_or(Ok(()), Err)?;
     if let Err(cause) = definition.options.settings() {
-        return refuse("InvalidOption", format!("Mend spec.options: {cause}."));
+        return refuse(PartitionReason::InvalidOption, format!("Mend spec.options: {cause}."));
     }
     if !definition.node_sets.iter().chain([name]).all(|name| is_plain(name)) || name == "default" {
         return refuse(
-            "InvalidName",
+            PartitionReason::InvalidName,
             "Slurm would not take the name of the Partition or of a NodeSet.".to_owned(),
         );
     }
-    let old = ledger.entries.get(name);
+    let old = table.entries.get(name);
     if old.is_none() {
-        check_name(name, facts)?;
+        check_name(name, inputs)?;
     }
-    if let Some(other) = other_default(name, definition, ledger, facts) {
+    if let Some(other) = other_default(name, definition, table, inputs) {
         let message =
             format!("The partition {other} is the default. Unset that first, or unset spec.options.default.");
-        return refuse("SecondDefault", message);
+        return refuse(PartitionReason::SecondDefault, message);
     }
-    check_qos(name, definition, ledger, facts)?;
+    check_qos(name, definition, table, inputs)?;
     if definition.options.topology.is_some() {
-        check_topology(old.is_some_and(|old| old.definition.options.topology.is_some()), facts)?;
+        check_topology(old.is_some_and(|old| old.definition.options.topology.is_some()), inputs)?;
     }
 
-    let line = Entry { definition: definition.clone(), ..Entry::default() }.line(name);
+    let line = PartitionEntry { definition: definition.clone(), ..PartitionEntry::default() }.line(name);
     let replaced = old.map_or(0, |entry| entry.line(name).len());
     if old.is_none_or(|old| old.definition.options != definition.options)
-        && ledger.render().len() + line.len() > MAX_FILE_BYTES + replaced
+        && table.render().len() + line.len() > MAX_FILE_BYTES + replaced
     {
         return refuse(
-            "TooLarge",
+            PartitionReason::TooLarge,
             "The partitions' file would exceed 64 KiB. Shorten their lists.".to_owned(),
         );
     }
 
     // slurmctld does not start with a NodeSet that is named as a node.
-    let mut names = &definition.sets(name) - &(&ledger.sets | &ledger.needed_sets());
+    let mut names = &definition.sets(name) - &(&table.sets | &table.needed_sets());
     if old.is_none() {
         names.extend([name, CLOSED, DELETING].map(str::to_owned));
     }
-    let nodes = facts.slurm.and(facts.details).map(|details| &details.nodes);
+    let nodes = inputs.slurm.and(inputs.details).map(|details| &details.nodes);
     match nodes.map(|nodes| names.iter().find(|name| nodes.contains_key(*name))) {
         None if !names.is_empty() => {
-            refuse(UNCHECKED, "Its names cannot be checked until Slurm answers.".to_owned())
+            refuse(PartitionReason::NotChecked, "Its names cannot be checked until Slurm answers.".to_owned())
         }
-        Some(Some(node)) => {
-            refuse("NameTaken", format!("Slurm has a node {node}. Give the Partition another name."))
-        }
+        Some(Some(node)) => refuse(
+            PartitionReason::NameTaken,
+            format!("Slurm has a node {node}. Give the Partition another name."),
+        ),
         _ => Ok(()),
     }
 }
 
-fn check_name(name: &str, facts: &Facts) -> Result<(), Refusal> {
-    let foreign = facts.shown(name).is_some_and(|shown| !shown.sets.contains(&hosts_set(name)));
-    let holder = if facts.site.partitions.contains(name) || foreign {
+fn check_name(name: &str, inputs: &PartitionInputs) -> Result<(), PartitionProblem> {
+    let foreign = inputs.observed(name).is_some_and(|observed| !observed.sets.contains(&hosts_set(name)));
+    let holder = if inputs.site.partitions.contains(name) || foreign {
         "partition"
-    } else if facts.site.node_sets.contains(name) {
+    } else if inputs.site.node_sets.contains(name) {
         // Slinky may be told to give it a partition of the same name.
         "NodeSet"
-    } else if facts.site.includes > 1 {
+    } else if inputs.site.includes > 1 {
         let message = "slurm.conf includes the partitions' file twice. Remove one Include.";
-        return refuse("IncludedTwice", message.to_owned());
+        return refuse(PartitionReason::IncludedTwice, message.to_owned());
     } else {
         return Ok(());
     };
-    refuse("NameTaken", format!("Slurm already has a {holder} {name}. Give the Partition another name."))
+    refuse(
+        PartitionReason::NameTaken,
+        format!("Slurm already has a {holder} {name}. Give the Partition another name."),
+    )
 }
 
-fn check_qos(name: &str, definition: &Definition, ledger: &Ledger, facts: &Facts) -> Result<(), Refusal> {
+fn check_qos(
+    name: &str,
+    definition: &PartitionDefinition,
+    table: &PartitionTable,
+    inputs: &PartitionInputs,
+) -> Result<(), PartitionProblem> {
     let wanted = definition.options.qos_names();
-    let Some(known) = &facts.site.qos else {
-        let old = ledger.entries.get(name).map(|entry| &entry.definition.options);
+    let Some(known) = &inputs.site.qos else {
+        let old = table.entries.get(name).map(|entry| &entry.definition.options);
         let checked = wanted.is_subset(&old.map(|old| old.qos_names()).unwrap_or_default())
             && (definition.options.qos.is_none() || old.is_some_and(|old| old.qos == definition.options.qos));
         let message = "Its QOS cannot be checked until slurmdbd answers through slurmrestd.";
-        return if checked { Ok(()) } else { refuse("QosNotChecked", message.to_owned()) };
+        return if checked { Ok(()) } else { refuse(PartitionReason::QosNotChecked, message.to_owned()) };
     };
     if let Some(qos) = wanted.iter().find(|qos| !known.contains_key(*qos)) {
         let message =
             format!("Slurm has no QOS {qos}. Add it with sacctmgr, which needs accounting, or take it out.");
-        return refuse("UnknownQos", message);
+        return refuse(PartitionReason::UnknownQos, message);
     }
-    if shares_relative_qos(name, definition, ledger, facts) {
+    if shares_relative_qos(name, definition, table, inputs) {
         let message = "spec.options.qos is a relative QOS that another partition has. Give each its own.";
-        return refuse("RelativeQosShared", message.to_owned());
+        return refuse(PartitionReason::RelativeQosShared, message.to_owned());
     }
     Ok(())
 }
 
 /// slurmctld does not start with a Topology that it does not know.
-fn check_topology(is_published: bool, facts: &Facts) -> Result<(), Refusal> {
-    match facts.slurm.map(|slurm| slurm.has_topologies) {
-        _ if !facts.site.has_our_topology => refuse(
-            "NoTopologyFile",
+fn check_topology(is_published: bool, inputs: &PartitionInputs) -> Result<(), PartitionProblem> {
+    match inputs.slurm.map(|slurm| slurm.has_topologies) {
+        _ if !inputs.site.has_our_topology => refuse(
+            PartitionReason::NoTopologyFile,
             "spec.options.topology needs the controller's topology.yaml, and no other, in the Controller's \
              configFileRefs. Set a HostPool's spec.topology, and follow its status."
                 .to_owned(),
         ),
         Some(false) => refuse(
-            "SlurmTooOld",
+            PartitionReason::SlurmTooOld,
             format!("spec.options.topology needs Slurm {FIRST_WITH_TOPOLOGY_FILE} or later."),
         ),
-        None if !is_published => {
-            refuse(UNCHECKED, "Its topology cannot be checked until Slurm answers.".to_owned())
-        }
+        None if !is_published => refuse(
+            PartitionReason::NotChecked,
+            "Its topology cannot be checked until Slurm answers.".to_owned(),
+        ),
         _ => Ok(()),
     }
 }
 
-fn others<'a>(name: &'a str, ledger: &'a Ledger) -> impl Iterator<Item = (&'a String, &'a Entry)> {
+fn others<'a>(
+    name: &'a str,
+    table: &'a PartitionTable,
+) -> impl Iterator<Item = (&'a String, &'a PartitionEntry)> {
     // A removed one may be put back.
-    ledger.entries.iter().filter(move |(other, _)| *other != name)
+    table.entries.iter().filter(move |(other, _)| *other != name)
 }
 
-fn other_default(name: &str, definition: &Definition, ledger: &Ledger, facts: &Facts) -> Option<String> {
-    let is_default = |definition: &Definition| definition.options.default == Some(true);
-    let ours = others(name, ledger).find(|(_, entry)| is_default(&entry.definition));
-    facts
+fn other_default(
+    name: &str,
+    definition: &PartitionDefinition,
+    table: &PartitionTable,
+    inputs: &PartitionInputs,
+) -> Option<String> {
+    let is_default = |definition: &PartitionDefinition| definition.options.default == Some(true);
+    let ours = others(name, table).find(|(_, entry)| is_default(&entry.definition));
+    inputs
         .site
         .default_partition
         .clone()
@@ -139,30 +163,36 @@ fn other_default(name: &str, definition: &Definition, ledger: &Ledger, facts: &F
         .filter(|_| is_default(definition))
 }
 
-fn shares_relative_qos(name: &str, definition: &Definition, ledger: &Ledger, facts: &Facts) -> bool {
-    let assigned =
-        |definition: &Definition| definition.options.qos.as_ref().map(|qos| qos.to_ascii_lowercase());
+fn shares_relative_qos(
+    name: &str,
+    definition: &PartitionDefinition,
+    table: &PartitionTable,
+    inputs: &PartitionInputs,
+) -> bool {
+    let assigned = |definition: &PartitionDefinition| {
+        definition.options.qos.as_ref().map(|qos| qos.to_ascii_lowercase())
+    };
     assigned(definition).is_some_and(|qos| {
-        facts.site.qos.as_ref().is_some_and(|known| known.get(&qos) == Some(&true))
-            && (facts.site.partition_qos.contains(&qos)
-                || others(name, ledger).any(|(_, entry)| assigned(&entry.definition).as_ref() == Some(&qos)))
+        inputs.site.qos.as_ref().is_some_and(|known| known.get(&qos) == Some(&true))
+            && (inputs.site.partition_qos.contains(&qos)
+                || others(name, table).any(|(_, entry)| assigned(&entry.definition).as_ref() == Some(&qos)))
     })
 }
 
 /// Takes out whatever has become fatal since it was admitted.
-pub(super) fn mend(ledger: &mut Ledger, facts: &Facts) {
+pub(super) fn drop_invalid(table: &mut PartitionTable, inputs: &PartitionInputs) {
     // The other definition keeps the partition, and its jobs, alive.
-    ledger.entries.retain(|name, _| !facts.site.partitions.contains(name));
-    for (name, entry) in ledger.entries.clone() {
+    table.entries.retain(|name, _| !inputs.site.partitions.contains(name));
+    for (name, entry) in table.entries.clone() {
         let mut definition = entry.definition.clone();
-        definition.options.topology.take_if(|_| !facts.site.has_our_topology);
-        if other_default(&name, &definition, ledger, facts).is_some() {
+        definition.options.topology.take_if(|_| !inputs.site.has_our_topology);
+        if other_default(&name, &definition, table, inputs).is_some() {
             definition.options.default = None;
         }
-        if shares_relative_qos(&name, &definition, ledger, facts) {
+        if shares_relative_qos(&name, &definition, table, inputs) {
             definition.options.qos = None;
         }
-        if let Some(known) = &facts.site.qos {
+        if let Some(known) = &inputs.site.qos {
             let exists = |qos: &String| known.contains_key(&qos.to_ascii_lowercase());
             let options = &mut definition.options;
             options.qos.take_if(|qos| !exists(qos));
@@ -171,21 +201,21 @@ pub(super) fn mend(ledger: &mut Ledger, facts: &Facts) {
                 allowed.retain(exists);
                 // To Slurm an empty list allows all.
                 if allowed.is_empty() {
-                    definition.state = State::Inactive;
+                    definition.state = PartitionState::Inactive;
                 }
             }
         }
-        ledger.entries.insert(name, Entry { definition, ..entry });
+        table.entries.insert(name, PartitionEntry { definition, ..entry });
     }
 }
 
 /// For a Partition that was made anew while its namesake is still being deleted.
-pub(super) fn check_stage(name: &str, ledger: &Ledger) -> Result<(), Refusal> {
-    if ledger.entries.get(name).is_none_or(|entry| entry.stage == Stage::Live) {
+pub(super) fn check_stage(name: &str, table: &PartitionTable) -> Result<(), PartitionProblem> {
+    if table.entries.get(name).is_none_or(|entry| entry.stage == PartitionStage::Live) {
         return Ok(());
     }
     refuse(
-        "StillDeleting",
+        PartitionReason::StillDeleting,
         "An earlier partition of this name is being deleted. This one follows it.".to_owned(),
     )
 }

@@ -4,26 +4,38 @@
 //! file that it finds wrong. The file reaches slurmctld late, and is loaded at moments that we do not
 //! choose. So each step waits for Slurm to show the one before it.
 //!
-//! The caller gathers [`Facts`] and calls [`decide`]. It stores the [`Plan`]'s ledger, and only then
+//! The caller gathers [`PartitionInputs`] and calls [`decide`]. It stores the [`PartitionPlan`]'s table, and only then
 //! carries out the rest.
 
 mod admit;
 mod decide;
-mod facts;
 mod hosts;
-mod ledger;
+mod inputs;
 mod live;
+mod names;
 mod options;
+mod outcome;
 mod settings;
 mod state;
+mod table;
 mod validate;
 
-pub use decide::{Outcome, Plan, Wait, decide};
-pub use facts::{Details, Facts, Host, Job, Refusal, Shown, Site, Slurm, Wish};
-pub use ledger::{Definition, Entry, Ledger, Stage, feature, feature_of_set, is_plain};
-pub use live::Update;
-pub use options::{Options, PreemptMode, Topology};
-pub use settings::{Key, Settings, Value};
-pub use state::State;
+pub use decide::{PartitionPlan, decide};
+pub use inputs::{
+    DesiredPartition, NodesAndJobs, ObservedPartition, ObservedSlurm, PartitionHost, PartitionInputs,
+    PartitionJob, SiteConfig,
+};
+pub use live::PartitionUpdate;
+pub use names::{NameSet, feature, feature_of_set, is_plain};
+pub use options::{PartitionOptions, PartitionTopology, PreemptMode};
+pub use outcome::{PartitionOutcome, PartitionProblem, PartitionReason, PartitionWait};
+pub use settings::{OptionKey, OptionMap, OptionValue};
+pub use state::PartitionState;
+pub use table::{PartitionDefinition, PartitionEntry, PartitionStage, PartitionTable};
 
-pub type Names = std::collections::BTreeSet<String>;
+// The former names, which `sna_api` and `sna_slurm` still use.
+pub use {
+    NameSet as Names, ObservedPartition as Shown, OptionKey as Key, OptionMap as Settings,
+    OptionValue as Value, PartitionDefinition as Definition, PartitionJob as Job,
+    PartitionOptions as Options, PartitionState as State, PartitionUpdate as Update,
+};

@@ -13,7 +13,7 @@ pub enum PreemptMode {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Topology {
+pub enum PartitionTopology {
     Flat,
     Tree,
     Block,
@@ -31,7 +31,7 @@ macro_rules! options {
         /// The options of slurm.conf's PartitionName line.
         #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
         #[serde(rename_all = "camelCase")]
-        pub struct Options {$(
+        pub struct PartitionOptions {$(
             $(#[$attribute])*
             #[serde(default, skip_serializing_if = "Option::is_none")]
             pub $name: Option<$kind>,
@@ -128,5 +128,5 @@ options! {
     #[schemars(regex(pattern = NAME))]
     qos: String,
     /// How jobs are placed: flat, tree or block, as the controller's topology.yaml defines them.
-    topology: Topology,
+    topology: PartitionTopology,
 }

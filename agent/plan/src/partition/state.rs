@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 /// Whether a partition accepts new jobs, and whether it starts queued ones.
 // No variant has a doc comment, which would turn the schema into a `oneOf`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum State {
+pub enum PartitionState {
     #[default]
     Up,
     Down,
@@ -14,7 +14,7 @@ pub enum State {
     Inactive,
 }
 
-impl State {
+impl PartitionState {
     pub fn accepts(self) -> bool {
         matches!(self, Self::Up | Self::Down)
     }

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use super::{BLOCK, FLAT, Layout, Name, TREE};
+use super::{BLOCK, FLAT, SwitchLayout, SwitchName, TREE};
 
 /// The first release of Slurm that reads the file, and knows `Topology=`.
 pub const FIRST_WITH_TOPOLOGY_FILE: &str = "25.05";
 
-impl Layout {
-    /// Call it on what [`Layout::next`] returned, in which neither the tree nor the blocks are empty.
+impl SwitchLayout {
+    /// Call it on what [`SwitchLayout::next`] returned, in which neither the tree nor the blocks are empty.
     pub fn to_yaml(&self, block_size: u32) -> String {
-        let mut children: BTreeMap<&Name, Vec<&str>> = BTreeMap::new();
+        let mut children: BTreeMap<&SwitchName, Vec<&str>> = BTreeMap::new();
         for (child, parent) in &self.parents {
             children.entry(parent).or_default().push(child.as_str());
         }
@@ -21,7 +21,7 @@ impl Layout {
         let mut text = "# Written by slurm-node-agent, which undoes any edit.\n---\n".to_owned();
         text += &flat(FLAT, !self.tree_is_default);
         text += &(head(TREE, self.tree_is_default) + "  tree:\n    switches:\n");
-        for switch in [&Name::root()].into_iter().chain(self.parents.keys()) {
+        for switch in [&SwitchName::root()].into_iter().chain(self.parents.keys()) {
             text += &format!("      - switch: \"{switch}\"\n");
             if let Some(children) = children.get(switch) {
                 text += &format!("        children: \"{}\"\n", children.join(","));

@@ -4,22 +4,22 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Name;
+use super::SwitchName;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Leaf {
-    pub name: Name,
-    pub switches: BTreeSet<Name>,
+    pub name: SwitchName,
+    pub switches: BTreeSet<SwitchName>,
 }
 
 impl Leaf {
-    fn of(switches: &BTreeSet<Name>) -> Option<Self> {
+    fn of(switches: &BTreeSet<SwitchName>) -> Option<Self> {
         let first = switches.first()?;
         let name = match switches.len() - 1 {
             0 => first.clone(),
             more => {
-                let all: Vec<&str> = switches.iter().map(Name::as_str).collect();
-                Name::with_digest(first.as_str(), &format!("_and{more}"), &all.join(","))
+                let all: Vec<&str> = switches.iter().map(SwitchName::as_str).collect();
+                SwitchName::with_digest(first.as_str(), &format!("_and{more}"), &all.join(","))
             }
         };
         Some(Self { name, switches: switches.clone() })
@@ -30,8 +30,10 @@ impl Leaf {
 ///
 /// A host that has yet to see one of its rails joins the hosts that have them all. That takes a
 /// clear majority's set, so that one miscabled host does not merge two leaves.
-pub fn group<'a>(hosts: impl IntoIterator<Item = &'a BTreeSet<Name>>) -> BTreeMap<BTreeSet<Name>, Leaf> {
-    let mut counts: BTreeMap<&BTreeSet<Name>, usize> = BTreeMap::new();
+pub fn group<'a>(
+    hosts: impl IntoIterator<Item = &'a BTreeSet<SwitchName>>,
+) -> BTreeMap<BTreeSet<SwitchName>, Leaf> {
+    let mut counts: BTreeMap<&BTreeSet<SwitchName>, usize> = BTreeMap::new();
     hosts.into_iter().filter(|set| !set.is_empty()).for_each(|set| *counts.entry(set).or_default() += 1);
     let mut sets: Vec<_> = counts.into_iter().collect();
     sets.sort_by_key(|(set, _)| Reverse(set.len()));

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{BLOCK, FLAT, Leaf, Name, Position, ROOT, TREE, Uplinks};
+use super::{BLOCK, FLAT, Leaf, Position, ROOT, SwitchName, TREE, Uplinks};
 
 pub const MAX_TIERS: usize = 6;
 /// Also of blocks. slurmctld's work on a tree grows with the cube of its size.
@@ -16,57 +16,57 @@ pub const MAX_SWITCHES: usize = 1000;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Layout {
+pub struct SwitchLayout {
     /// Every switch but the root, with the one above it.
-    pub(super) parents: BTreeMap<Name, Name>,
-    pub(super) leaves: BTreeSet<Name>,
-    pub(super) blocks: BTreeSet<Name>,
+    pub(super) parents: BTreeMap<SwitchName, SwitchName>,
+    pub(super) leaves: BTreeSet<SwitchName>,
+    pub(super) blocks: BTreeSet<SwitchName>,
     /// Topologies of an earlier file that records or partitions still name. They are kept as flat ones.
-    pub(super) others: BTreeSet<Name>,
+    pub(super) others: BTreeSet<SwitchName>,
     /// Partitions that name no topology use the tree, and not the flat one.
     pub tree_is_default: bool,
 }
 
 #[derive(Debug, Default)]
-pub struct Wishes<'a> {
+pub struct DesiredTopology<'a> {
     /// Every Topology that Slurm's records and slurm.conf have.
     pub records: BTreeSet<&'a str>,
     /// What administrators typed for hosts.
-    pub typed: BTreeSet<&'a str>,
+    pub manual: BTreeSet<&'a str>,
     pub leaves: BTreeSet<&'a Leaf>,
-    pub blocks: BTreeSet<&'a Name>,
+    pub blocks: BTreeSet<&'a SwitchName>,
     /// `None` while the pools' are invalid, which keeps the tiers as they are.
     pub uplinks: Option<Uplinks>,
 }
 
-fn fit_switch(text: &str) -> Option<Name> {
-    Name::new(text).filter(|_| text != ROOT)
+fn fit_switch(text: &str) -> Option<SwitchName> {
+    SwitchName::new(text).filter(|_| text != ROOT)
 }
 
-fn links<'a>(positions: impl Iterator<Item = &'a &'a str>) -> Vec<(Name, Name)> {
+fn links<'a>(positions: impl Iterator<Item = &'a &'a str>) -> Vec<(SwitchName, SwitchName)> {
     let paths = positions.flat_map(|text| Position(text).paths());
-    let pairs = |path: Vec<&str>| -> Vec<(Name, Name)> {
+    let pairs = |path: Vec<&str>| -> Vec<(SwitchName, SwitchName)> {
         let pairs = path.iter().skip(1).zip(&path);
         pairs.filter_map(|(child, parent)| fit_switch(child).zip(fit_switch(parent))).collect()
     };
     paths.flat_map(pairs).collect()
 }
 
-impl Layout {
-    /// The layout that follows this one, and the wishes that it could not grant. An error means that
+impl SwitchLayout {
+    /// The layout that follows this one, and why any part of `desired` was left out. An error means that
     /// no file can be made with which slurmctld starts.
-    pub fn next(&self, wishes: &Wishes) -> Result<(Self, Vec<String>), String> {
+    pub fn next(&self, desired: &DesiredTopology) -> Result<(Self, Vec<String>), String> {
         let (mut next, mut refused) = (self.clone(), Vec::new());
-        next.add_leaf(Name::unplaced());
-        next.blocks.insert(Name::unplaced());
-        wishes.records.iter().try_for_each(|record| next.keep(Position(record)))?;
+        next.add_leaf(SwitchName::unplaced());
+        next.blocks.insert(SwitchName::unplaced());
+        desired.records.iter().try_for_each(|record| next.keep(Position(record)))?;
 
-        let typed = || wishes.typed.iter().map(|text| Position(text));
-        let mut in_use: BTreeSet<Name> =
-            typed().filter_map(|position| fit_switch(position.leaf()?)).collect();
-        in_use.extend(wishes.leaves.iter().map(|leaf| leaf.name.clone()));
-        let declared = wishes.uplinks.iter().flat_map(|uplinks| uplinks.0.values());
-        let upper: BTreeSet<&Name> = self.parents.values().chain(declared).collect();
+        let manual = || desired.manual.iter().map(|text| Position(text));
+        let mut in_use: BTreeSet<SwitchName> =
+            manual().filter_map(|position| fit_switch(position.leaf()?)).collect();
+        in_use.extend(desired.leaves.iter().map(|leaf| leaf.name.clone()));
+        let declared = desired.uplinks.iter().flat_map(|uplinks| uplinks.0.values());
+        let upper: BTreeSet<&SwitchName> = self.parents.values().chain(declared).collect();
         for leaf in &in_use {
             if next.leaves.contains(leaf) {
                 continue;
@@ -78,20 +78,20 @@ impl Layout {
                 next.add_leaf(leaf.clone());
             }
         }
-        let typed_blocks = typed().filter_map(|position| Name::new(position.block()?));
-        for block in typed_blocks.chain(wishes.blocks.iter().copied().cloned()) {
+        let manual_blocks = manual().filter_map(|position| SwitchName::new(position.block()?));
+        for block in manual_blocks.chain(desired.blocks.iter().copied().cloned()) {
             if next.blocks.len() < MAX_SWITCHES {
                 next.blocks.insert(block);
             } else if !next.blocks.contains(&block) {
                 refused.push(format!("there is no room for {block} among {MAX_SWITCHES} blocks"));
             }
         }
-        next.link(&self.wanted_parents(wishes, &in_use), &mut refused);
+        next.link(&self.wanted_parents(desired, &in_use), &mut refused);
         Ok((next, refused))
     }
 
-    fn add_leaf(&mut self, leaf: Name) {
-        self.parents.entry(leaf.clone()).or_insert_with(Name::root);
+    fn add_leaf(&mut self, leaf: SwitchName) {
+        self.parents.entry(leaf.clone()).or_insert_with(SwitchName::root);
         self.leaves.insert(leaf);
     }
 
@@ -103,19 +103,19 @@ impl Layout {
             )
         };
         for (topology, _) in record.parts().filter(|(topology, _)| ![TREE, BLOCK, FLAT].contains(topology)) {
-            self.others.insert(Name::new(topology).ok_or_else(cannot_keep)?);
+            self.others.insert(SwitchName::new(topology).ok_or_else(cannot_keep)?);
         }
         for block in record.blocks() {
-            self.blocks.insert(Name::new(block).ok_or_else(cannot_keep)?);
+            self.blocks.insert(SwitchName::new(block).ok_or_else(cannot_keep)?);
         }
         for path in record.paths() {
             let (Some(first), Some(last)) = (path.first(), path.last()) else { continue };
-            if Name::new(first).is_none() || *last == ROOT {
+            if SwitchName::new(first).is_none() || *last == ROOT {
                 return Err(cannot_keep());
             }
             // Slurm itself makes those further down whose names cannot be in the file.
             for switch in path.iter().filter_map(|switch| fit_switch(switch)) {
-                self.parents.entry(switch).or_insert_with(Name::root);
+                self.parents.entry(switch).or_insert_with(SwitchName::root);
             }
             self.leaves.extend(fit_switch(last));
         }
@@ -123,28 +123,32 @@ impl Layout {
     }
 
     /// From the weakest source to the strongest.
-    fn wanted_parents(&self, wishes: &Wishes, in_use: &BTreeSet<Name>) -> BTreeMap<Name, Name> {
+    fn wanted_parents(
+        &self,
+        desired: &DesiredTopology,
+        in_use: &BTreeSet<SwitchName>,
+    ) -> BTreeMap<SwitchName, SwitchName> {
         // Our hosts' records only repeat what we told them, and would keep a link that was withdrawn.
         let is_foreign = |record: &&&str| {
-            Position(record).leaf().and_then(Name::new).is_some_and(|leaf| !in_use.contains(&leaf))
+            Position(record).leaf().and_then(SwitchName::new).is_some_and(|leaf| !in_use.contains(&leaf))
         };
-        let mut wanted: BTreeMap<Name, Name> =
-            links(wishes.records.iter().filter(is_foreign)).into_iter().collect();
-        wanted.extend(links(wishes.typed.iter()));
-        let given = wishes.uplinks.as_ref().map_or(&self.parents, |uplinks| &uplinks.0);
-        for leaf in &wishes.leaves {
+        let mut wanted: BTreeMap<SwitchName, SwitchName> =
+            links(desired.records.iter().filter(is_foreign)).into_iter().collect();
+        wanted.extend(links(desired.manual.iter()));
+        let given = desired.uplinks.as_ref().map_or(&self.parents, |uplinks| &uplinks.0);
+        for leaf in &desired.leaves {
             let parent = leaf.switches.iter().find_map(|switch| given.get(switch));
             wanted.extend(parent.map(|parent| (leaf.name.clone(), parent.clone())));
         }
         wanted.extend(given.clone());
-        wanted.retain(|child, parent| *parent != Name::root() && *child != Name::unplaced());
+        wanted.retain(|child, parent| *parent != SwitchName::root() && *child != SwitchName::unplaced());
         wanted
     }
 
     /// Hangs each leaf's chain from the top down, which can make no loop.
-    fn link(&mut self, wanted: &BTreeMap<Name, Name>, refused: &mut Vec<String>) {
-        self.parents.values_mut().for_each(|parent| *parent = Name::root());
-        let mut depths: BTreeMap<Name, usize> = BTreeMap::new();
+    fn link(&mut self, wanted: &BTreeMap<SwitchName, SwitchName>, refused: &mut Vec<String>) {
+        self.parents.values_mut().for_each(|parent| *parent = SwitchName::root());
+        let mut depths: BTreeMap<SwitchName, usize> = BTreeMap::new();
         for leaf in self.leaves.clone() {
             let (mut chain, mut above) = (vec![leaf], None);
             while let Some(parent) = chain.last().and_then(|switch| wanted.get(switch)) {
@@ -167,22 +171,22 @@ impl Layout {
             for switch in chain.into_iter().rev() {
                 let depth = above.as_ref().and_then(|above| depths.get(above)).unwrap_or(&0) + 1;
                 depths.insert(switch.clone(), depth);
-                self.parents.insert(switch.clone(), above.replace(switch).unwrap_or_else(Name::root));
+                self.parents.insert(switch.clone(), above.replace(switch).unwrap_or_else(SwitchName::root));
             }
         }
     }
 
     /// From `switch` up to, and without, the root.
-    fn chain<'a>(&'a self, switch: &'a Name) -> impl Iterator<Item = &'a Name> {
+    fn chain<'a>(&'a self, switch: &'a SwitchName) -> impl Iterator<Item = &'a SwitchName> {
         let above = std::iter::successors(Some(switch), |switch| self.parents.get(switch));
         above.take_while(|switch| switch.as_str() != ROOT).take(MAX_TIERS)
     }
 
     /// Each leaf's switches, tier 1 first. All have as many: where a branch skips a tier, the switch
     /// below stands for it.
-    pub fn tiers(&self) -> BTreeMap<&Name, Vec<&Name>> {
-        let leaves = || self.leaves.iter().filter(|leaf| **leaf != Name::unplaced());
-        let mut heights: BTreeMap<&Name, usize> = BTreeMap::new();
+    pub fn tiers(&self) -> BTreeMap<&SwitchName, Vec<&SwitchName>> {
+        let leaves = || self.leaves.iter().filter(|leaf| **leaf != SwitchName::unplaced());
+        let mut heights: BTreeMap<&SwitchName, usize> = BTreeMap::new();
         for (tier, switch) in leaves().flat_map(|leaf| (1..).zip(self.chain(leaf))) {
             heights.entry(switch).and_modify(|height| *height = tier.max(*height)).or_insert(tier);
         }
@@ -191,12 +195,12 @@ impl Layout {
         leaves().map(|leaf| (leaf, (1..=top).filter_map(|tier| at(leaf, tier)).collect())).collect()
     }
 
-    pub fn has_block(&self, block: &Name) -> bool {
+    pub fn has_block(&self, block: &SwitchName) -> bool {
         self.blocks.contains(block)
     }
 
     /// A node's Topology. It starts at the root, so that Slurm takes it before it has loaded the leaf.
-    pub fn position(&self, leaf: &Name, block: Option<&Name>) -> String {
+    pub fn position(&self, leaf: &SwitchName, block: Option<&SwitchName>) -> String {
         let path = self.chain(leaf).fold(String::new(), |below, switch| format!(":{switch}{below}"));
         let block = block.map(|block| format!(",{BLOCK}:{block}")).unwrap_or_default();
         format!("{TREE}:{ROOT}{path}{block}")

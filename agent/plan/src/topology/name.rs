@@ -13,13 +13,13 @@ const YAML_WORDS: [&str; 12] =
 /// Text that means only itself in YAML, a hostlist, a feature, a constraint and a label's value.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String")]
-pub struct Name(String);
+pub struct SwitchName(String);
 
 fn is_plain(c: char) -> bool {
     c.is_ascii_alphanumeric() || "._-".contains(c)
 }
 
-impl Name {
+impl SwitchName {
     pub fn new(text: &str) -> Option<Self> {
         let fit = text.len() <= MAX_CHARS
             && text.starts_with(|c: char| c.is_ascii_alphabetic())
@@ -62,7 +62,7 @@ impl Name {
     }
 }
 
-impl TryFrom<String> for Name {
+impl TryFrom<String> for SwitchName {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
@@ -76,7 +76,7 @@ impl TryFrom<String> for Name {
     }
 }
 
-impl std::fmt::Display for Name {
+impl std::fmt::Display for SwitchName {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.0)
     }

@@ -2,22 +2,22 @@
 
 use std::collections::BTreeMap;
 
-use super::{MAX_TIERS, Name, ROOT, UNPLACED};
+use super::{MAX_TIERS, ROOT, SwitchName, UNPLACED};
 
 /// A forest no deeper than [`MAX_TIERS`].
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Uplinks(pub(super) BTreeMap<Name, Name>);
+pub struct Uplinks(pub(super) BTreeMap<SwitchName, SwitchName>);
 
 impl Uplinks {
     /// Takes pairs of a switch and the one above it.
     pub fn new(pairs: impl IntoIterator<Item = (String, String)>) -> Result<Self, String> {
-        let mut parents: BTreeMap<Name, Name> = BTreeMap::new();
+        let mut parents: BTreeMap<SwitchName, SwitchName> = BTreeMap::new();
         for (child, parent) in pairs {
             if let Some(ours) = [&child, &parent].into_iter().find(|name| *name == ROOT || *name == UNPLACED)
             {
                 return Err(format!("the name {ours} is reserved: leave that switch out, or rename it"));
             }
-            let (child, parent) = (Name::try_from(child)?, Name::try_from(parent)?);
+            let (child, parent) = (SwitchName::try_from(child)?, SwitchName::try_from(parent)?);
             if let Some(other) =
                 parents.insert(child.clone(), parent.clone()).filter(|other| *other != parent)
             {
@@ -33,7 +33,7 @@ impl Uplinks {
                 return Err(format!("{start} is above itself"));
             }
         }
-        let is_deep = |start: &&Name| {
+        let is_deep = |start: &&SwitchName| {
             std::iter::successors(Some(*start), |switch| parents.get(switch)).nth(MAX_TIERS).is_some()
         };
         match parents.keys().find(is_deep) {

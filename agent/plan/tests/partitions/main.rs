@@ -11,23 +11,30 @@ use sna_plan::partition::*;
 
 use crate::world::{Event, NODES, PARTITIONS, SETS, World, names};
 
-const TURN: Event = Event::Turn { slurm_answers: true, fresh: true };
+const RECONCILE: Event = Event::Reconcile { slurm_answers: true, fresh: true };
 
 fn edit() -> impl Strategy<Value = Event> {
-    let state = select(vec![State::Up, State::Up, State::Up, State::Down, State::Drain, State::Inactive]);
+    let state = select(vec![
+        PartitionState::Up,
+        PartitionState::Up,
+        PartitionState::Up,
+        PartitionState::Down,
+        PartitionState::Drain,
+        PartitionState::Inactive,
+    ]);
     let options = (any::<bool>(), prop::option::of(1u32..3), prop::bool::weighted(0.2)).prop_map(
-        |(default, max_nodes, qos)| Options {
+        |(default, max_nodes, qos)| PartitionOptions {
             default: default.then_some(true),
             max_nodes,
             allow_qos: qos.then(|| vec!["Long".to_owned()]),
-            ..Options::default()
+            ..PartitionOptions::default()
         },
     );
     let nodes = (subsequence(SETS.to_vec(), 0..=2), subsequence(NODES.map(|(node, _)| node).to_vec(), 0..=3));
     (select(PARTITIONS.to_vec()), nodes, state, options).prop_map(|(name, (sets, hosts), state, options)| {
         Event::Edit {
             name,
-            definition: Box::new(Definition { node_sets: names(&sets), state, options }),
+            definition: Box::new(PartitionDefinition { node_sets: names(&sets), state, options }),
             hosts: names(&hosts),
         }
     })
@@ -36,12 +43,12 @@ fn edit() -> impl Strategy<Value = Event> {
 fn event() -> impl Strategy<Value = Event> {
     let partition = || select(PARTITIONS.to_vec());
     let node = || select(NODES.map(|(node, _)| node).to_vec());
-    let turn = (prop::bool::weighted(0.9), prop::bool::weighted(0.8));
+    let reconcile = (prop::bool::weighted(0.9), prop::bool::weighted(0.8));
     prop_oneof![
         6 => edit(),
         2 => partition().prop_map(Event::Delete),
         1 => partition().prop_map(Event::Vanish),
-        24 => turn.prop_map(|(slurm_answers, fresh)| Event::Turn { slurm_answers, fresh }),
+        24 => reconcile.prop_map(|(slurm_answers, fresh)| Event::Reconcile { slurm_answers, fresh }),
         6 => (1usize..4).prop_map(Event::Mount),
         8 => Just(Event::Reconfigure),
         6 => node().prop_map(Event::Agent),
@@ -61,32 +68,32 @@ proptest! {
         world.settle();
         world.jobs.clear();
         world.settle();
-        for wish in &world.wishes {
-            prop_assert!(!wish.deleted);
-            let outcome = &world.outcomes[&wish.name];
-            if let Some(refusal) = &outcome.refusal {
-                prop_assert!(["SecondDefault", "UnknownQos"].contains(&refusal.reason), "{:?}", refusal);
+        for desired in &world.desired_partitions {
+            prop_assert!(!desired.deleted);
+            let outcome = &world.outcomes[&desired.name];
+            if let Some(problem) = &outcome.problem {
+                prop_assert!([PartitionReason::SecondDefault, PartitionReason::UnknownQos].contains(&problem.reason), "{:?}", problem);
                 continue;
             }
-            let shown = &world.slurm.partitions[&wish.name];
+            let observed = &world.slurm.partitions[&desired.name];
             prop_assert_eq!(&outcome.waits, &[]);
-            prop_assert_eq!(shown.state, wish.definition.state);
-            prop_assert_eq!(&shown.nodes, &(&world.selected(&wish.definition.node_sets) | &wish.hosts));
+            prop_assert_eq!(observed.state, desired.definition.state);
+            prop_assert_eq!(&observed.nodes, &(&world.selected(&desired.definition.node_sets) | &desired.hosts));
         }
-        prop_assert!(world.slurm.partitions.keys().eq(world.ledger.entries.keys()));
+        prop_assert!(world.slurm.partitions.keys().eq(world.table.entries.keys()));
     }
 
     /// The few events that matter here, so that their rare orders come up.
     #[test]
     fn no_job_is_lost_to_a_deletion(
         events in prop::collection::vec(select(vec![
-            vec![TURN, TURN],
+            vec![RECONCILE, RECONCILE],
             vec![Event::Reconfigure, Event::Submit("batch", "n1")],
             vec![Event::Mount(1)],
             vec![Event::Mount(2), Event::Reconfigure],
         ]), 0..8),
     ) {
-        let mut world = in_force(Options::default());
+        let mut world = in_force(PartitionOptions::default());
         world.apply(Event::Delete("batch"));
         events.into_iter().flatten().for_each(|event| world.apply(event));
         world.settle();
@@ -95,7 +102,7 @@ proptest! {
 
     #[test]
     fn no_text_becomes_syntax(field in 0usize..7, text in r#"(YES:|1-|0:)?[a1:=,# "\n\\\[é-]{0,6}"#) {
-        let (mut name, mut definition) = ("batch".to_owned(), Definition::default());
+        let (mut name, mut definition) = ("batch".to_owned(), PartitionDefinition::default());
         match field {
             0 => name = text,
             1 => definition.node_sets = [text].into(),
@@ -106,9 +113,9 @@ proptest! {
             _ => definition.options.qos = Some(text),
         }
         let mut world = World::new(true);
-        world.wishes.push(Wish { name, definition, ..Wish::default() });
+        world.desired_partitions.push(DesiredPartition { name, definition, ..DesiredPartition::default() });
         world.settle();
-        for line in world.ledger.render().lines().skip(1) {
+        for line in world.table.render().lines().skip(1) {
             prop_assert!(line.starts_with("NodeSet=") || line.starts_with("PartitionName="), "{}", line);
             for (_, value) in line.split(' ').map(|pair| pair.split_once('=').unwrap()) {
                 prop_assert!(value.split([',', ':']).all(is_plain), "{}", line);
@@ -117,18 +124,26 @@ proptest! {
     }
 }
 
-fn in_force(options: Options) -> World {
+fn in_force(options: PartitionOptions) -> World {
     let mut world = World::new(true);
-    let definition = Definition { node_sets: names(&["cpu"]), options, ..Definition::default() };
-    world.wishes.push(Wish { name: "batch".to_owned(), definition, ..Wish::default() });
+    let definition =
+        PartitionDefinition { node_sets: names(&["cpu"]), options, ..PartitionDefinition::default() };
+    world.desired_partitions.push(DesiredPartition {
+        name: "batch".to_owned(),
+        definition,
+        ..DesiredPartition::default()
+    });
     world.settle();
     world
 }
 
 #[test]
 fn losing_the_only_allowed_qos_closes_the_partition_until_it_is_back() {
-    let mut world = in_force(Options { allow_qos: Some(vec!["long".to_owned()]), ..Options::default() });
-    for (exists, state) in [(false, State::Inactive), (true, State::Up)] {
+    let mut world = in_force(PartitionOptions {
+        allow_qos: Some(vec!["long".to_owned()]),
+        ..PartitionOptions::default()
+    });
+    for (exists, state) in [(false, PartitionState::Inactive), (true, PartitionState::Up)] {
         world.apply(Event::Qos(exists));
         world.settle();
         assert_eq!(world.slurm.partitions["batch"].state, state);
@@ -137,115 +152,147 @@ fn losing_the_only_allowed_qos_closes_the_partition_until_it_is_back() {
 
 #[test]
 fn an_unreadable_qos_list_admits_no_qos_and_removes_none() {
-    let world = in_force(Options { qos: Some("long".to_owned()), ..Options::default() });
-    let mut wishes = world.wishes.clone();
-    wishes[0].definition.options.deny_qos = Some(vec!["new".to_owned()]);
-    let site = Site { qos: None, ..world.site.clone() };
-    let facts =
-        Facts { wishes: &wishes, site: &site, hosts: &world.hosts, slurm: Some(&world.slurm), details: None };
-    let plan = decide(&world.ledger, &facts);
-    assert_eq!(plan.outcomes["batch"].refusal.as_ref().unwrap().reason, "QosNotChecked");
-    assert_eq!(plan.ledger, world.ledger);
+    let world = in_force(PartitionOptions { qos: Some("long".to_owned()), ..PartitionOptions::default() });
+    let mut desired_partitions = world.desired_partitions.clone();
+    desired_partitions[0].definition.options.deny_qos = Some(vec!["new".to_owned()]);
+    let site = SiteConfig { qos: None, ..world.site.clone() };
+    let inputs = PartitionInputs {
+        desired_partitions: &desired_partitions,
+        site: &site,
+        hosts: &world.hosts,
+        slurm: Some(&world.slurm),
+        details: None,
+    };
+    let plan = decide(&world.table, &inputs);
+    assert_eq!(plan.outcomes["batch"].problem.as_ref().unwrap().reason, PartitionReason::QosNotChecked);
+    assert_eq!(plan.table, world.table);
 }
 
 #[test]
 fn a_relative_qos_serves_one_partition() {
-    let mut world = in_force(Options { qos: Some("long".to_owned()), ..Options::default() });
-    world.wishes.push(Wish { name: "debug".to_owned(), ..world.wishes[0].clone() });
+    let mut world =
+        in_force(PartitionOptions { qos: Some("long".to_owned()), ..PartitionOptions::default() });
+    world
+        .desired_partitions
+        .push(DesiredPartition { name: "debug".to_owned(), ..world.desired_partitions[0].clone() });
     world.settle();
-    assert_eq!(world.ledger.render().matches("Qos=long").count(), 2);
+    assert_eq!(world.table.render().matches("Qos=long").count(), 2);
     world.site.qos = Some([("long".to_owned(), true)].into());
     world.settle();
-    assert_eq!(world.ledger.render().matches("Qos=long").count(), 1);
+    assert_eq!(world.table.render().matches("Qos=long").count(), 1);
 }
 
 #[test]
 fn a_line_gives_way_to_one_in_slurm_conf() {
-    let mut world = in_force(Options::default());
+    let mut world = in_force(PartitionOptions::default());
     world.site.partitions.insert("batch".to_owned());
-    world.apply(TURN);
-    assert!(!world.ledger.render().contains("PartitionName"));
-    assert_eq!(world.outcomes["batch"].refusal.as_ref().unwrap().reason, "NameTaken");
+    world.apply(RECONCILE);
+    assert!(!world.table.render().contains("PartitionName"));
+    assert_eq!(world.outcomes["batch"].problem.as_ref().unwrap().reason, PartitionReason::NameTaken);
 }
 
 #[test]
 fn a_queued_job_keeps_the_nodes_that_it_needs_or_may_have_asked_for() {
-    keeps_the_only_node(Job { needs: 1, ..Job::default() });
-    keeps_the_only_node(Job { may_name_any: true, ..Job::default() });
+    keeps_the_only_node(PartitionJob { needs: 1, ..PartitionJob::default() });
+    keeps_the_only_node(PartitionJob { may_name_any: true, ..PartitionJob::default() });
 }
 
-fn keeps_the_only_node(job: Job) {
-    let mut world = in_force(Options::default());
-    world.jobs.push(Job { id: 7, partitions: names(&["batch"]), ..job });
-    world.wishes[0].definition.node_sets.clear();
-    let details =
-        Details { fresh: true, nodes: [("n1".to_owned(), names(&["cpu"]))].into(), jobs: world.jobs.clone() };
-    let (wishes, site, hosts) = (&world.wishes, &world.site, &world.hosts);
+fn keeps_the_only_node(job: PartitionJob) {
+    let mut world = in_force(PartitionOptions::default());
+    world.jobs.push(PartitionJob { id: 7, partitions: names(&["batch"]), ..job });
+    world.desired_partitions[0].definition.node_sets.clear();
+    let details = NodesAndJobs {
+        fresh: true,
+        nodes: [("n1".to_owned(), names(&["cpu"]))].into(),
+        jobs: world.jobs.clone(),
+    };
+    let (desired_partitions, site, hosts) = (&world.desired_partitions, &world.site, &world.hosts);
     let plan = decide(
-        &world.ledger,
-        &Facts { wishes, site, hosts, slurm: Some(&world.slurm), details: Some(&details) },
+        &world.table,
+        &PartitionInputs {
+            desired_partitions,
+            site,
+            hosts,
+            slurm: Some(&world.slurm),
+            details: Some(&details),
+        },
     );
-    assert_eq!(plan.outcomes["batch"].waits, [Wait::Departure { nodes: names(&["n1"]), jobs: vec![7] }]);
-    assert_eq!(plan.ledger, world.ledger);
+    assert_eq!(
+        plan.outcomes["batch"].waits,
+        [PartitionWait::Departure { nodes: names(&["n1"]), jobs: vec![7] }]
+    );
+    assert_eq!(plan.table, world.table);
 }
 
 #[test]
 fn a_topology_is_in_the_file_only_while_slurm_would_know_it() {
-    let mut world = in_force(Options::default());
-    world.wishes[0].definition.options.topology = Some(Topology::Tree);
-    for (mounted, known, refusal) in [
-        (false, true, Some("NoTopologyFile")),
-        (true, false, Some("SlurmTooOld")),
+    let mut world = in_force(PartitionOptions::default());
+    world.desired_partitions[0].definition.options.topology = Some(PartitionTopology::Tree);
+    for (mounted, known, problem) in [
+        (false, true, Some(PartitionReason::NoTopologyFile)),
+        (true, false, Some(PartitionReason::SlurmTooOld)),
         (true, true, None),
-        (false, true, Some("NoTopologyFile")),
+        (false, true, Some(PartitionReason::NoTopologyFile)),
     ] {
         (world.site.has_our_topology, world.slurm.has_topologies) = (mounted, known);
-        world.apply(TURN);
-        assert_eq!(world.outcomes["batch"].refusal.as_ref().map(|refusal| refusal.reason), refusal);
-        assert_eq!(world.ledger.render().contains(" Topology=tree"), refusal.is_none());
+        world.apply(RECONCILE);
+        assert_eq!(world.outcomes["batch"].problem.as_ref().map(|problem| problem.reason), problem);
+        assert_eq!(world.table.render().contains(" Topology=tree"), problem.is_none());
     }
 }
 
 #[test]
 fn an_old_slurm_keeps_a_deleted_partition_while_any_job_runs() {
-    let mut world = in_force(Options::default());
-    world.wishes[0].deleted = true;
-    let job = Job { id: 7, partitions: names(&["other"]), nodes: names(&["n1"]), ..Job::default() };
-    let details = Details { fresh: true, jobs: vec![job], ..Details::default() };
+    let mut world = in_force(PartitionOptions::default());
+    world.desired_partitions[0].deleted = true;
+    let job = PartitionJob {
+        id: 7,
+        partitions: names(&["other"]),
+        nodes: names(&["n1"]),
+        ..PartitionJob::default()
+    };
+    let details = NodesAndJobs { fresh: true, jobs: vec![job], ..NodesAndJobs::default() };
     for kills_shared_jobs in [true, false] {
-        let slurm = Slurm { kills_shared_jobs, ..world.slurm.clone() };
-        let (wishes, site, hosts) = (&world.wishes, &world.site, &world.hosts);
+        let slurm = ObservedSlurm { kills_shared_jobs, ..world.slurm.clone() };
+        let (desired_partitions, site, hosts) = (&world.desired_partitions, &world.site, &world.hosts);
         let plan = decide(
-            &world.ledger,
-            &Facts { wishes, site, hosts, slurm: Some(&slurm), details: Some(&details) },
+            &world.table,
+            &PartitionInputs {
+                desired_partitions,
+                site,
+                hosts,
+                slurm: Some(&slurm),
+                details: Some(&details),
+            },
         );
-        assert_eq!(plan.outcomes["batch"].waits.contains(&Wait::Jobs(vec![7])), kills_shared_jobs);
+        assert_eq!(plan.outcomes["batch"].waits.contains(&PartitionWait::Jobs(vec![7])), kills_shared_jobs);
     }
 }
 
 #[test]
 fn a_deletion_whose_mark_was_wiped_out_asks_for_a_reconfigure() {
-    let mut world = in_force(Options::default());
+    let mut world = in_force(PartitionOptions::default());
     for event in [Event::Submit("batch", "n1"), Event::Delete("batch")] {
         world.apply(event);
     }
     world.settle();
-    let before = world.ledger.render();
+    let before = world.table.render();
     assert!(world.slurm.partitions.get_mut("batch").unwrap().sets.remove("sna_deleting"));
-    world.apply(TURN);
-    assert_ne!(world.ledger.render(), before);
+    world.apply(RECONCILE);
+    assert_ne!(world.table.render(), before);
 }
 
 /// Later releases must open this.
 #[test]
-fn format_1_of_the_ledger_opens() {
+fn format_1_of_the_table_opens() {
     let stored = r#"{"format":1,"entries":{"batch":{"definition":{"nodeSets":["cpu"],"state":"Up",
         "options":{"maxTime":"1-00:00:01","defMemPerCPU":512}},"stage":"Closing"}},"sets":[],"reloads":0}"#;
-    let ledger: Ledger = serde_json::from_str(stored).unwrap();
-    assert_eq!(ledger.check(), Ok(()));
-    assert!(ledger.render().ends_with(
+    let table: PartitionTable = serde_json::from_str(stored).unwrap();
+    assert_eq!(table.check(), Ok(()));
+    assert!(table.render().ends_with(
         "PartitionName=batch Nodes=sna_batch_hosts,sna_cpu_set,sna_deleting State=DRAIN MaxTime=1441 DefMemPerCPU=512\n"
     ));
-    let newer: Ledger = serde_json::from_str(&stored.replace(r#""format":1"#, r#""format":2"#)).unwrap();
+    let newer: PartitionTable =
+        serde_json::from_str(&stored.replace(r#""format":1"#, r#""format":2"#)).unwrap();
     assert!(newer.check().unwrap_err().contains("format is 2"));
 }

@@ -13,13 +13,13 @@ pub const NODES: [(&str, &str); 3] = [("n1", "cpu"), ("n2", "gpu"), ("n3", "othe
 pub enum Event {
     Edit {
         name: &'static str,
-        definition: Box<Definition>,
-        hosts: Names,
+        definition: Box<PartitionDefinition>,
+        hosts: NameSet,
     },
     Delete(&'static str),
     /// The object goes without its finalizer, as with its CRD.
     Vanish(&'static str),
-    Turn {
+    Reconcile {
         slurm_answers: bool,
         fresh: bool,
     },
@@ -34,37 +34,37 @@ pub enum Event {
 
 #[derive(Default)]
 pub struct World {
-    pub wishes: Vec<Wish>,
-    pub slurm: Slurm,
-    pub jobs: Vec<Job>,
-    pub outcomes: BTreeMap<String, Outcome>,
-    pub ledger: Ledger,
-    pub hosts: BTreeMap<String, Host>,
-    pub site: Site,
-    features: BTreeMap<String, Names>,
+    pub desired_partitions: Vec<DesiredPartition>,
+    pub slurm: ObservedSlurm,
+    pub jobs: Vec<PartitionJob>,
+    pub outcomes: BTreeMap<String, PartitionOutcome>,
+    pub table: PartitionTable,
+    pub hosts: BTreeMap<String, PartitionHost>,
+    pub site: SiteConfig,
+    features: BTreeMap<String, NameSet>,
     /// The revisions of the file from the mounted one on.
-    revisions: Vec<Ledger>,
+    revisions: Vec<PartitionTable>,
     loaded: String,
     wants_details: bool,
 }
 
-pub fn names(names: &[&str]) -> Names {
+pub fn names(names: &[&str]) -> NameSet {
     names.iter().map(|name| (*name).to_owned()).collect()
 }
 
 impl World {
     pub fn new(updatable: bool) -> Self {
         Self {
-            slurm: Slurm { updatable, ..Slurm::default() },
-            site: Site {
+            slurm: ObservedSlurm { updatable, ..ObservedSlurm::default() },
+            site: SiteConfig {
                 includes: 1,
                 node_sets: names(&SETS),
                 qos: Some([("long".into(), false)].into()),
-                ..Site::default()
+                ..SiteConfig::default()
             },
-            hosts: NODES.map(|(node, _)| (node.to_owned(), Host::default())).into(),
+            hosts: NODES.map(|(node, _)| (node.to_owned(), PartitionHost::default())).into(),
             features: NODES.map(|(node, set)| (node.to_owned(), names(&[set]))).into(),
-            revisions: vec![Ledger::default()],
+            revisions: vec![PartitionTable::default()],
             ..Self::default()
         }
     }
@@ -72,34 +72,38 @@ impl World {
     pub fn apply(&mut self, event: Event) {
         match event {
             Event::Edit { name, definition, hosts } => {
-                if !self.wishes.iter().any(|wish| wish.name == name) {
-                    self.wishes.push(Wish { name: name.to_owned(), ..Wish::default() });
+                if !self.desired_partitions.iter().any(|desired| desired.name == name) {
+                    self.desired_partitions
+                        .push(DesiredPartition { name: name.to_owned(), ..DesiredPartition::default() });
                 }
-                let wish = self.wishes.iter_mut().find(|wish| wish.name == name).unwrap();
-                (wish.definition, wish.hosts) = (*definition, hosts);
+                let desired =
+                    self.desired_partitions.iter_mut().find(|desired| desired.name == name).unwrap();
+                (desired.definition, desired.hosts) = (*definition, hosts);
             }
-            Event::Delete(name) => self.wishes.iter_mut().for_each(|wish| wish.deleted |= wish.name == name),
-            Event::Vanish(name) => self.wishes.retain(|wish| wish.name != name),
-            Event::Turn { slurm_answers, fresh } => self.turn(slurm_answers, fresh),
+            Event::Delete(name) => {
+                self.desired_partitions.iter_mut().for_each(|desired| desired.deleted |= desired.name == name)
+            }
+            Event::Vanish(name) => self.desired_partitions.retain(|desired| desired.name != name),
+            Event::Reconcile { slurm_answers, fresh } => self.reconcile(slurm_answers, fresh),
             Event::Mount(steps) => drop(self.revisions.drain(..steps.min(self.revisions.len() - 1))),
             Event::Reconfigure => self.reconfigure(),
             Event::Agent(node) => {
                 let features = self.features.get_mut(node).unwrap();
                 features.retain(|feature| !feature.starts_with("partition_"));
-                features.extend(self.hosts[node].ordered.clone());
+                features.extend(self.hosts[node].assigned.clone());
             }
             Event::Submit(name, node) => {
                 if self
                     .slurm
                     .partitions
                     .get(name)
-                    .is_some_and(|shown| shown.state.accepts() && shown.nodes.contains(node))
+                    .is_some_and(|observed| observed.state.accepts() && observed.nodes.contains(node))
                 {
-                    self.jobs.push(Job {
+                    self.jobs.push(PartitionJob {
                         id: 1,
                         partitions: names(&[name]),
                         nodes: names(&[node]),
-                        ..Job::default()
+                        ..PartitionJob::default()
                     });
                 }
             }
@@ -114,7 +118,7 @@ impl World {
     /// Lets everything but the jobs run its course. Slinky reconfigures only for a changed file.
     pub fn settle(&mut self) {
         for _ in 0..12 {
-            self.turn(true, true);
+            self.reconcile(true, true);
             NODES.iter().for_each(|(node, _)| self.apply(Event::Agent(node)));
             self.apply(Event::Mount(usize::MAX));
             if self.revisions[0].render() != self.loaded {
@@ -123,7 +127,7 @@ impl World {
         }
     }
 
-    pub fn selected(&self, features: &Names) -> Names {
+    pub fn selected(&self, features: &NameSet) -> NameSet {
         self.features
             .iter()
             .filter(|(_, own)| !own.is_disjoint(features))
@@ -131,17 +135,20 @@ impl World {
             .collect()
     }
 
-    fn nodes_of(&self, sets: &Names) -> Names {
+    fn nodes_of(&self, sets: &NameSet) -> NameSet {
         self.selected(&sets.iter().map(|set| feature_of_set(set)).collect())
     }
 
     fn reconfigure(&mut self) {
         let file = &self.revisions[0];
-        let load = |(name, entry): (&String, &Entry)| {
+        let load = |(name, entry): (&String, &PartitionEntry)| {
             let (sets, given) = (entry.nodes(name), entry.definition.options.settings().unwrap());
-            let setting = |key: Key| (key, given.get(&key).cloned().or(key.usual()).unwrap());
-            let settings = [Key::Default, Key::MaxNodes, Key::AllowQos].map(setting).into();
-            (name.clone(), Shown { nodes: self.nodes_of(&sets), sets, state: entry.state(), settings })
+            let setting = |key: OptionKey| (key, given.get(&key).cloned().or(key.slurm_default()).unwrap());
+            let settings = [OptionKey::Default, OptionKey::MaxNodes, OptionKey::AllowQos].map(setting).into();
+            (
+                name.clone(),
+                ObservedPartition { nodes: self.nodes_of(&sets), sets, state: entry.state(), settings },
+            )
         };
         self.slurm.partitions = file.published().map(load).collect();
         self.loaded = file.render();
@@ -153,32 +160,35 @@ impl World {
         }
     }
 
-    fn turn(&mut self, slurm_answers: bool, fresh: bool) {
+    fn reconcile(&mut self, slurm_answers: bool, fresh: bool) {
         for (node, host) in &mut self.hosts {
             host.features = Some(self.features[node].clone());
         }
         // An old list knows none of the jobs.
         let jobs = if fresh { self.jobs.clone() } else { Vec::new() };
-        let details = Details { fresh, nodes: self.features.clone(), jobs };
-        let facts = Facts {
-            wishes: &self.wishes,
+        let details = NodesAndJobs { fresh, nodes: self.features.clone(), jobs };
+        let inputs = PartitionInputs {
+            desired_partitions: &self.desired_partitions,
             site: &self.site,
             hosts: &self.hosts,
             slurm: slurm_answers.then_some(&self.slurm),
             details: (slurm_answers && self.wants_details).then_some(&details),
         };
-        let plan = decide(&self.ledger, &facts);
+        let plan = decide(&self.table, &inputs);
         let before = self.promised();
-        if plan.ledger.render() != self.ledger.render() {
-            self.revisions.push(plan.ledger.clone());
+        if plan.table.render() != self.table.render() {
+            self.revisions.push(plan.table.clone());
         }
-        (self.ledger, self.outcomes, self.wants_details) = (plan.ledger, plan.outcomes, plan.wants_details);
-        plan.orders
+        (self.table, self.outcomes, self.wants_details) = (plan.table, plan.outcomes, plan.wants_details);
+        plan.assignments
             .into_iter()
-            .for_each(|(node, features)| self.hosts.get_mut(&node).unwrap().ordered = features);
+            .for_each(|(node, features)| self.hosts.get_mut(&node).unwrap().assigned = features);
         plan.updates.into_iter().for_each(|update| self.update(update));
-        self.wishes.retain(|wish| !wish.deleted || self.ledger.entries.contains_key(&wish.name));
-        self.wishes.iter_mut().for_each(|wish| wish.reached = self.outcomes[&wish.name].reached);
+        self.desired_partitions
+            .retain(|desired| !desired.deleted || self.table.entries.contains_key(&desired.name));
+        self.desired_partitions
+            .iter_mut()
+            .for_each(|desired| desired.reached = self.outcomes[&desired.name].reached);
 
         let after = self.promised();
         assert!(
@@ -190,30 +200,31 @@ impl World {
 
     /// For each job, whether the file and the orders keep its node in its partition.
     fn promised(&self) -> Vec<bool> {
-        let kept = |job: &Job| {
+        let kept = |job: &PartitionJob| {
             let (name, node) = (job.partitions.first().unwrap(), job.nodes.first().unwrap());
-            let sets = &self.ledger.entries[name].definition.node_sets;
-            !self.features[node].is_disjoint(sets) || self.hosts[node].ordered.contains(&feature(name))
+            let sets = &self.table.entries[name].definition.node_sets;
+            !self.features[node].is_disjoint(sets) || self.hosts[node].assigned.contains(&feature(name))
         };
         self.jobs.iter().map(kept).collect()
     }
 
-    fn update(&mut self, update: Update) {
+    fn update(&mut self, update: PartitionUpdate) {
         assert!(self.slurm.updatable);
         let nodes = self.nodes_of(&update.sets);
-        let shown = self.slurm.partitions.get_mut(&update.name).expect("a partition was created at run time");
-        shown.state = update.state.unwrap_or(shown.state);
-        shown.settings.extend(update.settings);
+        let observed =
+            self.slurm.partitions.get_mut(&update.name).expect("a partition was created at run time");
+        observed.state = update.state.unwrap_or(observed.state);
+        observed.settings.extend(update.settings);
         if update.sets.iter().all(|set| self.loaded.contains(&format!("NodeSet={set} "))) {
-            (shown.sets, shown.nodes) = (update.sets, nodes);
+            (observed.sets, observed.nodes) = (update.sets, nodes);
         }
     }
 
     fn check_file(&self) {
-        let text = self.ledger.render();
+        let text = self.table.render();
         assert!(text.matches("Default=YES").count() <= 1, "{text}");
         assert!(self.site.qos.as_ref().unwrap().contains_key("long") || !text.contains("long"), "{text}");
-        for (name, entry) in self.ledger.published() {
+        for (name, entry) in self.table.published() {
             assert!(entry.nodes(name).iter().all(|set| text.contains(&format!("NodeSet={set} "))), "{text}");
         }
     }

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use sna_plan::topology::*;
 
-fn set(names: &str) -> BTreeSet<Name> {
-    names.split(' ').map(Name::from_outside).collect()
+fn set(names: &str) -> BTreeSet<SwitchName> {
+    names.split(' ').map(SwitchName::from_outside).collect()
 }
 
 fn uplinks(pairs: &str) -> Result<Uplinks, String> {
@@ -55,21 +55,22 @@ fn a_missing_rail_splits_no_leaf_and_a_stray_cable_merges_none() {
 #[test]
 fn a_branch_that_skips_a_tier_still_has_each() {
     let leaves = group(&["a", "b", "c"].map(set));
-    let wishes = |pairs| Wishes {
+    let desired = |pairs| DesiredTopology {
         leaves: leaves.values().collect(),
         uplinks: uplinks(pairs).ok(),
-        ..Wishes::default()
+        ..DesiredTopology::default()
     };
-    let shown = |layout: &Layout| {
-        let row = |tiers: &Vec<&Name>| tiers.iter().map(|name| name.as_str()).collect::<Vec<_>>().join("<");
+    let shown = |layout: &SwitchLayout| {
+        let row =
+            |tiers: &Vec<&SwitchName>| tiers.iter().map(|name| name.as_str()).collect::<Vec<_>>().join("<");
         layout.tiers().values().map(row).collect::<Vec<_>>().join(" ")
     };
-    let layout = Layout::default().next(&wishes("a<spine spine<core b<core")).unwrap().0;
+    let layout = SwitchLayout::default().next(&desired("a<spine spine<core b<core")).unwrap().0;
     assert_eq!(shown(&layout), "a<spine<core b<b<core c<c<c");
-    assert_eq!(layout.next(&wishes("s<t t<s")).unwrap().0, layout);
+    assert_eq!(layout.next(&desired("s<t t<s")).unwrap().0, layout);
 
     // The hosts' own records do not keep a tier that the pool has dropped.
-    let dropped = Wishes { records: ["tree:root:core:spine:a"].into(), ..wishes("c<a") };
+    let dropped = DesiredTopology { records: ["tree:root:core:spine:a"].into(), ..desired("c<a") };
     let (flat, refused) = layout.next(&dropped).unwrap();
     assert_eq!(shown(&flat), "a b c");
     assert_eq!(refused, ["a has had hosts, so it cannot take switches"]);
@@ -78,10 +79,13 @@ fn a_branch_that_skips_a_tier_still_has_each() {
 #[test]
 fn a_host_on_a_spine_does_not_take_the_spine_from_its_leaves() {
     let leaves = group(&["a", "spine"].map(set));
-    let wishes =
-        Wishes { leaves: leaves.values().collect(), uplinks: uplinks("a<spine").ok(), ..Wishes::default() };
-    let (layout, refused) = Layout::default().next(&wishes).unwrap();
-    assert_eq!(layout.position(&Name::from_outside("a"), None), "tree:root:spine:a");
+    let desired = DesiredTopology {
+        leaves: leaves.values().collect(),
+        uplinks: uplinks("a<spine").ok(),
+        ..DesiredTopology::default()
+    };
+    let (layout, refused) = SwitchLayout::default().next(&desired).unwrap();
+    assert_eq!(layout.position(&SwitchName::from_outside("a"), None), "tree:root:spine:a");
     assert_eq!(refused, ["spine has switches under it, so it cannot take hosts"]);
 }
 
@@ -100,7 +104,10 @@ fn uplinks_that_are_no_tree_are_refused() {
 
 #[test]
 fn the_file_keeps_what_an_earlier_one_gave_to_records() {
-    let next = |record| Layout::default().next(&Wishes { records: [record].into(), ..Wishes::default() });
+    let next = |record| {
+        SwitchLayout::default()
+            .next(&DesiredTopology { records: [record].into(), ..DesiredTopology::default() })
+    };
     let record = "old:s1,tree:s2:s3,block:b1";
     crate::slurmctld::Slurmctld::start(&next(record).unwrap().0.to_yaml(4), [&record.to_owned()]);
     assert!(next("block:1").unwrap_err().contains("Topology=block:1"));
@@ -109,8 +116,9 @@ fn the_file_keeps_what_an_earlier_one_gave_to_records() {
 #[test]
 fn the_tree_has_a_limit() {
     let leaves = group(&(0..2 * MAX_SWITCHES).map(|number| set(&format!("s{number}"))).collect::<Vec<_>>());
-    let (layout, refused) =
-        Layout::default().next(&Wishes { leaves: leaves.values().collect(), ..Wishes::default() }).unwrap();
+    let (layout, refused) = SwitchLayout::default()
+        .next(&DesiredTopology { leaves: leaves.values().collect(), ..DesiredTopology::default() })
+        .unwrap();
     assert_eq!(layout.tiers().len(), MAX_SWITCHES - 1);
     assert!(refused[0].contains("no room"));
 }

@@ -7,14 +7,14 @@ use proptest::collection::{btree_set, vec};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
-use sna_plan::topology::{Layout, Name, Uplinks, Wishes, group};
+use sna_plan::topology::{DesiredTopology, SwitchLayout, SwitchName, Uplinks, group};
 
 use crate::slurmctld::Slurmctld;
 
 const NAMES: [&str; 14] = ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k", "root", "unplaced", "007"];
 
 /// The hosts' switches, the pools' links, typed places, places set in Slurm by hand, and whether it reconfigures.
-type Step = (Vec<BTreeSet<Name>>, Vec<(&'static str, &'static str)>, Vec<String>, Vec<String>, bool);
+type Step = (Vec<BTreeSet<SwitchName>>, Vec<(&'static str, &'static str)>, Vec<String>, Vec<String>, bool);
 
 fn runner() -> TestRunner {
     let rng_seed = RngSeed::Fixed(6);
@@ -34,7 +34,7 @@ fn any_position() -> impl Strategy<Value = String> {
 #[test]
 fn slurmctld_starts_with_every_file() {
     let name = || select(&NAMES[..]);
-    let hosts = vec(btree_set(name().prop_map(Name::from_outside), 1..3), 0..3);
+    let hosts = vec(btree_set(name().prop_map(SwitchName::from_outside), 1..3), 0..3);
     let step = (
         hosts,
         vec((name(), name()), 0..4),
@@ -44,21 +44,21 @@ fn slurmctld_starts_with_every_file() {
     );
     let (accepted, tiered) = (Cell::new(0), Cell::new(0));
     let check = |steps: Vec<Step>| {
-        let mut layout = Layout::default().next(&Wishes::default()).unwrap().0;
+        let mut layout = SwitchLayout::default().next(&DesiredTopology::default()).unwrap().0;
         let mut slurm = Slurmctld::start(&layout.to_yaml(0), []);
         // `saved` is what a crash may bring back, though the controller no longer sees it.
         let (mut records, mut saved) = (Vec::<String>::new(), Vec::<String>::new());
-        for (hosts, links, typed, by_hand, reconfigures) in steps {
+        for (hosts, links, manual, by_hand, reconfigures) in steps {
             records.extend(by_hand.into_iter().filter(|record| slurm.set(record)));
             let leaves = group(&hosts);
-            let wishes = Wishes {
+            let desired = DesiredTopology {
                 records: records.iter().map(String::as_str).collect(),
-                typed: typed.iter().map(String::as_str).collect(),
+                manual: manual.iter().map(String::as_str).collect(),
                 leaves: leaves.values().collect(),
                 blocks: hosts.iter().flatten().collect(),
                 uplinks: Uplinks::new(links.into_iter().map(|(a, b)| (a.into(), b.into()))).ok(),
             };
-            let (next, _) = layout.next(&wishes).unwrap();
+            let (next, _) = layout.next(&desired).unwrap();
             layout = serde_json::from_str(&serde_json::to_string(&next).unwrap()).unwrap();
             let (file, tiers) = (layout.to_yaml(0), layout.tiers());
             let ordered: Vec<_> = tiers.keys().map(|leaf| layout.position(leaf, None)).collect();
@@ -71,7 +71,7 @@ fn slurmctld_starts_with_every_file() {
             if reconfigures {
                 slurm = restarted;
             }
-            records.extend(ordered.into_iter().chain(typed).filter(|record| slurm.set(record)));
+            records.extend(ordered.into_iter().chain(manual).filter(|record| slurm.set(record)));
             accepted.set(accepted.get() + records.len());
         }
         Ok(())
@@ -84,9 +84,11 @@ fn slurmctld_starts_with_every_file() {
 fn any_text_becomes_a_name_of_its_own() {
     let text = || prop_oneof![".{0,70}", "[a-c0-9. _-]{0,60}", "[0-9]{0,30}", "(?i)true|root|no"];
     let check = |(one, other): (String, String)| {
-        let name = Name::from_outside(&one);
-        prop_assert_eq!(Name::new(name.as_str()), Some(name.clone()));
-        prop_assert!(name != Name::root() && (one == other || name != Name::from_outside(&other)));
+        let name = SwitchName::from_outside(&one);
+        prop_assert_eq!(SwitchName::new(name.as_str()), Some(name.clone()));
+        prop_assert!(
+            name != SwitchName::root() && (one == other || name != SwitchName::from_outside(&other))
+        );
         Ok(())
     };
     runner().run(&(text(), text()), check).unwrap();

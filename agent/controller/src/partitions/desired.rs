@@ -8,14 +8,16 @@ use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
 use sna_api::member::RecordPresence;
 use sna_api::{NodeSetMember, Partition};
-use sna_plan::partition::{Definition, Host, Names, Refusal, Wish};
+use sna_plan::partition::{
+    DesiredPartition, NameSet, PartitionDefinition, PartitionHost, PartitionProblem, PartitionReason,
+};
 
-use crate::context::Context;
-use crate::slinky::{NodeSet, Release, slurm_name};
+use crate::context::ControllerContext;
+use crate::slinky::{NodeSet, SlinkyObjects, slurm_name};
 
 /// Empty if that cannot be told. Once published, a partition stays with its Controller.
-pub fn controller_of(partition: &Partition, release: &Release) -> String {
-    let only = match release.controllers.as_slice() {
+pub fn controller_of(partition: &Partition, objects: &SlinkyObjects) -> String {
+    let only = match objects.controllers.as_slice() {
         [only] => Some(only.name_any()),
         _ => None,
     };
@@ -24,21 +26,33 @@ pub fn controller_of(partition: &Partition, release: &Release) -> String {
 }
 
 /// The cluster's members, less the sidecars: a pod's features are Slinky's.
-pub fn members(context: &Context, release: &Release, controller: &str) -> Vec<Arc<NodeSetMember>> {
-    let mut pools: Names = release.node_sets_of(controller).map(ResourceExt::name_any).collect();
+pub fn members(
+    context: &ControllerContext,
+    objects: &SlinkyObjects,
+    controller: &str,
+) -> Vec<Arc<NodeSetMember>> {
+    let mut pools: NameSet = objects.node_sets_of(controller).map(ResourceExt::name_any).collect();
     // A host outlives its NodeSet.
-    let links = context.pools.borrow().clone();
+    let connections = context.pools.borrow().clone();
     pools.extend(
-        links.into_iter().filter(|(_, link)| link.bundle.controller == controller).map(|(pool, _)| pool),
+        connections
+            .into_iter()
+            .filter(|(_, connection)| connection.bundle.controller == controller)
+            .map(|(pool, _)| pool),
     );
     let mut members = context.members.state();
     members.retain(|member| pools.contains(member.pool()) && member.pod().is_none());
     members
 }
 
-pub fn hosts(members: &[Arc<NodeSetMember>]) -> BTreeMap<String, Host> {
-    let host = |member: &NodeSetMember| Host {
-        ordered: member.spec.partition_features().iter().map(|feature| feature.as_str().to_owned()).collect(),
+pub fn hosts(members: &[Arc<NodeSetMember>]) -> BTreeMap<String, PartitionHost> {
+    let host = |member: &NodeSetMember| PartitionHost {
+        assigned: member
+            .spec
+            .partition_features()
+            .iter()
+            .map(|feature| feature.as_str().to_owned())
+            .collect(),
         features: member
             .mirror()
             .filter(|mirror| mirror.record == RecordPresence::Found)
@@ -47,28 +61,28 @@ pub fn hosts(members: &[Arc<NodeSetMember>]) -> BTreeMap<String, Host> {
     members.iter().map(|member| (member.name_any(), host(member))).collect()
 }
 
-pub fn wish(
+pub fn partition(
     partition: &Partition,
-    release: &Release,
+    objects: &SlinkyObjects,
     controller: &str,
     members: &[Arc<NodeSetMember>],
-) -> Wish {
+) -> DesiredPartition {
     let spec = &partition.spec;
-    let sets: Vec<&NodeSet> = release.node_sets_of(controller).collect();
-    let ((node_sets, hosts), refusal) = match select(partition, controller, &sets, members) {
+    let sets: Vec<&NodeSet> = objects.node_sets_of(controller).collect();
+    let ((node_sets, hosts), problem) = match select(partition, controller, &sets, members) {
         Ok(selected) => (selected, None),
-        Err(refusal) => (Default::default(), Some(refusal)),
+        Err(problem) => (Default::default(), Some(problem)),
     };
 
-    Wish {
+    DesiredPartition {
         name: partition.name_any(),
-        definition: Definition {
+        definition: PartitionDefinition {
             node_sets,
             state: spec.state.unwrap_or_default(),
             options: spec.options.clone().unwrap_or_default(),
         },
         hosts,
-        refusal,
+        problem,
         deleted: partition.metadata.deletion_timestamp.is_some(),
         reached: partition.status.as_ref().and_then(|status| status.reached_state),
     }
@@ -80,21 +94,21 @@ fn select(
     controller: &str,
     sets: &[&NodeSet],
     members: &[Arc<NodeSetMember>],
-) -> Result<(Names, Names), Refusal> {
+) -> Result<(NameSet, NameSet), PartitionProblem> {
     let spec = &partition.spec;
     if spec.controller.as_ref().is_some_and(|named| named != controller) {
         let message =
             format!("The partition is in the Controller {controller}. Delete the Partition to move it.");
-        return Err(Refusal { reason: "OtherController", message });
+        return Err(PartitionProblem { reason: PartitionReason::OtherController, message });
     }
     let named = spec.node_sets.iter().map(|name| {
         let set = sets.iter().find(|set| set.name_any() == *name).or(sets.iter().find(|set| slurm_name(set) == *name));
-        set.map(|set| slurm_name(set)).ok_or_else(|| Refusal {
-            reason: "NodeSetNotFound",
+        set.map(|set| slurm_name(set)).ok_or_else(|| PartitionProblem {
+            reason: PartitionReason::NodeSetNotFound,
             message: format!("The Controller {controller} has no NodeSet {name}. See `kubectl get nodesets`, and mend spec.nodeSets."),
         })
     });
-    let mut node_sets = named.collect::<Result<Names, _>>()?;
+    let mut node_sets = named.collect::<Result<NameSet, _>>()?;
     if let Some(selector) = selector("nodeSetSelector", spec.node_set_selector.as_ref())? {
         node_sets.extend(sets.iter().filter(|set| selector.matches(set.labels())).map(|set| slurm_name(set)));
     }
@@ -105,10 +119,10 @@ fn select(
     Ok((node_sets, hosts.map(|member| member.name_any()).collect()))
 }
 
-fn selector(field: &str, given: Option<&LabelSelector>) -> Result<Option<Selector>, Refusal> {
+fn selector(field: &str, given: Option<&LabelSelector>) -> Result<Option<Selector>, PartitionProblem> {
     let selector = given.cloned().map(Selector::try_from).transpose();
-    selector.map_err(|error| Refusal {
-        reason: "InvalidSelector",
+    selector.map_err(|error| PartitionProblem {
+        reason: PartitionReason::InvalidSelector,
         message: format!("Mend spec.{field}: {error}."),
     })
 }

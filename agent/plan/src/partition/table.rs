@@ -8,29 +8,25 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Names, Options, State};
+use super::names::{CLOSED, DELETING, alias, feature_of_set, hosts_set, is_plain};
+use super::{NameSet, PartitionOptions, PartitionState};
 
 const FORMAT: u32 = 1;
-const FEATURE_PREFIX: &str = "partition_";
-/// Empty NodeSets that only the file adds to a partition. Slurm shows them, and so tells which
-/// revision it has loaded, whatever was changed at run time.
-pub(super) const CLOSED: &str = "sna_closed";
-pub(super) const DELETING: &str = "sna_deleting";
 
 /// The last good definition of a partition.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Definition {
+pub struct PartitionDefinition {
     /// The NodeSets' names in Slurm, with any that jobs still keep in the partition.
-    pub node_sets: Names,
+    pub node_sets: NameSet,
     /// Up, Down, Drain or Inactive.
-    pub state: State,
+    pub state: PartitionState,
     /// Slurm's partition options.
-    pub options: Options,
+    pub options: PartitionOptions,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub enum Stage {
+pub enum PartitionStage {
     #[default]
     Live,
     /// Deleted. It stays in the file, closed, until its jobs are gone.
@@ -41,9 +37,9 @@ pub enum Stage {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Entry {
-    pub definition: Definition,
-    pub stage: Stage,
+pub struct PartitionEntry {
+    pub definition: PartitionDefinition,
+    pub stage: PartitionStage,
     /// A fingerprint of the difference for which a reconfigure has been asked.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reload_for: Option<u32>,
@@ -54,70 +50,43 @@ pub struct Entry {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Ledger {
+pub struct PartitionTable {
     format: u32,
-    pub entries: BTreeMap<String, Entry>,
+    pub entries: BTreeMap<String, PartitionEntry>,
     /// The file's NodeSets. Each outlives its use, since Slurm's saved state may still name it.
-    pub sets: Names,
+    pub sets: NameSet,
     /// Counted in a comment, which makes Slinky reconfigure Slurm.
     pub reloads: u32,
 }
 
-impl Default for Ledger {
+impl Default for PartitionTable {
     fn default() -> Self {
-        Self { format: FORMAT, entries: BTreeMap::new(), sets: Names::new(), reloads: 0 }
+        Self { format: FORMAT, entries: BTreeMap::new(), sets: NameSet::new(), reloads: 0 }
     }
 }
 
-/// Whether a name needs no quoting in slurm.conf, and is no hostlist.
-pub fn is_plain(name: &str) -> bool {
-    name.len() <= 253
-        && name.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
-}
-
-/// The feature of the members that a partition selects by label.
-pub fn feature(partition: &str) -> String {
-    format!("{FEATURE_PREFIX}{partition}")
-}
-
-// A set's name ends in a letter, so that hostlists never read a number into it.
-pub(super) fn hosts_set(partition: &str) -> String {
-    format!("sna_{partition}_hosts")
-}
-
-pub(super) fn alias(node_set: &str) -> String {
-    format!("sna_{node_set}_set")
-}
-
-pub(super) fn aliased(set: &str) -> Option<&str> {
-    set.strip_prefix("sna_")?.strip_suffix("_set")
-}
-
-/// The feature by which one of the file's NodeSets selects.
-pub fn feature_of_set(set: &str) -> String {
-    let hosts = || set.strip_prefix("sna_")?.strip_suffix("_hosts").map(feature);
-    aliased(set).map(str::to_owned).or_else(hosts).unwrap_or_else(|| "sna_none".to_owned())
-}
-
-impl Definition {
+impl PartitionDefinition {
     /// The file's NodeSets that give the partition its nodes.
-    pub(super) fn sets(&self, name: &str) -> Names {
+    pub(super) fn sets(&self, name: &str) -> NameSet {
         self.node_sets.iter().map(|set| alias(set)).chain([hosts_set(name)]).collect()
     }
 }
 
-impl Entry {
+impl PartitionEntry {
     /// Closing never starts jobs that the state held back.
-    pub fn state(&self) -> State {
-        self.definition.state.and(if self.stage == Stage::Live { State::Up } else { State::Drain })
+    pub fn state(&self) -> PartitionState {
+        self.definition.state.and(if self.stage == PartitionStage::Live {
+            PartitionState::Up
+        } else {
+            PartitionState::Drain
+        })
     }
 
     /// What follows `Nodes=`.
-    pub fn nodes(&self, name: &str) -> Names {
+    pub fn nodes(&self, name: &str) -> NameSet {
         let marker = match (self.stage, self.state()) {
-            (Stage::Live, State::Up) => None,
-            (Stage::Live, _) => Some(CLOSED.to_owned()),
+            (PartitionStage::Live, PartitionState::Up) => None,
+            (PartitionStage::Live, _) => Some(CLOSED.to_owned()),
             _ => Some(DELETING.to_owned()),
         };
         self.definition.sets(name).into_iter().chain(marker).collect()
@@ -132,8 +101,8 @@ impl Entry {
     }
 }
 
-impl Ledger {
-    /// For a ledger that was stored, and so may have been edited or written by a later release.
+impl PartitionTable {
+    /// For a table that was stored, and so may have been edited or written by a later release.
     pub fn check(&self) -> Result<(), String> {
         if self.format != FORMAT {
             return Err(format!("its format is {}, and this release reads {FORMAT}", self.format));
@@ -145,11 +114,11 @@ impl Ledger {
         self.entries.values().try_for_each(|entry| entry.definition.options.settings().map(drop))
     }
 
-    pub fn published(&self) -> impl Iterator<Item = (&String, &Entry)> {
-        self.entries.iter().filter(|(_, entry)| entry.stage != Stage::Removed)
+    pub fn published(&self) -> impl Iterator<Item = (&String, &PartitionEntry)> {
+        self.entries.iter().filter(|(_, entry)| entry.stage != PartitionStage::Removed)
     }
 
-    pub(super) fn needed_sets(&self) -> Names {
+    pub(super) fn needed_sets(&self) -> NameSet {
         self.published().flat_map(|(name, entry)| entry.nodes(name)).collect()
     }
 

@@ -1,0 +1,79 @@
+//! What can be wrong with a HostPool, and the reasons of its conditions.
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use sna_api::client::KubeError;
+
+/// Each is written as it is spelt here.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum PoolReason {
+    Answered,
+    Applied,
+    AtWindowEdge,
+    BelowMaxNodeCount,
+    ClusterAddressOnly,
+    ControllerNotFound,
+    Found,
+    Halted,
+    HostsSilent,
+    InWindow,
+    InvalidConfig,
+    KeyNotFound,
+    KeyNotUsable,
+    MaxNodeCountReached,
+    NoAddress,
+    NoFailure,
+    NoRestApi,
+    NodeSetNotFound,
+    NodesNotTainted,
+    NotChecked,
+    Open,
+    OutsideWindow,
+    Paused,
+    Published,
+    RefusedByHosts,
+    RollingOut,
+    SlurmConfNotFound,
+    SlurmUnreachable,
+    Waiting,
+}
+
+pub fn pool_condition(
+    kind: &str,
+    holds: Option<bool>,
+    reason: PoolReason,
+    message: impl AsRef<str>,
+) -> Condition {
+    sna_api::conditions::new(kind, holds, &format!("{reason:?}"), message)
+}
+
+/// What is missing or wrong in the cluster. The message names the setting that mends it.
+#[derive(Clone, Debug)]
+pub struct PoolProblem {
+    pub reason: PoolReason,
+    pub message: String,
+    /// The object that was edited wrongly, unless that is the pool.
+    pub source: Option<Box<ObjectReference>>,
+}
+
+#[derive(Debug)]
+pub enum ResolveError {
+    PoolProblem(PoolProblem),
+    Kube(KubeError),
+}
+
+impl From<KubeError> for ResolveError {
+    fn from(error: KubeError) -> Self {
+        Self::Kube(error)
+    }
+}
+
+pub fn problem(reason: PoolReason, message: String) -> ResolveError {
+    ResolveError::PoolProblem(PoolProblem { reason, message, source: None })
+}
+
+pub fn no_room(limit: u32) -> String {
+    format!(
+        "Slurm's MaxNodeCount={limit} is used up. Raise MaxNodeCount in Slinky's values (controller.extraConfMap, or controller.extraConf if you set that)."
+    )
+}

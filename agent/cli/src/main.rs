@@ -1,7 +1,6 @@
 //! The one binary: the agent, the controller and the commands.
 
 mod args;
-mod beat;
 mod cluster;
 mod daemons;
 mod doctor;

@@ -1,50 +1,10 @@
-//! The controller: what needs the whole fleet or Slinky's objects.
-//!
-//! | Task | Reads | Writes |
-//! |---|---|---|
-//! | `election` | Leases | Leases; the others write only for what this replica leads |
-//! | `pools` | Slinky's objects, HostPools | bundles, pool status |
-//! | `fleet` | HostPools, members | grants, standby, taints, the sums in pool status |
-//! | `mirror` | Slurm | `status.slurm` |
-//! | `admission` | JoinRequests | members, identities |
-//! | `members` | members, Leases | leave orders, finalizers, `Unknown`, reservations for drains that no agent has heard of |
-//! | `cordons` | Nodes | `spec.drain.cordon`, guard pods |
-//! | `sweep` | accounts | removes or mends what is left over; follows moves |
-//! | `partitions` | Partitions, slurm.conf, Slurm | the included file, partitions in Slurm, members' features |
-//! | `topology` | what hosts see, Nodes | topology.yaml, `spec.assigned.place`, tier labels, `status.topology` |
+//! The controller: what needs the whole fleet or Slinky's objects. [`run`] starts the leader election and
+//! every reconciler.
 
-mod admission;
-mod bundle;
-mod context;
-mod cordons;
-mod election;
-mod fleet;
-mod guards;
-mod heartbeats;
-mod holds;
-mod identity;
-mod members;
-mod metrics;
-mod mirror;
-mod moves;
-mod partitions;
-mod pods;
-mod pool_status;
-mod pools;
-mod presence;
-mod problem;
-mod release;
-mod removal;
-mod requesters;
+mod reconcilers;
 #[cfg(test)]
 mod samples;
-mod secrets;
-pub mod slinky;
-mod sweep;
-mod throttle;
-pub mod tokens;
-mod topology;
-mod watching;
+mod shared;
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -56,11 +16,13 @@ use kube::{Api, Client};
 use sna_api::NodeSetMember;
 use sna_api::client::call_opt;
 
-use crate::context::ControllerContext;
-pub use crate::election::{CLUSTER_LEASE_PREFIX, NAMESPACE_LEASE};
-pub use crate::identity::revoke;
-pub use crate::metrics::reference as metrics_reference;
-pub use crate::release::{release_if_terminating, release_members};
+use crate::reconcilers::{accounts, admission, cordons, fleet, members, mirror, partitions, pools, topology};
+use crate::shared::context::ControllerContext;
+pub use crate::shared::exporter::reference as metrics_reference;
+pub use crate::shared::identity::revoke;
+pub use crate::shared::tokens;
+pub use crate::shared::uninstall::{release_if_terminating, release_members};
+use crate::shared::{election, exporter, watching};
 
 /// Runs in the client's namespace until `stop`.
 pub async fn run(
@@ -90,7 +52,7 @@ pub async fn run(
     tokio::select! {
         () = election::run(&context, stop) => return Ok(()),
         () = members::run(members, context.clone()) => {}
-        () = heartbeats::run(&context) => {}
+        () = context.heartbeats.watch() => {}
         () = pools::run(&context) => {}
         () = fleet::run(&context) => {}
         () = partitions::run(&context) => {}
@@ -98,9 +60,8 @@ pub async fn run(
         () = admission::run(context.clone()) => {}
         () = cordons::run(&context) => {}
         () = topology::run(&context) => {}
-        () = presence::run(&context) => {}
-        () = sweep::run(&context) => {}
-        () = sna_metrics::serve(listener, async |route| metrics::answer(&context, route)) => {}
+        () = accounts::run(&context) => {}
+        () = sna_metrics::serve(listener, async |route| exporter::answer(&context, route)) => {}
     }
     bail!("a task of the controller ended")
 }

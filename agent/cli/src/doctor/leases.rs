@@ -1,41 +1,37 @@
-//! Who is alive.
+//! Whether the controller and the hosts renew their Leases.
 
 use std::collections::HashMap;
 
+use kube::Client;
 use kube::api::ListParams;
-use kube::{Client, ResourceExt};
 use sna_api::client::KubeError;
+use sna_api::lease::{CLUSTER_LEASE_PREFIX, LeaseRenewal, NAMESPACE_LEASE};
 use sna_api::names::{CONTROLLER_LEASE, host_object};
-use sna_controller::{CLUSTER_LEASE_PREFIX, NAMESPACE_LEASE};
 use sna_node::doctor::{Verdict, ask};
 
-use crate::beat::{self, Beat};
-
 pub struct Leases {
-    beats: HashMap<String, Beat>,
+    renewals: HashMap<String, LeaseRenewal>,
     now: i64,
 }
 
 impl Leases {
     pub async fn read(client: &Client, now: i64) -> Result<Self, KubeError> {
-        let leases = ask(beat::leases(client).list(&ListParams::default())).await?;
-        let beats = leases.iter().filter_map(|lease| Some((lease.name_any(), Beat::of(lease)?))).collect();
-        Ok(Self { beats, now })
+        Ok(Self { renewals: ask(LeaseRenewal::list(client, &ListParams::default())).await?, now })
     }
 
-    fn live(&self, name: &str) -> Option<Beat> {
-        self.beats.get(name).copied().filter(|beat| beat.is_live_at(self.now))
+    fn live(&self, name: &str) -> Option<LeaseRenewal> {
+        self.renewals.get(name).copied().filter(|renewal| renewal.is_live_at(self.now))
     }
 
     /// `None` for a silent host.
-    pub fn of_host(&self, node: &str) -> Option<Beat> {
+    pub fn of_host(&self, node: &str) -> Option<LeaseRenewal> {
         self.live(&host_object(node))
     }
 
     pub fn controller(&self) -> Verdict {
         let fix = "see its Deployment and log in this namespace; jobs run without it, but no host can join or be removed";
-        match self.beats.get(CONTROLLER_LEASE) {
-            Some(beat) if beat.is_live_at(self.now) => match self.leaderless_cluster() {
+        match self.renewals.get(CONTROLLER_LEASE) {
+            Some(renewal) if renewal.is_live_at(self.now) => match self.leaderless_cluster() {
                 Some(cluster) => {
                     Verdict::failed(format!("no replica leads the Slurm cluster {cluster}"), fix)
                 }
@@ -47,9 +43,9 @@ impl Leases {
     }
 
     fn leaderless_cluster(&self) -> Option<&str> {
-        // After a return to a release without elections, these Leases are only left over.
+        // While the whole controller restarts, no cluster is singled out. Its own Lease soon tells if it stays away.
         self.live(NAMESPACE_LEASE)?;
-        let expired = self.beats.iter().filter(|(_, beat)| !beat.is_live_at(self.now));
+        let expired = self.renewals.iter().filter(|(_, renewal)| !renewal.is_live_at(self.now));
         expired.filter_map(|(name, _)| name.strip_prefix(CLUSTER_LEASE_PREFIX)).min()
     }
 }

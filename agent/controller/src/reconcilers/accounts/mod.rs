@@ -1,0 +1,188 @@
+//! Keeps the hosts' ServiceAccounts in sync with their members, and deletes expired join tokens.
+
+mod moves;
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::ServiceAccount;
+use kube::ResourceExt;
+use kube::api::{Patch, PatchParams, PostParams};
+use kube::runtime::reflector::ObjectRef;
+use kube::runtime::{WatchStreamExt, reflector, watcher};
+use serde_json::json;
+use sna_api::NodeSetMember;
+use sna_api::client::{call, call_opt};
+use sna_api::conditions::is_true;
+use sna_api::events::Event;
+use sna_api::member::{MemberSpec, REGISTERED};
+use sna_api::names::{HOST_PREFIX, MANAGER_LABEL, POOL_LABEL, PRODUCT};
+
+use crate::shared::backup::MemberBackup;
+use crate::shared::context::ControllerContext;
+use crate::shared::election::Scope;
+use crate::shared::identity::{self, HostAccess, annotation};
+use crate::shared::tokens::{self, TokenInfo};
+use crate::shared::watching;
+
+/// A pass that finds nothing amiss reads only memory.
+const INTERVAL: Duration = Duration::from_secs(2);
+/// While the CRD is away, nothing can be done for any account.
+const INTERVAL_WITHOUT_CRD: Duration = Duration::from_secs(10);
+
+pub async fn run(context: &ControllerContext) {
+    let (accounts, writer) = reflector::store();
+    let ours = watcher::Config::default().labels(&format!("{MANAGER_LABEL}={PRODUCT}"));
+    let watch =
+        watching::events(context.api::<ServiceAccount>(), ours).reflect(writer).for_each(|_| async {});
+    let passes = async {
+        let _ = context.members.wait_until_ready().await;
+        let mut leadership = context.leadership.subscribe();
+        let (mut pools, mut in_sync) = (context.pools.subscribe(), HashMap::new());
+        loop {
+            let led = leadership.borrow_and_update().clone();
+            let mut were_in_sync = std::mem::take(&mut in_sync);
+            if pools.borrow_and_update().has_changed() {
+                were_in_sync.clear();
+            }
+            let mut pause = INTERVAL;
+            for account in accounts.state() {
+                let term = match account.labels().get(POOL_LABEL) {
+                    Some(pool) if account.name_any().starts_with(HOST_PREFIX) => led.term_of_pool(pool),
+                    _ => led.term(&Scope::Namespace),
+                };
+                let Some(term) = term else { continue };
+                let (name, versions) = (account.name_any(), versions(context, &account));
+                let outcome = match were_in_sync.remove(&name) {
+                    Some(known) if Some(&known) == versions.as_ref() => Some(Ok(AccountOutcome::Done)),
+                    _ => term.run(reconcile(context, &account)).await,
+                };
+                let Some(outcome) = outcome else { continue };
+                match outcome {
+                    Ok(AccountOutcome::Done) => in_sync.extend(versions.map(|versions| (name, versions))),
+                    Ok(AccountOutcome::NoCrd) => {
+                        pause = INTERVAL_WITHOUT_CRD;
+                        break;
+                    }
+                    Err(error) => {
+                        tracing::warn!(account = name, %error, "an account was not swept")
+                    }
+                }
+            }
+            let _ = tokio::time::timeout(pause, leadership.changed()).await;
+        }
+    };
+    tokio::select! { () = watch => {}, () = passes => {} }
+}
+
+/// Of a host's account and its member. While they and the pools stand, there is nothing to do.
+fn versions(context: &ControllerContext, account: &ServiceAccount) -> Option<[String; 2]> {
+    let node = account.metadata.name.as_ref()?.strip_prefix(HOST_PREFIX)?;
+    let member = context.members.get(&ObjectRef::new(node).within(context.namespace()))?;
+    member.has_joined().then_some([account.resource_version()?, member.resource_version()?])
+}
+
+enum AccountOutcome {
+    Done,
+    NoCrd,
+}
+
+async fn reconcile(context: &ControllerContext, account: &ServiceAccount) -> anyhow::Result<AccountOutcome> {
+    if let Some(token) = TokenInfo::of(account).filter(TokenInfo::expired) {
+        tokens::revoke(&context.client, &token.id).await?;
+    }
+    let name = account.name_any();
+    let (Some(node), Some(pool)) = (name.strip_prefix(HOST_PREFIX), account.labels().get(POOL_LABEL)) else {
+        return Ok(AccountOutcome::Done);
+    };
+    let member = context.members.get(&ObjectRef::new(node).within(context.namespace()));
+    let Some(member) = member.filter(|member| member.has_joined()) else {
+        return restore_or_revoke(context, &name, node, pool).await;
+    };
+    if member.metadata.deletion_timestamp.is_some() {
+        return Ok(AccountOutcome::Done);
+    }
+    let mut annotations = BTreeMap::from([(annotation::BACKUP, Some(MemberBackup::of(&member)?))]);
+    // After a new motherboard, a host must still be able to join again under its name.
+    let machine = member.agent().map(|agent| &agent.machine).filter(|machine| !machine.is_empty());
+    if machine.is_some_and(|machine| account.annotations().get(annotation::MACHINE) != Some(machine))
+        && member.current(REGISTERED).is_some_and(is_true)
+        // The status may still be that of a machine which `readmit` has put out, with its Lease.
+        && context.heartbeats.ever_renewed(node).await?
+    {
+        annotations.insert(annotation::MACHINE, machine.cloned());
+    }
+    if let Some(access) = HostAccess::of(context, &member, pool) {
+        let rules = access.fingerprint();
+        if account.annotations().get(annotation::RULES) != Some(&rules) {
+            identity::ensure_rights(context, node, &access).await?;
+            annotations.insert(annotation::RULES, Some(rules));
+        }
+    }
+    if annotations.iter().any(|(key, value)| account.annotations().get(*key) != value.as_ref()) {
+        identity::annotate(context, node, annotations).await?;
+    }
+    moves::follow(context, &member, pool).await?;
+    Ok(AccountOutcome::Done)
+}
+
+/// An account without a joined member. If the member went with its CRD it is restored; if someone
+/// stripped its finalizer and deleted it, the account follows.
+async fn restore_or_revoke(
+    context: &ControllerContext,
+    name: &str,
+    node: &str,
+    pool: &str,
+) -> anyhow::Result<AccountOutcome> {
+    let Some(crd) = context.member_crd_uid().await? else { return Ok(AccountOutcome::NoCrd) };
+    // Both are read live, the account first, because a join creates them in the other order.
+    let Some(account) = call_opt(context.api::<ServiceAccount>().get(name)).await? else {
+        return Ok(AccountOutcome::Done);
+    };
+    let members = context.api::<NodeSetMember>();
+    let crd_is_new = account.annotations().get(annotation::CRD) != Some(&crd);
+    let backup = account.annotations().get(annotation::BACKUP).filter(|_| crd_is_new);
+    let MemberBackup { spec, labels } =
+        backup.and_then(|backup| serde_json::from_str(backup).ok()).unwrap_or_default();
+    let member = match call_opt(members.get(node)).await? {
+        Some(member) if member.has_joined() || member.metadata.deletion_timestamp.is_some() => {
+            return Ok(AccountOutcome::Done);
+        }
+        Some(member) if member.agent().is_some_and(|agent| agent.departure.is_some()) => {
+            return Ok(AccountOutcome::Done);
+        }
+        // Git may have declared it anew, without the drains that were set by command.
+        Some(member) if member.pool() == pool => {
+            let drain: BTreeMap<_, _> = spec.drain.into_iter().chain(member.spec.drain).collect();
+            let patch = Patch::Merge(json!({"spec": {"drain": drain, "assigned": spec.assigned}}));
+            if drain.is_empty() && spec.assigned.is_none() {
+                call(members.get(node)).await?
+            } else {
+                call(members.patch(node, &PatchParams::default(), &patch)).await?
+            }
+        }
+        None if crd_is_new => {
+            let mut member = NodeSetMember::new(node, MemberSpec { node_set: pool.to_owned(), ..spec });
+            member.metadata.labels = Some(labels);
+            let member = call(members.create(&PostParams::default(), &member)).await?;
+            context
+                .publish_event(
+                    &member,
+                    Event::normal("Restored", "The member was restored after its CRD came back."),
+                )
+                .await;
+            member
+        }
+        // The CRD may have gone since it was read, which looks the same as a missing member.
+        _ if context.member_crd_uid().await? != Some(crd.clone()) => return Ok(AccountOutcome::NoCrd),
+        _ => {
+            tracing::info!(node, "revoking the identity of a member that is gone; its host stays in Slurm");
+            identity::revoke(&context.client, node).await?;
+            return Ok(AccountOutcome::Done);
+        }
+    };
+    identity::annotate(context, node, [(annotation::CRD, Some(crd))].into()).await?;
+    identity::set_joined(context, &member, true).await?;
+    Ok(AccountOutcome::Done)
+}

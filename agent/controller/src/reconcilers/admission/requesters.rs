@@ -1,0 +1,173 @@
+//! Who makes a JoinRequest, and which names that entitles them to.
+
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
+use kube::{Api, ResourceExt};
+use serde_json::json;
+use sna_api::client::{KubeError, call, call_opt};
+use sna_api::member::{Assigned, MemberSpec};
+use sna_api::names::{DAEMON_SET_PREFIX, FINALIZER, PRODUCT, SIDECAR_PREFIX, TOKEN_PREFIX, account_username};
+use sna_api::request::RequestSpec;
+use sna_api::{JoinRequest, NodeSetMember};
+use sna_plan::CORDON;
+
+use super::error::{JoinError, refuse};
+use crate::shared::context::ControllerContext;
+use crate::shared::identity::annotation;
+use crate::shared::nodes::{self, HOSTNAME_OVERRIDE};
+use crate::shared::pods::Pod;
+use crate::shared::{slinky, tokens};
+
+pub enum Requester {
+    /// A join token's holder, or whoever an administrator's own RBAC lets create JoinRequests.
+    Person {
+        declared_only: bool,
+    },
+    DaemonSet(Box<nodes::NodeCordon>),
+    /// With its pod's name.
+    Sidecar(String),
+}
+
+impl Requester {
+    pub async fn check(context: &ControllerContext, request: &JoinRequest) -> Result<Self, JoinError> {
+        let spec = &request.spec;
+        let account = |prefix| spec.requester.strip_prefix(&account_username(context.namespace(), prefix));
+        if let Some(id) = account(TOKEN_PREFIX) {
+            return check_token(context, spec, id).await;
+        }
+        check_policy(context).await?;
+        match (account(DAEMON_SET_PREFIX), account(SIDECAR_PREFIX)) {
+            (Some(pool), _) | (_, Some(pool)) if pool != spec.pool => {
+                refuse(format!("The pod's account is for the NodeSet {pool}, not {}.", spec.pool))
+            }
+            (Some(_), _) => check_node(context, spec).await,
+            (_, Some(_)) => check_pod(context, spec).await,
+            _ => Ok(Self::Person { declared_only: false }),
+        }
+    }
+
+    /// Whether a DaemonSet's pod is on the very host that has the member.
+    pub fn runs_on_host_of(&self, member: &NodeSetMember, request: &RequestSpec) -> bool {
+        let Self::DaemonSet(node) = self else { return false };
+        match member.kubernetes_node() {
+            Some(bound) => bound == node.name_any(),
+            None => member.mirror().is_some_and(|mirror| request.addresses.contains(&mirror.address)),
+        }
+    }
+
+    /// A cordon is copied now, so that the host never opens under it.
+    pub fn new_member(&self, node: &str, pool: &str) -> NodeSetMember {
+        let mut member =
+            NodeSetMember::new(node, MemberSpec { node_set: pool.to_owned(), ..MemberSpec::default() });
+        member.finalizers_mut().push(FINALIZER.to_owned());
+        match self {
+            Self::Person { .. } => {}
+            Self::DaemonSet(node) => {
+                member.spec.assigned =
+                    Some(Assigned { kubernetes_node: Some(node.name_any()), ..Assigned::default() });
+                member
+                    .spec
+                    .drain
+                    .extend(nodes::drain_request(node).map(|request| (CORDON.to_owned(), request)));
+            }
+            Self::Sidecar(pod) => {
+                member.spec.assigned = Some(Assigned { pod: Some(pod.clone()), ..Assigned::default() });
+                member.annotations_mut().insert(annotation::MADE_FOR_POD.to_owned(), "true".to_owned());
+            }
+        }
+        member
+    }
+
+    /// Does the same to a member that exists. A token's join keeps the tie to a Node, and so its cordon.
+    pub async fn bind_member(
+        &self,
+        context: &ControllerContext,
+        member: NodeSetMember,
+    ) -> Result<NodeSetMember, KubeError> {
+        let spec = match self {
+            Self::DaemonSet(node) => json!({
+                "assigned": {"kubernetesNode": node.name_any(), "pod": null},
+                "drain": {CORDON: nodes::drain_request(node)},
+            }),
+            Self::Sidecar(pod) => json!({"assigned": {"pod": pod}}),
+            Self::Person { .. } if member.pod().is_some() => json!({"assigned": {"pod": null}}),
+            Self::Person { .. } => return Ok(member),
+        };
+        let patch = Patch::Merge(json!({"spec": spec}));
+        call(context.api::<NodeSetMember>().patch(&member.name_any(), &PatchParams::default(), &patch)).await
+    }
+}
+
+/// Only the admission policy keeps a token or a pod from lying about who asks.
+async fn check_policy(context: &ControllerContext) -> Result<(), JoinError> {
+    let kind =
+        GroupVersionKind::gvk("admissionregistration.k8s.io", "v1", "ValidatingAdmissionPolicyBinding");
+    let bindings = Api::<DynamicObject>::all_with(context.client.clone(), &ApiResource::from_gvk(&kind));
+    match call_opt(bindings.get(PRODUCT)).await? {
+        Some(_) => Ok(()),
+        None => refuse(
+            "The admission policy is missing. Run `slurm-node-agent crds | kubectl apply --server-side -f -`.",
+        ),
+    }
+}
+
+async fn check_token(
+    context: &ControllerContext,
+    spec: &RequestSpec,
+    id: &str,
+) -> Result<Requester, JoinError> {
+    let again = format!("Make one with `slurm-node-agent token create --nodeset {}`.", spec.pool);
+    match tokens::get(&context.client, id).await? {
+        None => refuse(format!("The join token was revoked. {again}")),
+        Some(token) if token.expired() => {
+            refuse(format!("The join token expired at {}. {again}", token.expires))
+        }
+        Some(token) if token.node_set != spec.pool => refuse(format!(
+            "The join token is for the NodeSet {}, not {}. {again}",
+            token.node_set, spec.pool
+        )),
+        Some(token) => Ok(Requester::Person { declared_only: token.declared_only }),
+    }
+}
+
+async fn check_node(context: &ControllerContext, spec: &RequestSpec) -> Result<Requester, JoinError> {
+    let (wanted, Some(name)) = (&spec.node, &spec.kubernetes_node) else {
+        return refuse("The pod's token names no Node, which needs Kubernetes 1.30 or later.");
+    };
+    let node = match call_opt(nodes::api(context).get(name)).await {
+        Ok(Some(node)) => node,
+        Ok(None) => return refuse(format!("There is no Node {name}.")),
+        Err(error) if error.code() == Some(403) => return refuse(nodes::NO_RIGHTS),
+        Err(error) => return Err(error.into()),
+    };
+    let own = [
+        Some(name.as_str()),
+        name.split('.').next(),
+        node.annotations().get(HOSTNAME_OVERRIDE).map(String::as_str),
+    ];
+    if !own.contains(&Some(wanted)) {
+        return refuse(format!(
+            "A DaemonSet joins a host under its Node's name. To allow another, run `kubectl annotate node {name} \
+             {HOSTNAME_OVERRIDE}={wanted}`."
+        ));
+    }
+    Ok(Requester::DaemonSet(Box::new(node)))
+}
+
+async fn check_pod(context: &ControllerContext, spec: &RequestSpec) -> Result<Requester, JoinError> {
+    let Some(name) = &spec.pod else { return refuse("The sidecar's token names no pod.") };
+    let pod = call_opt(context.api::<Pod>().get(name)).await?;
+    let Some(pod) = pod.filter(|pod| slinky::node_set_of_pod(pod) == Some(&spec.pool)) else {
+        return refuse(format!(
+            "The pod {name} is not a worker of the NodeSet {}. Correct `--nodeset`.",
+            spec.pool
+        ));
+    };
+    // Its successor may run already, and the two would take the name from each other.
+    if pod.metadata.deletion_timestamp.is_some() {
+        return refuse(format!("The pod {name} is being deleted."));
+    }
+    match slinky::slurm_name_of_pod(&pod).unwrap_or_default() {
+        own if own == spec.node => Ok(Requester::Sidecar(name.clone())),
+        own => refuse(format!("The pod's name in Slurm is {own}, not {}. Give it with `--name`.", spec.node)),
+    }
+}

@@ -1,0 +1,100 @@
+//! Copies the cordon of a host's Kubernetes Node into its member's `spec.drain`.
+
+mod guards;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{FutureExt, StreamExt};
+use kube::ResourceExt;
+use kube::api::{Patch, PatchParams};
+use kube::runtime::reflector::{ObjectRef, store::Writer};
+use kube::runtime::{WatchStreamExt, watcher};
+use serde_json::json;
+use sna_api::NodeSetMember;
+use sna_api::client::call_opt;
+use sna_plan::CORDON;
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
+
+use self::guards::DrainGuards;
+use crate::shared::context::{ControllerContext, PARALLEL_WRITES};
+use crate::shared::nodes::{self, CORDON_REASON, NodeCordon, drain_request, resource};
+use crate::shared::watching;
+
+/// A pass that finds nothing amiss reads only memory.
+const INTERVAL: Duration = Duration::from_secs(1);
+
+fn members_on_nodes(context: &ControllerContext) -> Vec<Arc<NodeSetMember>> {
+    let mut members = context.members.state();
+    members.retain(|member| member.has_joined() && member.kubernetes_node().is_some());
+    members
+}
+
+pub async fn run(context: &ControllerContext) {
+    let _ = context.members.wait_until_ready().await;
+    let mut leadership = context.leadership.subscribe();
+    leadership.mark_changed();
+    // A cluster without DaemonSet hosts need not let us see its Nodes.
+    while members_on_nodes(context).is_empty() {
+        if timeout(INTERVAL, leadership.changed()).await.is_ok() && members_on_nodes(context).is_empty() {
+            // The last such host may have left its guard behind.
+            DrainGuards::default().reconcile(context, &context.led(), [].into_iter()).await;
+        }
+    }
+    let writer = Writer::new(resource());
+    let (known, changed) = (writer.as_reader(), Notify::new());
+    let trim = |node: &mut NodeCordon| {
+        node.labels_mut().clear();
+        node.annotations_mut().retain(|key, _| key == CORDON_REASON);
+    };
+    let events =
+        watching::events(nodes::api(context), watcher::Config::default()).modify(trim).reflect(writer);
+    let watch = events.for_each(async |event| match event {
+        Ok(_) => changed.notify_one(),
+        Err(error) => tracing::warn!(%error, "Nodes cannot be watched, so cordons are not followed"),
+    });
+    let passes = async {
+        let _ = known.wait_until_ready().await;
+        let mut guards = DrainGuards::default();
+        loop {
+            if leadership.has_changed().unwrap_or(false) {
+                // Another replica may have changed them.
+                guards = DrainGuards::default();
+            }
+            let led = leadership.borrow_and_update().clone();
+            // A Node that is gone says nothing, so its last cordon stands.
+            let node_of = |member: &NodeSetMember| {
+                known.get(&ObjectRef::new_with(member.kubernetes_node()?, resource()))
+            };
+            let pairs: Vec<_> = members_on_nodes(context)
+                .into_iter()
+                .filter(|member| led.term_of_pool(member.pool()).is_some())
+                .filter_map(|member| Some((node_of(&member)?, member)))
+                .collect();
+            futures::stream::iter(&pairs)
+                .for_each_concurrent(PARALLEL_WRITES, |(node, member)| {
+                    led.run_for_pool(member.pool(), copy_cordon(context, node, member)).map(drop)
+                })
+                .await;
+            guards.reconcile(context, &led, pairs.iter().map(|(_, member)| &**member)).await;
+            sleep(INTERVAL / 10).await;
+            let _ = timeout(INTERVAL, changed.notified()).await;
+        }
+    };
+    tokio::select! { () = watch => {}, () = passes => {} }
+}
+
+async fn copy_cordon(context: &ControllerContext, node: &NodeCordon, member: &NodeSetMember) {
+    let wanted = drain_request(node);
+    if member.spec.drain.get(CORDON) == wanted.as_ref() {
+        return;
+    }
+    let patch = Patch::Merge(json!({"metadata": {"uid": member.uid()}, "spec": {"drain": {CORDON: wanted}}}));
+    let name = member.name_any();
+    if let Err(error) =
+        call_opt(context.api::<NodeSetMember>().patch(&name, &PatchParams::default(), &patch)).await
+    {
+        tracing::warn!(node = name, %error, "a cordon was not copied");
+    }
+}

@@ -1,0 +1,85 @@
+//! Members, as the fleet's decisions see them. Slurm's view wins over a host's word.
+
+use std::sync::Arc;
+
+use kube::ResourceExt;
+use sna_api::conditions::is_false;
+use sna_api::member::REGISTERED;
+use sna_api::rollout::SKIP;
+use sna_api::{HostPool, NodeSetMember};
+use sna_plan::fleet::{FleetHost, Grant};
+use sna_plan::{HoldSource, NodeLookup, Phase, REASON_PREFIX, SlurmNode};
+
+/// In name order. A member whose `nodeSet` has only just been edited counts where it holds a grant.
+pub fn members_of<'a>(pool: &HostPool, everyone: &'a [Arc<NodeSetMember>]) -> Vec<&'a NodeSetMember> {
+    let (name, disruptions) =
+        (pool.name_any(), pool.status.as_ref().map_or(&[][..], |status| &status.fleet.disruptions));
+    let belongs = |member: &&NodeSetMember| {
+        if member.has_joined() && member.is_misplaced() && !member.is_moving() {
+            disruptions.iter().any(|disruption| member.metadata.name.as_ref() == Some(&disruption.member))
+        } else {
+            *member.pool() == name
+        }
+    };
+    let mut members: Vec<_> = everyone.iter().map(|member| &**member).filter(belongs).collect();
+    members.sort_by_key(|member| member.metadata.name.as_ref());
+    members
+}
+
+fn record(member: &NodeSetMember) -> Option<SlurmNode> {
+    match member.mirror()?.reading() {
+        NodeLookup::Found(record) => Some(*record),
+        NodeLookup::Missing | NodeLookup::Unknown => None,
+    }
+}
+
+fn is_leaving(member: &NodeSetMember) -> bool {
+    member.metadata.deletion_timestamp.is_some() || member.phase() == Phase::Leaving
+}
+
+/// A Slinky pod, or a host whose agent has not reported yet.
+pub fn always_serves(member: &NodeSetMember) -> bool {
+    !is_leaving(member) && (member.pod().is_some() || member.agent().is_none())
+}
+
+pub fn is_skipped(member: &NodeSetMember) -> bool {
+    member.spec.drain.contains_key(SKIP)
+}
+
+pub fn has_given_back(member: &NodeSetMember, grant: &Grant) -> bool {
+    member.work().is_some_and(|work| work.finished.as_ref() == Some(&grant.id))
+}
+
+/// The node is open and answers, or is kept closed by something other than its planned work.
+pub fn slurm_shows_it_back(member: &NodeSetMember) -> bool {
+    let held = member.status.as_ref().is_some_and(|status| !status.holds.is_empty());
+    // Its slurmd failed before the work too, or the host would not have given its grant back.
+    let stays_out = member.condition(REGISTERED).is_some_and(is_false)
+        || record(member).is_some_and(|record| record.down);
+    record(member).is_some_and(|record| match record.closed() {
+        true => held || stays_out || !record.reason.starts_with(REASON_PREFIX),
+        false => !record.not_responding,
+    })
+}
+
+pub fn host(member: &NodeSetMember, grant: Option<&Grant>) -> FleetHost {
+    let record = record(member);
+    let shows = |test: fn(&SlurmNode) -> bool| record.as_ref().is_some_and(test);
+    let mut holds = member.status.iter().flat_map(|status| &status.holds);
+    let may_ask =
+        record.is_some() && !is_skipped(member) && !grant.is_some_and(|grant| has_given_back(member, grant));
+    FleetHost {
+        name: member.name_any(),
+        wants: member.work().filter(|_| may_ask).map(|work| work.wants.clone()).unwrap_or_default(),
+        granted: grant.map(|grant| grant.work.clone()),
+        // A reservation shows late and lingers, so it counts only with the agent's word.
+        open: shows(|record| !record.closed() && !record.not_responding) && member.phase() != Phase::Draining,
+        idle: shows(|record| record.idle),
+        unfit: !member.spec.drain.is_empty()
+            || holds.any(|hold| hold.source != HoldSource::Agent)
+            || member.work().is_some_and(|work| work.failure.is_some())
+            || shows(|record| record.down || record.closed() && !record.reason.starts_with(REASON_PREFIX)),
+        agent_alive: !member.is_silent() && !is_leaving(member),
+        standby: (!always_serves(member) && !is_leaving(member)).then(|| member.stands_by()),
+    }
+}

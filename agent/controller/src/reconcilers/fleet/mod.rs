@@ -1,0 +1,215 @@
+//! Runs each pool as a whole: the budget, standby, and the sums in its status.
+//!
+//! Nothing here is remembered that the next leader could not read from the pool and its members.
+
+mod grants;
+mod hosts;
+mod lending;
+mod summary;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use kube::api::{Patch, PatchParams};
+use kube::runtime::{WatchStreamExt, reflector, watcher};
+use kube::{Resource, ResourceExt};
+use serde_json::json;
+use sna_api::client::call_opt;
+use sna_api::conditions::{self, is_false};
+use sna_api::events::{self, Event};
+use sna_api::pool::{CONFIG_APPLIED, CONFIG_VALID, FleetStatus};
+use sna_api::{HostPool, NodeSetMember};
+use sna_plan::fleet::{self, Grant, StandbyChanges};
+use tokio::time::{Instant, sleep, timeout};
+
+use self::grants::GrantReview;
+use self::lending::NodeTaints;
+use self::summary::PoolSummary;
+use crate::shared::context::{ControllerContext, PARALLEL_WRITES};
+use crate::shared::watching;
+
+/// A pass that finds nothing amiss reads only memory.
+const INTERVAL: Duration = Duration::from_secs(1);
+const SPACING: Duration = Duration::from_millis(40);
+/// A pass reads every member, so a large fleet gets fewer.
+const SPACING_A_MEMBER: Duration = Duration::from_micros(200);
+const MANAGER: &str = "slurm-node-agent-fleet";
+
+/// What saves writes within one term of leadership.
+#[derive(Default)]
+struct PoolCache {
+    /// By uid: the generation that our last order gave a member.
+    written_generations: HashMap<String, i64>,
+    status_written: Option<Instant>,
+    taints: NodeTaints,
+}
+
+pub async fn run(context: &ControllerContext) {
+    let (pools, writer) = reflector::store();
+    let watch = watching::events(context.api::<HostPool>(), watcher::Config::default()).reflect(writer);
+    let watch = watch.for_each(async |_| context.fleet_stale.notify_one());
+    let passes = async {
+        let _ = tokio::join!(context.members.wait_until_ready(), pools.wait_until_ready());
+        let mut cache: BTreeMap<String, PoolCache> = BTreeMap::new();
+        loop {
+            let (led, started, everyone) = (context.led(), Instant::now(), context.members.state());
+            let mut kept = BTreeMap::new();
+            for pool in pools.state() {
+                let name = pool.name_any();
+                let mut own = cache.remove(&name).unwrap_or_default();
+                let Some(outcome) =
+                    led.run_for_pool(&name, reconcile(context, &pool, &everyone, &mut own)).await
+                else {
+                    continue;
+                };
+                if let Err(error) = outcome {
+                    tracing::warn!(
+                        pool = name,
+                        error = format!("{error:#}"),
+                        "a pool's hosts were not tended"
+                    );
+                    sleep(INTERVAL).await;
+                }
+                kept.insert(name, own);
+            }
+            cache = kept;
+            let for_size = SPACING_A_MEMBER.saturating_mul(everyone.len().try_into().unwrap_or(u32::MAX));
+            drop(everyone);
+            sleep(started.elapsed().clamp(SPACING, INTERVAL).max(for_size)).await;
+            let _ = timeout(INTERVAL, context.fleet_stale.notified()).await;
+        }
+    };
+    tokio::select! { () = watch => {}, () = passes => {} }
+}
+
+async fn reconcile(
+    context: &ControllerContext,
+    pool: &HostPool,
+    everyone: &[Arc<NodeSetMember>],
+    cache: &mut PoolCache,
+) -> anyhow::Result<()> {
+    let members = hosts::members_of(pool, everyone);
+    let lags = |member: &&NodeSetMember| {
+        member.metadata.uid.as_ref().and_then(|uid| cache.written_generations.get(uid)).copied()
+            > member.metadata.generation
+    };
+    // The pool's own conditions come first, and say which of its edits the bundle has.
+    if members.iter().any(lags) || pool.condition(CONFIG_VALID).is_none() {
+        return Ok(());
+    }
+    cache.written_generations.clear();
+
+    let joined: Vec<&NodeSetMember> = members.iter().copied().filter(|member| member.has_joined()).collect();
+    let review = GrantReview::new(pool, &joined, sna_api::now(), || format!("{:016x}", fastrand::u64(..)));
+    let fixed = joined.iter().filter(|member| hosts::always_serves(member)).count();
+    let replicas = pool.spec.replicas.map(|replicas| (replicas as usize).saturating_sub(fixed));
+    let mut standby = fleet::standby_changes(&review.hosts, replicas);
+
+    let connection = context.pool(&pool.name_any());
+    let bundle = connection.as_ref().map(|connection| &connection.bundle);
+    let summary = PoolSummary { pool, members: &members, bundle, review: &review, taints: &cache.taints };
+    if !write_status(context, pool, summary.status(), summary.conditions(), &mut cache.status_written).await?
+    {
+        return Ok(());
+    }
+    // Only now that the grants are on record does any host hear of its own.
+    cache.taints.reconcile(context, pool, &joined, &mut standby).await;
+    let assignments: Vec<_> = joined
+        .iter()
+        .filter_map(|member| Some((*member, assignment(member, review.grant_of(member), &standby)?)))
+        .collect();
+    let sent: Vec<_> = futures::stream::iter(assignments)
+        .map(|(member, assigned)| send(context, member, assigned))
+        .buffer_unordered(PARALLEL_WRITES)
+        .collect()
+        .await;
+    cache.written_generations.extend(sent.iter().flatten().flatten().cloned());
+    sent.into_iter().try_for_each(|sent| sent.map(drop))
+}
+
+/// The part of `spec.assigned` that has to change.
+fn assignment(
+    member: &NodeSetMember,
+    grant: Option<&Grant>,
+    standby: &StandbyChanges,
+) -> Option<serde_json::Value> {
+    let name = member.name_any();
+    let standby = (member.stands_by() || standby.stand_by.contains(&name))
+        && !standby.return_to_service.contains(&name);
+    (grant != member.grant() || standby != member.stands_by())
+        .then(|| json!({"grant": grant, "standby": standby.then_some(true)}))
+}
+
+/// Returns the member's uid and new generation.
+async fn send(
+    context: &ControllerContext,
+    member: &NodeSetMember,
+    assigned: serde_json::Value,
+) -> anyhow::Result<Option<(String, i64)>> {
+    let patch = Patch::Merge(
+        json!({"metadata": {"resourceVersion": member.resource_version()}, "spec": {"assigned": assigned}}),
+    );
+    match call_opt(context.api::<NodeSetMember>().patch(&member.name_any(), &PatchParams::default(), &patch))
+        .await
+    {
+        // The newer version brings the next pass.
+        Err(error) if error.code() == Some(409) => Ok(None),
+        written => Ok(written?.and_then(|member| member.metadata.uid.zip(member.metadata.generation))),
+    }
+}
+
+/// Returns whether the pool's status now has these grants. The write holds only for the version of
+/// the pool that they were worked out from, so two leaders cannot both spend the budget.
+async fn write_status(
+    context: &ControllerContext,
+    pool: &HostPool,
+    status: FleetStatus,
+    mut fresh: Vec<k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition>,
+    written: &mut Option<Instant>,
+) -> anyhow::Result<bool> {
+    let old = pool.status.clone().unwrap_or_default();
+    conditions::carry_over(
+        &mut fresh,
+        &old.conditions,
+        pool.condition(CONFIG_VALID).and_then(|valid| valid.observed_generation),
+    );
+    let urgent =
+        (&status.disruptions, status.taints_nodes) != (&old.fleet.disruptions, old.fleet.taints_nodes);
+    let changed = status != old.fleet || fresh.iter().any(|condition| !old.conditions.contains(condition));
+    if !urgent && (!changed || written.is_some_and(|at| at.elapsed() < INTERVAL)) {
+        return Ok(true);
+    }
+    #[derive(serde::Serialize)]
+    struct StatusPatch<'a, C> {
+        conditions: &'a C,
+        #[serde(flatten)]
+        status: &'a FleetStatus,
+    }
+    let patch = Patch::Apply(json!({
+        "apiVersion": HostPool::api_version(&()),
+        "kind": HostPool::kind(&()),
+        "metadata": {"resourceVersion": pool.resource_version()},
+        "status": StatusPatch { conditions: &fresh, status: &status },
+    }));
+    match call_opt(context.api::<HostPool>().patch_status(
+        &pool.name_any(),
+        &PatchParams::apply(MANAGER).force(),
+        &patch,
+    ))
+    .await
+    {
+        Err(error) if error.code() == Some(409) => return Ok(false),
+        Ok(None) => return Ok(false),
+        outcome => drop(outcome?),
+    }
+    *written = Some(Instant::now());
+    let alarming = fresh.iter().filter(|condition| is_false(condition) && condition.type_ != CONFIG_APPLIED);
+    for condition in alarming.filter(|new| !pool.condition(&new.type_).is_some_and(is_false)) {
+        tracing::warn!(pool = pool.name_any(), "{}", condition.message);
+        let event = Event::warning(summary::event_reason(&condition.type_), &condition.message);
+        events::publish(event, &context.client, "controller", pool.object_ref(&())).await;
+    }
+    Ok(true)
+}

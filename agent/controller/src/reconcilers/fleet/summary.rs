@@ -1,0 +1,222 @@
+//! The sums in a HostPool's status, and the conditions that say what holds its hosts up.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::ResourceExt;
+use sna_api::conditions::{is_false, is_true};
+use sna_api::member::{self, PENDING};
+use sna_api::names::POOL_LABEL;
+use sna_api::pool::{CONFIG_APPLIED, CONFIG_VALID, FleetStatus, ROLLOUT_HEALTHY, VERSIONS_SUPPORTED};
+use sna_api::{Bundle, HostPool, NodeSetMember};
+use sna_plan::{Phase, one_line};
+use sna_slurm::version::{self, Release};
+
+use super::grants::GrantReview;
+use super::hosts;
+use super::lending::NodeTaints;
+use crate::shared::problem::{PoolReason, pool_condition};
+
+pub struct PoolSummary<'a> {
+    pub pool: &'a HostPool,
+    pub members: &'a [&'a NodeSetMember],
+    pub bundle: Option<&'a Bundle>,
+    pub review: &'a GrantReview,
+    pub taints: &'a NodeTaints,
+}
+
+/// The Event for a condition that has turned false.
+pub fn event_reason(condition: &str) -> &'static str {
+    match condition {
+        ROLLOUT_HEALTHY => "RolloutHalted",
+        _ => "SlurmVersions",
+    }
+}
+
+/// The first host with its cause, and how many more there are.
+fn first_of(mut hosts: impl Iterator<Item = (String, String)>) -> Option<String> {
+    let (name, cause) = hosts.next()?;
+    let cause = one_line(cause.trim_end_matches('.'), 400);
+    Some(match hosts.count() {
+        0 => format!("{name}: {cause}."),
+        more => format!("{name} (and {more} more): {cause}."),
+    })
+}
+
+impl PoolSummary<'_> {
+    fn joined(&self) -> impl Iterator<Item = &NodeSetMember> {
+        self.members.iter().copied().filter(|member| member.has_joined())
+    }
+
+    fn is_updated(&self, member: &NodeSetMember) -> bool {
+        let revision = member.agent().map(|agent| &agent.revision);
+        revision == self.bundle.map(|bundle| &bundle.revision)
+            && member.current(member::CONFIG_APPLIED).is_some_and(is_true)
+            && !member.work().is_some_and(|work| work.pending)
+    }
+
+    pub fn status(&self) -> FleetStatus {
+        let count = |hosts: usize| u32::try_from(hosts).unwrap_or(u32::MAX);
+        let mut status = FleetStatus {
+            hosts: count(self.members.len()),
+            replicas: count(self.joined().filter(|member| !member.stands_by()).count()),
+            selector: format!("{POOL_LABEL}={}", self.pool.name_any()),
+            max_unavailable: count(self.review.limit),
+            disruptions: self.review.disruptions.values().cloned().collect(),
+            slurmctld_version: self
+                .bundle
+                .and_then(|bundle| bundle.slurm_version.clone())
+                .unwrap_or_default(),
+            taints_nodes: self.taints.may_exist(self.pool),
+            ..FleetStatus::default()
+        };
+        for member in self.members {
+            let (phase, hardware) =
+                (member.phase(), member.status.as_ref().and_then(|status| status.hardware.as_ref()));
+            let [cpus, gpus] = hardware.map_or([0, 0], |found| [found.cpus, found.gpus]).map(u64::from);
+            let ready = phase == Phase::Ready;
+            status.ready_hosts += u32::from(ready);
+            status.updated_hosts += u32::from(self.is_updated(member));
+            status.drained_hosts += u32::from(matches!(phase, Phase::Draining | Phase::Drained));
+            status.unhealthy_hosts += u32::from(member.condition(member::HEALTHY).is_some_and(is_false));
+            status.standby_hosts += u32::from(phase == Phase::Standby);
+            status.cpus += cpus;
+            status.gpus += gpus;
+            status.ready_cpus += cpus * u64::from(ready);
+            status.ready_gpus += gpus * u64::from(ready);
+        }
+        status
+    }
+
+    pub fn conditions(&self) -> Vec<Condition> {
+        vec![self.config_applied(), self.rollout_healthy(), self.versions()]
+    }
+
+    fn config_applied(&self) -> Condition {
+        let not = |reason: PoolReason, message: String| {
+            pool_condition(CONFIG_APPLIED, Some(false), reason, message)
+        };
+        if let Some(invalid) = self.pool.condition(CONFIG_VALID).filter(|valid| is_false(valid)) {
+            return not(
+                PoolReason::InvalidConfig,
+                format!("Hosts keep the last valid settings. {}", invalid.message),
+            );
+        }
+        if let Some(problem) = &self.taints.problem {
+            return not(PoolReason::NodesNotTainted, problem.clone());
+        }
+        let behind: Vec<_> =
+            self.joined().filter(|member| !self.is_updated(member) && !hosts::is_skipped(member)).collect();
+        if behind.is_empty() {
+            return pool_condition(
+                CONFIG_APPLIED,
+                Some(true),
+                PoolReason::Applied,
+                "Every host has applied the settings.",
+            );
+        }
+        let total = self.joined().count();
+        let progress = format!(
+            "{} of {total} hosts are updated.",
+            self.joined().filter(|member| self.is_updated(member)).count()
+        );
+        let among = |cause: &dyn Fn(&NodeSetMember) -> Option<String>| {
+            first_of(behind.iter().filter_map(|member| Some((member.name_any(), cause(member)?))))
+        };
+        let refused = among(&|member| {
+            let applied = member.condition(member::CONFIG_APPLIED)?;
+            (is_false(applied) && applied.reason != PENDING).then(|| applied.message.clone())
+        });
+        let doing = |granted: bool| {
+            among(&|member| {
+                let message =
+                    member.work().map(|work| work.message.clone()).filter(|message| !message.is_empty());
+                message.filter(|_| self.review.disruptions.contains_key(&member.name_any()) == granted)
+            })
+        };
+        let paused = self.pool.spec.rollout.as_ref().is_some_and(|rollout| rollout.paused);
+        let (reason, cause) =
+            match (first_of(self.review.halted_by.iter().cloned()), refused, doing(true), doing(false)) {
+                (Some(cause), ..) => (PoolReason::Halted, cause),
+                (_, Some(cause), ..) => (PoolReason::RefusedByHosts, cause),
+                (.., Some(_)) if paused => {
+                    (PoolReason::Paused, "Unset spec.rollout.paused to go on.".to_owned())
+                }
+                (_, _, Some(cause), _) => (PoolReason::RollingOut, cause),
+                (.., Some(cause)) => (PoolReason::Waiting, format!("{cause} {}", self.budget())),
+                _ => match among(&|member| member.is_silent().then(|| "its agent is silent".to_owned())) {
+                    Some(cause) => (PoolReason::HostsSilent, cause),
+                    None => (PoolReason::RollingOut, String::new()),
+                },
+            };
+        not(reason, format!("{progress} {cause}"))
+    }
+
+    fn budget(&self) -> String {
+        let names: Vec<&str> = self.review.disruptions.keys().map(String::as_str).collect();
+        match &names[..] {
+            [] => String::new(),
+            names => format!(
+                "The budget of {} is held by {}.",
+                self.review.limit,
+                one_line(&names.join(", "), 100)
+            ),
+        }
+    }
+
+    fn rollout_healthy(&self) -> Condition {
+        match first_of(self.review.halted_by.iter().cloned()) {
+            None => pool_condition(
+                ROLLOUT_HEALTHY,
+                Some(true),
+                PoolReason::NoFailure,
+                "No change has left a host broken.",
+            ),
+            Some(cause) => {
+                let message = format!(
+                    "No further host is changed. {cause} Mend the host, revert the change, or go on without the host by \
+                     `slurm-node-agent drain NAME --requester skip --reason TEXT`."
+                );
+                pool_condition(ROLLOUT_HEALTHY, Some(false), PoolReason::Halted, message)
+            }
+        }
+    }
+
+    fn versions(&self) -> Condition {
+        let Some(slurmctld) = self.bundle.and_then(|bundle| Release::find(bundle.slurm_version.as_deref()?))
+        else {
+            return pool_condition(
+                VERSIONS_SUPPORTED,
+                None,
+                PoolReason::NotChecked,
+                "slurmctld has not told its version.",
+            );
+        };
+        let running = |member: &NodeSetMember| Release::find(&member.mirror()?.version);
+        let installed = |member: &NodeSetMember| Release::find(&member.agent()?.installed_slurmd);
+        let unsupported = first_of(self.joined().filter_map(|member| {
+            let mut releases = [running(member), installed(member)].into_iter().flatten();
+            Some((
+                member.name_any(),
+                releases.find_map(|release| version::check(release, Some(slurmctld)).err())?,
+            ))
+        }));
+        let oldest = first_of(self.joined().filter_map(|member| {
+            let mut releases = [running(member), installed(member)].into_iter().flatten();
+            let release = releases.find(|release| release.is_oldest_for(slurmctld))?;
+            let cause = format!("slurmd {release} is the oldest that slurmctld {slurmctld} takes: upgrade and restart it before slurmctld's next major release");
+            Some((member.name_any(), cause))
+        }));
+        match (unsupported, oldest) {
+            (Some(cause), _) => {
+                pool_condition(VERSIONS_SUPPORTED, Some(false), PoolReason::OutsideWindow, cause)
+            }
+            (_, Some(cause)) => {
+                pool_condition(VERSIONS_SUPPORTED, Some(false), PoolReason::AtWindowEdge, cause)
+            }
+            _ => {
+                let message =
+                    format!("Every slurmd works with slurmctld {slurmctld} and with its next major release.");
+                pool_condition(VERSIONS_SUPPORTED, Some(true), PoolReason::InWindow, message)
+            }
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! The status that the controller writes for a member whose agent cannot.
+
+use kube::ResourceExt;
+use kube::api::{Patch, PatchParams};
+use serde_json::json;
+use sna_api::client::call_opt;
+use sna_api::member::{CONFIG_APPLIED, DRAINED, HEALTHY, READY, REGISTERED};
+use sna_api::{NodeSetMember, conditions};
+use sna_plan::Phase;
+
+use crate::shared::context::ControllerContext;
+
+/// Says that nothing is known of the host. Returns whether that is news.
+pub async fn mark_unknown(
+    context: &ControllerContext,
+    member: &NodeSetMember,
+    reason: &str,
+    message: &str,
+) -> anyhow::Result<bool> {
+    let mut fresh = [READY, REGISTERED, HEALTHY, CONFIG_APPLIED, DRAINED]
+        .map(|kind| conditions::new(kind, None, reason, message));
+    let old = member.status.as_ref().map_or(&[][..], |status| &status.conditions);
+    conditions::carry_over(&mut fresh, old, member.metadata.generation);
+    if old == fresh {
+        return Ok(false);
+    }
+    let patch = Patch::Merge(json!({
+        "metadata": {"resourceVersion": member.resource_version()},
+        "status": {"phase": Phase::Unknown, "conditions": fresh},
+    }));
+    match call_opt(context.api::<NodeSetMember>().patch_status(
+        &member.name_any(),
+        &PatchParams::default(),
+        &patch,
+    ))
+    .await
+    {
+        // The newer version gets its own turn.
+        Err(error) if error.code() == Some(409) => Ok(false),
+        written => Ok(written?.is_some() && member.condition(READY).is_none_or(|old| old.reason != reason)),
+    }
+}

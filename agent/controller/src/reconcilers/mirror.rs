@@ -1,0 +1,188 @@
+//! Copies Slurm's view into each member's `status.slurm`, from one bulk read per cluster.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use kube::ResourceExt;
+use kube::api::{Patch, PatchParams};
+use serde_json::json;
+use sna_api::NodeSetMember;
+use sna_api::client::call_opt;
+use sna_api::member::{JobSummary, RecordPresence, SlurmMirror};
+use sna_plan::{Phase, one_line};
+use sna_slurm::{Job, Node, Rest, hostlist};
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::{Instant, sleep_until};
+
+use crate::shared::context::{ClusterKey, ClusterSummary, ControllerContext, PARALLEL_WRITES};
+use crate::shared::election::Leadership;
+use crate::shared::throttle::Throttle;
+
+const INTERVAL: Duration = Duration::from_secs(2);
+const INTERVAL_WITHOUT_MEMBERS: Duration = Duration::from_secs(10);
+/// A restart of slurmctld should not rewrite every member twice.
+const UNKNOWN_AFTER: Duration = Duration::from_secs(30);
+const MAX_LISTED_JOBS: usize = 10;
+
+/// Keeps one task for each cluster that is led, so that a dead one delays no other.
+pub async fn run(context: &Arc<ControllerContext>) {
+    let (mut pools, mut leadership) = (context.pools.subscribe(), context.leadership.subscribe());
+    let mut tasks = JoinSet::new();
+    let mut running: BTreeMap<ClusterKey, AbortHandle> = BTreeMap::new();
+    loop {
+        let clusters: BTreeSet<ClusterKey> = pools
+            .borrow_and_update()
+            .iter()
+            .filter(|(pool, _)| context.leads_pool(pool))
+            .map(|(_, connection)| connection.cluster())
+            .collect();
+        running.extract_if(.., |cluster, _| !clusters.contains(cluster)).for_each(|(_, task)| task.abort());
+        context
+            .polls
+            .send_if_modified(|all| all.extract_if(.., |cluster, _| !clusters.contains(cluster)).count() > 0);
+        for cluster in clusters {
+            running.entry(cluster.clone()).or_insert_with(|| tasks.spawn(follow(context.clone(), cluster)));
+        }
+        context.mirror_stale.send_replace(());
+        while tasks.try_join_next().is_some() {}
+        tokio::select! { _ = pools.changed() => {}, _ = leadership.changed() => {} }
+    }
+}
+
+async fn follow(context: Arc<ControllerContext>, cluster: ClusterKey) {
+    let mut stale = context.mirror_stale.subscribe();
+    let (mut last_answer, mut throttle) = (Instant::now(), Throttle::default());
+    loop {
+        stale.mark_unchanged();
+        let led = context.led();
+        let connections: BTreeMap<_, _> = context
+            .pools
+            .borrow()
+            .clone()
+            .into_iter()
+            .filter(|(pool, connection)| connection.cluster() == cluster && led.term_of_pool(pool).is_some())
+            .collect();
+        let mut members = context.members.state();
+        members.retain(|member| member.has_joined() && connections.contains_key(member.pool()));
+        let started = Instant::now();
+        let bulk = match connections.values().next().map(|connection| &connection.rest) {
+            Some(Ok(rest)) => read(rest, &members).await,
+            Some(Err(error)) => Err(error.clone()),
+            // Its pools are gone or no longer led, which says nothing about Slurm.
+            None => {
+                let _ = stale.changed().await;
+                continue;
+            }
+        };
+        context.metrics.slurm_read(started.elapsed());
+        let pause = if bulk.is_ok() { throttle.pause_after(started.elapsed()) } else { INTERVAL / 2 };
+        // The writes below leave slurmrestd alone, so they count as its rest.
+        let read_at = Instant::now();
+
+        let poll = bulk.as_ref().map(|bulk| bulk.summary.clone()).map_err(String::clone);
+        context.polls.send_if_modified(|all| all.insert(cluster.clone(), poll.clone()) != Some(poll));
+        match &bulk {
+            Ok(bulk) => {
+                last_answer = Instant::now();
+                write(&context, &led, &members, |name| bulk.mirror(name)).await;
+            }
+            Err(_) if last_answer.elapsed() > UNKNOWN_AFTER => {
+                write(&context, &led, &members, |_| SlurmMirror::default()).await
+            }
+            Err(_) => {}
+        }
+
+        sleep_until(read_at + pause).await;
+        let interval = if members.is_empty() && bulk.is_ok() { INTERVAL_WITHOUT_MEMBERS } else { INTERVAL };
+        let _ = tokio::time::timeout_at(read_at + interval, stale.changed()).await;
+    }
+}
+
+struct BulkRead {
+    summary: ClusterSummary,
+    nodes: HashMap<String, Node>,
+    /// By draining node.
+    jobs: HashMap<String, Vec<Arc<Job>>>,
+}
+
+async fn read(rest: &Rest, members: &[Arc<NodeSetMember>]) -> Result<BulkRead, String> {
+    let overview = rest.overview().await.map_err(|error| error.to_string())?;
+    let mut topologies = BTreeMap::new();
+    for node in &overview.nodes {
+        *topologies.entry(node.topology.clone().unwrap_or_default()).or_default() += 1;
+    }
+    let summary =
+        ClusterSummary { release: one_line(&overview.release, 32), nodes: overview.nodes.len(), topologies };
+    let nodes: HashMap<_, _> = overview.nodes.into_iter().map(|node| (node.name.clone(), node)).collect();
+    // Slurm shows a reservation late, so the agent's word counts too.
+    let is_draining = |member: &&Arc<NodeSetMember>| {
+        let record = nodes.get(&member.name_any()).map(Node::record);
+        member.phase() == Phase::Draining || record.is_some_and(|record| record.takes_no_job() && record.busy)
+    };
+    let draining: BTreeSet<String> =
+        members.iter().filter(is_draining).map(|member| member.name_any()).collect();
+    // The job list is large, so it is read only while a drain waits for jobs.
+    let listed = if draining.is_empty() { Vec::new() } else { rest.jobs().await.unwrap_or_default() };
+    let mut jobs: HashMap<_, Vec<_>> = HashMap::new();
+    for job in listed.into_iter().map(Arc::new) {
+        let names = hostlist::expand(job.running_on()).unwrap_or_default().into_iter();
+        for name in names.filter(|name| draining.contains(name)) {
+            jobs.entry(name).or_default().push(job.clone());
+        }
+    }
+    Ok(BulkRead { summary, nodes, jobs })
+}
+
+impl BulkRead {
+    fn mirror(&self, name: &str) -> SlurmMirror {
+        let Some(node) = self.nodes.get(name) else {
+            return SlurmMirror { record: RecordPresence::Missing, ..SlurmMirror::default() };
+        };
+        let mut jobs: Vec<&Job> = self.jobs.get(name).into_iter().flatten().map(|job| &**job).collect();
+        jobs.sort_by_key(|job| (std::cmp::Reverse(job.ends_by().unwrap_or(u64::MAX)), job.job_id));
+        SlurmMirror {
+            job_count: u32::try_from(jobs.len()).unwrap_or(u32::MAX),
+            jobs: jobs.into_iter().take(MAX_LISTED_JOBS).map(summarize).collect(),
+            ..node.mirror()
+        }
+    }
+}
+
+fn summarize(job: &Job) -> JobSummary {
+    JobSummary {
+        id: job.job_id,
+        user: one_line(&job.user_name, 32),
+        ends_by: job.ends_by().map(sna_api::format_time),
+    }
+}
+
+async fn write(
+    context: &ControllerContext,
+    led: &Leadership,
+    members: &[Arc<NodeSetMember>],
+    mirror: impl Fn(&str) -> SlurmMirror,
+) {
+    let api = &context.api::<NodeSetMember>();
+    let mut changed = Vec::new();
+    for member in members {
+        let name = member.name_any();
+        let fresh = mirror(&name);
+        if member.mirror() != Some(&fresh) {
+            changed.push((name, member.pool().clone(), Patch::Merge(json!({"status": {"slurm": fresh}}))));
+        }
+    }
+    let writes = futures::stream::iter(changed).for_each_concurrent(
+        PARALLEL_WRITES,
+        |(node, pool, patch)| async move {
+            let params = PatchParams::default();
+            if let Some(Err(error)) =
+                led.run_for_pool(&pool, call_opt(api.patch_status(&node, &params, &patch))).await
+            {
+                tracing::warn!(node, %error, "Slurm's view was not written");
+            }
+        },
+    );
+    writes.await;
+}

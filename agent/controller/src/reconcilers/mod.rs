@@ -1,0 +1,23 @@
+//! One module for each reconciler. None imports another, and each writes only for what this replica leads.
+//!
+//! | Reconciler | Reads | Writes |
+//! |---|---|---|
+//! | `accounts` | ServiceAccounts, members | the hosts' Roles and backups; deletes expired tokens and orphaned accounts |
+//! | `admission` | JoinRequests | members, identities |
+//! | `cordons` | Nodes | `spec.drain.cordon`, guard pods |
+//! | `fleet` | HostPools, members | grants, standby, taints, the totals in pool status |
+//! | `members` | members, Leases | leave orders, finalizers, `Unknown`, reservations for drains that no agent has acted on |
+//! | `mirror` | Slurm | `status.slurm` |
+//! | `partitions` | Partitions, slurm.conf, Slurm | the included file, partitions in Slurm, members' features |
+//! | `pools` | Slinky's objects, HostPools | bundles, pool status |
+//! | `topology` | the hosts' neighbors, Nodes | topology.yaml, `spec.assigned.place`, tier labels, `status.topology` |
+
+pub mod accounts;
+pub mod admission;
+pub mod cordons;
+pub mod fleet;
+pub mod members;
+pub mod mirror;
+pub mod partitions;
+pub mod pools;
+pub mod topology;

@@ -1,0 +1,313 @@
+//! The loop for one Slurm cluster: read, decide, store the file, then act.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use kube::api::{Patch, PatchParams};
+use kube::{CustomResourceExt, ResourceExt};
+use serde_json::json;
+use sna_api::client::call_opt;
+use sna_api::{NodeSetMember, Partition};
+use sna_plan::partition::{
+    DesiredPartition, NameSet, PartitionInputs, PartitionOutcome, PartitionPlan, PartitionProblem,
+    PartitionReason, PartitionTable, PartitionUpdate, decide,
+};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::desired;
+use super::file::PartitionConfigMap;
+use super::reading::{SlurmSnapshot, SnapshotReader};
+use super::site::{self, ClusterSetup};
+use super::status::{self, PartitionReport};
+use crate::shared::context::{ControllerContext, PARALLEL_WRITES};
+use crate::shared::election::Scope;
+use crate::shared::partitions::{list, set_finalizer};
+use crate::shared::slinky::SlinkyObjects;
+
+const INTERVAL: Duration = Duration::from_secs(2);
+const INTERVAL_WHILE_UNUSED: Duration = Duration::from_secs(60);
+/// While a step is under way.
+const INTERVAL_WHILE_CHANGING: Duration = Duration::from_secs(1);
+/// An update that Slurm refused, or that had no effect, is not sent again sooner.
+const RESEND_AFTER: Duration = Duration::from_secs(5);
+/// A job may keep a step waiting for days.
+const MAX_EXTRA_PAUSE: Duration = Duration::from_secs(30);
+const LOST_FILE_TIMEOUT: Duration = Duration::from_secs(60);
+
+struct ClusterPartitions {
+    context: Arc<ControllerContext>,
+    name: String,
+    objects: Arc<SlinkyObjects>,
+    reader: SnapshotReader,
+    wants_details: bool,
+    /// The last plan's outcomes, and since when they have been so.
+    outcomes: (BTreeMap<String, PartitionOutcome>, Instant),
+    /// When Slurm last answered, or this replica began to lead.
+    last_read: Instant,
+    /// Why nothing could be decided in the last turn. There may be no Partition to say so.
+    stalled: Option<PartitionProblem>,
+    /// The updates of the last plan, when each was sent, and Slurm's objection.
+    sent: Vec<(PartitionUpdate, Instant, Option<String>)>,
+}
+
+pub async fn follow(
+    context: Arc<ControllerContext>,
+    name: String,
+    mut object_changes: watch::Receiver<Arc<SlinkyObjects>>,
+) {
+    let objects = object_changes.borrow_and_update().clone();
+    let mut cluster = ClusterPartitions {
+        context,
+        name,
+        objects,
+        reader: SnapshotReader::default(),
+        wants_details: false,
+        outcomes: (BTreeMap::new(), Instant::now()),
+        last_read: Instant::now(),
+        stalled: None,
+        sent: Vec::new(),
+    };
+    let mut setup = None;
+    // Before that, every member would seem to have left.
+    if cluster.context.members.wait_until_ready().await.is_err() {
+        return;
+    }
+    loop {
+        let led = cluster.context.led();
+        let scope = if cluster.exists() { Scope::Cluster(cluster.name.clone()) } else { Scope::Namespace };
+        let outcome = led.run(&scope, cluster.reconcile(&mut setup)).await.unwrap_or_else(|| {
+            // Another leader may change anything meanwhile.
+            (setup, cluster.reader, cluster.wants_details) = (None, SnapshotReader::default(), false);
+            cluster.last_read = Instant::now();
+            Ok(Instant::now() + INTERVAL)
+        });
+        let due = outcome.unwrap_or_else(|error| {
+            tracing::warn!(
+                controller = cluster.name,
+                error = format!("{error:#}"),
+                "partitions were not reconciled"
+            );
+            Instant::now() + INTERVAL_WHILE_CHANGING
+        });
+        match timeout_at(due, object_changes.changed()).await {
+            Ok(Ok(())) => (cluster.objects, setup) = (object_changes.borrow_and_update().clone(), None),
+            Ok(Err(_)) => return,
+            Err(_) => sleep(Duration::from_millis(20)).await,
+        }
+    }
+}
+
+impl ClusterPartitions {
+    fn exists(&self) -> bool {
+        self.objects.controller(&self.name).is_some()
+    }
+
+    /// Returns when the next turn is due.
+    async fn reconcile(&mut self, cached: &mut Option<ClusterSetup>) -> anyhow::Result<Instant> {
+        let context = self.context.clone();
+        let mut partitions = self.partitions().await?;
+        let setup = match cached.take() {
+            Some(setup) => Ok(setup),
+            None => site::read(&context, &self.objects, &self.name).await?,
+        };
+        let outcome = match setup {
+            Ok(setup) => self.apply(cached.insert(setup), &mut partitions).await?,
+            Err(problem) => Err(problem),
+        };
+        let before = std::mem::replace(&mut self.stalled, outcome.clone().err());
+        if let Some(problem) = self.stalled.as_ref().filter(|_| before != self.stalled) {
+            tracing::warn!(controller = self.name, "{}", sna_plan::one_line(&problem.message, 700));
+        }
+        let problem = match outcome {
+            Ok(due) => return Ok(due),
+            Err(problem) => problem,
+        };
+        for partition in &mut partitions {
+            let published = partition.status.as_ref().is_some_and(|status| status.published.is_some());
+            if partition.metadata.deletion_timestamp.is_some() && !(self.exists() && published) {
+                set_finalizer(&context.client, partition, false).await?;
+            } else {
+                status::write_stalled(&context, partition, &problem).await?;
+            }
+        }
+        Ok(Instant::now() + INTERVAL)
+    }
+
+    /// The cluster's Partitions, less those that go with their CRD or namespace: nobody has asked
+    /// for their partitions to close.
+    async fn partitions(&self) -> anyhow::Result<Vec<Partition>> {
+        let mut partitions = list(&self.context.client).await?;
+        partitions.retain(|partition| desired::controller_of(partition, &self.objects) == self.name);
+        let deleted = |partition: &Partition| partition.metadata.deletion_timestamp.is_some();
+        if partitions.iter().any(deleted) && self.context.crd_uid(Partition::crd_name()).await?.is_none() {
+            for mut partition in partitions.extract_if(.., |partition| deleted(partition)).collect::<Vec<_>>()
+            {
+                set_finalizer(&self.context.client, &mut partition, false).await?;
+            }
+        }
+        Ok(partitions)
+    }
+
+    async fn apply(
+        &mut self,
+        setup: &mut ClusterSetup,
+        partitions: &mut [Partition],
+    ) -> anyhow::Result<Result<Instant, PartitionProblem>> {
+        let context = self.context.clone();
+        for partition in
+            partitions.iter_mut().filter(|partition| partition.metadata.deletion_timestamp.is_none())
+        {
+            set_finalizer(&context.client, partition, true).await?;
+        }
+        let mut file = PartitionConfigMap::read(&context, &self.name).await?;
+        let old = match file.table(partitions) {
+            Ok(table) => table,
+            Err(problem) => return Ok(Err(problem)),
+        };
+        let members = desired::members(&context, &self.objects, &self.name);
+        let hosts = desired::hosts(&members);
+        let desired_partitions: Vec<DesiredPartition> = partitions
+            .iter()
+            .map(|partition| desired::partition(partition, &self.objects, &self.name, &members))
+            .collect();
+        let unused = file.has_table()
+            && desired_partitions.is_empty()
+            && old.entries.is_empty()
+            && hosts.values().all(|host| host.assigned.is_empty());
+        let snapshot =
+            if unused { Err(String::new()) } else { self.read_slurm(setup, &old, &desired_partitions).await };
+
+        let slurm = snapshot.as_ref().ok().map(|snapshot| &snapshot.slurm);
+        if slurm.is_some() {
+            self.last_read = Instant::now();
+        } else if !file.has_table()
+            && setup.site.includes > 0
+            && let Some(problem) = self.lost_file_problem()
+        {
+            return Ok(Err(problem));
+        }
+        let details = self.reader.details.as_ref();
+        let plan = decide(
+            &old,
+            &PartitionInputs {
+                desired_partitions: &desired_partitions,
+                site: &setup.site,
+                hosts: &hosts,
+                slurm,
+                details,
+            },
+        );
+        let known = old.entries.keys().chain(plan.table.entries.keys()).chain(&setup.site.partitions);
+        if let Err(problem) = file.check_accounted_for(&known.cloned().collect(), slurm) {
+            self.wants_details = plan.wants_details;
+            return Ok(Err(problem));
+        }
+        if self.outcomes.0 != plan.outcomes {
+            self.outcomes = (plan.outcomes.clone(), Instant::now());
+        }
+        self.reader.extra_pause = (self.outcomes.1.elapsed() / 4).min(MAX_EXTRA_PAUSE);
+        file.write(&context, &plan.table).await?;
+        let updated = self.update(setup, &plan).await;
+        assign_features(&context, &plan.assignments).await;
+
+        // A status from before the long lists were read would be replaced a moment later.
+        let early = plan.wants_details && !self.wants_details && snapshot.is_ok();
+        self.wants_details = plan.wants_details;
+        let mut written = Ok(());
+        for partition in partitions.iter_mut().filter(|_| !early) {
+            let name = partition.name_any();
+            let rejection = self
+                .sent
+                .iter()
+                .filter(|(update, ..)| update.name == name)
+                .find_map(|sent| sent.2.as_deref());
+            let report = PartitionReport {
+                controller: &self.name,
+                plan: &plan,
+                snapshot: &snapshot,
+                missing_steps: &setup.missing_steps,
+                rejection,
+            };
+            let gone =
+                partition.metadata.deletion_timestamp.is_some() && !plan.table.entries.contains_key(&name);
+            let outcome = if gone {
+                set_finalizer(&context.client, partition, false).await
+            } else {
+                status::write(&context, partition, &report).await
+            };
+            written = outcome.and(written);
+        }
+        written?;
+        let now = Instant::now();
+        let settled = plan.outcomes.values().all(|outcome| outcome.waits.is_empty());
+        Ok(Ok(match () {
+            () if updated => now,
+            () if early => self.reader.next_list_read().min(now + INTERVAL_WHILE_CHANGING),
+            () if unused => now + INTERVAL_WHILE_UNUSED,
+            () if settled || snapshot.is_err() => now + INTERVAL,
+            () => now + INTERVAL_WHILE_CHANGING,
+        }))
+    }
+
+    /// Only Slurm can tell of a partition that a lost file had and no Partition has. But slurmctld may
+    /// be down for want of that very file, so it is not waited for long unless it has told of one.
+    fn lost_file_problem(&self) -> Option<PartitionProblem> {
+        let message = "The partitions' file has no record of its own, and Slurm cannot be asked what it had.";
+        let unknown =
+            || PartitionProblem { reason: PartitionReason::SlurmUnknown, message: message.to_owned() };
+        let known = self.stalled.clone().filter(|problem| problem.reason == PartitionReason::FileNotUsable);
+        known.or_else(|| (self.last_read.elapsed() < LOST_FILE_TIMEOUT).then(unknown))
+    }
+
+    async fn read_slurm(
+        &mut self,
+        setup: &mut ClusterSetup,
+        table: &PartitionTable,
+        desired_partitions: &[DesiredPartition],
+    ) -> Result<SlurmSnapshot, String> {
+        setup.site.qos = (!setup.has_accounting).then(BTreeMap::new);
+        let rest = setup.rest.as_ref().inspect_err(|_| self.reader.details = None)?;
+        let published = table.entries.values().map(|entry| &entry.definition);
+        let mut definitions = published.chain(desired_partitions.iter().map(|desired| &desired.definition));
+        if setup.has_accounting && definitions.any(|definition| !definition.options.qos_names().is_empty()) {
+            setup.site.qos = self.reader.qos(rest).await;
+        }
+        self.reader.read(rest, self.wants_details).await.map_err(|error| error.to_string())
+    }
+
+    /// Returns whether Slurm took any.
+    async fn update(&mut self, setup: &ClusterSetup, plan: &PartitionPlan) -> bool {
+        let Ok(rest) = &setup.rest else { return false };
+        self.sent.retain(|(update, at, _)| plan.updates.contains(update) && at.elapsed() < RESEND_AFTER);
+        let mut updated = false;
+        for update in &plan.updates {
+            if self.sent.iter().any(|(sent, ..)| sent == update) {
+                continue;
+            }
+            let rejection = rest.update_partition(update).await.err().map(|error| error.to_string());
+            tracing::info!(partition = update.name, state = ?update.state, settings = ?update.settings.keys(), rejection, "sent an update");
+            updated |= rejection.is_none();
+            self.sent.push((update.clone(), Instant::now(), rejection));
+        }
+        updated
+    }
+}
+
+async fn assign_features(context: &ControllerContext, assignments: &BTreeMap<String, NameSet>) {
+    let api = &context.api::<NodeSetMember>();
+    let assignments: Vec<_> = assignments.clone().into_iter().collect();
+    let writes = futures::stream::iter(assignments).for_each_concurrent(
+        PARALLEL_WRITES,
+        |(node, features)| async move {
+            let features = Some(features).filter(|features| !features.is_empty());
+            let patch = Patch::Merge(json!({"spec": {"assigned": {"partitionFeatures": features}}}));
+            if let Err(error) = call_opt(api.patch(&node, &PatchParams::default(), &patch)).await {
+                tracing::warn!(node, %error, "the partition features were not ordered");
+            }
+        },
+    );
+    writes.await;
+}

@@ -1,0 +1,91 @@
+//! Keeps Slurm's partitions as the Partitions say. `sna_plan::partition` makes the decisions.
+
+mod cluster;
+mod desired;
+mod file;
+mod reading;
+mod site;
+mod status;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::stream::select_all;
+use futures::{FutureExt, StreamExt};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::ResourceExt;
+use kube::api::ApiResource;
+use sna_api::Partition;
+use sna_api::client::KubeError;
+use sna_api::partition::config_map;
+use tokio::sync::watch;
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::shared::context::ControllerContext;
+use crate::shared::partitions::list;
+use crate::shared::slinky::{self, SlinkyObjects};
+use crate::shared::watching::changes;
+
+const RESYNC: Duration = Duration::from_secs(300);
+const RETRY: Duration = Duration::from_secs(3);
+const SPACING: Duration = Duration::from_millis(200);
+
+/// Keeps one task for each cluster that uses Partitions, so that a dead one delays no other.
+pub async fn run(context: &Arc<ControllerContext>) {
+    let [node_sets, controllers, rest_apis] =
+        [slinky::NODE_SET, slinky::CONTROLLER, slinky::REST_API].map(slinky::resource);
+    let own = [ApiResource::erase::<Partition>(&()), ApiResource::erase::<ConfigMap>(&()), controllers];
+    let mut always = select_all(own.iter().map(|resource| changes(&context.client, resource)));
+    let mut in_use =
+        select_all([node_sets, rest_apis].iter().map(|resource| changes(&context.client, resource)));
+    let mut tasks = JoinSet::new();
+    let mut running: BTreeMap<String, (watch::Sender<Arc<SlinkyObjects>>, AbortHandle)> = BTreeMap::new();
+    loop {
+        let spaced = Instant::now() + SPACING;
+        let pause = match clusters_in_use(context).await {
+            Ok((objects, clusters)) => {
+                running
+                    .extract_if(.., |name, _| !clusters.contains(name))
+                    .for_each(|(_, (_, task))| task.abort());
+                for name in clusters {
+                    let start = || {
+                        let (sender, receiver) = watch::channel(objects.clone());
+                        (sender, tasks.spawn(cluster::follow(context.clone(), name.clone(), receiver)))
+                    };
+                    running.entry(name.clone()).or_insert_with(start).0.send_replace(objects.clone());
+                }
+                RESYNC
+            }
+            Err(error) => {
+                tracing::warn!(%error, "the Partitions were not read");
+                RETRY
+            }
+        };
+        while tasks.try_join_next().is_some() {}
+        tokio::select! {
+            _ = always.next() => {}
+            _ = in_use.next(), if !running.is_empty() => {}
+            () = sleep(pause) => {}
+        }
+        sleep_until(spaced).await;
+        while let Some(Some(())) = always.next().now_or_never() {}
+        while !running.is_empty() && in_use.next().now_or_never().flatten().is_some() {}
+    }
+}
+
+/// Slinky's objects, and the Controllers that a Partition is for or that take our file.
+async fn clusters_in_use(
+    context: &ControllerContext,
+) -> Result<(Arc<SlinkyObjects>, BTreeSet<String>), KubeError> {
+    let (objects, partitions) =
+        tokio::try_join!(SlinkyObjects::read(&context.client), list(&context.client))?;
+    let mounting = objects
+        .controllers
+        .iter()
+        .filter(|controller| controller.spec.mounts(&config_map(&controller.name_any())));
+    let named = partitions.iter().map(|partition| desired::controller_of(partition, &objects));
+    let clusters = mounting.map(ResourceExt::name_any).chain(named).collect();
+    Ok((Arc::new(objects), clusters))
+}

@@ -1,0 +1,199 @@
+//! What Slinky's objects and slurm.conf say of one Slurm cluster.
+
+use kube::ResourceExt;
+use sna_api::client::KubeError;
+use sna_api::partition::{FILE, config_map};
+use sna_api::topology;
+use sna_plan::partition::{NameSet, PartitionProblem, PartitionReason, SiteConfig};
+use sna_slurm::Rest;
+use sna_slurm::conf::Conf;
+
+use crate::shared::context::ControllerContext;
+use crate::shared::problem::ResolveError;
+use crate::shared::secrets;
+use crate::shared::slinky::files::{self, ConfigTexts};
+use crate::shared::slinky::{self, Controller, SlinkyObjects};
+
+pub struct ClusterSetup {
+    pub site: SiteConfig,
+    pub has_accounting: bool,
+    /// What keeps the file from reaching slurmctld.
+    pub missing_steps: Vec<PartitionProblem>,
+    pub rest: Result<Rest, String>,
+}
+
+/// The inner error is a cluster that cannot have Partitions.
+pub async fn read(
+    context: &ControllerContext,
+    objects: &SlinkyObjects,
+    name: &str,
+) -> Result<Result<ClusterSetup, PartitionProblem>, KubeError> {
+    let problem = |reason, message| Ok(Err(PartitionProblem { reason, message }));
+    let Some(controller) = objects.controller(name) else {
+        let names: Vec<String> = objects.controllers.iter().map(ResourceExt::name_any).collect();
+        let message = format!(
+            "Set spec.controller to one of the namespace's Slinky Controllers: [{}].",
+            names.join(", ")
+        );
+        return problem(PartitionReason::ControllerNotFound, message);
+    };
+    if controller.spec.external {
+        let message = format!("The Controller {name} is external, so no ConfigMap reaches its slurmctld.");
+        return problem(PartitionReason::ExternalController, message);
+    }
+    let files = read_files(context, controller).await?;
+    let has_our_topology = files.topologies == [topology::config_map(name)];
+    let Some(conf) = flatten(files.texts) else {
+        return problem(PartitionReason::SlurmConfNotFound, files::no_slurm_conf(controller));
+    };
+    let site =
+        SiteConfig { has_our_topology, ..site(&conf, objects.node_sets_of(name).map(slinky::slurm_name)) };
+    Ok(Ok(ClusterSetup {
+        has_accounting: conf.get("accountingstoragetype").is_some_and(|kind| kind.ends_with("slurmdbd")),
+        missing_steps: missing_steps(controller, &conf, site.includes),
+        rest: connect(context, objects, controller).await?,
+        site,
+    }))
+}
+
+/// The Controller's files, other than the partitions'.
+#[derive(Default)]
+struct ConfigFiles {
+    texts: ConfigTexts,
+    /// The ConfigMaps that have a topology.
+    topologies: Vec<String>,
+}
+
+async fn read_files(context: &ControllerContext, controller: &Controller) -> Result<ConfigFiles, KubeError> {
+    let (ours, main) = (config_map(&controller.name_any()), files::main_config_map(controller));
+    let mut found = ConfigFiles::default();
+    for map in controller.spec.config_maps().filter(|map| *map != ours).chain([main.as_str()]) {
+        let texts = files::read(context, map).await?;
+        if files::has_topology(&texts) {
+            found.topologies.push(map.to_owned());
+        }
+        found.texts.extend(texts);
+    }
+    Ok(found)
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+/// slurm.conf with the files that it includes.
+fn flatten(mut files: ConfigTexts) -> Option<Conf> {
+    let mut conf = Conf::parse(&files.remove("slurm.conf")?);
+    loop {
+        let next = conf.all("include").find_map(|path| files.remove(file_name(path)));
+        let Some(text) = next else { return Some(conf) };
+        conf.append(Conf::parse(&text));
+    }
+}
+
+fn site(conf: &Conf, slinky_sets: impl Iterator<Item = String>) -> SiteConfig {
+    let (defaults, partitions): (NameSet, NameSet) =
+        conf.all("partitionname").map(str::to_owned).partition(|name| name.eq_ignore_ascii_case("default"));
+    let is_yes = |value: &str| ["yes", "up", "true", "1"].iter().any(|yes| value.eq_ignore_ascii_case(yes));
+    let default_partition = conf.options("partitionname", "default").find(|(_, value)| is_yes(value));
+    SiteConfig {
+        includes: conf.all("include").filter(|path| file_name(path) == FILE).count(),
+        partitions,
+        default_partition: default_partition.map(|(name, _)| name.to_owned()),
+        partition_qos: conf
+            .options("partitionname", "qos")
+            .map(|(_, qos)| qos.to_ascii_lowercase())
+            .collect(),
+        has_defaults: !defaults.is_empty(),
+        node_sets: conf.all("nodeset").map(str::to_owned).chain(slinky_sets).collect(),
+        ..SiteConfig::default()
+    }
+}
+
+/// In the order in which they must be mended: an Include of a missing file stalls slurmctld.
+fn missing_steps(controller: &Controller, conf: &Conf, includes: usize) -> Vec<PartitionProblem> {
+    let (name, spec) = (controller.name_any(), &controller.spec);
+    let map = config_map(&name);
+    let keeps_partitions =
+        conf.get("reconfigflags").is_some_and(|flags| flags.to_ascii_lowercase().contains("keeppart"));
+    let missing_steps = [
+        (
+            !spec.mounts(&map),
+            PartitionReason::NotMounted,
+            format!("Add {map} to spec.configFileRefs of the Controller {name}."),
+        ),
+        (
+            includes == 0,
+            PartitionReason::NotIncluded,
+            format!("Once it is mounted, add `Include {FILE}` to controller.extraConf in Slinky's values."),
+        ),
+        (
+            !spec.reconfigures_in_place(),
+            PartitionReason::NoInplaceReconfigure,
+            "Set controller.inplaceReconfigure to true in Slinky's values, or a changed file waits for \
+             `scontrol reconfigure`."
+                .to_owned(),
+        ),
+        (
+            keeps_partitions,
+            PartitionReason::KeepPartInfo,
+            "Take KeepPartInfo and KeepPartState out of ReconfigFlags, or a reconfigure ignores changes to the file."
+                .to_owned(),
+        ),
+    ];
+    missing_steps
+        .into_iter()
+        .filter(|(open, ..)| *open)
+        .map(|(_, reason, message)| PartitionProblem { reason, message })
+        .collect()
+}
+
+/// By a pool's route if there is one. A cluster of pods alone has none.
+async fn connect(
+    context: &ControllerContext,
+    objects: &SlinkyObjects,
+    controller: &Controller,
+) -> Result<Result<Rest, String>, KubeError> {
+    let name = controller.name_any();
+    let pools = context.pools.borrow().clone();
+    let of_pool = pools
+        .values()
+        .filter(|connection| connection.bundle.controller == name)
+        .find_map(|connection| connection.bundle.rest.clone());
+    let Some(route) = of_pool.or_else(|| objects.proxy_route(&name)) else {
+        return Ok(Err("the Slurm cluster has no RestApi".to_owned()));
+    };
+    let token = match secrets::read_key(context, controller.spec.jwt_key(), "jwtKeyRef").await {
+        Ok(key) => secrets::mint(&key, sna_api::now())
+            .map_err(|error| format!("jwt.key cannot sign a token: {error}")),
+        Err(ResolveError::PoolProblem(problem)) => Err(problem.message),
+        Err(ResolveError::Kube(error)) => return Err(error),
+    };
+    Ok(token.and_then(|token| Rest::new(&route, &context.client, &token).map_err(|error| error.to_string())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn included_files_count_and_may_include_each_other() {
+        let files = [
+            (
+                "slurm.conf",
+                "PartitionName=DEFAULT MaxTime=60\nInclude site.conf\n#Include sna-partitions.conf",
+            ),
+            (
+                "site.conf",
+                "PartitionName=old QOS=Long default=yes\nInclude site.conf\ninclude sna-partitions.conf",
+            ),
+            ("unused.conf", "PartitionName=unused"),
+        ];
+        let conf = flatten(files.map(|(name, text)| (name.to_owned(), text.to_owned())).into()).unwrap();
+        let site = site(&conf, [].into_iter());
+        assert_eq!((site.includes, site.has_defaults), (1, true));
+        assert_eq!(Vec::from_iter(site.partitions), ["old"]);
+        assert_eq!(Vec::from_iter(site.partition_qos), ["long"]);
+        assert_eq!(site.default_partition.unwrap(), "old");
+    }
+}

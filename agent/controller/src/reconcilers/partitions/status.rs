@@ -1,0 +1,225 @@
+//! Says what is in force, and what waits on what.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::ResourceExt;
+use kube::api::Patch;
+use serde_json::json;
+use sna_api::client::{KubeError, call_opt};
+use sna_api::partition::{CONFIG_VALID, INCLUDED, LIVE_UPDATES, PartitionStatus, READY};
+use sna_api::{Partition, conditions};
+use sna_plan::one_line;
+use sna_plan::partition::{
+    NameSet, PartitionOutcome, PartitionPlan, PartitionProblem, PartitionReason, PartitionWait,
+};
+use sna_slurm::hostlist;
+
+use super::reading::{SlurmSnapshot, UPDATABLE_SINCE};
+use crate::shared::context::{ControllerContext, apply_params};
+
+const MAX_LISTED_JOBS: usize = 10;
+
+pub struct PartitionReport<'a> {
+    pub controller: &'a str,
+    pub plan: &'a PartitionPlan,
+    pub snapshot: &'a Result<SlurmSnapshot, String>,
+    pub missing_steps: &'a [PartitionProblem],
+    /// Why Slurm refused the partition's last update.
+    pub rejection: Option<&'a str>,
+}
+
+fn condition(
+    kind: &str,
+    holds: Option<bool>,
+    reason: PartitionReason,
+    message: impl AsRef<str>,
+) -> Condition {
+    conditions::new(kind, holds, &format!("{reason:?}"), message)
+}
+
+pub async fn write(
+    context: &ControllerContext,
+    partition: &Partition,
+    report: &PartitionReport<'_>,
+) -> Result<(), KubeError> {
+    let name = partition.name_any();
+    let outcome = report.plan.outcomes.get(&name).cloned().unwrap_or_default();
+    let entry = report.plan.table.entries.get(&name);
+    let observed = entry.and_then(|_| report.snapshot.as_ref().ok()?.slurm.partitions.get(&name));
+    let deleted = partition.metadata.deletion_timestamp.is_some();
+    let valid = match &outcome.problem {
+        Some(PartitionProblem { reason, message }) => {
+            let kept = if entry.is_some() { " The last good definition stays in force." } else { "" };
+            let unchecked = matches!(reason, PartitionReason::NotChecked | PartitionReason::QosNotChecked);
+            let holds = (!unchecked).then_some(false);
+            let cause = report.snapshot.as_ref().err().filter(|_| holds.is_none());
+            let cause = cause.map(|cause| format!(" Slurm cannot be read: {cause}.")).unwrap_or_default();
+            condition(CONFIG_VALID, holds, *reason, format!("{message}{kept}{cause}"))
+        }
+        None => condition(CONFIG_VALID, Some(true), PartitionReason::Valid, ""),
+    };
+    let included = match report.missing_steps.first() {
+        Some(first) => {
+            let steps: Vec<&str> = report.missing_steps.iter().map(|step| step.message.as_str()).collect();
+            condition(INCLUDED, Some(false), first.reason, steps.join(" "))
+        }
+        None => condition(INCLUDED, Some(true), PartitionReason::Included, ""),
+    };
+    let ready = report.ready(&outcome, &valid, &included, deleted);
+    let status = PartitionStatus {
+        conditions: vec![ready, valid, included, report.live_updates()],
+        controller: entry.map(|_| report.controller.to_owned()),
+        published: entry.map(|entry| entry.definition.clone()),
+        state: observed.map(|observed| observed.state),
+        reached_state: outcome.reached,
+        nodes: observed.map(|observed| listed(&observed.nodes, 4096)),
+        node_count: observed.map(|observed| u32::try_from(observed.nodes.len()).unwrap_or(u32::MAX)),
+    };
+    store(context, partition, status).await
+}
+
+/// For a cluster in which nothing can be decided.
+pub async fn write_stalled(
+    context: &ControllerContext,
+    partition: &Partition,
+    problem: &PartitionProblem,
+) -> Result<(), KubeError> {
+    let conditions = vec![condition(READY, Some(false), problem.reason, &problem.message)];
+    let old = partition.status.clone().unwrap_or_default();
+    store(
+        context,
+        partition,
+        PartitionStatus { conditions, state: None, nodes: None, node_count: None, ..old },
+    )
+    .await
+}
+
+async fn store(
+    context: &ControllerContext,
+    partition: &Partition,
+    mut status: PartitionStatus,
+) -> Result<(), KubeError> {
+    let old = partition.status.clone().unwrap_or_default();
+    conditions::carry_over(&mut status.conditions, &old.conditions, partition.metadata.generation);
+    if status == old {
+        return Ok(());
+    }
+    let applied = json!({
+        "apiVersion": "slurm-node-agent.io/v1alpha1",
+        "kind": "Partition",
+        "metadata": {"uid": partition.uid()},
+        "status": status,
+    });
+
+    call_opt(context.api::<Partition>().patch_status(
+        &partition.name_any(),
+        &apply_params(),
+        &Patch::Apply(applied),
+    ))
+    .await
+    .map(drop)
+}
+
+impl PartitionReport<'_> {
+    fn ready(
+        &self,
+        outcome: &PartitionOutcome,
+        valid: &Condition,
+        included: &Condition,
+        deleted: bool,
+    ) -> Condition {
+        let refused = outcome.problem.as_ref().map(|problem| (problem.reason, valid.message.clone()));
+        let missing_steps = self.missing_steps.first().map(|step| (step.reason, included.message.clone()));
+        let waits = outcome.waits.iter().map(|wait| self.describe(wait));
+        let faults: Vec<_> = refused.into_iter().chain(missing_steps).chain(waits).collect();
+        let Some((reason, _)) = faults.first() else {
+            return condition(
+                READY,
+                Some(true),
+                PartitionReason::InForce,
+                "Slurm has the partition as the spec gives it.",
+            );
+        };
+        let opening = deleted.then_some("The partition is being deleted.");
+        let message: Vec<&str> =
+            opening.into_iter().chain(faults.iter().map(|(_, text)| text.as_str())).collect();
+        condition(
+            READY,
+            (*reason != PartitionReason::SlurmUnknown).then_some(false),
+            *reason,
+            message.join(" "),
+        )
+    }
+
+    fn describe(&self, wait: &PartitionWait) -> (PartitionReason, String) {
+        const RELOAD: &str = "for the file to reach slurmctld and for Slinky to reconfigure it";
+        match wait {
+            PartitionWait::SlurmUnknown => match self.snapshot {
+                Err(cause) => (PartitionReason::SlurmUnknown, format!("Slurm cannot be read: {cause}.")),
+                Ok(_) => (PartitionReason::SlurmUnknown, "Waiting for Slurm's list of jobs.".to_owned()),
+            },
+            PartitionWait::Load => (PartitionReason::AwaitingReconfigure, format!("Waiting {RELOAD}.")),
+            PartitionWait::Changes(options) => {
+                let cause = match (self.snapshot, self.rejection) {
+                    (Ok(snapshot), _) if !snapshot.slurm.updatable => {
+                        format!(" Slurm {} is too old to change them sooner.", snapshot.release)
+                    }
+                    (_, Some(rejection)) => format!(" They were not taken at run time: {rejection}."),
+                    _ => String::new(),
+                };
+                (
+                    PartitionReason::AwaitingReconfigure,
+                    format!("Changes to {} wait {RELOAD}.{cause}", options.join(", ")),
+                )
+            }
+            PartitionWait::ClosedByHand(state) => (
+                PartitionReason::ClosedByHand,
+                format!(
+                    "Someone set the state {} in Slurm. It stays until they undo it, or the next reconfigure.",
+                    state.word()
+                ),
+            ),
+            PartitionWait::Agents(hosts) => (
+                PartitionReason::AwaitingAgents,
+                format!(
+                    "Waiting for the agents of {} to change their features; check that they run and are up to date.",
+                    listed(hosts, 200)
+                ),
+            ),
+            PartitionWait::Departure { nodes, jobs } => (
+                PartitionReason::AwaitingJobs,
+                format!("No longer selected, but kept for {}: {}.", job_list(jobs), listed(nodes, 200)),
+            ),
+            PartitionWait::Jobs(jobs) => {
+                (PartitionReason::AwaitingJobs, format!("Waiting for {} to end.", job_list(jobs)))
+            }
+        }
+    }
+
+    fn live_updates(&self) -> Condition {
+        match self.snapshot {
+            Ok(snapshot) if snapshot.slurm.updatable => {
+                condition(LIVE_UPDATES, Some(true), PartitionReason::Supported, "")
+            }
+            Ok(snapshot) => {
+                let message = format!(
+                    "Slurm {} changes no partition over REST, which needs {UPDATABLE_SINCE}. Every change waits for a reconfigure.",
+                    snapshot.release
+                );
+                condition(LIVE_UPDATES, Some(false), PartitionReason::SlurmTooOld, message)
+            }
+            Err(cause) => condition(LIVE_UPDATES, None, PartitionReason::SlurmUnknown, cause),
+        }
+    }
+}
+
+fn listed(nodes: &NameSet, limit: usize) -> String {
+    one_line(&hostlist::compress(nodes.iter().map(String::as_str)), limit)
+}
+
+fn job_list(jobs: &[u32]) -> String {
+    let mut listed: Vec<String> = jobs.iter().take(MAX_LISTED_JOBS).map(|id| format!("job {id}")).collect();
+    listed.extend(
+        jobs.len().checked_sub(MAX_LISTED_JOBS).filter(|more| *more > 0).map(|more| format!("{more} more")),
+    );
+    listed.join(", ")
+}

@@ -1,0 +1,242 @@
+//! Resolves Slinky's objects and a HostPool into a bundle.
+
+use k8s_openapi::api::core::v1::Service;
+use kube::{Resource, ResourceExt};
+use sna_api::bundle::{self, Bundle, Endpoint, GresSupport, NodeOptions, RestRoute};
+use sna_api::client::{KubeError, call_opt};
+use sna_api::pool::PoolSpec;
+use sna_slurm::conf::Conf;
+use sna_slurm::extra_conf;
+
+use crate::shared::context::ControllerContext;
+use crate::shared::problem::{PoolProblem, PoolReason, ResolveError, problem};
+use crate::shared::slinky::{self, Controller, NodeSet, SlinkyObjects, files};
+
+const SLINKY_UID: u32 = 401;
+const SLURMCTLD_PORT: u16 = 6817;
+const SLURMDBD_PORT: u16 = 6819;
+
+pub struct ResolvedBundle {
+    pub bundle: Bundle,
+    /// Why hosts may be unable to reach the address.
+    pub address_warning: Option<PoolProblem>,
+    pub ignored_keys: Vec<String>,
+}
+
+pub async fn resolve(
+    context: &ControllerContext,
+    objects: &SlinkyObjects,
+    name: &str,
+    pool: &PoolSpec,
+) -> Result<ResolvedBundle, ResolveError> {
+    let set = objects.node_sets.iter().find(|set| set.name_any() == name).ok_or_else(|| {
+        let message = format!(
+            "There is no NodeSet {name} in namespace {}. Name the HostPool as one in `kubectl get nodesets`, or add \
+             one under `nodesets` in Slinky's values, with replicas 0 for hosts alone.",
+            context.namespace()
+        );
+        problem(PoolReason::NodeSetNotFound, message)
+    })?;
+    let controller = controller_of(context, objects, set)?;
+    let controller_name = controller.name_any();
+    let SlurmConfs { slurm: conf, gres } = &read_confs(context, controller).await?;
+    let extra = extra_conf::parse(&set.spec.extra_conf).map_err(|cause| {
+        let message = format!("Mend extraConf of the NodeSet {name}: {cause}.");
+        let source = set.object_ref(&slinky::resource(slinky::NODE_SET));
+        ResolveError::PoolProblem(PoolProblem {
+            reason: PoolReason::InvalidConfig,
+            message,
+            source: Some(Box::new(source)),
+        })
+    })?;
+    let health = pool.health.clone().unwrap_or_default();
+    health.validate().map_err(|cause| {
+        problem(PoolReason::InvalidConfig, format!("Mend this pool's spec.health: {cause}."))
+    })?;
+    let (slurmctld, address_warning) = slurmctld(context, controller, conf, pool).await?;
+
+    let siblings = objects.node_sets_of(&controller_name);
+    let mut set_names: Vec<String> =
+        siblings.map(slinky::slurm_name).chain(conf.all("nodeset").map(Into::into)).collect();
+    set_names.sort();
+    set_names.dedup();
+    let external = controller.spec.external;
+    let bundle = Bundle {
+        format: bundle::FORMAT,
+        cluster_name: conf.get("clustername").unwrap_or_default().to_owned(),
+        set_name: slinky::slurm_name(set),
+        set_names,
+        slurmctld,
+        slurmdbd: slurmdbd(context, objects, controller, conf).await?,
+        slurm_version: None,
+        slurm_uid: pool.slurmctld.as_ref().and_then(|slurmctld| slurmctld.uid).unwrap_or(SLINKY_UID),
+        spool_dir: conf.get("slurmdspooldir").unwrap_or("/var/spool/slurmd").to_owned(),
+        // An external controller's setting cannot be seen, so assume the one that needs most care.
+        return_to_service: conf.number("returntoservice").unwrap_or(if external { 2 } else { 0 }),
+        runs_epilog: conf.runs_epilog(),
+        max_node_count: conf.number("maxnodecount").filter(|_| !external),
+        gres: if external { GresSupport::Unknown } else { conf.gres_support(gres.as_ref()) },
+        rest: rest_route(objects, &controller_name, pool),
+        node: apply_pool_settings(extra.options, pool),
+        expect: pool.expect.clone().unwrap_or_default(),
+        health,
+        rollout: Some(pool.rollout.clone().unwrap_or_default()),
+        topology_interfaces: pool.topology.iter().flat_map(|topology| topology.interfaces.clone()).collect(),
+        lends: pool.lending.is_some(),
+        revision: String::new(),
+        secrets_fingerprint: String::new(),
+        controller: controller_name,
+    };
+    let revision = sna_api::seal::fingerprint(&[serde_json::json!(bundle).to_string().as_bytes()]);
+    let bundle = Bundle { revision, ..bundle }
+        .validated()
+        .map_err(|error| problem(PoolReason::InvalidConfig, format!("Mend Slinky's values: {error}.")))?;
+    Ok(ResolvedBundle { bundle, address_warning, ignored_keys: extra.ignored })
+}
+
+fn controller_of<'a>(
+    context: &ControllerContext,
+    objects: &'a SlinkyObjects,
+    set: &NodeSet,
+) -> Result<&'a Controller, ResolveError> {
+    let wanted = &set.spec.controller_ref;
+    let here = wanted.namespace.is_empty() || wanted.namespace == context.namespace();
+    objects.controller(&wanted.name).filter(|_| here).ok_or_else(|| {
+        let message = format!(
+            "The NodeSet's controllerRef names {:?}, and namespace {} has no such Controller. Both must be in one namespace.",
+            wanted.name,
+            context.namespace()
+        );
+        problem(PoolReason::ControllerNotFound, message)
+    })
+}
+
+struct SlurmConfs {
+    slurm: Conf,
+    gres: Option<Conf>,
+}
+
+async fn read_confs(
+    context: &ControllerContext,
+    controller: &Controller,
+) -> Result<SlurmConfs, ResolveError> {
+    let main = files::main_config_map(controller);
+    let (mut slurm, mut gres) = (None, None);
+    for name in [main.as_str()].into_iter().chain(controller.spec.config_maps()) {
+        let texts = files::read(context, name).await?;
+        slurm = slurm.or_else(|| texts.get("slurm.conf").map(|text| Conf::parse(text)));
+        gres = texts.get("gres.conf").map(|text| Conf::parse(text)).or(gres);
+    }
+    let slurm = slurm
+        .or_else(|| controller.spec.external.then(Conf::default))
+        .ok_or_else(|| problem(PoolReason::SlurmConfNotFound, files::no_slurm_conf(controller)))?;
+    Ok(SlurmConfs { slurm, gres })
+}
+
+async fn slurmctld(
+    context: &ControllerContext,
+    controller: &Controller,
+    conf: &Conf,
+    pool: &PoolSpec,
+) -> Result<(Endpoint, Option<PoolProblem>), ResolveError> {
+    const FIX: &str = "Set controller.service.spec to {type: LoadBalancer, externalTrafficPolicy: Local} in \
+                        Slinky's values, or set this pool's spec.slurmctld.address.";
+    let external = controller.spec.external.then_some(&controller.spec.external_config);
+    let port = match external.and_then(|config| config.port).filter(|port| *port != 0) {
+        Some(port) => u16::try_from(port).map_err(|_| {
+            problem(
+                PoolReason::InvalidConfig,
+                format!("The Controller's externalConfig.port {port} is not a port."),
+            )
+        })?,
+        None => conf.number("slurmctldport").unwrap_or(SLURMCTLD_PORT),
+    };
+    let endpoint =
+        |address: &str| Endpoint { address: address.to_owned(), port, names: conf.controller_names() };
+    let given =
+        pool.slurmctld.iter().map(|slurmctld| &slurmctld.address).chain(external.map(|config| &config.host));
+    if let Some(address) = given.into_iter().find(|address| !address.is_empty()) {
+        return Ok((endpoint(address), None));
+    }
+
+    let name = format!("{}-controller", controller.name_any());
+    let service = call_opt(context.api::<Service>().get(&name)).await?.unwrap_or_default();
+    let Some((address, balanced)) = address_of(&service) else {
+        return Err(problem(
+            PoolReason::NoAddress,
+            format!("The Service {name} has no address that hosts can reach. {FIX}"),
+        ));
+    };
+    let mut ports = service.spec.iter().flat_map(|spec| spec.ports.iter().flatten());
+    if !ports.any(|offered| offered.port == i32::from(port)) {
+        let message = format!(
+            "The Service {name} does not offer port {port}, which slurm.conf tells every node to use. Unset \
+             controller.service.port in Slinky's values, or set this pool's spec.slurmctld.address."
+        );
+        return Err(problem(PoolReason::NoAddress, message));
+    }
+    let warning = (!balanced).then(|| PoolProblem {
+        reason: PoolReason::ClusterAddressOnly,
+        source: None,
+        message: format!(
+            "The Service {name} has only the cluster address {address}, which most hosts cannot reach. {FIX}"
+        ),
+    });
+    Ok((endpoint(&address), warning))
+}
+
+/// The Service's address, and whether it is a load balancer's.
+fn address_of(service: &Service) -> Option<(String, bool)> {
+    let ingress = service.status.as_ref().and_then(|status| status.load_balancer.as_ref()?.ingress.as_ref());
+    let balancer =
+        ingress.into_iter().flatten().find_map(|ingress| ingress.ip.clone().or(ingress.hostname.clone()));
+    let inside = service
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.cluster_ip.clone())
+        .filter(|ip| ip != "None" && !ip.is_empty());
+    balancer.map(|address| (address, true)).or(inside.map(|address| (address, false)))
+}
+
+/// Slinky names slurmdbd by its bare Service name, which `sacct` on a host cannot resolve.
+async fn slurmdbd(
+    context: &ControllerContext,
+    objects: &SlinkyObjects,
+    controller: &Controller,
+    conf: &Conf,
+) -> Result<Option<Endpoint>, KubeError> {
+    let Some(host) = conf.get("accountingstoragehost").filter(|host| bundle::is_host(host)) else {
+        return Ok(None);
+    };
+    let wanted = controller.spec.accounting_ref.as_ref().map(|accounting| &accounting.name);
+    let accounting = objects.accountings.iter().find(|found| found.metadata.name.as_ref() == wanted);
+    // An external slurmdbd gets that name too, and no Service.
+    let address = match accounting.filter(|found| found.spec.external) {
+        Some(found) => {
+            Some(found.spec.external_config.host.clone()).filter(|address| bundle::is_host(address))
+        }
+        None => {
+            let service =
+                call_opt(context.api::<Service>().get(host.split('.').next().unwrap_or(host))).await?;
+            service.as_ref().and_then(address_of).map(|(address, _)| address)
+        }
+    };
+    let port = conf.number("accountingstorageport").unwrap_or(SLURMDBD_PORT);
+    Ok(address.map(|address| Endpoint { address, port, names: vec![host.to_owned()] }))
+}
+
+fn rest_route(objects: &SlinkyObjects, controller: &str, pool: &PoolSpec) -> Option<RestRoute> {
+    match pool.rest_api.as_ref().filter(|api| !api.url.is_empty()) {
+        Some(api) => Some(RestRoute::Direct { url: api.url.clone(), ca: api.ca.clone() }),
+        None => objects.proxy_route(controller),
+    }
+}
+
+fn apply_pool_settings(mut options: NodeOptions, pool: &PoolSpec) -> NodeOptions {
+    let reserved = pool.reserved.clone().unwrap_or_default();
+    options.features.extend(pool.features.iter().cloned());
+    options.weight = pool.weight.or(options.weight);
+    options.reserved_cores = reserved.cores.unwrap_or(options.reserved_cores);
+    options.reserved_memory_mib = reserved.memory_mib.unwrap_or(options.reserved_memory_mib);
+    options
+}

@@ -1,0 +1,239 @@
+//! Keeps each pool's bundle and status current.
+
+mod bundle;
+mod status;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::stream::select_all;
+use futures::{FutureExt, StreamExt};
+use k8s_openapi::api::core::v1::{ConfigMap, Secret, Service, ServiceAccount};
+use kube::ResourceExt;
+use kube::api::{ApiResource, DeleteParams, ListParams, Patch};
+use sna_api::bundle::{BUNDLE_KEY, PoolSecrets};
+use sna_api::client::{call, call_opt};
+use sna_api::conditions::is_true;
+use sna_api::names::{Component, POOL_LABEL, bundle_object};
+use sna_api::{Bundle, HostPool};
+use sna_slurm::Rest;
+use tokio::time::{Instant, sleep_until};
+
+use self::status::ResolveReport;
+use crate::shared::context::{ControllerContext, PoolConnection, apply_params, cluster_key};
+use crate::shared::election::{ClusterMap, Leadership};
+use crate::shared::problem::ResolveError;
+use crate::shared::slinky::{self, SlinkyObjects};
+use crate::shared::{secrets, watching};
+
+const RESYNC: Duration = Duration::from_secs(300);
+const RESYNC_WITHOUT_SLURM: Duration = Duration::from_secs(10);
+const RETRY: Duration = Duration::from_secs(3);
+/// Slinky rewrites a busy NodeSet's status often.
+const SPACING: Duration = Duration::from_millis(200);
+
+/// There are few pools, so any change reconciles them all.
+pub async fn run(context: &ControllerContext) {
+    let mut changes = select_all(watched().map(|resource| watching::changes(&context.client, &resource)));
+    let mut polls = context.polls.subscribe();
+    let mut leadership = context.leadership.subscribe();
+    loop {
+        let mut led = leadership.borrow_and_update().clone();
+        let pause = match reconcile_all(context, &mut led).await {
+            // The cause may be a token that was minted by a wrong clock.
+            Ok(()) if polls.borrow().values().any(Result::is_err) => RESYNC_WITHOUT_SLURM,
+            Ok(()) => RESYNC,
+            Err(error) => {
+                tracing::warn!(error = format!("{error:#}"), "pools were not reconciled");
+                RETRY
+            }
+        };
+        let (spaced, due) = (Instant::now() + SPACING, Instant::now() + pause);
+        tokio::select! {
+            _ = changes.next() => sleep_until(spaced).await,
+            _ = polls.changed() => {}
+            _ = leadership.changed() => {}
+            () = sleep_until(due) => {}
+        }
+        while let Some(Some(())) = changes.next().now_or_never() {}
+    }
+}
+
+fn watched() -> impl Iterator<Item = ApiResource> {
+    let own = [
+        ApiResource::erase::<HostPool>(&()),
+        ApiResource::erase::<Service>(&()),
+        ApiResource::erase::<ConfigMap>(&()),
+        ApiResource::erase::<Secret>(&()),
+    ];
+    own.into_iter().chain(slinky::KINDS.map(slinky::resource))
+}
+
+async fn reconcile_all(context: &ControllerContext, led: &mut Leadership) -> anyhow::Result<()> {
+    let objects = SlinkyObjects::read(&context.client).await?;
+    let listed = call_opt(context.api::<HostPool>().list(&ListParams::default())).await?;
+    let mut pools = listed.map(|list| list.items).unwrap_or_default();
+    let ours = ListParams::default().labels(&Component::Bundle.selector());
+    let maps = call(context.api::<ConfigMap>().list(&ours)).await?;
+    let published: BTreeMap<&String, Option<Bundle>> = maps
+        .iter()
+        .filter_map(|map| Some((map.labels().get(POOL_LABEL)?, Bundle::from_config_map(map).ok())))
+        .collect();
+
+    led.cluster_map = Some(Arc::new(cluster_map(&objects, &published)));
+    context.leadership.send_if_modified(|now| {
+        std::mem::replace(&mut now.cluster_map, led.cluster_map.clone()) != led.cluster_map
+    });
+
+    let names: BTreeSet<String> =
+        pools.iter().map(HostPool::name_any).chain(published.keys().copied().cloned()).collect();
+    context.pools.send_if_modified(|connections| {
+        connections.extract_if(.., |name, _| !names.contains(name)).count() > 0
+    });
+    let mut outcome = Ok(());
+    for name in &names {
+        let pool = pools.iter_mut().find(|pool| pool.name_any() == *name);
+        let last = published.get(name).and_then(Option::as_ref);
+        let done = match led.run_for_pool(name, reconcile(context, &objects, name, pool, last)).await {
+            Some(done) => done,
+            None => follow(context, name, last).await,
+        };
+        outcome = done.and(outcome);
+    }
+    context.host_pools.send_replace(Some(pools));
+    outcome
+}
+
+/// A pool is in its bundle's cluster, so it moves only when its leader publishes that. Before the first
+/// bundle it is in its NodeSet's.
+fn cluster_map(objects: &SlinkyObjects, published: &BTreeMap<&String, Option<Bundle>>) -> ClusterMap {
+    let by_set = objects.node_sets.iter().map(|set| (set.name_any(), set.spec.controller_ref.name.clone()));
+    let by_bundle = published
+        .iter()
+        .filter_map(|(pool, bundle)| Some(((*pool).clone(), bundle.as_ref()?.controller.clone())));
+    ClusterMap::new(objects.controllers.iter().map(ResourceExt::name_any).collect(), by_set.chain(by_bundle))
+}
+
+/// Keeps up with what the pool's leader has published, to be ready to take over.
+async fn follow(context: &ControllerContext, pool: &str, published: Option<&Bundle>) -> anyhow::Result<()> {
+    if let Some(bundle) = published.filter(|bundle| !is_connected(context, pool, bundle))
+        && let Some(secrets) = secrets::published(context, pool).await?
+    {
+        connect(context, pool, bundle.clone(), &secrets);
+    }
+    Ok(())
+}
+
+/// Whatever is missing or invalid, the last good bundle stays, and its token is kept fresh.
+async fn reconcile(
+    context: &ControllerContext,
+    objects: &SlinkyObjects,
+    name: &str,
+    pool: Option<&mut HostPool>,
+    last: Option<&Bundle>,
+) -> anyhow::Result<()> {
+    let mut report = ResolveReport::default();
+    let mut bundle = last.cloned();
+    match &pool {
+        Some(pool) => match bundle::resolve(context, objects, name, &pool.spec).await {
+            Ok(resolved) => {
+                bundle = Some(resolved.bundle);
+                report.address_warning = resolved.address_warning;
+                report.ignored_keys = resolved.ignored_keys;
+            }
+            Err(ResolveError::PoolProblem(problem)) => report.problem = Some(problem),
+            Err(ResolveError::Kube(error)) => return Err(error.into()),
+        },
+        None if !has_hosts(context, name).await? => return withdraw(context, name).await,
+        // No budget is handed out any more, so hosts must not wait for one.
+        None => bundle.iter_mut().for_each(|bundle| bundle.rollout = None),
+    }
+    if let Some(bundle) = bundle {
+        let fresh = match objects.controller(&bundle.controller) {
+            Some(controller) => Some(secrets::publish(context, name, controller).await),
+            None => None,
+        };
+        let secrets = match fresh {
+            Some(Ok(secrets)) => Some(secrets),
+            Some(Err(ResolveError::Kube(error))) => return Err(error.into()),
+            Some(Err(ResolveError::PoolProblem(problem))) => {
+                report.problem.get_or_insert(problem);
+                secrets::published(context, name).await?
+            }
+            None => secrets::published(context, name).await?,
+        };
+        if let Some(secrets) = secrets {
+            publish(context, name, bundle, last, &secrets).await?;
+        }
+    }
+    match pool {
+        Some(pool) if report.problem.is_some() || !awaits_poll(context, pool) => {
+            status::write(context, pool, &report).await
+        }
+        _ => Ok(()),
+    }
+}
+
+/// A new leader lets a ready pool's status stand until it has asked Slurm itself.
+fn awaits_poll(context: &ControllerContext, pool: &HostPool) -> bool {
+    let ready = pool.condition(sna_api::pool::READY);
+    ready.is_some_and(|ready| is_true(ready) && ready.observed_generation == pool.metadata.generation)
+        && context
+            .pool(&pool.name_any())
+            .is_some_and(|connection| !context.polls.borrow().contains_key(&connection.cluster()))
+}
+
+async fn publish(
+    context: &ControllerContext,
+    pool: &str,
+    mut bundle: Bundle,
+    last: Option<&Bundle>,
+    secrets: &PoolSecrets,
+) -> anyhow::Result<()> {
+    let summary = context.polls.borrow().get(&cluster_key(&bundle)).cloned().and_then(Result::ok);
+    bundle.slurm_version = summary.map(|summary| summary.release).or_else(|| last?.slurm_version.clone());
+    bundle.secrets_fingerprint = secrets.fingerprint();
+    if last != Some(&bundle) {
+        let name = bundle_object(pool);
+        let map = ConfigMap {
+            metadata: Component::Bundle.meta(&name, pool),
+            data: Some([(BUNDLE_KEY.to_owned(), serde_json::to_string_pretty(&bundle)?)].into()),
+            ..ConfigMap::default()
+        };
+        call(context.api::<ConfigMap>().patch(&name, &apply_params(), &Patch::Apply(map))).await?;
+        tracing::info!(pool, "published the bundle");
+    }
+    if !is_connected(context, pool, &bundle) {
+        connect(context, pool, bundle, secrets);
+    }
+    Ok(())
+}
+
+fn is_connected(context: &ControllerContext, pool: &str, bundle: &Bundle) -> bool {
+    context.pool(pool).is_some_and(|connection| connection.bundle == *bundle)
+}
+
+fn connect(context: &ControllerContext, pool: &str, bundle: Bundle, secrets: &PoolSecrets) {
+    let rest = match &bundle.rest {
+        Some(route) => Rest::new(route, &context.client, &secrets.token).map_err(|error| error.to_string()),
+        None => Err("the Slurm cluster has no RestApi".to_owned()),
+    };
+    context.pools.send_modify(|connections| {
+        drop(connections.insert(pool.to_owned(), Arc::new(PoolConnection { bundle, rest })))
+    });
+}
+
+/// Goes by accounts, which outlive the members' CRD.
+async fn has_hosts(context: &ControllerContext, pool: &str) -> anyhow::Result<bool> {
+    let hosts =
+        ListParams::default().labels(&format!("{},{POOL_LABEL}={pool}", Component::Host.selector())).limit(1);
+    Ok(!call(context.api::<ServiceAccount>().list_metadata(&hosts)).await?.items.is_empty())
+}
+
+async fn withdraw(context: &ControllerContext, pool: &str) -> anyhow::Result<()> {
+    let name = bundle_object(pool);
+    call_opt(context.api::<Secret>().delete(&name, &DeleteParams::default())).await?;
+    call_opt(context.api::<ConfigMap>().delete(&name, &DeleteParams::default())).await?;
+    Ok(())
+}

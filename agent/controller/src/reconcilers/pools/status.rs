@@ -1,0 +1,170 @@
+//! A HostPool's conditions about its cluster.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::api::Patch;
+use kube::{Resource, ResourceExt};
+use serde_json::json;
+use sna_api::client::call_opt;
+use sna_api::conditions::{self, is_false, is_true};
+use sna_api::events::{self, Event};
+use sna_api::pool::{ADDRESS_ROUTABLE, CONFIG_VALID, READY, REST_API_REACHABLE, ROOM_FOR_NODES};
+use sna_api::{Bundle, HostPool};
+
+use crate::shared::context::{ControllerContext, PollResult, PoolConnection, apply_params};
+use crate::shared::problem::{PoolProblem, PoolReason, no_room, pool_condition};
+
+#[derive(Default)]
+pub struct ResolveReport {
+    /// What kept a new bundle from being published.
+    pub problem: Option<PoolProblem>,
+    pub address_warning: Option<PoolProblem>,
+    pub ignored_keys: Vec<String>,
+}
+
+pub async fn write(
+    context: &ControllerContext,
+    pool: &mut HostPool,
+    report: &ResolveReport,
+) -> anyhow::Result<()> {
+    let connection = context.pool(&pool.name_any());
+    let poll =
+        connection.as_ref().and_then(|connection| context.polls.borrow().get(&connection.cluster()).cloned());
+    let bundle = connection.as_ref().map(|connection| &connection.bundle);
+    let parts = [
+        config(report),
+        address(report, bundle),
+        rest_api(connection.as_deref(), poll.as_ref()),
+        room(bundle, poll.as_ref()),
+    ];
+    let ready = ready(&parts);
+    let old = pool.status.clone().unwrap_or_default();
+    if let Some(PoolProblem { message, source: Some(source), .. }) = &report.problem
+        && pool.condition(CONFIG_VALID).is_none_or(|old| old.message != parts[0].message)
+    {
+        events::publish(
+            Event::warning("InvalidForHosts", message),
+            &context.client,
+            "controller",
+            (**source).clone(),
+        )
+        .await;
+    }
+    if is_false(&ready)
+        && conditions::find(&old.conditions, READY).is_none_or(|old| old.reason != ready.reason)
+    {
+        tracing::warn!(pool = pool.name_any(), "{}", ready.message);
+        events::publish(
+            Event::warning("NotReady", &ready.message),
+            &context.client,
+            "controller",
+            pool.object_ref(&()),
+        )
+        .await;
+    }
+    let mut fresh: Vec<Condition> = [ready].into_iter().chain(parts).collect();
+    conditions::carry_over(&mut fresh, &old.conditions, pool.metadata.generation);
+    let slurm_name = bundle.map(|bundle| bundle.set_name.clone()).unwrap_or_default();
+    if slurm_name == old.slurm_name && fresh.iter().all(|condition| old.conditions.contains(condition)) {
+        return Ok(());
+    }
+    // Applied, so that the fleet's conditions and sums stay.
+    let patch = Patch::Apply(json!({
+        "apiVersion": HostPool::api_version(&()),
+        "kind": HostPool::kind(&()),
+        "status": {"conditions": fresh, "slurmName": slurm_name},
+    }));
+    if let Some(written) =
+        call_opt(context.api::<HostPool>().patch_status(&pool.name_any(), &apply_params(), &patch)).await?
+    {
+        *pool = written;
+    }
+    Ok(())
+}
+
+fn config(report: &ResolveReport) -> Condition {
+    match (&report.problem, report.ignored_keys.as_slice()) {
+        (Some(problem), _) => pool_condition(CONFIG_VALID, Some(false), problem.reason, &problem.message),
+        (None, []) => {
+            pool_condition(CONFIG_VALID, Some(true), PoolReason::Published, "The bundle is published.")
+        }
+        (None, keys) => {
+            let message = format!(
+                "The bundle is published. These extraConf keys apply to pods only: {}.",
+                keys.join(", ")
+            );
+            pool_condition(CONFIG_VALID, Some(true), PoolReason::Published, message)
+        }
+    }
+}
+
+fn unchecked(kind: &str) -> Condition {
+    pool_condition(kind, None, PoolReason::NotChecked, "This has not been checked yet.")
+}
+
+fn address(report: &ResolveReport, bundle: Option<&Bundle>) -> Condition {
+    match (&report.problem, &report.address_warning, bundle) {
+        (Some(problem), ..) if problem.reason == PoolReason::NoAddress => {
+            pool_condition(ADDRESS_ROUTABLE, Some(false), problem.reason, &problem.message)
+        }
+        (None, Some(warning), _) => {
+            pool_condition(ADDRESS_ROUTABLE, Some(false), warning.reason, &warning.message)
+        }
+        (None, None, Some(bundle)) => pool_condition(
+            ADDRESS_ROUTABLE,
+            Some(true),
+            PoolReason::Found,
+            format!("Hosts use {}.", bundle.slurmctld),
+        ),
+        _ => unchecked(ADDRESS_ROUTABLE),
+    }
+}
+
+fn rest_api(connection: Option<&PoolConnection>, poll: Option<&PollResult>) -> Condition {
+    let Some(connection) = connection else { return unchecked(REST_API_REACHABLE) };
+    if connection.bundle.rest.is_none() {
+        let message = format!(
+            "No RestApi refers to the Controller {}. Restore the one that Slinky's chart makes, or set this pool's \
+             spec.restApi.url.",
+            connection.bundle.controller
+        );
+        return pool_condition(REST_API_REACHABLE, Some(false), PoolReason::NoRestApi, message);
+    }
+    match (&connection.rest, poll) {
+        (Err(error), _) | (_, Some(Err(error))) => {
+            let message = format!(
+                "{error}. Check that slurmctld runs, that restapi.replicas in Slinky's values is at least 1, and this pool's spec.restApi."
+            );
+            pool_condition(REST_API_REACHABLE, Some(false), PoolReason::SlurmUnreachable, message)
+        }
+        (_, Some(Ok(summary))) => pool_condition(
+            REST_API_REACHABLE,
+            Some(true),
+            PoolReason::Answered,
+            format!("Slurm {} answers.", summary.release),
+        ),
+        (_, None) => unchecked(REST_API_REACHABLE),
+    }
+}
+
+fn room(bundle: Option<&Bundle>, poll: Option<&PollResult>) -> Condition {
+    match (bundle.and_then(|bundle| bundle.max_node_count), poll) {
+        (Some(limit), Some(Ok(summary))) if summary.nodes >= limit as usize => {
+            pool_condition(ROOM_FOR_NODES, Some(false), PoolReason::MaxNodeCountReached, no_room(limit))
+        }
+        (Some(limit), Some(Ok(_))) => pool_condition(
+            ROOM_FOR_NODES,
+            Some(true),
+            PoolReason::BelowMaxNodeCount,
+            format!("MaxNodeCount is {limit}."),
+        ),
+        _ => unchecked(ROOM_FOR_NODES),
+    }
+}
+
+/// A doubtful address and a full cluster still let some hosts join, so each join checks those.
+fn ready([config, _, rest_api, _]: &[Condition; 4]) -> Condition {
+    match [config, rest_api].into_iter().find(|condition| !is_true(condition)) {
+        Some(cause) => Condition { type_: READY.to_owned(), ..cause.clone() },
+        None => pool_condition(READY, Some(true), PoolReason::Open, "Hosts can join."),
+    }
+}

@@ -1,0 +1,248 @@
+//! Merges what hosts see into tiers, keeps each cluster's topology.yaml, and tells each host its place.
+//!
+//! With no pool that asks for topology, this reads only the list of HostPools and writes nothing.
+
+mod files;
+mod hosts;
+mod nodes;
+mod status;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use futures::StreamExt;
+use kube::ResourceExt;
+use kube::api::{ListParams, Patch, PatchParams};
+use serde_json::json;
+use sna_api::client::{KubeError, call_opt};
+use sna_api::topology::TopologyAssignment;
+use sna_api::{HostPool, NodeSetMember};
+use sna_plan::topology::{FIRST_WITH_TOPOLOGY_FILE, MAX_SWITCHES, SwitchLayout, Uplinks};
+use sna_slurm::hostlist;
+use sna_slurm::version::Release;
+use tokio::time::{Instant, sleep};
+
+use self::files::TopologyFiles;
+use self::hosts::{TopologyBlocker, TopologyHost};
+use self::nodes::NodeCache;
+use self::status::TopologyReport;
+use crate::shared::context::{ClusterSummary, ControllerContext, PARALLEL_WRITES};
+use crate::shared::election::Scope;
+use crate::shared::slinky::SlinkyObjects;
+
+/// A pass that finds nothing amiss reads only memory, and its planning takes at most this share of the time.
+const PAUSE_FACTOR: u32 = 100;
+const INTERVAL: Duration = Duration::from_millis(250);
+const RETRY: Duration = Duration::from_secs(2);
+/// Eight rails to each leaf that the file has room for.
+const MAX_LINKS: usize = 8 * MAX_SWITCHES;
+
+/// The pools of one Slinky Controller that have topology or are giving it up.
+struct ClusterTopology {
+    scope: Scope,
+    pools: Vec<HostPool>,
+    files: TopologyFiles,
+}
+
+pub async fn run(context: &ControllerContext) {
+    let _ = context.members.wait_until_ready().await;
+    // It is sent after every change to a HostPool, a ConfigMap, one of Slinky's objects or what is led.
+    let mut reconciled = context.host_pools.subscribe();
+    reconciled.mark_changed();
+    let mut nodes = NodeCache::default();
+    while reconciled.changed().await.is_ok() {
+        let outcome = async {
+            let led = context.led();
+            let mut clusters = read(context).await?;
+            clusters.retain(|cluster| led.term(&cluster.scope).is_some());
+            while !clusters.is_empty() && !reconciled.has_changed()? {
+                let (mut planning_time, mut outcome) = (Duration::ZERO, Ok(()));
+                for cluster in &mut clusters {
+                    let scope = cluster.scope.clone();
+                    let result =
+                        led.run(&scope, cluster.reconcile(context, &mut nodes, &mut planning_time)).await;
+                    outcome = result.unwrap_or(Ok(())).and(outcome);
+                }
+                outcome?;
+                sleep(INTERVAL.max(planning_time * PAUSE_FACTOR)).await;
+            }
+            anyhow::Ok(())
+        };
+        if let Err(error) = outcome.await {
+            tracing::warn!(error = format!("{error:#}"), "the topology was not reconciled");
+            sleep(RETRY).await;
+            reconciled.mark_changed();
+        }
+    }
+}
+
+async fn read(context: &ControllerContext) -> anyhow::Result<Vec<ClusterTopology>> {
+    let listed = call_opt(context.api::<HostPool>().list(&ListParams::default())).await?;
+    let mut by_controller: BTreeMap<String, Vec<HostPool>> = BTreeMap::new();
+    let members = context.members.state();
+    let with_places: BTreeSet<&String> = members
+        .iter()
+        .filter(|member| member.spec.topology_assignment().is_some())
+        .map(|member| member.pool())
+        .collect();
+    for pool in listed.into_iter().flatten() {
+        let name = pool.name_any();
+        let involved = pool.spec.topology.is_some()
+            || pool.status.as_ref().is_some_and(|status| status.topology.is_some())
+            || with_places.contains(&name);
+        if let Some(connection) = context.pool(&name).filter(|_| involved) {
+            by_controller.entry(connection.bundle.controller.clone()).or_default().push(pool);
+        }
+    }
+    let mut clusters = Vec::new();
+    if !by_controller.is_empty() {
+        for controller in SlinkyObjects::read(&context.client).await?.controllers {
+            if let Some(pools) = by_controller.remove(&controller.name_any()) {
+                clusters.push(ClusterTopology {
+                    scope: Scope::Cluster(controller.name_any()),
+                    pools,
+                    files: TopologyFiles::read(context, &controller).await?,
+                });
+            }
+        }
+    }
+    Ok(clusters)
+}
+
+impl ClusterTopology {
+    async fn reconcile(
+        &mut self,
+        context: &ControllerContext,
+        nodes: &mut NodeCache,
+        planning_time: &mut Duration,
+    ) -> anyhow::Result<()> {
+        let started = Instant::now();
+        let hosts = hosts::of(context, &self.pools, nodes);
+        let summary = self.summary(context);
+        let mut report =
+            TopologyReport { blocker: self.blocker(summary.as_ref()), ..TopologyReport::default() };
+        let mut desired = hosts::desired(&hosts);
+        desired.uplinks = self.uplinks().map_err(|cause| report.invalid = Some(cause)).ok();
+        desired.records.extend(self.files.named.iter().map(String::as_str));
+        desired
+            .records
+            .extend(summary.iter().flat_map(|summary| summary.topologies.keys()).map(String::as_str));
+        let next = self.files.layout().next(&desired);
+        *planning_time += started.elapsed();
+
+        // Slurm's records decide what the file must keep. But its pod cannot start without the ConfigMap.
+        let informed = summary.is_some() && !hosts.iter().any(TopologyHost::awaits_its_node);
+        let may_write = informed || self.files.is_missing();
+        match next {
+            Ok((mut layout, refused)) if may_write => {
+                // Before any host is told of a name in it.
+                report.failure = self
+                    .write_file(context, &mut layout, &hosts)
+                    .await
+                    .err()
+                    .map(|error| format!("{error:#}"));
+                report.refused = refused;
+                report.is_used = layout.tree_is_default || self.files.names_the_tree();
+                report.outside =
+                    summary.as_ref().filter(|_| layout.tree_is_default).map_or(0, status::nodes_outside);
+                if informed && report.failure.is_none() {
+                    let assignments = hosts::assignments(&hosts, &layout, report.blocker.as_ref());
+                    report.failure = assign(context, nodes, &hosts, &assignments)
+                        .await
+                        .err()
+                        .map(|error| error.to_string());
+                }
+            }
+            Ok(_) => {}
+            Err(cause) => report.blocker = Some(TopologyBlocker::Record(cause)),
+        }
+        report.labels_denied = nodes.labels_denied();
+        report.file_is_needed = self.files.referenced
+            && self.pools.iter().all(|pool| pool.spec.topology.is_none())
+            && (!self.files.named.is_empty()
+                || summary
+                    .is_none_or(|summary| summary.topologies.keys().any(|topology| !topology.is_empty())));
+        for pool in &mut self.pools {
+            let status = status::of(context, pool, &self.files, &report, &hosts);
+            status::write(context, pool, status).await?;
+        }
+        report.failure.map_or(Ok(()), |failure| Err(anyhow::Error::msg(failure)))
+    }
+
+    async fn write_file(
+        &mut self,
+        context: &ControllerContext,
+        layout: &mut SwitchLayout,
+        hosts: &[TopologyHost],
+    ) -> anyhow::Result<()> {
+        let specs = || self.pools.iter().filter_map(|pool| pool.spec.topology.as_ref());
+        // Hosts would miss jobs between that change and their first Topology.
+        layout.tree_is_default = specs().any(|spec| spec.cluster_default)
+            && (layout.tree_is_default || hosts.iter().all(TopologyHost::is_in_tree));
+        let block_size = specs().filter_map(|spec| spec.block_size).min();
+        let text = layout.to_yaml(block_size.unwrap_or_else(|| hosts::largest_block(hosts)));
+        self.files.write(context, layout, text).await
+    }
+
+    fn summary(&self, context: &ControllerContext) -> Option<ClusterSummary> {
+        let connections: Vec<_> =
+            self.pools.iter().filter_map(|pool| context.pool(&pool.name_any())).collect();
+        let polls = context.polls.borrow();
+        connections.iter().find_map(|connection| polls.get(&connection.cluster())?.as_ref().ok().cloned())
+    }
+
+    /// What keeps hosts from setting their Topology.
+    fn blocker(&self, summary: Option<&ClusterSummary>) -> Option<TopologyBlocker> {
+        let Some(summary) = summary else { return Some(TopologyBlocker::Unread) };
+        if Release::find(&summary.release) < Release::find(FIRST_WITH_TOPOLOGY_FILE) {
+            return Some(TopologyBlocker::TooOld(summary.release.clone()));
+        }
+        let other_file = self
+            .files
+            .other_file
+            .clone()
+            .map(|other| TopologyBlocker::OtherFile { other, beside_ours: self.files.referenced });
+        other_file.or((!self.files.referenced).then_some(TopologyBlocker::NotReferenced))
+    }
+
+    fn uplinks(&self) -> Result<Uplinks, String> {
+        let mut pairs = Vec::new();
+        let specs = self.pools.iter().filter_map(|pool| pool.spec.topology.as_ref());
+        for (parent, lists) in specs.flat_map(|spec| &spec.switches) {
+            for list in lists {
+                let children = hostlist::expand(list).map_err(|error| error.to_string())?;
+                pairs.extend(children.into_iter().map(|child| (child, parent.clone())));
+                if pairs.len() > MAX_LINKS {
+                    return Err(format!("it names more than {MAX_LINKS} switches"));
+                }
+            }
+        }
+        Uplinks::new(pairs)
+    }
+}
+
+async fn assign(
+    context: &ControllerContext,
+    nodes: &NodeCache,
+    hosts: &[TopologyHost],
+    assignments: &[Option<TopologyAssignment>],
+) -> Result<(), KubeError> {
+    let assign_one = async |(host, assignment): (&TopologyHost, &Option<TopologyAssignment>)| {
+        let (member, labels) =
+            (&host.member, assignment.as_ref().map(TopologyAssignment::labels).unwrap_or_default());
+        let changes = nodes::label_changes(member.labels(), &labels);
+        if member.spec.topology_assignment() != assignment.as_ref() || !changes.is_empty() {
+            let patch = Patch::Merge(json!({
+                "metadata": {"uid": member.uid(), "labels": changes},
+                "spec": {"assigned": {"place": assignment}},
+            }));
+            let api = context.api::<NodeSetMember>();
+            call_opt(api.patch(&member.name_any(), &PatchParams::default(), &patch)).await?;
+        }
+        let leaving = member.metadata.deletion_timestamp.is_some();
+        nodes.label(context, member, &if leaving { BTreeMap::new() } else { labels }).await
+    };
+    let decided = futures::stream::iter(hosts.iter().zip(assignments).filter(|(host, _)| !host.undecided));
+    let outcomes: Vec<_> = decided.map(&assign_one).buffer_unordered(PARALLEL_WRITES).collect().await;
+    outcomes.into_iter().collect()
+}

@@ -1,0 +1,243 @@
+//! Says how far a pool's topology is in force, and what mends the first thing that is not.
+
+use kube::ResourceExt;
+use kube::api::{Patch, PatchParams};
+use serde_json::json;
+use sna_api::HostPool;
+use sna_api::client::call_opt;
+use sna_api::member::RecordPresence;
+use sna_api::topology::TopologyStatus;
+use sna_plan::one_line;
+use sna_plan::topology::{FIRST_WITH_TOPOLOGY_FILE, FLAT, Position};
+use sna_slurm::hostlist;
+
+use super::files::TopologyFiles;
+use super::hosts::{TopologyBlocker, TopologyHost, neighbors};
+use crate::shared::context::{ClusterSummary, ControllerContext};
+use crate::shared::nodes::NO_RIGHTS;
+
+/// The values of `status.topology.reason`. Each is written as it is spelt here.
+#[derive(Debug, PartialEq)]
+enum TopologyReason {
+    HostsPending,
+    HostsUnplaced,
+    InForce,
+    InvalidConfig,
+    NoInplaceReconfigure,
+    NodesOutsideTree,
+    NodesUnlabelled,
+    NodesUnread,
+    NotReferenced,
+    NotWritten,
+    OtherTopologyFile,
+    SlurmTooOld,
+    SlurmUnreachable,
+    TreeUnused,
+    UnusableRecord,
+    Withdrawing,
+}
+
+#[derive(Default)]
+pub struct TopologyReport {
+    pub blocker: Option<TopologyBlocker>,
+    /// What is wrong in the pools' `switches`.
+    pub invalid: Option<String>,
+    pub refused: Vec<String>,
+    /// Why the ConfigMap, a member or a Node could not be written.
+    pub failure: Option<String>,
+    /// Some partition schedules by our topologies.
+    pub is_used: bool,
+    /// Nodes that are not in the tree, while that is the default.
+    pub outside: usize,
+    pub labels_denied: bool,
+    /// No pool asks for topology any more, yet slurmctld may not start without the file.
+    pub file_is_needed: bool,
+}
+
+pub fn nodes_outside(summary: &ClusterSummary) -> usize {
+    let outside = summary.topologies.iter().filter(|(topology, _)| Position(topology).leaf().is_none());
+    outside.map(|(_, nodes)| nodes).sum()
+}
+
+fn names(hosts: &[&TopologyHost]) -> String {
+    let names = hosts.iter().filter_map(|host| host.member.metadata.name.as_deref());
+    one_line(&hostlist::compress(names), 120)
+}
+
+impl TopologyBlocker {
+    fn explain(&self, files: &TopologyFiles) -> (TopologyReason, String) {
+        let (controller, name) = (&files.controller, files.name());
+        match self {
+            Self::Unread => {
+                (TopologyReason::SlurmUnreachable, "Slurm cannot be read, so nothing is changed.".to_owned())
+            }
+            Self::TooOld(release) => (
+                TopologyReason::SlurmTooOld,
+                format!(
+                    "Slurm {release} is too old for topology.yaml and a node's Topology, which need \
+                     {FIRST_WITH_TOPOLOGY_FILE}. The tiers work as features and labels."
+                ),
+            ),
+            Self::OtherFile { other, .. } => (
+                TopologyReason::OtherTopologyFile,
+                format!(
+                    "The Controller {controller} has a topology file in the ConfigMap {other}. Replace it with the \
+                     ConfigMap {name} in one edit. Until then the tiers are only features and labels."
+                ),
+            ),
+            Self::NotReferenced => (
+                TopologyReason::NotReferenced,
+                format!(
+                    "Add the ConfigMap {name} to spec.configFileRefs of the Controller {controller}. Until then the \
+                     tiers are only features and labels."
+                ),
+            ),
+            Self::Record(cause) => {
+                (TopologyReason::UnusableRecord, format!("Nothing is changed while {cause}."))
+            }
+        }
+    }
+}
+
+/// `None` once a pool without topology has no host with a place.
+pub fn of(
+    context: &ControllerContext,
+    pool: &HostPool,
+    files: &TopologyFiles,
+    report: &TopologyReport,
+    hosts: &[TopologyHost],
+) -> Option<TopologyStatus> {
+    let name = pool.name_any();
+    let set_names =
+        context.pool(&name).map(|connection| connection.bundle.set_names.clone()).unwrap_or_default();
+    let hosts = || hosts.iter().filter(|host| *host.member.pool() == name);
+    let is_placed = |host: &&TopologyHost| {
+        host.member.spec.topology_assignment().is_some_and(|assignment| !assignment.tiers.is_empty())
+    };
+    let is_pending = |host: &&TopologyHost| {
+        let mirror = host.member.mirror().filter(|mirror| mirror.record == RecordPresence::Found);
+        match (host.member.spec.topology_assignment(), mirror) {
+            (Some(_), _) if !host.enabled => true,
+            (Some(assignment), Some(mirror)) => {
+                !assignment.topology.is_empty() && mirror.topology != assignment.topology
+                    || !assignment
+                        .features(&set_names)
+                        .iter()
+                        .all(|feature| mirror.features.contains(feature))
+            }
+            (None, Some(mirror)) if !host.enabled => {
+                !host.has_manual_topology && Position(&mirror.topology).leaf().is_some()
+            }
+            _ => host.enabled,
+        }
+    };
+    let (placed, unplaced): (Vec<_>, Vec<_>) = hosts().filter(|host| host.enabled).partition(is_placed);
+    let pending: Vec<_> = hosts().filter(is_pending).collect();
+
+    let (reason, message) = if pool.spec.topology.is_none() {
+        let users = match &pending[..] {
+            [] if report.file_is_needed => {
+                "Slurm cannot be read, or any node or partition has a Topology".to_owned()
+            }
+            [] => return None,
+            pending => format!("these have a Topology: {}", names(pending)),
+        };
+        let message = format!("Keep {} in configFileRefs while {users}.", files.name());
+        (TopologyReason::Withdrawing, message)
+    } else if let Some(cause) = &report.invalid {
+        (
+            TopologyReason::InvalidConfig,
+            format!(
+                "Mend spec.topology.switches in this cluster's pools: {cause}. The tiers stay as they were."
+            ),
+        )
+    } else if let Some(cause) =
+        hosts().find_map(|host| host.invalid_annotation.as_ref()).or(report.refused.first())
+    {
+        (TopologyReason::InvalidConfig, format!("Not applied: {cause}."))
+    } else if let Some(blocker) = &report.blocker {
+        blocker.explain(files)
+    } else if !files.reconfigures_in_place {
+        let message = "Set controller.inplaceReconfigure to true in Slinky's values. Without it, slurmctld loads a \
+                       changed topology.yaml only when it restarts.";
+        (TopologyReason::NoInplaceReconfigure, message.to_owned())
+    } else if let Some(failure) = &report.failure {
+        (
+            TopologyReason::NotWritten,
+            format!("The ConfigMap, a member or a Node could not be written: {failure}"),
+        )
+    } else if let Some(host) = hosts().find(|host| host.undecided) {
+        (
+            TopologyReason::NodesUnread,
+            format!("The Node of {} has not been read. {}", host.member.name_any(), NO_RIGHTS),
+        )
+    } else if !pending.is_empty() {
+        let message = format!(
+            "Slurm does not show the place of {} yet. A host moves once its jobs have ended and slurmctld has \
+             loaded topology.yaml; its ConfigApplied condition says if Slurm refuses.",
+            names(&pending)
+        );
+        (TopologyReason::HostsPending, message)
+    } else if report.outside > 0 && !files.named.contains(FLAT) {
+        let message = format!(
+            "The tree is the cluster's default, and nodes outside it get no multi-node jobs; Slurm has {}. Give their \
+             partitions Topology=flat, or place them too.",
+            report.outside
+        );
+        (TopologyReason::NodesOutsideTree, message)
+    } else if let Some(first) = unplaced.first() {
+        let cause = match neighbors(&first.member) {
+            Some(neighbors) => neighbors
+                .problem
+                .as_deref()
+                .unwrap_or("turn on LLDP on its switch, and check spec.topology.interfaces"),
+            None => "its agent has not looked yet, or is too old to",
+        };
+        (
+            TopologyReason::HostsUnplaced,
+            format!("No switch is known for {}. On {}: {cause}.", names(&unplaced), first.member.name_any()),
+        )
+    } else if report.labels_denied {
+        let message = "The controller may not patch Nodes, so they lack the tiers' labels. Set this pool's topology \
+                       in the chart's pools, or give it that right.";
+        (TopologyReason::NodesUnlabelled, message.to_owned())
+    } else if !report.is_used {
+        let message = "Every host is placed, and no partition uses the tree. Add Topology=tree to a partition's \
+                       config in Slinky's values, or set a Partition's options.topology, or spec.topology.clusterDefault.";
+        (TopologyReason::TreeUnused, message.to_owned())
+    } else {
+        let unobserved = hosts().find_map(|host| {
+            let problem = neighbors(&host.member)?.problem.as_ref()?;
+            Some(format!(" A recabling of {} may go unseen: {problem}.", host.member.name_any()))
+        });
+        (
+            TopologyReason::InForce,
+            format!("Slurm has every host in its place.{}", unobserved.unwrap_or_default()),
+        )
+    };
+    let count = |hosts: &[&TopologyHost]| u32::try_from(hosts.len()).unwrap_or(u32::MAX);
+    Some(TopologyStatus {
+        ready: reason == TopologyReason::InForce,
+        reason: format!("{reason:?}"),
+        message: one_line(&message, 700),
+        config_map: files.name().to_owned(),
+        placed_hosts: count(&placed),
+        unplaced_hosts: count(&unplaced),
+        pending_hosts: count(&pending),
+    })
+}
+
+pub async fn write(
+    context: &ControllerContext,
+    pool: &mut HostPool,
+    status: Option<TopologyStatus>,
+) -> anyhow::Result<()> {
+    let name = pool.name_any();
+    let written = &mut pool.status.get_or_insert_default().topology;
+    if *written != status {
+        let patch = Patch::Merge(json!({"status": {"topology": status}}));
+        call_opt(context.api::<HostPool>().patch_status(&name, &PatchParams::default(), &patch)).await?;
+        *written = status;
+    }
+    Ok(())
+}

@@ -1,0 +1,161 @@
+//! The client, caches and channels that every reconciler gets.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures::Stream;
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::api::PatchParams;
+use kube::runtime::reflector::Store;
+use kube::{Api, Client, CustomResourceExt, Resource, ResourceExt};
+use sna_api::client::{KubeError, call_opt};
+use sna_api::events::{self, Event};
+use sna_api::{Bundle, HostPool, NodeSetMember};
+use sna_slurm::Rest;
+use tokio::sync::{Notify, watch};
+
+use crate::shared::election::{Leadership, Replica, Scope};
+use crate::shared::heartbeats::Heartbeats;
+use crate::shared::metrics::ControllerMetrics;
+
+/// How many members one task writes to at a time.
+pub const PARALLEL_WRITES: usize = 16;
+
+pub struct ControllerContext {
+    pub client: Client,
+    pub members: Store<NodeSetMember>,
+    pub replica: Replica,
+    /// Changes when this replica gains or loses anything, and when a pool changes its cluster.
+    pub leadership: watch::Sender<Leadership>,
+    /// By pool name, whoever leads the pool.
+    pub pools: watch::Sender<BTreeMap<String, Arc<PoolConnection>>>,
+    /// By Slurm cluster, for the pools that this replica leads.
+    pub polls: watch::Sender<BTreeMap<ClusterKey, PollResult>>,
+    pub heartbeats: Heartbeats,
+    /// Asks the mirror to read Slurm now.
+    pub mirror_stale: watch::Sender<()>,
+    /// Asks for another look at the budget and at standby.
+    pub fleet_stale: Notify,
+    /// The HostPools as last reconciled; `None` until they have been read.
+    pub host_pools: watch::Sender<Option<Vec<HostPool>>>,
+    pub metrics: ControllerMetrics,
+}
+
+/// A pool's published bundle, and the way to its Slurm cluster.
+pub struct PoolConnection {
+    pub bundle: Bundle,
+    pub rest: Result<Rest, String>,
+}
+
+/// Pools of one Controller that use one route share a bulk read.
+pub type ClusterKey = (String, String);
+
+impl PoolConnection {
+    pub fn cluster(&self) -> ClusterKey {
+        cluster_key(&self.bundle)
+    }
+}
+
+pub fn cluster_key(bundle: &Bundle) -> ClusterKey {
+    (bundle.controller.clone(), format!("{:?}", bundle.rest))
+}
+
+/// The outcome of the last bulk read.
+pub type PollResult = Result<ClusterSummary, String>;
+
+#[derive(Clone, PartialEq)]
+pub struct ClusterSummary {
+    pub release: String,
+    pub nodes: usize,
+    /// How many nodes have each Topology, the empty one too.
+    pub topologies: BTreeMap<String, usize>,
+}
+
+pub fn apply_params() -> PatchParams {
+    PatchParams::apply("slurm-node-agent-controller").force()
+}
+
+/// An error as kube's runtime wants it.
+#[derive(Debug, thiserror::Error)]
+#[error("{0:#}")]
+pub struct ReconcileError(#[from] anyhow::Error);
+
+impl ControllerContext {
+    pub fn new(client: Client, members: Store<NodeSetMember>) -> anyhow::Result<Self> {
+        let leadership = watch::Sender::default();
+        Ok(Self {
+            replica: Replica::new(client.default_namespace())?,
+            heartbeats: Heartbeats::new(&client, leadership.subscribe()),
+            leadership,
+            client,
+            members,
+            pools: watch::Sender::default(),
+            polls: watch::Sender::default(),
+            mirror_stale: watch::Sender::default(),
+            fleet_stale: Notify::new(),
+            host_pools: watch::Sender::default(),
+            metrics: ControllerMetrics::new()?,
+        })
+    }
+
+    pub fn namespace(&self) -> &str {
+        self.client.default_namespace()
+    }
+
+    pub fn api<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self) -> Api<K> {
+        Api::default_namespaced(self.client.clone())
+    }
+
+    pub fn pool(&self, name: &str) -> Option<Arc<PoolConnection>> {
+        self.pools.borrow().get(name).cloned()
+    }
+
+    /// True only for this instant. Writes belong inside [`Leadership::run`].
+    pub fn leads_cluster(&self, controller: &str) -> bool {
+        self.leadership.borrow().term(&Scope::Cluster(controller.to_owned())).is_some()
+    }
+
+    /// Likewise. A pool that is in no cluster, or unknown, is led by the namespace's leader.
+    pub fn leads_pool(&self, pool: &str) -> bool {
+        self.leadership.borrow().term_of_pool(pool).is_some()
+    }
+
+    /// What is led now. Take it before reading what a write will rest on.
+    pub fn led(&self) -> Leadership {
+        self.leadership.borrow().clone()
+    }
+
+    pub fn leadership_changes(&self) -> impl Stream<Item = ()> + use<> {
+        futures::stream::unfold(self.leadership.subscribe(), |mut changes| async move {
+            changes.changed().await.ok().map(|()| ((), changes))
+        })
+    }
+
+    pub async fn publish_event(&self, member: &NodeSetMember, event: Event) {
+        events::log(&event, &member.name_any());
+        events::publish(event, &self.client, "controller", member.object_ref(&())).await;
+    }
+
+    /// The uid of the members' CRD, or `None` while it or the namespace is going away. Members
+    /// are then deleted without anyone having asked for a host to leave.
+    pub async fn member_crd_uid(&self) -> Result<Option<String>, KubeError> {
+        self.crd_uid(NodeSetMember::crd_name()).await
+    }
+
+    /// [`Self::member_crd_uid`] for any CRD.
+    pub async fn crd_uid(&self, crd: &str) -> Result<Option<String>, KubeError> {
+        let crds: Api<CustomResourceDefinition> = Api::all(self.client.clone());
+        let namespaces: Api<Namespace> = Api::all(self.client.clone());
+        let (crd, namespace) = tokio::try_join!(
+            call_opt(crds.get_metadata(crd)),
+            call_opt(namespaces.get_metadata(self.namespace())),
+        )?;
+        let namespace_is_live =
+            namespace.is_some_and(|namespace| namespace.metadata.deletion_timestamp.is_none());
+        Ok(crd
+            .filter(|crd| namespace_is_live && crd.metadata.deletion_timestamp.is_none())
+            .and_then(|crd| crd.uid()))
+    }
+}

@@ -1,0 +1,147 @@
+//! The controller's probes and metrics. No label names a host.
+
+use futures::FutureExt;
+use kube::ResourceExt;
+use sna_api::conditions::{is_false, is_true};
+use sna_api::member::{CONFIG_APPLIED, HEALTHY, PENDING};
+use sna_api::{HostPool, NodeSetMember, pool};
+use sna_metrics::{ProbeResponse, Registry, Route};
+use sna_plan::Phase;
+
+use crate::shared::context::ControllerContext;
+use crate::shared::election::Scope;
+use crate::shared::metrics::{ControllerMetrics, PREFIX};
+
+pub fn answer(context: &ControllerContext, route: Route) -> ProbeResponse {
+    let has_members = context.members.wait_until_ready().now_or_never().is_some();
+    let pools = context.host_pools.borrow().clone().filter(|_| has_members);
+    match (route, pools) {
+        (Route::Health, _) | (Route::Ready, Some(_)) => Ok("ok".to_owned()),
+        // Zeros would read as a fleet that has vanished.
+        (_, None) => Err("the members and pools have not been read yet".to_owned()),
+        (Route::Metrics, Some(pools)) => text(context, pools).map_err(|error| error.to_string()),
+    }
+}
+
+/// Only a pool's leader reports it, so that sums over replicas are right.
+fn text(context: &ControllerContext, mut pools: Vec<HostPool>) -> prometheus::Result<String> {
+    let (led, mut members) = (context.led(), context.members.state());
+    pools.retain(|pool| context.leads_pool(&pool.name_any()));
+    members.retain(|member| context.leads_pool(member.pool()));
+    let clusters = led.cluster_map.iter().flat_map(|cluster_map| &cluster_map.clusters);
+    let clusters = clusters.map(|name| (name.as_str(), context.leads_cluster(name)));
+    let leaders = leaders(clusters.chain([("", led.term(&Scope::Namespace).is_some())]))?;
+    Ok(fleet(&pools, members.iter().map(|member| &**member))?.text()?
+        + &leaders.text()?
+        + &context.metrics.counted.text()?)
+}
+
+fn leaders<'a>(led: impl Iterator<Item = (&'a str, bool)>) -> prometheus::Result<Registry> {
+    let registry = Registry::new(PREFIX);
+    let help = "1 while this replica leads the Slurm cluster of that Slinky Controller; with no name, the rest of the namespace.";
+    let leader = registry.gauge("leader", help, ["controller"])?;
+    led.for_each(|(controller, leads)| leader.with_label_values(&[controller]).set(leads.into()));
+    Ok(registry)
+}
+
+fn fleet<'a>(
+    pools: &[HostPool],
+    members: impl Iterator<Item = &'a NodeSetMember>,
+) -> prometheus::Result<Registry> {
+    let registry = Registry::new(PREFIX);
+    registry.build_info(env!("CARGO_PKG_VERSION"))?;
+    let by_phase = registry.gauge("members", "Members by phase.", ["pool", "phase"])?;
+    let of_pool = |name, help| registry.gauge(name, help, ["pool"]);
+    let totals = [
+        of_pool("members_unhealthy", "Members with a fault that calls for a drain.")?,
+        of_pool("members_silent", "Members whose agent has stopped renewing its Lease.")?,
+        of_pool("members_misconfigured", "Members that could not apply their settings.")?,
+        of_pool("cpus", "The members' hardware threads.")?,
+        of_pool("gpus", "The members' GPUs.")?,
+    ];
+    let budget = [
+        of_pool("members_updated", "Members that have applied every setting, and owe no reboot or restart.")?,
+        of_pool("disruptions", "Members that hold a share of the disruption budget.")?,
+        of_pool("disruptions_allowed", "maxUnavailable as a count.")?,
+    ];
+    let conditions =
+        registry.gauge("pool_condition", "1 while a HostPool's condition is true.", ["pool", "condition"])?;
+    let add = |pool: &str, phase: Option<Phase>, amounts: [i64; 5]| {
+        for each in Phase::ALL {
+            by_phase.with_label_values(&[pool, &each.to_string()]).add((Some(each) == phase).into());
+        }
+        totals.iter().zip(amounts).for_each(|(total, amount)| total.with_label_values(&[pool]).add(amount));
+    };
+    for found in pools {
+        let name = found.name_any();
+        add(&name, None, [0; 5]);
+        let status = found.status.clone().unwrap_or_default().fleet;
+        let amounts =
+            [status.updated_hosts as usize, status.disruptions.len(), status.max_unavailable as usize];
+        budget
+            .iter()
+            .zip(amounts)
+            .for_each(|(gauge, amount)| gauge.with_label_values(&[&name]).set(amount as i64));
+        for kind in [
+            pool::READY,
+            pool::CONFIG_VALID,
+            pool::ADDRESS_ROUTABLE,
+            pool::REST_API_REACHABLE,
+            pool::ROOM_FOR_NODES,
+            pool::CONFIG_APPLIED,
+            pool::ROLLOUT_HEALTHY,
+            pool::VERSIONS_SUPPORTED,
+        ] {
+            conditions
+                .with_label_values(&[&name, kind])
+                .set(found.condition(kind).is_some_and(is_true).into());
+        }
+    }
+    for member in members {
+        let failed = |kind| member.condition(kind).filter(|condition| is_false(condition));
+        let misconfigured = failed(CONFIG_APPLIED).is_some_and(|applied| applied.reason != PENDING);
+        let hardware = member.status.as_ref().and_then(|status| status.hardware.as_ref());
+        let [cpus, gpus] = hardware.map_or([0, 0], |found| [found.cpus, found.gpus]).map(i64::from);
+        add(
+            member.pool(),
+            Some(member.phase()),
+            [failed(HEALTHY).is_some().into(), member.is_silent().into(), misconfigured.into(), cpus, gpus],
+        );
+    }
+    Ok(registry)
+}
+
+/// The rows of the manual's table.
+pub fn reference() -> prometheus::Result<String> {
+    Ok(fleet(&[HostPool::new("any", Default::default())], [].into_iter())?.reference()
+        + &leaders([("any", false)].into_iter())?.reference()
+        + &ControllerMetrics::new()?.counted.reference())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn members_add_up_by_pool_and_an_empty_pool_shows_zeros() {
+        let member = |phase: &str| -> NodeSetMember {
+            let status = json!({"phase": phase, "hardware": {"cpus": 64, "gpus": 8}});
+            serde_json::from_value(json!({"metadata": {}, "spec": {"nodeSet": "gpu"}, "status": status}))
+                .unwrap()
+        };
+        let members = [member("Ready"), member("Ready"), member("A newer phase")];
+        let text =
+            fleet(&[HostPool::new("cpu", Default::default())], members.iter()).unwrap().text().unwrap();
+        for line in [
+            r#"members{phase="Ready",pool="gpu"} 2"#,
+            r#"members{phase="Unknown",pool="gpu"} 1"#,
+            r#"members{phase="Ready",pool="cpu"} 0"#,
+            r#"gpus{pool="gpu"} 24"#,
+            r#"pool_condition{condition="Ready",pool="cpu"} 0"#,
+        ] {
+            assert!(text.contains(&format!("\n{PREFIX}_{line}\n")), "no {line} in {text}");
+        }
+    }
+}

@@ -1,0 +1,248 @@
+//! A host's identity: a ServiceAccount whose Role names only that host's objects.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::coordination::v1 as coordination;
+use k8s_openapi::api::core::v1::ServiceAccount;
+use k8s_openapi::api::rbac::v1::{PolicyRule, Role, RoleBinding, RoleRef, Subject};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
+use kube::{Api, Client, ResourceExt};
+use serde_json::json;
+use sna_api::bundle::RestRoute;
+use sna_api::client::{KubeError, call, call_opt};
+use sna_api::lease::Lease;
+use sna_api::names::{Component, FINALIZER, GROUP, RELEASED_ANNOTATION, bundle_object, host_object};
+use sna_api::{Bundle, NodeSetMember};
+
+use crate::shared::context::{ControllerContext, apply_params};
+
+/// Annotations on a host's account, which only the controller writes.
+pub mod annotation {
+    /// The machine that holds the name.
+    pub const MACHINE: &str = "slurm-node-agent.io/machine";
+    /// The JoinRequest that the account was made for.
+    pub const REQUEST: &str = "slurm-node-agent.io/request";
+    /// The CRD that its member was stored under.
+    pub const CRD: &str = "slurm-node-agent.io/crd";
+    /// A fingerprint of its Role.
+    pub const RULES: &str = "slurm-node-agent.io/rules";
+    /// Its member's spec and labels, in case the CRD is deleted.
+    pub const BACKUP: &str = "slurm-node-agent.io/backup";
+    /// What the member was before the join, which a failed join returns it to.
+    pub const BEFORE: &str = "slurm-node-agent.io/before";
+    /// On a member: nobody declared it, and it goes with its sidecar's pod.
+    pub const MADE_FOR_POD: &str = "slurm-node-agent.io/made-for-pod";
+}
+
+/// The value of [`annotation::BEFORE`].
+#[derive(Clone, Copy)]
+pub enum MemberBeforeJoin {
+    Absent,
+    Declared,
+    Joined,
+}
+
+impl MemberBeforeJoin {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Absent => "absent",
+            Self::Declared => "declared",
+            Self::Joined => "joined",
+        }
+    }
+
+    pub fn of(account: &ServiceAccount) -> Option<Self> {
+        let stored = account.annotations().get(annotation::BEFORE)?;
+        [Self::Absent, Self::Declared, Self::Joined].into_iter().find(|before| before.as_str() == stored)
+    }
+}
+
+pub fn rule(group: &str, resource: &str, name: Option<&str>, verbs: &[&str]) -> PolicyRule {
+    PolicyRule {
+        api_groups: Some(vec![group.to_owned()]),
+        resources: Some(vec![resource.to_owned()]),
+        resource_names: name.map(|name| vec![name.to_owned()]),
+        verbs: verbs.iter().map(|verb| (*verb).to_owned()).collect(),
+        ..PolicyRule::default()
+    }
+}
+
+/// The pools whose bundles a host may read.
+pub struct HostAccess<'a> {
+    pool: &'a str,
+    /// The pool that it is moving to, and both pools' routes to slurmrestd.
+    destination: Option<&'a str>,
+    routes: Vec<RestRoute>,
+}
+
+impl<'a> HostAccess<'a> {
+    pub fn to(pool: &'a str, bundle: &Bundle) -> Self {
+        Self { pool, destination: None, routes: bundle.rest.iter().cloned().collect() }
+    }
+
+    /// `None` while the pool `home` has no bundle.
+    pub fn of(context: &ControllerContext, member: &'a NodeSetMember, home: &'a str) -> Option<Self> {
+        let mut access = Self::to(home, &context.pool(home)?.bundle);
+        access.destination = move_destination(context, member, home);
+        access.routes.extend(access.destination.and_then(|pool| context.pool(pool)?.bundle.rest.clone()));
+        Some(access)
+    }
+
+    /// Changes when the host needs other rights.
+    pub fn fingerprint(&self) -> String {
+        sna_api::seal::fingerprint(&[json!(host_rules("", self)).to_string().as_bytes()])
+    }
+}
+
+/// `home` is the pool on the host's account, which no edit of the member changes. Another cluster's
+/// pool is never opened to the host, since that would hand it a second slurm.key.
+pub fn move_destination<'a>(
+    context: &ControllerContext,
+    member: &'a NodeSetMember,
+    home: &str,
+) -> Option<&'a str> {
+    let wanted = member.spec.node_set.as_str();
+    let (from, to) = (context.pool(home)?, context.pool(wanted)?);
+    (wanted != home && member.pod().is_none() && from.bundle.controller == to.bundle.controller)
+        .then_some(wanted)
+}
+
+fn host_rules(node: &str, access: &HostAccess) -> Vec<PolicyRule> {
+    let own = host_object(node);
+    let mut rules = vec![
+        rule(GROUP, "nodesetmembers", Some(node), &["get", "list", "watch"]),
+        rule(GROUP, "nodesetmembers/status", Some(node), &["get", "patch"]),
+        rule("coordination.k8s.io", "leases", Some(&own), &["get", "patch"]),
+        rule("", "serviceaccounts/token", Some(&own), &["create"]),
+    ];
+    for shared in [access.pool].into_iter().chain(access.destination).map(bundle_object) {
+        rules.push(rule("", "configmaps", Some(&shared), &["get", "list", "watch"]));
+        // No watch: an open one would go on delivering new keys after revocation.
+        rules.push(rule("", "secrets", Some(&shared), &["get"]));
+    }
+    rules.push(rule("events.k8s.io", "events", None, &["create"]));
+    for route in &access.routes {
+        if let RestRoute::Proxy { service, port } = route {
+            rules.push(rule(
+                "",
+                "services/proxy",
+                Some(&format!("{service}:{port}")),
+                &["get", "create", "delete"],
+            ));
+        }
+    }
+    rules
+}
+
+/// Gives the account named in `meta` a Role and a RoleBinding of the same name.
+pub async fn bind(client: &Client, meta: ObjectMeta, rules: Vec<PolicyRule>) -> Result<(), KubeError> {
+    let name = meta.name.clone().unwrap_or_default();
+    let role = Role { metadata: meta.clone(), rules: Some(rules) };
+    let binding = RoleBinding {
+        metadata: meta,
+        role_ref: RoleRef {
+            api_group: "rbac.authorization.k8s.io".into(),
+            kind: "Role".into(),
+            name: name.clone(),
+        },
+        subjects: Some(vec![Subject {
+            kind: "ServiceAccount".to_owned(),
+            name: name.clone(),
+            namespace: Some(client.default_namespace().to_owned()),
+            api_group: None,
+        }]),
+    };
+    call(Api::<Role>::default_namespaced(client.clone()).patch(&name, &apply_params(), &Patch::Apply(role)))
+        .await?;
+    call(Api::<RoleBinding>::default_namespaced(client.clone()).patch(
+        &name,
+        &apply_params(),
+        &Patch::Apply(binding),
+    ))
+    .await?;
+    Ok(())
+}
+
+/// Creates or mends the host's Role, RoleBinding and Lease.
+pub async fn ensure_rights(
+    context: &ControllerContext,
+    node: &str,
+    access: &HostAccess<'_>,
+) -> Result<(), KubeError> {
+    let name = host_object(node);
+    let meta = Component::Host.meta(&name, access.pool);
+    let spec = coordination::LeaseSpec { holder_identity: Some(node.to_owned()), ..Default::default() };
+    let lease = Patch::Apply(coordination::Lease { metadata: meta.clone(), spec: Some(spec) });
+    let (leases, params) = (context.api::<Lease>(), apply_params());
+    tokio::try_join!(
+        bind(&context.client, meta, host_rules(node, access)),
+        call(leases.patch(&name, &params, &lease))
+    )?;
+    Ok(())
+}
+
+pub async fn create_account(
+    client: &Client,
+    mut meta: ObjectMeta,
+    annotations: impl IntoIterator<Item = (&str, String)>,
+) -> Result<ServiceAccount, KubeError> {
+    meta.annotations = Some(annotations.into_iter().map(|(key, value)| (key.to_owned(), value)).collect());
+    let account =
+        ServiceAccount { metadata: meta, automount_service_account_token: Some(false), ..Default::default() };
+    call(Api::default_namespaced(client.clone()).create(&PostParams::default(), &account)).await
+}
+
+pub async fn annotate(
+    context: &ControllerContext,
+    node: &str,
+    annotations: BTreeMap<&str, Option<String>>,
+) -> Result<(), KubeError> {
+    let patch = Patch::Merge(json!({"metadata": {"annotations": annotations}}));
+    call_opt(context.api::<ServiceAccount>().patch(&host_object(node), &PatchParams::default(), &patch))
+        .await
+        .map(drop)
+}
+
+pub async fn account(context: &ControllerContext, node: &str) -> Result<Option<ServiceAccount>, KubeError> {
+    call_opt(context.api::<ServiceAccount>().get(&host_object(node))).await
+}
+
+/// Ends the host's access.
+pub async fn revoke(client: &Client, node: &str) -> Result<(), KubeError> {
+    delete_lease(client, node).await?;
+    delete_account(client, &host_object(node)).await
+}
+
+pub async fn delete_lease(client: &Client, node: &str) -> Result<(), KubeError> {
+    let leases = Api::<Lease>::default_namespaced(client.clone());
+    call_opt(leases.delete(&host_object(node), &DeleteParams::default())).await.map(drop)
+}
+
+/// The binding goes before the account, since tokens are cached for some seconds, and so that an
+/// interrupted deletion is found and finished.
+pub async fn delete_account(client: &Client, name: &str) -> Result<(), KubeError> {
+    let now = DeleteParams::default();
+    call_opt(Api::<RoleBinding>::default_namespaced(client.clone()).delete(name, &now)).await?;
+    call_opt(Api::<Role>::default_namespaced(client.clone()).delete(name, &now)).await?;
+    call_opt(Api::<ServiceAccount>::default_namespaced(client.clone()).delete(name, &now)).await.map(drop)
+}
+
+/// Adds or drops our finalizer, leaving others' alone.
+pub async fn set_joined(
+    context: &ControllerContext,
+    member: &NodeSetMember,
+    joined: bool,
+) -> Result<(), KubeError> {
+    let others = member.finalizers().iter().map(String::as_str).filter(|finalizer| *finalizer != FINALIZER);
+    let finalizers: Vec<&str> = others.chain(joined.then_some(FINALIZER)).collect();
+    let metadata = json!({
+        "resourceVersion": member.resource_version(),
+        "finalizers": finalizers,
+        "annotations": {RELEASED_ANNOTATION: null},
+    });
+    let patch = Patch::Merge(json!({"metadata": metadata}));
+    call_opt(context.api::<NodeSetMember>().patch(&member.name_any(), &PatchParams::default(), &patch))
+        .await
+        .map(drop)
+}

@@ -1,0 +1,19 @@
+//! What the reconcilers share. Nothing here imports a reconciler.
+
+pub mod backup;
+pub mod context;
+pub mod election;
+pub mod exporter;
+pub mod heartbeats;
+pub mod identity;
+pub mod metrics;
+pub mod nodes;
+pub mod partitions;
+pub mod pods;
+pub mod problem;
+pub mod secrets;
+pub mod slinky;
+pub mod throttle;
+pub mod tokens;
+pub mod uninstall;
+pub mod watching;

@@ -1,0 +1,96 @@
+//! The pool's Secret: a copy of slurm.key, and a Slurm JWT minted here so that jwt.key stays here.
+
+use std::collections::BTreeMap;
+
+use jsonwebtoken::{EncodingKey, Header};
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::Patch;
+use serde::Serialize;
+use sna_api::bundle::{PoolSecrets, SLURM_KEY, TOKEN_KEY};
+use sna_api::client::{call, call_opt};
+use sna_api::names::{Component, PRODUCT, bundle_object};
+use sna_api::token::TokenClaims;
+
+use crate::shared::context::{ControllerContext, apply_params};
+use crate::shared::problem::{PoolReason, ResolveError, problem};
+use crate::shared::slinky::{Controller, KeyReference};
+
+/// Long, so that the direct route outlives a Kubernetes outage. A host holds slurm.key anyway.
+const LIFETIME: u64 = 24 * 3600;
+const MAX_KEY_BYTES: usize = 64 * 1024;
+
+/// Brings the pool's Secret up to date and returns its content.
+pub async fn publish(
+    context: &ControllerContext,
+    pool: &str,
+    controller: &Controller,
+) -> Result<PoolSecrets, ResolveError> {
+    let slurm_key = read_key(context, &controller.spec.slurm_key_ref, "slurmKeyRef").await?;
+    let jwt_key = read_key(context, controller.spec.jwt_key(), "jwtKeyRef").await?;
+    let name = bundle_object(pool);
+    let current = published(context, pool).await?;
+
+    // Minting is deterministic, so an equal token proves that jwt.key is unchanged.
+    let now = sna_api::now();
+    let kept = current.as_ref().map(|secrets| &secrets.token).filter(|token| {
+        let claims = TokenClaims::of(token);
+        (claims.iat..claims.half_life()).contains(&now)
+            && mint(&jwt_key, claims.iat).is_ok_and(|again| again == **token)
+    });
+    let token = kept.cloned().map_or_else(|| mint(&jwt_key, now), Ok);
+    let token = token.map_err(|error| {
+        problem(PoolReason::KeyNotUsable, format!("jwt.key cannot sign a token: {error}."))
+    })?;
+    let secrets = PoolSecrets { slurm_key, token };
+    if current.as_ref() != Some(&secrets) {
+        let data = [(SLURM_KEY, secrets.slurm_key.clone()), (TOKEN_KEY, secrets.token.clone().into_bytes())];
+        let secret = Secret {
+            metadata: Component::Bundle.meta(&name, pool),
+            data: Some(BTreeMap::from(data.map(|(key, bytes)| (key.to_owned(), ByteString(bytes))))),
+            ..Secret::default()
+        };
+        call(context.api::<Secret>().patch(&name, &apply_params(), &Patch::Apply(secret))).await?;
+    }
+    Ok(secrets)
+}
+
+pub async fn published(
+    context: &ControllerContext,
+    pool: &str,
+) -> Result<Option<PoolSecrets>, sna_api::client::KubeError> {
+    let secret = call_opt(context.api::<Secret>().get(&bundle_object(pool))).await?;
+    Ok(secret.and_then(|secret| PoolSecrets::from_secret(&secret).ok()))
+}
+
+pub async fn read_key(
+    context: &ControllerContext,
+    key: &KeyReference,
+    field: &str,
+) -> Result<Vec<u8>, ResolveError> {
+    let secret = match key.name.as_str() {
+        "" => None,
+        name => call_opt(context.api::<Secret>().get(name)).await?,
+    };
+    let bytes = secret.and_then(|secret| secret.data?.remove(&key.key)).map(|bytes| bytes.0);
+    bytes.filter(|bytes| (1..=MAX_KEY_BYTES).contains(&bytes.len())).ok_or_else(|| {
+        let message = format!(
+            "The Controller's {field} names the key {:?} of the Secret {:?}, which is missing, empty or over 64 KiB.",
+            key.key, key.name
+        );
+        problem(PoolReason::KeyNotFound, message)
+    })
+}
+
+pub fn mint(key: &[u8], issued: u64) -> jsonwebtoken::errors::Result<String> {
+    #[derive(Serialize)]
+    struct SlurmClaims {
+        sun: &'static str,
+        iss: &'static str,
+        iat: u64,
+        exp: u64,
+    }
+    let claims =
+        SlurmClaims { sun: "slurm", iss: PRODUCT, iat: issued, exp: issued.saturating_add(LIFETIME) };
+    jsonwebtoken::encode(&Header::default(), &claims, &EncodingKey::from_secret(key)?)
+}

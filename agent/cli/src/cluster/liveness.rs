@@ -9,7 +9,7 @@ use kube::api::ListParams;
 use sna_api::client::{call, call_opt};
 use sna_api::lease::LeaseRenewal;
 use sna_api::names::{Component, host_object};
-use sna_node::doctor::server_time;
+use sna_doctor::server_time;
 
 /// For more hosts than this, one list is quicker than a request for each.
 const MAX_SINGLE_REQUESTS: usize = 32;

@@ -7,7 +7,7 @@ use kube::api::ListParams;
 use sna_api::client::KubeError;
 use sna_api::lease::{CLUSTER_LEASE_PREFIX, LeaseRenewal, NAMESPACE_LEASE};
 use sna_api::names::{CONTROLLER_LEASE, host_object};
-use sna_node::doctor::{Verdict, ask};
+use sna_doctor::{Verdict, ask};
 
 pub struct Leases {
     renewals: HashMap<String, LeaseRenewal>,

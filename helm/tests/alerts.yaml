@@ -14,8 +14,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, namespace: slurm}
             exp_annotations:
-              summary: The controller is down or not scraped.
-              description: Jobs go on, but no host can join and no cordon reaches Slurm. Look at the Deployment slurm-node-agent-controller.
+              summary: The controller is down, or Prometheus is not scraping it.
+              description: Jobs keep running, but no host can join and no cordon reaches Slurm. Check the Deployment slurm-node-agent-controller.
   - interval: 1m
     input_series:
       - series: slurm_node_agent_controller_reconciles_total{namespace="slurm", result="ok"}
@@ -29,8 +29,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, namespace: slurm}
             exp_annotations:
-              summary: Over a tenth of the controller's work fails.
-              description: Its log has the cause.
+              summary: More than 10% of the controller's reconciles are failing.
+              description: Look for the cause in the controller's log.
   - interval: 1m
     input_series:
       - series: slurm_node_agent_controller_pool_condition{namespace="slurm", pool="gpu", condition="RoomForNodes"}
@@ -49,7 +49,7 @@ tests:
           - exp_labels: {severity: warning, namespace: slurm, pool: gpu}
             exp_annotations:
               summary: Slurm has no room for another host in pool gpu.
-              description: Raise MaxNodeCount in Slinky's values.
+              description: Slurm has reached its MaxNodeCount. Raise it in Slinky's values.
   - interval: 1m
     input_series:
       - series: slurm_node_agent_controller_pool_condition{namespace="slurm", pool="gpu", condition="Ready"}
@@ -63,8 +63,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, namespace: slurm, pool: gpu}
             exp_annotations:
-              summary: Pool gpu is not ready.
-              description: kubectl -n slurm describe hostpool gpu gives the fix.
+              summary: Pool gpu is not ready, so no host can join it.
+              description: To see the cause and the fix, run `kubectl -n slurm describe hostpool gpu`.
   - interval: 1m
     input_series:
       - series: slurm_node_agent_controller_members_unhealthy{namespace="slurm", pool="gpu"}
@@ -78,8 +78,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, namespace: slurm, pool: gpu}
             exp_annotations:
-              summary: "Hosts that fail a health check in pool gpu: 2."
-              description: slurm-node-agent -n slurm members names them.
+              summary: Pool gpu has 2 host(s) that fail a health check.
+              description: To see the hosts and their faults, run `slurm-node-agent -n slurm members`.
   - interval: 1m
     input_series:
       - series: slurm_node_agent_controller_members_silent{namespace="slurm", pool="gpu"}
@@ -93,8 +93,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, namespace: slurm, pool: gpu}
             exp_annotations:
-              summary: "Hosts whose agent is silent in pool gpu: 2."
-              description: They may take jobs with no health checks. Run slurm-node-agent doctor on them.
+              summary: Pool gpu has 2 host(s) whose agent has stopped reporting.
+              description: These hosts may be taking jobs without health checks. Run `slurm-node-agent doctor` on each of them.
   - interval: 1m
     input_series:
       - series: slurm_node_agent_controller_members_misconfigured{namespace="slurm", pool="gpu"}
@@ -106,8 +106,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, namespace: slurm, pool: gpu}
             exp_annotations:
-              summary: "Hosts that have not applied their configuration in pool gpu: 2."
-              description: The condition ConfigApplied of each member has the cause.
+              summary: Pool gpu has 2 host(s) that cannot apply their settings.
+              description: Look for the cause in the ConfigApplied condition of each host's NodeSetMember.
   - interval: 1m
     input_series:
       - series: slurm_node_agent_controller_members{namespace="slurm", pool="gpu", phase="Down"}
@@ -121,8 +121,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, namespace: slurm, pool: gpu}
             exp_annotations:
-              summary: "Hosts that are down in pool gpu: 2."
-              description: slurm-node-agent -n slurm members gives Slurm's reasons.
+              summary: Pool gpu has 2 host(s) that are down.
+              description: To see Slurm's reason for each host, run `slurm-node-agent -n slurm members`.
   - interval: 1m
     input_series:
       - series: slurm_node_agent_controller_joins_total{namespace="slurm", result="refused"}
@@ -136,8 +136,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, namespace: slurm}
             exp_annotations:
-              summary: A host keeps being refused.
-              description: The controller's log has its name and the cause.
+              summary: A host keeps trying to join and is being refused.
+              description: Look for the host's name and the cause in the controller's log.
   - interval: 1m
     input_series:
       - series: slurm_node_agent_controller_leader{namespace="slurm", controller="a", pod="one"}
@@ -152,7 +152,7 @@ tests:
           - exp_labels: {severity: critical, namespace: slurm, controller: a}
             exp_annotations:
               summary: No replica of the controller leads a.
-              description: No host can join it, and its pools raise no alerts. The controller's log has the cause.
+              description: No host can join it, and its pools raise no other alerts. Look for the cause in the controller's log.
   - interval: 1m
     input_series:
       - series: slurm_node_agent_controller_pool_condition{namespace="slurm", pool="gpu", condition="RolloutHealthy"}
@@ -167,7 +167,7 @@ tests:
           - exp_labels: {severity: warning, namespace: slurm, pool: gpu}
             exp_annotations:
               summary: A change has broken hosts in pool gpu, and its rollout has halted.
-              description: kubectl -n slurm describe hostpool gpu names them.
+              description: To see which hosts, run `kubectl -n slurm describe hostpool gpu`.
   - interval: 1m
     input_series:
       - series: slurm_node_agent_controller_pool_condition{namespace="slurm", pool="gpu", condition="VersionsSupported"}
@@ -181,5 +181,5 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, namespace: slurm, pool: gpu}
             exp_annotations:
-              summary: Hosts in pool gpu are at the edge of slurmctld's version window, or outside it.
-              description: kubectl -n slurm describe hostpool gpu names them.
+              summary: Hosts in pool gpu run a slurmd that slurmctld does not support, or will not support after its next major upgrade.
+              description: To see which hosts, run `kubectl -n slurm describe hostpool gpu`.

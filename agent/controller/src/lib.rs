@@ -47,7 +47,7 @@ pub async fn run(
     tracing::info!(
         namespace = context.namespace(),
         replica = context.replica.name,
-        "the controller is running"
+        "The controller is running."
     );
     tokio::select! {
         () = election::run(&context, stop) => return Ok(()),
@@ -63,5 +63,5 @@ pub async fn run(
         () = accounts::run(&context) => {}
         () = sna_metrics::serve(listener, async |route| exporter::answer(&context, route)) => {}
     }
-    bail!("a task of the controller ended")
+    bail!("a task of the controller has ended unexpectedly")
 }

@@ -1,4 +1,4 @@
-# These rest on the controller's metrics, since bare hosts are often not scraped.
+# These alerts use only the controller's metrics, since Prometheus often does not scrape bare hosts.
 groups:
   - name: slurm-node-agent
     rules:
@@ -7,15 +7,15 @@ groups:
         for: 10m
         labels: {severity: critical}
         annotations:
-          summary: The controller is down or not scraped.
-          description: Jobs go on, but no host can join and no cordon reaches Slurm. Look at the Deployment slurm-node-agent-controller.
+          summary: The controller is down, or Prometheus is not scraping it.
+          description: Jobs keep running, but no host can join and no cordon reaches Slurm. Check the Deployment slurm-node-agent-controller.
       - alert: SlurmNodeAgentNoLeader
         expr: max by (namespace, controller) (slurm_node_agent_controller_leader{namespace="NAMESPACE"}) == 0
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: No replica of the controller leads {{ or $labels.controller "the namespace" }}.
-          description: No host can join it, and its pools raise no alerts. The controller's log has the cause.
+          description: No host can join it, and its pools raise no other alerts. Look for the cause in the controller's log.
       - alert: SlurmNodeAgentControllerFailing
         expr: |
           sum by (namespace) (rate(slurm_node_agent_controller_reconciles_total{namespace="NAMESPACE", result="error"}[5m]))
@@ -23,8 +23,8 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: Over a tenth of the controller's work fails.
-          description: Its log has the cause.
+          summary: More than 10% of the controller's reconciles are failing.
+          description: Look for the cause in the controller's log.
       - alert: SlurmNodeAgentPoolFull
         expr: |
           min by (namespace, pool) (slurm_node_agent_controller_pool_condition{namespace="NAMESPACE", condition="RoomForNodes"}) == 0
@@ -33,15 +33,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Slurm has no room for another host in pool {{ $labels.pool }}.
-          description: Raise MaxNodeCount in Slinky's values.
+          description: Slurm has reached its MaxNodeCount. Raise it in Slinky's values.
       - alert: SlurmNodeAgentPoolNotReady
         expr: |
           min by (namespace, pool) (slurm_node_agent_controller_pool_condition{namespace="NAMESPACE", condition="Ready"}) == 0
         for: 10m
         labels: {severity: critical}
         annotations:
-          summary: Pool {{ $labels.pool }} is not ready.
-          description: kubectl -n {{ $labels.namespace }} describe hostpool {{ $labels.pool }} gives the fix.
+          summary: Pool {{ $labels.pool }} is not ready, so no host can join it.
+          description: To see the cause and the fix, run `kubectl -n {{ $labels.namespace }} describe hostpool {{ $labels.pool }}`.
       - alert: SlurmNodeAgentRolloutHalted
         expr: |
           min by (namespace, pool) (slurm_node_agent_controller_pool_condition{namespace="NAMESPACE", condition="RolloutHealthy"}) == 0
@@ -50,7 +50,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A change has broken hosts in pool {{ $labels.pool }}, and its rollout has halted.
-          description: kubectl -n {{ $labels.namespace }} describe hostpool {{ $labels.pool }} names them.
+          description: To see which hosts, run `kubectl -n {{ $labels.namespace }} describe hostpool {{ $labels.pool }}`.
       - alert: SlurmNodeAgentSlurmVersions
         expr: |
           min by (namespace, pool) (slurm_node_agent_controller_pool_condition{namespace="NAMESPACE", condition="VersionsSupported"}) == 0
@@ -58,41 +58,41 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: Hosts in pool {{ $labels.pool }} are at the edge of slurmctld's version window, or outside it.
-          description: kubectl -n {{ $labels.namespace }} describe hostpool {{ $labels.pool }} names them.
+          summary: Hosts in pool {{ $labels.pool }} run a slurmd that slurmctld does not support, or will not support after its next major upgrade.
+          description: To see which hosts, run `kubectl -n {{ $labels.namespace }} describe hostpool {{ $labels.pool }}`.
       - alert: SlurmNodeAgentHostsUnhealthy
         expr: max by (namespace, pool) (slurm_node_agent_controller_members_unhealthy{namespace="NAMESPACE"}) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "Hosts that fail a health check in pool {{ $labels.pool }}: {{ $value }}."
-          description: slurm-node-agent -n {{ $labels.namespace }} members names them.
+          summary: Pool {{ $labels.pool }} has {{ $value }} host(s) that fail a health check.
+          description: To see the hosts and their faults, run `slurm-node-agent -n {{ $labels.namespace }} members`.
       - alert: SlurmNodeAgentHostsSilent
         expr: max by (namespace, pool) (slurm_node_agent_controller_members_silent{namespace="NAMESPACE"}) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "Hosts whose agent is silent in pool {{ $labels.pool }}: {{ $value }}."
-          description: They may take jobs with no health checks. Run slurm-node-agent doctor on them.
+          summary: Pool {{ $labels.pool }} has {{ $value }} host(s) whose agent has stopped reporting.
+          description: These hosts may be taking jobs without health checks. Run `slurm-node-agent doctor` on each of them.
       - alert: SlurmNodeAgentHostsMisconfigured
         expr: max by (namespace, pool) (slurm_node_agent_controller_members_misconfigured{namespace="NAMESPACE"}) > 0
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: "Hosts that have not applied their configuration in pool {{ $labels.pool }}: {{ $value }}."
-          description: The condition ConfigApplied of each member has the cause.
+          summary: Pool {{ $labels.pool }} has {{ $value }} host(s) that cannot apply their settings.
+          description: Look for the cause in the ConfigApplied condition of each host's NodeSetMember.
       - alert: SlurmNodeAgentHostsDown
         expr: max by (namespace, pool) (slurm_node_agent_controller_members{namespace="NAMESPACE", phase="Down"}) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "Hosts that are down in pool {{ $labels.pool }}: {{ $value }}."
-          description: slurm-node-agent -n {{ $labels.namespace }} members gives Slurm's reasons.
+          summary: Pool {{ $labels.pool }} has {{ $value }} host(s) that are down.
+          description: To see Slurm's reason for each host, run `slurm-node-agent -n {{ $labels.namespace }} members`.
       - alert: SlurmNodeAgentJoinsRefused
         expr: |
           sum by (namespace) (increase(slurm_node_agent_controller_joins_total{namespace="NAMESPACE", result="refused"}[15m])) > 0
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: A host keeps being refused.
-          description: The controller's log has its name and the cause.
+          summary: A host keeps trying to join and is being refused.
+          description: Look for the host's name and the cause in the controller's log.

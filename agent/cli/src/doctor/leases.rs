@@ -29,7 +29,7 @@ impl Leases {
     }
 
     pub fn controller(&self) -> Verdict {
-        let fix = "see its Deployment and log in this namespace; jobs run without it, but no host can join or be removed";
+        let fix = "check the controller's Deployment and log in this namespace. Jobs keep running without it, but no host can join or be removed";
         match self.renewals.get(CONTROLLER_LEASE) {
             Some(renewal) if renewal.is_live_at(self.now) => match self.leaderless_cluster() {
                 Some(cluster) => {

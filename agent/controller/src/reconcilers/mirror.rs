@@ -180,7 +180,7 @@ async fn write(
             if let Some(Err(error)) =
                 led.run_for_pool(&pool, call_opt(api.patch_status(&node, &params, &patch))).await
             {
-                tracing::warn!(node, %error, "Slurm's view was not written");
+                tracing::warn!(node, %error, "Cannot write the member's status.slurm.");
             }
         },
     );

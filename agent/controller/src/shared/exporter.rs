@@ -18,7 +18,7 @@ pub fn answer(context: &ControllerContext, route: Route) -> ProbeResponse {
     match (route, pools) {
         (Route::Health, _) | (Route::Ready, Some(_)) => Ok("ok".to_owned()),
         // Zeros would read as a fleet that has vanished.
-        (_, None) => Err("the members and pools have not been read yet".to_owned()),
+        (_, None) => Err("the controller has not read the members and pools yet".to_owned()),
         (Route::Metrics, Some(pools)) => text(context, pools).map_err(|error| error.to_string()),
     }
 }
@@ -38,7 +38,8 @@ fn text(context: &ControllerContext, mut pools: Vec<HostPool>) -> prometheus::Re
 
 fn leaders<'a>(led: impl Iterator<Item = (&'a str, bool)>) -> prometheus::Result<Registry> {
     let registry = Registry::new(PREFIX);
-    let help = "1 while this replica leads the Slurm cluster of that Slinky Controller; with no name, the rest of the namespace.";
+    let help = "1 while this replica leads the Slurm cluster of that Slinky Controller; with no name, the rest of \
+         the namespace.";
     let leader = registry.gauge("leader", help, ["controller"])?;
     led.for_each(|(controller, leads)| leader.with_label_values(&[controller]).set(leads.into()));
     Ok(registry)

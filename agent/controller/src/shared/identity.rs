@@ -164,7 +164,7 @@ pub async fn bind(client: &Client, meta: ObjectMeta, rules: Vec<PolicyRule>) -> 
     Ok(())
 }
 
-/// Creates or mends the host's Role, RoleBinding and Lease.
+/// Creates or fixes the host's Role, RoleBinding and Lease.
 pub async fn ensure_rights(
     context: &ControllerContext,
     node: &str,

@@ -9,7 +9,8 @@ use crate::shared::context::ControllerContext;
 
 pub const HOSTNAME_OVERRIDE: &str = "nodeset.slinky.slurm.net/hostname-override";
 pub const CORDON_REASON: &str = "nodeset.slinky.slurm.net/node-cordon-reason";
-pub const NO_RIGHTS: &str = "The controller may not read Nodes. Enable a DaemonSet in its chart, or let it get, list and watch nodes.";
+pub const NO_RIGHTS: &str = "The controller is not allowed to read Nodes. Enable a DaemonSet in the chart, or give the controller \
+     the rights to get, list and watch nodes.";
 
 /// Without the status, which is most of a Node.
 pub type NodeCordon = Object<CordonSpec, NotUsed>;

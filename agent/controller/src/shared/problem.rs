@@ -47,7 +47,7 @@ pub fn pool_condition(
     sna_api::conditions::new(kind, holds, &format!("{reason:?}"), message)
 }
 
-/// What is missing or wrong in the cluster. The message names the setting that mends it.
+/// What is missing or wrong in the cluster. The message names the setting that fixes it.
 #[derive(Clone, Debug)]
 pub struct PoolProblem {
     pub reason: PoolReason,
@@ -74,6 +74,7 @@ pub fn problem(reason: PoolReason, message: String) -> ResolveError {
 
 pub fn no_room(limit: u32) -> String {
     format!(
-        "Slurm's MaxNodeCount={limit} is used up. Raise MaxNodeCount in Slinky's values (controller.extraConfMap, or controller.extraConf if you set that)."
+        "Slurm's MaxNodeCount={limit} is used up. Raise MaxNodeCount in Slinky's values, under \
+         controller.extraConfMap, or under controller.extraConf if you set it there."
     )
 }

@@ -40,7 +40,13 @@ pub async fn publish(
     });
     let token = kept.cloned().map_or_else(|| mint(&jwt_key, now), Ok);
     let token = token.map_err(|error| {
-        problem(PoolReason::KeyNotUsable, format!("jwt.key cannot sign a token: {error}."))
+        problem(
+            PoolReason::KeyNotUsable,
+            format!(
+                "Cannot sign a Slurm token with jwt.key: {error}. Check the Secret that the Controller's \
+             jwtKeyRef names."
+            ),
+        )
     })?;
     let secrets = PoolSecrets { slurm_key, token };
     if current.as_ref() != Some(&secrets) {
@@ -75,7 +81,8 @@ pub async fn read_key(
     let bytes = secret.and_then(|secret| secret.data?.remove(&key.key)).map(|bytes| bytes.0);
     bytes.filter(|bytes| (1..=MAX_KEY_BYTES).contains(&bytes.len())).ok_or_else(|| {
         let message = format!(
-            "The Controller's {field} names the key {:?} of the Secret {:?}, which is missing, empty or over 64 KiB.",
+            "The Controller's {field} names the key {:?} of the Secret {:?}, which is missing, empty or \
+             over 64 KiB. Restore the key, or correct {field}.",
             key.key, key.name
         );
         problem(PoolReason::KeyNotFound, message)

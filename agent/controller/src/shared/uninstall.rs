@@ -21,7 +21,7 @@ const ATTEMPTS: usize = 5;
 pub async fn release_members(client: &Client) -> Result<usize, KubeError> {
     let count = drop_finalizers(client).await?;
     if let Err(error) = delete_leases(client).await {
-        tracing::debug!(%error, "the election's Leases are left to expire");
+        tracing::debug!(%error, "Cannot delete the leader election's Leases. They will expire by themselves.");
     }
     Ok(count)
 }
@@ -51,7 +51,10 @@ pub async fn release_if_terminating(client: &Client) -> Result<(), KubeError> {
         call_opt(Api::<Namespace>::all(client.clone()).get_metadata(client.default_namespace())).await?;
     if namespace.is_some_and(|namespace| namespace.metadata.deletion_timestamp.is_some()) {
         let count = drop_finalizers(client).await?;
-        tracing::info!(count, "the members go with their namespace; the hosts stay in Slurm");
+        tracing::info!(
+            count,
+            "The namespace is being deleted, and the members with it. Their hosts stay in Slurm."
+        );
     }
     Ok(())
 }

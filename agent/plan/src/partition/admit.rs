@@ -22,12 +22,14 @@ pub(super) fn check(
     let DesiredPartition { name, definition, .. } = desired;
     desired.problem.clone().map_or(Ok(()), Err)?;
     if let Err(cause) = definition.options.settings() {
-        return refuse(PartitionReason::InvalidOption, format!("Mend spec.options: {cause}."));
+        return refuse(PartitionReason::InvalidOption, format!("spec.options is not valid: {cause}."));
     }
     if !definition.node_sets.iter().chain([name]).all(|name| is_plain(name)) || name == "default" {
         return refuse(
             PartitionReason::InvalidName,
-            "Slurm would not take the name of the Partition or of a NodeSet.".to_owned(),
+            "Slurm does not accept the name of the Partition or of one of its NodeSets. Use only letters, \
+             digits and . _ -, and do not name the Partition `default`."
+                .to_owned(),
         );
     }
     let old = table.entries.get(name);
@@ -35,8 +37,10 @@ pub(super) fn check(
         check_name(name, inputs)?;
     }
     if let Some(other) = other_default(name, definition, table, inputs) {
-        let message =
-            format!("The partition {other} is the default. Unset that first, or unset spec.options.default.");
+        let message = format!(
+            "The partition {other} is already the default. Unset that first, or unset \
+                 spec.options.default."
+        );
         return refuse(PartitionReason::SecondDefault, message);
     }
     check_qos(name, definition, table, inputs)?;
@@ -51,7 +55,9 @@ pub(super) fn check(
     {
         return refuse(
             PartitionReason::TooLarge,
-            "The partitions' file would exceed 64 KiB. Shorten their lists.".to_owned(),
+            "The partitions' file would exceed 64 KiB. Shorten the lists of groups, accounts or QOS in the \
+             Partitions."
+                .to_owned(),
         );
     }
 
@@ -62,12 +68,13 @@ pub(super) fn check(
     }
     let nodes = inputs.slurm.and(inputs.details).map(|details| &details.nodes);
     match nodes.map(|nodes| names.iter().find(|name| nodes.contains_key(*name))) {
-        None if !names.is_empty() => {
-            refuse(PartitionReason::NotChecked, "Its names cannot be checked until Slurm answers.".to_owned())
-        }
+        None if !names.is_empty() => refuse(
+            PartitionReason::NotChecked,
+            "The partition's name cannot be checked against Slurm's nodes until Slurm answers.".to_owned(),
+        ),
         Some(Some(node)) => refuse(
             PartitionReason::NameTaken,
-            format!("Slurm has a node {node}. Give the Partition another name."),
+            format!("Slurm already has a node named {node}. Give the Partition another name."),
         ),
         _ => Ok(()),
     }
@@ -103,16 +110,19 @@ fn check_qos(
         let old = table.entries.get(name).map(|entry| &entry.definition.options);
         let checked = wanted.is_subset(&old.map(|old| old.qos_names()).unwrap_or_default())
             && (definition.options.qos.is_none() || old.is_some_and(|old| old.qos == definition.options.qos));
-        let message = "Its QOS cannot be checked until slurmdbd answers through slurmrestd.";
+        let message = "The partition's QOS cannot be checked until slurmdbd answers through slurmrestd.";
         return if checked { Ok(()) } else { refuse(PartitionReason::QosNotChecked, message.to_owned()) };
     };
     if let Some(qos) = wanted.iter().find(|qos| !known.contains_key(*qos)) {
-        let message =
-            format!("Slurm has no QOS {qos}. Add it with sacctmgr, which needs accounting, or take it out.");
+        let message = format!(
+            "Slurm has no QOS {qos}. Add it with sacctmgr, which needs accounting, or remove it from \
+                 spec.options."
+        );
         return refuse(PartitionReason::UnknownQos, message);
     }
     if shares_relative_qos(name, definition, table, inputs) {
-        let message = "spec.options.qos is a relative QOS that another partition has. Give each its own.";
+        let message =
+            "spec.options.qos is a relative QOS that another partition has. Give each partition its own.";
         return refuse(PartitionReason::RelativeQosShared, message.to_owned());
     }
     Ok(())
@@ -124,7 +134,7 @@ fn check_topology(is_published: bool, inputs: &PartitionInputs) -> Result<(), Pa
         _ if !inputs.site.has_our_topology => refuse(
             PartitionReason::NoTopologyFile,
             "spec.options.topology needs the controller's topology.yaml, and no other, in the Controller's \
-             configFileRefs. Set a HostPool's spec.topology, and follow its status."
+             configFileRefs. Set spec.topology in a HostPool, and follow the steps in its status.topology."
                 .to_owned(),
         ),
         Some(false) => refuse(
@@ -133,7 +143,7 @@ fn check_topology(is_published: bool, inputs: &PartitionInputs) -> Result<(), Pa
         ),
         None if !is_published => refuse(
             PartitionReason::NotChecked,
-            "Its topology cannot be checked until Slurm answers.".to_owned(),
+            "The partition's topology cannot be checked until Slurm answers.".to_owned(),
         ),
         _ => Ok(()),
     }
@@ -216,6 +226,7 @@ pub(super) fn check_stage(name: &str, table: &PartitionTable) -> Result<(), Part
     }
     refuse(
         PartitionReason::StillDeleting,
-        "An earlier partition of this name is being deleted. This one follows it.".to_owned(),
+        "An earlier partition of this name is being deleted. This one is created once that is done."
+            .to_owned(),
     )
 }

@@ -24,7 +24,7 @@ pub(super) struct LiveChanges {
     pub updates: Vec<PartitionUpdate>,
     pub waits: Vec<PartitionWait>,
     pub reached: Option<PartitionState>,
-    /// A fingerprint of a difference that only a reconfigure mends, though the file is right.
+    /// A fingerprint of a difference that only a reconfigure fixes, though the file is right.
     pub reload_for: Option<u32>,
     pub wants_details: bool,
 }

@@ -132,7 +132,8 @@ impl PartitionTable {
         let sets: String = (&self.sets | &self.needed_sets()).iter().map(set).collect();
         let (reloads, lines) = (self.reloads, self.lines());
         format!(
-            "# Written by slurm-node-agent from Partitions. Do not edit. Reloads: {reloads}\n{sets}{lines}"
+            "# Written by slurm-node-agent from Partitions. Do not edit. Reloads: \
+             {reloads}\n{sets}{lines}"
         )
     }
 }

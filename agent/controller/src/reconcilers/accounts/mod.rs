@@ -66,7 +66,7 @@ pub async fn run(context: &ControllerContext) {
                         break;
                     }
                     Err(error) => {
-                        tracing::warn!(account = name, %error, "an account was not swept")
+                        tracing::warn!(account = name, %error, "Cannot reconcile a ServiceAccount.")
                     }
                 }
             }
@@ -169,7 +169,7 @@ async fn restore_or_revoke(
             context
                 .publish_event(
                     &member,
-                    Event::normal("Restored", "The member was restored after its CRD came back."),
+                    Event::normal("Restored", "The member was deleted with its CRD, and has been restored now that the CRD is back."),
                 )
                 .await;
             member
@@ -177,7 +177,10 @@ async fn restore_or_revoke(
         // The CRD may have gone since it was read, which looks the same as a missing member.
         _ if context.member_crd_uid().await? != Some(crd.clone()) => return Ok(AccountOutcome::NoCrd),
         _ => {
-            tracing::info!(node, "revoking the identity of a member that is gone; its host stays in Slurm");
+            tracing::info!(
+                node,
+                "The member no longer exists, so its host's credential is revoked. The host stays in Slurm."
+            );
             identity::revoke(&context.client, node).await?;
             return Ok(AccountOutcome::Done);
         }

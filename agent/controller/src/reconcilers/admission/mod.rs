@@ -28,11 +28,11 @@ use crate::shared::{problem, slinky, watching};
 
 /// Seconds. `join` waits longer, and clocks may differ a little.
 const ANSWER_WITHIN: u64 = 25;
-const OTHER_NAME: &str = "Choose another with `join --name`";
+const OTHER_NAME: &str = "Choose another name with `join --name`";
 
 pub async fn run(context: Arc<ControllerContext>) {
     let retry = |request: Arc<JoinRequest>, error: &ReconcileError, _| {
-        tracing::warn!(node = request.spec.node, %error, "a join request was not answered");
+        tracing::warn!(node = request.spec.node, %error, "Cannot answer a join request.");
         Action::requeue(Duration::from_millis(500))
     };
     Controller::new(context.api::<JoinRequest>(), watcher::Config::default())
@@ -67,7 +67,7 @@ async fn reconcile(request: &JoinRequest, context: &ControllerContext) -> anyhow
         let answer = match answer(context, request).await {
             Ok(answer) => answer,
             Err(JoinError::Refused(refusal)) => {
-                tracing::info!(node = request.spec.node, refusal, "refused a join");
+                tracing::info!(node = request.spec.node, refusal, "Refused a join request.");
                 context.metrics.answered_join(false);
                 JoinAnswer { refusal: Some(refusal), ..JoinAnswer::default() }
             }
@@ -86,7 +86,8 @@ async fn answer(context: &ControllerContext, request: &JoinRequest) -> Result<Jo
     let requester = Requester::check(context, request).await?;
     if call_opt(context.api::<HostPool>().get(pool)).await?.is_none() {
         return refuse(format!(
-            "There is no HostPool {pool}. `slurm-node-agent token create --nodeset {pool}` makes one."
+            "There is no HostPool {pool}. Create it with `slurm-node-agent token create --nodeset \
+             {pool}`."
         ));
     }
     let connection = context
@@ -106,7 +107,8 @@ async fn answer(context: &ControllerContext, request: &JoinRequest) -> Result<Jo
         Some(member) => check_member(member, pool, is_sidecar)?,
         None if matches!(requester, Requester::Person { declared_only: true }) => {
             return refuse(format!(
-                "The join token is only for declared members. Create the NodeSetMember {node}, with nodeSet {pool}."
+                "The join token is only for declared members. Create the NodeSetMember {node} with \
+                 spec.nodeSet set to {pool}, then join again."
             ));
         }
         None => {}
@@ -131,7 +133,7 @@ async fn answer(context: &ControllerContext, request: &JoinRequest) -> Result<Jo
         // Tried first, so that a bad key leaves nothing behind.
         let seal = |text| {
             sna_api::seal::seal(public_key, text)
-                .or_else(|_| refuse("The request's public key is not usable."))
+                .or_else(|_| refuse("The public key in the join request is not valid. Run `join` again."))
         };
         seal("")?;
         let token = grant(context, request, &requester, &connection, member, account).await?;
@@ -147,16 +149,18 @@ fn check_member(member: &NodeSetMember, pool: &str, is_sidecar: bool) -> Result<
         || member.agent().is_some_and(|agent| agent.departure.is_some())
     {
         refuse(format!(
-            "The member {node} is being removed. Join again once `kubectl get nsm {node}` no longer finds it."
+            "The member {node} is being removed. Join again once `kubectl get nsm {node}` no longer finds \
+             it."
         ))
     } else if declared != pool {
         refuse(format!(
-            "The member {node} belongs to the NodeSet {declared}, and this token is for {pool}. Use a token from \
-             `slurm-node-agent token create --nodeset {declared}`, or remove the member."
+            "The member {node} belongs to the NodeSet {declared}, and this token is for {pool}. Use a \
+             token from `slurm-node-agent token create --nodeset {declared}`, or remove the member."
         ))
     } else if is_sidecar && member.has_joined() && member.pod().is_none() {
         refuse(format!(
-            "A host holds the name {node}, which this pod also has. Remove that host, or rename one of them."
+            "This pod's node name {node} already belongs to a host. Remove that host, or rename one of \
+             them."
         ))
     } else {
         Ok(())
@@ -189,8 +193,8 @@ async fn check_reclaim(
     let ever_ran = context.heartbeats.ever_renewed(node).await?;
     match context.heartbeats.alive_for(node).await? {
         Some(left) if ever_ran => refuse(format!(
-            "The name {node} is in use by an agent that has not been silent for long. If this is the same machine, \
-             join again in {} s, or run `slurm-node-agent readmit {node}` first.",
+            "The name {node} is in use by an agent whose Lease has not expired yet. If this is the same \
+             machine, join again in {} s, or run `slurm-node-agent readmit {node}` first.",
             left.as_secs() + 1
         )),
         _ => Ok(()),
@@ -216,13 +220,14 @@ async fn check_slurm(
     let rest = connection.rest.as_ref().map_err(|error| unreadable(error.clone()))?;
     match rest.node(node).await.map_err(|error| unreadable(error.to_string()))? {
         Some(found) if !same_machine && !is_ours(&found) && found.record().busy => refuse(format!(
-            "Slurm has jobs on the node {node} at {}, and would lose them to this host. Join once they have ended, or \
-             once Slurm has set that node DOWN.",
+            "Slurm has jobs on the node {node} at {}, and they would be lost if this host took the name. \
+             Join once they have ended, or once Slurm has set that node DOWN.",
             sna_plan::one_line(&found.address, 64)
         )),
         Some(found) if returning || request.spec.adopt && is_ours(&found) => Ok(true),
         Some(found) => refuse(format!(
-            "Slurm already has a node {node} at {}. {OTHER_NAME}, or, if that is this host, use `join --migrate`.",
+            "Slurm already has a node {node} at {}. {OTHER_NAME}, or, if that is this host, use `join \
+             --migrate`.",
             sna_plan::one_line(&found.address, 64)
         )),
         None => {
@@ -248,7 +253,10 @@ async fn grant(
     let (node, pool) = (&request.spec.node, &request.spec.pool);
     let access = HostAccess::to(pool, &connection.bundle);
     let Some(crd) = context.member_crd_uid().await? else {
-        return refuse("The namespace or the CRDs are being deleted.");
+        return refuse(
+            "No host can join while the namespace or the CRDs are being deleted. Install them again \
+             first.",
+        );
     };
     // The account holds the drains of a member that went with its CRD, until they have been restored.
     let is_unrestored =
@@ -297,7 +305,10 @@ async fn grant(
     context
         .publish_event(
             &member,
-            Event::normal("Admitted", format!("The host got its identity, asked for by {by}.")),
+            Event::normal(
+                "Admitted",
+                format!("The host was given its own credential at the request of {by}."),
+            ),
         )
         .await;
     Ok(token)

@@ -105,7 +105,8 @@ async fn check_policy(context: &ControllerContext) -> Result<(), JoinError> {
     match call_opt(bindings.get(PRODUCT)).await? {
         Some(_) => Ok(()),
         None => refuse(
-            "The admission policy is missing. Run `slurm-node-agent crds | kubectl apply --server-side -f -`.",
+            "The admission policy is missing. Run `slurm-node-agent crds | kubectl apply --server-side -f \
+             -`.",
         ),
     }
 }
@@ -115,7 +116,7 @@ async fn check_token(
     spec: &RequestSpec,
     id: &str,
 ) -> Result<Requester, JoinError> {
-    let again = format!("Make one with `slurm-node-agent token create --nodeset {}`.", spec.pool);
+    let again = format!("Create a new one with `slurm-node-agent token create --nodeset {}`.", spec.pool);
     match tokens::get(&context.client, id).await? {
         None => refuse(format!("The join token was revoked. {again}")),
         Some(token) if token.expired() => {
@@ -131,11 +132,14 @@ async fn check_token(
 
 async fn check_node(context: &ControllerContext, spec: &RequestSpec) -> Result<Requester, JoinError> {
     let (wanted, Some(name)) = (&spec.node, &spec.kubernetes_node) else {
-        return refuse("The pod's token names no Node, which needs Kubernetes 1.30 or later.");
+        return refuse(
+            "The pod's token does not name its Node. Joining through a DaemonSet needs Kubernetes 1.30 or \
+             later.",
+        );
     };
     let node = match call_opt(nodes::api(context).get(name)).await {
         Ok(Some(node)) => node,
-        Ok(None) => return refuse(format!("There is no Node {name}.")),
+        Ok(None) => return refuse(format!("The Kubernetes Node {name} does not exist.")),
         Err(error) if error.code() == Some(403) => return refuse(nodes::NO_RIGHTS),
         Err(error) => return Err(error.into()),
     };
@@ -146,15 +150,20 @@ async fn check_node(context: &ControllerContext, spec: &RequestSpec) -> Result<R
     ];
     if !own.contains(&Some(wanted)) {
         return refuse(format!(
-            "A DaemonSet joins a host under its Node's name. To allow another, run `kubectl annotate node {name} \
-             {HOSTNAME_OVERRIDE}={wanted}`."
+            "A DaemonSet joins a host under its Node's name. To allow another name, run `kubectl annotate \
+             node {name} {HOSTNAME_OVERRIDE}={wanted}`."
         ));
     }
     Ok(Requester::DaemonSet(Box::new(node)))
 }
 
 async fn check_pod(context: &ControllerContext, spec: &RequestSpec) -> Result<Requester, JoinError> {
-    let Some(name) = &spec.pod else { return refuse("The sidecar's token names no pod.") };
+    let Some(name) = &spec.pod else {
+        return refuse(
+            "The sidecar's token does not name its pod. Use the ServiceAccount token that Kubernetes mounts in \
+         the pod.",
+        );
+    };
     let pod = call_opt(context.api::<Pod>().get(name)).await?;
     let Some(pod) = pod.filter(|pod| slinky::node_set_of_pod(pod) == Some(&spec.pool)) else {
         return refuse(format!(
@@ -168,6 +177,9 @@ async fn check_pod(context: &ControllerContext, spec: &RequestSpec) -> Result<Re
     }
     match slinky::slurm_name_of_pod(&pod).unwrap_or_default() {
         own if own == spec.node => Ok(Requester::Sidecar(name.clone())),
-        own => refuse(format!("The pod's name in Slurm is {own}, not {}. Give it with `--name`.", spec.node)),
+        own => refuse(format!(
+            "The pod's name in Slurm is {own}, not {}. Pass that name with `--name`.",
+            spec.node
+        )),
     }
 }

@@ -55,7 +55,7 @@ impl DrainGuards {
         if self.read_at.is_none_or(|at| at.elapsed() > REREAD) {
             self.read_at = Some(Instant::now());
             if let Err(error) = self.read(context, &members).await {
-                tracing::warn!(%error, "the drain guards were not read");
+                tracing::warn!(%error, "Cannot read the drain guard pods.");
             }
         }
         let wanted: BTreeMap<String, &NodeSetMember> = members
@@ -75,7 +75,7 @@ impl DrainGuards {
             let pod =
                 wanted.get(&name).and_then(|member| Some(guard(self.templates.get(member.pool())?, member)));
             if let Some(Err(error)) = term.run(self.set(context, &name, pod.as_ref())).await {
-                tracing::warn!(node = name, %error, "a drain guard was not changed");
+                tracing::warn!(node = name, %error, "Cannot create or delete a drain guard pod.");
                 self.failed.insert(name);
             }
         }
@@ -117,7 +117,8 @@ impl DrainGuards {
         for member in members.iter().filter(|member| newly_pending.contains(&member.name_any())) {
             let pod = pod_name(&member.name_any());
             let text = format!(
-                "The pod {pod} has not started, so `kubectl drain` will not wait for jobs. See `kubectl describe pod {pod}`."
+                "The drain guard pod {pod} has not started, so `kubectl drain` will not wait for this \
+                 host's Slurm jobs. See `kubectl describe pod {pod}`."
             );
             context.publish_event(member, Event::warning("GuardPending", text)).await;
         }

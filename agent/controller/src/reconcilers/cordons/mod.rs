@@ -52,7 +52,7 @@ pub async fn run(context: &ControllerContext) {
         watching::events(nodes::api(context), watcher::Config::default()).modify(trim).reflect(writer);
     let watch = events.for_each(async |event| match event {
         Ok(_) => changed.notify_one(),
-        Err(error) => tracing::warn!(%error, "Nodes cannot be watched, so cordons are not followed"),
+        Err(error) => tracing::warn!(%error, "Cannot watch Nodes, so cordons do not reach Slurm."),
     });
     let passes = async {
         let _ = known.wait_until_ready().await;
@@ -95,6 +95,6 @@ async fn copy_cordon(context: &ControllerContext, node: &NodeCordon, member: &No
     if let Err(error) =
         call_opt(context.api::<NodeSetMember>().patch(&name, &PatchParams::default(), &patch)).await
     {
-        tracing::warn!(node = name, %error, "a cordon was not copied");
+        tracing::warn!(node = name, %error, "Cannot copy the Node's cordon to its member.");
     }
 }

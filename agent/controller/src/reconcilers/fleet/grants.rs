@@ -100,7 +100,9 @@ impl GrantReview {
             .filter(|since| sna_api::parse_time(since).is_some_and(|since| now > since + return_timeout));
         let failure =
             member.work().and_then(|work| work.failure.as_deref()).map(|failure| one_line(failure, 250));
-        if let Some(cause) = failure.or(overdue.map(|since| format!("it has been away since {since}"))) {
+        if let Some(cause) =
+            failure.or(overdue.map(|since| format!("it has not come back since it went down at {since}")))
+        {
             self.halted_by.push((disruption.member.clone(), cause));
         }
         Some(disruption)

@@ -60,7 +60,11 @@ impl NodeTaints {
             let outcome = self.apply(context, &pool.name_any(), effect, members, standby, due).await;
             // A Node's status changes often, and the next pass has the newer version.
             self.problem = outcome.err().filter(|error| error.code() != Some(409)).map(|error| {
-                format!("Nodes cannot be tainted, so no lent host is called back: {error}. Set the pool's lending in the chart, or let the controller patch nodes.")
+                format!(
+                    "The controller cannot taint Nodes, so hosts that are lent to Kubernetes cannot return \
+                     to Slurm: {error}. Set lending for this pool in the chart, or give the controller the \
+                     right to patch nodes."
+                )
             });
         }
         let untainted = members.iter().filter(|member| {

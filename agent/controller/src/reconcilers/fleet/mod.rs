@@ -1,4 +1,4 @@
-//! Runs each pool as a whole: the budget, standby, and the sums in its status.
+//! Runs each pool as a whole: the budget, standby, and the totals in its status.
 //!
 //! Nothing here is remembered that the next leader could not read from the pool and its members.
 
@@ -68,7 +68,7 @@ pub async fn run(context: &ControllerContext) {
                     tracing::warn!(
                         pool = name,
                         error = format!("{error:#}"),
-                        "a pool's hosts were not tended"
+                        "Cannot reconcile the pool's rollout and standby hosts."
                     );
                     sleep(INTERVAL).await;
                 }

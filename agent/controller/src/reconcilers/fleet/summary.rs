@@ -1,4 +1,4 @@
-//! The sums in a HostPool's status, and the conditions that say what holds its hosts up.
+//! The totals in a HostPool's status, and the conditions that say what holds its hosts up.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
@@ -97,7 +97,7 @@ impl PoolSummary<'_> {
         if let Some(invalid) = self.pool.condition(CONFIG_VALID).filter(|valid| is_false(valid)) {
             return not(
                 PoolReason::InvalidConfig,
-                format!("Hosts keep the last valid settings. {}", invalid.message),
+                format!("The hosts keep the last valid settings. {}", invalid.message),
             );
         }
         if let Some(problem) = &self.taints.problem {
@@ -137,12 +137,15 @@ impl PoolSummary<'_> {
             match (first_of(self.review.halted_by.iter().cloned()), refused, doing(true), doing(false)) {
                 (Some(cause), ..) => (PoolReason::Halted, cause),
                 (_, Some(cause), ..) => (PoolReason::RefusedByHosts, cause),
-                (.., Some(_)) if paused => {
-                    (PoolReason::Paused, "Unset spec.rollout.paused to go on.".to_owned())
-                }
+                (.., Some(_)) if paused => (
+                    PoolReason::Paused,
+                    "The rollout is paused. Unset spec.rollout.paused to continue.".to_owned(),
+                ),
                 (_, _, Some(cause), _) => (PoolReason::RollingOut, cause),
                 (.., Some(cause)) => (PoolReason::Waiting, format!("{cause} {}", self.budget())),
-                _ => match among(&|member| member.is_silent().then(|| "its agent is silent".to_owned())) {
+                _ => match among(&|member| {
+                    member.is_silent().then(|| "its agent is not renewing its Lease".to_owned())
+                }) {
                     Some(cause) => (PoolReason::HostsSilent, cause),
                     None => (PoolReason::RollingOut, String::new()),
                 },
@@ -155,7 +158,7 @@ impl PoolSummary<'_> {
         match &names[..] {
             [] => String::new(),
             names => format!(
-                "The budget of {} is held by {}.",
+                "maxUnavailable is {}, and these hosts are being updated: {}.",
                 self.review.limit,
                 one_line(&names.join(", "), 100)
             ),
@@ -172,8 +175,9 @@ impl PoolSummary<'_> {
             ),
             Some(cause) => {
                 let message = format!(
-                    "No further host is changed. {cause} Mend the host, revert the change, or go on without the host by \
-                     `slurm-node-agent drain NAME --requester skip --reason TEXT`."
+                    "The rollout has stopped, because a change left a host broken. {cause} Fix the host, \
+                     revert the change, or skip the host with `slurm-node-agent drain NAME --requester skip \
+                     --reason TEXT`."
                 );
                 pool_condition(ROLLOUT_HEALTHY, Some(false), PoolReason::Halted, message)
             }
@@ -187,7 +191,7 @@ impl PoolSummary<'_> {
                 VERSIONS_SUPPORTED,
                 None,
                 PoolReason::NotChecked,
-                "slurmctld has not told its version.",
+                "The version of slurmctld is not known yet.",
             );
         };
         let running = |member: &NodeSetMember| Release::find(&member.mirror()?.version);
@@ -202,7 +206,10 @@ impl PoolSummary<'_> {
         let oldest = first_of(self.joined().filter_map(|member| {
             let mut releases = [running(member), installed(member)].into_iter().flatten();
             let release = releases.find(|release| release.is_oldest_for(slurmctld))?;
-            let cause = format!("slurmd {release} is the oldest that slurmctld {slurmctld} takes: upgrade and restart it before slurmctld's next major release");
+            let cause = format!(
+                "slurmd {release} is the oldest release that slurmctld {slurmctld} supports. Upgrade and \
+                 restart slurmd before you upgrade slurmctld to its next major release"
+            );
             Some((member.name_any(), cause))
         }));
         match (unsupported, oldest) {

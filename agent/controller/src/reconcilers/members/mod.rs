@@ -28,7 +28,7 @@ use crate::shared::pods::Pod;
 
 pub async fn run(members: Controller<NodeSetMember>, context: Arc<ControllerContext>) {
     let retry = |member: Arc<NodeSetMember>, error: &ReconcileError, _| {
-        tracing::warn!(node = member.name_any(), %error, "a member was not reconciled");
+        tracing::warn!(node = member.name_any(), %error, "Cannot reconcile a member.");
         Action::requeue(Duration::from_secs(2))
     };
     let reservations = Arc::new(HoldReservations::default());
@@ -106,8 +106,8 @@ async fn follow_heartbeat(
     if member.agent().is_none() && !member.has_unreadable_status() {
         return Ok(None);
     }
-    let message =
-        "The agent has not renewed its Lease. Nothing is drained for that; check the host and its agent.";
+    let message = "The agent has not renewed its Lease. The node is not drained because of this. Check that the host \
+         is up and that its agent is running.";
     if mark_unknown(context, member, AGENT_SILENT, message).await? {
         context.publish_event(member, Event::warning(AGENT_SILENT, message)).await;
     }

@@ -36,7 +36,10 @@ pub async fn reconcile(context: &ControllerContext, member: &NodeSetMember) -> a
         identity::annotate(context, &node, [(annotation::BACKUP, Some(MemberBackup::of(member)?))].into())
             .await?;
         identity::set_joined(context, member, false).await?;
-        tracing::info!(node, "the member goes with its CRD or namespace; the host stays in Slurm");
+        tracing::info!(
+            node,
+            "The member is being deleted with its CRD or namespace. Its host stays in Slurm."
+        );
         return Ok(Requeue::await_change());
     }
 
@@ -47,7 +50,7 @@ pub async fn reconcile(context: &ControllerContext, member: &NodeSetMember) -> a
             if let Some((rest, name)) = rest.zip(node.parse().ok())
                 && let Err(error) = unreserve(&Slurm::Rest(rest), &name).await
             {
-                tracing::warn!(node, %error, "the pod's node may be left in a reservation");
+                tracing::warn!(node, %error, "Cannot delete the reservations of the pod's node. Check `scontrol show reservation`.");
             }
             identity::revoke(&context.client, &node).await?;
             identity::set_joined(context, member, false).await?;
@@ -81,16 +84,24 @@ pub async fn reconcile(context: &ControllerContext, member: &NodeSetMember) -> a
     }
 
     let outcome = match remove_from_slurm(context, member, force).await {
-        Ok(None) => Event::normal("Removed", "The node is out of Slurm and its identity is revoked."),
+        Ok(None) => Event::normal(
+            "Removed",
+            "The node has been deleted from Slurm, and the host's credential is revoked.",
+        ),
         Err(error) if force => Event::warning(
             "RemovedByForce",
-            format!("The identity is revoked, but the node may be left in Slurm: {error}."),
+            format!(
+                "The host's credential is revoked, but the node may still be in Slurm: {error}. Check with \
+                 `scontrol show node {node}`."
+            ),
         ),
         outcome => {
             let cause = outcome.map_or_else(|error| format!("Slurm: {error}"), Option::unwrap_or_default);
             if alive.is_none() {
-                let message =
-                    format!("The agent is gone, so the controller removes the node. Waiting for {cause}.");
+                let message = format!(
+                    "The agent is not running, so the controller is removing the node from Slurm. It \
+                         is waiting for {cause}."
+                );
                 mark_unknown(context, member, REMOVING, &message).await?;
             }
             // A job's end changes the mirror, which brings the next turn sooner.
@@ -124,7 +135,7 @@ async fn remove_from_slurm(
         let (state, reason) = match remove_dead_host(&found.record(), member.spec.holds().collect(), force) {
             Removal::Drain { reason } => (StateChange::Drain, reason),
             Removal::SetDown { reason } => (StateChange::Down, reason),
-            Removal::WaitForJobs => return Ok(Some("its jobs".to_owned())),
+            Removal::WaitForJobs => return Ok(Some("the node's jobs".to_owned())),
             Removal::Delete => {
                 let claims = if force { Vec::new() } else { slurm.claims(&node).await? };
                 if !claims.is_empty() {

@@ -88,7 +88,7 @@ pub async fn follow(
             tracing::warn!(
                 controller = cluster.name,
                 error = format!("{error:#}"),
-                "partitions were not reconciled"
+                "Cannot reconcile the partitions."
             );
             Instant::now() + INTERVAL_WHILE_CHANGING
         });
@@ -255,7 +255,8 @@ impl ClusterPartitions {
     /// Only Slurm can tell of a partition that a lost file had and no Partition has. But slurmctld may
     /// be down for want of that very file, so it is not waited for long unless it has told of one.
     fn lost_file_problem(&self) -> Option<PartitionProblem> {
-        let message = "The partitions' file has no record of its own, and Slurm cannot be asked what it had.";
+        let message = "The ConfigMap of the partitions is missing or has lost its annotation, and Slurm cannot be \
+             asked which partitions it defined. Check that slurmctld and slurmrestd are running.";
         let unknown =
             || PartitionProblem { reason: PartitionReason::SlurmUnknown, message: message.to_owned() };
         let known = self.stalled.clone().filter(|problem| problem.reason == PartitionReason::FileNotUsable);
@@ -288,7 +289,7 @@ impl ClusterPartitions {
                 continue;
             }
             let rejection = rest.update_partition(update).await.err().map(|error| error.to_string());
-            tracing::info!(partition = update.name, state = ?update.state, settings = ?update.settings.keys(), rejection, "sent an update");
+            tracing::info!(partition = update.name, state = ?update.state, settings = ?update.settings.keys(), rejection, "Sent a partition update to Slurm.");
             updated |= rejection.is_none();
             self.sent.push((update.clone(), Instant::now(), rejection));
         }
@@ -305,7 +306,7 @@ async fn assign_features(context: &ControllerContext, assignments: &BTreeMap<Str
             let features = Some(features).filter(|features| !features.is_empty());
             let patch = Patch::Merge(json!({"spec": {"assigned": {"partitionFeatures": features}}}));
             if let Err(error) = call_opt(api.patch(&node, &PatchParams::default(), &patch)).await {
-                tracing::warn!(node, %error, "the partition features were not ordered");
+                tracing::warn!(node, %error, "Cannot assign the partition features to a member.");
             }
         },
     );

@@ -97,15 +97,23 @@ fn select(
 ) -> Result<(NameSet, NameSet), PartitionProblem> {
     let spec = &partition.spec;
     if spec.controller.as_ref().is_some_and(|named| named != controller) {
-        let message =
-            format!("The partition is in the Controller {controller}. Delete the Partition to move it.");
+        let message = format!(
+            "The partition already exists under the Controller {controller}. To move it, delete the \
+                 Partition and create it again."
+        );
         return Err(PartitionProblem { reason: PartitionReason::OtherController, message });
     }
     let named = spec.node_sets.iter().map(|name| {
-        let set = sets.iter().find(|set| set.name_any() == *name).or(sets.iter().find(|set| slurm_name(set) == *name));
+        let set = sets
+            .iter()
+            .find(|set| set.name_any() == *name)
+            .or(sets.iter().find(|set| slurm_name(set) == *name));
         set.map(|set| slurm_name(set)).ok_or_else(|| PartitionProblem {
             reason: PartitionReason::NodeSetNotFound,
-            message: format!("The Controller {controller} has no NodeSet {name}. See `kubectl get nodesets`, and mend spec.nodeSets."),
+            message: format!(
+                "The Controller {controller} has no NodeSet {name}. Set spec.nodeSets to names from \
+                 `kubectl get nodesets`."
+            ),
         })
     });
     let mut node_sets = named.collect::<Result<NameSet, _>>()?;
@@ -123,6 +131,6 @@ fn selector(field: &str, given: Option<&LabelSelector>) -> Result<Option<Selecto
     let selector = given.cloned().map(Selector::try_from).transpose();
     selector.map_err(|error| PartitionProblem {
         reason: PartitionReason::InvalidSelector,
-        message: format!("Mend spec.{field}: {error}."),
+        message: format!("spec.{field} is not valid: {error}."),
     })
 }

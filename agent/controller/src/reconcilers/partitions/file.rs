@@ -48,8 +48,8 @@ impl PartitionConfigMap {
         table.and_then(|table| table.check().map(|()| table)).map_err(|cause| PartitionProblem {
             reason: PartitionReason::FileNotUsable,
             message: format!(
-                "The annotation {TABLE_ANNOTATION} of the ConfigMap {} cannot be read: {cause}. Nothing is changed until \
-                 the controller is upgraded or the annotation is removed.",
+                "The annotation {TABLE_ANNOTATION} of the ConfigMap {} cannot be read: {cause}. No \
+                 partition is changed until you upgrade the controller or remove the annotation.",
                 self.stored.name()
             ),
         })
@@ -68,8 +68,9 @@ impl PartitionConfigMap {
         let mut names = conf.all("partitionname").chain(loaded.map(|(name, _)| name.as_str()));
         names.find(|name| !known.contains(*name)).map_or(Ok(()), |unknown| {
             let message = format!(
-                "The ConfigMap {} has or had the partition {unknown}, of which there is no record. Nothing is \
-                 written until a Partition of that name exists, or slurm.conf defines it.",
+                "The ConfigMap {} has or had the partition {unknown}, which no Partition accounts for. \
+                 Rewriting the file would kill that partition's jobs, so nothing is written. Create a \
+                 Partition of that name, or define the partition in slurm.conf.",
                 self.stored.name()
             );
             Err(PartitionProblem { reason: PartitionReason::FileNotUsable, message })
@@ -83,7 +84,7 @@ impl PartitionConfigMap {
             return Ok(());
         }
         self.stored.write(context, &text, &annotation).await?;
-        tracing::info!(config_map = self.stored.name(), "published the partitions");
+        tracing::info!(config_map = self.stored.name(), "Published the partitions' file.");
         Ok(())
     }
 }

@@ -59,7 +59,7 @@ pub async fn run(context: &Arc<ControllerContext>) {
                 RESYNC
             }
             Err(error) => {
-                tracing::warn!(%error, "the Partitions were not read");
+                tracing::warn!(%error, "Cannot read the Partitions.");
                 RETRY
             }
         };

@@ -49,7 +49,7 @@ impl SnapshotReader {
                         .map(|node| (node.name, node.features.into_iter().collect()));
                     self.details = Some(NodesAndJobs { fresh: true, nodes: nodes.collect(), jobs });
                 }
-                Err(error) => tracing::warn!(%error, "Slurm's nodes and jobs were not read"),
+                Err(error) => tracing::warn!(%error, "Cannot read Slurm's nodes and jobs."),
             }
         } else {
             self.details = earlier.map(|details| NodesAndJobs { fresh: false, ..details });
@@ -71,11 +71,13 @@ impl SnapshotReader {
         self.paused_until.unwrap_or_else(Instant::now)
     }
 
-    /// slurmdbd answers while slurmctld is down, so a file that keeps slurmctld from starting is mended.
+    /// slurmdbd answers while slurmctld is down, so a file that keeps slurmctld from starting is fixed.
     pub async fn qos(&mut self, rest: &Rest) -> Option<BTreeMap<String, bool>> {
         if self.qos.as_ref().is_none_or(|(at, _)| at.elapsed() > QOS_CACHE_TIME) {
-            let listed =
-                rest.qos().await.inspect_err(|error| tracing::warn!(%error, "the QOS were not read"));
+            let listed = rest
+                .qos()
+                .await
+                .inspect_err(|error| tracing::warn!(%error, "Cannot read Slurm's list of QOS."));
             self.qos = Some((Instant::now(), listed.ok()));
         }
         self.qos.as_ref()?.1.clone()

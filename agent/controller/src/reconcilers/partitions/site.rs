@@ -32,13 +32,17 @@ pub async fn read(
     let Some(controller) = objects.controller(name) else {
         let names: Vec<String> = objects.controllers.iter().map(ResourceExt::name_any).collect();
         let message = format!(
-            "Set spec.controller to one of the namespace's Slinky Controllers: [{}].",
+            "The Partition's Slinky Controller was not found. Set spec.controller to one of those in this \
+             namespace: [{}].",
             names.join(", ")
         );
         return problem(PartitionReason::ControllerNotFound, message);
     };
     if controller.spec.external {
-        let message = format!("The Controller {name} is external, so no ConfigMap reaches its slurmctld.");
+        let message = format!(
+            "The Controller {name} is external, so its slurmctld cannot read a ConfigMap. Define the \
+             partition in that cluster's own slurm.conf."
+        );
         return problem(PartitionReason::ExternalController, message);
     }
     let files = read_files(context, controller).await?;
@@ -110,7 +114,7 @@ fn site(conf: &Conf, slinky_sets: impl Iterator<Item = String>) -> SiteConfig {
     }
 }
 
-/// In the order in which they must be mended: an Include of a missing file stalls slurmctld.
+/// In the order in which they must be fixed: an Include of a missing file stalls slurmctld.
 fn missing_steps(controller: &Controller, conf: &Conf, includes: usize) -> Vec<PartitionProblem> {
     let (name, spec) = (controller.name_any(), &controller.spec);
     let map = config_map(&name);
@@ -120,24 +124,31 @@ fn missing_steps(controller: &Controller, conf: &Conf, includes: usize) -> Vec<P
         (
             !spec.mounts(&map),
             PartitionReason::NotMounted,
-            format!("Add {map} to spec.configFileRefs of the Controller {name}."),
+            format!(
+                "slurmctld does not mount the partitions' file. Add {map} to spec.configFileRefs of the \
+                 Controller {name}."
+            ),
         ),
         (
             includes == 0,
             PartitionReason::NotIncluded,
-            format!("Once it is mounted, add `Include {FILE}` to controller.extraConf in Slinky's values."),
+            format!(
+                "slurm.conf does not include the file. Once the file is mounted, add `Include {FILE}` to \
+                 controller.extraConf in Slinky's values."
+            ),
         ),
         (
             !spec.reconfigures_in_place(),
             PartitionReason::NoInplaceReconfigure,
-            "Set controller.inplaceReconfigure to true in Slinky's values, or a changed file waits for \
-             `scontrol reconfigure`."
+            "Set controller.inplaceReconfigure to true in Slinky's values. Otherwise a change takes effect \
+             only when you run `scontrol reconfigure`."
                 .to_owned(),
         ),
         (
             keeps_partitions,
             PartitionReason::KeepPartInfo,
-            "Take KeepPartInfo and KeepPartState out of ReconfigFlags, or a reconfigure ignores changes to the file."
+            "Remove KeepPartInfo and KeepPartState from ReconfigFlags. Otherwise a reconfigure ignores \
+             changes to the file."
                 .to_owned(),
         ),
     ];

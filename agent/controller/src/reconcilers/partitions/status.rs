@@ -136,7 +136,7 @@ impl PartitionReport<'_> {
                 READY,
                 Some(true),
                 PartitionReason::InForce,
-                "Slurm has the partition as the spec gives it.",
+                "The partition in Slurm matches the spec.",
             );
         };
         let opening = deleted.then_some("The partition is being deleted.");
@@ -151,47 +151,61 @@ impl PartitionReport<'_> {
     }
 
     fn describe(&self, wait: &PartitionWait) -> (PartitionReason, String) {
-        const RELOAD: &str = "for the file to reach slurmctld and for Slinky to reconfigure it";
+        const RELOAD: &str =
+            "for the partitions' file to reach slurmctld and for Slinky to reconfigure Slurm";
         match wait {
             PartitionWait::SlurmUnknown => match self.snapshot {
                 Err(cause) => (PartitionReason::SlurmUnknown, format!("Slurm cannot be read: {cause}.")),
-                Ok(_) => (PartitionReason::SlurmUnknown, "Waiting for Slurm's list of jobs.".to_owned()),
+                Ok(_) => (
+                    PartitionReason::SlurmUnknown,
+                    "The controller is waiting for Slurm's list of jobs.".to_owned(),
+                ),
             },
-            PartitionWait::Load => (PartitionReason::AwaitingReconfigure, format!("Waiting {RELOAD}.")),
+            PartitionWait::Load => {
+                (PartitionReason::AwaitingReconfigure, format!("The controller is waiting {RELOAD}."))
+            }
             PartitionWait::Changes(options) => {
                 let cause = match (self.snapshot, self.rejection) {
                     (Ok(snapshot), _) if !snapshot.slurm.updatable => {
-                        format!(" Slurm {} is too old to change them sooner.", snapshot.release)
+                        format!(" Slurm {} is too old to change them at run time.", snapshot.release)
                     }
-                    (_, Some(rejection)) => format!(" They were not taken at run time: {rejection}."),
+                    (_, Some(rejection)) => {
+                        format!(" Slurm refused to change them at run time: {rejection}.")
+                    }
                     _ => String::new(),
                 };
                 (
                     PartitionReason::AwaitingReconfigure,
-                    format!("Changes to {} wait {RELOAD}.{cause}", options.join(", ")),
+                    format!("Changes to {} are waiting {RELOAD}.{cause}", options.join(", ")),
                 )
             }
             PartitionWait::ClosedByHand(state) => (
                 PartitionReason::ClosedByHand,
                 format!(
-                    "Someone set the state {} in Slurm. It stays until they undo it, or the next reconfigure.",
+                    "Someone set the partition's state to {} in Slurm. It stays so until they change it \
+                     back, or until the next reconfigure.",
                     state.word()
                 ),
             ),
             PartitionWait::Agents(hosts) => (
                 PartitionReason::AwaitingAgents,
                 format!(
-                    "Waiting for the agents of {} to change their features; check that they run and are up to date.",
+                    "The agents of {} have not updated their nodes' features yet. Check that they are running.",
                     listed(hosts, 200)
                 ),
             ),
             PartitionWait::Departure { nodes, jobs } => (
                 PartitionReason::AwaitingJobs,
-                format!("No longer selected, but kept for {}: {}.", job_list(jobs), listed(nodes, 200)),
+                format!(
+                    "The spec no longer selects {}. These nodes stay in the partition for {}.",
+                    listed(nodes, 200),
+                    job_list(jobs)
+                ),
             ),
-            PartitionWait::Jobs(jobs) => {
-                (PartitionReason::AwaitingJobs, format!("Waiting for {} to end.", job_list(jobs)))
-            }
+            PartitionWait::Jobs(jobs) => (
+                PartitionReason::AwaitingJobs,
+                format!("The controller is waiting for {} to end.", job_list(jobs)),
+            ),
         }
     }
 
@@ -202,12 +216,18 @@ impl PartitionReport<'_> {
             }
             Ok(snapshot) => {
                 let message = format!(
-                    "Slurm {} changes no partition over REST, which needs {UPDATABLE_SINCE}. Every change waits for a reconfigure.",
+                    "Slurm {} cannot change partitions through slurmrestd; that needs {UPDATABLE_SINCE} or \
+                     later. Every change waits for a reconfigure.",
                     snapshot.release
                 );
                 condition(LIVE_UPDATES, Some(false), PartitionReason::SlurmTooOld, message)
             }
-            Err(cause) => condition(LIVE_UPDATES, None, PartitionReason::SlurmUnknown, cause),
+            Err(cause) => condition(
+                LIVE_UPDATES,
+                None,
+                PartitionReason::SlurmUnknown,
+                format!("Slurm cannot be read: {cause}."),
+            ),
         }
     }
 }

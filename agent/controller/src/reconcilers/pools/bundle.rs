@@ -31,8 +31,9 @@ pub async fn resolve(
 ) -> Result<ResolvedBundle, ResolveError> {
     let set = objects.node_sets.iter().find(|set| set.name_any() == name).ok_or_else(|| {
         let message = format!(
-            "There is no NodeSet {name} in namespace {}. Name the HostPool as one in `kubectl get nodesets`, or add \
-             one under `nodesets` in Slinky's values, with replicas 0 for hosts alone.",
+            "There is no NodeSet {name} in namespace {}. Give the HostPool the name of a NodeSet from \
+             `kubectl get nodesets`, or add a NodeSet under `nodesets` in Slinky's values. Set its replicas \
+             to 0 if it is for hosts only.",
             context.namespace()
         );
         problem(PoolReason::NodeSetNotFound, message)
@@ -41,7 +42,9 @@ pub async fn resolve(
     let controller_name = controller.name_any();
     let SlurmConfs { slurm: conf, gres } = &read_confs(context, controller).await?;
     let extra = extra_conf::parse(&set.spec.extra_conf).map_err(|cause| {
-        let message = format!("Mend extraConf of the NodeSet {name}: {cause}.");
+        let message = format!(
+            "The extraConf of the NodeSet {name} is not valid: {cause}. Correct it in Slinky's values."
+        );
         let source = set.object_ref(&slinky::resource(slinky::NODE_SET));
         ResolveError::PoolProblem(PoolProblem {
             reason: PoolReason::InvalidConfig,
@@ -51,7 +54,10 @@ pub async fn resolve(
     })?;
     let health = pool.health.clone().unwrap_or_default();
     health.validate().map_err(|cause| {
-        problem(PoolReason::InvalidConfig, format!("Mend this pool's spec.health: {cause}."))
+        problem(
+            PoolReason::InvalidConfig,
+            format!("This pool's spec.health is not valid: {cause}. Correct it in the HostPool."),
+        )
     })?;
     let (slurmctld, address_warning) = slurmctld(context, controller, conf, pool).await?;
 
@@ -88,9 +94,15 @@ pub async fn resolve(
         controller: controller_name,
     };
     let revision = sna_api::seal::fingerprint(&[serde_json::json!(bundle).to_string().as_bytes()]);
-    let bundle = Bundle { revision, ..bundle }
-        .validated()
-        .map_err(|error| problem(PoolReason::InvalidConfig, format!("Mend Slinky's values: {error}.")))?;
+    let bundle = Bundle { revision, ..bundle }.validated().map_err(|error| {
+        problem(
+            PoolReason::InvalidConfig,
+            format!(
+                "The pool's settings cannot be used on hosts: {error}. Correct Slinky's values or the \
+             HostPool."
+            ),
+        )
+    })?;
     Ok(ResolvedBundle { bundle, address_warning, ignored_keys: extra.ignored })
 }
 
@@ -103,7 +115,8 @@ fn controller_of<'a>(
     let here = wanted.namespace.is_empty() || wanted.namespace == context.namespace();
     objects.controller(&wanted.name).filter(|_| here).ok_or_else(|| {
         let message = format!(
-            "The NodeSet's controllerRef names {:?}, and namespace {} has no such Controller. Both must be in one namespace.",
+            "The NodeSet's controllerRef names {:?}, and namespace {} has no such Controller. Put the \
+             NodeSet and its Controller in the same namespace.",
             wanted.name,
             context.namespace()
         );
@@ -139,14 +152,17 @@ async fn slurmctld(
     conf: &Conf,
     pool: &PoolSpec,
 ) -> Result<(Endpoint, Option<PoolProblem>), ResolveError> {
-    const FIX: &str = "Set controller.service.spec to {type: LoadBalancer, externalTrafficPolicy: Local} in \
-                        Slinky's values, or set this pool's spec.slurmctld.address.";
+    const FIX: &str = "Set controller.service.spec to {type: LoadBalancer, externalTrafficPolicy: Local} in Slinky's \
+         values, or set this pool's spec.slurmctld.address.";
     let external = controller.spec.external.then_some(&controller.spec.external_config);
     let port = match external.and_then(|config| config.port).filter(|port| *port != 0) {
         Some(port) => u16::try_from(port).map_err(|_| {
             problem(
                 PoolReason::InvalidConfig,
-                format!("The Controller's externalConfig.port {port} is not a port."),
+                format!(
+                    "The Controller's externalConfig.port {port} is not a valid port. Set it to the port \
+                     of slurmctld."
+                ),
             )
         })?,
         None => conf.number("slurmctldport").unwrap_or(SLURMCTLD_PORT),
@@ -170,8 +186,8 @@ async fn slurmctld(
     let mut ports = service.spec.iter().flat_map(|spec| spec.ports.iter().flatten());
     if !ports.any(|offered| offered.port == i32::from(port)) {
         let message = format!(
-            "The Service {name} does not offer port {port}, which slurm.conf tells every node to use. Unset \
-             controller.service.port in Slinky's values, or set this pool's spec.slurmctld.address."
+            "The Service {name} does not offer port {port}, which slurm.conf tells every node to use. \
+             Unset controller.service.port in Slinky's values, or set this pool's spec.slurmctld.address."
         );
         return Err(problem(PoolReason::NoAddress, message));
     }
@@ -179,7 +195,8 @@ async fn slurmctld(
         reason: PoolReason::ClusterAddressOnly,
         source: None,
         message: format!(
-            "The Service {name} has only the cluster address {address}, which most hosts cannot reach. {FIX}"
+            "The Service {name} has only the cluster address {address}, which most hosts cannot reach. \
+             {FIX}"
         ),
     });
     Ok((endpoint(&address), warning))

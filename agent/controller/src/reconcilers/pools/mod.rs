@@ -45,7 +45,7 @@ pub async fn run(context: &ControllerContext) {
             Ok(()) if polls.borrow().values().any(Result::is_err) => RESYNC_WITHOUT_SLURM,
             Ok(()) => RESYNC,
             Err(error) => {
-                tracing::warn!(error = format!("{error:#}"), "pools were not reconciled");
+                tracing::warn!(error = format!("{error:#}"), "Cannot reconcile the HostPools.");
                 RETRY
             }
         };
@@ -202,7 +202,7 @@ async fn publish(
             ..ConfigMap::default()
         };
         call(context.api::<ConfigMap>().patch(&name, &apply_params(), &Patch::Apply(map))).await?;
-        tracing::info!(pool, "published the bundle");
+        tracing::info!(pool, "Published the pool's bundle.");
     }
     if !is_connected(context, pool, &bundle) {
         connect(context, pool, bundle, secrets);

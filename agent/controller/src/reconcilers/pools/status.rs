@@ -84,12 +84,16 @@ pub async fn write(
 fn config(report: &ResolveReport) -> Condition {
     match (&report.problem, report.ignored_keys.as_slice()) {
         (Some(problem), _) => pool_condition(CONFIG_VALID, Some(false), problem.reason, &problem.message),
-        (None, []) => {
-            pool_condition(CONFIG_VALID, Some(true), PoolReason::Published, "The bundle is published.")
-        }
+        (None, []) => pool_condition(
+            CONFIG_VALID,
+            Some(true),
+            PoolReason::Published,
+            "The pool's settings are valid and published to its hosts.",
+        ),
         (None, keys) => {
             let message = format!(
-                "The bundle is published. These extraConf keys apply to pods only: {}.",
+                "The pool's settings are valid and published to its hosts. Hosts ignore these extraConf \
+                 keys, which apply only to pods: {}.",
                 keys.join(", ")
             );
             pool_condition(CONFIG_VALID, Some(true), PoolReason::Published, message)
@@ -113,7 +117,7 @@ fn address(report: &ResolveReport, bundle: Option<&Bundle>) -> Condition {
             ADDRESS_ROUTABLE,
             Some(true),
             PoolReason::Found,
-            format!("Hosts use {}.", bundle.slurmctld),
+            format!("Hosts reach slurmctld at {}.", bundle.slurmctld),
         ),
         _ => unchecked(ADDRESS_ROUTABLE),
     }
@@ -123,8 +127,8 @@ fn rest_api(connection: Option<&PoolConnection>, poll: Option<&PollResult>) -> C
     let Some(connection) = connection else { return unchecked(REST_API_REACHABLE) };
     if connection.bundle.rest.is_none() {
         let message = format!(
-            "No RestApi refers to the Controller {}. Restore the one that Slinky's chart makes, or set this pool's \
-             spec.restApi.url.",
+            "No RestApi refers to the Controller {}. Restore the one that Slinky's chart makes, or set \
+             this pool's spec.restApi.url.",
             connection.bundle.controller
         );
         return pool_condition(REST_API_REACHABLE, Some(false), PoolReason::NoRestApi, message);
@@ -132,7 +136,8 @@ fn rest_api(connection: Option<&PoolConnection>, poll: Option<&PollResult>) -> C
     match (&connection.rest, poll) {
         (Err(error), _) | (_, Some(Err(error))) => {
             let message = format!(
-                "{error}. Check that slurmctld runs, that restapi.replicas in Slinky's values is at least 1, and this pool's spec.restApi."
+                "Slurm cannot be read: {error}. Check that slurmctld is running, that restapi.replicas in \
+                 Slinky's values is at least 1, and that this pool's spec.restApi is correct."
             );
             pool_condition(REST_API_REACHABLE, Some(false), PoolReason::SlurmUnreachable, message)
         }
@@ -140,7 +145,7 @@ fn rest_api(connection: Option<&PoolConnection>, poll: Option<&PollResult>) -> C
             REST_API_REACHABLE,
             Some(true),
             PoolReason::Answered,
-            format!("Slurm {} answers.", summary.release),
+            format!("Slurm {} answers through slurmrestd.", summary.release),
         ),
         (_, None) => unchecked(REST_API_REACHABLE),
     }
@@ -155,7 +160,7 @@ fn room(bundle: Option<&Bundle>, poll: Option<&PollResult>) -> Condition {
             ROOM_FOR_NODES,
             Some(true),
             PoolReason::BelowMaxNodeCount,
-            format!("MaxNodeCount is {limit}."),
+            format!("Slurm has fewer nodes than its MaxNodeCount of {limit}."),
         ),
         _ => unchecked(ROOM_FOR_NODES),
     }

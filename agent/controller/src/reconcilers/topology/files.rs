@@ -78,7 +78,7 @@ impl TopologyFiles {
             return Ok(());
         }
         self.ours.write(context, &text, &serde_json::to_string(layout)?).await?;
-        tracing::info!(config_map = self.name(), "wrote topology.yaml");
+        tracing::info!(config_map = self.name(), "Wrote topology.yaml.");
         Ok(())
     }
 }

@@ -69,7 +69,10 @@ pub fn of(context: &ControllerContext, pools: &[HostPool], nodes: &mut NodeCache
             let manual = manual.filter(|_| spec.is_some());
             let invalid_annotation = manual.as_ref().filter(|manual| !is_topology(manual)).map(|_| {
                 let name = member.name_any();
-                format!("the topology annotation on the Node of {name} may hold only 256 letters, digits and . _ : , -")
+                format!(
+                    "the topology annotation on the Node of {name} may hold only 256 letters, digits and . \
+                     _ : , -"
+                )
             });
             let found = spec.zip(neighbors(member)).filter(|_| manual.is_none() && annotation.is_some());
             seen.push(found.map(|(spec, neighbors)| switches(spec, neighbors)).unwrap_or_default());

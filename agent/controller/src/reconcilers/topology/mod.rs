@@ -1,4 +1,4 @@
-//! Merges what hosts see into tiers, keeps each cluster's topology.yaml, and tells each host its place.
+//! Merges what hosts see into tiers, keeps each cluster's topology.yaml, and assigns each host its place in it.
 //!
 //! With no pool that asks for topology, this reads only the list of HostPools and writes nothing.
 
@@ -69,7 +69,7 @@ pub async fn run(context: &ControllerContext) {
             anyhow::Ok(())
         };
         if let Err(error) = outcome.await {
-            tracing::warn!(error = format!("{error:#}"), "the topology was not reconciled");
+            tracing::warn!(error = format!("{error:#}"), "Cannot reconcile the topology.");
             sleep(RETRY).await;
             reconciled.mark_changed();
         }

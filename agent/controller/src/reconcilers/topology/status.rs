@@ -1,4 +1,4 @@
-//! Says how far a pool's topology is in force, and what mends the first thing that is not.
+//! Says how far a pool's topology is in force, and what fixes the first thing that is not.
 
 use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
@@ -68,32 +68,38 @@ impl TopologyBlocker {
     fn explain(&self, files: &TopologyFiles) -> (TopologyReason, String) {
         let (controller, name) = (&files.controller, files.name());
         match self {
-            Self::Unread => {
-                (TopologyReason::SlurmUnreachable, "Slurm cannot be read, so nothing is changed.".to_owned())
-            }
+            Self::Unread => (
+                TopologyReason::SlurmUnreachable,
+                "Slurm cannot be read, so the topology is left as it is. See the pool's \
+                     RestApiReachable condition."
+                    .to_owned(),
+            ),
             Self::TooOld(release) => (
                 TopologyReason::SlurmTooOld,
                 format!(
                     "Slurm {release} is too old for topology.yaml and a node's Topology, which need \
-                     {FIRST_WITH_TOPOLOGY_FILE}. The tiers work as features and labels."
+                     {FIRST_WITH_TOPOLOGY_FILE}. The switch tiers are available only as node features and \
+                     labels."
                 ),
             ),
             Self::OtherFile { other, .. } => (
                 TopologyReason::OtherTopologyFile,
                 format!(
-                    "The Controller {controller} has a topology file in the ConfigMap {other}. Replace it with the \
-                     ConfigMap {name} in one edit. Until then the tiers are only features and labels."
+                    "The Controller {controller} already has a topology file, in the ConfigMap {other}. In \
+                     one edit of its spec.configFileRefs, replace that with the ConfigMap {name}. Until \
+                     then, the switch tiers are available only as node features and labels."
                 ),
             ),
             Self::NotReferenced => (
                 TopologyReason::NotReferenced,
                 format!(
-                    "Add the ConfigMap {name} to spec.configFileRefs of the Controller {controller}. Until then the \
-                     tiers are only features and labels."
+                    "slurmctld does not mount topology.yaml. Add the ConfigMap {name} to \
+                     spec.configFileRefs of the Controller {controller}. Until then, the switch tiers are \
+                     available only as node features and labels."
                 ),
             ),
             Self::Record(cause) => {
-                (TopologyReason::UnusableRecord, format!("Nothing is changed while {cause}."))
+                (TopologyReason::UnusableRecord, format!("The topology is left as it is, because {cause}."))
             }
         }
     }
@@ -140,26 +146,30 @@ pub fn of(
                 "Slurm cannot be read, or any node or partition has a Topology".to_owned()
             }
             [] => return None,
-            pending => format!("these have a Topology: {}", names(pending)),
+            pending => format!("these nodes have a Topology: {}", names(pending)),
         };
-        let message = format!("Keep {} in configFileRefs while {users}.", files.name());
+        let message = format!(
+            "Topology is turned off for this pool. Keep the ConfigMap {} in configFileRefs while {users}.",
+            files.name()
+        );
         (TopologyReason::Withdrawing, message)
     } else if let Some(cause) = &report.invalid {
         (
             TopologyReason::InvalidConfig,
             format!(
-                "Mend spec.topology.switches in this cluster's pools: {cause}. The tiers stay as they were."
+                "spec.topology.switches is not valid in a pool of this cluster: {cause}. The switch tiers \
+                 stay as they were until you correct it."
             ),
         )
     } else if let Some(cause) =
         hosts().find_map(|host| host.invalid_annotation.as_ref()).or(report.refused.first())
     {
-        (TopologyReason::InvalidConfig, format!("Not applied: {cause}."))
+        (TopologyReason::InvalidConfig, format!("Part of the topology was not applied: {cause}."))
     } else if let Some(blocker) = &report.blocker {
         blocker.explain(files)
     } else if !files.reconfigures_in_place {
         let message = "Set controller.inplaceReconfigure to true in Slinky's values. Without it, slurmctld loads a \
-                       changed topology.yaml only when it restarts.";
+             changed topology.yaml only when it restarts.";
         (TopologyReason::NoInplaceReconfigure, message.to_owned())
     } else if let Some(failure) = &report.failure {
         (
@@ -173,15 +183,16 @@ pub fn of(
         )
     } else if !pending.is_empty() {
         let message = format!(
-            "Slurm does not show the place of {} yet. A host moves once its jobs have ended and slurmctld has \
-             loaded topology.yaml; its ConfigApplied condition says if Slurm refuses.",
+            "Slurm does not show the new place of {} yet. A host moves once its jobs have ended and \
+             slurmctld has loaded topology.yaml. If Slurm refuses the move, the member's ConfigApplied \
+             condition says why.",
             names(&pending)
         );
         (TopologyReason::HostsPending, message)
     } else if report.outside > 0 && !files.named.contains(FLAT) {
         let message = format!(
-            "The tree is the cluster's default, and nodes outside it get no multi-node jobs; Slurm has {}. Give their \
-             partitions Topology=flat, or place them too.",
+            "The tree is the cluster's default topology, but {} of Slurm's nodes are not in it and get no \
+             multi-node jobs. Set Topology=flat on their partitions, or add those nodes to the tree.",
             report.outside
         );
         (TopologyReason::NodesOutsideTree, message)
@@ -191,28 +202,29 @@ pub fn of(
                 .problem
                 .as_deref()
                 .unwrap_or("turn on LLDP on its switch, and check spec.topology.interfaces"),
-            None => "its agent has not looked yet, or is too old to",
+            None => "its agent has not looked for switches yet",
         };
         (
             TopologyReason::HostsUnplaced,
             format!("No switch is known for {}. On {}: {cause}.", names(&unplaced), first.member.name_any()),
         )
     } else if report.labels_denied {
-        let message = "The controller may not patch Nodes, so they lack the tiers' labels. Set this pool's topology \
-                       in the chart's pools, or give it that right.";
+        let message = "The controller is not allowed to patch Nodes, so they have no tier labels. Set topology for \
+             this pool in the chart's values, or give the controller the right to patch nodes.";
         (TopologyReason::NodesUnlabelled, message.to_owned())
     } else if !report.is_used {
-        let message = "Every host is placed, and no partition uses the tree. Add Topology=tree to a partition's \
-                       config in Slinky's values, or set a Partition's options.topology, or spec.topology.clusterDefault.";
+        let message = "Every host is in the tree, but no partition uses it. Add Topology=tree to a partition's \
+             config in Slinky's values, set spec.options.topology in a Partition, or set this pool's \
+             spec.topology.clusterDefault.";
         (TopologyReason::TreeUnused, message.to_owned())
     } else {
         let unobserved = hosts().find_map(|host| {
             let problem = neighbors(&host.member)?.problem.as_ref()?;
-            Some(format!(" A recabling of {} may go unseen: {problem}.", host.member.name_any()))
+            Some(format!(" If {} is recabled, that may not be noticed: {problem}.", host.member.name_any()))
         });
         (
             TopologyReason::InForce,
-            format!("Slurm has every host in its place.{}", unobserved.unwrap_or_default()),
+            format!("Slurm has the right topology for every host.{}", unobserved.unwrap_or_default()),
         )
     };
     let count = |hosts: &[&TopologyHost]| u32::try_from(hosts.len()).unwrap_or(u32::MAX);

@@ -17,7 +17,7 @@ use sna_api::NodeSetMember;
 use sna_api::client::call_opt;
 
 use crate::reconcilers::{accounts, admission, cordons, fleet, members, mirror, partitions, pools, topology};
-use crate::shared::context::ControllerContext;
+use crate::shared::context::Context;
 pub use crate::shared::exporter::reference as metrics_reference;
 pub use crate::shared::identity::revoke;
 pub use crate::shared::tokens;
@@ -42,7 +42,7 @@ pub async fn run(
     let (store, writer) = reflector::store();
     let changes = watching::events(api, watcher::Config::default()).reflect(writer).applied_objects();
     let members = Controller::for_stream(changes, store).trigger_backoff(watching::backoff());
-    let context = Arc::new(ControllerContext::new(client, members.store())?);
+    let context = Arc::new(Context::new(client, members.store())?);
     let listener = listen.bind().await?;
     tracing::info!(
         namespace = context.namespace(),

@@ -6,17 +6,15 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use kube::ResourceExt;
-use kube::api::{Patch, PatchParams};
 use serde_json::json;
 use sna_api::NodeSetMember;
-use sna_api::client::call_opt;
 use sna_api::member::{JobSummary, RecordPresence, SlurmMirror};
 use sna_plan::{Phase, one_line};
 use sna_slurm::{Job, Node, Rest, hostlist};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep_until};
 
-use crate::shared::context::{ClusterKey, ClusterSummary, ControllerContext, PARALLEL_WRITES};
+use crate::shared::context::{ClusterKey, ClusterSummary, Context, PARALLEL_WRITES};
 use crate::shared::election::Leadership;
 use crate::shared::throttle::Throttle;
 
@@ -27,7 +25,7 @@ const UNKNOWN_AFTER: Duration = Duration::from_secs(30);
 const MAX_LISTED_JOBS: usize = 10;
 
 /// Keeps one task for each cluster that is led, so that a dead one delays no other.
-pub async fn run(context: &Arc<ControllerContext>) {
+pub async fn run(context: &Arc<Context>) {
     let (mut pools, mut leadership) = (context.pools.subscribe(), context.leadership.subscribe());
     let mut tasks = JoinSet::new();
     let mut running: BTreeMap<ClusterKey, AbortHandle> = BTreeMap::new();
@@ -51,7 +49,7 @@ pub async fn run(context: &Arc<ControllerContext>) {
     }
 }
 
-async fn follow(context: Arc<ControllerContext>, cluster: ClusterKey) {
+async fn follow(context: Arc<Context>, cluster: ClusterKey) {
     let mut stale = context.mirror_stale.subscribe();
     let (mut last_answer, mut throttle) = (Instant::now(), Throttle::default());
     loop {
@@ -116,7 +114,7 @@ async fn read(rest: &Rest, members: &[Arc<NodeSetMember>]) -> Result<BulkRead, S
     let summary =
         ClusterSummary { release: one_line(&overview.release, 32), nodes: overview.nodes.len(), topologies };
     let nodes: HashMap<_, _> = overview.nodes.into_iter().map(|node| (node.name.clone(), node)).collect();
-    // Slurm shows a reservation late, so the agent's word counts too.
+    // Slurm shows a reservation late, so the agent's report counts too.
     let is_draining = |member: &&Arc<NodeSetMember>| {
         let record = nodes.get(&member.name_any()).map(Node::record);
         member.phase() == Phase::Draining || record.is_some_and(|record| record.takes_no_job() && record.busy)
@@ -159,30 +157,25 @@ fn summarize(job: &Job) -> JobSummary {
 }
 
 async fn write(
-    context: &ControllerContext,
+    context: &Context,
     led: &Leadership,
     members: &[Arc<NodeSetMember>],
     mirror: impl Fn(&str) -> SlurmMirror,
 ) {
-    let api = &context.api::<NodeSetMember>();
-    let mut changed = Vec::new();
-    for member in members {
-        let name = member.name_any();
-        let fresh = mirror(&name);
-        if member.mirror() != Some(&fresh) {
-            changed.push((name, member.pool().clone(), Patch::Merge(json!({"status": {"slurm": fresh}}))));
-        }
-    }
-    let writes = futures::stream::iter(changed).for_each_concurrent(
-        PARALLEL_WRITES,
-        |(node, pool, patch)| async move {
-            let params = PatchParams::default();
+    let changed: Vec<_> = members
+        .iter()
+        .filter_map(|member| {
+            let fresh = mirror(&member.name_any());
+            (member.mirror() != Some(&fresh)).then(|| (member.clone(), json!({"status": {"slurm": fresh}})))
+        })
+        .collect();
+    let writes =
+        futures::stream::iter(changed).for_each_concurrent(PARALLEL_WRITES, |(member, patch)| async move {
             if let Some(Err(error)) =
-                led.run_for_pool(&pool, call_opt(api.patch_status(&node, &params, &patch))).await
+                led.run_for_pool(member.pool(), context.patch_status(&*member, patch)).await
             {
-                tracing::warn!(node, %error, "Cannot write the member's status.slurm.");
+                tracing::warn!(node = member.name_any(), %error, "Cannot write the member's status.slurm.");
             }
-        },
-    );
+        });
     writes.await;
 }

@@ -1,29 +1,44 @@
 //! The client, caches and channels that every reconciler gets.
 
 use std::collections::BTreeMap;
+use std::fmt::Debug;
 use std::sync::Arc;
 
 use futures::Stream;
 use k8s_openapi::NamespaceResourceScope;
-use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::api::core::v1::{Namespace, ObjectReference};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::api::PatchParams;
+use kube::api::{Patch, PatchParams};
 use kube::runtime::reflector::Store;
 use kube::{Api, Client, CustomResourceExt, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 use sna_api::client::{KubeError, call_opt};
 use sna_api::events::{self, Event};
 use sna_api::{Bundle, HostPool, NodeSetMember};
 use sna_slurm::Rest;
 use tokio::sync::{Notify, watch};
 
-use crate::shared::election::{Leadership, Replica, Scope};
+use crate::shared::election::{LeaderScope, Leadership, Replica};
 use crate::shared::heartbeats::Heartbeats;
 use crate::shared::metrics::ControllerMetrics;
 
 /// How many members one task writes to at a time.
 pub const PARALLEL_WRITES: usize = 16;
 
-pub struct ControllerContext {
+pub trait NamespacedObject:
+    Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + Debug + DeserializeOwned
+{
+}
+
+impl<K> NamespacedObject for K where
+    K: Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + Debug + DeserializeOwned
+{
+}
+
+pub type Written<K> = Result<Option<K>, KubeError>;
+
+pub struct Context {
     pub client: Client,
     pub members: Store<NodeSetMember>,
     pub replica: Replica,
@@ -82,7 +97,7 @@ pub fn apply_params() -> PatchParams {
 #[error("{0:#}")]
 pub struct ReconcileError(#[from] anyhow::Error);
 
-impl ControllerContext {
+impl Context {
     pub fn new(client: Client, members: Store<NodeSetMember>) -> anyhow::Result<Self> {
         let leadership = watch::Sender::default();
         Ok(Self {
@@ -104,8 +119,32 @@ impl ControllerContext {
         self.client.default_namespace()
     }
 
-    pub fn api<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self) -> Api<K> {
+    pub fn api<K: NamespacedObject>(&self) -> Api<K> {
         Api::default_namespaced(self.client.clone())
+    }
+
+    /// Sends a JSON merge patch. Like the next two, it returns `None` if the object is gone.
+    pub async fn patch<K: NamespacedObject>(&self, object: &K, patch: Value) -> Written<K> {
+        call_opt(self.api().patch(&object.name_any(), &PatchParams::default(), &Patch::Merge(patch))).await
+    }
+
+    pub async fn patch_status<K: NamespacedObject>(&self, object: &K, patch: Value) -> Written<K> {
+        call_opt(self.api().patch_status(&object.name_any(), &PatchParams::default(), &Patch::Merge(patch)))
+            .await
+    }
+
+    /// A server-side apply, to which this adds the apiVersion and the kind.
+    pub async fn apply_status<K: NamespacedObject>(
+        &self,
+        object: &K,
+        params: &PatchParams,
+        mut fields: Value,
+    ) -> Written<K> {
+        let kind = [("apiVersion", K::api_version(&())), ("kind", K::kind(&()))];
+        if let Some(fields) = fields.as_object_mut() {
+            fields.extend(kind.map(|(key, value)| (key.to_owned(), value.into())));
+        }
+        call_opt(self.api().patch_status(&object.name_any(), params, &Patch::Apply(fields))).await
     }
 
     pub fn pool(&self, name: &str) -> Option<Arc<PoolConnection>> {
@@ -114,7 +153,7 @@ impl ControllerContext {
 
     /// True only for this instant. Writes belong inside [`Leadership::run`].
     pub fn leads_cluster(&self, controller: &str) -> bool {
-        self.leadership.borrow().term(&Scope::Cluster(controller.to_owned())).is_some()
+        self.leadership.borrow().term(&LeaderScope::Cluster(controller.to_owned())).is_some()
     }
 
     /// Likewise. A pool that is in no cluster, or unknown, is led by the namespace's leader.
@@ -135,7 +174,11 @@ impl ControllerContext {
 
     pub async fn publish_event(&self, member: &NodeSetMember, event: Event) {
         events::log(&event, &member.name_any());
-        events::publish(event, &self.client, "controller", member.object_ref(&())).await;
+        self.publish_event_on(member.object_ref(&()), event).await;
+    }
+
+    pub async fn publish_event_on(&self, object: ObjectReference, event: Event) {
+        events::publish(event, &self.client, "controller", object).await;
     }
 
     /// The uid of the members' CRD, or `None` while it or the namespace is going away. Members

@@ -8,11 +8,11 @@ use sna_api::{HostPool, NodeSetMember, pool};
 use sna_metrics::{ProbeResponse, Registry, Route};
 use sna_plan::Phase;
 
-use crate::shared::context::ControllerContext;
-use crate::shared::election::Scope;
+use crate::shared::context::Context;
+use crate::shared::election::LeaderScope;
 use crate::shared::metrics::{ControllerMetrics, PREFIX};
 
-pub fn answer(context: &ControllerContext, route: Route) -> ProbeResponse {
+pub fn answer(context: &Context, route: Route) -> ProbeResponse {
     let has_members = context.members.wait_until_ready().now_or_never().is_some();
     let pools = context.host_pools.borrow().clone().filter(|_| has_members);
     match (route, pools) {
@@ -24,13 +24,13 @@ pub fn answer(context: &ControllerContext, route: Route) -> ProbeResponse {
 }
 
 /// Only a pool's leader reports it, so that sums over replicas are right.
-fn text(context: &ControllerContext, mut pools: Vec<HostPool>) -> prometheus::Result<String> {
+fn text(context: &Context, mut pools: Vec<HostPool>) -> prometheus::Result<String> {
     let (led, mut members) = (context.led(), context.members.state());
     pools.retain(|pool| context.leads_pool(&pool.name_any()));
     members.retain(|member| context.leads_pool(member.pool()));
     let clusters = led.cluster_map.iter().flat_map(|cluster_map| &cluster_map.clusters);
     let clusters = clusters.map(|name| (name.as_str(), context.leads_cluster(name)));
-    let leaders = leaders(clusters.chain([("", led.term(&Scope::Namespace).is_some())]))?;
+    let leaders = leaders(clusters.chain([("", led.term(&LeaderScope::Namespace).is_some())]))?;
     Ok(fleet(&pools, members.iter().map(|member| &**member))?.text()?
         + &leaders.text()?
         + &context.metrics.counted.text()?)
@@ -38,8 +38,8 @@ fn text(context: &ControllerContext, mut pools: Vec<HostPool>) -> prometheus::Re
 
 fn leaders<'a>(led: impl Iterator<Item = (&'a str, bool)>) -> prometheus::Result<Registry> {
     let registry = Registry::new(PREFIX);
-    let help = "1 while this replica leads the Slurm cluster of that Slinky Controller; with no name, the rest of \
-         the namespace.";
+    let help = "1 while this replica leads the Slurm cluster of that Slinky Controller; with no name, the \
+         rest of the namespace.";
     let leader = registry.gauge("leader", help, ["controller"])?;
     led.for_each(|(controller, leads)| leader.with_label_values(&[controller]).set(leads.into()));
     Ok(registry)

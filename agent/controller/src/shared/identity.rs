@@ -15,7 +15,8 @@ use sna_api::lease::Lease;
 use sna_api::names::{Component, FINALIZER, GROUP, RELEASED_ANNOTATION, bundle_object, host_object};
 use sna_api::{Bundle, NodeSetMember};
 
-use crate::shared::context::{ControllerContext, apply_params};
+use crate::shared::context::{Context, apply_params};
+use crate::shared::finalizers;
 
 /// Annotations on a host's account, which only the controller writes.
 pub mod annotation {
@@ -82,7 +83,7 @@ impl<'a> HostAccess<'a> {
     }
 
     /// `None` while the pool `home` has no bundle.
-    pub fn of(context: &ControllerContext, member: &'a NodeSetMember, home: &'a str) -> Option<Self> {
+    pub fn of(context: &Context, member: &'a NodeSetMember, home: &'a str) -> Option<Self> {
         let mut access = Self::to(home, &context.pool(home)?.bundle);
         access.destination = move_destination(context, member, home);
         access.routes.extend(access.destination.and_then(|pool| context.pool(pool)?.bundle.rest.clone()));
@@ -97,11 +98,7 @@ impl<'a> HostAccess<'a> {
 
 /// `home` is the pool on the host's account, which no edit of the member changes. Another cluster's
 /// pool is never opened to the host, since that would hand it a second slurm.key.
-pub fn move_destination<'a>(
-    context: &ControllerContext,
-    member: &'a NodeSetMember,
-    home: &str,
-) -> Option<&'a str> {
+pub fn move_destination<'a>(context: &Context, member: &'a NodeSetMember, home: &str) -> Option<&'a str> {
     let wanted = member.spec.node_set.as_str();
     let (from, to) = (context.pool(home)?, context.pool(wanted)?);
     (wanted != home && member.pod().is_none() && from.bundle.controller == to.bundle.controller)
@@ -165,11 +162,7 @@ pub async fn bind(client: &Client, meta: ObjectMeta, rules: Vec<PolicyRule>) -> 
 }
 
 /// Creates or fixes the host's Role, RoleBinding and Lease.
-pub async fn ensure_rights(
-    context: &ControllerContext,
-    node: &str,
-    access: &HostAccess<'_>,
-) -> Result<(), KubeError> {
+pub async fn ensure_rights(context: &Context, node: &str, access: &HostAccess<'_>) -> Result<(), KubeError> {
     let name = host_object(node);
     let meta = Component::Host.meta(&name, access.pool);
     let spec = coordination::LeaseSpec { holder_identity: Some(node.to_owned()), ..Default::default() };
@@ -194,7 +187,7 @@ pub async fn create_account(
 }
 
 pub async fn annotate(
-    context: &ControllerContext,
+    context: &Context,
     node: &str,
     annotations: BTreeMap<&str, Option<String>>,
 ) -> Result<(), KubeError> {
@@ -204,7 +197,7 @@ pub async fn annotate(
         .map(drop)
 }
 
-pub async fn account(context: &ControllerContext, node: &str) -> Result<Option<ServiceAccount>, KubeError> {
+pub async fn account(context: &Context, node: &str) -> Result<Option<ServiceAccount>, KubeError> {
     call_opt(context.api::<ServiceAccount>().get(&host_object(node))).await
 }
 
@@ -229,20 +222,8 @@ pub async fn delete_account(client: &Client, name: &str) -> Result<(), KubeError
 }
 
 /// Adds or drops our finalizer, leaving others' alone.
-pub async fn set_joined(
-    context: &ControllerContext,
-    member: &NodeSetMember,
-    joined: bool,
-) -> Result<(), KubeError> {
-    let others = member.finalizers().iter().map(String::as_str).filter(|finalizer| *finalizer != FINALIZER);
-    let finalizers: Vec<&str> = others.chain(joined.then_some(FINALIZER)).collect();
-    let metadata = json!({
-        "resourceVersion": member.resource_version(),
-        "finalizers": finalizers,
-        "annotations": {RELEASED_ANNOTATION: null},
-    });
-    let patch = Patch::Merge(json!({"metadata": metadata}));
-    call_opt(context.api::<NodeSetMember>().patch(&member.name_any(), &PatchParams::default(), &patch))
+pub async fn set_joined(context: &Context, member: &NodeSetMember, joined: bool) -> Result<(), KubeError> {
+    finalizers::set(&context.client, member, FINALIZER, joined, json!({RELEASED_ANNOTATION: null}))
         .await
         .map(drop)
 }

@@ -4,6 +4,7 @@ pub mod backup;
 pub mod context;
 pub mod election;
 pub mod exporter;
+pub mod finalizers;
 pub mod heartbeats;
 pub mod identity;
 pub mod metrics;

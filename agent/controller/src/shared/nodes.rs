@@ -5,12 +5,12 @@ use kube::{Api, ResourceExt};
 use serde::Deserialize;
 use sna_api::member::DrainRequest;
 
-use crate::shared::context::ControllerContext;
+use crate::shared::context::Context;
 
 pub const HOSTNAME_OVERRIDE: &str = "nodeset.slinky.slurm.net/hostname-override";
 pub const CORDON_REASON: &str = "nodeset.slinky.slurm.net/node-cordon-reason";
-pub const NO_RIGHTS: &str = "The controller is not allowed to read Nodes. Enable a DaemonSet in the chart, or give the controller \
-     the rights to get, list and watch nodes.";
+pub const NO_RIGHTS: &str = "The controller is not allowed to read Nodes. Enable a DaemonSet in the chart, \
+     or give the controller the rights to get, list and watch nodes.";
 
 /// Without the status, which is most of a Node.
 pub type NodeCordon = Object<CordonSpec, NotUsed>;
@@ -25,7 +25,7 @@ pub fn resource() -> ApiResource {
     ApiResource::erase::<k8s_openapi::api::core::v1::Node>(&())
 }
 
-pub fn api(context: &ControllerContext) -> Api<NodeCordon> {
+pub fn api(context: &Context) -> Api<NodeCordon> {
     Api::all_with(context.client.clone(), &resource())
 }
 

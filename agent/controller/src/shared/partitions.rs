@@ -1,11 +1,13 @@
 //! Lists the Partitions, and sets the finalizer that makes a deletion wait for the partition's jobs.
 
-use kube::api::{ListParams, Patch, PatchParams};
+use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 use sna_api::Partition;
-use sna_api::client::{KubeError, call, call_opt};
+use sna_api::client::{KubeError, call};
 use sna_api::partition::FINALIZER;
+
+use crate::shared::finalizers;
 
 const ATTEMPTS: usize = 5;
 
@@ -29,15 +31,7 @@ pub async fn set_finalizer(
     if partition.finalizers().iter().any(|finalizer| finalizer == FINALIZER) == present {
         return Ok(());
     }
-    let others =
-        partition.finalizers().iter().map(String::as_str).filter(|finalizer| *finalizer != FINALIZER);
-    let finalizers: Vec<&str> = others.chain(present.then_some(FINALIZER)).collect();
-    let patch =
-        json!({"metadata": {"resourceVersion": partition.resource_version(), "finalizers": finalizers}});
-    let api = Api::<Partition>::default_namespaced(client.clone());
-    if let Some(newer) =
-        call_opt(api.patch(&partition.name_any(), &PatchParams::default(), &Patch::Merge(patch))).await?
-    {
+    if let Some(newer) = finalizers::set(client, partition, FINALIZER, present, json!({})).await? {
         *partition = newer;
     }
     Ok(())

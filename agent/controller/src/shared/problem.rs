@@ -38,13 +38,16 @@ pub enum PoolReason {
     Waiting,
 }
 
-pub fn pool_condition(
-    kind: &str,
-    holds: Option<bool>,
-    reason: PoolReason,
-    message: impl AsRef<str>,
-) -> Condition {
-    sna_api::conditions::new(kind, holds, &format!("{reason:?}"), message)
+impl PoolReason {
+    /// The reason decides whether the condition is true, false or unknown.
+    pub fn condition(self, kind: &str, message: impl AsRef<str>) -> Condition {
+        use PoolReason::*;
+        let is_true = matches!(
+            self,
+            Answered | Applied | BelowMaxNodeCount | Found | InWindow | NoFailure | Open | Published
+        );
+        sna_api::conditions::new(kind, (self != NotChecked).then_some(is_true), &format!("{self:?}"), message)
+    }
 }
 
 /// What is missing or wrong in the cluster. The message names the setting that fixes it.

@@ -12,7 +12,7 @@ use sna_api::client::{call, call_opt};
 use sna_api::names::{Component, PRODUCT, bundle_object};
 use sna_api::token::TokenClaims;
 
-use crate::shared::context::{ControllerContext, apply_params};
+use crate::shared::context::{Context, apply_params};
 use crate::shared::problem::{PoolReason, ResolveError, problem};
 use crate::shared::slinky::{Controller, KeyReference};
 
@@ -22,7 +22,7 @@ const MAX_KEY_BYTES: usize = 64 * 1024;
 
 /// Brings the pool's Secret up to date and returns its content.
 pub async fn publish(
-    context: &ControllerContext,
+    context: &Context,
     pool: &str,
     controller: &Controller,
 ) -> Result<PoolSecrets, ResolveError> {
@@ -44,7 +44,7 @@ pub async fn publish(
             PoolReason::KeyNotUsable,
             format!(
                 "Cannot sign a Slurm token with jwt.key: {error}. Check the Secret that the Controller's \
-             jwtKeyRef names."
+                 jwtKeyRef names."
             ),
         )
     })?;
@@ -62,18 +62,14 @@ pub async fn publish(
 }
 
 pub async fn published(
-    context: &ControllerContext,
+    context: &Context,
     pool: &str,
 ) -> Result<Option<PoolSecrets>, sna_api::client::KubeError> {
     let secret = call_opt(context.api::<Secret>().get(&bundle_object(pool))).await?;
     Ok(secret.and_then(|secret| PoolSecrets::from_secret(&secret).ok()))
 }
 
-pub async fn read_key(
-    context: &ControllerContext,
-    key: &KeyReference,
-    field: &str,
-) -> Result<Vec<u8>, ResolveError> {
+pub async fn read_key(context: &Context, key: &KeyReference, field: &str) -> Result<Vec<u8>, ResolveError> {
     let secret = match key.name.as_str() {
         "" => None,
         name => call_opt(context.api::<Secret>().get(name)).await?,

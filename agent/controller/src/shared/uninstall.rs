@@ -3,7 +3,7 @@
 
 use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::Namespace;
-use kube::api::{ListParams, Patch, PatchParams};
+use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 use sna_api::NodeSetMember;
@@ -12,7 +12,7 @@ use sna_api::names::{FINALIZER, RELEASED_ANNOTATION};
 
 use crate::shared::context::PARALLEL_WRITES;
 use crate::shared::election::delete_leases;
-use crate::shared::partitions;
+use crate::shared::{finalizers, partitions};
 
 const PAGE: u32 = 500;
 const ATTEMPTS: usize = 5;
@@ -35,7 +35,7 @@ async fn drop_finalizers(client: &Client) -> Result<usize, KubeError> {
         count += held.len();
         futures::stream::iter(held)
             .map(Ok)
-            .try_for_each_concurrent(PARALLEL_WRITES, |member| release(&api, member))
+            .try_for_each_concurrent(PARALLEL_WRITES, |member| release(client, member))
             .await?;
         if params.continue_token.is_none() {
             break;
@@ -59,23 +59,12 @@ pub async fn release_if_terminating(client: &Client) -> Result<(), KubeError> {
     Ok(())
 }
 
-async fn release(api: &Api<NodeSetMember>, mut member: NodeSetMember) -> Result<(), KubeError> {
-    let name = member.name_any();
+async fn release(client: &Client, mut member: NodeSetMember) -> Result<(), KubeError> {
+    let (api, name) = (Api::default_namespaced(client.clone()), member.name_any());
     let mut attempt = 1;
     loop {
-        let others: Vec<_> = member.finalizers().iter().filter(|finalizer| *finalizer != FINALIZER).collect();
-        let metadata = json!({
-            "resourceVersion": member.resource_version(),
-            "finalizers": others,
-            "annotations": {RELEASED_ANNOTATION: member.uid()},
-        });
-        match call_opt(api.patch(
-            &name,
-            &PatchParams::default(),
-            &Patch::Merge(json!({"metadata": metadata})),
-        ))
-        .await
-        {
+        let released = json!({RELEASED_ANNOTATION: member.uid()});
+        match finalizers::set(client, &member, FINALIZER, false, released).await {
             Err(error) if error.code() == Some(409) && attempt < ATTEMPTS => attempt += 1,
             outcome => return outcome.map(drop),
         }

@@ -1,17 +1,18 @@
 //! What may enter the file, and what must leave it because the cluster has changed.
 
+use super::PartitionReason::*;
 use super::names::{CLOSED, DELETING, hosts_set, is_plain};
 use super::{
-    DesiredPartition, PartitionDefinition, PartitionEntry, PartitionInputs, PartitionProblem,
-    PartitionReason, PartitionStage, PartitionState, PartitionTable,
+    Definition, DesiredPartition, PartitionEntry, PartitionInputs, PartitionProblem, PartitionReason,
+    PartitionStage, PartitionState, PartitionTable,
 };
 use crate::topology::FIRST_WITH_TOPOLOGY_FILE;
 
 /// The table is stored in an annotation, which holds 256 KiB.
 const MAX_FILE_BYTES: usize = 64 * 1024;
 
-fn refuse(reason: PartitionReason, message: String) -> Result<(), PartitionProblem> {
-    Err(PartitionProblem { reason, message })
+fn refuse(reason: PartitionReason, message: impl Into<String>) -> Result<(), PartitionProblem> {
+    Err(PartitionProblem { reason, message: message.into() })
 }
 
 pub(super) fn check(
@@ -22,14 +23,13 @@ pub(super) fn check(
     let DesiredPartition { name, definition, .. } = desired;
     desired.problem.clone().map_or(Ok(()), Err)?;
     if let Err(cause) = definition.options.settings() {
-        return refuse(PartitionReason::InvalidOption, format!("spec.options is not valid: {cause}."));
+        return refuse(InvalidOption, format!("spec.options is not valid: {cause}."));
     }
     if !definition.node_sets.iter().chain([name]).all(|name| is_plain(name)) || name == "default" {
         return refuse(
-            PartitionReason::InvalidName,
+            InvalidName,
             "Slurm does not accept the name of the Partition or of one of its NodeSets. Use only letters, \
-             digits and . _ -, and do not name the Partition `default`."
-                .to_owned(),
+             digits and . _ -, and do not name the Partition `default`.",
         );
     }
     let old = table.entries.get(name);
@@ -38,10 +38,9 @@ pub(super) fn check(
     }
     if let Some(other) = other_default(name, definition, table, inputs) {
         let message = format!(
-            "The partition {other} is already the default. Unset that first, or unset \
-                 spec.options.default."
+            "The partition {other} is already the default. Unset that first, or unset spec.options.default."
         );
-        return refuse(PartitionReason::SecondDefault, message);
+        return refuse(SecondDefault, message);
     }
     check_qos(name, definition, table, inputs)?;
     if definition.options.topology.is_some() {
@@ -54,10 +53,9 @@ pub(super) fn check(
         && table.render().len() + line.len() > MAX_FILE_BYTES + replaced
     {
         return refuse(
-            PartitionReason::TooLarge,
+            TooLarge,
             "The partitions' file would exceed 64 KiB. Shorten the lists of groups, accounts or QOS in the \
-             Partitions."
-                .to_owned(),
+             Partitions.",
         );
     }
 
@@ -69,11 +67,11 @@ pub(super) fn check(
     let nodes = inputs.slurm.and(inputs.details).map(|details| &details.nodes);
     match nodes.map(|nodes| names.iter().find(|name| nodes.contains_key(*name))) {
         None if !names.is_empty() => refuse(
-            PartitionReason::NotChecked,
-            "The partition's name cannot be checked against Slurm's nodes until Slurm answers.".to_owned(),
+            NotChecked,
+            "The partition's name cannot be checked against Slurm's nodes until Slurm answers.",
         ),
         Some(Some(node)) => refuse(
-            PartitionReason::NameTaken,
+            NameTaken,
             format!("Slurm already has a node named {node}. Give the Partition another name."),
         ),
         _ => Ok(()),
@@ -89,19 +87,16 @@ fn check_name(name: &str, inputs: &PartitionInputs) -> Result<(), PartitionProbl
         "NodeSet"
     } else if inputs.site.includes > 1 {
         let message = "slurm.conf includes the partitions' file twice. Remove one Include.";
-        return refuse(PartitionReason::IncludedTwice, message.to_owned());
+        return refuse(IncludedTwice, message);
     } else {
         return Ok(());
     };
-    refuse(
-        PartitionReason::NameTaken,
-        format!("Slurm already has a {holder} {name}. Give the Partition another name."),
-    )
+    refuse(NameTaken, format!("Slurm already has a {holder} {name}. Give the Partition another name."))
 }
 
 fn check_qos(
     name: &str,
-    definition: &PartitionDefinition,
+    definition: &Definition,
     table: &PartitionTable,
     inputs: &PartitionInputs,
 ) -> Result<(), PartitionProblem> {
@@ -111,19 +106,19 @@ fn check_qos(
         let checked = wanted.is_subset(&old.map(|old| old.qos_names()).unwrap_or_default())
             && (definition.options.qos.is_none() || old.is_some_and(|old| old.qos == definition.options.qos));
         let message = "The partition's QOS cannot be checked until slurmdbd answers through slurmrestd.";
-        return if checked { Ok(()) } else { refuse(PartitionReason::QosNotChecked, message.to_owned()) };
+        return if checked { Ok(()) } else { refuse(QosNotChecked, message) };
     };
     if let Some(qos) = wanted.iter().find(|qos| !known.contains_key(*qos)) {
         let message = format!(
             "Slurm has no QOS {qos}. Add it with sacctmgr, which needs accounting, or remove it from \
-                 spec.options."
+             spec.options."
         );
-        return refuse(PartitionReason::UnknownQos, message);
+        return refuse(UnknownQos, message);
     }
     if shares_relative_qos(name, definition, table, inputs) {
         let message =
             "spec.options.qos is a relative QOS that another partition has. Give each partition its own.";
-        return refuse(PartitionReason::RelativeQosShared, message.to_owned());
+        return refuse(RelativeQosShared, message);
     }
     Ok(())
 }
@@ -132,19 +127,17 @@ fn check_qos(
 fn check_topology(is_published: bool, inputs: &PartitionInputs) -> Result<(), PartitionProblem> {
     match inputs.slurm.map(|slurm| slurm.has_topologies) {
         _ if !inputs.site.has_our_topology => refuse(
-            PartitionReason::NoTopologyFile,
+            NoTopologyFile,
             "spec.options.topology needs the controller's topology.yaml, and no other, in the Controller's \
-             configFileRefs. Set spec.topology in a HostPool, and follow the steps in its status.topology."
-                .to_owned(),
+             configFileRefs. Set spec.topology in a HostPool, and follow the steps in its status.topology.",
         ),
         Some(false) => refuse(
-            PartitionReason::SlurmTooOld,
+            SlurmTooOld,
             format!("spec.options.topology needs Slurm {FIRST_WITH_TOPOLOGY_FILE} or later."),
         ),
-        None if !is_published => refuse(
-            PartitionReason::NotChecked,
-            "The partition's topology cannot be checked until Slurm answers.".to_owned(),
-        ),
+        None if !is_published => {
+            refuse(NotChecked, "The partition's topology cannot be checked until Slurm answers.")
+        }
         _ => Ok(()),
     }
 }
@@ -159,11 +152,11 @@ fn others<'a>(
 
 fn other_default(
     name: &str,
-    definition: &PartitionDefinition,
+    definition: &Definition,
     table: &PartitionTable,
     inputs: &PartitionInputs,
 ) -> Option<String> {
-    let is_default = |definition: &PartitionDefinition| definition.options.default == Some(true);
+    let is_default = |definition: &Definition| definition.options.default == Some(true);
     let ours = others(name, table).find(|(_, entry)| is_default(&entry.definition));
     inputs
         .site
@@ -175,13 +168,12 @@ fn other_default(
 
 fn shares_relative_qos(
     name: &str,
-    definition: &PartitionDefinition,
+    definition: &Definition,
     table: &PartitionTable,
     inputs: &PartitionInputs,
 ) -> bool {
-    let assigned = |definition: &PartitionDefinition| {
-        definition.options.qos.as_ref().map(|qos| qos.to_ascii_lowercase())
-    };
+    let assigned =
+        |definition: &Definition| definition.options.qos.as_ref().map(|qos| qos.to_ascii_lowercase());
     assigned(definition).is_some_and(|qos| {
         inputs.site.qos.as_ref().is_some_and(|known| known.get(&qos) == Some(&true))
             && (inputs.site.partition_qos.contains(&qos)
@@ -225,8 +217,7 @@ pub(super) fn check_stage(name: &str, table: &PartitionTable) -> Result<(), Part
         return Ok(());
     }
     refuse(
-        PartitionReason::StillDeleting,
-        "An earlier partition of this name is being deleted. This one is created once that is done."
-            .to_owned(),
+        StillDeleting,
+        "An earlier partition of this name is being deleted. This one is created once that is done.",
     )
 }

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use super::names::{CLOSED, DELETING, alias, feature, feature_of_set, is_plain};
 use super::{
-    DesiredPartition, NameSet, PartitionDefinition, PartitionEntry, PartitionInputs, PartitionJob,
-    PartitionOutcome, PartitionProblem, PartitionReason, PartitionStage, PartitionState, PartitionTable,
-    PartitionUpdate, PartitionWait, admit, hosts, live,
+    Definition, DesiredPartition, NameSet, PartitionEntry, PartitionInputs, PartitionJob, PartitionOutcome,
+    PartitionProblem, PartitionReason, PartitionStage, PartitionState, PartitionTable, PartitionUpdate, Wait,
+    admit, hosts, live,
 };
 
 #[derive(Debug, Default)]
@@ -67,8 +67,7 @@ impl PartitionPlan {
         }
         let entry = self.table.entries.entry(desired.name.clone()).or_default();
         let membership = hosts::decide(desired, &entry.definition.node_sets, inputs);
-        entry.definition =
-            PartitionDefinition { node_sets: membership.node_sets, ..desired.definition.clone() };
+        entry.definition = Definition { node_sets: membership.node_sets, ..desired.definition.clone() };
         self.wants_details |= membership.wants_details;
         outcome.waits.extend(membership.wait);
         Ok(membership.hosts)
@@ -115,7 +114,7 @@ impl PartitionPlan {
             }
             entry.reload_for = changes.reload_for;
             outcome.reached = changes.reached;
-            let new_waits: Vec<PartitionWait> =
+            let new_waits: Vec<Wait> =
                 changes.waits.into_iter().filter(|wait| !outcome.waits.contains(wait)).collect();
             outcome.waits.extend(new_waits);
             self.wants_details |= changes.wants_details;
@@ -172,29 +171,24 @@ impl PartitionPlan {
 }
 
 /// The next stage of a deleted partition, and what it waits for there. `None` once it is gone.
-fn retire(
-    name: &str,
-    stage: PartitionStage,
-    inputs: &PartitionInputs,
-) -> Option<(PartitionStage, PartitionWait)> {
-    let Some(slurm) = inputs.slurm else { return Some((stage, PartitionWait::SlurmUnknown)) };
+fn retire(name: &str, stage: PartitionStage, inputs: &PartitionInputs) -> Option<(PartitionStage, Wait)> {
+    let Some(slurm) = inputs.slurm else { return Some((stage, Wait::SlurmUnknown)) };
     let Some(observed) = slurm.partitions.get(name) else {
         // An open revision may still be on its way to slurmctld.
-        return (stage == PartitionStage::Closing && inputs.site.includes > 0)
-            .then_some((stage, PartitionWait::Load));
+        return (stage == PartitionStage::Closing && inputs.site.includes > 0).then_some((stage, Wait::Load));
     };
     let may_have_it =
         |job: &&PartitionJob| job.partitions.contains(name) || slurm.kills_shared_jobs && job.needs == 0;
     let jobs = inputs.details.into_iter().flat_map(|details| &details.jobs);
     let jobs: Vec<u32> = jobs.filter(may_have_it).map(|job| job.id).collect();
     Some(if !jobs.is_empty() {
-        (PartitionStage::Closing, PartitionWait::Jobs(jobs))
+        (PartitionStage::Closing, Wait::Jobs(jobs))
     } else if !observed.sets.contains(DELETING) || observed.state.accepts() {
         // Closed at run time is not enough: a reconfigure with the older file would open it again.
-        (PartitionStage::Closing, PartitionWait::Load)
+        (PartitionStage::Closing, Wait::Load)
     } else if inputs.fresh() || stage == PartitionStage::Removed {
-        (PartitionStage::Removed, PartitionWait::Load)
+        (PartitionStage::Removed, Wait::Load)
     } else {
-        (stage, PartitionWait::SlurmUnknown)
+        (stage, Wait::SlurmUnknown)
     })
 }

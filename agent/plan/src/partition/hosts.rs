@@ -1,13 +1,13 @@
 //! Which nodes a partition gains, and which it may let go.
 
 use super::names::{aliased, feature};
-use super::{DesiredPartition, NameSet, PartitionInputs, PartitionWait};
+use super::{DesiredPartition, NameSet, PartitionInputs, Wait};
 
 pub(super) struct Membership {
     pub node_sets: NameSet,
     /// The members that are to carry the partition's feature.
     pub hosts: NameSet,
-    pub wait: Option<PartitionWait>,
+    pub wait: Option<Wait>,
     pub wants_details: bool,
 }
 
@@ -66,11 +66,11 @@ pub(super) fn decide(
         |host: &&String| inputs.features(host).is_some() && hosts.contains(*host) != carriers.contains(*host);
     let behind: NameSet = inputs.hosts.keys().filter(behind).cloned().collect();
     let wait = if !held.is_empty() {
-        Some(PartitionWait::Departure { nodes: held.clone(), jobs })
+        Some(Wait::Departure { nodes: held.clone(), jobs })
     } else if node_sets != definition.node_sets || hosts != desired.hosts {
-        Some(PartitionWait::SlurmUnknown)
+        Some(Wait::SlurmUnknown)
     } else {
-        (!behind.is_empty()).then_some(PartitionWait::Agents(behind))
+        (!behind.is_empty()).then_some(Wait::Agents(behind))
     };
     Membership { wants_details: !spare_sets.is_empty() || !spare_hosts.is_empty(), node_sets, hosts, wait }
 }

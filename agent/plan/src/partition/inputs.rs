@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{NameSet, OptionMap, PartitionDefinition, PartitionProblem, PartitionState};
+use super::{Definition, NameSet, OptionMap, PartitionProblem, PartitionState};
 
 #[derive(Clone, Copy, Debug)]
 pub struct PartitionInputs<'a> {
@@ -19,7 +19,7 @@ pub struct PartitionInputs<'a> {
 #[derive(Clone, Debug, Default)]
 pub struct DesiredPartition {
     pub name: String,
-    pub definition: PartitionDefinition,
+    pub definition: Definition,
     /// The members that its selector matches.
     pub hosts: NameSet,
     /// What was found wrong while its NodeSets and members were looked up.

@@ -4,8 +4,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::names::{CLOSED, DELETING, feature_of_set, hosts_set};
 use super::{
-    NameSet, ObservedPartition, OptionKey, OptionMap, OptionValue, PartitionEntry, PartitionInputs,
-    PartitionStage, PartitionState, PartitionWait,
+    Key, NameSet, ObservedPartition, OptionMap, PartitionEntry, PartitionInputs, PartitionStage,
+    PartitionState, Value, Wait,
 };
 
 /// A change at run time.
@@ -22,7 +22,7 @@ pub struct PartitionUpdate {
 #[derive(Default)]
 pub(super) struct LiveChanges {
     pub updates: Vec<PartitionUpdate>,
-    pub waits: Vec<PartitionWait>,
+    pub waits: Vec<Wait>,
     pub reached: Option<PartitionState>,
     /// A fingerprint of a difference that only a reconfigure fixes, though the file is right.
     pub reload_for: Option<u32>,
@@ -37,7 +37,7 @@ pub(super) fn changes_for(
 ) -> LiveChanges {
     let idle = LiveChanges { reached, reload_for: entry.reload_for, ..LiveChanges::default() };
     let Some(slurm) = inputs.slurm else {
-        return LiveChanges { waits: vec![PartitionWait::SlurmUnknown], ..idle };
+        return LiveChanges { waits: vec![Wait::SlurmUnknown], ..idle };
     };
     let ours = |observed: &&ObservedPartition| {
         // `scontrol update nodes=` wipes out the NodeSets. A namesake's last revision is not ours.
@@ -45,7 +45,7 @@ pub(super) fn changes_for(
             && (entry.stage != PartitionStage::Live || !observed.sets.contains(DELETING))
     };
     let Some(observed) = slurm.partitions.get(name).filter(ours) else {
-        return LiveChanges { waits: vec![PartitionWait::Load], reload_for: reached.map(|_| 0), ..idle };
+        return LiveChanges { waits: vec![Wait::Load], reload_for: reached.map(|_| 0), ..idle };
     };
 
     // What someone else has closed stays closed: we open only what we, or an older file, closed.
@@ -70,9 +70,9 @@ pub(super) fn changes_for(
 
     let mut updates = Vec::new();
     let mut settings: OptionMap =
-        drift.clone().into_iter().filter(|(_, value)| *value != OptionValue::Unset).collect();
+        drift.clone().into_iter().filter(|(_, value)| *value != Value::Unset).collect();
     // Slurm sets these two together.
-    let sharing = [OptionKey::OverSubscribe, OptionKey::ExclusiveUser];
+    let sharing = [Key::OverSubscribe, Key::ExclusiveUser];
     if sharing.iter().any(|key| settings.contains_key(key)) {
         for (key, value) in observed.settings.iter().filter(|(key, _)| sharing.contains(key)) {
             settings.entry(*key).or_insert_with(|| value.clone());
@@ -102,8 +102,8 @@ pub(super) fn changes_for(
     differences.extend((state != observed.state).then(|| "State".to_owned()));
     differences.extend(moves.then(|| "Nodes".to_owned()));
     let waits = [
-        (!differences.is_empty()).then_some(PartitionWait::Changes(differences)),
-        (state != wanted).then_some(PartitionWait::ClosedByHand(observed.state)),
+        (!differences.is_empty()).then_some(Wait::Changes(differences)),
+        (state != wanted).then_some(Wait::ClosedByHand(observed.state)),
     ];
     LiveChanges {
         updates: if slurm.updatable { updates } else { Vec::new() },

@@ -28,14 +28,13 @@ pub use inputs::{
 pub use live::PartitionUpdate;
 pub use names::{NameSet, feature, feature_of_set, is_plain};
 pub use options::{PartitionOptions, PartitionTopology, PreemptMode};
-pub use outcome::{PartitionOutcome, PartitionProblem, PartitionReason, PartitionWait};
-pub use settings::{OptionKey, OptionMap, OptionValue};
+pub use outcome::{PartitionOutcome, PartitionProblem, PartitionReason, Wait};
+pub use settings::{Key, OptionMap, Value};
 pub use state::PartitionState;
-pub use table::{PartitionDefinition, PartitionEntry, PartitionStage, PartitionTable};
+pub use table::{Definition, PartitionEntry, PartitionStage, PartitionTable};
 
 // The former names, which `sna_api` and `sna_slurm` still use.
 pub use {
-    NameSet as Names, ObservedPartition as Shown, OptionKey as Key, OptionMap as Settings,
-    OptionValue as Value, PartitionDefinition as Definition, PartitionJob as Job,
+    NameSet as Names, ObservedPartition as Shown, OptionMap as Settings, PartitionJob as Job,
     PartitionOptions as Options, PartitionState as State, PartitionUpdate as Update,
 };

@@ -6,13 +6,13 @@ use super::{NameSet, PartitionState};
 pub struct PartitionOutcome {
     pub problem: Option<PartitionProblem>,
     /// Empty once Slurm has the partition as the table does.
-    pub waits: Vec<PartitionWait>,
+    pub waits: Vec<Wait>,
     /// How far Slurm has been seen open since the state last closed. `None` until Slurm shows it.
     pub reached: Option<PartitionState>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum PartitionWait {
+pub enum Wait {
     /// Slurm cannot be read.
     SlurmUnknown,
     /// Slurm has yet to load the file's present revision.

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use super::NameSet;
 
-pub type OptionMap = BTreeMap<OptionKey, OptionValue>;
+pub type OptionMap = BTreeMap<Key, Value>;
 
 /// Named as in slurm.conf, which ignores case. Memory gets `PerCPU` or `PerNode` from its value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum OptionKey {
+pub enum Key {
     Default,
     Hidden,
     RootOnly,
@@ -41,7 +41,7 @@ pub enum OptionKey {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum OptionValue {
+pub enum Value {
     /// Left to the cluster's own setting. Only a reconfigure brings this back.
     Unset,
     Unlimited,
@@ -53,36 +53,36 @@ pub enum OptionValue {
     List(NameSet),
 }
 
-impl OptionKey {
+impl Key {
     /// What Slurm shows when no file gives the option. `None` if that depends on the cluster.
-    pub fn slurm_default(self) -> Option<OptionValue> {
-        use OptionKey::*;
+    pub fn slurm_default(self) -> Option<Value> {
+        use Key::*;
         Some(match self {
             DisableRootJobs | DefCpuPerGpu | DefMemPerGpu | Topology => return None,
-            Default | Hidden | RootOnly | ReqResv | Lln | ExclusiveUser => OptionValue::Flag(false),
-            OverSubscribe => OptionValue::Word("NO".to_owned()),
-            MaxTime | MaxNodes | MaxCpusPerNode => OptionValue::Unlimited,
-            DefaultTime | OverTimeLimit | PreemptMode => OptionValue::Unset,
-            GraceTime | MinNodes => OptionValue::Count(0),
-            PriorityTier | PriorityJobFactor => OptionValue::Count(1),
-            DefMem | MaxMem => OptionValue::PerNode(0),
+            Default | Hidden | RootOnly | ReqResv | Lln | ExclusiveUser => Value::Flag(false),
+            OverSubscribe => Value::Word("NO".to_owned()),
+            MaxTime | MaxNodes | MaxCpusPerNode => Value::Unlimited,
+            DefaultTime | OverTimeLimit | PreemptMode => Value::Unset,
+            GraceTime | MinNodes => Value::Count(0),
+            PriorityTier | PriorityJobFactor => Value::Count(1),
+            DefMem | MaxMem => Value::PerNode(0),
             AllowGroups | AllowAccounts | DenyAccounts | AllowQos | DenyQos | Qos => {
-                OptionValue::List(NameSet::new())
+                Value::List(NameSet::new())
             }
         })
     }
 
     /// The `Key=Value` of slurm.conf.
-    pub(super) fn pair(self, value: &OptionValue) -> Option<String> {
+    pub(super) fn pair(self, value: &Value) -> Option<String> {
         let (suffix, text) = match value {
-            OptionValue::Unset => return None,
-            OptionValue::Unlimited => ("", "UNLIMITED".to_owned()),
-            OptionValue::Flag(set) => ("", if *set { "YES" } else { "NO" }.to_owned()),
-            OptionValue::Count(count) => ("", count.to_string()),
-            OptionValue::PerCpu(mib) => ("PerCPU", mib.to_string()),
-            OptionValue::PerNode(mib) => ("PerNode", mib.to_string()),
-            OptionValue::Word(word) => ("", word.clone()),
-            OptionValue::List(names) => ("", Vec::from_iter(names.clone()).join(",")),
+            Value::Unset => return None,
+            Value::Unlimited => ("", "UNLIMITED".to_owned()),
+            Value::Flag(set) => ("", if *set { "YES" } else { "NO" }.to_owned()),
+            Value::Count(count) => ("", count.to_string()),
+            Value::PerCpu(mib) => ("PerCPU", mib.to_string()),
+            Value::PerNode(mib) => ("PerNode", mib.to_string()),
+            Value::Word(word) => ("", word.clone()),
+            Value::List(names) => ("", Vec::from_iter(names.clone()).join(",")),
         };
         Some(format!("{self:?}{suffix}={text}"))
     }

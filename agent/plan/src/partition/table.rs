@@ -16,7 +16,7 @@ const FORMAT: u32 = 1;
 /// The last good definition of a partition.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct PartitionDefinition {
+pub struct Definition {
     /// The NodeSets' names in Slurm, with any that jobs still keep in the partition.
     pub node_sets: NameSet,
     /// Up, Down, Drain or Inactive.
@@ -38,7 +38,7 @@ pub enum PartitionStage {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PartitionEntry {
-    pub definition: PartitionDefinition,
+    pub definition: Definition,
     pub stage: PartitionStage,
     /// A fingerprint of the difference for which a reconfigure has been asked.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -65,7 +65,7 @@ impl Default for PartitionTable {
     }
 }
 
-impl PartitionDefinition {
+impl Definition {
     /// The file's NodeSets that give the partition its nodes.
     pub(super) fn sets(&self, name: &str) -> NameSet {
         self.node_sets.iter().map(|set| alias(set)).chain([hosts_set(name)]).collect()
@@ -132,8 +132,7 @@ impl PartitionTable {
         let sets: String = (&self.sets | &self.needed_sets()).iter().map(set).collect();
         let (reloads, lines) = (self.reloads, self.lines());
         format!(
-            "# Written by slurm-node-agent from Partitions. Do not edit. Reloads: \
-             {reloads}\n{sets}{lines}"
+            "# Written by slurm-node-agent from Partitions. Do not edit. Reloads: {reloads}\n{sets}{lines}"
         )
     }
 }

@@ -2,12 +2,12 @@
 
 use super::names::is_plain;
 use super::options::{LARGE, SMALL};
-use super::{NameSet, OptionKey, OptionMap, OptionValue, PartitionOptions};
+use super::{Key, NameSet, OptionMap, PartitionOptions, Value};
 
 impl PartitionOptions {
     /// The options that are given. Fails on any that Slurm would refuse, or take as something else.
     pub fn settings(&self) -> Result<OptionMap, String> {
-        let flag = |set: Option<bool>| set.map(OptionValue::Flag);
+        let flag = |set: Option<bool>| set.map(Value::Flag);
         let count = |name: &str, given: Option<u32>, least: u32, most: u32| match given {
             Some(count) if !(least..=most).contains(&count) => {
                 Err(format!("{name} must be from {least} to {most}"))
@@ -19,48 +19,42 @@ impl PartitionOptions {
             count(name, per_node, 1, LARGE)?,
         ) {
             (Some(_), Some(_)) => Err(format!("give {name}PerCPU or {name}PerNode, not both")),
-            (per_cpu, per_node) => {
-                Ok(per_cpu.map(OptionValue::PerCpu).or(per_node.map(OptionValue::PerNode)))
-            }
+            (per_cpu, per_node) => Ok(per_cpu.map(Value::PerCpu).or(per_node.map(Value::PerNode))),
         };
-        let number = |name, given, least, most| {
-            count(name, given, least, most).map(|count| count.map(OptionValue::Count))
-        };
+        let number =
+            |name, given, least, most| count(name, given, least, most).map(|count| count.map(Value::Count));
         let given = [
-            (OptionKey::Default, flag(self.default)),
-            (OptionKey::Hidden, flag(self.hidden)),
-            (OptionKey::RootOnly, flag(self.root_only)),
-            (OptionKey::ReqResv, flag(self.req_resv)),
-            (OptionKey::Lln, flag(self.lln)),
-            (OptionKey::DisableRootJobs, flag(self.disable_root_jobs)),
-            (OptionKey::ExclusiveUser, flag(self.exclusive_user)),
-            (OptionKey::OverSubscribe, self.over_subscribe.as_deref().map(sharing).transpose()?),
-            (OptionKey::MaxTime, time("maxTime", self.max_time.as_deref())?),
-            (OptionKey::DefaultTime, time("defaultTime", self.default_time.as_deref())?),
-            (OptionKey::OverTimeLimit, number("overTimeLimit", self.over_time_limit, 0, SMALL)?),
-            (OptionKey::GraceTime, number("graceTime", self.grace_time, 0, LARGE)?),
-            (OptionKey::MinNodes, number("minNodes", self.min_nodes, 0, self.max_nodes.unwrap_or(LARGE))?),
-            (OptionKey::MaxNodes, number("maxNodes", self.max_nodes, 0, LARGE)?),
-            (OptionKey::MaxCpusPerNode, number("maxCPUsPerNode", self.max_cpus_per_node, 0, LARGE)?),
-            (OptionKey::DefMem, memory("defMem", self.def_mem_per_cpu, self.def_mem_per_node)?),
-            (OptionKey::MaxMem, memory("maxMem", self.max_mem_per_cpu, self.max_mem_per_node)?),
-            (OptionKey::DefCpuPerGpu, number("defCPUPerGPU", self.def_cpu_per_gpu, 1, SMALL)?),
-            (OptionKey::DefMemPerGpu, number("defMemPerGPU", self.def_mem_per_gpu, 1, LARGE)?),
-            (OptionKey::PriorityTier, number("priorityTier", self.priority_tier, 0, SMALL)?),
-            (OptionKey::PriorityJobFactor, number("priorityJobFactor", self.priority_job_factor, 0, SMALL)?),
+            (Key::Default, flag(self.default)),
+            (Key::Hidden, flag(self.hidden)),
+            (Key::RootOnly, flag(self.root_only)),
+            (Key::ReqResv, flag(self.req_resv)),
+            (Key::Lln, flag(self.lln)),
+            (Key::DisableRootJobs, flag(self.disable_root_jobs)),
+            (Key::ExclusiveUser, flag(self.exclusive_user)),
+            (Key::OverSubscribe, self.over_subscribe.as_deref().map(sharing).transpose()?),
+            (Key::MaxTime, time("maxTime", self.max_time.as_deref())?),
+            (Key::DefaultTime, time("defaultTime", self.default_time.as_deref())?),
+            (Key::OverTimeLimit, number("overTimeLimit", self.over_time_limit, 0, SMALL)?),
+            (Key::GraceTime, number("graceTime", self.grace_time, 0, LARGE)?),
+            (Key::MinNodes, number("minNodes", self.min_nodes, 0, self.max_nodes.unwrap_or(LARGE))?),
+            (Key::MaxNodes, number("maxNodes", self.max_nodes, 0, LARGE)?),
+            (Key::MaxCpusPerNode, number("maxCPUsPerNode", self.max_cpus_per_node, 0, LARGE)?),
+            (Key::DefMem, memory("defMem", self.def_mem_per_cpu, self.def_mem_per_node)?),
+            (Key::MaxMem, memory("maxMem", self.max_mem_per_cpu, self.max_mem_per_node)?),
+            (Key::DefCpuPerGpu, number("defCPUPerGPU", self.def_cpu_per_gpu, 1, SMALL)?),
+            (Key::DefMemPerGpu, number("defMemPerGPU", self.def_mem_per_gpu, 1, LARGE)?),
+            (Key::PriorityTier, number("priorityTier", self.priority_tier, 0, SMALL)?),
+            (Key::PriorityJobFactor, number("priorityJobFactor", self.priority_job_factor, 0, SMALL)?),
+            (Key::PreemptMode, self.preempt_mode.map(|mode| Value::Word(format!("{mode:?}").to_uppercase()))),
+            (Key::AllowGroups, list("allowGroups", self.allow_groups.iter().flatten().cloned())?),
+            (Key::AllowAccounts, list("allowAccounts", lowered(self.allow_accounts.iter().flatten()))?),
+            (Key::DenyAccounts, list("denyAccounts", lowered(self.deny_accounts.iter().flatten()))?),
+            (Key::AllowQos, list("allowQos", lowered(self.allow_qos.iter().flatten()))?),
+            (Key::DenyQos, list("denyQos", lowered(self.deny_qos.iter().flatten()))?),
+            (Key::Qos, list("qos", lowered(&self.qos))?),
             (
-                OptionKey::PreemptMode,
-                self.preempt_mode.map(|mode| OptionValue::Word(format!("{mode:?}").to_uppercase())),
-            ),
-            (OptionKey::AllowGroups, list("allowGroups", self.allow_groups.iter().flatten().cloned())?),
-            (OptionKey::AllowAccounts, list("allowAccounts", lowered(self.allow_accounts.iter().flatten()))?),
-            (OptionKey::DenyAccounts, list("denyAccounts", lowered(self.deny_accounts.iter().flatten()))?),
-            (OptionKey::AllowQos, list("allowQos", lowered(self.allow_qos.iter().flatten()))?),
-            (OptionKey::DenyQos, list("denyQos", lowered(self.deny_qos.iter().flatten()))?),
-            (OptionKey::Qos, list("qos", lowered(&self.qos))?),
-            (
-                OptionKey::Topology,
-                self.topology.map(|topology| OptionValue::Word(format!("{topology:?}").to_lowercase())),
+                Key::Topology,
+                self.topology.map(|topology| Value::Word(format!("{topology:?}").to_lowercase())),
             ),
         ];
         let settings = given.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
@@ -75,22 +69,18 @@ impl PartitionOptions {
 /// Slurm would drop one of the two, and say so only in its log.
 fn contradiction(settings: &OptionMap) -> Option<&'static str> {
     let both = |one, other| settings.contains_key(&one) && settings.contains_key(&other);
-    let overlong = match (settings.get(&OptionKey::DefaultTime), settings.get(&OptionKey::MaxTime)) {
-        (Some(OptionValue::Count(default)), Some(OptionValue::Count(most))) => default > most,
-        (Some(OptionValue::Unlimited), Some(OptionValue::Count(_))) => true,
+    let overlong = match (settings.get(&Key::DefaultTime), settings.get(&Key::MaxTime)) {
+        (Some(Value::Count(default)), Some(Value::Count(most))) => default > most,
+        (Some(Value::Unlimited), Some(Value::Count(_))) => true,
         _ => false,
     };
-    let whole_nodes =
-        settings.get(&OptionKey::OverSubscribe) == Some(&OptionValue::Word("EXCLUSIVE".to_owned()));
+    let whole_nodes = settings.get(&Key::OverSubscribe) == Some(&Value::Word("EXCLUSIVE".to_owned()));
     [
         (overlong, "defaultTime must not exceed maxTime"),
+        (both(Key::AllowAccounts, Key::DenyAccounts), "give allowAccounts or denyAccounts, not both"),
+        (both(Key::AllowQos, Key::DenyQos), "give allowQos or denyQos, not both"),
         (
-            both(OptionKey::AllowAccounts, OptionKey::DenyAccounts),
-            "give allowAccounts or denyAccounts, not both",
-        ),
-        (both(OptionKey::AllowQos, OptionKey::DenyQos), "give allowQos or denyQos, not both"),
-        (
-            whole_nodes && settings.get(&OptionKey::ExclusiveUser) == Some(&OptionValue::Flag(true)),
+            whole_nodes && settings.get(&Key::ExclusiveUser) == Some(&Value::Flag(true)),
             "give exclusiveUser or overSubscribe EXCLUSIVE, not both",
         ),
     ]
@@ -102,15 +92,15 @@ fn lowered<'a>(names: impl IntoIterator<Item = &'a String>) -> impl Iterator<Ite
     names.into_iter().map(|name| name.to_ascii_lowercase())
 }
 
-fn list(field: &str, names: impl Iterator<Item = String>) -> Result<Option<OptionValue>, String> {
+fn list(field: &str, names: impl Iterator<Item = String>) -> Result<Option<Value>, String> {
     let names: NameSet = names.collect();
     if names.iter().any(|name| !is_plain(name) || name.eq_ignore_ascii_case("all")) {
         return Err(format!("{field} takes names of letters, digits and . _ -; for ALL, leave it out"));
     }
-    Ok((!names.is_empty()).then_some(OptionValue::List(names)))
+    Ok((!names.is_empty()).then_some(Value::List(names)))
 }
 
-fn sharing(text: &str) -> Result<OptionValue, String> {
+fn sharing(text: &str) -> Result<Value, String> {
     let count = |kind, least| {
         let count: u16 = text.strip_prefix(kind)?.parse().ok()?;
         (least..10_000).contains(&count).then(|| format!("{kind}{count}"))
@@ -118,22 +108,22 @@ fn sharing(text: &str) -> Result<OptionValue, String> {
     let word = matches!(text, "NO" | "EXCLUSIVE").then(|| text.to_owned());
     word.or(count("YES:", 2))
         .or(count("FORCE:", 1))
-        .map(OptionValue::Word)
+        .map(Value::Word)
         .ok_or_else(|| "overSubscribe is NO, EXCLUSIVE, YES:2 or more, or FORCE:1 or more".to_owned())
 }
 
 /// In minutes, rounded up as Slurm does.
-fn time(field: &str, text: Option<&str>) -> Result<Option<OptionValue>, String> {
+fn time(field: &str, text: Option<&str>) -> Result<Option<Value>, String> {
     let read = |text: &str| {
         if text == "UNLIMITED" {
-            return Some(OptionValue::Unlimited);
+            return Some(Value::Unlimited);
         }
         let (days, clock) = text.split_once('-').unwrap_or(("0", text));
         let parts =
             [days].into_iter().chain(clock.split(':')).map(|part| part.parse::<u16>().ok().map(u64::from));
         let [days, hours, minutes, seconds] = parts.collect::<Option<Vec<_>>>()?[..] else { return None };
         let minutes = (days * 24 + hours) * 60 + minutes + seconds.div_ceil(60);
-        (1..=2_000_000).contains(&minutes).then_some(OptionValue::Count(minutes))
+        (1..=2_000_000).contains(&minutes).then_some(Value::Count(minutes))
     };
     let wrong = || format!("{field} is [days-]hours:minutes:seconds and more than zero, or UNLIMITED");
     text.map(|text| read(text).ok_or_else(wrong)).transpose()

@@ -8,9 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{BLOCK, FLAT, Leaf, Position, ROOT, SwitchName, TREE, Uplinks};
+use super::{BLOCK, FLAT, Leaf, MAX_TIERS, Position, ROOT, SwitchName, TREE, Uplinks};
 
-pub const MAX_TIERS: usize = 6;
 /// Also of blocks. slurmctld's work on a tree grows with the cube of its size.
 pub const MAX_SWITCHES: usize = 1000;
 
@@ -31,7 +30,7 @@ pub struct SwitchLayout {
 pub struct DesiredTopology<'a> {
     /// Every Topology that Slurm's records and slurm.conf have.
     pub records: BTreeSet<&'a str>,
-    /// What administrators typed for hosts.
+    /// What administrators set by hand for hosts.
     pub manual: BTreeSet<&'a str>,
     pub leaves: BTreeSet<&'a Leaf>,
     pub blocks: BTreeSet<&'a SwitchName>,

@@ -11,8 +11,8 @@ mod uplinks;
 
 pub use file::FIRST_WITH_TOPOLOGY_FILE;
 pub use groups::{Leaf, group};
-pub use layout::{DesiredTopology, MAX_SWITCHES, MAX_TIERS, SwitchLayout};
+pub use layout::{DesiredTopology, MAX_SWITCHES, SwitchLayout};
 pub use name::SwitchName;
 pub use neighbors::{LinkLayer, MAX_NEIGHBORS, Neighbor, Neighbors};
 pub use position::{BLOCK, FLAT, Position, ROOT, TREE, UNPLACED};
-pub use uplinks::Uplinks;
+pub use uplinks::{MAX_TIERS, Uplinks};

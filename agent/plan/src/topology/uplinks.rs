@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::{MAX_TIERS, ROOT, SwitchName, UNPLACED};
+use super::{ROOT, SwitchName, UNPLACED};
+
+pub const MAX_TIERS: usize = 6;
 
 /// A forest no deeper than [`MAX_TIERS`].
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -34,7 +34,7 @@ fn edit() -> impl Strategy<Value = Event> {
     (select(PARTITIONS.to_vec()), nodes, state, options).prop_map(|(name, (sets, hosts), state, options)| {
         Event::Edit {
             name,
-            definition: Box::new(PartitionDefinition { node_sets: names(&sets), state, options }),
+            definition: Box::new(Definition { node_sets: names(&sets), state, options }),
             hosts: names(&hosts),
         }
     })
@@ -102,7 +102,7 @@ proptest! {
 
     #[test]
     fn no_text_becomes_syntax(field in 0usize..7, text in r#"(YES:|1-|0:)?[a1:=,# "\n\\\[é-]{0,6}"#) {
-        let (mut name, mut definition) = ("batch".to_owned(), PartitionDefinition::default());
+        let (mut name, mut definition) = ("batch".to_owned(), Definition::default());
         match field {
             0 => name = text,
             1 => definition.node_sets = [text].into(),
@@ -126,8 +126,7 @@ proptest! {
 
 fn in_force(options: PartitionOptions) -> World {
     let mut world = World::new(true);
-    let definition =
-        PartitionDefinition { node_sets: names(&["cpu"]), options, ..PartitionDefinition::default() };
+    let definition = Definition { node_sets: names(&["cpu"]), options, ..Definition::default() };
     world.desired_partitions.push(DesiredPartition {
         name: "batch".to_owned(),
         definition,
@@ -217,10 +216,7 @@ fn keeps_the_only_node(job: PartitionJob) {
             details: Some(&details),
         },
     );
-    assert_eq!(
-        plan.outcomes["batch"].waits,
-        [PartitionWait::Departure { nodes: names(&["n1"]), jobs: vec![7] }]
-    );
+    assert_eq!(plan.outcomes["batch"].waits, [Wait::Departure { nodes: names(&["n1"]), jobs: vec![7] }]);
     assert_eq!(plan.table, world.table);
 }
 
@@ -265,7 +261,7 @@ fn an_old_slurm_keeps_a_deleted_partition_while_any_job_runs() {
                 details: Some(&details),
             },
         );
-        assert_eq!(plan.outcomes["batch"].waits.contains(&PartitionWait::Jobs(vec![7])), kills_shared_jobs);
+        assert_eq!(plan.outcomes["batch"].waits.contains(&Wait::Jobs(vec![7])), kills_shared_jobs);
     }
 }
 

@@ -13,7 +13,7 @@ pub const NODES: [(&str, &str); 3] = [("n1", "cpu"), ("n2", "gpu"), ("n3", "othe
 pub enum Event {
     Edit {
         name: &'static str,
-        definition: Box<PartitionDefinition>,
+        definition: Box<Definition>,
         hosts: NameSet,
     },
     Delete(&'static str),
@@ -143,8 +143,8 @@ impl World {
         let file = &self.revisions[0];
         let load = |(name, entry): (&String, &PartitionEntry)| {
             let (sets, given) = (entry.nodes(name), entry.definition.options.settings().unwrap());
-            let setting = |key: OptionKey| (key, given.get(&key).cloned().or(key.slurm_default()).unwrap());
-            let settings = [OptionKey::Default, OptionKey::MaxNodes, OptionKey::AllowQos].map(setting).into();
+            let setting = |key: Key| (key, given.get(&key).cloned().or(key.slurm_default()).unwrap());
+            let settings = [Key::Default, Key::MaxNodes, Key::AllowQos].map(setting).into();
             (
                 name.clone(),
                 ObservedPartition { nodes: self.nodes_of(&sets), sets, state: entry.state(), settings },

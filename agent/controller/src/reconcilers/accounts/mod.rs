@@ -20,18 +20,18 @@ use sna_api::member::{MemberSpec, REGISTERED};
 use sna_api::names::{HOST_PREFIX, MANAGER_LABEL, POOL_LABEL, PRODUCT};
 
 use crate::shared::backup::MemberBackup;
-use crate::shared::context::ControllerContext;
-use crate::shared::election::Scope;
+use crate::shared::context::Context;
+use crate::shared::election::LeaderScope;
 use crate::shared::identity::{self, HostAccess, annotation};
 use crate::shared::tokens::{self, TokenInfo};
 use crate::shared::watching;
 
-/// A pass that finds nothing amiss reads only memory.
+/// A pass that finds nothing to do reads only memory.
 const INTERVAL: Duration = Duration::from_secs(2);
 /// While the CRD is away, nothing can be done for any account.
 const INTERVAL_WITHOUT_CRD: Duration = Duration::from_secs(10);
 
-pub async fn run(context: &ControllerContext) {
+pub async fn run(context: &Context) {
     let (accounts, writer) = reflector::store();
     let ours = watcher::Config::default().labels(&format!("{MANAGER_LABEL}={PRODUCT}"));
     let watch =
@@ -50,7 +50,7 @@ pub async fn run(context: &ControllerContext) {
             for account in accounts.state() {
                 let term = match account.labels().get(POOL_LABEL) {
                     Some(pool) if account.name_any().starts_with(HOST_PREFIX) => led.term_of_pool(pool),
-                    _ => led.term(&Scope::Namespace),
+                    _ => led.term(&LeaderScope::Namespace),
                 };
                 let Some(term) = term else { continue };
                 let (name, versions) = (account.name_any(), versions(context, &account));
@@ -77,7 +77,7 @@ pub async fn run(context: &ControllerContext) {
 }
 
 /// Of a host's account and its member. While they and the pools stand, there is nothing to do.
-fn versions(context: &ControllerContext, account: &ServiceAccount) -> Option<[String; 2]> {
+fn versions(context: &Context, account: &ServiceAccount) -> Option<[String; 2]> {
     let node = account.metadata.name.as_ref()?.strip_prefix(HOST_PREFIX)?;
     let member = context.members.get(&ObjectRef::new(node).within(context.namespace()))?;
     member.has_joined().then_some([account.resource_version()?, member.resource_version()?])
@@ -88,7 +88,7 @@ enum AccountOutcome {
     NoCrd,
 }
 
-async fn reconcile(context: &ControllerContext, account: &ServiceAccount) -> anyhow::Result<AccountOutcome> {
+async fn reconcile(context: &Context, account: &ServiceAccount) -> anyhow::Result<AccountOutcome> {
     if let Some(token) = TokenInfo::of(account).filter(TokenInfo::expired) {
         tokens::revoke(&context.client, &token.id).await?;
     }
@@ -123,14 +123,14 @@ async fn reconcile(context: &ControllerContext, account: &ServiceAccount) -> any
     if annotations.iter().any(|(key, value)| account.annotations().get(*key) != value.as_ref()) {
         identity::annotate(context, node, annotations).await?;
     }
-    moves::follow(context, &member, pool).await?;
+    moves::follow(context, &member, account, pool).await?;
     Ok(AccountOutcome::Done)
 }
 
 /// An account without a joined member. If the member went with its CRD it is restored; if someone
 /// stripped its finalizer and deleted it, the account follows.
 async fn restore_or_revoke(
-    context: &ControllerContext,
+    context: &Context,
     name: &str,
     node: &str,
     pool: &str,

@@ -2,19 +2,19 @@
 
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::ResourceExt;
-use kube::api::{Patch, PatchParams};
 use serde_json::json;
 use sna_api::NodeSetMember;
-use sna_api::client::{KubeError, call_opt};
-use sna_api::names::{POOL_LABEL, host_object};
+use sna_api::client::KubeError;
+use sna_api::names::POOL_LABEL;
 
-use crate::shared::context::ControllerContext;
+use crate::shared::context::Context;
 use crate::shared::identity::{self, HostAccess};
 
 /// Call it once the host's Role is in step.
 pub async fn follow(
-    context: &ControllerContext,
+    context: &Context,
     member: &NodeSetMember,
+    account: &ServiceAccount,
     home: &str,
 ) -> Result<(), KubeError> {
     let node = member.name_any();
@@ -25,21 +25,12 @@ pub async fn follow(
         .and_then(|pool| Some((pool, context.pool(pool)?)))
     {
         identity::ensure_rights(context, &node, &HostAccess::to(pool, &connection.bundle)).await?;
-        let patch = Patch::Merge(json!({"metadata": {"labels": {POOL_LABEL: pool}}}));
-        return call_opt(context.api::<ServiceAccount>().patch(
-            &host_object(&node),
-            &PatchParams::default(),
-            &patch,
-        ))
-        .await
-        .map(drop);
+        return context.patch(account, json!({"metadata": {"labels": {POOL_LABEL: pool}}})).await.map(drop);
     }
     let moving_from = (member.spec.node_set != home || member.is_misplaced()).then_some(home);
     if moving_from != member.is_moving().then(|| member.pool().as_str()) {
-        let patch = Patch::Merge(
-            json!({"metadata": {"uid": member.uid()}, "spec": {"assigned": {"movingFrom": moving_from}}}),
-        );
-        call_opt(context.api::<NodeSetMember>().patch(&node, &PatchParams::default(), &patch)).await?;
+        let spec = json!({"assigned": {"movingFrom": moving_from}});
+        context.patch(member, json!({"metadata": {"uid": member.uid()}, "spec": spec})).await?;
     }
     Ok(())
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::ResourceExt;
-use kube::api::{Patch, PatchParams, PostParams};
+use kube::api::PostParams;
 use kube::runtime::controller::{Action, Config};
 use kube::runtime::{Controller, watcher};
 use serde_json::json;
@@ -22,7 +22,7 @@ use sna_api::{HostPool, JoinRequest, NodeSetMember};
 
 use self::error::{JoinError, refuse};
 use self::requesters::Requester;
-use crate::shared::context::{ControllerContext, PoolConnection, ReconcileError};
+use crate::shared::context::{Context, PoolConnection, ReconcileError};
 use crate::shared::identity::{self, HostAccess, MemberBeforeJoin, annotation};
 use crate::shared::{problem, slinky, watching};
 
@@ -30,7 +30,7 @@ use crate::shared::{problem, slinky, watching};
 const ANSWER_WITHIN: u64 = 25;
 const OTHER_NAME: &str = "Choose another name with `join --name`";
 
-pub async fn run(context: Arc<ControllerContext>) {
+pub async fn run(context: Arc<Context>) {
     let retry = |request: Arc<JoinRequest>, error: &ReconcileError, _| {
         tracing::warn!(node = request.spec.node, %error, "Cannot answer a join request.");
         Action::requeue(Duration::from_millis(500))
@@ -44,15 +44,12 @@ pub async fn run(context: Arc<ControllerContext>) {
         .await;
 }
 
-async fn as_leader(
-    request: Arc<JoinRequest>,
-    context: Arc<ControllerContext>,
-) -> Result<Action, ReconcileError> {
+async fn as_leader(request: Arc<JoinRequest>, context: Arc<Context>) -> Result<Action, ReconcileError> {
     let outcome = context.led().run_for_pool(&request.spec.pool, reconcile(&request, &context)).await;
     Ok(outcome.transpose()?.unwrap_or_else(Action::await_change))
 }
 
-async fn reconcile(request: &JoinRequest, context: &ControllerContext) -> anyhow::Result<Action> {
+async fn reconcile(request: &JoinRequest, context: &Context) -> anyhow::Result<Action> {
     let api = context.api::<JoinRequest>();
     let age = request
         .creation_timestamp()
@@ -73,21 +70,19 @@ async fn reconcile(request: &JoinRequest, context: &ControllerContext) -> anyhow
             }
             Err(JoinError::Failed(error)) => return Err(error),
         };
-        let patch = Patch::Merge(json!({"status": answer}));
-        call_opt(api.patch_status(&request.name_any(), &PatchParams::default(), &patch)).await?;
+        context.patch_status(request, json!({"status": answer})).await?;
     }
     Ok(Action::requeue(Duration::from_secs(125)))
 }
 
-async fn answer(context: &ControllerContext, request: &JoinRequest) -> Result<JoinAnswer, JoinError> {
+async fn answer(context: &Context, request: &JoinRequest) -> Result<JoinAnswer, JoinError> {
     let pool = &request.spec.pool;
     let node: NodeName =
         request.spec.node.parse().or_else(|error| refuse(format!("{error}. {OTHER_NAME}.")))?;
     let requester = Requester::check(context, request).await?;
     if call_opt(context.api::<HostPool>().get(pool)).await?.is_none() {
         return refuse(format!(
-            "There is no HostPool {pool}. Create it with `slurm-node-agent token create --nodeset \
-             {pool}`."
+            "There is no HostPool {pool}. Create it with `slurm-node-agent token create --nodeset {pool}`."
         ));
     }
     let connection = context
@@ -154,8 +149,8 @@ fn check_member(member: &NodeSetMember, pool: &str, is_sidecar: bool) -> Result<
         ))
     } else if declared != pool {
         refuse(format!(
-            "The member {node} belongs to the NodeSet {declared}, and this token is for {pool}. Use a \
-             token from `slurm-node-agent token create --nodeset {declared}`, or remove the member."
+            "The member {node} belongs to the NodeSet {declared}, and this token is for {pool}. Use a token \
+             from `slurm-node-agent token create --nodeset {declared}`, or remove the member."
         ))
     } else if is_sidecar && member.has_joined() && member.pod().is_none() {
         refuse(format!(
@@ -168,7 +163,7 @@ fn check_member(member: &NodeSetMember, pool: &str, is_sidecar: bool) -> Result<
 }
 
 async fn check_reclaim(
-    context: &ControllerContext,
+    context: &Context,
     request: &JoinRequest,
     account: &ServiceAccount,
     is_known_host: bool,
@@ -203,7 +198,7 @@ async fn check_reclaim(
 
 /// Whether Slurm already has a record that this host may take over.
 async fn check_slurm(
-    context: &ControllerContext,
+    context: &Context,
     request: &JoinRequest,
     node: &NodeName,
     connection: &PoolConnection,
@@ -243,7 +238,7 @@ async fn check_slurm(
 }
 
 async fn grant(
-    context: &ControllerContext,
+    context: &Context,
     request: &JoinRequest,
     requester: &Requester,
     connection: &PoolConnection,
@@ -254,8 +249,7 @@ async fn grant(
     let access = HostAccess::to(pool, &connection.bundle);
     let Some(crd) = context.member_crd_uid().await? else {
         return refuse(
-            "No host can join while the namespace or the CRDs are being deleted. Install them again \
-             first.",
+            "No host can join while the namespace or the CRDs are being deleted. Install them again first.",
         );
     };
     // The account holds the drains of a member that went with its CRD, until they have been restored.

@@ -11,7 +11,7 @@ use sna_api::{JoinRequest, NodeSetMember};
 use sna_plan::CORDON;
 
 use super::error::{JoinError, refuse};
-use crate::shared::context::ControllerContext;
+use crate::shared::context::Context;
 use crate::shared::identity::annotation;
 use crate::shared::nodes::{self, HOSTNAME_OVERRIDE};
 use crate::shared::pods::Pod;
@@ -28,7 +28,7 @@ pub enum Requester {
 }
 
 impl Requester {
-    pub async fn check(context: &ControllerContext, request: &JoinRequest) -> Result<Self, JoinError> {
+    pub async fn check(context: &Context, request: &JoinRequest) -> Result<Self, JoinError> {
         let spec = &request.spec;
         let account = |prefix| spec.requester.strip_prefix(&account_username(context.namespace(), prefix));
         if let Some(id) = account(TOKEN_PREFIX) {
@@ -80,7 +80,7 @@ impl Requester {
     /// Does the same to a member that exists. A token's join keeps the tie to a Node, and so its cordon.
     pub async fn bind_member(
         &self,
-        context: &ControllerContext,
+        context: &Context,
         member: NodeSetMember,
     ) -> Result<NodeSetMember, KubeError> {
         let spec = match self {
@@ -98,7 +98,7 @@ impl Requester {
 }
 
 /// Only the admission policy keeps a token or a pod from lying about who asks.
-async fn check_policy(context: &ControllerContext) -> Result<(), JoinError> {
+async fn check_policy(context: &Context) -> Result<(), JoinError> {
     let kind =
         GroupVersionKind::gvk("admissionregistration.k8s.io", "v1", "ValidatingAdmissionPolicyBinding");
     let bindings = Api::<DynamicObject>::all_with(context.client.clone(), &ApiResource::from_gvk(&kind));
@@ -111,11 +111,7 @@ async fn check_policy(context: &ControllerContext) -> Result<(), JoinError> {
     }
 }
 
-async fn check_token(
-    context: &ControllerContext,
-    spec: &RequestSpec,
-    id: &str,
-) -> Result<Requester, JoinError> {
+async fn check_token(context: &Context, spec: &RequestSpec, id: &str) -> Result<Requester, JoinError> {
     let again = format!("Create a new one with `slurm-node-agent token create --nodeset {}`.", spec.pool);
     match tokens::get(&context.client, id).await? {
         None => refuse(format!("The join token was revoked. {again}")),
@@ -130,7 +126,7 @@ async fn check_token(
     }
 }
 
-async fn check_node(context: &ControllerContext, spec: &RequestSpec) -> Result<Requester, JoinError> {
+async fn check_node(context: &Context, spec: &RequestSpec) -> Result<Requester, JoinError> {
     let (wanted, Some(name)) = (&spec.node, &spec.kubernetes_node) else {
         return refuse(
             "The pod's token does not name its Node. Joining through a DaemonSet needs Kubernetes 1.30 or \
@@ -157,11 +153,11 @@ async fn check_node(context: &ControllerContext, spec: &RequestSpec) -> Result<R
     Ok(Requester::DaemonSet(Box::new(node)))
 }
 
-async fn check_pod(context: &ControllerContext, spec: &RequestSpec) -> Result<Requester, JoinError> {
+async fn check_pod(context: &Context, spec: &RequestSpec) -> Result<Requester, JoinError> {
     let Some(name) = &spec.pod else {
         return refuse(
-            "The sidecar's token does not name its pod. Use the ServiceAccount token that Kubernetes mounts in \
-         the pod.",
+            "The sidecar's token does not name its pod. Use the ServiceAccount token that Kubernetes mounts \
+             in the pod.",
         );
     };
     let pod = call_opt(context.api::<Pod>().get(name)).await?;

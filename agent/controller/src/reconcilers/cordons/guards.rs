@@ -19,8 +19,8 @@ use sna_api::member::DRAINED;
 use sna_plan::{CORDON, NodeLookup, Phase};
 use tokio::time::Instant;
 
-use crate::shared::context::ControllerContext;
-use crate::shared::election::{Leadership, Scope};
+use crate::shared::context::Context;
+use crate::shared::election::{LeaderScope, Leadership};
 use crate::shared::pods::{NewPod, Pod, PodTemplate};
 
 /// On a guard: its member's name.
@@ -47,7 +47,7 @@ impl DrainGuards {
     /// `members` are those of the pools that are led. Other leaders' guards are left alone.
     pub async fn reconcile(
         &mut self,
-        context: &ControllerContext,
+        context: &Context,
         led: &Leadership,
         members: impl Iterator<Item = &NodeSetMember>,
     ) {
@@ -67,7 +67,7 @@ impl DrainGuards {
         let term_of =
             |name: &str| match context.members.get(&ObjectRef::new(name).within(context.namespace())) {
                 Some(member) => led.term_of_pool(member.pool()),
-                None => led.term(&Scope::Namespace),
+                None => led.term(&LeaderScope::Namespace),
             };
         let outdated = (&(&names ^ &self.existing) - &self.failed).into_iter();
         for (term, name) in outdated.filter_map(|name| Some((term_of(&name)?, name))).take(MAX_CHANGES_A_PASS)
@@ -81,11 +81,7 @@ impl DrainGuards {
         }
     }
 
-    async fn read(
-        &mut self,
-        context: &ControllerContext,
-        members: &[&NodeSetMember],
-    ) -> Result<(), KubeError> {
+    async fn read(&mut self, context: &Context, members: &[&NodeSetMember]) -> Result<(), KubeError> {
         let mut templates = BTreeMap::new();
         for pool in members.iter().map(|member| member.pool()).collect::<BTreeSet<_>>() {
             match call(context.api::<PodTemplate>().get(&format!("sna-drain-guard-{pool}"))).await {
@@ -128,7 +124,7 @@ impl DrainGuards {
 
     async fn set(
         &mut self,
-        context: &ControllerContext,
+        context: &Context,
         member: &str,
         guard: Option<&NewPod>,
     ) -> Result<(), KubeError> {

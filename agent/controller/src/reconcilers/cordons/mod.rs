@@ -7,31 +7,29 @@ use std::time::Duration;
 
 use futures::{FutureExt, StreamExt};
 use kube::ResourceExt;
-use kube::api::{Patch, PatchParams};
 use kube::runtime::reflector::{ObjectRef, store::Writer};
 use kube::runtime::{WatchStreamExt, watcher};
 use serde_json::json;
 use sna_api::NodeSetMember;
-use sna_api::client::call_opt;
 use sna_plan::CORDON;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
 use self::guards::DrainGuards;
-use crate::shared::context::{ControllerContext, PARALLEL_WRITES};
+use crate::shared::context::{Context, PARALLEL_WRITES};
 use crate::shared::nodes::{self, CORDON_REASON, NodeCordon, drain_request, resource};
 use crate::shared::watching;
 
-/// A pass that finds nothing amiss reads only memory.
+/// A pass that finds nothing to do reads only memory.
 const INTERVAL: Duration = Duration::from_secs(1);
 
-fn members_on_nodes(context: &ControllerContext) -> Vec<Arc<NodeSetMember>> {
+fn members_on_nodes(context: &Context) -> Vec<Arc<NodeSetMember>> {
     let mut members = context.members.state();
     members.retain(|member| member.has_joined() && member.kubernetes_node().is_some());
     members
 }
 
-pub async fn run(context: &ControllerContext) {
+pub async fn run(context: &Context) {
     let _ = context.members.wait_until_ready().await;
     let mut leadership = context.leadership.subscribe();
     leadership.mark_changed();
@@ -85,16 +83,13 @@ pub async fn run(context: &ControllerContext) {
     tokio::select! { () = watch => {}, () = passes => {} }
 }
 
-async fn copy_cordon(context: &ControllerContext, node: &NodeCordon, member: &NodeSetMember) {
+async fn copy_cordon(context: &Context, node: &NodeCordon, member: &NodeSetMember) {
     let wanted = drain_request(node);
     if member.spec.drain.get(CORDON) == wanted.as_ref() {
         return;
     }
-    let patch = Patch::Merge(json!({"metadata": {"uid": member.uid()}, "spec": {"drain": {CORDON: wanted}}}));
-    let name = member.name_any();
-    if let Err(error) =
-        call_opt(context.api::<NodeSetMember>().patch(&name, &PatchParams::default(), &patch)).await
-    {
-        tracing::warn!(node = name, %error, "Cannot copy the Node's cordon to its member.");
+    let patch = json!({"metadata": {"uid": member.uid()}, "spec": {"drain": {CORDON: wanted}}});
+    if let Err(error) = context.patch(member, patch).await {
+        tracing::warn!(node = member.name_any(), %error, "Cannot copy the Node's cordon to its member.");
     }
 }

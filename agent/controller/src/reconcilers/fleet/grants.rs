@@ -77,7 +77,7 @@ impl GrantReview {
         review
     }
 
-    /// A grant ends when its host is seen to be back, or by an administrator's word, and never by time.
+    /// A grant ends when its host is seen to be back, or when an administrator skips the host, and never by time.
     fn follow(
         &mut self,
         member: &NodeSetMember,

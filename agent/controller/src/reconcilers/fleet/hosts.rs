@@ -1,4 +1,4 @@
-//! Members, as the fleet's decisions see them. Slurm's view wins over a host's word.
+//! Members, as the fleet's decisions see them. Slurm's view wins over a host's report.
 
 use std::sync::Arc;
 
@@ -72,7 +72,7 @@ pub fn host(member: &NodeSetMember, grant: Option<&Grant>) -> FleetHost {
         name: member.name_any(),
         wants: member.work().filter(|_| may_ask).map(|work| work.wants.clone()).unwrap_or_default(),
         granted: grant.map(|grant| grant.work.clone()),
-        // A reservation shows late and lingers, so it counts only with the agent's word.
+        // A reservation shows late and lingers, so it counts only with the agent's report.
         open: shows(|record| !record.closed() && !record.not_responding) && member.phase() != Phase::Draining,
         idle: shows(|record| record.idle),
         unfit: !member.spec.drain.is_empty()

@@ -16,7 +16,7 @@ use sna_plan::Phase;
 use sna_plan::fleet::StandbyChanges;
 use tokio::time::Instant;
 
-use crate::shared::context::{ControllerContext, PARALLEL_WRITES};
+use crate::shared::context::{Context, PARALLEL_WRITES};
 
 /// The taint's key. A label of that name, with the pool's as its value, finds the tainted Nodes again.
 const SERVES: &str = "slurm-node-agent.io/serves";
@@ -42,7 +42,7 @@ impl NodeTaints {
     /// Keeps a host from being called back until its Node is tainted.
     pub async fn reconcile(
         &mut self,
-        context: &ControllerContext,
+        context: &Context,
         pool: &HostPool,
         members: &[&NodeSetMember],
         standby: &mut StandbyChanges,
@@ -77,7 +77,7 @@ impl NodeTaints {
 
     async fn apply(
         &mut self,
-        context: &ControllerContext,
+        context: &Context,
         pool: &str,
         effect: Option<&str>,
         members: &[&NodeSetMember],

@@ -12,13 +12,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use kube::api::{Patch, PatchParams};
+use kube::api::PatchParams;
 use kube::runtime::{WatchStreamExt, reflector, watcher};
 use kube::{Resource, ResourceExt};
 use serde_json::json;
-use sna_api::client::call_opt;
 use sna_api::conditions::{self, is_false};
-use sna_api::events::{self, Event};
+use sna_api::events::Event;
 use sna_api::pool::{CONFIG_APPLIED, CONFIG_VALID, FleetStatus};
 use sna_api::{HostPool, NodeSetMember};
 use sna_plan::fleet::{self, Grant, StandbyChanges};
@@ -27,10 +26,10 @@ use tokio::time::{Instant, sleep, timeout};
 use self::grants::GrantReview;
 use self::lending::NodeTaints;
 use self::summary::PoolSummary;
-use crate::shared::context::{ControllerContext, PARALLEL_WRITES};
+use crate::shared::context::{Context, PARALLEL_WRITES};
 use crate::shared::watching;
 
-/// A pass that finds nothing amiss reads only memory.
+/// A pass that finds nothing to do reads only memory.
 const INTERVAL: Duration = Duration::from_secs(1);
 const SPACING: Duration = Duration::from_millis(40);
 /// A pass reads every member, so a large fleet gets fewer.
@@ -46,7 +45,7 @@ struct PoolCache {
     taints: NodeTaints,
 }
 
-pub async fn run(context: &ControllerContext) {
+pub async fn run(context: &Context) {
     let (pools, writer) = reflector::store();
     let watch = watching::events(context.api::<HostPool>(), watcher::Config::default()).reflect(writer);
     let watch = watch.for_each(async |_| context.fleet_stale.notify_one());
@@ -85,7 +84,7 @@ pub async fn run(context: &ControllerContext) {
 }
 
 async fn reconcile(
-    context: &ControllerContext,
+    context: &Context,
     pool: &HostPool,
     everyone: &[Arc<NodeSetMember>],
     cache: &mut PoolCache,
@@ -144,16 +143,13 @@ fn assignment(
 
 /// Returns the member's uid and new generation.
 async fn send(
-    context: &ControllerContext,
+    context: &Context,
     member: &NodeSetMember,
     assigned: serde_json::Value,
 ) -> anyhow::Result<Option<(String, i64)>> {
-    let patch = Patch::Merge(
-        json!({"metadata": {"resourceVersion": member.resource_version()}, "spec": {"assigned": assigned}}),
-    );
-    match call_opt(context.api::<NodeSetMember>().patch(&member.name_any(), &PatchParams::default(), &patch))
-        .await
-    {
+    let patch =
+        json!({"metadata": {"resourceVersion": member.resource_version()}, "spec": {"assigned": assigned}});
+    match context.patch(member, patch).await {
         // The newer version brings the next pass.
         Err(error) if error.code() == Some(409) => Ok(None),
         written => Ok(written?.and_then(|member| member.metadata.uid.zip(member.metadata.generation))),
@@ -163,7 +159,7 @@ async fn send(
 /// Returns whether the pool's status now has these grants. The write holds only for the version of
 /// the pool that they were worked out from, so two leaders cannot both spend the budget.
 async fn write_status(
-    context: &ControllerContext,
+    context: &Context,
     pool: &HostPool,
     status: FleetStatus,
     mut fresh: Vec<k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition>,
@@ -187,19 +183,11 @@ async fn write_status(
         #[serde(flatten)]
         status: &'a FleetStatus,
     }
-    let patch = Patch::Apply(json!({
-        "apiVersion": HostPool::api_version(&()),
-        "kind": HostPool::kind(&()),
+    let fields = json!({
         "metadata": {"resourceVersion": pool.resource_version()},
         "status": StatusPatch { conditions: &fresh, status: &status },
-    }));
-    match call_opt(context.api::<HostPool>().patch_status(
-        &pool.name_any(),
-        &PatchParams::apply(MANAGER).force(),
-        &patch,
-    ))
-    .await
-    {
+    });
+    match context.apply_status(pool, &PatchParams::apply(MANAGER).force(), fields).await {
         Err(error) if error.code() == Some(409) => return Ok(false),
         Ok(None) => return Ok(false),
         outcome => drop(outcome?),
@@ -209,7 +197,7 @@ async fn write_status(
     for condition in alarming.filter(|new| !pool.condition(&new.type_).is_some_and(is_false)) {
         tracing::warn!(pool = pool.name_any(), "{}", condition.message);
         let event = Event::warning(summary::event_reason(&condition.type_), &condition.message);
-        events::publish(event, &context.client, "controller", pool.object_ref(&())).await;
+        context.publish_event_on(pool.object_ref(&()), event).await;
     }
     Ok(true)
 }

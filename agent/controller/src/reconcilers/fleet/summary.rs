@@ -13,7 +13,8 @@ use sna_slurm::version::{self, Release};
 use super::grants::GrantReview;
 use super::hosts;
 use super::lending::NodeTaints;
-use crate::shared::problem::{PoolReason, pool_condition};
+use crate::shared::problem::PoolReason;
+use crate::shared::problem::PoolReason::*;
 
 pub struct PoolSummary<'a> {
     pub pool: &'a HostPool,
@@ -91,27 +92,20 @@ impl PoolSummary<'_> {
     }
 
     fn config_applied(&self) -> Condition {
-        let not = |reason: PoolReason, message: String| {
-            pool_condition(CONFIG_APPLIED, Some(false), reason, message)
-        };
+        let not = |reason: PoolReason, message: String| reason.condition(CONFIG_APPLIED, message);
         if let Some(invalid) = self.pool.condition(CONFIG_VALID).filter(|valid| is_false(valid)) {
             return not(
-                PoolReason::InvalidConfig,
+                InvalidConfig,
                 format!("The hosts keep the last valid settings. {}", invalid.message),
             );
         }
         if let Some(problem) = &self.taints.problem {
-            return not(PoolReason::NodesNotTainted, problem.clone());
+            return not(NodesNotTainted, problem.clone());
         }
         let behind: Vec<_> =
             self.joined().filter(|member| !self.is_updated(member) && !hosts::is_skipped(member)).collect();
         if behind.is_empty() {
-            return pool_condition(
-                CONFIG_APPLIED,
-                Some(true),
-                PoolReason::Applied,
-                "Every host has applied the settings.",
-            );
+            return Applied.condition(CONFIG_APPLIED, "Every host has applied the settings.");
         }
         let total = self.joined().count();
         let progress = format!(
@@ -133,23 +127,18 @@ impl PoolSummary<'_> {
             })
         };
         let paused = self.pool.spec.rollout.as_ref().is_some_and(|rollout| rollout.paused);
-        let (reason, cause) =
-            match (first_of(self.review.halted_by.iter().cloned()), refused, doing(true), doing(false)) {
-                (Some(cause), ..) => (PoolReason::Halted, cause),
-                (_, Some(cause), ..) => (PoolReason::RefusedByHosts, cause),
-                (.., Some(_)) if paused => (
-                    PoolReason::Paused,
-                    "The rollout is paused. Unset spec.rollout.paused to continue.".to_owned(),
-                ),
-                (_, _, Some(cause), _) => (PoolReason::RollingOut, cause),
-                (.., Some(cause)) => (PoolReason::Waiting, format!("{cause} {}", self.budget())),
-                _ => match among(&|member| {
-                    member.is_silent().then(|| "its agent is not renewing its Lease".to_owned())
-                }) {
-                    Some(cause) => (PoolReason::HostsSilent, cause),
-                    None => (PoolReason::RollingOut, String::new()),
-                },
-            };
+        let silent = |member: &NodeSetMember| {
+            member.is_silent().then(|| "its agent is not renewing its Lease".to_owned())
+        };
+        let halted = first_of(self.review.halted_by.iter().cloned());
+        let (reason, cause) = match (halted, refused, doing(true), doing(false)) {
+            (Some(cause), ..) => (Halted, cause),
+            (_, Some(cause), ..) => (RefusedByHosts, cause),
+            (.., Some(_)) if paused => (Paused, "To continue, unset spec.rollout.paused.".to_owned()),
+            (_, _, Some(cause), _) => (RollingOut, cause),
+            (.., Some(cause)) => (Waiting, format!("{cause} {}", self.budget())),
+            _ => among(&silent).map_or((RollingOut, String::new()), |cause| (HostsSilent, cause)),
+        };
         not(reason, format!("{progress} {cause}"))
     }
 
@@ -167,19 +156,14 @@ impl PoolSummary<'_> {
 
     fn rollout_healthy(&self) -> Condition {
         match first_of(self.review.halted_by.iter().cloned()) {
-            None => pool_condition(
-                ROLLOUT_HEALTHY,
-                Some(true),
-                PoolReason::NoFailure,
-                "No change has left a host broken.",
-            ),
+            None => NoFailure.condition(ROLLOUT_HEALTHY, "No change has left a host broken."),
             Some(cause) => {
                 let message = format!(
                     "The rollout has stopped, because a change left a host broken. {cause} Fix the host, \
                      revert the change, or skip the host with `slurm-node-agent drain NAME --requester skip \
                      --reason TEXT`."
                 );
-                pool_condition(ROLLOUT_HEALTHY, Some(false), PoolReason::Halted, message)
+                Halted.condition(ROLLOUT_HEALTHY, message)
             }
         }
     }
@@ -187,25 +171,18 @@ impl PoolSummary<'_> {
     fn versions(&self) -> Condition {
         let Some(slurmctld) = self.bundle.and_then(|bundle| Release::find(bundle.slurm_version.as_deref()?))
         else {
-            return pool_condition(
-                VERSIONS_SUPPORTED,
-                None,
-                PoolReason::NotChecked,
-                "The version of slurmctld is not known yet.",
-            );
+            return NotChecked.condition(VERSIONS_SUPPORTED, "The version of slurmctld is not known yet.");
         };
         let running = |member: &NodeSetMember| Release::find(&member.mirror()?.version);
         let installed = |member: &NodeSetMember| Release::find(&member.agent()?.installed_slurmd);
+        let releases = |member| [running(member), installed(member)].into_iter().flatten();
         let unsupported = first_of(self.joined().filter_map(|member| {
-            let mut releases = [running(member), installed(member)].into_iter().flatten();
-            Some((
-                member.name_any(),
-                releases.find_map(|release| version::check(release, Some(slurmctld)).err())?,
-            ))
+            let cause =
+                releases(member).find_map(|release| version::check(release, Some(slurmctld)).err())?;
+            Some((member.name_any(), cause))
         }));
         let oldest = first_of(self.joined().filter_map(|member| {
-            let mut releases = [running(member), installed(member)].into_iter().flatten();
-            let release = releases.find(|release| release.is_oldest_for(slurmctld))?;
+            let release = releases(member).find(|release| release.is_oldest_for(slurmctld))?;
             let cause = format!(
                 "slurmd {release} is the oldest release that slurmctld {slurmctld} supports. Upgrade and \
                  restart slurmd before you upgrade slurmctld to its next major release"
@@ -213,16 +190,12 @@ impl PoolSummary<'_> {
             Some((member.name_any(), cause))
         }));
         match (unsupported, oldest) {
-            (Some(cause), _) => {
-                pool_condition(VERSIONS_SUPPORTED, Some(false), PoolReason::OutsideWindow, cause)
-            }
-            (_, Some(cause)) => {
-                pool_condition(VERSIONS_SUPPORTED, Some(false), PoolReason::AtWindowEdge, cause)
-            }
+            (Some(cause), _) => OutsideWindow.condition(VERSIONS_SUPPORTED, cause),
+            (_, Some(cause)) => AtWindowEdge.condition(VERSIONS_SUPPORTED, cause),
             _ => {
                 let message =
                     format!("Every slurmd works with slurmctld {slurmctld} and with its next major release.");
-                pool_condition(VERSIONS_SUPPORTED, Some(true), PoolReason::InWindow, message)
+                InWindow.condition(VERSIONS_SUPPORTED, message)
             }
         }
     }

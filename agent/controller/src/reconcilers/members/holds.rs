@@ -15,7 +15,7 @@ use sna_plan::node::{ReservedBy, drain_for_absent_agent};
 use sna_plan::{NodeLookup, Phase};
 use sna_slurm::{MAX_CLOCK_SKEW, NodeUpdate, Slurm, SlurmError, StateChange};
 
-use crate::shared::context::ControllerContext;
+use crate::shared::context::Context;
 
 /// A live agent closes its node well within this, and so costs Slurm no second reservation.
 const GRACE: Duration = Duration::from_secs(1);
@@ -53,7 +53,7 @@ fn awaits_agent(member: &NodeSetMember) -> bool {
 
 /// Returns when to look again, if the member does not change before.
 pub async fn reconcile(
-    context: &ControllerContext,
+    context: &Context,
     member: &NodeSetMember,
     reservations: &HoldReservations,
 ) -> anyhow::Result<Option<Duration>> {
@@ -89,7 +89,7 @@ pub async fn reconcile(
         _ => record(HoldReservation::Requested),
     };
     match slurm.reserve(&node, ReservedBy::Controller, sna_api::now().saturating_sub(MAX_CLOCK_SKEW)).await {
-        // The mirror tells of a resume, which brings the next turn.
+        // The mirror tells of a resume, which brings the next reconcile.
         Err(SlurmError::Unsupported(_)) => drain(&slurm, &node, member).await.map(|()| None),
         reserved => Ok(reserved.map(|()| Some(RECHECK))?),
     }

@@ -22,11 +22,11 @@ use sna_plan::{HoldSource, NodeLookup, Phase};
 
 use self::holds::HoldReservations;
 use self::status::mark_unknown;
-use crate::shared::context::{ControllerContext, ReconcileError};
+use crate::shared::context::{Context, ReconcileError};
 use crate::shared::identity::{self, HostAccess, MemberBeforeJoin, annotation};
 use crate::shared::pods::Pod;
 
-pub async fn run(members: Controller<NodeSetMember>, context: Arc<ControllerContext>) {
+pub async fn run(members: Controller<NodeSetMember>, context: Arc<Context>) {
     let retry = |member: Arc<NodeSetMember>, error: &ReconcileError, _| {
         tracing::warn!(node = member.name_any(), %error, "Cannot reconcile a member.");
         Action::requeue(Duration::from_secs(2))
@@ -42,7 +42,7 @@ pub async fn run(members: Controller<NodeSetMember>, context: Arc<ControllerCont
 
 async fn as_leader(
     member: Arc<NodeSetMember>,
-    context: Arc<ControllerContext>,
+    context: Arc<Context>,
     reservations: Arc<HoldReservations>,
 ) -> Result<Action, ReconcileError> {
     let started = Instant::now();
@@ -58,7 +58,7 @@ async fn as_leader(
 
 async fn reconcile(
     member: &NodeSetMember,
-    context: &ControllerContext,
+    context: &Context,
     reservations: &HoldReservations,
 ) -> anyhow::Result<Action> {
     let node = member.name_any();
@@ -91,10 +91,7 @@ async fn reconcile(
 }
 
 /// Returns when to look again, if the member does not change before.
-async fn follow_heartbeat(
-    context: &ControllerContext,
-    member: &NodeSetMember,
-) -> anyhow::Result<Option<Duration>> {
+async fn follow_heartbeat(context: &Context, member: &NodeSetMember) -> anyhow::Result<Option<Duration>> {
     let node = member.name_any();
     if let Some(left) = context.heartbeats.alive_for(&node).await? {
         return Ok(Some(left));
@@ -106,8 +103,8 @@ async fn follow_heartbeat(
     if member.agent().is_none() && !member.has_unreadable_status() {
         return Ok(None);
     }
-    let message = "The agent has not renewed its Lease. The node is not drained because of this. Check that the host \
-         is up and that its agent is running.";
+    let message = "The agent has not renewed its Lease. The node is not drained because of this. Check that \
+         the host is up and that its agent is running.";
     if mark_unknown(context, member, AGENT_SILENT, message).await? {
         context.publish_event(member, Event::warning(AGENT_SILENT, message)).await;
     }
@@ -121,7 +118,7 @@ async fn follow_heartbeat(
 }
 
 /// A member that was made for a pod goes with it, unless a drain waits for the next pod of that name.
-async fn outlived_its_pod(context: &ControllerContext, member: &NodeSetMember) -> anyhow::Result<bool> {
+async fn outlived_its_pod(context: &Context, member: &NodeSetMember) -> anyhow::Result<bool> {
     let mut holds = member.status.iter().flat_map(|status| &status.holds);
     let held = !member.spec.drain.is_empty() || holds.any(|hold| hold.source == HoldSource::Host);
     let made_for_pod = member.annotations().contains_key(annotation::MADE_FOR_POD);
@@ -142,7 +139,7 @@ fn mirror_lags(member: &NodeSetMember) -> bool {
     }
 }
 
-async fn delete(context: &ControllerContext, member: &NodeSetMember) -> anyhow::Result<()> {
+async fn delete(context: &Context, member: &NodeSetMember) -> anyhow::Result<()> {
     let params =
         DeleteParams::default().preconditions(Preconditions { uid: member.uid(), resource_version: None });
     Ok(call_opt(context.api::<NodeSetMember>().delete(&member.name_any(), &params)).await.map(drop)?)
@@ -150,7 +147,7 @@ async fn delete(context: &ControllerContext, member: &NodeSetMember) -> anyhow::
 
 /// Returns the member to what it was before a failed join. Slurm is left to the agent, which keeps
 /// a record that was there before.
-async fn undo_join(context: &ControllerContext, member: &NodeSetMember) -> anyhow::Result<()> {
+async fn undo_join(context: &Context, member: &NodeSetMember) -> anyhow::Result<()> {
     let node = member.name_any();
     let patch_status = async |status: serde_json::Value| {
         let patch = Patch::Merge(

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use kube::ResourceExt;
-use kube::api::{Patch, PatchParams};
 use kube::runtime::controller::Action as Requeue;
 use serde_json::json;
 use sna_api::NodeSetMember;
@@ -16,7 +15,7 @@ use sna_slurm::{NodeUpdate, Slurm, SlurmError, StateChange};
 
 use super::status::mark_unknown;
 use crate::shared::backup::MemberBackup;
-use crate::shared::context::ControllerContext;
+use crate::shared::context::Context;
 use crate::shared::identity::{self, annotation};
 
 const POLL: Duration = Duration::from_secs(3);
@@ -25,12 +24,12 @@ const SLOWEST_POLL: Duration = Duration::from_secs(120);
 const FORCE_GRACE: Duration = Duration::from_secs(45);
 
 /// The cached member may be long gone, and its name another host's by now.
-async fn still_exists(context: &ControllerContext, member: &NodeSetMember) -> anyhow::Result<bool> {
+async fn still_exists(context: &Context, member: &NodeSetMember) -> anyhow::Result<bool> {
     let live = call_opt(context.api::<NodeSetMember>().get(&member.name_any())).await?;
     Ok(live.is_some_and(|live| live.metadata.uid == member.metadata.uid && live.has_joined()))
 }
 
-pub async fn reconcile(context: &ControllerContext, member: &NodeSetMember) -> anyhow::Result<Requeue> {
+pub async fn reconcile(context: &Context, member: &NodeSetMember) -> anyhow::Result<Requeue> {
     let node = member.name_any();
     if context.member_crd_uid().await?.is_none() {
         identity::annotate(context, &node, [(annotation::BACKUP, Some(MemberBackup::of(member)?))].into())
@@ -65,9 +64,8 @@ pub async fn reconcile(context: &ControllerContext, member: &NodeSetMember) -> a
             force,
             since: sna_api::format_time(sna_api::now()),
         };
-        let patch =
-            Patch::Merge(json!({"metadata": {"uid": member.uid()}, "spec": {"assigned": {"leave": order}}}));
-        call_opt(context.api::<NodeSetMember>().patch(&node, &PatchParams::default(), &patch)).await?;
+        let patch = json!({"metadata": {"uid": member.uid()}, "spec": {"assigned": {"leave": order}}});
+        context.patch(member, patch).await?;
         return Ok(Requeue::requeue(POLL));
     };
 
@@ -99,12 +97,12 @@ pub async fn reconcile(context: &ControllerContext, member: &NodeSetMember) -> a
             let cause = outcome.map_or_else(|error| format!("Slurm: {error}"), Option::unwrap_or_default);
             if alive.is_none() {
                 let message = format!(
-                    "The agent is not running, so the controller is removing the node from Slurm. It \
-                         is waiting for {cause}."
+                    "The agent is not running, so the controller is removing the node from Slurm. It is \
+                     waiting for {cause}."
                 );
                 mark_unknown(context, member, REMOVING, &message).await?;
             }
-            // A job's end changes the mirror, which brings the next turn sooner.
+            // A job's end changes the mirror, which brings the next reconcile sooner.
             return Ok(Requeue::requeue((waited / 4).clamp(POLL, SLOWEST_POLL)));
         }
     };
@@ -118,7 +116,7 @@ pub async fn reconcile(context: &ControllerContext, member: &NodeSetMember) -> a
 
 /// Does for a host that is gone what its agent would, by the same rules. Returns what it waits for.
 async fn remove_from_slurm(
-    context: &ControllerContext,
+    context: &Context,
     member: &NodeSetMember,
     force: bool,
 ) -> Result<Option<String>, SlurmError> {

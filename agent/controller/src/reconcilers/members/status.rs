@@ -1,18 +1,16 @@
 //! The status that the controller writes for a member whose agent cannot.
 
 use kube::ResourceExt;
-use kube::api::{Patch, PatchParams};
 use serde_json::json;
-use sna_api::client::call_opt;
 use sna_api::member::{CONFIG_APPLIED, DRAINED, HEALTHY, READY, REGISTERED};
 use sna_api::{NodeSetMember, conditions};
 use sna_plan::Phase;
 
-use crate::shared::context::ControllerContext;
+use crate::shared::context::Context;
 
-/// Says that nothing is known of the host. Returns whether that is news.
+/// Says that nothing is known of the host. Returns whether that is a change.
 pub async fn mark_unknown(
-    context: &ControllerContext,
+    context: &Context,
     member: &NodeSetMember,
     reason: &str,
     message: &str,
@@ -24,18 +22,12 @@ pub async fn mark_unknown(
     if old == fresh {
         return Ok(false);
     }
-    let patch = Patch::Merge(json!({
+    let patch = json!({
         "metadata": {"resourceVersion": member.resource_version()},
         "status": {"phase": Phase::Unknown, "conditions": fresh},
-    }));
-    match call_opt(context.api::<NodeSetMember>().patch_status(
-        &member.name_any(),
-        &PatchParams::default(),
-        &patch,
-    ))
-    .await
-    {
-        // The newer version gets its own turn.
+    });
+    match context.patch_status(member, patch).await {
+        // The newer version gets its own reconcile.
         Err(error) if error.code() == Some(409) => Ok(false),
         written => Ok(written?.is_some() && member.condition(READY).is_none_or(|old| old.reason != reason)),
     }

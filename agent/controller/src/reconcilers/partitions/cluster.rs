@@ -22,8 +22,8 @@ use super::file::PartitionConfigMap;
 use super::reading::{SlurmSnapshot, SnapshotReader};
 use super::site::{self, ClusterSetup};
 use super::status::{self, PartitionReport};
-use crate::shared::context::{ControllerContext, PARALLEL_WRITES};
-use crate::shared::election::Scope;
+use crate::shared::context::{Context, PARALLEL_WRITES};
+use crate::shared::election::LeaderScope;
 use crate::shared::partitions::{list, set_finalizer};
 use crate::shared::slinky::SlinkyObjects;
 
@@ -38,7 +38,7 @@ const MAX_EXTRA_PAUSE: Duration = Duration::from_secs(30);
 const LOST_FILE_TIMEOUT: Duration = Duration::from_secs(60);
 
 struct ClusterPartitions {
-    context: Arc<ControllerContext>,
+    context: Arc<Context>,
     name: String,
     objects: Arc<SlinkyObjects>,
     reader: SnapshotReader,
@@ -47,14 +47,14 @@ struct ClusterPartitions {
     outcomes: (BTreeMap<String, PartitionOutcome>, Instant),
     /// When Slurm last answered, or this replica began to lead.
     last_read: Instant,
-    /// Why nothing could be decided in the last turn. There may be no Partition to say so.
+    /// Why nothing could be decided in the last reconcile. There may be no Partition to say so.
     stalled: Option<PartitionProblem>,
     /// The updates of the last plan, when each was sent, and Slurm's objection.
     sent: Vec<(PartitionUpdate, Instant, Option<String>)>,
 }
 
 pub async fn follow(
-    context: Arc<ControllerContext>,
+    context: Arc<Context>,
     name: String,
     mut object_changes: watch::Receiver<Arc<SlinkyObjects>>,
 ) {
@@ -77,7 +77,11 @@ pub async fn follow(
     }
     loop {
         let led = cluster.context.led();
-        let scope = if cluster.exists() { Scope::Cluster(cluster.name.clone()) } else { Scope::Namespace };
+        let scope = if cluster.exists() {
+            LeaderScope::Cluster(cluster.name.clone())
+        } else {
+            LeaderScope::Namespace
+        };
         let outcome = led.run(&scope, cluster.reconcile(&mut setup)).await.unwrap_or_else(|| {
             // Another leader may change anything meanwhile.
             (setup, cluster.reader, cluster.wants_details) = (None, SnapshotReader::default(), false);
@@ -105,7 +109,7 @@ impl ClusterPartitions {
         self.objects.controller(&self.name).is_some()
     }
 
-    /// Returns when the next turn is due.
+    /// Returns when the next reconcile is due.
     async fn reconcile(&mut self, cached: &mut Option<ClusterSetup>) -> anyhow::Result<Instant> {
         let context = self.context.clone();
         let mut partitions = self.partitions().await?;
@@ -255,8 +259,8 @@ impl ClusterPartitions {
     /// Only Slurm can tell of a partition that a lost file had and no Partition has. But slurmctld may
     /// be down for want of that very file, so it is not waited for long unless it has told of one.
     fn lost_file_problem(&self) -> Option<PartitionProblem> {
-        let message = "The ConfigMap of the partitions is missing or has lost its annotation, and Slurm cannot be \
-             asked which partitions it defined. Check that slurmctld and slurmrestd are running.";
+        let message = "The ConfigMap of the partitions is missing or has lost its annotation, and Slurm \
+             cannot be asked which partitions it defined. Check that slurmctld and slurmrestd are running.";
         let unknown =
             || PartitionProblem { reason: PartitionReason::SlurmUnknown, message: message.to_owned() };
         let known = self.stalled.clone().filter(|problem| problem.reason == PartitionReason::FileNotUsable);
@@ -297,7 +301,7 @@ impl ClusterPartitions {
     }
 }
 
-async fn assign_features(context: &ControllerContext, assignments: &BTreeMap<String, NameSet>) {
+async fn assign_features(context: &Context, assignments: &BTreeMap<String, NameSet>) {
     let api = &context.api::<NodeSetMember>();
     let assignments: Vec<_> = assignments.clone().into_iter().collect();
     let writes = futures::stream::iter(assignments).for_each_concurrent(

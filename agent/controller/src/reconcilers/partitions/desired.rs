@@ -9,10 +9,10 @@ use kube::core::{Selector, SelectorExt};
 use sna_api::member::RecordPresence;
 use sna_api::{NodeSetMember, Partition};
 use sna_plan::partition::{
-    DesiredPartition, NameSet, PartitionDefinition, PartitionHost, PartitionProblem, PartitionReason,
+    Definition, DesiredPartition, NameSet, PartitionHost, PartitionProblem, PartitionReason,
 };
 
-use crate::shared::context::ControllerContext;
+use crate::shared::context::Context;
 use crate::shared::slinky::{NodeSet, SlinkyObjects, slurm_name};
 
 /// Empty if that cannot be told. Once published, a partition stays with its Controller.
@@ -26,11 +26,7 @@ pub fn controller_of(partition: &Partition, objects: &SlinkyObjects) -> String {
 }
 
 /// The cluster's members, less the sidecars: a pod's features are Slinky's.
-pub fn members(
-    context: &ControllerContext,
-    objects: &SlinkyObjects,
-    controller: &str,
-) -> Vec<Arc<NodeSetMember>> {
+pub fn members(context: &Context, objects: &SlinkyObjects, controller: &str) -> Vec<Arc<NodeSetMember>> {
     let mut pools: NameSet = objects.node_sets_of(controller).map(ResourceExt::name_any).collect();
     // A host outlives its NodeSet.
     let connections = context.pools.borrow().clone();
@@ -76,7 +72,7 @@ pub fn partition(
 
     DesiredPartition {
         name: partition.name_any(),
-        definition: PartitionDefinition {
+        definition: Definition {
             node_sets,
             state: spec.state.unwrap_or_default(),
             options: spec.options.clone().unwrap_or_default(),
@@ -99,7 +95,7 @@ fn select(
     if spec.controller.as_ref().is_some_and(|named| named != controller) {
         let message = format!(
             "The partition already exists under the Controller {controller}. To move it, delete the \
-                 Partition and create it again."
+             Partition and create it again."
         );
         return Err(PartitionProblem { reason: PartitionReason::OtherController, message });
     }

@@ -10,7 +10,7 @@ use sna_plan::partition::{
 };
 use sna_slurm::conf::Conf;
 
-use crate::shared::context::ControllerContext;
+use crate::shared::context::Context;
 use crate::shared::slinky::files::{ConfigMapKind, ManagedConfigMap};
 
 const TABLE_ANNOTATION: &str = "slurm-node-agent.io/partitions";
@@ -22,7 +22,7 @@ pub struct PartitionConfigMap {
 }
 
 impl PartitionConfigMap {
-    pub async fn read(context: &ControllerContext, controller: &str) -> Result<Self, KubeError> {
+    pub async fn read(context: &Context, controller: &str) -> Result<Self, KubeError> {
         Ok(Self { stored: ManagedConfigMap::read(context, KIND, config_map(controller)).await? })
     }
 
@@ -78,7 +78,7 @@ impl PartitionConfigMap {
     }
 
     /// Fails if the ConfigMap has changed since it was read.
-    pub async fn write(&mut self, context: &ControllerContext, table: &PartitionTable) -> anyhow::Result<()> {
+    pub async fn write(&mut self, context: &Context, table: &PartitionTable) -> anyhow::Result<()> {
         let (text, annotation) = (table.render(), serde_json::to_string(table)?);
         if self.stored.text() == Some(&text) && self.stored.annotation() == Some(&annotation) {
             return Ok(());

@@ -23,7 +23,7 @@ use tokio::sync::watch;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::shared::context::ControllerContext;
+use crate::shared::context::Context;
 use crate::shared::partitions::list;
 use crate::shared::slinky::{self, SlinkyObjects};
 use crate::shared::watching::changes;
@@ -33,7 +33,7 @@ const RETRY: Duration = Duration::from_secs(3);
 const SPACING: Duration = Duration::from_millis(200);
 
 /// Keeps one task for each cluster that uses Partitions, so that a dead one delays no other.
-pub async fn run(context: &Arc<ControllerContext>) {
+pub async fn run(context: &Arc<Context>) {
     let [node_sets, controllers, rest_apis] =
         [slinky::NODE_SET, slinky::CONTROLLER, slinky::REST_API].map(slinky::resource);
     let own = [ApiResource::erase::<Partition>(&()), ApiResource::erase::<ConfigMap>(&()), controllers];
@@ -76,9 +76,7 @@ pub async fn run(context: &Arc<ControllerContext>) {
 }
 
 /// Slinky's objects, and the Controllers that a Partition is for or that take our file.
-async fn clusters_in_use(
-    context: &ControllerContext,
-) -> Result<(Arc<SlinkyObjects>, BTreeSet<String>), KubeError> {
+async fn clusters_in_use(context: &Context) -> Result<(Arc<SlinkyObjects>, BTreeSet<String>), KubeError> {
     let (objects, partitions) =
         tokio::try_join!(SlinkyObjects::read(&context.client), list(&context.client))?;
     let mounting = objects

@@ -4,11 +4,12 @@ use kube::ResourceExt;
 use sna_api::client::KubeError;
 use sna_api::partition::{FILE, config_map};
 use sna_api::topology;
-use sna_plan::partition::{NameSet, PartitionProblem, PartitionReason, SiteConfig};
+use sna_plan::partition::PartitionReason::*;
+use sna_plan::partition::{NameSet, PartitionProblem, SiteConfig};
 use sna_slurm::Rest;
 use sna_slurm::conf::Conf;
 
-use crate::shared::context::ControllerContext;
+use crate::shared::context::Context;
 use crate::shared::problem::ResolveError;
 use crate::shared::secrets;
 use crate::shared::slinky::files::{self, ConfigTexts};
@@ -24,7 +25,7 @@ pub struct ClusterSetup {
 
 /// The inner error is a cluster that cannot have Partitions.
 pub async fn read(
-    context: &ControllerContext,
+    context: &Context,
     objects: &SlinkyObjects,
     name: &str,
 ) -> Result<Result<ClusterSetup, PartitionProblem>, KubeError> {
@@ -36,19 +37,19 @@ pub async fn read(
              namespace: [{}].",
             names.join(", ")
         );
-        return problem(PartitionReason::ControllerNotFound, message);
+        return problem(ControllerNotFound, message);
     };
     if controller.spec.external {
         let message = format!(
             "The Controller {name} is external, so its slurmctld cannot read a ConfigMap. Define the \
              partition in that cluster's own slurm.conf."
         );
-        return problem(PartitionReason::ExternalController, message);
+        return problem(ExternalController, message);
     }
     let files = read_files(context, controller).await?;
     let has_our_topology = files.topologies == [topology::config_map(name)];
     let Some(conf) = flatten(files.texts) else {
-        return problem(PartitionReason::SlurmConfNotFound, files::no_slurm_conf(controller));
+        return problem(SlurmConfNotFound, files::no_slurm_conf(controller));
     };
     let site =
         SiteConfig { has_our_topology, ..site(&conf, objects.node_sets_of(name).map(slinky::slurm_name)) };
@@ -68,7 +69,7 @@ struct ConfigFiles {
     topologies: Vec<String>,
 }
 
-async fn read_files(context: &ControllerContext, controller: &Controller) -> Result<ConfigFiles, KubeError> {
+async fn read_files(context: &Context, controller: &Controller) -> Result<ConfigFiles, KubeError> {
     let (ours, main) = (config_map(&controller.name_any()), files::main_config_map(controller));
     let mut found = ConfigFiles::default();
     for map in controller.spec.config_maps().filter(|map| *map != ours).chain([main.as_str()]) {
@@ -123,7 +124,7 @@ fn missing_steps(controller: &Controller, conf: &Conf, includes: usize) -> Vec<P
     let missing_steps = [
         (
             !spec.mounts(&map),
-            PartitionReason::NotMounted,
+            NotMounted,
             format!(
                 "slurmctld does not mount the partitions' file. Add {map} to spec.configFileRefs of the \
                  Controller {name}."
@@ -131,7 +132,7 @@ fn missing_steps(controller: &Controller, conf: &Conf, includes: usize) -> Vec<P
         ),
         (
             includes == 0,
-            PartitionReason::NotIncluded,
+            NotIncluded,
             format!(
                 "slurm.conf does not include the file. Once the file is mounted, add `Include {FILE}` to \
                  controller.extraConf in Slinky's values."
@@ -139,14 +140,14 @@ fn missing_steps(controller: &Controller, conf: &Conf, includes: usize) -> Vec<P
         ),
         (
             !spec.reconfigures_in_place(),
-            PartitionReason::NoInplaceReconfigure,
+            NoInplaceReconfigure,
             "Set controller.inplaceReconfigure to true in Slinky's values. Otherwise a change takes effect \
              only when you run `scontrol reconfigure`."
                 .to_owned(),
         ),
         (
             keeps_partitions,
-            PartitionReason::KeepPartInfo,
+            KeepPartInfo,
             "Remove KeepPartInfo and KeepPartState from ReconfigFlags. Otherwise a reconfigure ignores \
              changes to the file."
                 .to_owned(),
@@ -161,7 +162,7 @@ fn missing_steps(controller: &Controller, conf: &Conf, includes: usize) -> Vec<P
 
 /// By a pool's route if there is one. A cluster of pods alone has none.
 async fn connect(
-    context: &ControllerContext,
+    context: &Context,
     objects: &SlinkyObjects,
     controller: &Controller,
 ) -> Result<Result<Rest, String>, KubeError> {

@@ -2,19 +2,19 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
-use kube::api::Patch;
 use serde_json::json;
-use sna_api::client::{KubeError, call_opt};
+use sna_api::client::KubeError;
 use sna_api::partition::{CONFIG_VALID, INCLUDED, LIVE_UPDATES, PartitionStatus, READY};
 use sna_api::{Partition, conditions};
 use sna_plan::one_line;
+use sna_plan::partition::PartitionReason::*;
 use sna_plan::partition::{
-    NameSet, PartitionOutcome, PartitionPlan, PartitionProblem, PartitionReason, PartitionWait,
+    NameSet, PartitionOutcome, PartitionPlan, PartitionProblem, PartitionReason, Wait,
 };
 use sna_slurm::hostlist;
 
 use super::reading::{SlurmSnapshot, UPDATABLE_SINCE};
-use crate::shared::context::{ControllerContext, apply_params};
+use crate::shared::context::{Context, apply_params};
 
 const MAX_LISTED_JOBS: usize = 10;
 
@@ -37,7 +37,7 @@ fn condition(
 }
 
 pub async fn write(
-    context: &ControllerContext,
+    context: &Context,
     partition: &Partition,
     report: &PartitionReport<'_>,
 ) -> Result<(), KubeError> {
@@ -49,20 +49,20 @@ pub async fn write(
     let valid = match &outcome.problem {
         Some(PartitionProblem { reason, message }) => {
             let kept = if entry.is_some() { " The last good definition stays in force." } else { "" };
-            let unchecked = matches!(reason, PartitionReason::NotChecked | PartitionReason::QosNotChecked);
+            let unchecked = matches!(reason, NotChecked | QosNotChecked);
             let holds = (!unchecked).then_some(false);
             let cause = report.snapshot.as_ref().err().filter(|_| holds.is_none());
             let cause = cause.map(|cause| format!(" Slurm cannot be read: {cause}.")).unwrap_or_default();
             condition(CONFIG_VALID, holds, *reason, format!("{message}{kept}{cause}"))
         }
-        None => condition(CONFIG_VALID, Some(true), PartitionReason::Valid, ""),
+        None => condition(CONFIG_VALID, Some(true), Valid, ""),
     };
     let included = match report.missing_steps.first() {
         Some(first) => {
             let steps: Vec<&str> = report.missing_steps.iter().map(|step| step.message.as_str()).collect();
             condition(INCLUDED, Some(false), first.reason, steps.join(" "))
         }
-        None => condition(INCLUDED, Some(true), PartitionReason::Included, ""),
+        None => condition(INCLUDED, Some(true), Included, ""),
     };
     let ready = report.ready(&outcome, &valid, &included, deleted);
     let status = PartitionStatus {
@@ -79,22 +79,18 @@ pub async fn write(
 
 /// For a cluster in which nothing can be decided.
 pub async fn write_stalled(
-    context: &ControllerContext,
+    context: &Context,
     partition: &Partition,
     problem: &PartitionProblem,
 ) -> Result<(), KubeError> {
     let conditions = vec![condition(READY, Some(false), problem.reason, &problem.message)];
     let old = partition.status.clone().unwrap_or_default();
-    store(
-        context,
-        partition,
-        PartitionStatus { conditions, state: None, nodes: None, node_count: None, ..old },
-    )
-    .await
+    let status = PartitionStatus { conditions, state: None, nodes: None, node_count: None, ..old };
+    store(context, partition, status).await
 }
 
 async fn store(
-    context: &ControllerContext,
+    context: &Context,
     partition: &Partition,
     mut status: PartitionStatus,
 ) -> Result<(), KubeError> {
@@ -103,20 +99,8 @@ async fn store(
     if status == old {
         return Ok(());
     }
-    let applied = json!({
-        "apiVersion": "slurm-node-agent.io/v1alpha1",
-        "kind": "Partition",
-        "metadata": {"uid": partition.uid()},
-        "status": status,
-    });
-
-    call_opt(context.api::<Partition>().patch_status(
-        &partition.name_any(),
-        &apply_params(),
-        &Patch::Apply(applied),
-    ))
-    .await
-    .map(drop)
+    let applied = json!({"metadata": {"uid": partition.uid()}, "status": status});
+    context.apply_status(partition, &apply_params(), applied).await.map(drop)
 }
 
 impl PartitionReport<'_> {
@@ -132,102 +116,63 @@ impl PartitionReport<'_> {
         let waits = outcome.waits.iter().map(|wait| self.describe(wait));
         let faults: Vec<_> = refused.into_iter().chain(missing_steps).chain(waits).collect();
         let Some((reason, _)) = faults.first() else {
-            return condition(
-                READY,
-                Some(true),
-                PartitionReason::InForce,
-                "The partition in Slurm matches the spec.",
-            );
+            return condition(READY, Some(true), InForce, "The partition in Slurm matches the spec.");
         };
         let opening = deleted.then_some("The partition is being deleted.");
         let message: Vec<&str> =
             opening.into_iter().chain(faults.iter().map(|(_, text)| text.as_str())).collect();
-        condition(
-            READY,
-            (*reason != PartitionReason::SlurmUnknown).then_some(false),
-            *reason,
-            message.join(" "),
-        )
+        condition(READY, (*reason != SlurmUnknown).then_some(false), *reason, message.join(" "))
     }
 
-    fn describe(&self, wait: &PartitionWait) -> (PartitionReason, String) {
-        const RELOAD: &str =
-            "for the partitions' file to reach slurmctld and for Slinky to reconfigure Slurm";
+    fn describe(&self, wait: &Wait) -> (PartitionReason, String) {
+        const RELOAD: &str = "for the partitions' file to reach slurmctld and for Slinky to reconfigure it";
         match wait {
-            PartitionWait::SlurmUnknown => match self.snapshot {
-                Err(cause) => (PartitionReason::SlurmUnknown, format!("Slurm cannot be read: {cause}.")),
-                Ok(_) => (
-                    PartitionReason::SlurmUnknown,
-                    "The controller is waiting for Slurm's list of jobs.".to_owned(),
-                ),
+            Wait::SlurmUnknown => match self.snapshot {
+                Err(cause) => (SlurmUnknown, format!("Slurm cannot be read: {cause}.")),
+                Ok(_) => (SlurmUnknown, "The controller is waiting for Slurm's list of jobs.".to_owned()),
             },
-            PartitionWait::Load => {
-                (PartitionReason::AwaitingReconfigure, format!("The controller is waiting {RELOAD}."))
-            }
-            PartitionWait::Changes(options) => {
+            Wait::Load => (AwaitingReconfigure, format!("The controller is waiting {RELOAD}.")),
+            Wait::Changes(options) => {
                 let cause = match (self.snapshot, self.rejection) {
                     (Ok(snapshot), _) if !snapshot.slurm.updatable => {
                         format!(" Slurm {} is too old to change them at run time.", snapshot.release)
                     }
-                    (_, Some(rejection)) => {
-                        format!(" Slurm refused to change them at run time: {rejection}.")
-                    }
+                    (_, Some(cause)) => format!(" Slurm refused to change them at run time: {cause}."),
                     _ => String::new(),
                 };
-                (
-                    PartitionReason::AwaitingReconfigure,
-                    format!("Changes to {} are waiting {RELOAD}.{cause}", options.join(", ")),
-                )
+                let options = options.join(", ");
+                (AwaitingReconfigure, format!("Changes to {options} are waiting {RELOAD}.{cause}"))
             }
-            PartitionWait::ClosedByHand(state) => (
-                PartitionReason::ClosedByHand,
-                format!(
-                    "Someone set the partition's state to {} in Slurm. It stays so until they change it \
-                     back, or until the next reconfigure.",
-                    state.word()
-                ),
-            ),
-            PartitionWait::Agents(hosts) => (
-                PartitionReason::AwaitingAgents,
-                format!(
-                    "The agents of {} have not updated their nodes' features yet. Check that they are running.",
-                    listed(hosts, 200)
-                ),
-            ),
-            PartitionWait::Departure { nodes, jobs } => (
-                PartitionReason::AwaitingJobs,
-                format!(
-                    "The spec no longer selects {}. These nodes stay in the partition for {}.",
-                    listed(nodes, 200),
-                    job_list(jobs)
-                ),
-            ),
-            PartitionWait::Jobs(jobs) => (
-                PartitionReason::AwaitingJobs,
-                format!("The controller is waiting for {} to end.", job_list(jobs)),
-            ),
+            Wait::ClosedByHand(state) => {
+                let until = "It stays so until they change it back, or until the next reconfigure.";
+                (ClosedByHand, format!("Someone set the state {} in Slurm. {until}", state.word()))
+            }
+            Wait::Agents(hosts) => {
+                let (hosts, fix) = (listed(hosts, 200), "Check that they are running.");
+                (AwaitingAgents, format!("The agents of {hosts} have not updated their features yet. {fix}"))
+            }
+            Wait::Departure { nodes, jobs } => {
+                let (nodes, jobs) = (listed(nodes, 200), job_list(jobs));
+                (AwaitingJobs, format!("The spec no longer selects {nodes}, but they are kept for {jobs}."))
+            }
+            Wait::Jobs(jobs) => (AwaitingJobs, format!("The deletion waits for {} to end.", job_list(jobs))),
         }
     }
 
     fn live_updates(&self) -> Condition {
         match self.snapshot {
-            Ok(snapshot) if snapshot.slurm.updatable => {
-                condition(LIVE_UPDATES, Some(true), PartitionReason::Supported, "")
-            }
+            Ok(snapshot) if snapshot.slurm.updatable => condition(LIVE_UPDATES, Some(true), Supported, ""),
             Ok(snapshot) => {
                 let message = format!(
                     "Slurm {} cannot change partitions through slurmrestd; that needs {UPDATABLE_SINCE} or \
                      later. Every change waits for a reconfigure.",
                     snapshot.release
                 );
-                condition(LIVE_UPDATES, Some(false), PartitionReason::SlurmTooOld, message)
+                condition(LIVE_UPDATES, Some(false), SlurmTooOld, message)
             }
-            Err(cause) => condition(
-                LIVE_UPDATES,
-                None,
-                PartitionReason::SlurmUnknown,
-                format!("Slurm cannot be read: {cause}."),
-            ),
+            Err(cause) => {
+                condition(LIVE_UPDATES, None, SlurmUnknown, format!("Slurm cannot be read: {cause}."))
+            }
         }
     }
 }

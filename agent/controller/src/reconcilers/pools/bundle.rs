@@ -8,7 +8,7 @@ use sna_api::pool::PoolSpec;
 use sna_slurm::conf::Conf;
 use sna_slurm::extra_conf;
 
-use crate::shared::context::ControllerContext;
+use crate::shared::context::Context;
 use crate::shared::problem::{PoolProblem, PoolReason, ResolveError, problem};
 use crate::shared::slinky::{self, Controller, NodeSet, SlinkyObjects, files};
 
@@ -24,7 +24,7 @@ pub struct ResolvedBundle {
 }
 
 pub async fn resolve(
-    context: &ControllerContext,
+    context: &Context,
     objects: &SlinkyObjects,
     name: &str,
     pool: &PoolSpec,
@@ -99,7 +99,7 @@ pub async fn resolve(
             PoolReason::InvalidConfig,
             format!(
                 "The pool's settings cannot be used on hosts: {error}. Correct Slinky's values or the \
-             HostPool."
+                 HostPool."
             ),
         )
     })?;
@@ -107,7 +107,7 @@ pub async fn resolve(
 }
 
 fn controller_of<'a>(
-    context: &ControllerContext,
+    context: &Context,
     objects: &'a SlinkyObjects,
     set: &NodeSet,
 ) -> Result<&'a Controller, ResolveError> {
@@ -129,10 +129,7 @@ struct SlurmConfs {
     gres: Option<Conf>,
 }
 
-async fn read_confs(
-    context: &ControllerContext,
-    controller: &Controller,
-) -> Result<SlurmConfs, ResolveError> {
+async fn read_confs(context: &Context, controller: &Controller) -> Result<SlurmConfs, ResolveError> {
     let main = files::main_config_map(controller);
     let (mut slurm, mut gres) = (None, None);
     for name in [main.as_str()].into_iter().chain(controller.spec.config_maps()) {
@@ -147,21 +144,21 @@ async fn read_confs(
 }
 
 async fn slurmctld(
-    context: &ControllerContext,
+    context: &Context,
     controller: &Controller,
     conf: &Conf,
     pool: &PoolSpec,
 ) -> Result<(Endpoint, Option<PoolProblem>), ResolveError> {
-    const FIX: &str = "Set controller.service.spec to {type: LoadBalancer, externalTrafficPolicy: Local} in Slinky's \
-         values, or set this pool's spec.slurmctld.address.";
+    const FIX: &str = "Set controller.service.spec to {type: LoadBalancer, externalTrafficPolicy: Local} in \
+         Slinky's values, or set this pool's spec.slurmctld.address.";
     let external = controller.spec.external.then_some(&controller.spec.external_config);
     let port = match external.and_then(|config| config.port).filter(|port| *port != 0) {
         Some(port) => u16::try_from(port).map_err(|_| {
             problem(
                 PoolReason::InvalidConfig,
                 format!(
-                    "The Controller's externalConfig.port {port} is not a valid port. Set it to the port \
-                     of slurmctld."
+                    "The Controller's externalConfig.port {port} is not a valid port. Set it to the port of \
+                     slurmctld."
                 ),
             )
         })?,
@@ -186,8 +183,8 @@ async fn slurmctld(
     let mut ports = service.spec.iter().flat_map(|spec| spec.ports.iter().flatten());
     if !ports.any(|offered| offered.port == i32::from(port)) {
         let message = format!(
-            "The Service {name} does not offer port {port}, which slurm.conf tells every node to use. \
-             Unset controller.service.port in Slinky's values, or set this pool's spec.slurmctld.address."
+            "The Service {name} does not offer port {port}, which slurm.conf tells every node to use. Unset \
+             controller.service.port in Slinky's values, or set this pool's spec.slurmctld.address."
         );
         return Err(problem(PoolReason::NoAddress, message));
     }
@@ -217,7 +214,7 @@ fn address_of(service: &Service) -> Option<(String, bool)> {
 
 /// Slinky names slurmdbd by its bare Service name, which `sacct` on a host cannot resolve.
 async fn slurmdbd(
-    context: &ControllerContext,
+    context: &Context,
     objects: &SlinkyObjects,
     controller: &Controller,
     conf: &Conf,

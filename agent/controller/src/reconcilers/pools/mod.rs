@@ -21,7 +21,7 @@ use sna_slurm::Rest;
 use tokio::time::{Instant, sleep_until};
 
 use self::status::ResolveReport;
-use crate::shared::context::{ControllerContext, PoolConnection, apply_params, cluster_key};
+use crate::shared::context::{Context, PoolConnection, apply_params, cluster_key};
 use crate::shared::election::{ClusterMap, Leadership};
 use crate::shared::problem::ResolveError;
 use crate::shared::slinky::{self, SlinkyObjects};
@@ -34,7 +34,7 @@ const RETRY: Duration = Duration::from_secs(3);
 const SPACING: Duration = Duration::from_millis(200);
 
 /// There are few pools, so any change reconciles them all.
-pub async fn run(context: &ControllerContext) {
+pub async fn run(context: &Context) {
     let mut changes = select_all(watched().map(|resource| watching::changes(&context.client, &resource)));
     let mut polls = context.polls.subscribe();
     let mut leadership = context.leadership.subscribe();
@@ -70,7 +70,7 @@ fn watched() -> impl Iterator<Item = ApiResource> {
     own.into_iter().chain(slinky::KINDS.map(slinky::resource))
 }
 
-async fn reconcile_all(context: &ControllerContext, led: &mut Leadership) -> anyhow::Result<()> {
+async fn reconcile_all(context: &Context, led: &mut Leadership) -> anyhow::Result<()> {
     let objects = SlinkyObjects::read(&context.client).await?;
     let listed = call_opt(context.api::<HostPool>().list(&ListParams::default())).await?;
     let mut pools = listed.map(|list| list.items).unwrap_or_default();
@@ -116,7 +116,7 @@ fn cluster_map(objects: &SlinkyObjects, published: &BTreeMap<&String, Option<Bun
 }
 
 /// Keeps up with what the pool's leader has published, to be ready to take over.
-async fn follow(context: &ControllerContext, pool: &str, published: Option<&Bundle>) -> anyhow::Result<()> {
+async fn follow(context: &Context, pool: &str, published: Option<&Bundle>) -> anyhow::Result<()> {
     if let Some(bundle) = published.filter(|bundle| !is_connected(context, pool, bundle))
         && let Some(secrets) = secrets::published(context, pool).await?
     {
@@ -127,7 +127,7 @@ async fn follow(context: &ControllerContext, pool: &str, published: Option<&Bund
 
 /// Whatever is missing or invalid, the last good bundle stays, and its token is kept fresh.
 async fn reconcile(
-    context: &ControllerContext,
+    context: &Context,
     objects: &SlinkyObjects,
     name: &str,
     pool: Option<&mut HostPool>,
@@ -176,7 +176,7 @@ async fn reconcile(
 }
 
 /// A new leader lets a ready pool's status stand until it has asked Slurm itself.
-fn awaits_poll(context: &ControllerContext, pool: &HostPool) -> bool {
+fn awaits_poll(context: &Context, pool: &HostPool) -> bool {
     let ready = pool.condition(sna_api::pool::READY);
     ready.is_some_and(|ready| is_true(ready) && ready.observed_generation == pool.metadata.generation)
         && context
@@ -185,7 +185,7 @@ fn awaits_poll(context: &ControllerContext, pool: &HostPool) -> bool {
 }
 
 async fn publish(
-    context: &ControllerContext,
+    context: &Context,
     pool: &str,
     mut bundle: Bundle,
     last: Option<&Bundle>,
@@ -210,11 +210,11 @@ async fn publish(
     Ok(())
 }
 
-fn is_connected(context: &ControllerContext, pool: &str, bundle: &Bundle) -> bool {
+fn is_connected(context: &Context, pool: &str, bundle: &Bundle) -> bool {
     context.pool(pool).is_some_and(|connection| connection.bundle == *bundle)
 }
 
-fn connect(context: &ControllerContext, pool: &str, bundle: Bundle, secrets: &PoolSecrets) {
+fn connect(context: &Context, pool: &str, bundle: Bundle, secrets: &PoolSecrets) {
     let rest = match &bundle.rest {
         Some(route) => Rest::new(route, &context.client, &secrets.token).map_err(|error| error.to_string()),
         None => Err("the Slurm cluster has no RestApi".to_owned()),
@@ -225,13 +225,13 @@ fn connect(context: &ControllerContext, pool: &str, bundle: Bundle, secrets: &Po
 }
 
 /// Goes by accounts, which outlive the members' CRD.
-async fn has_hosts(context: &ControllerContext, pool: &str) -> anyhow::Result<bool> {
+async fn has_hosts(context: &Context, pool: &str) -> anyhow::Result<bool> {
     let hosts =
         ListParams::default().labels(&format!("{},{POOL_LABEL}={pool}", Component::Host.selector())).limit(1);
     Ok(!call(context.api::<ServiceAccount>().list_metadata(&hosts)).await?.items.is_empty())
 }
 
-async fn withdraw(context: &ControllerContext, pool: &str) -> anyhow::Result<()> {
+async fn withdraw(context: &Context, pool: &str) -> anyhow::Result<()> {
     let name = bundle_object(pool);
     call_opt(context.api::<Secret>().delete(&name, &DeleteParams::default())).await?;
     call_opt(context.api::<ConfigMap>().delete(&name, &DeleteParams::default())).await?;

@@ -1,17 +1,16 @@
 //! A HostPool's conditions about its cluster.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use kube::api::Patch;
 use kube::{Resource, ResourceExt};
 use serde_json::json;
-use sna_api::client::call_opt;
 use sna_api::conditions::{self, is_false, is_true};
-use sna_api::events::{self, Event};
+use sna_api::events::Event;
 use sna_api::pool::{ADDRESS_ROUTABLE, CONFIG_VALID, READY, REST_API_REACHABLE, ROOM_FOR_NODES};
 use sna_api::{Bundle, HostPool};
 
-use crate::shared::context::{ControllerContext, PollResult, PoolConnection, apply_params};
-use crate::shared::problem::{PoolProblem, PoolReason, no_room, pool_condition};
+use crate::shared::context::{Context, PollResult, PoolConnection, apply_params};
+use crate::shared::problem::PoolReason::*;
+use crate::shared::problem::{PoolProblem, no_room};
 
 #[derive(Default)]
 pub struct ResolveReport {
@@ -21,11 +20,7 @@ pub struct ResolveReport {
     pub ignored_keys: Vec<String>,
 }
 
-pub async fn write(
-    context: &ControllerContext,
-    pool: &mut HostPool,
-    report: &ResolveReport,
-) -> anyhow::Result<()> {
+pub async fn write(context: &Context, pool: &mut HostPool, report: &ResolveReport) -> anyhow::Result<()> {
     let connection = context.pool(&pool.name_any());
     let poll =
         connection.as_ref().and_then(|connection| context.polls.borrow().get(&connection.cluster()).cloned());
@@ -41,25 +36,13 @@ pub async fn write(
     if let Some(PoolProblem { message, source: Some(source), .. }) = &report.problem
         && pool.condition(CONFIG_VALID).is_none_or(|old| old.message != parts[0].message)
     {
-        events::publish(
-            Event::warning("InvalidForHosts", message),
-            &context.client,
-            "controller",
-            (**source).clone(),
-        )
-        .await;
+        context.publish_event_on((**source).clone(), Event::warning("InvalidForHosts", message)).await;
     }
     if is_false(&ready)
         && conditions::find(&old.conditions, READY).is_none_or(|old| old.reason != ready.reason)
     {
         tracing::warn!(pool = pool.name_any(), "{}", ready.message);
-        events::publish(
-            Event::warning("NotReady", &ready.message),
-            &context.client,
-            "controller",
-            pool.object_ref(&()),
-        )
-        .await;
+        context.publish_event_on(pool.object_ref(&()), Event::warning("NotReady", &ready.message)).await;
     }
     let mut fresh: Vec<Condition> = [ready].into_iter().chain(parts).collect();
     conditions::carry_over(&mut fresh, &old.conditions, pool.metadata.generation);
@@ -67,58 +50,38 @@ pub async fn write(
     if slurm_name == old.slurm_name && fresh.iter().all(|condition| old.conditions.contains(condition)) {
         return Ok(());
     }
-    // Applied, so that the fleet's conditions and sums stay.
-    let patch = Patch::Apply(json!({
-        "apiVersion": HostPool::api_version(&()),
-        "kind": HostPool::kind(&()),
-        "status": {"conditions": fresh, "slurmName": slurm_name},
-    }));
-    if let Some(written) =
-        call_opt(context.api::<HostPool>().patch_status(&pool.name_any(), &apply_params(), &patch)).await?
-    {
+    // Applied, so that the fleet's conditions and totals stay.
+    let fields = json!({"status": {"conditions": fresh, "slurmName": slurm_name}});
+    if let Some(written) = context.apply_status(pool, &apply_params(), fields).await? {
         *pool = written;
     }
     Ok(())
 }
 
 fn config(report: &ResolveReport) -> Condition {
-    match (&report.problem, report.ignored_keys.as_slice()) {
-        (Some(problem), _) => pool_condition(CONFIG_VALID, Some(false), problem.reason, &problem.message),
-        (None, []) => pool_condition(
-            CONFIG_VALID,
-            Some(true),
-            PoolReason::Published,
-            "The pool's settings are valid and published to its hosts.",
-        ),
-        (None, keys) => {
-            let message = format!(
-                "The pool's settings are valid and published to its hosts. Hosts ignore these extraConf \
-                 keys, which apply only to pods: {}.",
-                keys.join(", ")
-            );
-            pool_condition(CONFIG_VALID, Some(true), PoolReason::Published, message)
-        }
+    if let Some(problem) = &report.problem {
+        return problem.reason.condition(CONFIG_VALID, &problem.message);
     }
+    let mut message = "The pool's settings are valid and published to its hosts.".to_owned();
+    if !report.ignored_keys.is_empty() {
+        message += &format!(" These extraConf keys apply only to pods: {}.", report.ignored_keys.join(", "));
+    }
+    Published.condition(CONFIG_VALID, message)
 }
 
 fn unchecked(kind: &str) -> Condition {
-    pool_condition(kind, None, PoolReason::NotChecked, "This has not been checked yet.")
+    NotChecked.condition(kind, "This has not been checked yet.")
 }
 
 fn address(report: &ResolveReport, bundle: Option<&Bundle>) -> Condition {
     match (&report.problem, &report.address_warning, bundle) {
-        (Some(problem), ..) if problem.reason == PoolReason::NoAddress => {
-            pool_condition(ADDRESS_ROUTABLE, Some(false), problem.reason, &problem.message)
+        (Some(problem), ..) if problem.reason == NoAddress => {
+            problem.reason.condition(ADDRESS_ROUTABLE, &problem.message)
         }
-        (None, Some(warning), _) => {
-            pool_condition(ADDRESS_ROUTABLE, Some(false), warning.reason, &warning.message)
+        (None, Some(warning), _) => warning.reason.condition(ADDRESS_ROUTABLE, &warning.message),
+        (None, None, Some(bundle)) => {
+            Found.condition(ADDRESS_ROUTABLE, format!("Hosts reach slurmctld at {}.", bundle.slurmctld))
         }
-        (None, None, Some(bundle)) => pool_condition(
-            ADDRESS_ROUTABLE,
-            Some(true),
-            PoolReason::Found,
-            format!("Hosts reach slurmctld at {}.", bundle.slurmctld),
-        ),
         _ => unchecked(ADDRESS_ROUTABLE),
     }
 }
@@ -127,11 +90,11 @@ fn rest_api(connection: Option<&PoolConnection>, poll: Option<&PollResult>) -> C
     let Some(connection) = connection else { return unchecked(REST_API_REACHABLE) };
     if connection.bundle.rest.is_none() {
         let message = format!(
-            "No RestApi refers to the Controller {}. Restore the one that Slinky's chart makes, or set \
-             this pool's spec.restApi.url.",
+            "No RestApi refers to the Controller {}. Restore the one that Slinky's chart makes, or set this \
+             pool's spec.restApi.url.",
             connection.bundle.controller
         );
-        return pool_condition(REST_API_REACHABLE, Some(false), PoolReason::NoRestApi, message);
+        return NoRestApi.condition(REST_API_REACHABLE, message);
     }
     match (&connection.rest, poll) {
         (Err(error), _) | (_, Some(Err(error))) => {
@@ -139,14 +102,10 @@ fn rest_api(connection: Option<&PoolConnection>, poll: Option<&PollResult>) -> C
                 "Slurm cannot be read: {error}. Check that slurmctld is running, that restapi.replicas in \
                  Slinky's values is at least 1, and that this pool's spec.restApi is correct."
             );
-            pool_condition(REST_API_REACHABLE, Some(false), PoolReason::SlurmUnreachable, message)
+            SlurmUnreachable.condition(REST_API_REACHABLE, message)
         }
-        (_, Some(Ok(summary))) => pool_condition(
-            REST_API_REACHABLE,
-            Some(true),
-            PoolReason::Answered,
-            format!("Slurm {} answers through slurmrestd.", summary.release),
-        ),
+        (_, Some(Ok(summary))) => Answered
+            .condition(REST_API_REACHABLE, format!("Slurm {} answers through slurmrestd.", summary.release)),
         (_, None) => unchecked(REST_API_REACHABLE),
     }
 }
@@ -154,14 +113,10 @@ fn rest_api(connection: Option<&PoolConnection>, poll: Option<&PollResult>) -> C
 fn room(bundle: Option<&Bundle>, poll: Option<&PollResult>) -> Condition {
     match (bundle.and_then(|bundle| bundle.max_node_count), poll) {
         (Some(limit), Some(Ok(summary))) if summary.nodes >= limit as usize => {
-            pool_condition(ROOM_FOR_NODES, Some(false), PoolReason::MaxNodeCountReached, no_room(limit))
+            MaxNodeCountReached.condition(ROOM_FOR_NODES, no_room(limit))
         }
-        (Some(limit), Some(Ok(_))) => pool_condition(
-            ROOM_FOR_NODES,
-            Some(true),
-            PoolReason::BelowMaxNodeCount,
-            format!("Slurm has fewer nodes than its MaxNodeCount of {limit}."),
-        ),
+        (Some(limit), Some(Ok(_))) => BelowMaxNodeCount
+            .condition(ROOM_FOR_NODES, format!("Slurm has fewer nodes than its MaxNodeCount of {limit}.")),
         _ => unchecked(ROOM_FOR_NODES),
     }
 }
@@ -170,6 +125,6 @@ fn room(bundle: Option<&Bundle>, poll: Option<&PollResult>) -> Condition {
 fn ready([config, _, rest_api, _]: &[Condition; 4]) -> Condition {
     match [config, rest_api].into_iter().find(|condition| !is_true(condition)) {
         Some(cause) => Condition { type_: READY.to_owned(), ..cause.clone() },
-        None => pool_condition(READY, Some(true), PoolReason::Open, "Hosts can join."),
+        None => Open.condition(READY, "Hosts can join."),
     }
 }

@@ -7,7 +7,7 @@ use sna_api::topology::{FILE, config_map};
 use sna_plan::topology::{BLOCK, SwitchLayout, TREE};
 use sna_slurm::conf::Conf;
 
-use crate::shared::context::ControllerContext;
+use crate::shared::context::Context;
 use crate::shared::slinky::Controller;
 use crate::shared::slinky::files::{self, ConfigMapKind, ManagedConfigMap};
 
@@ -27,7 +27,7 @@ pub struct TopologyFiles {
 }
 
 impl TopologyFiles {
-    pub async fn read(context: &ControllerContext, controller: &Controller) -> anyhow::Result<Self> {
+    pub async fn read(context: &Context, controller: &Controller) -> anyhow::Result<Self> {
         let (name, main) = (config_map(&controller.name_any()), files::main_config_map(controller));
         let (mut other_file, mut named) = (None, BTreeSet::new());
         for other in controller.spec.config_maps().filter(|other| *other != name).chain([main.as_str()]) {
@@ -70,7 +70,7 @@ impl TopologyFiles {
     /// Fails if the ConfigMap has changed since it was read, so that no name in it is lost.
     pub async fn write(
         &mut self,
-        context: &ControllerContext,
+        context: &Context,
         layout: &SwitchLayout,
         text: String,
     ) -> anyhow::Result<()> {

@@ -1,4 +1,4 @@
-//! Where each host is, from what it has seen and what was typed for it.
+//! Where each host is, from what it has seen and any Topology that an administrator set.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use sna_plan::topology::{
 use sna_slurm::extra_conf::is_topology;
 
 use super::nodes::NodeCache;
-use crate::shared::context::ControllerContext;
+use crate::shared::context::Context;
 
 /// What keeps a cluster's hosts from setting their Topology.
 pub enum TopologyBlocker {
@@ -30,7 +30,7 @@ pub struct TopologyHost {
     pub enabled: bool,
     /// Its Node has not been read, and may override what it sees. It stays where it is.
     pub undecided: bool,
-    /// What was typed for it and cannot be used.
+    /// Why its Node's topology annotation cannot be used.
     pub invalid_annotation: Option<String>,
     /// Its member or its NodeSet has a Topology, which it keeps without the pool's.
     pub has_manual_topology: bool,
@@ -54,7 +54,7 @@ fn switches(spec: &TopologySpec, neighbors: &Neighbors) -> BTreeSet<SwitchName> 
 }
 
 /// The pools' hosts by name. Slinky's operator sets the Topology of its pods.
-pub fn of(context: &ControllerContext, pools: &[HostPool], nodes: &mut NodeCache) -> Vec<TopologyHost> {
+pub fn of(context: &Context, pools: &[HostPool], nodes: &mut NodeCache) -> Vec<TopologyHost> {
     let mut members = context.members.state();
     members.retain(|member| member.has_host() && member.pod().is_none());
     members.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));

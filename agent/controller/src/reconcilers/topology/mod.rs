@@ -12,11 +12,11 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use kube::ResourceExt;
-use kube::api::{ListParams, Patch, PatchParams};
+use kube::api::ListParams;
 use serde_json::json;
+use sna_api::HostPool;
 use sna_api::client::{KubeError, call_opt};
 use sna_api::topology::TopologyAssignment;
-use sna_api::{HostPool, NodeSetMember};
 use sna_plan::topology::{FIRST_WITH_TOPOLOGY_FILE, MAX_SWITCHES, SwitchLayout, Uplinks};
 use sna_slurm::hostlist;
 use sna_slurm::version::Release;
@@ -26,11 +26,11 @@ use self::files::TopologyFiles;
 use self::hosts::{TopologyBlocker, TopologyHost};
 use self::nodes::NodeCache;
 use self::status::TopologyReport;
-use crate::shared::context::{ClusterSummary, ControllerContext, PARALLEL_WRITES};
-use crate::shared::election::Scope;
+use crate::shared::context::{ClusterSummary, Context, PARALLEL_WRITES};
+use crate::shared::election::LeaderScope;
 use crate::shared::slinky::SlinkyObjects;
 
-/// A pass that finds nothing amiss reads only memory, and its planning takes at most this share of the time.
+/// A pass that finds nothing to do reads only memory, and its planning takes at most this share of the time.
 const PAUSE_FACTOR: u32 = 100;
 const INTERVAL: Duration = Duration::from_millis(250);
 const RETRY: Duration = Duration::from_secs(2);
@@ -39,12 +39,12 @@ const MAX_LINKS: usize = 8 * MAX_SWITCHES;
 
 /// The pools of one Slinky Controller that have topology or are giving it up.
 struct ClusterTopology {
-    scope: Scope,
+    scope: LeaderScope,
     pools: Vec<HostPool>,
     files: TopologyFiles,
 }
 
-pub async fn run(context: &ControllerContext) {
+pub async fn run(context: &Context) {
     let _ = context.members.wait_until_ready().await;
     // It is sent after every change to a HostPool, a ConfigMap, one of Slinky's objects or what is led.
     let mut reconciled = context.host_pools.subscribe();
@@ -76,7 +76,7 @@ pub async fn run(context: &ControllerContext) {
     }
 }
 
-async fn read(context: &ControllerContext) -> anyhow::Result<Vec<ClusterTopology>> {
+async fn read(context: &Context) -> anyhow::Result<Vec<ClusterTopology>> {
     let listed = call_opt(context.api::<HostPool>().list(&ListParams::default())).await?;
     let mut by_controller: BTreeMap<String, Vec<HostPool>> = BTreeMap::new();
     let members = context.members.state();
@@ -99,7 +99,7 @@ async fn read(context: &ControllerContext) -> anyhow::Result<Vec<ClusterTopology
         for controller in SlinkyObjects::read(&context.client).await?.controllers {
             if let Some(pools) = by_controller.remove(&controller.name_any()) {
                 clusters.push(ClusterTopology {
-                    scope: Scope::Cluster(controller.name_any()),
+                    scope: LeaderScope::Cluster(controller.name_any()),
                     pools,
                     files: TopologyFiles::read(context, &controller).await?,
                 });
@@ -112,7 +112,7 @@ async fn read(context: &ControllerContext) -> anyhow::Result<Vec<ClusterTopology
 impl ClusterTopology {
     async fn reconcile(
         &mut self,
-        context: &ControllerContext,
+        context: &Context,
         nodes: &mut NodeCache,
         planning_time: &mut Duration,
     ) -> anyhow::Result<()> {
@@ -171,7 +171,7 @@ impl ClusterTopology {
 
     async fn write_file(
         &mut self,
-        context: &ControllerContext,
+        context: &Context,
         layout: &mut SwitchLayout,
         hosts: &[TopologyHost],
     ) -> anyhow::Result<()> {
@@ -184,7 +184,7 @@ impl ClusterTopology {
         self.files.write(context, layout, text).await
     }
 
-    fn summary(&self, context: &ControllerContext) -> Option<ClusterSummary> {
+    fn summary(&self, context: &Context) -> Option<ClusterSummary> {
         let connections: Vec<_> =
             self.pools.iter().filter_map(|pool| context.pool(&pool.name_any())).collect();
         let polls = context.polls.borrow();
@@ -222,7 +222,7 @@ impl ClusterTopology {
 }
 
 async fn assign(
-    context: &ControllerContext,
+    context: &Context,
     nodes: &NodeCache,
     hosts: &[TopologyHost],
     assignments: &[Option<TopologyAssignment>],
@@ -232,12 +232,9 @@ async fn assign(
             (&host.member, assignment.as_ref().map(TopologyAssignment::labels).unwrap_or_default());
         let changes = nodes::label_changes(member.labels(), &labels);
         if member.spec.topology_assignment() != assignment.as_ref() || !changes.is_empty() {
-            let patch = Patch::Merge(json!({
-                "metadata": {"uid": member.uid(), "labels": changes},
-                "spec": {"assigned": {"place": assignment}},
-            }));
-            let api = context.api::<NodeSetMember>();
-            call_opt(api.patch(&member.name_any(), &PatchParams::default(), &patch)).await?;
+            let metadata = json!({"uid": member.uid(), "labels": changes});
+            let patch = json!({"metadata": metadata, "spec": {"assigned": {"place": assignment}}});
+            context.patch(&**member, patch).await?;
         }
         let leaving = member.metadata.deletion_timestamp.is_some();
         nodes.label(context, member, &if leaving { BTreeMap::new() } else { labels }).await

@@ -17,7 +17,7 @@ use sna_api::client::{KubeError, call_opt};
 use sna_api::topology::{SLINKY_ANNOTATION, TIER_LABEL_PREFIX};
 use tokio::task::JoinSet;
 
-use crate::shared::context::ControllerContext;
+use crate::shared::context::Context;
 
 const PAUSE_WHEN_DENIED: Duration = Duration::from_secs(120);
 
@@ -40,11 +40,7 @@ pub fn label_changes(present: &LabelMap, wanted: &LabelMap) -> BTreeMap<String, 
 
 impl NodeCache {
     /// `None` until the member's Node has been read.
-    pub fn annotation(
-        &mut self,
-        context: &ControllerContext,
-        member: &NodeSetMember,
-    ) -> Option<Option<String>> {
+    pub fn annotation(&mut self, context: &Context, member: &NodeSetMember) -> Option<Option<String>> {
         let Some(name) = member.kubernetes_node() else { return Some(None) };
         let known = self.known.get_or_insert_with(|| {
             let (known, writer) = reflector::store();
@@ -70,7 +66,7 @@ impl NodeCache {
 
     pub async fn label(
         &self,
-        context: &ControllerContext,
+        context: &Context,
         member: &NodeSetMember,
         wanted: &LabelMap,
     ) -> Result<(), KubeError> {

@@ -1,19 +1,18 @@
 //! Says how far a pool's topology is in force, and what fixes the first thing that is not.
 
 use kube::ResourceExt;
-use kube::api::{Patch, PatchParams};
 use serde_json::json;
 use sna_api::HostPool;
-use sna_api::client::call_opt;
 use sna_api::member::RecordPresence;
 use sna_api::topology::TopologyStatus;
 use sna_plan::one_line;
 use sna_plan::topology::{FIRST_WITH_TOPOLOGY_FILE, FLAT, Position};
 use sna_slurm::hostlist;
 
+use self::TopologyReason::*;
 use super::files::TopologyFiles;
 use super::hosts::{TopologyBlocker, TopologyHost, neighbors};
-use crate::shared::context::{ClusterSummary, ControllerContext};
+use crate::shared::context::{ClusterSummary, Context};
 use crate::shared::nodes::NO_RIGHTS;
 
 /// The values of `status.topology.reason`. Each is written as it is spelt here.
@@ -69,13 +68,13 @@ impl TopologyBlocker {
         let (controller, name) = (&files.controller, files.name());
         match self {
             Self::Unread => (
-                TopologyReason::SlurmUnreachable,
-                "Slurm cannot be read, so the topology is left as it is. See the pool's \
-                     RestApiReachable condition."
+                SlurmUnreachable,
+                "Slurm cannot be read, so the topology is left as it is. See the pool's RestApiReachable \
+                 condition."
                     .to_owned(),
             ),
             Self::TooOld(release) => (
-                TopologyReason::SlurmTooOld,
+                SlurmTooOld,
                 format!(
                     "Slurm {release} is too old for topology.yaml and a node's Topology, which need \
                      {FIRST_WITH_TOPOLOGY_FILE}. The switch tiers are available only as node features and \
@@ -83,7 +82,7 @@ impl TopologyBlocker {
                 ),
             ),
             Self::OtherFile { other, .. } => (
-                TopologyReason::OtherTopologyFile,
+                OtherTopologyFile,
                 format!(
                     "The Controller {controller} already has a topology file, in the ConfigMap {other}. In \
                      one edit of its spec.configFileRefs, replace that with the ConfigMap {name}. Until \
@@ -91,7 +90,7 @@ impl TopologyBlocker {
                 ),
             ),
             Self::NotReferenced => (
-                TopologyReason::NotReferenced,
+                NotReferenced,
                 format!(
                     "slurmctld does not mount topology.yaml. Add the ConfigMap {name} to \
                      spec.configFileRefs of the Controller {controller}. Until then, the switch tiers are \
@@ -99,7 +98,7 @@ impl TopologyBlocker {
                 ),
             ),
             Self::Record(cause) => {
-                (TopologyReason::UnusableRecord, format!("The topology is left as it is, because {cause}."))
+                (UnusableRecord, format!("The topology is left as it is, because {cause}."))
             }
         }
     }
@@ -107,7 +106,7 @@ impl TopologyBlocker {
 
 /// `None` once a pool without topology has no host with a place.
 pub fn of(
-    context: &ControllerContext,
+    context: &Context,
     pool: &HostPool,
     files: &TopologyFiles,
     report: &TopologyReport,
@@ -152,10 +151,10 @@ pub fn of(
             "Topology is turned off for this pool. Keep the ConfigMap {} in configFileRefs while {users}.",
             files.name()
         );
-        (TopologyReason::Withdrawing, message)
+        (Withdrawing, message)
     } else if let Some(cause) = &report.invalid {
         (
-            TopologyReason::InvalidConfig,
+            InvalidConfig,
             format!(
                 "spec.topology.switches is not valid in a pool of this cluster: {cause}. The switch tiers \
                  stay as they were until you correct it."
@@ -164,23 +163,17 @@ pub fn of(
     } else if let Some(cause) =
         hosts().find_map(|host| host.invalid_annotation.as_ref()).or(report.refused.first())
     {
-        (TopologyReason::InvalidConfig, format!("Part of the topology was not applied: {cause}."))
+        (InvalidConfig, format!("Part of the topology was not applied: {cause}."))
     } else if let Some(blocker) = &report.blocker {
         blocker.explain(files)
     } else if !files.reconfigures_in_place {
-        let message = "Set controller.inplaceReconfigure to true in Slinky's values. Without it, slurmctld loads a \
-             changed topology.yaml only when it restarts.";
-        (TopologyReason::NoInplaceReconfigure, message.to_owned())
+        let message = "Set controller.inplaceReconfigure to true in Slinky's values. Without it, slurmctld \
+             loads a changed topology.yaml only when it restarts.";
+        (NoInplaceReconfigure, message.to_owned())
     } else if let Some(failure) = &report.failure {
-        (
-            TopologyReason::NotWritten,
-            format!("The ConfigMap, a member or a Node could not be written: {failure}"),
-        )
+        (NotWritten, format!("The ConfigMap, a member or a Node could not be written: {failure}"))
     } else if let Some(host) = hosts().find(|host| host.undecided) {
-        (
-            TopologyReason::NodesUnread,
-            format!("The Node of {} has not been read. {}", host.member.name_any(), NO_RIGHTS),
-        )
+        (NodesUnread, format!("The Node of {} has not been read. {NO_RIGHTS}", host.member.name_any()))
     } else if !pending.is_empty() {
         let message = format!(
             "Slurm does not show the new place of {} yet. A host moves once its jobs have ended and \
@@ -188,14 +181,14 @@ pub fn of(
              condition says why.",
             names(&pending)
         );
-        (TopologyReason::HostsPending, message)
+        (HostsPending, message)
     } else if report.outside > 0 && !files.named.contains(FLAT) {
         let message = format!(
             "The tree is the cluster's default topology, but {} of Slurm's nodes are not in it and get no \
              multi-node jobs. Set Topology=flat on their partitions, or add those nodes to the tree.",
             report.outside
         );
-        (TopologyReason::NodesOutsideTree, message)
+        (NodesOutsideTree, message)
     } else if let Some(first) = unplaced.first() {
         let cause = match neighbors(&first.member) {
             Some(neighbors) => neighbors
@@ -205,31 +198,28 @@ pub fn of(
             None => "its agent has not looked for switches yet",
         };
         (
-            TopologyReason::HostsUnplaced,
+            HostsUnplaced,
             format!("No switch is known for {}. On {}: {cause}.", names(&unplaced), first.member.name_any()),
         )
     } else if report.labels_denied {
-        let message = "The controller is not allowed to patch Nodes, so they have no tier labels. Set topology for \
-             this pool in the chart's values, or give the controller the right to patch nodes.";
-        (TopologyReason::NodesUnlabelled, message.to_owned())
+        let message = "The controller is not allowed to patch Nodes, so they have no tier labels. Set \
+             topology for this pool in the chart's values, or give the controller the right to patch nodes.";
+        (NodesUnlabelled, message.to_owned())
     } else if !report.is_used {
-        let message = "Every host is in the tree, but no partition uses it. Add Topology=tree to a partition's \
-             config in Slinky's values, set spec.options.topology in a Partition, or set this pool's \
-             spec.topology.clusterDefault.";
-        (TopologyReason::TreeUnused, message.to_owned())
+        let message = "Every host is in the tree, but no partition uses it. Add Topology=tree to a \
+             partition's config in Slinky's values, set spec.options.topology in a Partition, or set this \
+             pool's spec.topology.clusterDefault.";
+        (TreeUnused, message.to_owned())
     } else {
         let unobserved = hosts().find_map(|host| {
             let problem = neighbors(&host.member)?.problem.as_ref()?;
             Some(format!(" If {} is recabled, that may not be noticed: {problem}.", host.member.name_any()))
         });
-        (
-            TopologyReason::InForce,
-            format!("Slurm has the right topology for every host.{}", unobserved.unwrap_or_default()),
-        )
+        (InForce, format!("Slurm has the right topology for every host.{}", unobserved.unwrap_or_default()))
     };
     let count = |hosts: &[&TopologyHost]| u32::try_from(hosts.len()).unwrap_or(u32::MAX);
     Some(TopologyStatus {
-        ready: reason == TopologyReason::InForce,
+        ready: reason == InForce,
         reason: format!("{reason:?}"),
         message: one_line(&message, 700),
         config_map: files.name().to_owned(),
@@ -240,16 +230,13 @@ pub fn of(
 }
 
 pub async fn write(
-    context: &ControllerContext,
+    context: &Context,
     pool: &mut HostPool,
     status: Option<TopologyStatus>,
 ) -> anyhow::Result<()> {
-    let name = pool.name_any();
-    let written = &mut pool.status.get_or_insert_default().topology;
-    if *written != status {
-        let patch = Patch::Merge(json!({"status": {"topology": status}}));
-        call_opt(context.api::<HostPool>().patch_status(&name, &PatchParams::default(), &patch)).await?;
-        *written = status;
+    if pool.status.get_or_insert_default().topology != status {
+        context.patch_status(pool, json!({"status": {"topology": status}})).await?;
+        pool.status.get_or_insert_default().topology = status;
     }
     Ok(())
 }

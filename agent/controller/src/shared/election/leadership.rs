@@ -11,14 +11,14 @@ const MAX_NAME_BYTES: usize = 253;
 
 /// What one Lease gives the right to.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Scope {
+pub enum LeaderScope {
     /// Whatever belongs to no Slurm cluster.
     Namespace,
     /// By the name of its Slinky Controller.
     Cluster(String),
 }
 
-impl Scope {
+impl LeaderScope {
     pub(super) fn lease_name(&self) -> String {
         match self {
             Self::Namespace => NAMESPACE_LEASE.to_owned(),
@@ -30,7 +30,7 @@ impl Scope {
     }
 }
 
-impl std::fmt::Display for Scope {
+impl std::fmt::Display for LeaderScope {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Namespace => write!(f, "the namespace"),
@@ -59,19 +59,19 @@ impl ClusterMap {
 /// through that clone: what was read is then no older than the last leader's last write.
 #[derive(Clone, Default)]
 pub struct Leadership {
-    pub(super) terms: BTreeMap<Scope, Arc<Term>>,
+    pub(super) terms: BTreeMap<LeaderScope, Arc<Term>>,
     /// `None` until Slinky's objects have been read.
     pub cluster_map: Option<Arc<ClusterMap>>,
 }
 
 impl Leadership {
-    pub fn term(&self, scope: &Scope) -> Option<&Term> {
+    pub fn term(&self, scope: &LeaderScope) -> Option<&Term> {
         self.terms.get(scope).map(|term| &**term).filter(|term| term.is_open())
     }
 
     pub fn term_of_pool(&self, pool: &str) -> Option<&Term> {
         let cluster = self.cluster_map.as_ref()?.pools.get(pool);
-        self.term(&cluster.cloned().map_or(Scope::Namespace, Scope::Cluster))
+        self.term(&cluster.cloned().map_or(LeaderScope::Namespace, LeaderScope::Cluster))
     }
 
     /// Returns whether there were any.
@@ -81,7 +81,7 @@ impl Leadership {
     }
 
     /// Runs `step` while the scope is led. `None` if it is not, or the step was cut short.
-    pub async fn run<T>(&self, scope: &Scope, step: impl Future<Output = T>) -> Option<T> {
+    pub async fn run<T>(&self, scope: &LeaderScope, step: impl Future<Output = T>) -> Option<T> {
         self.term(scope)?.run(step).await
     }
 
@@ -108,9 +108,10 @@ mod tests {
             let pools = ["cpu", "moved", "gpu", "lost", "unknown"].into_iter();
             pools.filter(|pool| leadership.term_of_pool(pool).is_some()).collect::<Vec<_>>().join(" ")
         };
-        let scopes = [Scope::Cluster("a".into()), Scope::Cluster("b".into()), Scope::Namespace];
+        let scopes =
+            [LeaderScope::Cluster("a".into()), LeaderScope::Cluster("b".into()), LeaderScope::Namespace];
         let by_scope = scopes.map(|scope| led(scope, Some(cluster_map.clone())));
         assert_eq!(by_scope, ["cpu moved", "gpu", "lost unknown"]);
-        assert_eq!(led(Scope::Namespace, None), "");
+        assert_eq!(led(LeaderScope::Namespace, None), "");
     }
 }

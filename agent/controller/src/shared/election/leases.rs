@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use kube::api::{DeleteParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions};
-use kube::runtime::watcher;
+use kube::runtime::watcher::{Config, Event};
 use kube::{Api, Client, ResourceExt};
-use serde_json::json;
 use sna_api::client::{KubeError, call, call_opt};
 use sna_api::lease::{Lease, LeaseSpec};
 use sna_api::names::{COMPONENT_LABEL, MANAGER_LABEL, PRODUCT};
@@ -18,10 +17,10 @@ use crate::shared::watching;
 
 /// Leaves time for a second try within a term.
 const DEADLINE: Duration = Duration::from_secs(4);
-const COMPONENT: &str = "election";
+const LABELS: [(&str, &str); 2] = [(MANAGER_LABEL, PRODUCT), (COMPONENT_LABEL, "election")];
 
 fn selector() -> String {
-    format!("{MANAGER_LABEL}={PRODUCT},{COMPONENT_LABEL}={COMPONENT}")
+    LABELS.map(|(key, value)| format!("{key}={value}")).join(",")
 }
 
 pub struct LeaseClient {
@@ -35,16 +34,14 @@ impl LeaseClient {
     }
 
     pub async fn watch(&self) {
-        let ours = watcher::Config::default().labels(&selector());
+        let ours = Config::default().labels(&selector());
         let mut events = watching::events(self.api.clone(), ours).boxed();
         while let Some(event) = events.next().await {
             match event {
-                Ok(watcher::Event::Apply(lease) | watcher::Event::InitApply(lease)) => self.record(&lease),
-                Ok(watcher::Event::Delete(lease)) => self.record_gone(&lease.name_any()),
-                Ok(watcher::Event::InitDone) => {
-                    self.observed.send_modify(|observed| observed.complete = true)
-                }
-                Ok(watcher::Event::Init) => {}
+                Ok(Event::Apply(lease) | Event::InitApply(lease)) => self.record(&lease),
+                Ok(Event::Delete(lease)) => self.record_gone(&lease.name_any()),
+                Ok(Event::InitDone) => self.observed.send_modify(|observed| observed.complete = true),
+                Ok(Event::Init) => {}
                 Err(error) => tracing::warn!(%error, "Cannot watch the leader election's Leases."),
             }
         }
@@ -57,28 +54,26 @@ impl LeaseClient {
         version: Option<&str>,
         holder: Option<&str>,
     ) -> Result<bool, KubeError> {
-        let spec = LeaseSpec::renewed_now(holder, LEASE_SECONDS);
-        let labels = [(MANAGER_LABEL, PRODUCT), (COMPONENT_LABEL, COMPONENT)];
-        let mut lease =
-            Lease { metadata: ObjectMeta { name: Some(name.to_owned()), ..ObjectMeta::default() }, spec };
-        lease.labels_mut().extend(labels.map(|(key, value)| (key.to_owned(), value.to_owned())));
+        let mut metadata = ObjectMeta { name: Some(name.to_owned()), ..ObjectMeta::default() };
+        metadata.labels = Some(LABELS.map(|(key, value)| (key.to_owned(), value.to_owned())).into());
+        metadata.resource_version = version.map(str::to_owned);
+        let lease = Lease { metadata, spec: LeaseSpec::renewed_now(holder, LEASE_SECONDS) };
         let write = async {
-            let Some(version) = version else {
-                return call(self.api.create(&PostParams::default(), &lease)).await.map(Some);
-            };
-            let metadata = json!({"resourceVersion": version, "labels": lease.labels()});
-            let patch = Patch::Merge(json!({"metadata": metadata, "spec": lease.spec}));
-            call_opt(self.api.patch(name, &PatchParams::default(), &patch)).await
+            match version {
+                Some(_) => {
+                    call_opt(self.api.patch(name, &PatchParams::default(), &Patch::Merge(&lease))).await
+                }
+                None => call(self.api.create(&PostParams::default(), &lease)).await.map(Some),
+            }
         };
         self.record_write(name, write).await
     }
 
-    pub async fn delete(&self, name: &str, version: Option<String>) -> Result<(), KubeError> {
-        let params =
-            DeleteParams::default().preconditions(Preconditions { uid: None, resource_version: version });
-        self.record_write(name, async { call_opt(self.api.delete(name, &params)).await.map(|_| None) })
-            .await
-            .map(drop)
+    pub async fn delete(&self, name: &str, version: Option<&str>) -> Result<(), KubeError> {
+        let unchanged = Preconditions { uid: None, resource_version: version.map(str::to_owned) };
+        let params = DeleteParams::default().preconditions(unchanged);
+        let delete = async { call_opt(self.api.delete(name, &params)).await.map(|_| None) };
+        self.record_write(name, delete).await.map(drop)
     }
 
     /// Records what a write shows of the Lease. After a conflict it reads, as the watch may be stuck.

@@ -1,7 +1,7 @@
 //! Which replica acts for what. Each Slurm cluster has a Lease, and so has the rest of the namespace.
 //!
 //! A reconciler writes inside [`Leadership::run`] or [`Leadership::run_for_pool`], and looks at everything
-//! again when `ControllerContext::leadership` changes.
+//! again when `Context::leadership` changes.
 //!
 //! No crate can take this over:
 //! - kube-lease-manager 0.13.1 compares the holder's `renewTime` with the local wall clock, and its writes
@@ -10,12 +10,12 @@
 //! - kube-runtime 5.3 has no leader election.
 
 mod assignment;
-mod candidate;
 mod handover;
 mod leadership;
 mod leases;
 mod observed;
 mod replica;
+mod round;
 mod term;
 
 use std::time::Duration;
@@ -27,13 +27,13 @@ use sna_api::lease::{Lease, LeaseSpec};
 use sna_api::names::{CONTROLLER_LEASE, MANAGER_LABEL, PRODUCT};
 use tokio::time::{sleep, timeout};
 
-use self::candidate::Candidate;
-pub use self::leadership::{ClusterMap, Leadership, Scope};
+pub use self::leadership::{ClusterMap, LeaderScope, Leadership};
 use self::leases::LeaseClient;
 pub use self::leases::delete_leases;
 pub use self::replica::Replica;
+use self::round::{Candidacies, ElectionRound};
 pub use self::term::Term;
-use crate::shared::context::ControllerContext;
+use crate::shared::context::Context;
 use crate::shared::uninstall::release_if_terminating;
 
 /// A round with nothing due reads only memory.
@@ -44,14 +44,15 @@ const CONTROLLER_LEASE_SECONDS: u64 = 30;
 const TIME_TO_STOP: Duration = term::GRACE.saturating_add(Duration::from_secs(1));
 
 /// Returns after `stop`, once the Leases are given up.
-pub async fn run(context: &ControllerContext, stop: impl Future<Output = ()>) {
+pub async fn run(context: &Context, stop: impl Future<Output = ()>) {
     let leases = LeaseClient::new(&context.client);
-    let mut candidate = Candidate::new(context, &leases);
+    let mut candidacies = Candidacies::new();
     let take_part = async {
         // A write that is cut off here makes the next one conflict, and so be repeated.
-        tokio::select! { () = campaign(context, &leases, &mut candidate) => {}, () = stop => {} }
+        tokio::select! { () = campaign(context, &leases, &mut candidacies) => {}, () = stop => {} }
         let resign = async {
-            while candidate.round(true).await.is_ok() && !candidate.holds_nothing() {
+            let round = || ElectionRound::new(context, &leases);
+            while round().run(&mut candidacies, true).await.is_ok() && !candidacies.is_empty() {
                 sleep(TICK_WHILE_STOPPING).await;
             }
         };
@@ -65,13 +66,13 @@ pub async fn run(context: &ControllerContext, stop: impl Future<Output = ()>) {
     }
 }
 
-async fn campaign(context: &ControllerContext, leases: &LeaseClient, candidate: &mut Candidate<'_>) {
+async fn campaign(context: &Context, leases: &LeaseClient, candidacies: &mut Candidacies) {
     let (mut observed, mut leadership) = (leases.observed.subscribe(), context.leadership.subscribe());
     let _ = context.members.wait_until_ready().await;
     let _ = observed.wait_for(|observed| observed.complete).await;
     let mut last_error = None;
     loop {
-        let error = candidate.round(false).await.err();
+        let error = ElectionRound::new(context, leases).run(candidacies, false).await.err();
         let text = error.as_ref().map(ToString::to_string);
         if let Some(error) = error {
             if text != last_error {
@@ -92,7 +93,7 @@ async fn campaign(context: &ControllerContext, leases: &LeaseClient, candidate: 
 }
 
 /// Apart from the rounds, which may be waiting for the API server.
-async fn watch_terms(context: &ControllerContext) {
+async fn watch_terms(context: &Context) {
     loop {
         sleep(TICK).await;
         context.leadership.send_if_modified(Leadership::drop_ended_terms);
@@ -100,7 +101,7 @@ async fn watch_terms(context: &ControllerContext) {
 }
 
 /// The namespace's leader renews this Lease, by which `doctor` tells that a controller is running.
-async fn renew_controller_lease(context: &ControllerContext) {
+async fn renew_controller_lease(context: &Context) {
     let mut leadership = context.leadership.subscribe();
     let (api, params) = (context.api::<Lease>(), PatchParams::apply(PRODUCT).force());
     loop {
@@ -111,7 +112,7 @@ async fn renew_controller_lease(context: &ControllerContext) {
             "spec": LeaseSpec::renewed_now(Some(&context.replica.name), CONTROLLER_LEASE_SECONDS),
         }));
         let renew = call(api.patch(CONTROLLER_LEASE, &params, &lease));
-        if let Some(Err(error)) = context.led().run(&Scope::Namespace, renew).await {
+        if let Some(Err(error)) = context.led().run(&LeaderScope::Namespace, renew).await {
             tracing::warn!(%error, "Cannot renew the Lease {CONTROLLER_LEASE}.");
         }
         let _ = timeout(Duration::from_secs(CONTROLLER_LEASE_SECONDS / 3), leadership.changed()).await;

@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::Poll;
 use std::time::{Duration, SystemTime};
 
@@ -27,18 +27,21 @@ impl RenewalTime {
     }
 }
 
-pub struct Term(Mutex<TermState>);
+pub struct Term {
+    state: Mutex<TermState>,
+    /// Each running step holds a clone.
+    steps: Arc<()>,
+}
 
 struct TermState {
     renewed: RenewalTime,
     closed: Option<Instant>,
     over: bool,
-    steps: usize,
 }
 
 impl Term {
     pub(super) fn new(renewed: RenewalTime) -> Self {
-        Self(Mutex::new(TermState { renewed, closed: None, over: false, steps: 0 }))
+        Self { state: Mutex::new(TermState { renewed, closed: None, over: false }), steps: Arc::default() }
     }
 
     /// Runs one step, or returns `None` if the term ends first. The clock is read each time the step
@@ -47,7 +50,7 @@ impl Term {
         if !self.is_open() {
             return None;
         }
-        let _running = RunningStep::new(self);
+        let _running = self.steps.clone();
         let mut step = pin!(step);
         let fenced = poll_fn(|waker| {
             if self.left().is_zero() { Poll::Ready(None) } else { step.as_mut().poll(waker).map(Some) }
@@ -85,7 +88,7 @@ impl Term {
     /// Lets no new step begin. Returns whether those under way have ended.
     pub(super) fn close(&self) -> bool {
         self.state().closed.get_or_insert_with(Instant::now);
-        self.left().is_zero() || self.state().steps == 0
+        self.left().is_zero() || Arc::strong_count(&self.steps) == 1
     }
 
     pub(super) fn end(&self) {
@@ -103,22 +106,7 @@ impl Term {
     }
 
     fn state(&self) -> MutexGuard<'_, TermState> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-struct RunningStep<'a>(&'a Term);
-
-impl<'a> RunningStep<'a> {
-    fn new(term: &'a Term) -> Self {
-        term.state().steps += 1;
-        Self(term)
-    }
-}
-
-impl Drop for RunningStep<'_> {
-    fn drop(&mut self) {
-        self.0.state().steps -= 1;
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -10,7 +10,7 @@ use sna_api::client::{KubeError, call, call_opt};
 use sna_api::names::{COMPONENT_LABEL, MANAGER_LABEL, PRODUCT};
 
 use super::Controller;
-use crate::shared::context::ControllerContext;
+use crate::shared::context::Context;
 
 /// By file name.
 pub type ConfigTexts = BTreeMap<String, String>;
@@ -28,7 +28,7 @@ pub fn no_slurm_conf(controller: &Controller) -> String {
 }
 
 /// Empty if the ConfigMap is missing.
-pub async fn read(context: &ControllerContext, config_map: &str) -> Result<ConfigTexts, KubeError> {
+pub async fn read(context: &Context, config_map: &str) -> Result<ConfigTexts, KubeError> {
     Ok(call_opt(context.api::<ConfigMap>().get(config_map))
         .await?
         .and_then(|map| map.data)
@@ -56,11 +56,7 @@ pub struct ManagedConfigMap {
 }
 
 impl ManagedConfigMap {
-    pub async fn read(
-        context: &ControllerContext,
-        kind: ConfigMapKind,
-        name: String,
-    ) -> Result<Self, KubeError> {
+    pub async fn read(context: &Context, kind: ConfigMapKind, name: String) -> Result<Self, KubeError> {
         Ok(Self { stored: call_opt(context.api::<ConfigMap>().get(&name)).await?, kind, name })
     }
 
@@ -81,12 +77,7 @@ impl ManagedConfigMap {
     }
 
     /// Fails if the ConfigMap has changed since it was read, so that nothing in it is lost.
-    pub async fn write(
-        &mut self,
-        context: &ControllerContext,
-        text: &str,
-        annotation: &str,
-    ) -> anyhow::Result<()> {
+    pub async fn write(&mut self, context: &Context, text: &str, annotation: &str) -> anyhow::Result<()> {
         let map = json!({
             "metadata": {
                 "name": self.name,

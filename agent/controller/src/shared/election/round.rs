@@ -13,86 +13,64 @@ use super::handover::{LeaseAction, LeaseHolder, LeaseState, PreferredLeader};
 use super::leases::LeaseClient;
 use super::observed::{ElectionLeases, REPLICA_PREFIX};
 use super::term::RenewalTime;
-use super::{Leadership, Scope, Term};
-use crate::shared::context::ControllerContext;
+use super::{LeaderScope, Leadership, Term};
+use crate::shared::context::Context;
 
 const RENEW_EVERY: Duration = Duration::from_secs(2);
 const RESPONSIVE_WITHIN: Duration = Duration::from_secs(3);
 
-pub struct Candidate<'a> {
-    context: &'a ControllerContext,
-    leases: &'a LeaseClient,
-    candidacies: BTreeMap<Scope, Candidacy>,
-}
+/// For each scope that this replica may lead, or has yet to give up.
+pub type Candidacies = BTreeMap<LeaderScope, Candidacy>;
 
 #[derive(Default)]
-struct Candidacy {
+pub struct Candidacy {
     lease: LeaseState,
     term: Option<Arc<Term>>,
 }
 
-/// What one round goes by.
-struct ElectionRound<'a> {
-    context: &'a ControllerContext,
+pub struct ElectionRound<'a> {
+    context: &'a Context,
     leases: &'a LeaseClient,
     observed: ElectionLeases,
     now: Instant,
 }
 
-impl<'a> Candidate<'a> {
-    pub fn new(context: &'a ControllerContext, leases: &'a LeaseClient) -> Self {
-        Self { context, leases, candidacies: BTreeMap::new() }
+impl<'a> ElectionRound<'a> {
+    pub fn new(context: &'a Context, leases: &'a LeaseClient) -> Self {
+        Self { context, leases, observed: leases.observed.borrow().clone(), now: Instant::now() }
     }
 
-    pub fn holds_nothing(&self) -> bool {
-        self.candidacies.is_empty()
-    }
-
-    pub async fn round(&mut self, stopping: bool) -> Result<(), KubeError> {
-        let observed = self.leases.observed.borrow().clone();
-        let round =
-            ElectionRound { context: self.context, leases: self.leases, observed, now: Instant::now() };
+    pub async fn run(self, candidacies: &mut Candidacies, stopping: bool) -> Result<(), KubeError> {
         let cluster_map = self.context.leadership.borrow().cluster_map.clone();
         let preferred = match &cluster_map {
             _ if stopping => BTreeMap::new(),
-            Some(map) => round.preferred(&map.clusters),
-            None => round.preferred(&BTreeSet::new()),
+            Some(map) => self.preferred(&map.clusters),
+            None => self.preferred(&BTreeSet::new()),
         };
-        for scope in preferred.keys() {
-            self.candidacies.entry(scope.clone()).or_default();
-        }
-        let in_use = self.candidacies.keys().map(Scope::lease_name).chain([round.own_lease()]).collect();
-        let abandoned = round.observed.abandoned(&in_use, round.now);
+        preferred.keys().for_each(|scope| _ = candidacies.entry(scope.clone()).or_default());
+        let in_use = candidacies.keys().map(LeaderScope::lease_name).chain([self.own_lease()]).collect();
+        let abandoned = self.observed.abandoned(&in_use, self.now);
 
-        let candidacies = self.candidacies.iter_mut();
-        let candidacies = candidacies.map(|(scope, candidacy)| {
-            round.reconcile(scope, candidacy, *preferred.get(scope).unwrap_or(&PreferredLeader::NotUs))
+        let writes = candidacies.iter_mut().map(|(scope, candidacy)| {
+            self.reconcile(scope, candidacy, *preferred.get(scope).unwrap_or(&PreferredLeader::NotUs))
         });
-        let abandoned =
-            abandoned.iter().map(|(name, version)| self.leases.delete(name, Some(version.clone())));
-        let (candidacies, abandoned, own_lease) = tokio::join!(
-            join_all(candidacies),
-            join_all(abandoned),
-            round.renew_own_lease(cluster_map.is_some() && !stopping)
-        );
+        let deletions = abandoned.iter().map(|(name, version)| self.leases.delete(name, Some(version)));
+        let renewal = self.renew_own_lease(cluster_map.is_some() && !stopping);
+        let (written, deleted, renewed) = tokio::join!(join_all(writes), join_all(deletions), renewal);
 
         let observed = self.leases.observed.borrow();
-        self.candidacies.retain(|scope, candidacy| {
-            let holder = observed.holder(&scope.lease_name(), round.now);
-            preferred.contains_key(scope)
-                || candidacy.term.is_some()
-                || holder == Some(&self.context.replica.name)
+        candidacies.retain(|scope, candidacy| {
+            let is_held = observed.holder(&scope.lease_name(), self.now) == Some(&self.context.replica.name);
+            is_held || candidacy.term.is_some() || preferred.contains_key(scope)
         });
-        candidacies.into_iter().chain(abandoned).chain([own_lease]).collect()
+        written.into_iter().chain(deleted).chain([renewed]).collect()
     }
-}
 
-impl ElectionRound<'_> {
     fn own_lease(&self) -> String {
         format!("{REPLICA_PREFIX}{}", self.context.replica.id)
     }
 
-    fn preferred(&self, clusters: &BTreeSet<String>) -> BTreeMap<Scope, PreferredLeader> {
+    fn preferred(&self, clusters: &BTreeSet<String>) -> BTreeMap<LeaderScope, PreferredLeader> {
         let (us, alive) = (&self.context.replica.name, self.observed.replicas(self.now));
         let replicas = alive.keys().chain([us]).cloned().collect();
         let preferred = |replica: &str| match alive.get(replica) {
@@ -104,8 +82,8 @@ impl ElectionRound<'_> {
         let assigned = assign(clusters, &replicas).into_iter();
         // The namespace is little work, so it stays with whoever took it.
         assigned
-            .map(|(cluster, replica)| (Scope::Cluster(cluster.to_owned()), preferred(replica)))
-            .chain([(Scope::Namespace, PreferredLeader::Us)])
+            .map(|(cluster, replica)| (LeaderScope::Cluster(cluster.to_owned()), preferred(replica)))
+            .chain([(LeaderScope::Namespace, PreferredLeader::Us)])
             .collect()
     }
 
@@ -125,7 +103,7 @@ impl ElectionRound<'_> {
 
     async fn reconcile(
         &self,
-        scope: &Scope,
+        scope: &LeaderScope,
         candidacy: &mut Candidacy,
         preferred: PreferredLeader,
     ) -> Result<(), KubeError> {
@@ -140,11 +118,8 @@ impl ElectionRound<'_> {
             candidacy.term.take().inspect(|term| term.end());
         }
         let giving_up = candidacy.term.as_ref().is_some_and(|term| term.is_closed());
-        match candidacy.lease.decide(
-            holder,
-            if giving_up { PreferredLeader::NotUs } else { preferred },
-            self.now,
-        ) {
+        let preferred = if giving_up { PreferredLeader::NotUs } else { preferred };
+        match candidacy.lease.decide(holder, preferred, self.now) {
             LeaseAction::Wait => {}
             LeaseAction::GiveUp => {
                 let is_idle = candidacy.term.as_ref().is_none_or(|term| term.close());
@@ -164,9 +139,7 @@ impl ElectionRound<'_> {
                     && !candidacy.term.as_ref().is_some_and(|term| term.extend(sent))
                 {
                     let term = candidacy.term.insert(Arc::new(Term::new(sent))).clone();
-                    self.context
-                        .leadership
-                        .send_modify(|leadership| drop(leadership.terms.insert(scope.clone(), term)));
+                    self.context.leadership.send_modify(|led| _ = led.terms.insert(scope.clone(), term));
                     tracing::info!("This replica now leads {scope}.");
                 }
             }

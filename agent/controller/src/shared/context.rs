@@ -9,7 +9,7 @@ use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::{Namespace, ObjectReference};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::{Patch, PatchParams};
-use kube::runtime::reflector::Store;
+use kube::runtime::reflector::{ObjectRef, Store};
 use kube::{Api, Client, CustomResourceExt, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -73,7 +73,7 @@ impl PoolConnection {
     }
 }
 
-pub fn cluster_key(bundle: &Bundle) -> ClusterKey {
+fn cluster_key(bundle: &Bundle) -> ClusterKey {
     (bundle.controller.clone(), format!("{:?}", bundle.rest))
 }
 
@@ -123,7 +123,12 @@ impl Context {
         Api::default_namespaced(self.client.clone())
     }
 
-    /// Sends a JSON merge patch. Like the next two, it returns `None` if the object is gone.
+    /// Like the patches below, this returns `None` if there is no such object.
+    pub async fn get<K: NamespacedObject>(&self, name: &str) -> Result<Option<K>, KubeError> {
+        call_opt(self.api().get(name)).await
+    }
+
+    /// Sends a JSON merge patch.
     pub async fn patch<K: NamespacedObject>(&self, object: &K, patch: Value) -> Written<K> {
         call_opt(self.api().patch(&object.name_any(), &PatchParams::default(), &Patch::Merge(patch))).await
     }
@@ -149,6 +154,20 @@ impl Context {
 
     pub fn pool(&self, name: &str) -> Option<Arc<PoolConnection>> {
         self.pools.borrow().get(name).cloned()
+    }
+
+    pub fn rest(&self, pool: &str) -> Option<Rest> {
+        self.pool(pool)?.rest.clone().ok()
+    }
+
+    /// `None` unless the last read of the bundle's Slurm cluster succeeded.
+    pub fn summary(&self, bundle: &Bundle) -> Option<ClusterSummary> {
+        self.polls.borrow().get(&cluster_key(bundle))?.clone().ok()
+    }
+
+    /// From the cache.
+    pub fn member(&self, name: &str) -> Option<Arc<NodeSetMember>> {
+        self.members.get(&ObjectRef::new(name).within(self.namespace()))
     }
 
     /// True only for this instant. Writes belong inside [`Leadership::run`].

@@ -198,7 +198,7 @@ pub async fn annotate(
 }
 
 pub async fn account(context: &Context, node: &str) -> Result<Option<ServiceAccount>, KubeError> {
-    call_opt(context.api::<ServiceAccount>().get(&host_object(node))).await
+    context.get::<ServiceAccount>(&host_object(node)).await
 }
 
 /// Ends the host's access.

@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::api::Patch;
 use serde::Serialize;
 use sna_api::bundle::{PoolSecrets, SLURM_KEY, TOKEN_KEY};
-use sna_api::client::{call, call_opt};
+use sna_api::client::call;
 use sna_api::names::{Component, PRODUCT, bundle_object};
 use sna_api::token::TokenClaims;
 
@@ -65,14 +65,14 @@ pub async fn published(
     context: &Context,
     pool: &str,
 ) -> Result<Option<PoolSecrets>, sna_api::client::KubeError> {
-    let secret = call_opt(context.api::<Secret>().get(&bundle_object(pool))).await?;
+    let secret = context.get::<Secret>(&bundle_object(pool)).await?;
     Ok(secret.and_then(|secret| PoolSecrets::from_secret(&secret).ok()))
 }
 
 pub async fn read_key(context: &Context, key: &KeyReference, field: &str) -> Result<Vec<u8>, ResolveError> {
     let secret = match key.name.as_str() {
         "" => None,
-        name => call_opt(context.api::<Secret>().get(name)).await?,
+        name => context.get::<Secret>(name).await?,
     };
     let bytes = secret.and_then(|secret| secret.data?.remove(&key.key)).map(|bytes| bytes.0);
     bytes.filter(|bytes| (1..=MAX_KEY_BYTES).contains(&bytes.len())).ok_or_else(|| {

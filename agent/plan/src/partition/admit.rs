@@ -3,8 +3,8 @@
 use super::PartitionReason::*;
 use super::names::{CLOSED, DELETING, hosts_set, is_plain};
 use super::{
-    Definition, DesiredPartition, PartitionEntry, PartitionInputs, PartitionProblem, PartitionReason,
-    PartitionStage, PartitionState, PartitionTable,
+    Definition, DesiredPartition, EntryStage, PartitionInputs, PartitionProblem, PartitionReason,
+    PartitionState, PartitionTable, TableEntry,
 };
 use crate::topology::FIRST_WITH_TOPOLOGY_FILE;
 
@@ -47,7 +47,7 @@ pub(super) fn check(
         check_topology(old.is_some_and(|old| old.definition.options.topology.is_some()), inputs)?;
     }
 
-    let line = PartitionEntry { definition: definition.clone(), ..PartitionEntry::default() }.line(name);
+    let line = TableEntry { definition: definition.clone(), ..TableEntry::default() }.line(name);
     let replaced = old.map_or(0, |entry| entry.line(name).len());
     if old.is_none_or(|old| old.definition.options != definition.options)
         && table.render().len() + line.len() > MAX_FILE_BYTES + replaced
@@ -145,7 +145,7 @@ fn check_topology(is_published: bool, inputs: &PartitionInputs) -> Result<(), Pa
 fn others<'a>(
     name: &'a str,
     table: &'a PartitionTable,
-) -> impl Iterator<Item = (&'a String, &'a PartitionEntry)> {
+) -> impl Iterator<Item = (&'a String, &'a TableEntry)> {
     // A removed one may be put back.
     table.entries.iter().filter(move |(other, _)| *other != name)
 }
@@ -207,13 +207,13 @@ pub(super) fn drop_invalid(table: &mut PartitionTable, inputs: &PartitionInputs)
                 }
             }
         }
-        table.entries.insert(name, PartitionEntry { definition, ..entry });
+        table.entries.insert(name, TableEntry { definition, ..entry });
     }
 }
 
 /// For a Partition that was made anew while its namesake is still being deleted.
 pub(super) fn check_stage(name: &str, table: &PartitionTable) -> Result<(), PartitionProblem> {
-    if table.entries.get(name).is_none_or(|entry| entry.stage == PartitionStage::Live) {
+    if table.entries.get(name).is_none_or(|entry| entry.stage == EntryStage::Live) {
         return Ok(());
     }
     refuse(

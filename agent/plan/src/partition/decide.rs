@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::names::{CLOSED, DELETING, alias, feature, feature_of_set, is_plain};
 use super::{
-    Definition, DesiredPartition, NameSet, PartitionEntry, PartitionInputs, PartitionJob, PartitionOutcome,
-    PartitionProblem, PartitionReason, PartitionStage, PartitionState, PartitionTable, PartitionUpdate, Wait,
+    Definition, DesiredPartition, EntryStage, NameSet, PartitionInputs, PartitionJob, PartitionOutcome,
+    PartitionProblem, PartitionReason, PartitionState, PartitionTable, PartitionUpdate, TableEntry, Wait,
     admit, hosts, live,
 };
 
@@ -25,7 +25,7 @@ pub fn decide(old: &PartitionTable, inputs: &PartitionInputs) -> PartitionPlan {
     let mut plan = PartitionPlan { table: old.clone(), ..PartitionPlan::default() };
     admit::drop_invalid(&mut plan.table, inputs);
     let mut carriers = BTreeMap::new();
-    for desired in inputs.desired_partitions {
+    for desired in inputs.desired {
         let mut outcome = PartitionOutcome::default();
         if desired.deleted {
             plan.close(desired);
@@ -60,7 +60,7 @@ impl PartitionPlan {
             self.wants_details |= problem.reason == PartitionReason::NotChecked
                 || inputs.details.is_some_and(|details| details.nodes.contains_key(&desired.name));
             // A fault elsewhere in the spec must not stand in the way of closing the partition.
-            if let Some(PartitionEntry { definition, .. }) = self.table.entries.get_mut(&desired.name) {
+            if let Some(TableEntry { definition, .. }) = self.table.entries.get_mut(&desired.name) {
                 definition.state = definition.state.and(desired.definition.state);
             }
             return Err(problem);
@@ -80,16 +80,16 @@ impl PartitionPlan {
             && entry.definition.options.allow_qos != desired.definition.options.allow_qos;
         entry.definition.state =
             desired.definition.state.and(if lost_qos { entry.definition.state } else { PartitionState::Up });
-        if entry.stage == PartitionStage::Live {
-            entry.stage = PartitionStage::Closing;
+        if entry.stage == EntryStage::Live {
+            entry.stage = EntryStage::Closing;
         }
     }
 
-    fn advance(&mut self, name: &str, mut entry: PartitionEntry, inputs: &PartitionInputs) {
-        let desired = inputs.desired_partitions.iter().find(|desired| desired.name == name);
+    fn advance(&mut self, name: &str, mut entry: TableEntry, inputs: &PartitionInputs) {
+        let desired = inputs.desired.iter().find(|desired| desired.name == name);
         let outcome = self.outcomes.entry(name.to_owned()).or_default();
         outcome.reached = desired.and_then(|desired| desired.reached);
-        if entry.stage != PartitionStage::Live {
+        if entry.stage != EntryStage::Live {
             let Some((stage, wait)) = retire(name, entry.stage, inputs) else {
                 *outcome =
                     PartitionOutcome { problem: outcome.problem.take(), ..PartitionOutcome::default() };
@@ -105,8 +105,8 @@ impl PartitionPlan {
             outcome.waits.push(wait);
             self.wants_details = true;
         }
-        let managed = entry.stage == PartitionStage::Closing
-            || entry.stage == PartitionStage::Live && desired.is_some();
+        let managed =
+            entry.stage == EntryStage::Closing || entry.stage == EntryStage::Live && desired.is_some();
         if managed {
             let changes = live::changes_for(name, &entry, outcome.reached, inputs);
             if changes.reload_for.is_some() && changes.reload_for != entry.reload_for {
@@ -171,23 +171,23 @@ impl PartitionPlan {
 }
 
 /// The next stage of a deleted partition, and what it waits for there. `None` once it is gone.
-fn retire(name: &str, stage: PartitionStage, inputs: &PartitionInputs) -> Option<(PartitionStage, Wait)> {
+fn retire(name: &str, stage: EntryStage, inputs: &PartitionInputs) -> Option<(EntryStage, Wait)> {
     let Some(slurm) = inputs.slurm else { return Some((stage, Wait::SlurmUnknown)) };
     let Some(observed) = slurm.partitions.get(name) else {
         // An open revision may still be on its way to slurmctld.
-        return (stage == PartitionStage::Closing && inputs.site.includes > 0).then_some((stage, Wait::Load));
+        return (stage == EntryStage::Closing && inputs.site.includes > 0).then_some((stage, Wait::Load));
     };
     let may_have_it =
         |job: &&PartitionJob| job.partitions.contains(name) || slurm.kills_shared_jobs && job.needs == 0;
     let jobs = inputs.details.into_iter().flat_map(|details| &details.jobs);
     let jobs: Vec<u32> = jobs.filter(may_have_it).map(|job| job.id).collect();
     Some(if !jobs.is_empty() {
-        (PartitionStage::Closing, Wait::Jobs(jobs))
+        (EntryStage::Closing, Wait::Jobs(jobs))
     } else if !observed.sets.contains(DELETING) || observed.state.accepts() {
         // Closed at run time is not enough: a reconfigure with the older file would open it again.
-        (PartitionStage::Closing, Wait::Load)
-    } else if inputs.fresh() || stage == PartitionStage::Removed {
-        (PartitionStage::Removed, Wait::Load)
+        (EntryStage::Closing, Wait::Load)
+    } else if inputs.fresh() || stage == EntryStage::Removed {
+        (EntryStage::Removed, Wait::Load)
     } else {
         (stage, Wait::SlurmUnknown)
     })

@@ -7,7 +7,7 @@ use super::{Definition, NameSet, OptionMap, PartitionProblem, PartitionState};
 #[derive(Clone, Copy, Debug)]
 pub struct PartitionInputs<'a> {
     /// The oldest first, which is admitted first.
-    pub desired_partitions: &'a [DesiredPartition],
+    pub desired: &'a [DesiredPartition],
     pub site: &'a SiteConfig,
     /// The cluster's members that can be given a feature.
     pub hosts: &'a BTreeMap<String, PartitionHost>,

@@ -4,8 +4,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::names::{CLOSED, DELETING, feature_of_set, hosts_set};
 use super::{
-    Key, NameSet, ObservedPartition, OptionMap, PartitionEntry, PartitionInputs, PartitionStage,
-    PartitionState, Value, Wait,
+    EntryStage, Key, NameSet, ObservedPartition, OptionMap, PartitionInputs, PartitionState, TableEntry,
+    Value, Wait,
 };
 
 /// A change at run time.
@@ -31,7 +31,7 @@ pub(super) struct LiveChanges {
 
 pub(super) fn changes_for(
     name: &str,
-    entry: &PartitionEntry,
+    entry: &TableEntry,
     reached: Option<PartitionState>,
     inputs: &PartitionInputs,
 ) -> LiveChanges {
@@ -42,7 +42,7 @@ pub(super) fn changes_for(
     let ours = |observed: &&ObservedPartition| {
         // `scontrol update nodes=` wipes out the NodeSets. A namesake's last revision is not ours.
         (observed.sets.contains(&hosts_set(name)) || reached.is_some())
-            && (entry.stage != PartitionStage::Live || !observed.sets.contains(DELETING))
+            && (entry.stage != EntryStage::Live || !observed.sets.contains(DELETING))
     };
     let Some(observed) = slurm.partitions.get(name).filter(ours) else {
         return LiveChanges { waits: vec![Wait::Load], reload_for: reached.map(|_| 0), ..idle };
@@ -115,7 +115,7 @@ pub(super) fn changes_for(
 }
 
 /// The wanted value of each option that Slurm shows otherwise.
-fn drift(entry: &PartitionEntry, observed: &ObservedPartition, has_defaults: bool) -> OptionMap {
+fn drift(entry: &TableEntry, observed: &ObservedPartition, has_defaults: bool) -> OptionMap {
     let given = entry.definition.options.settings().unwrap_or_default();
     let differing = observed.settings.iter().filter_map(|(key, value)| {
         let wanted = given.get(key).cloned().or_else(|| key.slurm_default().filter(|_| !has_defaults))?;

@@ -31,7 +31,7 @@ pub use options::{PartitionOptions, PartitionTopology, PreemptMode};
 pub use outcome::{PartitionOutcome, PartitionProblem, PartitionReason, Wait};
 pub use settings::{Key, OptionMap, Value};
 pub use state::PartitionState;
-pub use table::{Definition, PartitionEntry, PartitionStage, PartitionTable};
+pub use table::{Definition, EntryStage, PartitionTable, TableEntry};
 
 // The former names, which `sna_api` and `sna_slurm` still use.
 pub use {

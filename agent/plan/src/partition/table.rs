@@ -26,7 +26,7 @@ pub struct Definition {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub enum PartitionStage {
+pub enum EntryStage {
     #[default]
     Live,
     /// Deleted. It stays in the file, closed, until its jobs are gone.
@@ -37,9 +37,9 @@ pub enum PartitionStage {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct PartitionEntry {
+pub struct TableEntry {
     pub definition: Definition,
-    pub stage: PartitionStage,
+    pub stage: EntryStage,
     /// A fingerprint of the difference for which a reconfigure has been asked.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reload_for: Option<u32>,
@@ -52,7 +52,7 @@ pub struct PartitionEntry {
 #[serde(default)]
 pub struct PartitionTable {
     format: u32,
-    pub entries: BTreeMap<String, PartitionEntry>,
+    pub entries: BTreeMap<String, TableEntry>,
     /// The file's NodeSets. Each outlives its use, since Slurm's saved state may still name it.
     pub sets: NameSet,
     /// Counted in a comment, which makes Slinky reconfigure Slurm.
@@ -72,10 +72,10 @@ impl Definition {
     }
 }
 
-impl PartitionEntry {
+impl TableEntry {
     /// Closing never starts jobs that the state held back.
     pub fn state(&self) -> PartitionState {
-        self.definition.state.and(if self.stage == PartitionStage::Live {
+        self.definition.state.and(if self.stage == EntryStage::Live {
             PartitionState::Up
         } else {
             PartitionState::Drain
@@ -85,8 +85,8 @@ impl PartitionEntry {
     /// What follows `Nodes=`.
     pub fn nodes(&self, name: &str) -> NameSet {
         let marker = match (self.stage, self.state()) {
-            (PartitionStage::Live, PartitionState::Up) => None,
-            (PartitionStage::Live, _) => Some(CLOSED.to_owned()),
+            (EntryStage::Live, PartitionState::Up) => None,
+            (EntryStage::Live, _) => Some(CLOSED.to_owned()),
             _ => Some(DELETING.to_owned()),
         };
         self.definition.sets(name).into_iter().chain(marker).collect()
@@ -114,8 +114,8 @@ impl PartitionTable {
         self.entries.values().try_for_each(|entry| entry.definition.options.settings().map(drop))
     }
 
-    pub fn published(&self) -> impl Iterator<Item = (&String, &PartitionEntry)> {
-        self.entries.iter().filter(|(_, entry)| entry.stage != PartitionStage::Removed)
+    pub fn published(&self) -> impl Iterator<Item = (&String, &TableEntry)> {
+        self.entries.iter().filter(|(_, entry)| entry.stage != EntryStage::Removed)
     }
 
     pub(super) fn needed_sets(&self) -> NameSet {

@@ -68,7 +68,7 @@ proptest! {
         world.settle();
         world.jobs.clear();
         world.settle();
-        for desired in &world.desired_partitions {
+        for desired in &world.desired {
             prop_assert!(!desired.deleted);
             let outcome = &world.outcomes[&desired.name];
             if let Some(problem) = &outcome.problem {
@@ -113,7 +113,7 @@ proptest! {
             _ => definition.options.qos = Some(text),
         }
         let mut world = World::new(true);
-        world.desired_partitions.push(DesiredPartition { name, definition, ..DesiredPartition::default() });
+        world.desired.push(DesiredPartition { name, definition, ..DesiredPartition::default() });
         world.settle();
         for line in world.table.render().lines().skip(1) {
             prop_assert!(line.starts_with("NodeSet=") || line.starts_with("PartitionName="), "{}", line);
@@ -127,7 +127,7 @@ proptest! {
 fn in_force(options: PartitionOptions) -> World {
     let mut world = World::new(true);
     let definition = Definition { node_sets: names(&["cpu"]), options, ..Definition::default() };
-    world.desired_partitions.push(DesiredPartition {
+    world.desired.push(DesiredPartition {
         name: "batch".to_owned(),
         definition,
         ..DesiredPartition::default()
@@ -152,11 +152,11 @@ fn losing_the_only_allowed_qos_closes_the_partition_until_it_is_back() {
 #[test]
 fn an_unreadable_qos_list_admits_no_qos_and_removes_none() {
     let world = in_force(PartitionOptions { qos: Some("long".to_owned()), ..PartitionOptions::default() });
-    let mut desired_partitions = world.desired_partitions.clone();
-    desired_partitions[0].definition.options.deny_qos = Some(vec!["new".to_owned()]);
+    let mut desired = world.desired.clone();
+    desired[0].definition.options.deny_qos = Some(vec!["new".to_owned()]);
     let site = SiteConfig { qos: None, ..world.site.clone() };
     let inputs = PartitionInputs {
-        desired_partitions: &desired_partitions,
+        desired: &desired,
         site: &site,
         hosts: &world.hosts,
         slurm: Some(&world.slurm),
@@ -171,9 +171,7 @@ fn an_unreadable_qos_list_admits_no_qos_and_removes_none() {
 fn a_relative_qos_serves_one_partition() {
     let mut world =
         in_force(PartitionOptions { qos: Some("long".to_owned()), ..PartitionOptions::default() });
-    world
-        .desired_partitions
-        .push(DesiredPartition { name: "debug".to_owned(), ..world.desired_partitions[0].clone() });
+    world.desired.push(DesiredPartition { name: "debug".to_owned(), ..world.desired[0].clone() });
     world.settle();
     assert_eq!(world.table.render().matches("Qos=long").count(), 2);
     world.site.qos = Some([("long".to_owned(), true)].into());
@@ -199,22 +197,16 @@ fn a_queued_job_keeps_the_nodes_that_it_needs_or_may_have_asked_for() {
 fn keeps_the_only_node(job: PartitionJob) {
     let mut world = in_force(PartitionOptions::default());
     world.jobs.push(PartitionJob { id: 7, partitions: names(&["batch"]), ..job });
-    world.desired_partitions[0].definition.node_sets.clear();
+    world.desired[0].definition.node_sets.clear();
     let details = NodesAndJobs {
         fresh: true,
         nodes: [("n1".to_owned(), names(&["cpu"]))].into(),
         jobs: world.jobs.clone(),
     };
-    let (desired_partitions, site, hosts) = (&world.desired_partitions, &world.site, &world.hosts);
+    let (desired, site, hosts) = (&world.desired, &world.site, &world.hosts);
     let plan = decide(
         &world.table,
-        &PartitionInputs {
-            desired_partitions,
-            site,
-            hosts,
-            slurm: Some(&world.slurm),
-            details: Some(&details),
-        },
+        &PartitionInputs { desired, site, hosts, slurm: Some(&world.slurm), details: Some(&details) },
     );
     assert_eq!(plan.outcomes["batch"].waits, [Wait::Departure { nodes: names(&["n1"]), jobs: vec![7] }]);
     assert_eq!(plan.table, world.table);
@@ -223,7 +215,7 @@ fn keeps_the_only_node(job: PartitionJob) {
 #[test]
 fn a_topology_is_in_the_file_only_while_slurm_would_know_it() {
     let mut world = in_force(PartitionOptions::default());
-    world.desired_partitions[0].definition.options.topology = Some(PartitionTopology::Tree);
+    world.desired[0].definition.options.topology = Some(PartitionTopology::Tree);
     for (mounted, known, problem) in [
         (false, true, Some(PartitionReason::NoTopologyFile)),
         (true, false, Some(PartitionReason::SlurmTooOld)),
@@ -240,7 +232,7 @@ fn a_topology_is_in_the_file_only_while_slurm_would_know_it() {
 #[test]
 fn an_old_slurm_keeps_a_deleted_partition_while_any_job_runs() {
     let mut world = in_force(PartitionOptions::default());
-    world.desired_partitions[0].deleted = true;
+    world.desired[0].deleted = true;
     let job = PartitionJob {
         id: 7,
         partitions: names(&["other"]),
@@ -250,16 +242,10 @@ fn an_old_slurm_keeps_a_deleted_partition_while_any_job_runs() {
     let details = NodesAndJobs { fresh: true, jobs: vec![job], ..NodesAndJobs::default() };
     for kills_shared_jobs in [true, false] {
         let slurm = ObservedSlurm { kills_shared_jobs, ..world.slurm.clone() };
-        let (desired_partitions, site, hosts) = (&world.desired_partitions, &world.site, &world.hosts);
+        let (desired, site, hosts) = (&world.desired, &world.site, &world.hosts);
         let plan = decide(
             &world.table,
-            &PartitionInputs {
-                desired_partitions,
-                site,
-                hosts,
-                slurm: Some(&slurm),
-                details: Some(&details),
-            },
+            &PartitionInputs { desired, site, hosts, slurm: Some(&slurm), details: Some(&details) },
         );
         assert_eq!(plan.outcomes["batch"].waits.contains(&Wait::Jobs(vec![7])), kills_shared_jobs);
     }

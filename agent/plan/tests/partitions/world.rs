@@ -34,7 +34,7 @@ pub enum Event {
 
 #[derive(Default)]
 pub struct World {
-    pub desired_partitions: Vec<DesiredPartition>,
+    pub desired: Vec<DesiredPartition>,
     pub slurm: ObservedSlurm,
     pub jobs: Vec<PartitionJob>,
     pub outcomes: BTreeMap<String, PartitionOutcome>,
@@ -72,18 +72,17 @@ impl World {
     pub fn apply(&mut self, event: Event) {
         match event {
             Event::Edit { name, definition, hosts } => {
-                if !self.desired_partitions.iter().any(|desired| desired.name == name) {
-                    self.desired_partitions
+                if !self.desired.iter().any(|desired| desired.name == name) {
+                    self.desired
                         .push(DesiredPartition { name: name.to_owned(), ..DesiredPartition::default() });
                 }
-                let desired =
-                    self.desired_partitions.iter_mut().find(|desired| desired.name == name).unwrap();
+                let desired = self.desired.iter_mut().find(|desired| desired.name == name).unwrap();
                 (desired.definition, desired.hosts) = (*definition, hosts);
             }
             Event::Delete(name) => {
-                self.desired_partitions.iter_mut().for_each(|desired| desired.deleted |= desired.name == name)
+                self.desired.iter_mut().for_each(|desired| desired.deleted |= desired.name == name)
             }
-            Event::Vanish(name) => self.desired_partitions.retain(|desired| desired.name != name),
+            Event::Vanish(name) => self.desired.retain(|desired| desired.name != name),
             Event::Reconcile { slurm_answers, fresh } => self.reconcile(slurm_answers, fresh),
             Event::Mount(steps) => drop(self.revisions.drain(..steps.min(self.revisions.len() - 1))),
             Event::Reconfigure => self.reconfigure(),
@@ -141,7 +140,7 @@ impl World {
 
     fn reconfigure(&mut self) {
         let file = &self.revisions[0];
-        let load = |(name, entry): (&String, &PartitionEntry)| {
+        let load = |(name, entry): (&String, &TableEntry)| {
             let (sets, given) = (entry.nodes(name), entry.definition.options.settings().unwrap());
             let setting = |key: Key| (key, given.get(&key).cloned().or(key.slurm_default()).unwrap());
             let settings = [Key::Default, Key::MaxNodes, Key::AllowQos].map(setting).into();
@@ -168,7 +167,7 @@ impl World {
         let jobs = if fresh { self.jobs.clone() } else { Vec::new() };
         let details = NodesAndJobs { fresh, nodes: self.features.clone(), jobs };
         let inputs = PartitionInputs {
-            desired_partitions: &self.desired_partitions,
+            desired: &self.desired,
             site: &self.site,
             hosts: &self.hosts,
             slurm: slurm_answers.then_some(&self.slurm),
@@ -184,11 +183,8 @@ impl World {
             .into_iter()
             .for_each(|(node, features)| self.hosts.get_mut(&node).unwrap().assigned = features);
         plan.updates.into_iter().for_each(|update| self.update(update));
-        self.desired_partitions
-            .retain(|desired| !desired.deleted || self.table.entries.contains_key(&desired.name));
-        self.desired_partitions
-            .iter_mut()
-            .for_each(|desired| desired.reached = self.outcomes[&desired.name].reached);
+        self.desired.retain(|desired| !desired.deleted || self.table.entries.contains_key(&desired.name));
+        self.desired.iter_mut().for_each(|desired| desired.reached = self.outcomes[&desired.name].reached);
 
         let after = self.promised();
         assert!(

@@ -9,7 +9,6 @@ use futures::StreamExt;
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::ResourceExt;
 use kube::api::{Patch, PatchParams, PostParams};
-use kube::runtime::reflector::ObjectRef;
 use kube::runtime::{WatchStreamExt, reflector, watcher};
 use serde_json::json;
 use sna_api::NodeSetMember;
@@ -79,7 +78,7 @@ pub async fn run(context: &Context) {
 /// Of a host's account and its member. While they and the pools stand, there is nothing to do.
 fn versions(context: &Context, account: &ServiceAccount) -> Option<[String; 2]> {
     let node = account.metadata.name.as_ref()?.strip_prefix(HOST_PREFIX)?;
-    let member = context.members.get(&ObjectRef::new(node).within(context.namespace()))?;
+    let member = context.member(node)?;
     member.has_joined().then_some([account.resource_version()?, member.resource_version()?])
 }
 
@@ -96,7 +95,7 @@ async fn reconcile(context: &Context, account: &ServiceAccount) -> anyhow::Resul
     let (Some(node), Some(pool)) = (name.strip_prefix(HOST_PREFIX), account.labels().get(POOL_LABEL)) else {
         return Ok(AccountOutcome::Done);
     };
-    let member = context.members.get(&ObjectRef::new(node).within(context.namespace()));
+    let member = context.member(node);
     let Some(member) = member.filter(|member| member.has_joined()) else {
         return restore_or_revoke(context, &name, node, pool).await;
     };
@@ -137,7 +136,7 @@ async fn restore_or_revoke(
 ) -> anyhow::Result<AccountOutcome> {
     let Some(crd) = context.member_crd_uid().await? else { return Ok(AccountOutcome::NoCrd) };
     // Both are read live, the account first, because a join creates them in the other order.
-    let Some(account) = call_opt(context.api::<ServiceAccount>().get(name)).await? else {
+    let Some(account) = context.get::<ServiceAccount>(name).await? else {
         return Ok(AccountOutcome::Done);
     };
     let members = context.api::<NodeSetMember>();

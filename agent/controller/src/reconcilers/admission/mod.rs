@@ -80,7 +80,7 @@ async fn answer(context: &Context, request: &JoinRequest) -> Result<JoinAnswer, 
     let node: NodeName =
         request.spec.node.parse().or_else(|error| refuse(format!("{error}. {OTHER_NAME}.")))?;
     let requester = Requester::check(context, request).await?;
-    if call_opt(context.api::<HostPool>().get(pool)).await?.is_none() {
+    if context.get::<HostPool>(pool).await?.is_none() {
         return refuse(format!(
             "There is no HostPool {pool}. Create it with `slurm-node-agent token create --nodeset {pool}`."
         ));
@@ -97,7 +97,7 @@ async fn answer(context: &Context, request: &JoinRequest) -> Result<JoinAnswer, 
     if !is_sidecar && let Some(holder) = slinky::holder_of(&context.client, node.as_str()).await? {
         return refuse(format!("The name {node} belongs to {holder}. {OTHER_NAME}."));
     }
-    let member = call_opt(context.api::<NodeSetMember>().get(node.as_str())).await?;
+    let member = context.get::<NodeSetMember>(node.as_str()).await?;
     match &member {
         Some(member) => check_member(member, pool, is_sidecar)?,
         None if matches!(requester, Requester::Person { declared_only: true }) => {
@@ -226,7 +226,7 @@ async fn check_slurm(
             sna_plan::one_line(&found.address, 64)
         )),
         None => {
-            let summary = context.polls.borrow().get(&connection.cluster()).cloned().and_then(Result::ok);
+            let summary = context.summary(&connection.bundle);
             match (connection.bundle.max_node_count, summary) {
                 (Some(limit), Some(summary)) if summary.nodes >= limit as usize => {
                     refuse(problem::no_room(limit))

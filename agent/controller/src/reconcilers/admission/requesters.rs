@@ -160,7 +160,7 @@ async fn check_pod(context: &Context, spec: &RequestSpec) -> Result<Requester, J
              in the pod.",
         );
     };
-    let pod = call_opt(context.api::<Pod>().get(name)).await?;
+    let pod = context.get::<Pod>(name).await?;
     let Some(pod) = pod.filter(|pod| slinky::node_set_of_pod(pod) == Some(&spec.pool)) else {
         return refuse(format!(
             "The pod {name} is not a worker of the NodeSet {}. Correct `--nodeset`.",

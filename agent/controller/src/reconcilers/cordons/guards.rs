@@ -9,7 +9,6 @@ use std::time::Duration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{DeleteParams, ListParams, PostParams};
 use kube::core::PartialObjectMeta;
-use kube::runtime::reflector::ObjectRef;
 use kube::{Resource, ResourceExt};
 use sna_api::NodeSetMember;
 use sna_api::client::{KubeError, call, call_opt};
@@ -64,11 +63,10 @@ impl DrainGuards {
             .map(|member| (member.name_any(), member))
             .collect();
         let names: BTreeSet<String> = wanted.keys().cloned().collect();
-        let term_of =
-            |name: &str| match context.members.get(&ObjectRef::new(name).within(context.namespace())) {
-                Some(member) => led.term_of_pool(member.pool()),
-                None => led.term(&LeaderScope::Namespace),
-            };
+        let term_of = |name: &str| match context.member(name) {
+            Some(member) => led.term_of_pool(member.pool()),
+            None => led.term(&LeaderScope::Namespace),
+        };
         let outdated = (&(&names ^ &self.existing) - &self.failed).into_iter();
         for (term, name) in outdated.filter_map(|name| Some((term_of(&name)?, name))).take(MAX_CHANGES_A_PASS)
         {

@@ -61,7 +61,7 @@ pub async fn reconcile(
         (member.name_any(), member.mirror().map(|mirror| mirror.reading()).unwrap_or_default());
     // A new record is created drained, and its agent opens it only once it has heard from Kubernetes.
     let needs_hold = awaits_agent(member) && mirror != NodeLookup::Missing;
-    let rest = context.pool(member.pool()).and_then(|connection| connection.rest.clone().ok());
+    let rest = context.rest(member.pool());
     let (Some(slurm), Ok(node)) = (rest.map(Slurm::Rest), name.parse::<NodeName>()) else {
         return Ok(needs_hold.then_some(GRACE));
     };

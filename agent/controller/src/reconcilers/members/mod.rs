@@ -123,7 +123,7 @@ async fn outlived_its_pod(context: &Context, member: &NodeSetMember) -> anyhow::
     let held = !member.spec.drain.is_empty() || holds.any(|hold| hold.source == HoldSource::Host);
     let made_for_pod = member.annotations().contains_key(annotation::MADE_FOR_POD);
     match member.pod().filter(|_| made_for_pod && !held) {
-        Some(pod) => Ok(call_opt(context.api::<Pod>().get(pod)).await?.is_none()),
+        Some(pod) => Ok(context.get::<Pod>(pod).await?.is_none()),
         None => Ok(false),
     }
 }

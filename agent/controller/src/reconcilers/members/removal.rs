@@ -6,7 +6,6 @@ use kube::ResourceExt;
 use kube::runtime::controller::Action as Requeue;
 use serde_json::json;
 use sna_api::NodeSetMember;
-use sna_api::client::call_opt;
 use sna_api::events::Event;
 use sna_api::member::{LeaveOrder, REMOVING};
 use sna_api::names::{FORCE_ANNOTATION, NodeName};
@@ -25,7 +24,7 @@ const FORCE_GRACE: Duration = Duration::from_secs(45);
 
 /// The cached member may be long gone, and its name another host's by now.
 async fn still_exists(context: &Context, member: &NodeSetMember) -> anyhow::Result<bool> {
-    let live = call_opt(context.api::<NodeSetMember>().get(&member.name_any())).await?;
+    let live = context.get::<NodeSetMember>(&member.name_any()).await?;
     Ok(live.is_some_and(|live| live.metadata.uid == member.metadata.uid && live.has_joined()))
 }
 
@@ -45,7 +44,7 @@ pub async fn reconcile(context: &Context, member: &NodeSetMember) -> anyhow::Res
     // The node is Slinky's, so only our reservations are taken out of Slurm.
     if member.pod().is_some() {
         if still_exists(context, member).await? {
-            let rest = context.pool(member.pool()).and_then(|connection| connection.rest.clone().ok());
+            let rest = context.rest(member.pool());
             if let Some((rest, name)) = rest.zip(node.parse().ok())
                 && let Err(error) = unreserve(&Slurm::Rest(rest), &name).await
             {

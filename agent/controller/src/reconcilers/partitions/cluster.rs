@@ -49,16 +49,12 @@ struct ClusterPartitions {
     last_read: Instant,
     /// Why nothing could be decided in the last reconcile. There may be no Partition to say so.
     stalled: Option<PartitionProblem>,
-    /// The updates of the last plan, when each was sent, and Slurm's objection.
+    /// The updates of the last plan, when each was sent, and why Slurm refused it.
     sent: Vec<(PartitionUpdate, Instant, Option<String>)>,
 }
 
-pub async fn follow(
-    context: Arc<Context>,
-    name: String,
-    mut object_changes: watch::Receiver<Arc<SlinkyObjects>>,
-) {
-    let objects = object_changes.borrow_and_update().clone();
+pub async fn follow(context: Arc<Context>, name: String, mut changes: watch::Receiver<Arc<SlinkyObjects>>) {
+    let objects = changes.borrow_and_update().clone();
     let mut cluster = ClusterPartitions {
         context,
         name,
@@ -96,8 +92,8 @@ pub async fn follow(
             );
             Instant::now() + INTERVAL_WHILE_CHANGING
         });
-        match timeout_at(due, object_changes.changed()).await {
-            Ok(Ok(())) => (cluster.objects, setup) = (object_changes.borrow_and_update().clone(), None),
+        match timeout_at(due, changes.changed()).await {
+            Ok(Ok(())) => (cluster.objects, setup) = (changes.borrow_and_update().clone(), None),
             Ok(Err(_)) => return,
             Err(_) => sleep(Duration::from_millis(20)).await,
         }
@@ -173,16 +169,15 @@ impl ClusterPartitions {
         };
         let members = desired::members(&context, &self.objects, &self.name);
         let hosts = desired::hosts(&members);
-        let desired_partitions: Vec<DesiredPartition> = partitions
+        let desired: Vec<DesiredPartition> = partitions
             .iter()
             .map(|partition| desired::partition(partition, &self.objects, &self.name, &members))
             .collect();
         let unused = file.has_table()
-            && desired_partitions.is_empty()
+            && desired.is_empty()
             && old.entries.is_empty()
             && hosts.values().all(|host| host.assigned.is_empty());
-        let snapshot =
-            if unused { Err(String::new()) } else { self.read_slurm(setup, &old, &desired_partitions).await };
+        let snapshot = if unused { Err(String::new()) } else { self.read_slurm(setup, &old, &desired).await };
 
         let slurm = snapshot.as_ref().ok().map(|snapshot| &snapshot.slurm);
         if slurm.is_some() {
@@ -194,16 +189,8 @@ impl ClusterPartitions {
             return Ok(Err(problem));
         }
         let details = self.reader.details.as_ref();
-        let plan = decide(
-            &old,
-            &PartitionInputs {
-                desired_partitions: &desired_partitions,
-                site: &setup.site,
-                hosts: &hosts,
-                slurm,
-                details,
-            },
-        );
+        let inputs = PartitionInputs { desired: &desired, site: &setup.site, hosts: &hosts, slurm, details };
+        let plan = decide(&old, &inputs);
         let known = old.entries.keys().chain(plan.table.entries.keys()).chain(&setup.site.partitions);
         if let Err(problem) = file.check_accounted_for(&known.cloned().collect(), slurm) {
             self.wants_details = plan.wants_details;
@@ -271,12 +258,12 @@ impl ClusterPartitions {
         &mut self,
         setup: &mut ClusterSetup,
         table: &PartitionTable,
-        desired_partitions: &[DesiredPartition],
+        desired: &[DesiredPartition],
     ) -> Result<SlurmSnapshot, String> {
         setup.site.qos = (!setup.has_accounting).then(BTreeMap::new);
         let rest = setup.rest.as_ref().inspect_err(|_| self.reader.details = None)?;
         let published = table.entries.values().map(|entry| &entry.definition);
-        let mut definitions = published.chain(desired_partitions.iter().map(|desired| &desired.definition));
+        let mut definitions = published.chain(desired.iter().map(|desired| &desired.definition));
         if setup.has_accounting && definitions.any(|definition| !definition.options.qos_names().is_empty()) {
             setup.site.qos = self.reader.qos(rest).await;
         }

@@ -29,13 +29,8 @@ pub fn controller_of(partition: &Partition, objects: &SlinkyObjects) -> String {
 pub fn members(context: &Context, objects: &SlinkyObjects, controller: &str) -> Vec<Arc<NodeSetMember>> {
     let mut pools: NameSet = objects.node_sets_of(controller).map(ResourceExt::name_any).collect();
     // A host outlives its NodeSet.
-    let connections = context.pools.borrow().clone();
-    pools.extend(
-        connections
-            .into_iter()
-            .filter(|(_, connection)| connection.bundle.controller == controller)
-            .map(|(pool, _)| pool),
-    );
+    let connected = context.pools.borrow().clone().into_iter();
+    pools.extend(connected.filter_map(|(name, pool)| (pool.bundle.controller == controller).then_some(name)));
     let mut members = context.members.state();
     members.retain(|member| pools.contains(member.pool()) && member.pod().is_none());
     members

@@ -5,7 +5,7 @@ use sna_api::Partition;
 use sna_api::client::KubeError;
 use sna_api::partition::{FILE, config_map};
 use sna_plan::partition::{
-    NameSet, ObservedSlurm, PartitionEntry, PartitionProblem, PartitionReason, PartitionTable, feature,
+    NameSet, ObservedSlurm, PartitionProblem, PartitionReason, PartitionTable, TableEntry, feature,
     feature_of_set,
 };
 use sna_slurm::conf::Conf;
@@ -35,7 +35,7 @@ impl PartitionConfigMap {
         let copied = || {
             let copy = |partition: &Partition| {
                 let definition = partition.status.as_ref()?.published.clone()?;
-                Some((partition.name_any(), PartitionEntry { definition, ..PartitionEntry::default() }))
+                Some((partition.name_any(), TableEntry { definition, ..TableEntry::default() }))
             };
             let mut table = PartitionTable::default();
             table.entries = partitions.iter().filter_map(copy).collect();

@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::Service;
 use kube::{Resource, ResourceExt};
 use sna_api::bundle::{self, Bundle, Endpoint, GresSupport, NodeOptions, RestRoute};
-use sna_api::client::{KubeError, call_opt};
+use sna_api::client::KubeError;
 use sna_api::pool::PoolSpec;
 use sna_slurm::conf::Conf;
 use sna_slurm::extra_conf;
@@ -173,7 +173,7 @@ async fn slurmctld(
     }
 
     let name = format!("{}-controller", controller.name_any());
-    let service = call_opt(context.api::<Service>().get(&name)).await?.unwrap_or_default();
+    let service = context.get::<Service>(&name).await?.unwrap_or_default();
     let Some((address, balanced)) = address_of(&service) else {
         return Err(problem(
             PoolReason::NoAddress,
@@ -230,8 +230,7 @@ async fn slurmdbd(
             Some(found.spec.external_config.host.clone()).filter(|address| bundle::is_host(address))
         }
         None => {
-            let service =
-                call_opt(context.api::<Service>().get(host.split('.').next().unwrap_or(host))).await?;
+            let service = context.get::<Service>(host.split('.').next().unwrap_or(host)).await?;
             service.as_ref().and_then(address_of).map(|(address, _)| address)
         }
     };

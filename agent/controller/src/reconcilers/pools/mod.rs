@@ -21,7 +21,7 @@ use sna_slurm::Rest;
 use tokio::time::{Instant, sleep_until};
 
 use self::status::ResolveReport;
-use crate::shared::context::{Context, PoolConnection, apply_params, cluster_key};
+use crate::shared::context::{Context, PoolConnection, apply_params};
 use crate::shared::election::{ClusterMap, Leadership};
 use crate::shared::problem::ResolveError;
 use crate::shared::slinky::{self, SlinkyObjects};
@@ -88,9 +88,7 @@ async fn reconcile_all(context: &Context, led: &mut Leadership) -> anyhow::Resul
 
     let names: BTreeSet<String> =
         pools.iter().map(HostPool::name_any).chain(published.keys().copied().cloned()).collect();
-    context.pools.send_if_modified(|connections| {
-        connections.extract_if(.., |name, _| !names.contains(name)).count() > 0
-    });
+    context.pools.send_if_modified(|all| all.extract_if(.., |name, _| !names.contains(name)).count() > 0);
     let mut outcome = Ok(());
     for name in &names {
         let pool = pools.iter_mut().find(|pool| pool.name_any() == *name);
@@ -191,7 +189,7 @@ async fn publish(
     last: Option<&Bundle>,
     secrets: &PoolSecrets,
 ) -> anyhow::Result<()> {
-    let summary = context.polls.borrow().get(&cluster_key(&bundle)).cloned().and_then(Result::ok);
+    let summary = context.summary(&bundle);
     bundle.slurm_version = summary.map(|summary| summary.release).or_else(|| last?.slurm_version.clone());
     bundle.secrets_fingerprint = secrets.fingerprint();
     if last != Some(&bundle) {

@@ -185,10 +185,7 @@ impl ClusterTopology {
     }
 
     fn summary(&self, context: &Context) -> Option<ClusterSummary> {
-        let connections: Vec<_> =
-            self.pools.iter().filter_map(|pool| context.pool(&pool.name_any())).collect();
-        let polls = context.polls.borrow();
-        connections.iter().find_map(|connection| polls.get(&connection.cluster())?.as_ref().ok().cloned())
+        self.pools.iter().find_map(|pool| context.summary(&context.pool(&pool.name_any())?.bundle))
     }
 
     /// What keeps hosts from setting their Topology.

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
 use kube::api::{Patch, PatchParams, PostParams};
 use serde_json::json;
-use sna_api::client::{KubeError, call, call_opt};
+use sna_api::client::{KubeError, call};
 use sna_api::names::{COMPONENT_LABEL, MANAGER_LABEL, PRODUCT};
 
 use super::Controller;
@@ -29,10 +29,7 @@ pub fn no_slurm_conf(controller: &Controller) -> String {
 
 /// Empty if the ConfigMap is missing.
 pub async fn read(context: &Context, config_map: &str) -> Result<ConfigTexts, KubeError> {
-    Ok(call_opt(context.api::<ConfigMap>().get(config_map))
-        .await?
-        .and_then(|map| map.data)
-        .unwrap_or_default())
+    Ok(context.get::<ConfigMap>(config_map).await?.and_then(|map| map.data).unwrap_or_default())
 }
 
 pub fn has_topology(texts: &ConfigTexts) -> bool {
@@ -57,7 +54,7 @@ pub struct ManagedConfigMap {
 
 impl ManagedConfigMap {
     pub async fn read(context: &Context, kind: ConfigMapKind, name: String) -> Result<Self, KubeError> {
-        Ok(Self { stored: call_opt(context.api::<ConfigMap>().get(&name)).await?, kind, name })
+        Ok(Self { stored: context.get::<ConfigMap>(&name).await?, kind, name })
     }
 
     pub fn name(&self) -> &str {

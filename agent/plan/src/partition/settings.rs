@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::Names;
+use super::NameSet;
 
-pub type Settings = BTreeMap<Key, Value>;
+pub type OptionMap = BTreeMap<Key, Value>;
 
 /// Named as in slurm.conf, which ignores case. Memory gets `PerCPU` or `PerNode` from its value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,12 +50,12 @@ pub enum Value {
     PerCpu(u64),
     PerNode(u64),
     Word(String),
-    List(Names),
+    List(NameSet),
 }
 
 impl Key {
     /// What Slurm shows when no file gives the option. `None` if that depends on the cluster.
-    pub fn usual(self) -> Option<Value> {
+    pub fn slurm_default(self) -> Option<Value> {
         use Key::*;
         Some(match self {
             DisableRootJobs | DefCpuPerGpu | DefMemPerGpu | Topology => return None,
@@ -67,7 +67,7 @@ impl Key {
             PriorityTier | PriorityJobFactor => Value::Count(1),
             DefMem | MaxMem => Value::PerNode(0),
             AllowGroups | AllowAccounts | DenyAccounts | AllowQos | DenyQos | Qos => {
-                Value::List(Names::new())
+                Value::List(NameSet::new())
             }
         })
     }

@@ -1,12 +1,12 @@
 //! Checks a Partition's options, and turns them into settings.
 
-use super::ledger::is_plain;
+use super::names::is_plain;
 use super::options::{LARGE, SMALL};
-use super::{Key, Names, Options, Settings, Value};
+use super::{Key, NameSet, OptionMap, PartitionOptions, Value};
 
-impl Options {
+impl PartitionOptions {
     /// The options that are given. Fails on any that Slurm would refuse, or take as something else.
-    pub fn settings(&self) -> Result<Settings, String> {
+    pub fn settings(&self) -> Result<OptionMap, String> {
         let flag = |set: Option<bool>| set.map(Value::Flag);
         let count = |name: &str, given: Option<u32>, least: u32, most: u32| match given {
             Some(count) if !(least..=most).contains(&count) => {
@@ -61,13 +61,13 @@ impl Options {
         contradiction(&settings).map_or(Ok(settings), |fault| Err(fault.to_owned()))
     }
 
-    pub fn qos_names(&self) -> Names {
+    pub fn qos_names(&self) -> NameSet {
         lowered([&self.allow_qos, &self.deny_qos].into_iter().flatten().flatten().chain(&self.qos)).collect()
     }
 }
 
 /// Slurm would drop one of the two, and say so only in its log.
-fn contradiction(settings: &Settings) -> Option<&'static str> {
+fn contradiction(settings: &OptionMap) -> Option<&'static str> {
     let both = |one, other| settings.contains_key(&one) && settings.contains_key(&other);
     let overlong = match (settings.get(&Key::DefaultTime), settings.get(&Key::MaxTime)) {
         (Some(Value::Count(default)), Some(Value::Count(most))) => default > most,
@@ -93,7 +93,7 @@ fn lowered<'a>(names: impl IntoIterator<Item = &'a String>) -> impl Iterator<Ite
 }
 
 fn list(field: &str, names: impl Iterator<Item = String>) -> Result<Option<Value>, String> {
-    let names: Names = names.collect();
+    let names: NameSet = names.collect();
     if names.iter().any(|name| !is_plain(name) || name.eq_ignore_ascii_case("all")) {
         return Err(format!("{field} takes names of letters, digits and . _ -; for ALL, leave it out"));
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::{Inventory, display::word, rdma::Fabric};
+use crate::{Inventory, display::word, rdma::RdmaFabric};
 
 impl Inventory {
     /// Sorted, and independent of link state, so that a flapping port changes nothing.
@@ -29,7 +29,7 @@ impl Inventory {
             add("gpu", gpu.family.as_deref().unwrap_or_default());
         }
         for port in self.rdma.iter().flat_map(|adapter| &adapter.ports) {
-            if port.fabric != Fabric::Unknown {
+            if port.fabric != RdmaFabric::Unknown {
                 add("fabric", &word(&port.fabric));
             }
         }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Gpu, Inventory};
+use crate::gpu::Gpu;
 
 /// One GPU or MIG instance that is offered to jobs.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,14 +16,7 @@ pub struct GresDevice {
     pub ready: bool,
 }
 
-impl Inventory {
-    /// In PCI order, including the devices that are not ready yet.
-    pub fn gres(&self) -> Vec<GresDevice> {
-        self.gpus.iter().flat_map(devices).collect()
-    }
-}
-
-fn devices(gpu: &Gpu) -> Vec<GresDevice> {
+pub(crate) fn devices(gpu: &Gpu) -> Vec<GresDevice> {
     let Some(instances) = &gpu.mig_instances else {
         return vec![GresDevice {
             kind: gpu.gres_type.clone(),

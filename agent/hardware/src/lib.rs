@@ -48,6 +48,13 @@ pub struct Inventory {
     pub warnings: Vec<String>,
 }
 
+impl Inventory {
+    /// In PCI order, including the devices that are not ready yet.
+    pub fn gres(&self) -> Vec<GresDevice> {
+        self.gpus.iter().flat_map(gres::devices).collect()
+    }
+}
+
 /// How to reach NVIDIA's management library.
 #[derive(Debug)]
 #[allow(clippy::large_enum_variant, reason = "made once for each discovery")]

@@ -1,8 +1,15 @@
 //! Main memory, and the part of it that really belongs to GPUs.
+//!
+//! Not through `sysinfo`, which reads only the running machine's `/proc/meminfo`: it takes no other root,
+//! and knows no NUMA nodes.
 
 use serde::{Deserialize, Serialize};
 
-use crate::{gpu::procfs::ProcGpu, numa::Node, sysfs::Dir};
+use crate::{
+    gpu::procfs::ProcGpu,
+    numa::{NumaNode, mem_total_kib},
+    sysfs::Dir,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -16,12 +23,12 @@ pub struct Memory {
     pub gpu_numa_nodes: Vec<u32>,
 }
 
-pub(crate) fn read(root: &Dir, nodes: &[Node], nvidia: &[ProcGpu], warnings: &mut Vec<String>) -> Memory {
+pub(crate) fn read(root: &Dir, nodes: &[NumaNode], nvidia: &[ProcGpu], warnings: &mut Vec<String>) -> Memory {
     let total = root.text("proc/meminfo").and_then(|text| mem_total_kib(&text)).unwrap_or_else(|| {
         warnings.push("/proc/meminfo gives no MemTotal; memory is the sum of the NUMA nodes".into());
         sum_kib(nodes.iter())
     });
-    let claimed = |node: &Node| nvidia.iter().any(|gpu| gpu.memory_node == Some(node.id));
+    let claimed = |node: &NumaNode| nvidia.iter().any(|gpu| gpu.memory_node == Some(node.id));
     let on_gpus = || nodes.iter().filter(|node| node.cpus.is_empty() && claimed(node));
     Memory {
         total_mib: total / 1024,
@@ -30,11 +37,6 @@ pub(crate) fn read(root: &Dir, nodes: &[Node], nvidia: &[ProcGpu], warnings: &mu
     }
 }
 
-fn sum_kib<'a>(nodes: impl Iterator<Item = &'a Node>) -> u64 {
+fn sum_kib<'a>(nodes: impl Iterator<Item = &'a NumaNode>) -> u64 {
     nodes.filter_map(|node| node.memory_kib).fold(0, u64::saturating_add)
-}
-
-/// Reads `/proc/meminfo` or a node's `meminfo`, whose lines start with `Node 0`.
-pub(crate) fn mem_total_kib(meminfo: &str) -> Option<u64> {
-    meminfo.split_once("MemTotal:")?.1.split_whitespace().next()?.parse().ok()
 }

@@ -13,12 +13,12 @@ struct Lldp {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Interfaces {
-    interface: Vec<Entry>,
+    interface: Vec<LldpInterface>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Entry {
+struct LldpInterface {
     name: String,
     age: String,
     chassis: Vec<Chassis>,
@@ -74,10 +74,11 @@ fn age_seconds(age: &str) -> u64 {
 /// The switch of each interface, from `lldpcli -f json0 show neighbors details`.
 pub fn from_lldp(output: &[u8]) -> Result<BTreeMap<String, String>, serde_json::Error> {
     let lldp: Lldp = serde_json::from_str(&String::from_utf8_lossy(output))?;
-    let mut entries: Vec<Entry> = lldp.lldp.into_iter().flat_map(|list| list.interface).collect();
+    let mut entries: Vec<LldpInterface> = lldp.lldp.into_iter().flat_map(|list| list.interface).collect();
     // After a recabling lldpd lists the old switch too, until its time is up. The newest comes last, and wins.
     entries.sort_by_key(|entry| std::cmp::Reverse(age_seconds(&entry.age)));
-    let switch = |entry: &Entry| Some((entry.name.clone(), entry.chassis.first()?.switch()?.to_owned()));
+    let switch =
+        |entry: &LldpInterface| Some((entry.name.clone(), entry.chassis.first()?.switch()?.to_owned()));
     Ok(entries.iter().filter_map(switch).collect())
 }
 

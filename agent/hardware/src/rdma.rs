@@ -28,14 +28,14 @@ pub struct RdmaAdapter {
 #[serde(default, rename_all = "camelCase")]
 pub struct RdmaPort {
     pub number: u32,
-    pub fabric: Fabric,
+    pub fabric: RdmaFabric,
     pub state: PortState,
     pub speed_mbps: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Fabric {
+pub enum RdmaFabric {
     InfiniBand,
     Roce,
     Iwarp,
@@ -86,12 +86,12 @@ fn adapter(name: String, dir: &Dir) -> RdmaAdapter {
     let port = |(number, port): (u32, Dir)| RdmaPort {
         number,
         fabric: match port.text("link_layer").as_deref() {
-            _ if family.starts_with("hfi1") => Fabric::OmniPath,
-            _ if family.starts_with("efa") => Fabric::Efa,
-            _ if is_rnic => Fabric::Iwarp,
-            Some("InfiniBand" | "IB") => Fabric::InfiniBand,
-            Some("Ethernet") => Fabric::Roce,
-            _ => Fabric::Unknown,
+            _ if family.starts_with("hfi1") => RdmaFabric::OmniPath,
+            _ if family.starts_with("efa") => RdmaFabric::Efa,
+            _ if is_rnic => RdmaFabric::Iwarp,
+            Some("InfiniBand" | "IB") => RdmaFabric::InfiniBand,
+            Some("Ethernet") => RdmaFabric::Roce,
+            _ => RdmaFabric::Unknown,
         },
         state: match port.text("state").as_deref().and_then(|state| state.split(':').next()) {
             Some("1") => PortState::Down,

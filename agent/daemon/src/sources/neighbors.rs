@@ -34,8 +34,9 @@ impl NeighborQuery {
         let adapters = inventory.rdma.iter().filter(|adapter| adapter.physical_function.is_none());
         let ports = adapters.flat_map(|adapter| {
             let ports = adapter.ports.iter();
-            let active = ports
-                .filter(|port| port.fabric == rdma::Fabric::InfiniBand && port.state == PortState::Active);
+            let active = ports.filter(|port| {
+                port.fabric == rdma::RdmaFabric::InfiniBand && port.state == PortState::Active
+            });
             active.map(|port| (adapter.name.clone(), port.number))
         });
         let mut cliques = inventory.gpus.iter().filter_map(|gpu| gpu.fabric_clique.as_deref());

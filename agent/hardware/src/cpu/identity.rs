@@ -1,7 +1,18 @@
 //! What kind of CPU `/proc/cpuinfo` describes.
 
-use super::CpuVendor;
+use serde::{Deserialize, Serialize};
+
 use crate::sysfs::{field, hex};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum CpuVendor {
+    Amd,
+    /// Any maker's Arm CPU.
+    Arm,
+    Ibm,
+    Intel,
+}
 
 /// The extensions that decide whether an optimised binary runs. Sorted.
 const INSTRUCTION_SETS: &[&str] = &[
@@ -26,7 +37,7 @@ const INSTRUCTION_SETS: &[&str] = &[
 ];
 
 #[derive(Default)]
-pub(super) struct Identity {
+pub(super) struct CpuIdentity {
     pub model: String,
     pub vendor: Option<CpuVendor>,
     pub microarchitecture: Option<String>,
@@ -35,7 +46,7 @@ pub(super) struct Identity {
     pub has_compute_units: bool,
 }
 
-impl Identity {
+impl CpuIdentity {
     pub fn parse(cpuinfo: &str) -> Self {
         let get = |key| field(cpuinfo, key);
         let number = |key| get(key).and_then(|text| text.parse::<u32>().ok()).unwrap_or(0);

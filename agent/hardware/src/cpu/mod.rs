@@ -6,9 +6,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use self::identity::Identity;
+use self::identity::CpuIdentity;
+pub use self::identity::CpuVendor;
 use crate::{
-    numa::{self, Node},
+    numa::{self, NumaNode},
     sysfs::{Dir, cpu_list},
 };
 
@@ -34,23 +35,13 @@ pub struct Cpu {
     pub instruction_sets: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum CpuVendor {
-    Amd,
-    /// Any maker's Arm CPU.
-    Arm,
-    Ibm,
-    Intel,
-}
-
 /// The `topology` directory of each online CPU.
 type Online<'a> = BTreeMap<u32, Option<Dir<'a>>>;
 
-pub(crate) fn read(root: &Dir, nodes: &[Node], warnings: &mut Vec<String>) -> Cpu {
+pub(crate) fn read(root: &Dir, nodes: &[NumaNode], warnings: &mut Vec<String>) -> Cpu {
     // The first CPU's entry is enough, and the kernel is slow to produce the others.
     let cpuinfo = root.text_up_to("proc/cpuinfo", 8 << 10).unwrap_or_default();
-    let identity = Identity::parse(&cpuinfo);
+    let identity = CpuIdentity::parse(&cpuinfo);
     if identity.model.is_empty() {
         warnings.push("/proc/cpuinfo names no CPU model".into());
     }

@@ -1,6 +1,6 @@
 //! MIG instances, and the three device files that a job needs for each.
 
-use super::{Gpu, MigInstance};
+use super::device::{Gpu, MigInstance};
 use crate::{
     nvml::{MigIds, NvmlGpu},
     sysfs::Dir,

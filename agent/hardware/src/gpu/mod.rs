@@ -1,127 +1,21 @@
 //! GPUs. PCI says which exist, so a broken driver never lowers the count; drivers add the detail.
 
+mod device;
 mod mig;
 mod models;
 mod nvidia;
 pub(crate) mod procfs;
 
-use serde::{Deserialize, Serialize};
-
-use self::procfs::ProcGpu;
+pub use self::device::{Gpu, MigInstance, NotOffered, NvLinks, OtherGpu, Vendor};
+use self::{
+    device::{set_aside, unnamed},
+    procfs::ProcGpu,
+};
 use crate::{
     nvml::NvmlReport,
     pci::{self, PciAddress},
     sysfs::Dir,
 };
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Gpu {
-    pub vendor: Vendor,
-    pub model: String,
-    /// Such as `h100` or `mi300x`.
-    pub family: Option<String>,
-    /// The Slurm GRES type of the whole GPU.
-    pub gres_type: Option<String>,
-    pub pci_address: PciAddress,
-    /// Vendor and device, such as `10de:2330`.
-    pub pci_id: Option<String>,
-    pub numa_node: Option<u32>,
-    pub uuid: Option<String>,
-    #[serde(rename = "memoryMiB")]
-    pub memory_mib: Option<u64>,
-    pub driver: Option<String>,
-    pub driver_version: Option<String>,
-    /// The N of `/dev/nvidiaN`, which need not follow PCI order.
-    pub minor: Option<u32>,
-    pub device_files: Vec<String>,
-    /// The vendor's driver is bound and the device files exist.
-    pub ready: bool,
-    /// `None` unless MIG is on.
-    pub mig_instances: Option<Vec<MigInstance>>,
-    pub nvlinks: Option<NvLinks>,
-    /// The cluster UUID and clique id of a multi-node NVLink domain, joined by a dot.
-    pub fabric_clique: Option<String>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct MigInstance {
-    /// Such as `1g.10gb`.
-    pub profile: Option<String>,
-    pub uuid: Option<String>,
-    #[serde(rename = "memoryMiB")]
-    pub memory_mib: Option<u64>,
-    pub device_files: Vec<String>,
-    pub ready: bool,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct NvLinks {
-    pub active: usize,
-    pub total: usize,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Vendor {
-    Nvidia,
-    Amd,
-    Intel,
-    #[default]
-    Other,
-}
-
-/// A display chip or GPU that jobs do not get.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct OtherGpu {
-    pub vendor: Vendor,
-    pub pci_address: PciAddress,
-    pub pci_id: Option<String>,
-    pub driver: Option<String>,
-    pub reason: NotOffered,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum NotOffered {
-    /// A BMC's or hypervisor's console, or a card too old for compute.
-    DisplayOnly,
-    Integrated,
-    /// Set aside for a virtual machine.
-    Passthrough,
-    /// A slice of a GPU that is listed itself.
-    VirtualFunction,
-    /// Named in the NVIDIA driver's `NVreg_ExcludedGpus`.
-    Excluded,
-}
-
-impl Vendor {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Nvidia => "NVIDIA",
-            Self::Amd => "AMD",
-            Self::Intel => "Intel",
-            Self::Other => "Unknown",
-        }
-    }
-
-    fn drivers(self) -> &'static [&'static str] {
-        match self {
-            Self::Nvidia => &["nvidia"],
-            Self::Amd => &["amdgpu"],
-            Self::Intel => &["i915", "xe"],
-            Self::Other => &[],
-        }
-    }
-}
-
-impl Gpu {
-    fn has_driver(&self) -> bool {
-        self.driver.as_deref().is_some_and(|driver| self.vendor.drivers().contains(&driver))
-    }
-}
 
 /// Everything that is known without NVML.
 pub(crate) fn read(
@@ -226,10 +120,6 @@ fn from_pci(root: &Dir, vendor: Vendor, pci_address: PciAddress, ids: Option<(u3
     }
 }
 
-fn unnamed(vendor: Vendor, pci_id: Option<&str>) -> String {
-    format!("{} GPU {}", vendor.name(), pci_id.unwrap_or_default()).trim_end().to_owned()
-}
-
 fn not_offered(
     gpu: &Gpu,
     ids: Option<(u32, u32)>,
@@ -256,15 +146,5 @@ fn not_offered(
         (Vendor::Amd, _) if beside_amd_cpu() => Some(NotOffered::Integrated),
         (Vendor::Intel, _) if (at.domain, at.bus, at.device) == (0, 0, 2) => Some(NotOffered::Integrated),
         _ => None,
-    }
-}
-
-fn set_aside(gpu: Gpu, reason: NotOffered) -> OtherGpu {
-    OtherGpu {
-        vendor: gpu.vendor,
-        pci_address: gpu.pci_address,
-        pci_id: gpu.pci_id,
-        driver: gpu.driver,
-        reason,
     }
 }

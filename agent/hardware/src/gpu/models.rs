@@ -1,6 +1,6 @@
 //! Names and families of data-centre GPUs.
 
-use super::Vendor;
+use super::device::Vendor;
 
 /// The name and family of a PCI device id, for when no driver gives one.
 pub(super) fn by_id(vendor: Vendor, device: u32) -> Option<(&'static str, &'static str)> {

@@ -1,6 +1,10 @@
 //! What NVIDIA's driver adds to PCI: first from `/proc`, which survives a broken NVML, then NVML.
 
-use super::{Gpu, NotOffered, NvLinks, OtherGpu, Vendor, models, procfs::ProcGpu, set_aside, unnamed};
+use super::{
+    device::{Gpu, NotOffered, NvLinks, OtherGpu, Vendor, set_aside, unnamed},
+    models,
+    procfs::ProcGpu,
+};
 use crate::{
     gres,
     nvml::{NvmlFabric, NvmlReport},

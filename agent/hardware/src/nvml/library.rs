@@ -34,15 +34,15 @@ fn read_all() -> Result<NvmlReport, NvmlError> {
     let mut gpus = Vec::new();
     let mut needs_smi = false;
     for index in 0..nvml.device_count()?.min(COUNT_LIMIT) {
-        let mut probe = Probe::default();
+        let mut queries = GpuQueries::default();
         let mut gpu = NvmlGpu::default();
-        if let Some(device) = probe.get(nvml.device_by_index(index)) {
-            gpu = probe.gpu(&device);
+        if let Some(device) = queries.get(nvml.device_by_index(index)) {
+            gpu = queries.gpu(&device);
             let hopper_or_later = device.cuda_compute_capability().is_ok_and(|version| version.major >= 9);
             needs_smi |= hopper_or_later && !gpu.nvlinks.is_empty();
             needs_smi |= gpu.mig.as_ref().is_some_and(|mig| !mig.instances.is_empty());
         }
-        gpus.push(NvmlGpu { index, fault: probe.fault, ..gpu });
+        gpus.push(NvmlGpu { index, fault: queries.fault, ..gpu });
     }
     // While NVML is still open, so that the GPUs need not be initialised a second time.
     if needs_smi && let Some(output) = smi::run() {
@@ -53,11 +53,11 @@ fn read_all() -> Result<NvmlReport, NvmlError> {
 
 /// Queries one GPU, remembering its first real error.
 #[derive(Default)]
-struct Probe {
+struct GpuQueries {
     fault: Option<GpuFault>,
 }
 
-impl Probe {
+impl GpuQueries {
     fn get<T>(&mut self, result: Result<T, NvmlError>) -> Option<T> {
         use NvmlError::*;
         match result {

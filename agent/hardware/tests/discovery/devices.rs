@@ -6,7 +6,7 @@ use serde_json::json;
 use sna_hardware::{
     GresDevice, NvmlSource, discover,
     gpu::NotOffered::*,
-    rdma::{Fabric, PortState},
+    rdma::{PortState, RdmaFabric},
 };
 
 use crate::tree::Tree;
@@ -186,7 +186,7 @@ fn fabrics_are_told_apart() {
     let ports: Vec<_> = tree.discover().rdma.into_iter().flat_map(|adapter| adapter.ports).collect();
     assert_eq!(
         ports.iter().map(|port| port.fabric).collect::<Vec<_>>(),
-        [Fabric::OmniPath, Fabric::Efa, Fabric::Roce]
+        [RdmaFabric::OmniPath, RdmaFabric::Efa, RdmaFabric::Roce]
     );
     assert_eq!((ports[0].state, ports[0].speed_mbps), (PortState::Init, Some(2500)));
 }

@@ -1,13 +1,13 @@
 //! Real machines. The captures are third-party data, so they lie outside the repository, in
 //! `$SNA_SHARED/hardware`.
 
-use std::{collections::BTreeMap, env, fs, io::Write, path::PathBuf, process::Command};
+use std::{collections::BTreeMap, env, fs, path::PathBuf, process::Command};
 
 use sna_hardware::{
     Inventory, NvmlSource, discover,
     gpu::Vendor,
     nvml::{FabricState, Mig, MigDevice, NvmlGpu, smi},
-    rdma::{Fabric, PortState},
+    rdma::{PortState, RdmaFabric},
 };
 
 /// The cells that the table marks as disputed. We give hwloc's answer to each, mostly because
@@ -35,23 +35,18 @@ const DIFFERENCES: &[(&str, &str, &str)] = &[
     ("nvidiagpunumanodes", "gpus_nvidia", "6"),
 ];
 
-fn shared(path: &str) -> Option<PathBuf> {
-    let shared = env::var_os("SNA_SHARED");
-    if shared.is_none() {
-        // Not `eprintln!`, which the test harness hides.
-        writeln!(std::io::stderr(), "skipped {path}: SNA_SHARED is not set").unwrap();
-    }
-    Some(PathBuf::from(shared?).join("hardware").join(path))
+fn shared(path: &str) -> PathBuf {
+    PathBuf::from(env::var_os("SNA_SHARED").expect("SNA_SHARED is not set")).join("hardware").join(path)
 }
 
-fn unpack(archive: &str, top: &str) -> Option<Inventory> {
-    let (archive, dir) = (shared(archive)?, tempfile::tempdir().unwrap());
+fn unpack(archive: &str, top: &str) -> Inventory {
+    let (archive, dir) = (shared(archive), tempfile::tempdir().unwrap());
     let mut tar = Command::new("tar");
     assert!(tar.arg("-xf").arg(archive).arg("-C").arg(dir.path()).status().unwrap().success());
     let inventory = discover(&dir.path().join(top), NvmlSource::Off);
     // Some archives hold read-only directories.
     Command::new("chmod").args(["-R", "u+rwX"]).arg(dir.path()).status().unwrap();
-    Some(inventory)
+    inventory
 }
 
 fn cells(found: &Inventory) -> [(&'static str, String); 12] {
@@ -73,15 +68,16 @@ fn cells(found: &Inventory) -> [(&'static str, String); 12] {
 }
 
 #[test]
+#[ignore = "needs SNA_SHARED"]
 fn every_machine_agrees_with_the_table() {
-    let Some(table) = shared("expected.tsv") else { return };
+    let table = shared("expected.tsv");
     let table = fs::read_to_string(table).unwrap();
     let (header, rows) = table.split_once('\n').unwrap();
     let mut wrong = Vec::new();
     for row in rows.lines() {
         let row: BTreeMap<_, _> = header.split('\t').zip(row.split('\t')).collect();
         let file = row["file"];
-        let found = unpack(file, row["top_dir"]).unwrap();
+        let found = unpack(file, row["top_dir"]);
         println!("{file}\n{found}");
         for column in row["disputed"].split(',').filter(|column| !column.is_empty()) {
             if !DISPUTED.iter().any(|known| file.contains(known.0) && known.1 == column) {
@@ -108,21 +104,26 @@ fn every_machine_agrees_with_the_table() {
 }
 
 #[test]
+#[ignore = "needs SNA_SHARED"]
 fn fragments_give_their_adapters() {
-    let Some(h100) = unpack("fragments/h100-host-infiniband.tar.gz", ".") else { return };
+    let h100 = unpack("fragments/h100-host-infiniband.tar.gz", ".");
     let ports: Vec<_> = h100.rdma.iter().flat_map(|adapter| &adapter.ports).collect();
     let count = |kind| ports.iter().filter(|port| (port.fabric, port.speed_mbps) == kind).count();
-    assert_eq!((count((Fabric::InfiniBand, Some(400_000))), count((Fabric::Roce, Some(200_000)))), (8, 1));
+    assert_eq!(
+        (count((RdmaFabric::InfiniBand, Some(400_000))), count((RdmaFabric::Roce, Some(200_000)))),
+        (8, 1)
+    );
     assert!(ports.iter().all(|port| port.state == PortState::Active));
 
-    let mixed = unpack("fragments/node-exporter-ib-net-edac.tar.gz", ".").unwrap();
+    let mixed = unpack("fragments/node-exporter-ib-net-edac.tar.gz", ".");
     assert_eq!(mixed.rdma.iter().find(|adapter| adapter.name == "mlx4_0").unwrap().ports.len(), 2);
     assert_eq!(mixed.bonds.iter().map(|bond| &bond.name).collect::<Vec<_>>(), ["bond0", "dmz", "int"]);
 }
 
 #[test]
+#[ignore = "needs SNA_SHARED"]
 fn real_nvidia_smi_output_gives_fabric_state_and_mig_ids() {
-    let Some(dir) = shared("nvidia-smi") else { return };
+    let dir = shared("nvidia-smi");
     let apply = |file, address: &str| {
         let instances = (0..4).map(|index| MigDevice { index, ..MigDevice::default() }).collect();
         let mig = Some(Mig { instances, ..Mig::default() });

@@ -1,26 +1,28 @@
 //! Watches a host's health.
 //!
-//! [`Monitor`] is the handle. Behind it one task, `engine`, owns the tracker and publishes reports. It
-//! is fed by the [`kernel`] log's thread, by changes of links (`netlink`), `mounts` and `units`, and by
-//! the `probe`s that `schedule` starts.
-//! Whatever can block runs on a `worker` thread. `judge` turns readings into faults.
+//! Each file in `checks` is one check, behind the trait in `check`. [`Monitor`] is the handle. Behind it
+//! one task, `engine`, owns the fault tracker and publishes reports. It gives the checks what they share
+//! (`discovery`, `network` and the [`kernel`] log), and `schedule` runs the `probe`s that they ask for.
 
+mod check;
+mod checks;
+mod discovery;
 mod engine;
-mod host;
-mod judge;
 pub mod kernel;
 mod monitor;
 mod mounts;
 pub mod netlink;
+mod network;
 mod probe;
 mod publisher;
 mod schedule;
 mod scripts;
-mod units;
+mod setup;
 
-pub use monitor::{Monitor, NvmlCommand, Report, Setup, SupervisorCommand};
+pub use monitor::Monitor;
+pub use publisher::HealthReport;
 pub use scripts::{
-    Site,
+    ScriptDir,
     supervisor::{SUPERVISOR_COMMAND, supervise},
 };
-pub use units::{UnitState, Units};
+pub use setup::{CommandFactory, MonitorSetup, UnitState, Units};

@@ -1,75 +1,30 @@
 //! The handle that the daemon holds.
 
-use std::{path::PathBuf, process::Command, sync::Arc};
+use std::{process::Command, sync::Arc};
 
-use sna_hardware::Inventory;
-use sna_plan::health::{Expect, FaultTracker, Finding, Policy};
+use sna_plan::health::{Expect, Policy};
 use tokio::sync::{mpsc, oneshot, watch};
 
-use crate::{SUPERVISOR_COMMAND, Units, engine};
-
-/// Makes the command that prints the JSON of [`sna_hardware::nvml::read`].
-pub type NvmlCommand = Arc<dyn Fn() -> Command + Send + Sync>;
-/// Makes the command that calls [`crate::supervise`].
-pub type SupervisorCommand = Arc<dyn Fn() -> Command + Send + Sync>;
-
-pub struct Setup {
-    /// Where `/sys`, `/proc` and `/dev` are. The paths of mounts and disks are not under it.
-    pub root: PathBuf,
-    /// `/dev/kmsg`, a FIFO or a plain file.
-    pub kernel_log: PathBuf,
-    pub checks_dir: PathBuf,
-    /// The user id that must own the scripts and their directory, if root does not.
-    pub script_owner: u32,
-    pub boot_id: String,
-    /// The Slurm node's name.
-    pub node: String,
-    pub nvml: Option<NvmlCommand>,
-    pub units: Arc<dyn Units>,
-    pub saved: FaultTracker,
-    pub policy: Policy,
-    pub expect: Expect,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Report {
-    /// `None` until discovery has answered. If the report is complete without it, a finding says why.
-    pub inventory: Option<Inventory>,
-    pub findings: Vec<Finding>,
-    /// To be saved, and given back as [`Setup::saved`].
-    pub tracker: FaultTracker,
-    /// No latched fault of this report occurred after it. See [`Monitor::clear_latched`].
-    pub sequence: u64,
-    /// Every check has answered since the monitor started. Until then, no finding does not mean healthy.
-    pub complete: bool,
-}
-
-/// What the daemon tells the checks.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Inputs {
-    pub policy: Policy,
-    pub expect: Expect,
-    pub idle: bool,
-    pub clock_skew: Option<i64>,
-}
-
-pub(crate) enum Request {
-    Resume(u64, oneshot::Sender<()>),
-    Accept(oneshot::Sender<bool>),
-}
+use crate::{
+    engine::{self, MonitorInputs, MonitorRequest},
+    publisher::HealthReport,
+    scripts::{ScriptDir, supervisor::SUPERVISOR_COMMAND},
+    setup::{CommandFactory, MonitorSetup, ProbeContext},
+};
 
 /// The checks run until its last clone is dropped.
 #[derive(Clone, Debug)]
 pub struct Monitor {
-    inputs: watch::Sender<Inputs>,
-    requests: mpsc::Sender<Request>,
-    reports: watch::Receiver<Option<Report>>,
+    inputs: watch::Sender<MonitorInputs>,
+    clock_skew: watch::Sender<Option<i64>>,
+    requests: mpsc::Sender<MonitorRequest>,
+    reports: watch::Receiver<Option<HealthReport>>,
 }
 
 impl Monitor {
     /// Spawns the checks on the current Tokio runtime, which needs its timer and I/O drivers.
     /// This program must answer [`SUPERVISOR_COMMAND`].
-    pub fn start(setup: Setup) -> Self {
+    pub fn start(setup: MonitorSetup) -> Self {
         let this_program = || {
             // Still this version after an upgrade has replaced the file.
             let mut command = Command::new("/proc/self/exe");
@@ -80,19 +35,36 @@ impl Monitor {
     }
 
     /// Like [`Monitor::start`], with another supervisor for the scripts.
-    pub fn start_with(setup: Setup, supervisor: SupervisorCommand) -> Self {
-        let first =
-            Inputs { policy: setup.policy.clone(), expect: setup.expect.clone(), ..Inputs::default() };
+    pub fn start_with(setup: MonitorSetup, supervisor: CommandFactory) -> Self {
+        let first = MonitorInputs { policy: setup.policy, expect: setup.expect, idle: false };
         let (inputs, their_inputs) = watch::channel(first);
+        let (clock_skew, their_skew) = watch::channel(None);
         let (requests, their_requests) = mpsc::channel(8);
         let (their_reports, reports) = watch::channel(None);
-        tokio::spawn(engine::run(setup, supervisor, their_inputs, their_requests, their_reports));
-        Self { inputs, requests, reports }
+        let context = ProbeContext {
+            root: setup.root,
+            scripts: ScriptDir { dir: setup.checks_dir, owner: setup.script_owner, node: setup.node },
+            nvml: setup.nvml,
+            supervisor,
+            units: setup.units,
+            clock_skew: their_skew,
+        };
+        let mut tracker = setup.saved;
+        tracker.start(&setup.boot_id);
+        tokio::spawn(engine::run(
+            context,
+            tracker,
+            setup.kernel_log,
+            their_inputs,
+            their_requests,
+            their_reports,
+        ));
+        Self { inputs, clock_skew, requests, reports }
     }
 
     /// `None` until a finding drains, the inventory is known or every check has answered.
     /// Afterwards it changes only when the report does.
-    pub fn reports(&self) -> watch::Receiver<Option<Report>> {
+    pub fn reports(&self) -> watch::Receiver<Option<HealthReport>> {
         self.reports.clone()
     }
 
@@ -109,29 +81,29 @@ impl Monitor {
 
     /// Seconds between this host's clock and the API server's.
     pub fn set_clock_skew(&self, seconds: Option<i64>) {
-        self.update(|inputs| inputs.clock_skew = seconds);
+        self.clock_skew.send_if_modified(|skew| std::mem::replace(skew, seconds) != seconds);
     }
 
-    /// An administrator's resume, of the latches that last occurred by the [`Report::sequence`] `up_to`.
+    /// An administrator's resume, of the latches that last occurred by the [`HealthReport::sequence`] `up_to`.
     /// Resolves once every check has run again and the report shows it, which takes as long as the
     /// slowest check.
     pub async fn clear_latched(&self, up_to: u64) {
-        self.ask(|reply| Request::Resume(up_to, reply)).await;
+        self.ask(|reply| MonitorRequest::Resume(up_to, reply)).await;
     }
 
     /// Takes the present hardware as the baseline, and resolves once the report shows it. False if
     /// discovery did not answer, which leaves the baseline as it was.
     pub async fn accept_hardware(&self) -> bool {
-        self.ask(Request::Accept).await.unwrap_or(false)
+        self.ask(MonitorRequest::Accept).await.unwrap_or(false)
     }
 
-    async fn ask<T>(&self, request: impl FnOnce(oneshot::Sender<T>) -> Request) -> Option<T> {
+    async fn ask<T>(&self, request: impl FnOnce(oneshot::Sender<T>) -> MonitorRequest) -> Option<T> {
         let (reply, answer) = oneshot::channel();
         self.requests.send(request(reply)).await.ok()?;
         answer.await.ok()
     }
 
-    fn update(&self, change: impl FnOnce(&mut Inputs)) {
+    fn update(&self, change: impl FnOnce(&mut MonitorInputs)) {
         self.inputs.send_if_modified(|inputs| {
             let before = inputs.clone();
             change(inputs);

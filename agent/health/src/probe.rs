@@ -1,210 +1,104 @@
-//! The polled checks, and how each is run once.
+//! A probe is one reading that a check repeats, such as the free space of one disk.
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
+use std::{sync::Arc, time::Duration};
+
+use futures::{
+    FutureExt, Stream, StreamExt,
+    future::BoxFuture,
+    stream::{self, BoxStream},
 };
-
-use futures::{FutureExt, future::BoxFuture};
 use sna_hardware::deadline::Worker;
-use sna_hardware::{
-    Inventory, NvmlSource, counters, discover_with_report,
-    nvml::{self, NvmlReport},
-    sysfs::Dir,
-};
-use sna_plan::health::{Action, Check, Coverage, Fault, Policy};
+use sna_plan::health::{Fault, FaultTracker, ProbeVerdict};
 
-use crate::{
-    host,
-    judge::network::Network,
-    monitor::{Inputs, NvmlCommand, SupervisorCommand},
-    mounts::{self, Mounts},
-    scripts,
-    units::{self, Units},
-};
+use crate::{discovery::Discovery, network::NetworkReading};
 
-const DEADLINE: Duration = Duration::from_secs(10);
-/// Beyond NVML's deadline, which names the culprit better.
-const DISCOVERY_MARGIN: Duration = Duration::from_secs(30);
+pub const DEADLINE: Duration = Duration::from_secs(10);
 
-// The tracker's sources for what the hardware and network probes find.
-pub const HARDWARE: &str = "hardware";
-pub const NVML: &str = "nvml";
-pub const LINKS: &str = "links";
-pub const SCRIPT_PREFIX: &str = "script:";
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Probe {
-    Hardware,
-    Network,
-    Clock,
-    Mount(String),
-    MountTable,
-    Disk(String),
-    Unit(String),
-    User(String),
-    /// Lists the scripts.
-    Scripts,
-    Script(String),
-}
-
-pub struct Hardware {
-    pub inventory: Inventory,
-    pub nvml: Option<NvmlReport>,
-    pub memory_errors: Vec<(u32, u64)>,
-}
-
-pub enum Outcome {
+/// What the engine does about a reading.
+pub enum ProbeEffect {
+    /// The probe's own verdict.
+    Verdict(ProbeVerdict),
+    /// The same, for faults that begin and end at once.
+    Undamped(ProbeVerdict),
+    /// A verdict in the name of another probe.
+    VerdictOf(String, ProbeVerdict),
+    /// Runs a probe now, and drops the answer of a run that began earlier.
+    Restart(String),
+    /// The same, without waiting for a thread that is stuck on what is no longer there.
+    RestartOnNewThread(String),
+    /// Asks the checks for their probes again.
+    ListProbes,
     /// `None` if discovery hangs.
-    Hardware(Option<Box<Hardware>>),
-    Network(Box<Network>),
-    Mount(Option<Fault>, Option<mounts::Point>),
-    MountTable(mounts::Reading),
-    /// An error if the directory cannot be read.
-    Scripts(Result<scripts::Listing, Box<Fault>>),
-    /// The script cannot be run. The fault is serious only if it has run before.
-    Refused(Box<Fault>),
-    Faults(Vec<Fault>, Coverage),
+    Hardware(Option<Box<Discovery>>),
+    Network(Box<NetworkReading>),
 }
 
-/// What probes need of the [`crate::Setup`], and of earlier answers.
-pub struct Context {
-    pub root: PathBuf,
-    pub scripts: scripts::Site,
-    pub nvml: Option<NvmlCommand>,
-    pub units: Arc<dyn Units>,
-    pub supervisor: SupervisorCommand,
-    pub mounts: Mounts,
+/// A finished reading. It is dropped uncalled if the probe was restarted meanwhile.
+pub type FinishedReading = Box<dyn FnOnce(&FaultTracker) -> Vec<ProbeEffect> + Send>;
+
+/// It runs every `intervalSeconds`, more often while one of its faults is new, and never twice at once.
+pub struct Probe {
+    /// Its unique name. Faults are saved under it, so it must not change between releases.
+    pub source: String,
+    /// Another source that it brings up to date.
+    pub second_source: Option<&'static str>,
+    /// Set for one that is costly. Few of those run at once, and new settings do not make them run early.
+    pub own_interval: Option<Duration>,
+    /// It runs only while the node has no job, and is stopped when one arrives.
+    pub needs_idle: bool,
+    pub run: Box<dyn Fn(Worker) -> BoxFuture<'static, FinishedReading> + Send>,
+    pub events: Box<dyn Fn() -> BoxStream<'static, Duration> + Send>,
 }
 
 impl Probe {
-    /// Every probe that the policy calls for, given the scripts that were last listed.
-    pub fn wanted(policy: &Policy, scripts: &[String]) -> Vec<Probe> {
-        let named = |list: &Option<Vec<String>>, probe: fn(String) -> Probe| {
-            list.iter().flatten().cloned().map(probe).collect::<Vec<_>>()
-        };
-        let scripts = scripts.iter().cloned().map(Self::Script).chain([Self::Scripts]);
-        let optional = [
-            (Check::Clock, vec![Self::Clock]),
-            (Check::Mount, named(&policy.mounts, Self::Mount)),
-            (Check::Mount, policy.mounts.iter().flatten().take(1).map(|_| Self::MountTable).collect()),
-            (Check::Disk, policy.disks.iter().flatten().map(|disk| Self::Disk(disk.path.clone())).collect()),
-            (Check::Unit, named(&policy.units, |name| Self::Unit(units::full_name(&name)))),
-            (Check::User, named(&policy.users, Self::User)),
-            (Check::Script, scripts.collect()),
-        ];
-        let enabled = optional.into_iter().filter(|(check, _)| policy.action(*check) != Action::Ignore);
-        enabled.flat_map(|(_, probes)| probes).chain([Self::Hardware, Self::Network]).collect()
+    /// `read` runs on a thread and may block. After [`DEADLINE`], the verdict is `hung`.
+    pub fn blocking<V: Into<ProbeVerdict>>(
+        source: impl Into<String>,
+        hung: Fault,
+        read: impl Fn() -> V + Send + Sync + 'static,
+    ) -> Self {
+        let read = Arc::new(read);
+        Self::new(source, move |worker| {
+            let (read, hung) = (read.clone(), hung.clone());
+            async move { worker.run(DEADLINE, move || read().into()).await.unwrap_or(Some(hung).into()) }
+        })
     }
 
-    /// Its name in the tracker, which is saved.
-    pub fn source(&self) -> String {
-        match self {
-            Self::Hardware => HARDWARE.into(),
-            Self::Network => "network".into(),
-            Self::Clock => "clock".into(),
-            Self::Mount(path) => format!("mount:{path}"),
-            Self::MountTable => "mounts".into(),
-            Self::Disk(path) => format!("disk:{path}"),
-            Self::Unit(name) => format!("unit:{name}"),
-            Self::User(name) => format!("user:{name}"),
-            Self::Scripts => "scripts".into(),
-            Self::Script(name) => format!("{SCRIPT_PREFIX}{name}"),
-        }
+    /// The future must have a deadline of its own, and may be dropped at any time.
+    pub fn new<F: Future<Output = ProbeVerdict> + Send + 'static>(
+        source: impl Into<String>,
+        read: impl Fn(Worker) -> F + Send + 'static,
+    ) -> Self {
+        Self::with_effects(source, read, |verdict, _| vec![ProbeEffect::Verdict(verdict)])
     }
 
-    /// Another source that running it brings up to date.
-    pub fn second_source(&self) -> Option<&'static str> {
-        match self {
-            Self::Hardware => Some(NVML),
-            Self::Network => Some(LINKS),
-            _ => None,
-        }
-    }
-
-    pub fn may_run(&self, inputs: &Inputs) -> bool {
-        let Self::Script(name) = self else { return true };
-        inputs.idle || !inputs.policy.idle_scripts.iter().flatten().any(|idle| idle == name)
-    }
-
-    /// Always ends, and may be dropped at any time.
-    pub fn run(&self, context: &Context, inputs: &Inputs, worker: Worker) -> BoxFuture<'static, Outcome> {
-        const SILENT: &str = "does not answer";
-        let root = context.root.clone();
-        match self.clone() {
-            Self::Hardware => {
-                let nvml = context.nvml.clone();
-                let deadline = inputs.policy.gpu_timeout().unwrap_or(nvml::DEADLINE);
-                let read = move || Box::new(hardware(&root, nvml, deadline));
-                async move { Outcome::Hardware(worker.run(deadline + DISCOVERY_MARGIN, read).await) }.boxed()
-            }
-            Self::Network => async move {
-                let hung = Fault::new(Check::Nic, "a network adapter", SILENT, "see `dmesg` for its driver");
-                let network = worker.run(3 * DEADLINE, move || Box::new(Network::read(&root))).await;
-                network.map_or(complete(Some(hung)), Outcome::Network)
-            }
-            .boxed(),
-            Self::Clock => {
-                let outcome = match inputs.clock_skew {
-                    Some(skew) => complete(host::clock(skew, &inputs.policy)),
-                    None => Outcome::Faults(Vec::new(), Coverage::Partial),
-                };
-                async { outcome }.boxed()
-            }
-            Self::Mount(path) => async move {
-                let hung = (Some(mounts::fault(&path, SILENT)), None);
-                let (fault, point) =
-                    worker.run(DEADLINE, move || mounts::check(&root, &path)).await.unwrap_or(hung);
-                Outcome::Mount(fault, point)
-            }
-            .boxed(),
-            Self::MountTable => {
-                let read = context.mounts.reader(root, inputs.policy.mounts.clone().unwrap_or_default());
-                async move { Outcome::MountTable(worker.run(DEADLINE, read).await.unwrap_or_default()) }
-                    .boxed()
-            }
-            Self::Disk(path) => {
-                let disks: Vec<_> =
-                    inputs.policy.disks.iter().flatten().filter(|disk| disk.path == path).cloned().collect();
-                blocking(worker, host::disk_fault(&path, SILENT), move || disks.iter().find_map(host::disk))
-            }
-            Self::User(name) => {
-                blocking(worker, host::user_fault(&name, "does not resolve in time"), move || {
-                    host::user(&name)
-                })
-            }
-            Self::Unit(name) => units::check(context.units.state(&name), name, DEADLINE).boxed(),
-            Self::Scripts => {
-                let site = context.scripts.clone();
-                async move {
-                    let hung = Outcome::Faults(vec![site.fault(SILENT)], Coverage::Partial);
-                    worker.run(DEADLINE, move || site.list()).await.map_or(hung, Outcome::Scripts)
-                }
+    /// For a reading that changes its check's state or concerns other probes, which `apply` sees to.
+    pub fn with_effects<R: Send + 'static, F: Future<Output = R> + Send + 'static>(
+        source: impl Into<String>,
+        read: impl Fn(Worker) -> F + Send + 'static,
+        apply: impl FnOnce(R, &FaultTracker) -> Vec<ProbeEffect> + Clone + Send + 'static,
+    ) -> Self {
+        let run = move |worker| {
+            let apply = apply.clone();
+            read(worker)
+                .map(|reading| -> FinishedReading { Box::new(|tracker| apply(reading, tracker)) })
                 .boxed()
-            }
-            Self::Script(name) => {
-                let (site, supervisor) = (context.scripts.clone(), context.supervisor.clone());
-                site.run(name, inputs.policy.script_timeout(), supervisor, worker).boxed()
-            }
+        };
+        Self {
+            source: source.into(),
+            second_source: None,
+            own_interval: None,
+            needs_idle: false,
+            run: Box::new(run),
+            events: Box::new(|| stream::empty().boxed()),
         }
     }
-}
 
-pub fn complete(fault: Option<Fault>) -> Outcome {
-    Outcome::Faults(fault.into_iter().collect(), Coverage::Complete)
-}
-
-fn blocking(
-    worker: Worker,
-    hung: Fault,
-    check: impl FnOnce() -> Option<Fault> + Send + 'static,
-) -> BoxFuture<'static, Outcome> {
-    async move { complete(worker.run(DEADLINE, check).await.unwrap_or(Some(hung))) }.boxed()
-}
-
-fn hardware(root: &Path, nvml: Option<NvmlCommand>, deadline: Duration) -> Hardware {
-    let source = nvml.map_or(NvmlSource::Off, |command| NvmlSource::Child(command(), deadline));
-    let (inventory, nvml) = discover_with_report(root, source);
-    Hardware { inventory, nvml, memory_errors: counters::uncorrected_memory_errors(&Dir::root(root)) }
+    /// It also runs on each event. The event's value is the least time since its last start.
+    pub fn woken_by<S: Stream<Item = Duration> + Send + 'static>(
+        self,
+        events: impl Fn() -> S + Send + 'static,
+    ) -> Self {
+        Self { events: Box::new(move || events().boxed()), ..self }
+    }
 }

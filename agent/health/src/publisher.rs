@@ -6,20 +6,31 @@ use sna_hardware::Inventory;
 use sna_plan::health::{FaultTracker, Finding};
 use tokio::{sync::watch, time::Instant};
 
-use crate::Report;
-
 /// Each report is saved, and a sick GPU can repeat itself thousands of times a second.
 const REPEAT_GAP: Duration = Duration::from_secs(1);
 
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct HealthReport {
+    /// `None` until discovery has answered. If the report is complete without it, a finding says why.
+    pub inventory: Option<Inventory>,
+    pub findings: Vec<Finding>,
+    /// To be saved, and given back as [`crate::MonitorSetup::saved`].
+    pub tracker: FaultTracker,
+    /// No latched fault of this report occurred after it. See [`crate::Monitor::clear_latched`].
+    pub sequence: u64,
+    /// Every check has answered since the monitor started. Until then, no finding does not mean healthy.
+    pub complete: bool,
+}
+
 pub struct Publisher {
-    reports: watch::Sender<Option<Report>>,
+    reports: watch::Sender<Option<HealthReport>>,
     sent_at: Instant,
     /// When a repeat that was held back is due.
     pub held_until: Option<Instant>,
 }
 
 impl Publisher {
-    pub fn new(reports: watch::Sender<Option<Report>>) -> Self {
+    pub fn new(reports: watch::Sender<Option<HealthReport>>) -> Self {
         Self { reports, sent_at: Instant::now(), held_until: None }
     }
 
@@ -45,7 +56,7 @@ impl Publisher {
         repeated && self.held_until.is_none()
     }
 
-    pub fn send(&mut self, report: Report) {
+    pub fn send(&mut self, report: HealthReport) {
         self.sent_at = Instant::now();
         self.reports.send_replace(Some(report));
     }

@@ -1,7 +1,16 @@
 //! Decides when each probe runs, and never runs one twice at once.
 
-use std::{collections::BTreeMap, future::pending, time::Duration};
+use std::{
+    collections::BTreeMap,
+    future::{pending, poll_fn},
+    task::Poll,
+    time::Duration,
+};
 
+use futures::{
+    StreamExt,
+    stream::{BoxStream, Fuse},
+};
 use sna_hardware::deadline::Worker;
 use sna_plan::health::{FaultTracker, Policy};
 use tokio::{
@@ -9,15 +18,14 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use crate::{
-    monitor::Inputs,
-    probe::{Context, Outcome, Probe},
-};
+use crate::probe::{FinishedReading, Probe};
 
 const SECOND: Duration = Duration::from_secs(1);
-const SCRIPTS_AT_ONCE: usize = 4;
+const COSTLY_AT_ONCE: usize = 4;
 
-struct Slot {
+struct ScheduledProbe {
+    probe: Probe,
+    events: Fuse<BoxStream<'static, Duration>>,
     /// `None` while it runs, unless it is wanted again already.
     due: Option<Instant>,
     started: Instant,
@@ -27,157 +35,193 @@ struct Slot {
     failing_since: Option<Instant>,
 }
 
-impl Slot {
-    fn stop(&mut self) {
+impl ScheduledProbe {
+    fn restart(&mut self) {
         if let Some(run) = self.running.take() {
             run.abort();
         }
         self.due = Some(Instant::now());
     }
+
+    fn run_by(&mut self, time: Instant) {
+        self.due = self.due.into_iter().chain([time]).min();
+    }
+
+    fn may_run(&self, idle: bool) -> bool {
+        idle || !self.probe.needs_idle
+    }
 }
 
 #[derive(Default)]
-pub struct Schedule {
-    slots: BTreeMap<Probe, Slot>,
-    /// A stuck worker outlives its slot, so that a probe that comes back cannot leave another thread.
-    workers: BTreeMap<Probe, Worker>,
-    runs: JoinSet<Outcome>,
+pub struct ProbeSchedule {
+    /// By source.
+    probes: BTreeMap<String, ScheduledProbe>,
+    /// A stuck worker outlives its probe, so that a probe that comes back cannot leave another thread.
+    workers: BTreeMap<String, Worker>,
+    runs: JoinSet<FinishedReading>,
 }
 
-pub struct Answer {
-    pub probe: Probe,
-    pub outcome: Outcome,
+pub struct ProbeAnswer {
+    pub source: String,
+    pub result: FinishedReading,
     /// Not to be damped.
     pub awaited: bool,
 }
 
-impl Schedule {
-    pub fn keep(&mut self, wanted: &[Probe]) {
-        self.slots.retain(|probe, slot| {
-            if !wanted.contains(probe) {
-                slot.stop();
-            }
-            wanted.contains(probe)
-        });
-        self.workers.retain(|probe, worker| wanted.contains(probe) || worker.is_busy());
-        let now = Instant::now();
-        for probe in wanted {
-            let new =
-                Slot { due: Some(now), started: now, running: None, awaited: true, failing_since: None };
-            self.slots.entry(probe.clone()).or_insert(new);
+impl ProbeSchedule {
+    /// A probe of a known source keeps its times, its events and a run that is under way.
+    pub fn set_probes(&mut self, probes: Vec<Probe>) {
+        let (mut old, now) = (std::mem::take(&mut self.probes), Instant::now());
+        for probe in probes {
+            let scheduled = match old.remove(&probe.source).or_else(|| self.probes.remove(&probe.source)) {
+                Some(known) => ScheduledProbe { probe, ..known },
+                None => ScheduledProbe {
+                    events: (probe.events)().fuse(),
+                    probe,
+                    due: Some(now),
+                    started: now,
+                    running: None,
+                    awaited: true,
+                    failing_since: None,
+                },
+            };
+            self.probes.insert(scheduled.probe.source.clone(), scheduled);
+        }
+        old.into_values().filter_map(|gone| gone.running).for_each(|run| run.abort());
+        self.workers.retain(|source, worker| self.probes.contains_key(source) || worker.is_busy());
+    }
+
+    pub fn has_source(&self, source: &str) -> bool {
+        self.probes.contains_key(source)
+            || self.probes.values().any(|scheduled| scheduled.probe.second_source == Some(source))
+    }
+
+    /// Runs a probe again soon, but not within `gap` of its last start.
+    pub fn run_soon(&mut self, source: &str, gap: Duration) {
+        if let Some(scheduled) = self.probes.get_mut(source) {
+            scheduled.run_by(scheduled.started + gap);
         }
     }
 
-    /// Runs `probe` again soon, but not within `gap` of its last start.
-    pub fn hurry(&mut self, probe: &Probe, gap: Duration) {
-        if let Some(slot) = self.slots.get_mut(probe) {
-            slot.due = slot.due.into_iter().chain([slot.started + gap]).min();
+    pub fn run_all_soon(&mut self) {
+        for scheduled in self.probes.values_mut() {
+            scheduled.run_by(scheduled.started + scheduled.probe.own_interval.unwrap_or_default());
         }
     }
 
-    /// Runs `probe` now, and drops the answer of a run that began earlier.
-    pub fn restart(&mut self, probe: &Probe) {
-        if let Some(slot) = self.slots.get_mut(probe) {
-            slot.stop();
-        }
+    /// Runs a probe now, and drops the answer of a run that began earlier.
+    pub fn restart(&mut self, source: &str) {
+        self.probes.get_mut(source).into_iter().for_each(ScheduledProbe::restart);
     }
 
-    /// Like `restart`, but does not wait for a thread that is stuck on what is no longer there.
-    pub fn start_afresh(&mut self, probe: &Probe) {
-        self.workers.remove(probe);
-        self.restart(probe);
-    }
-
-    /// Its first answer, or its first since a resume, is still to come.
-    pub fn awaits(&self, probe: &Probe) -> bool {
-        self.slots.get(probe).is_some_and(|slot| slot.awaited)
+    pub fn restart_on_new_thread(&mut self, source: &str) {
+        self.workers.remove(source);
+        self.restart(source);
     }
 
     /// Begins a full pass.
     pub fn restart_all(&mut self) {
-        for slot in self.slots.values_mut() {
-            slot.stop();
-            slot.awaited = true;
+        for scheduled in self.probes.values_mut() {
+            scheduled.restart();
+            scheduled.awaited = true;
         }
     }
 
-    pub fn pass_is_over(&self, inputs: &Inputs) -> bool {
-        !self.slots.iter().any(|(probe, slot)| slot.awaited && probe.may_run(inputs))
+    /// Its first answer, or its first since a resume, is still to come.
+    pub fn awaits(&self, source: &str) -> bool {
+        self.probes.get(source).is_some_and(|scheduled| scheduled.awaited)
     }
 
-    /// Starts what is due and returns the next answer. It may be dropped at any time.
-    pub async fn next(&mut self, context: &Context, inputs: &Inputs) -> Answer {
+    pub fn pass_is_over(&self, idle: bool) -> bool {
+        !self.probes.values().any(|scheduled| scheduled.awaited && scheduled.may_run(idle))
+    }
+
+    /// Starts what is due, and returns the next answer or `None` after an event. It may be dropped at any time.
+    pub async fn next(&mut self, idle: bool) -> Option<ProbeAnswer> {
         loop {
-            let wake = self.start_due(context, inputs);
-            let (id, outcome) = tokio::select! {
+            let wake = self.start_due(idle);
+            let (id, result) = tokio::select! {
                 Some(joined) = self.runs.join_next_with_id() => match joined {
                     Ok(joined) => joined,
                     Err(_aborted) => continue,
                 },
+                () = take_events(&mut self.probes) => return None,
                 () = sleep_or_wait(wake) => continue,
             };
-            let is_it = |slot: &Slot| slot.running.as_ref().is_some_and(|run| run.id() == id);
-            if let Some((probe, slot)) = self.slots.iter_mut().find(|(_, slot)| is_it(slot)) {
-                slot.running = None;
-                return Answer { probe: probe.clone(), outcome, awaited: std::mem::take(&mut slot.awaited) };
+            let is_it = |run: &mut AbortHandle| run.id() == id;
+            for (source, scheduled) in &mut self.probes {
+                if scheduled.running.take_if(is_it).is_some() {
+                    let awaited = std::mem::take(&mut scheduled.awaited);
+                    return Some(ProbeAnswer { source: source.clone(), result, awaited });
+                }
             }
         }
     }
 
     /// Returns when the next probe is due.
-    fn start_due(&mut self, context: &Context, inputs: &Inputs) -> Option<Instant> {
-        let is_script = |probe: &Probe| matches!(probe, Probe::Script(_));
-        let mut scripts = 0;
-        for (probe, slot) in self.slots.iter_mut().filter(|(_, slot)| slot.running.is_some()) {
-            if probe.may_run(inputs) {
-                scripts += usize::from(is_script(probe));
+    fn start_due(&mut self, idle: bool) -> Option<Instant> {
+        let mut costly = 0;
+        for scheduled in self.probes.values_mut().filter(|scheduled| scheduled.running.is_some()) {
+            if scheduled.may_run(idle) {
+                costly += usize::from(scheduled.probe.own_interval.is_some());
             } else {
-                // A job has arrived. The script would disturb it, and might fail because of it.
-                slot.stop();
+                // A job has arrived. The probe would disturb it, and might fail because of it.
+                scheduled.restart();
             }
         }
-        let mut waiting: Vec<_> = self
-            .slots
-            .iter_mut()
-            .filter(|(probe, slot)| slot.running.is_none() && probe.may_run(inputs))
-            .collect();
+        let can_start =
+            |scheduled: &&mut ScheduledProbe| scheduled.running.is_none() && scheduled.may_run(idle);
+        let mut waiting: Vec<_> = self.probes.values_mut().filter(can_start).collect();
         // The longest overdue first, so that slow scripts cannot starve the others.
-        waiting.sort_by_key(|(_, slot)| slot.due);
+        waiting.sort_by_key(|scheduled| scheduled.due);
         let now = Instant::now();
-        for (probe, slot) in waiting {
-            if slot.due.is_some_and(|due| due > now) {
-                return slot.due;
+        for scheduled in waiting {
+            if scheduled.due.is_some_and(|due| due > now) {
+                return scheduled.due;
             }
-            scripts += usize::from(is_script(probe));
-            if !is_script(probe) || scripts <= SCRIPTS_AT_ONCE {
-                let worker = self.workers.entry(probe.clone()).or_default().clone();
-                slot.running = Some(self.runs.spawn(probe.run(context, inputs, worker)));
-                (slot.due, slot.started) = (None, now);
+            let is_costly = scheduled.probe.own_interval.is_some();
+            costly += usize::from(is_costly);
+            if !is_costly || costly <= COSTLY_AT_ONCE {
+                let worker = self.workers.entry(scheduled.probe.source.clone()).or_default().clone();
+                scheduled.running = Some(self.runs.spawn((scheduled.probe.run)(worker)));
+                (scheduled.due, scheduled.started) = (None, now);
             }
         }
         None
     }
 
     /// Sets the next run of a probe that has answered.
-    pub fn rest(&mut self, probe: &Probe, tracker: &FaultTracker, policy: &Policy) {
-        let Some(slot) = self.slots.get_mut(probe) else { return };
-        let (now, own) = (Instant::now(), probe.source());
-        let sources = || probe.second_source().into_iter().chain([own.as_str()]);
-        let (mut delay, least) = match probe {
-            Probe::Script(_) => (policy.script_interval(), 10 * SECOND),
-            _ => (policy.interval(), SECOND),
-        };
-        if sources().any(|source| tracker.is_turning(source)) {
+    pub fn requeue(&mut self, source: &str, tracker: &FaultTracker, policy: &Policy) {
+        let Some(scheduled) = self.probes.get_mut(source) else { return };
+        let (now, sources) = (Instant::now(), [Some(source), scheduled.probe.second_source]);
+        let (mut delay, least) =
+            scheduled.probe.own_interval.map_or((policy.interval(), SECOND), |own| (own, 10 * SECOND));
+        if sources.iter().flatten().any(|source| tracker.is_turning(source)) {
             delay = delay.min((policy.damping() / 2).max(SECOND));
         }
         // What is merely late at boot is seen at once; what stays broken is asked ever less often.
-        if sources().any(|source| tracker.awaits_recovery(source, policy)) {
-            delay = delay.min((slot.failing_since.get_or_insert(now).elapsed() / 10).max(least));
+        if sources.iter().flatten().any(|source| tracker.awaits_recovery(source, policy)) {
+            delay = delay.min((scheduled.failing_since.get_or_insert(now).elapsed() / 10).max(least));
         } else {
-            slot.failing_since = None;
+            scheduled.failing_since = None;
         }
-        slot.due = slot.due.into_iter().chain([now + delay]).min();
+        scheduled.run_by(now + delay);
     }
+}
+
+/// Resolves once an event has made a probe due. Every probe is asked, so that a storm starves none.
+async fn take_events(probes: &mut BTreeMap<String, ScheduledProbe>) {
+    poll_fn(|context| {
+        let mut woken = Poll::Pending;
+        for scheduled in probes.values_mut() {
+            if let Poll::Ready(Some(gap)) = scheduled.events.poll_next_unpin(context) {
+                scheduled.run_by(scheduled.started + gap);
+                woken = Poll::Ready(());
+            }
+        }
+        woken
+    })
+    .await;
 }
 
 pub async fn sleep_or_wait(until: Option<Instant>) {

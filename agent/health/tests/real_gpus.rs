@@ -3,7 +3,7 @@
 use std::{path::PathBuf, process::Command, sync::Arc, time::Duration};
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::BoxStream};
-use sna_health::{Monitor, Setup, UnitState, Units};
+use sna_health::{Monitor, MonitorSetup, UnitState, Units};
 use sna_plan::health::{Check, Expect, Policy};
 
 struct NoSystemd;
@@ -19,7 +19,7 @@ impl Units for NoSystemd {
 }
 
 #[tokio::test]
-#[ignore = "needs root, healthy NVIDIA GPUs, and the binary's path in SNA_BIN"]
+#[ignore = "needs an NVIDIA GPU, root, and the binary's path in SNA_BIN"]
 async fn healthy_gpus_pass_and_one_too_few_does_not() {
     let agent = PathBuf::from(std::env::var_os("SNA_BIN").unwrap());
     let nvml = move || {
@@ -27,7 +27,7 @@ async fn healthy_gpus_pass_and_one_too_few_does_not() {
         command.arg("read-nvml");
         command
     };
-    let monitor = Monitor::start(Setup {
+    let monitor = Monitor::start(MonitorSetup {
         root: "/".into(),
         kernel_log: "/dev/kmsg".into(),
         checks_dir: "/nonexistent".into(),

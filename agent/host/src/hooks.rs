@@ -85,8 +85,8 @@ impl Hooks {
     }
 
     async fn launch(&self, HookCall { hook, node, timeout }: HookCall) -> anyhow::Result<()> {
-        let site = sna_health::Site { dir: HOOKS_DIR.into(), owner: 0, node: node.clone() };
-        site.vet(hook.name()).map_err(|cause| anyhow!("it is not run, because {cause}"))?;
+        let hooks = sna_health::ScriptDir { dir: HOOKS_DIR.into(), owner: 0, node: node.clone() };
+        hooks.vet(hook.name()).map_err(|cause| anyhow!("it is not run, because {cause}"))?;
         if self.systemd.is_some() {
             let arguments = [
                 format!("--unit={}", unit(hook)),

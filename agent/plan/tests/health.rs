@@ -39,7 +39,7 @@ fn restarted(tracker: &FaultTracker, boot: &str) -> FaultTracker {
 fn both_spellings_mean_the_same() {
     let host: HostPolicy = toml::from_str(
         r#"resume_after_outage = false
-           checks = { disk = "drain", link = "off" }
+           checks = { disk = "drain", link = "ignore" }
            xids = [{ code = 63, action = "drain" }]
            disks = [{ path = "/tmp", min_free_mib = 1, min_free_percent = 2 }]
            max_clock_skew_seconds = 5
@@ -149,10 +149,10 @@ fn the_saved_format_stays_readable() {
 #[test]
 fn a_counter_that_was_forgiven_after_a_reinstall_drains_when_it_rises_again() {
     let policy = Policy::default();
-    let errors = Fault { nature: Nature::Latching, count: Some(1), ..xid(1, 48) };
+    let errors = Fault { timing: FaultTiming::Latched, count: Some(1), ..xid(1, 48) };
     let see = |tracker: &mut FaultTracker, faults: &[&Fault]| {
         let faults = faults.iter().copied().cloned().collect();
-        tracker.observe("nvml", faults, Coverage::Complete, false, &policy, at(0));
+        tracker.observe("nvml", ProbeVerdict::Complete(faults), false, &policy, at(0));
         drains(tracker)
     };
     let mut tracker = FaultTracker::default();
@@ -222,7 +222,7 @@ fn resume(tracker: &mut FaultTracker, up_to: u64) {
 /// Whether the node drains after a probe has seen `faults` at `second`.
 fn sees(tracker: &mut FaultTracker, faults: &[&Fault], second: u64) -> bool {
     let faults = faults.iter().copied().cloned().collect();
-    tracker.observe("probe", faults, Coverage::Complete, true, &Policy::default(), at(second));
+    tracker.observe("probe", ProbeVerdict::Complete(faults), true, &Policy::default(), at(second));
     drains(tracker)
 }
 
@@ -236,7 +236,7 @@ fn a_definite_fault_counts_at_once_and_ends_through_damping() {
 
 #[test]
 fn a_resume_spares_a_counter_that_has_moved_and_a_latch_that_came_back() {
-    let (once, twice, lost) = (xid(1, 48).counted(1), xid(1, 48).counted(2), xid(1, 79).latching());
+    let (once, twice, lost) = (xid(1, 48).counted(1), xid(1, 48).counted(2), xid(1, 79).latched());
     for (first, then) in [(&once, [&[&once][..], &[&twice]]), (&lost, [&[][..], &[&lost]])] {
         let mut tracker = FaultTracker::default();
         sees(&mut tracker, &[first], 0);
@@ -268,7 +268,7 @@ fn a_fault_that_needs_a_part_ends_only_with_a_resume() {
         json!({"check": "memory"}),
     ] {
         (fault["serious"], fault["nature"]) = (json!(true), json!("latching"));
-        let mut entries: Vec<_> = (0..8).map(|gpu| json!({"fault": xid(gpu, 79).latching()})).collect();
+        let mut entries: Vec<_> = (0..8).map(|gpu| json!({"fault": xid(gpu, 79).latched()})).collect();
         entries.push(json!({"fault": fault}));
         let stored: FaultTracker =
             serde_json::from_value(json!({"bootId": "a", "entries": entries})).unwrap();
@@ -311,7 +311,7 @@ proptest! {
                 (last, since) = (sick, now);
             }
             let before = tracker.durable();
-            tracker.observe("m", Vec::from_iter(sick.then(unmounted)), Coverage::Complete, true, &policy, at(now));
+            tracker.observe("m", ProbeVerdict::Complete(Vec::from_iter(sick.then(unmounted))), true, &policy, at(now));
             let turns = sick != shown && now - since >= 30;
             shown ^= turns;
             prop_assert_eq!(drains(&tracker), shown);

@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 
 use sna_hardware::Inventory;
-use sna_health::{Monitor, Report};
+use sna_health::{HealthReport, Monitor};
 use tokio::sync::watch;
 
 #[derive(Default)]
 pub struct HealthChecks {
     pub running: Option<RunningMonitor>,
-    pub report: Report,
+    pub report: HealthReport,
     /// The monitor has been given the settings as they are now.
     pub has_settings: bool,
     pub clock_skew: Option<i64>,
@@ -17,9 +17,9 @@ pub struct HealthChecks {
 
 pub struct RunningMonitor {
     pub monitor: Monitor,
-    pub reports: watch::Receiver<Option<Report>>,
+    pub reports: watch::Receiver<Option<HealthReport>>,
     /// The last report that has been taken in.
-    pub taken: watch::Receiver<Option<Report>>,
+    pub taken: watch::Receiver<Option<HealthReport>>,
     /// The root and the kernel log, which a monitor cannot change.
     pub paths: [PathBuf; 2],
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use sna_api::member::Mode;
 use sna_api::topology::counts;
-use sna_health::{Monitor, Setup};
+use sna_health::{Monitor, MonitorSetup};
 use sna_host::hardware;
 use sna_host::paths::{CONFIG_DIR, GATE};
 use sna_plan::health::Policy;
@@ -51,7 +51,7 @@ impl Daemon<'_> {
             return running.monitor.set_policy(policy, expect);
         }
         let [root, kernel_log] = paths.clone();
-        let monitor = Monitor::start(Setup {
+        let monitor = Monitor::start(MonitorSetup {
             root,
             kernel_log,
             checks_dir: Path::new(CONFIG_DIR).join("checks.d"),

@@ -2,7 +2,7 @@
 
 /// The sequence number and the text. `None` if the line is not the kernel's own.
 pub fn message(line: &str) -> Option<(Option<u64>, &str)> {
-    let line = line.trim_start_matches('\u{feff}').trim_end();
+    let line = line.trim_end();
     if let Some((priority, sequence, text)) = kmsg(line) {
         // Facility 0 is the kernel's alone; journald can forward any user's text under another.
         return (priority < 8).then_some((Some(sequence), text));

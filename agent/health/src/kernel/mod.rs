@@ -4,25 +4,27 @@
 //! starts, and no text of a job's reaches a fault.
 
 mod frame;
-mod messages;
 pub(crate) mod reader;
-mod xid;
 
-use sna_plan::health::Fault;
+use sna_plan::health::{Check, Fault};
 
-use self::messages::Messages;
-pub(crate) use self::messages::{memory_controller_fault, off_the_bus};
+use crate::{check::HealthCheck, checks};
 
 /// The rest of a longer line is dropped. The kernel's own records are shorter.
 const LINE_LIMIT: usize = 8192;
 
 /// Finds faults in a log that arrives in pieces of any size.
-#[derive(Debug, Default)]
 pub struct Parser {
     line: Vec<u8>,
     /// The whole length of the unfinished line.
     unfinished: u64,
-    messages: Messages,
+    checks: Vec<(Check, Box<dyn HealthCheck>)>,
+}
+
+impl Default for Parser {
+    fn default() -> Self {
+        Self { line: Vec::new(), unfinished: 0, checks: checks::all() }
+    }
 }
 
 impl Parser {
@@ -34,11 +36,10 @@ impl Parser {
             if !piece.ends_with(b"\n") {
                 return;
             }
-            let line = String::from_utf8_lossy(&self.line);
-            if let Some((sequence, text)) = frame::message(&line)
-                && let Some(fault) = self.messages.fault(text)
-            {
-                found(fault, sequence);
+            let (line, _) = encoding_rs::UTF_8.decode_with_bom_removal(&self.line);
+            if let Some((sequence, text)) = frame::message(&line) {
+                let faults = self.checks.iter_mut().filter_map(|(_, check)| check.kernel_fault(text));
+                faults.for_each(|fault| found(fault, sequence));
             }
             self.line.clear();
             self.unfinished = 0;

@@ -8,15 +8,17 @@ use std::{
         unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt},
     },
     path::{Path, PathBuf},
+    sync::Arc,
     thread,
 };
 
 use nix::{
     fcntl::OFlag,
     poll::{PollFd, PollFlags, PollTimeout, poll},
-    sys::inotify::{AddWatchFlags, InitFlags, Inotify},
+    sys::eventfd::{EfdFlags, EventFd},
 };
-use sna_plan::health::{Check, Fault, FilePosition, LogPosition};
+use notify::{Config, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
+use sna_plan::health::{Fault, FilePosition, LogPosition};
 use tokio::sync::mpsc;
 
 use super::Parser;
@@ -25,11 +27,11 @@ use super::Parser;
 const READS: usize = 16;
 const READ_SIZE: usize = 16 << 10;
 const HEAD_SIZE: u64 = 1024;
-/// For what inotify cannot see, such as a directory that does not exist yet.
+/// For what a watch cannot see, such as a directory that does not exist yet.
 const RETRY_MS: u16 = 5000;
 
 #[derive(Debug, Default)]
-pub struct Batch {
+pub struct LogBatch {
     /// Without immediate repeats.
     pub faults: Vec<Fault>,
     /// Just past the last fault.
@@ -37,44 +39,38 @@ pub struct Batch {
     /// There is no more to read for now.
     pub caught_up: bool,
     /// Why the log cannot be read.
-    pub trouble: Option<Fault>,
+    pub error: Option<String>,
 }
 
 /// The thread ends when the first part is dropped. It waits while batches are not taken.
-pub fn start(path: PathBuf, position: LogPosition) -> (Option<PipeWriter>, mpsc::Receiver<Batch>) {
+pub fn start(path: PathBuf, position: LogPosition) -> (Option<PipeWriter>, mpsc::Receiver<LogBatch>) {
     let (sender, receiver) = mpsc::channel(2);
     let spawn = || {
         let (stop, keep) = io::pipe()?;
         // A file's offset is exact, whatever sequence numbers it holds.
         let handled = position.sequence.filter(|_| position.file.is_none());
-        let reader = Reader { path: path.clone(), position, handled, parser: Parser::default(), open: None };
+        let reader = LogReader { path, position, handled, parser: Parser::default(), open: None };
         let sender = sender.clone();
         thread::Builder::new().name("health-kmsg".into()).spawn(move || reader.run(&stop, &sender))?;
         Ok(keep)
     };
     let failed = |error: &io::Error| {
-        let trouble = Some(trouble(&path, error));
-        _ = sender.try_send(Batch { position, caught_up: true, trouble, ..Batch::default() });
+        let error = Some(error.to_string());
+        _ = sender.try_send(LogBatch { position, caught_up: true, error, ..LogBatch::default() });
     };
     (spawn().inspect_err(failed).ok(), receiver)
 }
 
-fn trouble(path: &Path, error: &io::Error) -> Fault {
-    let what = format!("cannot be read, so hardware errors go unseen: {error}");
-    let step = "let the agent read it, or set host.kernel_log";
-    Fault::new(Check::Log, &path.to_string_lossy(), &what, step).plain()
-}
-
-struct Reader {
+struct LogReader {
     path: PathBuf,
     position: LogPosition,
     /// Records up to this one were seen before the agent restarted.
     handled: Option<u64>,
     parser: Parser,
-    open: Option<Open>,
+    open: Option<OpenLog>,
 }
 
-struct Open {
+struct OpenLog {
     file: File,
     metadata: Metadata,
     /// How far a plain file has been read.
@@ -83,24 +79,58 @@ struct Open {
     pollable: bool,
 }
 
-impl Reader {
-    fn run(mut self, stop: &PipeReader, batches: &mpsc::Sender<Batch>) {
-        let mut inotify = None;
+/// Changes of a plain file, or of which file its path names.
+struct LogWatch {
+    watcher: RecommendedWatcher,
+    changed: Arc<EventFd>,
+}
+
+impl LogWatch {
+    fn new(path: &Path) -> Option<Self> {
+        let changed = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK).ok()?);
+        let (signal, name) = (changed.clone(), path.file_name().map(ToOwned::to_owned));
+        let on_event = move |event: notify::Result<notify::Event>| {
+            let is_log = |path: &PathBuf| path.file_name() == name.as_deref();
+            if event.is_ok_and(|event| event.need_rescan() || event.paths.iter().any(is_log)) {
+                _ = signal.write(1);
+            }
+        };
+        // Without opens, or the reader would wake itself.
+        let watcher =
+            RecommendedWatcher::new(on_event, Config::default().with_event_kinds(EventKindMask::CORE));
+        Some(Self { watcher: watcher.ok()?, changed })
+    }
+
+    /// Watching again is harmless, and finds a file that has been replaced.
+    fn renew(&mut self, path: &Path) {
+        _ = self.changed.read();
+        for path in path.ancestors().take(2) {
+            _ = self.watcher.watch(path, RecursiveMode::NonRecursive);
+        }
+    }
+}
+
+impl LogReader {
+    fn run(mut self, stop: &PipeReader, batches: &mpsc::Sender<LogBatch>) {
+        let mut watch = None;
         let mut last_state = None;
         let mut buffer = vec![0; READ_SIZE];
         loop {
             let is_device = fs::metadata(&self.path).is_ok_and(|now| now.file_type().is_char_device());
-            if !is_device {
-                self.watch(&mut inotify);
+            if is_device {
+                watch = None;
+            } else {
+                watch = watch.or_else(|| LogWatch::new(&self.path));
+                watch.iter_mut().for_each(|watch| watch.renew(&self.path));
             }
-            let mut batch = Batch::default();
+            let mut batch = LogBatch::default();
             if let Err(error) = self.read(&mut buffer, &mut batch) {
-                (self.open, batch.caught_up, batch.trouble) = (None, true, Some(trouble(&self.path, &error)));
+                (self.open, batch.caught_up, batch.error) = (None, true, Some(error.to_string()));
             }
             batch.position = self.position;
             let (caught_up, is_news) = (batch.caught_up, !batch.faults.is_empty());
             // The engine is not woken for the chatter of a healthy host.
-            let state = caught_up.then(|| batch.trouble.clone());
+            let state = caught_up.then(|| batch.error.clone());
             if is_news || (caught_up && state != last_state) {
                 if batches.blocking_send(batch).is_err() {
                     return;
@@ -111,34 +141,21 @@ impl Reader {
                 return;
             }
             if caught_up {
-                self.wait(stop, inotify.as_ref(), is_device);
+                self.wait(stop, watch.as_ref(), is_device);
             }
         }
     }
 
-    /// Watching again is harmless, and finds a file that has been replaced.
-    fn watch(&self, inotify: &mut Option<Inotify>) {
-        if inotify.is_none() {
-            *inotify = Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK).ok();
-        }
-        let Some(inotify) = inotify else { return };
-        _ = inotify.read_events();
-        if let Some(parent) = self.path.parent() {
-            _ = inotify.add_watch(parent, AddWatchFlags::IN_CREATE | AddWatchFlags::IN_MOVED_TO);
-        }
-        _ = inotify.add_watch(&self.path, AddWatchFlags::IN_MODIFY | AddWatchFlags::IN_ATTRIB);
-    }
-
-    fn wait(&self, stop: &PipeReader, inotify: Option<&Inotify>, is_device: bool) {
+    fn wait(&self, stop: &PipeReader, watch: Option<&LogWatch>, is_device: bool) {
         let log = self.open.as_ref().filter(|open| open.pollable).map(|open| open.file.as_fd());
         let timeout = if is_device && log.is_some() { PollTimeout::NONE } else { RETRY_MS.into() };
-        let fds = [Some(stop.as_fd()), log, inotify.filter(|_| !is_device).map(AsFd::as_fd)];
+        let fds = [Some(stop.as_fd()), log, watch.map(|watch| watch.changed.as_fd())];
         let mut fds: Vec<_> =
             fds.into_iter().flatten().map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         _ = poll(&mut fds, timeout);
     }
 
-    fn read(&mut self, buffer: &mut [u8], batch: &mut Batch) -> io::Result<()> {
+    fn read(&mut self, buffer: &mut [u8], batch: &mut LogBatch) -> io::Result<()> {
         let mut open = match self.open.take() {
             Some(open) if !open.metadata.is_file() || continues(&open.file, open.read) => open,
             _ => self.reopen()?,
@@ -165,7 +182,7 @@ impl Reader {
         Ok(())
     }
 
-    fn reopen(&mut self) -> io::Result<Open> {
+    fn reopen(&mut self) -> io::Result<OpenLog> {
         // Being a writer too keeps a FIFO from ending each time that its last writer leaves.
         let is_fifo = fs::metadata(&self.path)?.file_type().is_fifo();
         let flags = OFlag::O_NONBLOCK | OFlag::O_NOCTTY;
@@ -181,10 +198,10 @@ impl Reader {
             self.handled = self.position.sequence;
         }
         self.parser = Parser::default();
-        Ok(Open { file, metadata, read: self.position.file.unwrap_or_default(), pollable: false })
+        Ok(OpenLog { file, metadata, read: self.position.file.unwrap_or_default(), pollable: false })
     }
 
-    fn take(&mut self, open: &mut Open, bytes: &[u8], batch: &mut Batch) {
+    fn take(&mut self, open: &mut OpenLog, bytes: &[u8], batch: &mut LogBatch) {
         let mut any = false;
         self.parser.feed(bytes, |fault, sequence| {
             if sequence.is_some() && sequence <= self.handled {

@@ -2,12 +2,13 @@
 
 use std::{
     fs::File,
-    future::pending,
     io::{self, PipeWriter},
     os::fd::AsFd,
+    task::Poll,
     thread,
 };
 
+use futures::{Stream, stream};
 use nix::{
     errno::Errno,
     poll::{PollFd, PollFlags, PollTimeout, poll},
@@ -17,21 +18,11 @@ use tokio::sync::mpsc;
 use super::table::OWN;
 
 /// Silent without `/proc`, which leaves mounts to polling.
-#[derive(Default)]
-pub struct Changes(Option<(PipeWriter, mpsc::Receiver<()>)>);
-
-impl Changes {
-    /// Stopped while no mount matters, so that other mounts wake nothing.
-    pub fn follow(&mut self, wanted: bool) {
-        self.0 = if wanted { self.0.take().or_else(|| start().ok()) } else { None };
-    }
-
-    pub async fn next(&mut self) {
-        let Some((_, changes)) = &mut self.0 else { return pending().await };
-        if changes.recv().await.is_none() {
-            self.0 = None;
-        }
-    }
+pub fn follow() -> impl Stream<Item = ()> {
+    let mut thread = start().ok();
+    stream::poll_fn(move |context| {
+        thread.as_mut().map_or(Poll::Ready(None), |(_, changes)| changes.poll_recv(context))
+    })
 }
 
 /// The thread ends when the pipe is dropped. Tokio has no safe way to wait for `POLLPRI` on a file.

@@ -11,7 +11,7 @@ pub const OWN: &str = "/proc/self/mountinfo";
 const LIMIT: u64 = 32 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum State {
+pub enum MountState {
     /// With its id and device, which tell one mount from the next.
     Mounted(String),
     /// Not mounted, but the automounter would be asked.
@@ -20,10 +20,10 @@ pub enum State {
 }
 
 /// The state of each of `points`, which hold no symbolic link.
-pub fn read(root: &Path, points: &[PathBuf]) -> io::Result<Vec<State>> {
+pub fn read(root: &Path, points: &[PathBuf]) -> io::Result<Vec<MountState>> {
     let table = File::open(root.join("proc/self/mountinfo")).or_else(|_| File::open(OWN))?;
     // The deepest mount at or above each point decides.
-    let mut found = vec![(0, State::Absent); points.len()];
+    let mut found = vec![(0, MountState::Absent); points.len()];
     for line in BufReader::new(table.take(LIMIT)).split(b'\n') {
         let line = line?;
         let line = String::from_utf8_lossy(&line);
@@ -35,13 +35,13 @@ pub fn read(root: &Path, points: &[PathBuf]) -> io::Result<Vec<State>> {
         for (point, best) in points.iter().zip(&mut found).filter(|(point, _)| point.starts_with(&at)) {
             let depth = at.as_os_str().len();
             if line.split_once(" - ").is_some_and(|(_, source)| source.starts_with("autofs ")) {
-                if depth >= best.0 && !matches!(best.1, State::Mounted(_)) {
-                    *best = (depth, State::Automount);
+                if depth >= best.0 && !matches!(best.1, MountState::Mounted(_)) {
+                    *best = (depth, MountState::Automount);
                 }
             } else if *point == at {
-                *best = (depth, State::Mounted(format!("{id} {device}")));
+                *best = (depth, MountState::Mounted(format!("{id} {device}")));
             } else if depth > best.0 {
-                *best = (depth, State::Absent);
+                *best = (depth, MountState::Absent);
             }
         }
     }

@@ -10,6 +10,7 @@ use nix::{
     },
     unistd::Pid,
 };
+use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
 /// Blocks for as long as one of them is stuck in the kernel.
 pub fn kill_all() {
@@ -33,11 +34,17 @@ fn list() -> Option<Vec<i32>> {
     if own != Pid::this().as_raw() {
         return None;
     }
+    let mut system = System::new().ok()?;
+    // Not their command lines, which cannot be read of a process that is stuck in the kernel.
+    system.refresh_processes_specifics(
+        ProcessesToUpdate::All,
+        true,
+        ProcessRefreshKind::nothing().without_tasks(),
+    );
     let mut children = BTreeMap::<i32, Vec<i32>>::new();
-    let pids =
-        fs::read_dir("/proc").ok()?.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    for (pid, parent) in pids.filter_map(|pid| Some((pid, parent(pid)?))) {
-        children.entry(parent).or_default().push(pid);
+    let raw = |pid: sysinfo::Pid| pid.as_u32().cast_signed();
+    for (pid, process) in system.processes() {
+        children.entry(process.parent().map_or(0, raw)).or_default().push(raw(*pid));
     }
     let (mut found, mut next) = (Vec::new(), vec![own]);
     while let Some(parent) = next.pop() {
@@ -46,10 +53,4 @@ fn list() -> Option<Vec<i32>> {
         next.extend(children);
     }
     Some(found)
-}
-
-fn parent(pid: i32) -> Option<i32> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    // The name before it may hold any bytes.
-    String::from_utf8_lossy(&stat).rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()
 }

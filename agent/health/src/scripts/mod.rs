@@ -1,9 +1,8 @@
-//! The site's own checks, and which files may run.
+//! A directory of the site's scripts, and which of its files may run.
 
-mod child;
+pub mod child;
 mod descendants;
 pub mod supervisor;
-mod verdict;
 
 use std::{
     fs,
@@ -21,31 +20,31 @@ const LEFTOVERS: &[&str] = &[
 ];
 
 #[derive(Clone)]
-pub struct Site {
+pub struct ScriptDir {
     pub dir: PathBuf,
     pub owner: u32,
     pub node: String,
 }
 
 #[derive(Default)]
-pub struct Listing {
+pub struct ScriptList {
     pub names: Vec<String>,
     /// Each with its name. The fault is serious only if the script has run before.
     pub refused: Vec<(String, Fault)>,
 }
 
-impl Site {
+impl ScriptDir {
     /// A fault of the directory itself.
     pub(crate) fn fault(&self, what: &str) -> Fault {
         Fault::new(Check::Script, &self.dir.to_string_lossy(), what, "check the directory")
     }
 
-    pub(crate) fn list(&self) -> Result<Listing, Box<Fault>> {
-        let mut listing = Listing::default();
+    pub(crate) fn list(&self) -> Result<ScriptList, Box<Fault>> {
+        let mut list = ScriptList::default();
         let read = fs::read_dir(&self.dir).and_then(|entries| entries.take(ENTRY_LIMIT).collect());
         let entries: Vec<fs::DirEntry> = match read {
             Ok(entries) => entries,
-            Err(_) if is_absent(&self.dir) => return Ok(listing),
+            Err(_) if is_absent(&self.dir) => return Ok(list),
             Err(error) => return Err(self.fault(&format!("cannot be read: {error}")).into()),
         };
         let names = entries.iter().map(|entry| entry.file_name().to_string_lossy().into_owned());
@@ -54,23 +53,25 @@ impl Site {
         names.sort();
         for name in names {
             let fault = match self.admit(&name) {
-                Ok(_) if listing.names.len() < MAX_PER_CHECK => {
-                    listing.names.push(name);
+                Ok(_) if list.names.len() < MAX_PER_CHECK => {
+                    list.names.push(name);
                     continue;
                 }
-                Ok(_) => {
-                    refused(&name, &format!("only {MAX_PER_CHECK} scripts are"), "remove another script")
-                }
+                Ok(_) => refused(
+                    &name,
+                    &format!("there are more than {MAX_PER_CHECK} scripts"),
+                    "remove another script",
+                ),
                 Err(_) if Policy::is_script_name(&name) && self.is_removed(&name) => continue,
                 Err(fault) => fault,
             };
-            listing.refused.push((name, *fault));
+            list.refused.push((name, *fault));
         }
-        Ok(listing)
+        Ok(list)
     }
 
     /// The file to run, or why it is not run.
-    fn admit(&self, name: &str) -> Result<PathBuf, Box<Fault>> {
+    pub(crate) fn admit(&self, name: &str) -> Result<PathBuf, Box<Fault>> {
         let file = self.inspect(name).map_err(|(why, fix)| refused(name, &why, fix))?;
         let mut start = Vec::new();
         _ = fs::File::open(&file).and_then(|file| file.take(256).read_to_end(&mut start));
@@ -113,7 +114,7 @@ impl Site {
     }
 
     /// Only a file that is known to be gone ends its faults.
-    fn is_removed(&self, name: &str) -> bool {
+    pub(crate) fn is_removed(&self, name: &str) -> bool {
         is_absent(&self.dir) || (self.dir.is_dir() && is_absent(&self.dir.join(name)))
     }
 }
@@ -122,7 +123,7 @@ fn is_absent(path: &Path) -> bool {
     fs::symlink_metadata(path).is_err_and(|error| error.kind() == ErrorKind::NotFound)
 }
 
-fn refused(name: &str, why: &str, fix: &str) -> Box<Fault> {
+pub fn refused(name: &str, why: &str, fix: &str) -> Box<Fault> {
     let step = format!("{fix}, or remove the file");
     Fault::new(Check::Script, &format!("script {name}"), &format!("is not run: {why}"), &step)
         .kind("refused")

@@ -33,7 +33,7 @@ const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 const LINE_LIMIT: u64 = 64 << 10;
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct ScriptRequest {
+pub struct ScriptRequest {
     pub file: PathBuf,
     pub node: String,
     pub timeout: Duration,
@@ -57,7 +57,7 @@ pub fn supervise() -> io::Result<()> {
 }
 
 /// Dropping it kills the script.
-pub(super) struct KillOnDrop(UnixStream);
+pub struct KillOnDrop(UnixStream);
 
 impl Drop for KillOnDrop {
     fn drop(&mut self) {
@@ -66,7 +66,7 @@ impl Drop for KillOnDrop {
 }
 
 /// The agent's side of one run.
-pub(super) struct SupervisedRun {
+pub struct SupervisedRun {
     ours: UnixStream,
     theirs: OwnedFd,
 }

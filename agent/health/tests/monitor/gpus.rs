@@ -2,7 +2,7 @@ use std::{fs, process::Command, sync::Arc};
 
 use serde_json::{Value, json};
 use sna_hardware::nvml::{NvmlFailure, NvmlReport};
-use sna_health::{Monitor, Setup};
+use sna_health::{Monitor, MonitorSetup};
 use sna_plan::health::{Expect, Policy};
 
 use crate::host::*;
@@ -66,7 +66,7 @@ async fn a_hung_driver_drains_but_a_missing_library_does_not() {
             echo.arg(json!(NvmlReport::from(failure.clone())).to_string());
             echo
         };
-        let monitor = Monitor::start(Setup { nvml: Some(Arc::new(nvml)), ..host.setup() });
+        let monitor = Monitor::start(MonitorSetup { nvml: Some(Arc::new(nvml)), ..host.setup() });
         until_shows(&monitor, &[shown]).await;
     }
 }
@@ -82,7 +82,7 @@ async fn nvml_that_has_answered_must_go_on_answering() {
             echo.arg(json!(answer).to_string());
             echo
         };
-        let monitor = Monitor::start(Setup { nvml: Some(Arc::new(nvml)), ..host.setup() });
+        let monitor = Monitor::start(MonitorSetup { nvml: Some(Arc::new(nvml)), ..host.setup() });
         until(&monitor, |report| report.complete).await;
         let shown = summary(&report(&monitor));
         assert!(matches!(&shown[..], [one] if one.starts_with("drain gpu: ")), "{shown:?}");
@@ -104,7 +104,10 @@ async fn a_lost_gpu_latches_until_a_reboot_with_clean_checks() {
     host.boot = "second";
     host.nvml(json!({"gpus": []}));
     let monitor = host.start().await;
-    assert_shows(&monitor, &[lost, "drain gpu: GPU 0000:1b:00.0 is on PCI, but NVML does not list it"]);
+    assert_shows(
+        &monitor,
+        &[lost, "drain gpu: GPU 0000:1b:00.0 is on the PCI bus, but NVML does not list it"],
+    );
     set(&host, json!({}));
     until_shows(&monitor, &[]).await;
 }
@@ -120,8 +123,7 @@ async fn a_mig_change_is_told_from_a_lost_gpu() {
     set(&host, instances(3));
     host.remove("proc/driver/nvidia/capabilities/gpu0/mig/gi4");
     let monitor = host.start().await;
-    let changed =
-        "drain hardware: GPU 0000:1b:00.0 is present, but its MIG layout changed from 4x1g.20gb to 3x1g.20gb";
+    let changed = "drain hardware: GPU 0000:1b:00.0 has the MIG layout 3x1g.20gb instead of 4x1g.20gb";
     assert_shows(&monitor, &[changed]);
     assert!(monitor.accept_hardware().await);
     assert_shows(&monitor, &[]);

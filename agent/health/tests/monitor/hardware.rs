@@ -1,6 +1,6 @@
 use std::{process::Command, sync::Arc, time::Duration};
 
-use sna_health::{Monitor, Setup};
+use sna_health::{Monitor, MonitorSetup};
 use sna_plan::health::{Expect, Policy};
 
 use crate::host::*;
@@ -8,7 +8,7 @@ use crate::host::*;
 #[tokio::test]
 async fn a_host_with_nothing_to_check_is_healthy() {
     let host = Host::new();
-    let setup = Setup {
+    let setup = MonitorSetup {
         root: host.path("none"),
         kernel_log: host.path("none"),
         policy: Policy::default(),
@@ -41,7 +41,7 @@ async fn one_mib_less_is_no_fault_but_a_lost_dimm_is() {
     host.memory(57_344);
     host.boot = "second";
     let monitor = host.restart(monitor).await;
-    let fault = ["drain hardware: memory is 57344 MiB instead of 65536 MiB"];
+    let fault = ["drain hardware: the host has 57344 MiB of memory instead of 65536 MiB"];
     assert_shows(&monitor, &fault);
     resume(&monitor).await;
     assert_shows(&monitor, &fault);
@@ -58,10 +58,10 @@ async fn lost_cores_and_gpus_are_named() {
     let monitor = host.start().await;
     host.remove("proc/driver/nvidia/gpus/0000:9a:00.0");
     host.remove("sys/bus/pci/devices/0000:9a:00.0");
-    let gpus = "drain hardware: GPUs number 1 instead of 2, missing 0000:9a:00.0";
+    let gpus = "drain hardware: the number of GPUs is 1 instead of 2; the host has lost 0000:9a:00.0";
     until_shows(&monitor, &[gpus]).await;
     host.write("sys/devices/system/cpu/online", "0");
-    let cpus = "drain hardware: CPUs have 1 cores online instead of 2";
+    let cpus = "drain hardware: the number of online CPU cores is 1 instead of 2";
     until_shows(&monitor, &[gpus, cpus]).await;
     host.plug_gpu("0001:00:00.0", 1);
     until_shows(&monitor, &[cpus]).await;
@@ -76,9 +76,9 @@ async fn expect_takes_the_place_of_the_baseline() {
     assert_shows(
         &monitor,
         &[
-            "drain hardware: GPUs number 0 instead of 8",
-            "drain hardware: CPUs have 2 threads online instead of 4",
-            "drain hardware: memory is 65536 MiB instead of 131072 MiB",
+            "drain hardware: the number of GPUs is 0 instead of 8",
+            "drain hardware: the number of online CPU threads is 2 instead of 4",
+            "drain hardware: the host has 65536 MiB of memory instead of 131072 MiB",
         ],
     );
     // What the kernel shows of 64 GiB.
@@ -117,7 +117,7 @@ async fn discovery_that_hangs_is_a_fault_and_is_not_repeated() {
             std::thread::park();
         }
     };
-    let monitor = Monitor::start(Setup { nvml: Some(Arc::new(nvml)), ..host.setup() });
+    let monitor = Monitor::start(MonitorSetup { nvml: Some(Arc::new(nvml)), ..host.setup() });
     called.recv().await;
     tokio::time::pause();
     tokio::time::sleep(Duration::from_secs(600)).await;

@@ -17,7 +17,7 @@ use futures::{
 };
 use nix::{sys::stat::Mode, unistd};
 use serde_json::{Value, json};
-use sna_health::{Monitor, Report, Setup, UnitState, Units};
+use sna_health::{HealthReport, Monitor, MonitorSetup, UnitState, Units};
 use sna_plan::health::{Expect, FaultTracker, Policy};
 use tempfile::TempDir;
 use tokio::sync::watch;
@@ -42,7 +42,7 @@ fn supervisor() {
     }
 }
 
-pub fn launch(setup: Setup) -> Monitor {
+pub fn launch(setup: MonitorSetup) -> Monitor {
     let supervisor = || {
         let mut command = Command::new(env::current_exe().unwrap());
         command.args(["--exact", "host::supervisor"]).env("SUPERVISOR", "1");
@@ -172,7 +172,7 @@ impl Host {
         );
     }
 
-    pub fn setup(&self) -> Setup {
+    pub fn setup(&self) -> MonitorSetup {
         let dir = self.dir.path().to_owned();
         let nvml = move || {
             let mut command = Command::new(env::current_exe().unwrap());
@@ -183,7 +183,7 @@ impl Host {
                 .env("PATH", &dir);
             command
         };
-        Setup {
+        MonitorSetup {
             root: self.path(""),
             kernel_log: self.path("kmsg"),
             checks_dir: self.path("checks.d"),
@@ -240,12 +240,12 @@ pub fn unhurried(settings: Value) -> Policy {
         .overlay(&serde_json::from_value(settings).unwrap())
 }
 
-pub fn report(monitor: &Monitor) -> Report {
+pub fn report(monitor: &Monitor) -> HealthReport {
     monitor.reports().borrow().clone().unwrap()
 }
 
 /// Each finding as `verdict check: message`.
-pub fn summary(report: &Report) -> Vec<String> {
+pub fn summary(report: &HealthReport) -> Vec<String> {
     let line = |finding: &sna_plan::health::Finding| {
         assert!(!finding.next_step.is_empty() && !finding.device.is_empty(), "{finding:?}");
         let verdict = match (finding.drains, finding.latched) {
@@ -263,7 +263,7 @@ pub fn assert_shows(monitor: &Monitor, expected: &[&str]) {
     assert_eq!(summary(&report(monitor)), expected);
 }
 
-pub async fn until(monitor: &Monitor, wanted: impl Fn(&Report) -> bool) {
+pub async fn until(monitor: &Monitor, wanted: impl Fn(&HealthReport) -> bool) {
     let mut reports = monitor.reports();
     let wait = reports.wait_for(|report| report.as_ref().is_some_and(&wanted));
     let arrived = tokio::time::timeout(PATIENCE, wait).await.is_ok();

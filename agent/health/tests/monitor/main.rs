@@ -1,7 +1,6 @@
 //! Runs the monitor on trees, logs and scripts that the tests build.
 #![cfg(test)]
 
-mod captures;
 mod gpus;
 mod hardware;
 mod host;
@@ -10,4 +9,5 @@ mod mount_events;
 mod network;
 mod no_verdict;
 mod scripts;
+mod shared_data;
 mod site;

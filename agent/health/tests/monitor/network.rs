@@ -69,7 +69,10 @@ async fn expected_ports_are_counted_at_their_rate() {
     let mut host = host();
     host.expect = Expect { rdma_ports: Some(2), rdma_gbps: Some(400), ..Expect::default() };
     let monitor = host.start().await;
-    assert_shows(&monitor, &["drain rdma: RDMA ports in order number 1 instead of 2; mlx5_1/1 is down"]);
+    assert_shows(
+        &monitor,
+        &["drain rdma: the number of working RDMA ports is 1 instead of 2; mlx5_1/1 is down"],
+    );
     port(&host, "mlx5_1", "4: ACTIVE", 400);
     until_shows(&monitor, &[]).await;
 }

@@ -1,7 +1,7 @@
 use std::{fs, os::unix::fs::symlink};
 
 use serde_json::json;
-use sna_health::Setup;
+use sna_health::MonitorSetup;
 
 use crate::host::*;
 
@@ -110,7 +110,7 @@ async fn nothing_runs_from_a_writable_directory_or_of_another_owner() {
     host.chmod("checks.d", 0o755);
     // Root gives the file away; for anyone else it is foreign already.
     _ = std::os::unix::fs::chown(host.path("checks.d/check"), Some(65_534), None);
-    let monitor = launch(Setup { script_owner: 0, ..host.setup() });
+    let monitor = launch(MonitorSetup { script_owner: 0, ..host.setup() });
     until(&monitor, |report| report.complete).await;
     assert!(summary(&report(&monitor))[0].ends_with("check is not owned by root"));
 }

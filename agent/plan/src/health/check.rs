@@ -1,28 +1,65 @@
-//! The checks, and what each does about a fault.
+//! The list of the checks, and what each does about a fault.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+/// Hands the list of the health checks to the macro `$declare`. This crate makes the settings and their
+/// schema from it, and `sna-health` its modules, so a check is added here and nowhere else.
+///
+/// A line gives the check's variant of [`Check`](crate::health::Check); its file in `agent/health/src/checks`,
+/// which is also its name, and the type there; its default action; its subject; and its description in the
+/// HostPool's schema. Findings are shown in this order.
+#[macro_export]
+macro_rules! health_checks {
+    ($declare:ident) => {
+        $declare! {
+            (Hardware, hardware::HardwareCheck, Drain, Hardware, "Fewer GPUs, cores or memory than expected, or a changed MIG layout. Default drain."),
+            (Gpu, gpu::GpuCheck, Drain, Hardware, "GPU drivers, device files, ECC and row remapping. Default drain."),
+            (Xid, xid::XidCheck, Drain, Hardware, "NVIDIA GPU errors in the kernel log. Default drain."),
+            (Sxid, sxid::SxidCheck, Drain, Hardware, "NVSwitch errors in the kernel log. Default drain."),
+            (Nvlink, nvlink::NvlinkCheck, Drain, Hardware, "NVLink links and the fabric manager. Default drain."),
+            (Slowdown, slowdown::SlowdownCheck, Drain, Hardware, "GPUs slowed by heat or the power brake. Default drain."),
+            (Memory, memory::MemoryCheck, Drain, Hardware, "Uncorrected memory errors and machine checks. Default drain."),
+            (Nic, nic::NicCheck, Drain, Hardware, "Network adapter firmware failures. Default drain."),
+            (Rdma, rdma::RdmaCheck, Drain, Hardware, "RDMA port state, rate and flapping. Default drain."),
+            (Link, link::LinkCheck, Report, Software, "Ethernet link state and flapping. Default report."),
+            (Mount, mount::MountCheck, Drain, Software, "The paths in `mounts`. Default drain."),
+            (Disk, disk::DiskCheck, Drain, Software, "Free space on `disks`. Default drain."),
+            (Unit, unit::UnitCheck, Drain, Software, "The systemd units in `units`. Default drain."),
+            (User, user::UserCheck, Drain, Software, "The accounts in `users`. Default drain."),
+            (Clock, clock::ClockCheck, Report, Software, "Skew against the API server's clock. Default report, because that clock may be the wrong one."),
+            (Script, script::ScriptCheck, Drain, Software, "The scripts in the host's checks.d. Default drain."),
+            (Log, log::LogCheck, Drain, Hardware, "A kernel log that can no longer be read. Default drain."),
+        }
+    };
+}
+
+/// A reboot ends latched faults only if no check of the hardware drains afterwards.
+#[derive(PartialEq)]
+enum CheckSubject {
+    Hardware,
+    Software,
+}
 
 /// What to do about a fault.
 // No variant has a doc comment, which would turn the schema into a `oneOf`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Action {
+pub enum CheckAction {
     Drain,
     Report,
     // Not named `off`, which kubectl reads as a boolean.
-    #[serde(alias = "off")]
     Ignore,
 }
 
-macro_rules! checks {
-    ($($(#[$doc:meta])* $field:ident: $variant:ident = $default:ident,)*) => {
+macro_rules! declare {
+    ($(($variant:ident, $field:ident::$type:ident, $default:ident, $subject:ident, $doc:literal),)*) => {
         /// The name of a check.
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-        #[serde(rename_all = "lowercase")]
+        #[serde(rename_all = "snake_case")]
         pub enum Check {
             $($variant,)*
-            /// Saved by a newer agent.
+            /// A check that this release does not know.
             #[default]
             #[serde(other)]
             Other,
@@ -37,23 +74,27 @@ macro_rules! checks {
                     Self::Other => "other",
                 }
             }
+
+            pub(super) fn is_about_hardware(self) -> bool {
+                [$((Self::$variant, CheckSubject::$subject)),*].contains(&(self, CheckSubject::Hardware))
+            }
         }
 
         /// The action of each check. Under `drain`, a check still only reports its lesser faults.
         #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-        pub struct Checks {
+        pub struct CheckActions {
             $(
-                $(#[$doc])*
+                #[doc = $doc]
                 #[serde(default, skip_serializing_if = "Option::is_none")]
-                pub $field: Option<Action>,
+                pub $field: Option<CheckAction>,
             )*
         }
 
-        impl Checks {
-            pub(super) fn action(&self, check: Check) -> Action {
+        impl CheckActions {
+            pub(super) fn action(&self, check: Check) -> CheckAction {
                 match check {
-                    $(Check::$variant => self.$field.unwrap_or(Action::$default),)*
-                    Check::Other => Action::Drain,
+                    $(Check::$variant => self.$field.unwrap_or(CheckAction::$default),)*
+                    Check::Other => CheckAction::Drain,
                 }
             }
 
@@ -68,49 +109,7 @@ macro_rules! checks {
     };
 }
 
-checks! {
-    /// Fewer GPUs, cores or memory than expected, or a changed MIG layout. Default drain.
-    hardware: Hardware = Drain,
-    /// GPU drivers, device files, ECC and row remapping. Default drain.
-    gpu: Gpu = Drain,
-    /// NVIDIA GPU errors in the kernel log. Default drain.
-    xid: Xid = Drain,
-    /// NVSwitch errors in the kernel log. Default drain.
-    sxid: Sxid = Drain,
-    /// NVLink links and the fabric manager. Default drain.
-    nvlink: Nvlink = Drain,
-    /// GPUs slowed by heat or the power brake. Default drain.
-    slowdown: Slowdown = Drain,
-    /// Uncorrected memory errors and machine checks. Default drain.
-    memory: Memory = Drain,
-    /// Network adapter firmware failures. Default drain.
-    nic: Nic = Drain,
-    /// RDMA port state, rate and flapping. Default drain.
-    rdma: Rdma = Drain,
-    /// Ethernet link state and flapping. Default report.
-    link: Link = Report,
-    /// The paths in `mounts`. Default drain.
-    mount: Mount = Drain,
-    /// Free space on `disks`. Default drain.
-    disk: Disk = Drain,
-    /// The systemd units in `units`. Default drain.
-    unit: Unit = Drain,
-    /// The accounts in `users`. Default drain.
-    user: User = Drain,
-    /// Skew against the API server's clock. Default report, because that clock may be the wrong one.
-    clock: Clock = Report,
-    /// The scripts in the host's checks.d. Default drain.
-    script: Script = Drain,
-    /// A kernel log that can no longer be read. Default drain.
-    log: Log = Drain,
-}
-
-impl Check {
-    pub(super) fn is_about_hardware(self) -> bool {
-        use Check::*;
-        matches!(self, Hardware | Gpu | Xid | Sxid | Nvlink | Slowdown | Memory | Nic | Rdma | Log)
-    }
-}
+health_checks!(declare);
 
 impl std::fmt::Display for Check {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

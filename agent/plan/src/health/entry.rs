@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Action, Check, Fault, Finding, Nature, Policy};
+use super::{Check, CheckAction, Fault, FaultTiming, Finding, Policy};
 
 /// The source of everything from the kernel log.
 pub(super) const EVENT: &str = "";
@@ -13,7 +13,7 @@ const FIGURE_INTERVAL: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Entry {
+pub(super) struct TrackedFault {
     pub source: String,
     pub fault: Fault,
     /// It leaves through damping.
@@ -22,12 +22,12 @@ pub(super) struct Entry {
     /// The tracker's sequence when this latch last occurred.
     pub sequence: u64,
     #[serde(skip)]
-    pub passing: Passing,
+    pub unsaved: UnsavedState,
 }
 
 /// The part of an entry that a restart may forget.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Passing {
+pub(super) struct UnsavedState {
     /// Not a finding yet.
     pub pending: bool,
     /// Since when the probe has disagreed with what is shown.
@@ -39,14 +39,14 @@ pub(super) struct Passing {
     pub resumed: bool,
 }
 
-impl Entry {
+impl TrackedFault {
     pub fn new(source: &str, fault: Fault, now: Duration) -> Self {
-        let passing = Passing { last_seen: now, worded_at: now, ..Passing::default() };
-        Self { source: source.into(), fault, passing, ..Self::default() }
+        let unsaved = UnsavedState { last_seen: now, worded_at: now, ..UnsavedState::default() };
+        Self { source: source.into(), fault, unsaved, ..Self::default() }
     }
 
     pub fn is_latched(&self) -> bool {
-        self.fault.nature == Nature::Latching
+        self.fault.timing == FaultTiming::Latched
     }
 
     pub fn is_note(&self) -> bool {
@@ -54,16 +54,16 @@ impl Entry {
     }
 
     pub fn drains(&self, policy: &Policy) -> bool {
-        !self.passing.pending && policy.verdict(&self.fault) == Action::Drain
+        !self.unsaved.pending && policy.verdict(&self.fault) == CheckAction::Drain
     }
 
     pub fn has_turned(&mut self, now: Duration, damping: Duration) -> bool {
-        now.saturating_sub(*self.passing.turning_since.get_or_insert(now)) >= damping
+        now.saturating_sub(*self.unsaved.turning_since.get_or_insert(now)) >= damping
     }
 
     pub fn seen(&mut self, now: Duration) {
-        (self.earlier_boot, self.passing.resumed, self.passing.absent) = (false, false, false);
-        self.passing.last_seen = now;
+        (self.earlier_boot, self.unsaved.resumed, self.unsaved.absent) = (false, false, false);
+        self.unsaved.last_seen = now;
     }
 
     /// A script's output may hold a live figure, which must not make a report of every run.
@@ -72,9 +72,9 @@ impl Entry {
             fault.message.chars().filter(|c| !c.is_ascii_digit() && !" .,-".contains(*c))
         }
         let only_figures = fault.check == Check::Script && words(&fault).eq(words(&self.fault));
-        let recent = now.saturating_sub(self.passing.worded_at) < FIGURE_INTERVAL;
-        if fault != self.fault && (self.passing.resumed || !(only_figures && recent)) {
-            (self.fault, self.passing.worded_at) = (fault, now);
+        let recent = now.saturating_sub(self.unsaved.worded_at) < FIGURE_INTERVAL;
+        if fault != self.fault && (self.unsaved.resumed || !(only_figures && recent)) {
+            (self.fault, self.unsaved.worded_at) = (fault, now);
         }
     }
 
@@ -82,8 +82,8 @@ impl Entry {
         let Fault { check, device, message, mut next_step, only_expected, repairable, .. } =
             self.fault.clone();
         let (drains, latched) = (self.drains(policy), self.is_latched());
-        if !latched && self.passing.turning_since.is_some() {
-            next_step = "no longer seen, and ends once it has been gone for dampingSeconds".to_owned();
+        if !latched && self.unsaved.turning_since.is_some() {
+            next_step = "it is no longer seen, and ends once it has been gone for dampingSeconds".to_owned();
         } else if latched {
             next_step += if self.fault.needs_part() { ", then run " } else { ", then reboot or run " };
             if drains {

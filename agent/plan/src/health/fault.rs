@@ -32,17 +32,19 @@ impl Finding {
     }
 }
 
+/// When a fault begins and ends.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Nature {
+pub enum FaultTiming {
     /// Damped as it goes and, unless it is definite, as it comes.
-    Passing,
+    #[serde(rename = "passing")]
+    Damped,
     /// Stands exactly as long as it is seen.
-    Plain,
+    #[serde(rename = "plain")]
+    Immediate,
     /// Stays after it is no longer seen.
     #[default]
-    #[serde(other)]
-    Latching,
+    #[serde(rename = "latching", other)]
+    Latched,
 }
 
 /// One observation, before damping and policy.
@@ -60,9 +62,9 @@ pub struct Fault {
     pub next_step: String,
     /// Worth a drain, if its check drains.
     pub serious: bool,
-    pub nature: Nature,
+    #[serde(rename = "nature")]
+    pub timing: FaultTiming,
     /// It cannot be a flicker, so it counts at once.
-    // Not a nature, because older agents take an unknown nature for a latch.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub definite: bool,
     /// The error counter behind it. After a resume, only another value is a fault.
@@ -76,8 +78,24 @@ pub struct Fault {
     pub repairable: bool,
 }
 
+/// What one run of a probe found.
+pub enum ProbeVerdict {
+    /// All that is wrong. The probe's other faults end.
+    Complete(Vec<Fault>),
+    /// The probe could not look at everything, so its earlier faults stand beside these.
+    Partial(Vec<Fault>),
+    /// Its earlier faults stand. This one is serious only if the probe has given a verdict before.
+    CannotRun(Box<Fault>),
+}
+
+impl From<Option<Fault>> for ProbeVerdict {
+    fn from(fault: Option<Fault>) -> Self {
+        Self::Complete(Vec::from_iter(fault))
+    }
+}
+
 impl Fault {
-    /// A serious, passing fault, whose message is `device` and then `what`.
+    /// A serious, damped fault, whose message is `device` and then `what`.
     pub fn new(check: Check, device: &str, what: &str, next_step: &str) -> Self {
         Self {
             check,
@@ -85,9 +103,14 @@ impl Fault {
             message: one_line(&format!("{} {what}", one_line(device, 100)), 240),
             next_step: one_line(next_step, 200),
             serious: true,
-            nature: Nature::Passing,
+            timing: FaultTiming::Damped,
             ..Self::default()
         }
+    }
+
+    /// For a sentence that does not start with the device.
+    pub fn message(self, message: &str) -> Self {
+        Self { message: one_line(message, 240), ..self }
     }
 
     pub fn kind(self, kind: &str) -> Self {
@@ -118,21 +141,21 @@ impl Fault {
         Self { definite: true, ..self }
     }
 
-    pub fn plain(self) -> Self {
-        Self { nature: Nature::Plain, ..self }
+    pub fn immediate(self) -> Self {
+        Self { timing: FaultTiming::Immediate, ..self }
     }
 
-    pub fn latching(self) -> Self {
-        Self { nature: Nature::Latching, ..self }
+    pub fn latched(self) -> Self {
+        Self { timing: FaultTiming::Latched, ..self }
     }
 
     pub fn counted(self, count: u64) -> Self {
-        Self { count: Some(count), ..self.latching() }
+        Self { count: Some(count), ..self.latched() }
     }
 
     /// No reboot mends it, though one hides it. Derived, so that it holds for faults stored by any release.
     pub fn needs_part(&self) -> bool {
-        self.nature == Nature::Latching
+        self.timing == FaultTiming::Latched
             && match self.check {
                 Check::Xid => self.code == Some(64),
                 Check::Gpu => self.kind == "remap-failed",

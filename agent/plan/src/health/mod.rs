@@ -14,8 +14,8 @@ mod tracker;
 mod validate;
 
 pub use baseline::{Baseline, BaselineGpu, Expect, memory_tolerance_mib};
-pub use check::{Action, Check, Checks};
-pub use fault::{Fault, Finding, Nature};
+pub use check::{Check, CheckAction, CheckActions};
+pub use fault::{Fault, FaultTiming, Finding, ProbeVerdict};
 pub use policy::{CodeRule, Disk, HostPolicy, Policy};
 pub use portable::{LatchedFault, Portable};
-pub use tracker::{Coverage, FaultTracker, FilePosition, LogPosition, MAX_PER_CHECK, NOTE_LIFETIME};
+pub use tracker::{FaultTracker, FilePosition, LogPosition, MAX_PER_CHECK, NOTE_LIFETIME};

@@ -5,7 +5,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
 
-use super::{Action, Check, Checks, Fault};
+use super::{Check, CheckAction, CheckActions, Fault};
 use crate::one_line;
 
 /// How hosts find and treat faults.
@@ -16,8 +16,8 @@ pub struct Policy {
     #[serde(default, alias = "resume_after_outage", skip_serializing_if = "Option::is_none")]
     pub resume_after_outage: Option<bool>,
     /// The action of each check: drain, report or ignore.
-    #[serde(default, skip_serializing_if = "Checks::is_empty")]
-    pub checks: Checks,
+    #[serde(default, skip_serializing_if = "CheckActions::is_empty")]
+    pub checks: CheckActions,
     /// Exceptions to the default handling of NVIDIA Xid codes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64))]
@@ -79,7 +79,7 @@ pub struct CodeRule {
     #[schemars(range(max = 999_999))]
     pub code: u32,
     /// drain, report or ignore.
-    pub action: Action,
+    pub action: CheckAction,
 }
 
 /// A file system and the space that it must have free.
@@ -152,7 +152,7 @@ impl Policy {
         self.resume_after_outage.unwrap_or(true)
     }
 
-    pub fn action(&self, check: Check) -> Action {
+    pub fn action(&self, check: Check) -> CheckAction {
         self.checks.action(check)
     }
 
@@ -181,7 +181,7 @@ impl Policy {
         seconds(self.script_timeout_seconds, 30, 1)
     }
 
-    pub(super) fn rule(&self, fault: &Fault) -> Option<Action> {
+    pub(super) fn rule(&self, fault: &Fault) -> Option<CheckAction> {
         let rules = match fault.check {
             Check::Xid => &self.xids,
             Check::Sxid => &self.sxids,
@@ -190,10 +190,10 @@ impl Policy {
         rules.iter().flatten().find(|rule| Some(rule.code) == fault.code).map(|rule| rule.action)
     }
 
-    pub(super) fn verdict(&self, fault: &Fault) -> Action {
+    pub(super) fn verdict(&self, fault: &Fault) -> CheckAction {
         match (self.action(fault.check), self.rule(fault)) {
-            (Action::Ignore, _) | (_, Some(Action::Ignore)) => Action::Ignore,
-            _ if !fault.serious => Action::Report,
+            (CheckAction::Ignore, _) | (_, Some(CheckAction::Ignore)) => CheckAction::Ignore,
+            _ if !fault.serious => CheckAction::Report,
             (action, rule) => rule.unwrap_or(action),
         }
     }

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Baseline, Check, Fault, FaultTracker, LogPosition, Nature, entry::Entry};
+use super::{Baseline, Check, Fault, FaultTiming, FaultTracker, LogPosition, entry::TrackedFault};
 use crate::one_line;
 
 const MAX_LATCHED: usize = 4;
@@ -60,7 +60,7 @@ impl FaultTracker {
         let mut latched: Vec<_> = self.entries.iter().filter(|entry| entry.is_latched()).collect();
         // The others would end with the reboot that loses the disk.
         latched.sort_by_key(|entry| !entry.fault.needs_part());
-        let latched = latched.into_iter().take(MAX_LATCHED).map(|Entry { fault, .. }| LatchedFault {
+        let latched = latched.into_iter().take(MAX_LATCHED).map(|TrackedFault { fault, .. }| LatchedFault {
             check: fault.check,
             device: one_line(&fault.device, 48),
             kind: one_line(&fault.kind, 16),
@@ -82,7 +82,7 @@ impl FaultTracker {
 
 impl From<Portable> for FaultTracker {
     fn from(Portable { boot_id, resumed_at, baseline, latched }: Portable) -> Self {
-        let entry = |latched: LatchedFault| Entry {
+        let entry = |latched: LatchedFault| TrackedFault {
             fault: Fault {
                 check: latched.check,
                 device: one_line(&latched.device, 48),
@@ -92,10 +92,10 @@ impl From<Portable> for FaultTracker {
                 next_step: "repair or replace it".into(),
                 serious: true,
                 repairable: latched.repairable,
-                nature: Nature::Latching,
+                timing: FaultTiming::Latched,
                 ..Fault::default()
             },
-            ..Entry::default()
+            ..TrackedFault::default()
         };
         let entries = latched.into_iter().take(MAX_LATCHED).map(entry).collect();
         let log = LogPosition { sequence: resumed_at, file: None };

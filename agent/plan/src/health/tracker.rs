@@ -7,8 +7,8 @@ use std::{collections::BTreeSet, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Action, Baseline, Check, Fault, Finding, Nature, Policy,
-    entry::{EVENT, Entry, Passing},
+    Baseline, Check, CheckAction, Fault, FaultTiming, Finding, Policy, ProbeVerdict,
+    entry::{EVENT, TrackedFault, UnsavedState},
 };
 
 pub const MAX_PER_CHECK: usize = 32;
@@ -24,9 +24,9 @@ pub struct FaultTracker {
     pub log: LogPosition,
     /// The log's sequence number at the last resume of this boot.
     pub(super) resumed_at: Option<u64>,
-    pub(super) entries: Vec<Entry>,
+    pub(super) entries: Vec<TrackedFault>,
     /// Error counters that an administrator has resumed over.
-    pub(super) forgiven: Vec<Entry>,
+    pub(super) forgiven: Vec<TrackedFault>,
     pub(super) sequence: u64,
     /// The sources that have given a verdict, in any boot. It is a fault if one of them cannot run.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
@@ -50,19 +50,12 @@ pub struct FilePosition {
     pub head: u32,
 }
 
-/// Whether a fault that a probe does not list is gone.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Coverage {
-    Complete,
-    /// The probe could not look at everything.
-    Partial,
-}
-
 impl FaultTracker {
     /// Call first. Latches from another boot stay until [`FaultTracker::settle`] sees clean checks.
     pub fn start(&mut self, boot_id: &str) {
-        // Older agents kept no such list, but a script's own verdict shows that it ran.
-        let is_verdict = |entry: &&Entry| entry.fault.check == Check::Script && entry.fault.kind.is_empty();
+        // Stored state may lack this list, but a script's own verdict shows that it ran.
+        let is_verdict =
+            |entry: &&TrackedFault| entry.fault.check == Check::Script && entry.fault.kind.is_empty();
         self.ran.extend(self.entries.iter().filter(is_verdict).map(|entry| entry.source.clone()));
         if self.boot_id == boot_id {
             return;
@@ -83,14 +76,14 @@ impl FaultTracker {
 
     /// Takes a message of the kernel log. True if it is news.
     pub fn record(&mut self, mut fault: Fault, policy: &Policy, now: Duration) -> bool {
-        fault.serious |= policy.rule(&fault) == Some(Action::Drain);
-        fault.nature = if fault.serious { Nature::Latching } else { Nature::Plain };
+        fault.serious |= policy.rule(&fault) == Some(CheckAction::Drain);
+        fault.timing = if fault.serious { FaultTiming::Latched } else { FaultTiming::Immediate };
         if let Some(entry) = self.entries.iter_mut().find(|entry| entry.fault.is(&fault)) {
             entry.seen(now);
             stamp(entry, &mut self.sequence);
             return false;
         }
-        self.insert(Entry::new(EVENT, fault, now), policy)
+        self.insert(TrackedFault::new(EVENT, fault, now), policy)
     }
 
     /// Takes all that the probe `source` sees now. Without `damp`, a new fault counts at once, and ends
@@ -98,15 +91,19 @@ impl FaultTracker {
     pub fn observe(
         &mut self,
         source: &str,
-        mut faults: Vec<Fault>,
-        coverage: Coverage,
+        verdict: ProbeVerdict,
         damp: bool,
         policy: &Policy,
         now: Duration,
     ) {
         let damping = policy.damping();
-        let listed = |faults: &[Fault], entry: &Entry| faults.iter().any(|fault| fault.is(&entry.fault));
-        let partial = coverage == Coverage::Partial;
+        let listed =
+            |faults: &[Fault], entry: &TrackedFault| faults.iter().any(|fault| fault.is(&entry.fault));
+        let (mut faults, partial) = match verdict {
+            ProbeVerdict::Complete(faults) => (faults, false),
+            ProbeVerdict::Partial(faults) => (faults, true),
+            ProbeVerdict::CannotRun(fault) => (vec![fault.serious_if(self.ran.contains(source))], true),
+        };
         self.forgiven.retain(|old| old.source != source || partial || listed(&faults, old));
         faults.retain(|fault| {
             !self.forgiven.iter().any(|old| old.fault.is(fault) && old.fault.count == fault.count)
@@ -115,31 +112,31 @@ impl FaultTracker {
             if entry.source != source || listed(&faults, entry) {
                 true
             } else if entry.is_latched() {
-                entry.passing.absent |= !partial;
+                entry.unsaved.absent |= !partial;
                 true
-            } else if entry.passing.pending {
+            } else if entry.unsaved.pending {
                 false
             } else if partial {
-                entry.passing.turning_since = None;
+                entry.unsaved.turning_since = None;
                 true
             } else {
                 entry.damped && !entry.has_turned(now, damping)
             }
         });
         for fault in faults {
-            let damped = damp && fault.nature == Nature::Passing && !damping.is_zero();
+            let damped = damp && fault.timing == FaultTiming::Damped && !damping.is_zero();
             let waits = damped && !fault.definite;
             let Some(entry) = self.entries.iter_mut().find(|entry| entry.fault.is(&fault)) else {
-                let mut entry = Entry { damped, ..Entry::new(source, fault, now) };
-                (entry.passing.pending, entry.passing.turning_since) = (waits, waits.then_some(now));
+                let mut entry = TrackedFault { damped, ..TrackedFault::new(source, fault, now) };
+                (entry.unsaved.pending, entry.unsaved.turning_since) = (waits, waits.then_some(now));
                 self.insert(entry, policy);
                 continue;
             };
-            if !(entry.passing.pending && waits) || entry.has_turned(now, damping) {
-                (entry.passing.pending, entry.passing.turning_since) = (false, None);
+            if !(entry.unsaved.pending && waits) || entry.has_turned(now, damping) {
+                (entry.unsaved.pending, entry.unsaved.turning_since) = (false, None);
             }
             if entry.is_latched() {
-                if entry.earlier_boot || entry.passing.absent || entry.fault.count != fault.count {
+                if entry.earlier_boot || entry.unsaved.absent || entry.fault.count != fault.count {
                     stamp(entry, &mut self.sequence);
                 }
                 // A latch from the member has no source, and only its probe can end its being forgiven.
@@ -153,20 +150,20 @@ impl FaultTracker {
     }
 
     /// At the limit, a fault takes the place of one that matters less.
-    fn insert(&mut self, mut entry: Entry, policy: &Policy) -> bool {
+    fn insert(&mut self, mut entry: TrackedFault, policy: &Policy) -> bool {
         let (check, verdict) = (entry.fault.check, policy.verdict(&entry.fault));
-        if verdict == Action::Ignore {
+        if verdict == CheckAction::Ignore {
             return false;
         }
         if self.entries.iter().filter(|old| old.fault.check == check).count() >= MAX_PER_CHECK {
-            let rank = |entry: &Entry| {
-                let current = entry.drains(policy) && !entry.passing.resumed;
-                let drains = policy.verdict(&entry.fault) == Action::Drain;
+            let rank = |entry: &TrackedFault| {
+                let current = entry.drains(policy) && !entry.unsaved.resumed;
+                let drains = policy.verdict(&entry.fault) == CheckAction::Drain;
                 (drains, current, entry.fault.needs_part(), !entry.earlier_boot, entry.is_latched())
             };
             let same_check = self.entries.iter_mut().enumerate().filter(|(_, old)| old.fault.check == check);
             let Some((index, least)) = same_check.min_by_key(|(_, old)| rank(old)) else { return false };
-            if verdict != Action::Drain {
+            if verdict != CheckAction::Drain {
                 return false;
             }
             if rank(least) >= rank(&entry) {
@@ -185,14 +182,14 @@ impl FaultTracker {
 
     /// Call once every probe has answered. Ends what has run its course, or is now ignored.
     pub fn settle(&mut self, policy: &Policy, now: Duration) {
-        let sick = |entry: &Entry| {
+        let sick = |entry: &TrackedFault| {
             !entry.earlier_boot && entry.fault.check.is_about_hardware() && entry.drains(policy)
         };
         let clean = !self.entries.iter().any(sick);
         self.entries.retain(|entry| {
-            let expired = entry.is_note() && now.saturating_sub(entry.passing.last_seen) >= NOTE_LIFETIME;
+            let expired = entry.is_note() && now.saturating_sub(entry.unsaved.last_seen) >= NOTE_LIFETIME;
             let mended = entry.earlier_boot && clean && !entry.fault.needs_part();
-            !(expired || mended || policy.verdict(&entry.fault) == Action::Ignore)
+            !(expired || mended || policy.verdict(&entry.fault) == CheckAction::Ignore)
         });
     }
 
@@ -222,7 +219,7 @@ impl FaultTracker {
 
     /// A fault of `source` is on its way in or out.
     pub fn is_turning(&self, source: &str) -> bool {
-        self.entries.iter().any(|entry| entry.source == source && entry.passing.turning_since.is_some())
+        self.entries.iter().any(|entry| entry.source == source && entry.unsaved.turning_since.is_some())
     }
 
     /// `source` drains the node for a fault that can end by itself.
@@ -233,8 +230,8 @@ impl FaultTracker {
     /// What is worth saving. It does not change while a fault is being damped.
     pub fn durable(&self) -> FaultTracker {
         let mut tracker = self.clone();
-        tracker.entries.retain(|entry| !entry.passing.pending);
-        tracker.entries.iter_mut().for_each(|entry| entry.passing = Passing::default());
+        tracker.entries.retain(|entry| !entry.unsaved.pending);
+        tracker.entries.iter_mut().for_each(|entry| entry.unsaved = UnsavedState::default());
         tracker
     }
 
@@ -250,8 +247,10 @@ impl FaultTracker {
 
     /// Those that drain come first, each group by check and then oldest first.
     pub fn findings(&self, policy: &Policy, node: &str) -> Vec<Finding> {
-        let shown = |entry: &&Entry| !entry.passing.pending && policy.verdict(&entry.fault) != Action::Ignore;
-        let finding = |entry: &Entry| entry.finding(policy, node);
+        let shown = |entry: &&TrackedFault| {
+            !entry.unsaved.pending && policy.verdict(&entry.fault) != CheckAction::Ignore
+        };
+        let finding = |entry: &TrackedFault| entry.finding(policy, node);
         let mut findings: Vec<_> = self.entries.iter().filter(shown).map(finding).collect();
         findings.sort_by_key(|finding| (!finding.drains, finding.check));
         findings
@@ -259,7 +258,7 @@ impl FaultTracker {
 }
 
 /// Numbers an occurrence, if it is a latch's.
-fn stamp(entry: &mut Entry, sequence: &mut u64) {
+fn stamp(entry: &mut TrackedFault, sequence: &mut u64) {
     if entry.is_latched() {
         *sequence = sequence.saturating_add(1);
         entry.sequence = *sequence;

@@ -1,18 +1,13 @@
 //! Real machines' states from `$SNA_SHARED/hardware`, which are not part of the project.
 
-use std::{env, fs, io::Write, path::PathBuf, process::Command};
+use std::{env, fs, path::PathBuf, process::Command};
 
 use serde_json::{Value, json};
 
 use crate::host::*;
 
-fn shared(path: &str) -> Option<PathBuf> {
-    let found = env::var_os("SNA_SHARED").map(|dir| PathBuf::from(dir).join("hardware").join(path));
-    if found.is_none() {
-        // Not `eprintln!`, which the test harness hides.
-        writeln!(std::io::stderr(), "skipped {path}: SNA_SHARED is not set").unwrap();
-    }
-    found
+fn shared(path: &str) -> PathBuf {
+    PathBuf::from(env::var_os("SNA_SHARED").expect("SNA_SHARED is not set")).join("hardware").join(path)
 }
 
 /// One GPU's values, by paths such as `/ecc_errors/volatile/dram_uncorrectable`.
@@ -92,8 +87,9 @@ fn stand_in(address: &str, fields: &Fields) -> Value {
 }
 
 #[tokio::test]
+#[ignore = "needs SNA_SHARED"]
 async fn recorded_gpus_get_the_right_verdicts() {
-    let Some(dir) = shared("nvidia-smi") else { return };
+    let dir = shared("nvidia-smi");
     let cases: [(&str, usize, &[&str]); 10] = [
         ("a100-sxm4-mig.xml", 4, &[]),
         ("a10g.xml", 1, &[]),
@@ -141,17 +137,18 @@ async fn recorded_gpus_get_the_right_verdicts() {
     }
 }
 
-fn unpacked(fragment: &str) -> Option<Host> {
-    let (archive, host) = (shared(fragment)?, Host::new());
+fn unpacked(fragment: &str) -> Host {
+    let (archive, host) = (shared(fragment), Host::new());
     assert!(
         Command::new("tar").arg("-xzf").arg(archive).arg("-C").arg(host.path("")).status().unwrap().success()
     );
-    Some(host)
+    host
 }
 
 #[tokio::test]
+#[ignore = "needs SNA_SHARED"]
 async fn an_old_count_of_link_failures_is_no_fault() {
-    let Some(host) = unpacked("fragments/h100-host-infiniband.tar.gz") else { return };
+    let host = unpacked("fragments/h100-host-infiniband.tar.gz");
     let monitor = host.start().await;
     assert_shows(&monitor, &[]);
     assert_eq!(report(&monitor).tracker.baseline.unwrap().rdma.len(), 9);
@@ -160,7 +157,8 @@ async fn an_old_count_of_link_failures_is_no_fault() {
 }
 
 #[tokio::test]
+#[ignore = "needs SNA_SHARED"]
 async fn recorded_edac_counters_drain() {
-    let Some(host) = unpacked("fragments/node-exporter-ib-net-edac.tar.gz") else { return };
+    let host = unpacked("fragments/node-exporter-ib-net-edac.tar.gz");
     assert_shows(&host.start().await, &["latch memory: memory controller mc0 had an uncorrected error"]);
 }

@@ -1,25 +1,35 @@
-//! GPU, CPU and memory counts against what is expected, and EDAC's counters.
+//! The counts of GPUs, CPUs and memory, and MIG layouts, against what is expected.
 
 use sna_hardware::Inventory;
 use sna_plan::health::{Baseline, Check, Expect, Fault, memory_tolerance_mib};
 
-use super::{ACCEPT, CORRECT_EXPECT};
-use crate::{kernel::memory_controller_fault, probe::Hardware};
+use crate::{
+    check::HealthCheck,
+    discovery::{ACCEPT, CORRECT_EXPECT, HardwareView, mig_layout},
+};
 
-pub fn hung() -> Fault {
-    Fault::new(Check::Hardware, "hardware discovery", "does not finish", "see `dmesg` for a hung driver")
-        .plain()
-}
+#[derive(Default)]
+pub struct HardwareCheck;
 
-pub fn faults(hardware: &Hardware, baseline: &Baseline, expect: &Expect) -> Vec<Fault> {
-    let inventory = &hardware.inventory;
-    let counts = [gpus, cpus, memory].map(|judge| {
-        let as_ever = judge(inventory, baseline, &Expect::default()).is_none();
-        judge(inventory, baseline, expect).map(|fault| fault.only_expected_if(as_ever))
-    });
-    let errors = hardware.memory_errors.iter().filter(|(_, count)| *count > 0);
-    let errors = errors.map(|(controller, count)| memory_controller_fault(*controller).counted(*count));
-    counts.into_iter().flatten().map(Fault::plain).chain(errors).collect()
+impl HealthCheck for HardwareCheck {
+    fn hardware_faults(&self, HardwareView { found, baseline, expect }: &HardwareView) -> Vec<Fault> {
+        let faults = [gpus, cpus, memory].map(|count| {
+            let unchanged = count(&found.inventory, baseline, &Expect::default()).is_none();
+            count(&found.inventory, baseline, expect)
+                .map(|fault| fault.only_expected_if(unchanged).immediate())
+        });
+        faults.into_iter().flatten().collect()
+    }
+
+    fn nvml_faults(&self, hardware: &HardwareView) -> Vec<Fault> {
+        let changed = hardware.nvml_gpus().filter_map(|(name, gpu)| {
+            let (old, layout) = (hardware.baseline_of(gpu)?.mig.as_ref()?, mig_layout(gpu));
+            let what = format!("has the MIG layout {layout} instead of {old}");
+            (*old != layout)
+                .then(|| Fault::new(Check::Hardware, &name, &what, &format!("restore it; {ACCEPT}")))
+        });
+        changed.map(|fault| fault.kind("mig").immediate()).collect()
+    }
 }
 
 /// By count, because a virtual machine's PCI addresses can change with each boot.
@@ -32,10 +42,12 @@ fn gpus(inventory: &Inventory, baseline: &Baseline, expect: &Expect) -> Option<F
     let present: Vec<_> = inventory.gpus.iter().map(|gpu| gpu.pci_address.to_string()).collect();
     let gone: Vec<_> =
         baseline.gpus.iter().map(|gpu| &gpu.pci).filter(|pci| !present.contains(pci)).cloned().collect();
-    let names = if gone.is_empty() { String::new() } else { format!(", missing {}", gone.join(", ")) };
+    let names =
+        if gone.is_empty() { String::new() } else { format!("; the host has lost {}", gone.join(", ")) };
     let step =
         if expect.gpus.is_some() { CORRECT_EXPECT } else { &format!("reseat or replace the GPU; {ACCEPT}") };
-    Some(Fault::new(Check::Hardware, "GPUs", &format!("number {found} instead of {wanted}{names}"), step))
+    let message = format!("the number of GPUs is {found} instead of {wanted}{names}");
+    Some(Fault::new(Check::Hardware, "GPUs", "", step).message(&message))
 }
 
 /// The baseline counts cores, because some sites let a job turn SMT off.
@@ -44,9 +56,8 @@ fn cpus(inventory: &Inventory, baseline: &Baseline, expect: &Expect) -> Option<F
         Some(threads) => ("threads", inventory.cpu.threads, threads, CORRECT_EXPECT.into()),
         None => ("cores", inventory.cpu.cores, baseline.cores, format!("bring them online; {ACCEPT}")),
     };
-    let fault = || {
-        Fault::new(Check::Hardware, "CPUs", &format!("have {found} {unit} online instead of {wanted}"), &step)
-    };
+    let message = format!("the number of online CPU {unit} is {found} instead of {wanted}");
+    let fault = || Fault::new(Check::Hardware, "CPUs", "", &step).message(&message);
     (found < wanted).then(|| if found == 0 { unreadable("CPUs", baseline.cores > 0) } else { fault() })
 }
 
@@ -61,18 +72,13 @@ fn memory(inventory: &Inventory, baseline: &Baseline, expect: &Expect) -> Option
             format!("check the DIMMs; {ACCEPT}"),
         ),
     };
-    let fault =
-        || Fault::new(Check::Hardware, "memory", &format!("is {found} MiB instead of {wanted} MiB"), &step);
+    let message = format!("the host has {found} MiB of memory instead of {wanted} MiB");
+    let fault = || Fault::new(Check::Hardware, "memory", "", &step).message(&message);
     (found < wanted.saturating_sub(tolerance))
         .then(|| if found == 0 { unreadable("memory", baseline.memory_mib > 0) } else { fault() })
 }
 
 fn unreadable(device: &str, was_readable: bool) -> Fault {
-    Fault::new(
-        Check::Hardware,
-        device,
-        "cannot be counted",
-        "see the warnings of `slurm-node-agent discover`",
-    )
-    .serious_if(was_readable)
+    let step = "see the warnings of `slurm-node-agent discover`";
+    Fault::new(Check::Hardware, device, "cannot be counted", step).serious_if(was_readable)
 }

@@ -1,0 +1,179 @@
+//! Whether jobs can use the GPUs: their drivers, device files and memory.
+
+use sna_hardware::{
+    Gpu,
+    gpu::Vendor,
+    nvml::{GpuFault, NvmlFailure, NvmlGpu, NvmlReport},
+    pci::PciAddress,
+};
+use sna_plan::health::{Check, Fault};
+
+use crate::{
+    check::HealthCheck,
+    discovery::{HARDWARE, HardwareView, RESET_GPU, gpu_name, lacks_instances},
+};
+
+#[derive(Default)]
+pub struct GpuCheck {
+    /// The GPU that NVIDIA's driver has begun to speak of, and how many more of its lines may be about it.
+    subject: Option<(PciAddress, u8)>,
+}
+
+impl HealthCheck for GpuCheck {
+    fn hardware_faults(&self, hardware: &HardwareView) -> Vec<Fault> {
+        let failure = hardware.found.nvml.as_ref().and_then(|report| report.failure.as_ref());
+        let driver = failure.map(|failure| driver(failure, hardware.nvml_has_answered()));
+        let files = hardware.found.inventory.gpus.iter().filter_map(not_ready);
+        hardware.minor_if_no_gpu_expected(driver.into_iter().chain(files))
+    }
+
+    fn nvml_faults(&self, hardware: &HardwareView) -> Vec<Fault> {
+        let mut faults = Vec::new();
+        for (gpu, seen) in hardware.nvidia_gpus() {
+            let name = gpu_name(gpu.pci_address);
+            let Some(seen) = seen else {
+                faults.extend(hardware.nvml().filter(|_| gpu.ready).map(|report| unlisted(&name, report)));
+                continue;
+            };
+            faults.extend(seen.fault.as_ref().map(|fault| failed(&name, fault)));
+            faults.extend(memory(&name, seen));
+            // A layout that has been lost is the hardware check's.
+            let had_layout = hardware.baseline_of(seen).is_some_and(|before| before.mig.is_some());
+            if seen.fault.is_none() && lacks_instances(seen) && !had_layout {
+                let (what, step) = ("is in MIG mode without instances", "create them, or turn MIG off");
+                faults.push(Fault::new(Check::Gpu, &name, what, step).kind("mig").immediate());
+            }
+        }
+        faults
+    }
+
+    fn kernel_fault(&mut self, message: &str) -> Option<Fault> {
+        let text = message.strip_prefix("NVRM: ").filter(|text| !text.starts_with("Xid ("))?;
+        if let Some(text) = text.strip_prefix("The NVIDIA GPU ") {
+            // `/dev/kmsg` gives the whole message as one record, with its newlines escaped.
+            let address = text.split([' ', '\\']).next()?.parse().ok()?;
+            if text.contains("fallen off the bus") {
+                return Some(off_the_bus(&gpu_name(address)));
+            }
+            self.subject = Some((address, 3));
+            return None;
+        }
+        if let Some((address, left)) = self.subject.take() {
+            if text.starts_with("fallen off the bus") {
+                return Some(off_the_bus(&gpu_name(address)));
+            }
+            self.subject = left.checked_sub(1).map(|left| (address, left));
+        }
+        // A job can cause the next two, with its own library or by using up memory. NVML decides.
+        if text.starts_with("API mismatch") {
+            let what = "refused a program whose NVIDIA library is of another version";
+            let step = "check that jobs bring no driver library of their own";
+            return Some(Fault::new(Check::Gpu, "NVIDIA driver", what, step).kind("client").minor());
+        }
+        let text = text.strip_prefix("GPU ")?;
+        let (address, text) = text.strip_prefix("at ").unwrap_or(text).split_once(' ')?;
+        let gpu = gpu_name(address.trim_end_matches(':').parse().ok()?);
+        if text.strip_prefix("GPU ").unwrap_or(text).starts_with("has fallen off the bus") {
+            return Some(off_the_bus(&gpu));
+        }
+        (text.starts_with("RmInitAdapter failed") || text.starts_with("rm_init_adapter failed")).then(|| {
+            Fault::new(Check::Gpu, &gpu, "failed to initialise", "run `nvidia-smi`").kind("init").minor()
+        })
+    }
+
+    fn probe_after_kernel_fault(&self) -> Option<&'static str> {
+        Some(HARDWARE)
+    }
+}
+
+fn off_the_bus(gpu: &str) -> Fault {
+    Fault::new(Check::Gpu, gpu, "has fallen off the bus", "check its power and seating")
+        .kind("bus")
+        .latched()
+        .repairable()
+}
+
+fn driver(failure: &NvmlFailure, has_answered: bool) -> Fault {
+    let fault = |what: &str, step| Fault::new(Check::Gpu, "NVIDIA driver", what, step).kind("nvml");
+    match failure {
+        NvmlFailure::NoLibrary => fault("cannot be checked without NVML", "install libnvidia-ml.so.1")
+            .serious_if(has_answered)
+            .immediate(),
+        NvmlFailure::NoPermission => {
+            fault("cannot be checked: NVML is denied", "let the agent open /dev/nvidia*")
+                .serious_if(has_answered)
+                .immediate()
+        }
+        NvmlFailure::DriverNotLoaded => fault("is not loaded", "run `modprobe nvidia`").immediate(),
+        NvmlFailure::VersionMismatch => {
+            fault("has a version mismatch with its libraries", "reboot or reload the driver")
+                .immediate()
+                .repairable()
+        }
+        NvmlFailure::TimedOut => {
+            fault("did not answer NVML in time", "reboot if it stays hung").immediate().repairable()
+        }
+        NvmlFailure::Other(error) => {
+            fault(&format!("cannot be queried: {error}"), "run `nvidia-smi`").definite()
+        }
+    }
+}
+
+fn not_ready(gpu: &Gpu) -> Option<Fault> {
+    let what = match (&gpu.driver, gpu.device_files.first()) {
+        _ if gpu.ready => {
+            gpu.mig_instances.as_ref()?.iter().find(|instance| !instance.ready)?;
+            "is waiting for the device files of its MIG instances".into()
+        }
+        (None, _) => "is waiting for its driver".into(),
+        (Some(_), Some(file)) => format!("is waiting for {file}"),
+        (Some(driver), None) => format!("has no device file under the driver {driver}"),
+    };
+    let step = match gpu.vendor {
+        Vendor::Nvidia => "load the driver and run `nvidia-smi`, which makes the device files",
+        _ => "load its driver",
+    };
+    Some(Fault::new(Check::Gpu, &gpu_name(gpu.pci_address), &what, step).kind("files").immediate())
+}
+
+fn failed(name: &str, fault: &GpuFault) -> Fault {
+    match fault {
+        GpuFault::Lost => off_the_bus(name),
+        GpuFault::ResetRequired => {
+            Fault::new(Check::Gpu, name, "needs a reset", RESET_GPU).kind("reset").latched().repairable()
+        }
+        GpuFault::Other(error) => {
+            Fault::new(Check::Gpu, name, &format!("fails queries: {error}"), "run `nvidia-smi -q`")
+                .kind("query")
+                .definite()
+        }
+    }
+}
+
+/// A GPU in a bad way cannot even tell its address, so it is found by elimination.
+fn unlisted(name: &str, report: &NvmlReport) -> Fault {
+    let nameless = report.gpus.iter().filter(|gpu| gpu.pci_address.is_none());
+    match nameless.filter_map(|gpu| gpu.fault.as_ref()).next() {
+        Some(fault) => failed(name, fault),
+        None => {
+            let what = "is on the PCI bus, but NVML does not list it";
+            Fault::new(Check::Gpu, name, what, "see `dmesg` for NVRM messages").kind("unlisted").immediate()
+        }
+    }
+}
+
+/// Lifetime counts are history: the driver has mapped that memory out.
+fn memory(name: &str, gpu: &NvmlGpu) -> impl Iterator<Item = Fault> {
+    let fault = |kind, what, step| {
+        Fault::new(Check::Gpu, name, what, step).kind(kind).latched().repairable_if(step == RESET_GPU)
+    };
+    let (rows, pages) = (gpu.remapped_rows.unwrap_or_default(), gpu.retired_pages.unwrap_or_default());
+    let errors = gpu.ecc.and_then(|ecc| ecc.volatile_uncorrected).unwrap_or(0);
+    let faults = [
+        rows.failed.then(|| fault("remap-failed", "failed to remap a memory row", "replace the GPU")),
+        rows.pending.then(|| fault("remap", "has a memory row remapping pending", RESET_GPU)),
+        pages.pending.then(|| fault("retire", "has a memory page retirement pending", RESET_GPU)),
+        (errors > 0).then(|| fault("ecc", "has uncorrected ECC errors", RESET_GPU).counted(errors)),
+    ];
+    faults.into_iter().flatten()
+}

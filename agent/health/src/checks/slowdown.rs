@@ -1,0 +1,33 @@
+//! GPUs that heat or the power brake slows down.
+
+use sna_hardware::nvml::Slowdown;
+use sna_plan::health::{Check, Fault};
+
+use crate::{check::HealthCheck, discovery::HardwareView};
+
+#[derive(Default)]
+pub struct SlowdownCheck;
+
+impl HealthCheck for SlowdownCheck {
+    fn nvml_faults(&self, hardware: &HardwareView) -> Vec<Fault> {
+        hardware.nvml_gpus().filter_map(|(name, gpu)| slowdown(&name, gpu.slowdowns.as_deref()?)).collect()
+    }
+}
+
+/// Load alone causes the power cap and the driver's thermal slowdown, and a clock change can raise
+/// the hardware flag for a moment. So it takes that flag and a cause to drain.
+fn slowdown(name: &str, reasons: &[Slowdown]) -> Option<Fault> {
+    let has = |reason| reasons.contains(&reason);
+    let (what, step, hardware_cause) = if has(Slowdown::PowerBrake) {
+        ("is slowed by the power brake", "check the power supplies", true)
+    } else if has(Slowdown::HardwareThermal) {
+        ("is slowed by overheating", "check the cooling", true)
+    } else if has(Slowdown::SoftwareThermal) {
+        ("is slowed to stay cool", "check the cooling", false)
+    } else if has(Slowdown::Hardware) {
+        ("is slowed by its hardware", "check power and cooling", false)
+    } else {
+        return None;
+    };
+    Some(Fault::new(Check::Slowdown, name, what, step).serious_if(hardware_cause && has(Slowdown::Hardware)))
+}

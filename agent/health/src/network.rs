@@ -1,0 +1,104 @@
+//! The reading of RDMA ports and Ethernet links that several checks share.
+
+use std::{collections::BTreeMap, path::Path, time::Duration};
+
+use sna_hardware::{
+    Inventory, Nic, counters,
+    net::{self, NicKind},
+    rdma::{self, RdmaPort},
+    sysfs::Dir,
+};
+use sna_plan::{
+    health::{Baseline, Check, Expect, Fault},
+    one_line,
+};
+
+/// The name of the probe.
+pub const NETWORK: &str = "network";
+/// The source of what it finds.
+pub const LINKS: &str = "links";
+
+const FLAPS: usize = 3;
+const FLAP_WINDOW: Duration = Duration::from_secs(600);
+pub const CABLE: &str = "check the cable and the switch port";
+
+pub struct NetworkReading {
+    /// Only its network parts are filled in.
+    found: Inventory,
+    /// How often each link has gone down.
+    pub downs: BTreeMap<String, u64>,
+}
+
+impl NetworkReading {
+    pub fn read(root: &Path) -> Self {
+        let root = Dir::root(root);
+        let (nics, bonds) = net::read(&root);
+        let found =
+            Inventory { nics, bonds, rdma: rdma::read(&root, &mut Vec::new()), ..Inventory::default() };
+        let of_port = |(name, port): (String, &RdmaPort)| {
+            let count = counters::rdma_link_downs(&root, name.rsplit_once('/')?.0, port.number)?;
+            Some((name, count))
+        };
+        let of_link = |(name, nic): (String, &Nic)| Some((name, counters::carrier_downs(&root, &nic.name)?));
+        let downs = ports(&found).filter_map(of_port).chain(links(&found).filter_map(of_link)).collect();
+        Self { found, downs }
+    }
+
+    pub fn hung() -> Fault {
+        Fault::new(Check::Nic, "a network adapter", "does not answer", "see `dmesg` for its driver")
+    }
+
+    pub fn store(self, inventory: &mut Inventory) {
+        (inventory.nics, inventory.bonds, inventory.rdma) =
+            (self.found.nics, self.found.bonds, self.found.rdma);
+    }
+}
+
+/// Ports and links that were down at the baseline are spares.
+pub struct NetworkView<'a> {
+    pub inventory: &'a Inventory,
+    pub baseline: &'a Baseline,
+    pub expect: &'a Expect,
+    pub flaps: &'a Flaps,
+}
+
+/// Each link's counter, and when it last rose. What it showed at first is history.
+#[derive(Default)]
+pub struct Flaps(BTreeMap<String, (u64, Vec<Duration>)>);
+
+impl Flaps {
+    pub fn update(&mut self, downs: &BTreeMap<String, u64>, now: Duration) {
+        self.0.retain(|name, _| downs.contains_key(name));
+        for (name, count) in downs {
+            let (last, times) = self.0.entry(name.clone()).or_insert((*count, Vec::new()));
+            times.extend((*last..*count).take(FLAPS).map(|_| now));
+            times.retain(|time| now.saturating_sub(*time) < FLAP_WINDOW);
+            times.drain(..times.len().saturating_sub(FLAPS));
+            *last = *count;
+        }
+    }
+
+    pub fn fault(&self, check: Check, name: &str, device: &str) -> Option<Fault> {
+        let what = format!("went down {FLAPS} or more times in {} minutes", FLAP_WINDOW.as_secs() / 60);
+        (self.0.get(name)?.1.len() >= FLAPS)
+            .then(|| Fault::new(check, device, &what, CABLE).kind("flap").immediate())
+    }
+}
+
+/// By names such as `mlx5_0/1`. Virtual functions are left out, as they come and go with jobs.
+pub fn ports(inventory: &Inventory) -> impl Iterator<Item = (String, &RdmaPort)> {
+    inventory.rdma.iter().filter(|adapter| adapter.physical_function.is_none()).flat_map(|adapter| {
+        let name = |port: &RdmaPort| one_line(&format!("{}/{}", adapter.name, port.number), Baseline::LIMIT);
+        adapter.ports.iter().map(move |port| (name(port), port))
+    })
+}
+
+pub fn links(inventory: &Inventory) -> impl Iterator<Item = (String, &Nic)> {
+    let wired =
+        inventory.nics.iter().filter(|nic| nic.kind == NicKind::Ethernet && nic.physical_function.is_none());
+    wired.map(|nic| (one_line(&nic.name, Baseline::LIMIT), nic))
+}
+
+pub fn gbps(port: &RdmaPort) -> u32 {
+    port.speed_mbps.unwrap_or(0) / 1000
+}

@@ -1,0 +1,63 @@
+//! What the daemon gives the checks when it starts them.
+
+use std::{path::PathBuf, process::Command, sync::Arc};
+
+use futures::{future::BoxFuture, stream::BoxStream};
+use sna_plan::health::{Expect, FaultTracker, Policy};
+use tokio::sync::watch;
+
+use crate::scripts::ScriptDir;
+
+pub type CommandFactory = Arc<dyn Fn() -> Command + Send + Sync>;
+
+pub struct MonitorSetup {
+    /// Where `/sys`, `/proc` and `/dev` are. The paths of mounts and disks are not under it.
+    pub root: PathBuf,
+    /// `/dev/kmsg`, a FIFO or a plain file.
+    pub kernel_log: PathBuf,
+    pub checks_dir: PathBuf,
+    /// The user id that must own the scripts and their directory, if root does not.
+    pub script_owner: u32,
+    pub boot_id: String,
+    /// The Slurm node's name.
+    pub node: String,
+    /// Makes the command that prints the JSON of [`sna_hardware::nvml::read`].
+    pub nvml: Option<CommandFactory>,
+    pub units: Arc<dyn Units>,
+    pub saved: FaultTracker,
+    pub policy: Policy,
+    pub expect: Expect,
+}
+
+/// What probes can reach of the host.
+pub struct ProbeContext {
+    /// Where `/sys`, `/proc` and `/dev` are.
+    pub root: PathBuf,
+    pub scripts: ScriptDir,
+    pub nvml: Option<CommandFactory>,
+    /// Makes the command that calls [`crate::supervise`].
+    pub supervisor: CommandFactory,
+    pub units: Arc<dyn Units>,
+    /// Seconds between this host's clock and the API server's.
+    pub clock_skew: watch::Receiver<Option<i64>>,
+}
+
+/// What the checks ask of systemd. Names are full ones, and a future or stream may be dropped at any time.
+pub trait Units: Send + Sync {
+    fn state(&self, name: &str) -> BoxFuture<'static, UnitState>;
+
+    /// Yields whenever the unit's state may have changed, and once it is being followed.
+    fn changes(&self, name: &str) -> BoxStream<'static, ()>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum UnitState {
+    /// Also while it reloads, or has a job queued.
+    Active,
+    /// Also a unit that does not exist.
+    NotActive,
+    /// Not active, on a host that is shutting down.
+    ShuttingDown,
+    /// systemd cannot be asked.
+    Unknown,
+}

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use sna_tests::{Host, Lab};
 
-use crate::{percentile, time, verdict};
+use crate::{not_run, percentile, time, verdict};
 
 const RUNS: usize = 11;
 
@@ -18,14 +18,23 @@ struct Timing {
 
 pub fn run() -> bool {
     let Some(shared) = std::env::var_os("SNA_SHARED") else {
-        println!("skipped discover against lstopo: SNA_SHARED is not set");
-        return true;
+        return not_run("discover against lstopo", "SNA_SHARED is not set");
     };
     let lab = Lab::fresh();
+    lab.host(1).sh("command -v lstopo-no-graphics");
     let archives = PathBuf::from(shared).join("hardware/machines").read_dir().unwrap();
-    let timings: Vec<Timing> =
-        archives.filter_map(|entry| measure(&lab.host(1), &entry.unwrap().path())).collect();
-    let Timing { name, files, discover, lstopo } = timings.iter().max_by_key(|timing| timing.files).unwrap();
+    let measure_or_say = |archive: PathBuf| {
+        let timing = measure(&lab.host(1), &archive);
+        if timing.is_none() {
+            println!("       {} is left out: lstopo cannot read it", archive.display());
+        }
+        timing
+    };
+    let timings: Vec<Timing> = archives.filter_map(|entry| measure_or_say(entry.unwrap().path())).collect();
+    let Some(Timing { name, files, discover, lstopo }) = timings.iter().max_by_key(|timing| timing.files)
+    else {
+        return not_run("discover against lstopo", "SNA_SHARED holds no capture that lstopo can read");
+    };
     let faster = timings.iter().filter(|timing| timing.discover <= timing.lstopo).count();
     let result = format!(
         "{discover:.1} ms against lstopo's {lstopo:.1} ms on {name}, {files} files (medians of {RUNS}; no slower on {faster} of {} captures)",

@@ -43,11 +43,9 @@ fn idle(lab: &Lab, host: &Host) -> bool {
 
     let [agent, slurmd] = [AGENT, "slurmd"].map(|unit| memory(host, unit, "VmRSS"));
     let own = memory(host, AGENT, "RssAnon");
-    let aim = if agent <= AIM_KIB { "met" } else { "missed" };
-    let result = format!(
-        "{agent} KiB, {own} of them not backed by a file, against slurmd's {slurmd} KiB; the aim of 12 MB is {aim}"
-    );
-    let small = verdict("idle resident memory", &result, "less", agent < slurmd);
+    let result = format!("{agent} KiB, {own} of them not backed by a file, against slurmd's {slurmd} KiB");
+    let small =
+        verdict("idle resident memory", &result, "less, and 12 MB", agent < slurmd && agent <= AIM_KIB);
 
     let [(cpu, wakes), (slurmd_cpu, slurmd_wakes)] = [0, 1].map(|unit| {
         (100.0 * (after[unit].0 - before[unit].0) / seconds, (after[unit].1 - before[unit].1) / seconds)
@@ -58,6 +56,7 @@ fn idle(lab: &Lab, host: &Host) -> bool {
     let still = verdict("idle CPU", &result, "under 0.05% and 1", cpu < 0.05 && wakes < 1.0);
 
     let requests = requests_of_n1(lab).split_off(earlier_requests);
+    assert!(!requests.is_empty(), "the audit log shows no request, not even a heartbeat");
     let to_slurm = requests.iter().filter(|request| request.is_for_slurm()).count();
     let writes = requests.iter().filter(|request| request.is_write() && !request.is_for_slurm()).count();
     let [writes, to_slurm, all] =

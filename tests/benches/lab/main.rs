@@ -24,6 +24,12 @@ fn verdict(measure: &str, result: &str, target: &str, met: bool) -> bool {
     met
 }
 
+/// A check that could not be made fails the run, as a missed target does.
+fn not_run(measure: &str, reason: &str) -> bool {
+    println!("NOT RUN {measure}: {reason}");
+    false
+}
+
 /// The smallest sample that at least `percent` of them do not exceed.
 fn percentile(samples: &[f64], percent: usize) -> f64 {
     let mut sorted = samples.to_vec();
@@ -49,11 +55,25 @@ fn main() -> ExitCode {
         ("drains", drains::run),
         ("idle", idle::run),
         ("fleet", fleet::run),
-        ("scale", scale::run),
         ("scheduler", scheduler::run),
         ("discover", discover::run),
+        ("scale", scale::run),
     ];
+    let names = benchmarks.map(|(name, _)| name);
+    if let Some(unknown) = wanted.iter().find(|want| !names.contains(&want.as_str())) {
+        eprintln!("There is no benchmark {unknown:?}. Choose from: {}.", names.join(", "));
+        return ExitCode::FAILURE;
+    }
     let chosen =
         benchmarks.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|want| want == name));
-    if chosen.filter(|(_, run)| !run()).count() == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    // A benchmark that cannot go on has failed, and the others still run.
+    let failed: Vec<&str> = chosen
+        .filter(|(_, run)| !std::panic::catch_unwind(run).unwrap_or(false))
+        .map(|(name, _)| *name)
+        .collect();
+    if failed.is_empty() {
+        return ExitCode::SUCCESS;
+    }
+    eprintln!("These benchmarks missed a target or did not finish: {}.", failed.join(", "));
+    ExitCode::FAILURE
 }

@@ -7,7 +7,7 @@ use sna_tests::{Host, Lab, wait_for_within};
 
 use crate::probes::{CONTROLLER, Metrics, cpu_seconds, logged, memory, now, number};
 use crate::swarm::{self, SWARM};
-use crate::verdict;
+use crate::{not_run, verdict};
 
 const IDLE: Duration = Duration::from_secs(60);
 const DEFAULT_HEARTBEAT: usize = 30;
@@ -35,6 +35,9 @@ pub fn run() -> bool {
         );
         verdict("the controller's growth", &result, "no worse than linear", memory <= hosts && cpu <= hosts)
     };
+    if costs.len() < 2 {
+        return not_run("the controller's growth", "SNA_SWARM names fewer than two sizes");
+    }
     costs.array_windows().filter(|pair| !linear(pair)).count() == 0 && costs.iter().all(|cost| cost.met)
 }
 
@@ -43,23 +46,17 @@ fn measure(hosts: usize) -> Cost {
     let kube = lab.kube().within(PATIENCE);
     lab.set_slurm_conf(&[("MaxNodeCount", &(hosts + 10).to_string())]);
     let started = Instant::now();
-    // Two cores that also run every agent carry a thousand at the default pace, so more go slower.
-    let pace = DEFAULT_HEARTBEAT * hosts.div_ceil(1000);
-    kube.sh(format!(
-        r#"kubectl patch hostpool slurm-worker-cpu --type merge -p '{{"spec": {{"health": {{"intervalSeconds": {}}}}}}}'"#,
-        2 * pace
-    ));
-    swarm::start(&lab, &lab.host(1), hosts, pace);
-    println!("       {hosts} hosts joined in {:.0?}; they beat every {pace} s", started.elapsed());
+    swarm::start(&lab, &lab.host(1), hosts, DEFAULT_HEARTBEAT);
+    println!("       {hosts} hosts joined in {:.0?}", started.elapsed());
 
     sleep(IDLE / 2);
     let (idle_cores, idle_rate) = idle(&lab, hosts);
-    // Two cores do not take thousands back in any useful time.
-    let met = burst(&lab, &kube, hosts) & (pace > DEFAULT_HEARTBEAT || outage(&kube, hosts, idle_rate));
+    let met = burst(&lab, &kube, hosts) & outage(&kube, hosts, idle_rate);
 
     let (metrics, peak_kib) = (Metrics::of_controller(&kube), memory(&kube, CONTROLLER, "VmHWM"));
     let [all, quick] =
         ["+Inf", "1"].map(|bound| metrics.sum(&[&format!("reconcile_seconds_bucket{{le=\"{bound}\"}}")]));
+    assert!(all > 0.0, "the controller's metrics count no reconcile");
     let result = format!(
         "{:.0} MB at its peak; {:.2}% of {all} reconciles within 1 s",
         peak_kib * 1024.0 / 1e6,
@@ -112,6 +109,7 @@ fn burst(lab: &Lab, kube: &Host, hosts: usize) -> bool {
     kube.sh(format!("slurm-node-agent drain 's[1-{count}]' --reason burst --wait >/dev/null 2>&1"));
     let took = now() - began;
     let drains = logged(&lab.ctl(), "slurmctld", "reason set to: .*burst");
+    assert!(drains.len() >= count, "slurmctld logged {} of {count} drains", drains.len());
     let in_slurm = drains.iter().map(|(time, _)| time - began).fold(0.0, f64::max);
     let result = format!(
         "{took:.1} s until `drain --wait` returns, {:.2} times the bare writes' {baseline:.1} s; the last DRAIN after {in_slurm:.1} s",

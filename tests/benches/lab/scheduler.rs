@@ -13,6 +13,7 @@ const BACKFILL_CYCLES: u64 = 3;
 /// A backfill cycle may take as long as it needs. sdiag leaves its pauses out.
 const SCHEDULING: &str = "sched_interval=1,bf_interval=2,bf_max_time=300,bf_continue";
 
+/// These figures have no target, so it prints no verdict.
 pub fn run() -> bool {
     let lab = Lab::bare();
     lab.set_slurm_conf(&[

@@ -23,7 +23,10 @@ HERE=${SELF%/*}
 REPO=${HERE%/tests/lab}
 export SNA_LAB=${SNA_LAB:-${TMPDIR:-/var/tmp}/slurm-node-agent-lab}
 [[ $SNA_LAB == /* ]] || SNA_LAB=$PWD/$SNA_LAB
-RUN=$SNA_LAB/run
+# Labs with different names run side by side from one build.
+NAME_SUFFIX=${SNA_LAB_NAME:+-$SNA_LAB_NAME}
+RUN=$SNA_LAB/run$NAME_SUFFIX
+LOCK=$SNA_LAB/lab$NAME_SUFFIX.lock
 SHARED=$RUN/shared
 
 source "$HERE/lib/common.sh"
@@ -35,6 +38,8 @@ source "$HERE/lib/network.sh"
 source "$HERE/lib/slurm.sh"
 source "$HERE/lib/product.sh"
 source "$HERE/lib/lifecycle.sh"
+
+[[ $NAME_SUFFIX =~ ^[[:alnum:]-]*$ ]] || die "SNA_LAB_NAME may hold only letters, digits and -"
 
 usage() {
     sed -n '2,17s/^# \?//p' "$SELF" >&2

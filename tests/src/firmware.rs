@@ -14,7 +14,6 @@ impl Host {
         });
     }
 
-    /// It enters no host: a command there could be stopped for good by the shutdown.
     pub fn is_off(&self) -> bool {
         let off = format!("{} {} off", self.name(), self.ip());
         lab_sh(&["status"]).lines().any(|line| line == off)

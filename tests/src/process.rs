@@ -1,12 +1,13 @@
 //! Runs `lab.sh`, with a deadline.
 
 use std::fmt;
-use std::io::{Read, Write};
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Mutex};
-use std::thread::{self, JoinHandle, sleep};
+use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/lab/lab.sh");
@@ -80,18 +81,17 @@ impl Running {
         stdin: Vec<u8>,
         limit: Duration,
     ) -> Self {
+        let (stdout, stderr) = (Capture::new(), Capture::new());
         let mut child = Command::new(SCRIPT)
             .envs(variables.iter().copied())
             .args(args)
             .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
+            .stdout(stdout.writer())
+            .stderr(stderr.writer())
             .spawn()
             .unwrap_or_else(|error| panic!("cannot run {SCRIPT}: {error}"));
         let mut pipe = child.stdin.take().unwrap();
         thread::spawn(move || pipe.write_all(&stdin));
-        let stdout = Capture::of(child.stdout.take().unwrap());
-        let stderr = Capture::of(child.stderr.take().unwrap());
         Self { what, child, stdout, stderr, limit, started: Instant::now(), remote: None }
     }
 
@@ -130,11 +130,6 @@ impl Running {
             sleep((self.started.elapsed() / 20).clamp(Duration::from_millis(2), Duration::from_millis(50)));
         }
         let status = self.child.try_wait().ok().flatten();
-        // A process that the command left behind may hold the pipes open for good.
-        let grace = Instant::now() + Duration::from_secs(1);
-        while !(self.stdout.has_ended() && self.stderr.has_ended()) && Instant::now() < grace {
-            sleep(Duration::from_millis(1));
-        }
         let code = status.and_then(|status| status.code()).unwrap_or(-1);
         let output = Output { code, stdout: self.stdout(), stderr: self.stderr() };
         if status.is_none() || (matches!(code, -1 | 137) && self.started.elapsed() > self.limit) {
@@ -162,30 +157,23 @@ impl Drop for Running {
     }
 }
 
-/// Collects a pipe in the background, so that the writer never blocks.
-struct Capture {
-    bytes: Arc<Mutex<Vec<u8>>>,
-    reader: JoinHandle<()>,
-}
+/// A command's output, in a file without a name. When the command has ended, all that it wrote is there.
+/// With a pipe, no reader could tell the end: a process that the command left behind may hold it open.
+struct Capture(File);
 
 impl Capture {
-    fn of(mut pipe: impl Read + Send + 'static) -> Self {
-        let bytes = Arc::new(Mutex::new(Vec::new()));
-        let sink = Arc::clone(&bytes);
-        let reader = thread::spawn(move || {
-            let mut chunk = [0; 8192];
-            while let Ok(count @ 1..) = pipe.read(&mut chunk) {
-                sink.lock().unwrap().extend_from_slice(&chunk[..count]);
-            }
-        });
-        Self { bytes, reader }
+    fn new() -> Self {
+        Self(tempfile::tempfile().expect("cannot make a temporary file"))
     }
 
-    fn has_ended(&self) -> bool {
-        self.reader.is_finished()
+    fn writer(&self) -> File {
+        self.0.try_clone().unwrap()
     }
 
     fn text(&self) -> String {
-        String::from_utf8_lossy(&self.bytes.lock().unwrap()).trim().to_owned()
+        let mut bytes = vec![0; self.0.metadata().unwrap().len().try_into().unwrap()];
+        // Not `read`, which would move the position at which the command writes.
+        self.0.read_exact_at(&mut bytes, 0).unwrap();
+        String::from_utf8_lossy(&bytes).trim().to_owned()
     }
 }

@@ -38,7 +38,9 @@ on() {
     [[ $1 != kube ]] || env+=(KUBECONFIG=/lab/admin.kubeconfig)
     [[ ! -t 1 ]] || env+=("TERM=${TERM:-dumb}")
     [[ -z $PROFILES ]] || env+=("$PROFILE_VARIABLE")
-    nsenter -t "$PID" -a /usr/bin/env -i "${env[@]}" "${@:2}"
+    # A shutdown stops every process for a moment. nsenter would stop with its child and never be woken,
+    # so timeout, with no limit, makes the child and waits for it.
+    nsenter --no-fork -t "$PID" -a /usr/bin/timeout --foreground 0 /usr/bin/env -i "${env[@]}" "${@:2}"
 }
 
 find_switch() { find_holder switch sleep || die "the lab's switch is gone; run down, then up"; }

@@ -4,7 +4,7 @@
 find_cgroup() {
     local root
     root=$(findmnt -nft cgroup2 -o TARGET) || die "the lab needs cgroup2 mounted"
-    CGROUP=$root/sna-lab-$(cksum <<<"$SNA_LAB" | cut -d' ' -f1)
+    CGROUP=$root/sna-lab-$(cksum <<<"$SNA_LAB" | cut -d' ' -f1)$NAME_SUFFIX
 }
 
 load_settings() {
@@ -46,8 +46,8 @@ up() {
     local host pids=()
     build
     find_cgroup
-    exec 9>"$SNA_LAB/lab.lock"
-    flock -w 3 9 || die "a lab is already up in $SNA_LAB; stop it with $SELF down, or set SNA_LAB for another"
+    exec 9>"$LOCK"
+    flock -w 3 9 || die "a lab is already up in $SNA_LAB; stop it with $SELF down, or set SNA_LAB_NAME for another"
     # With the lock free, whatever is here was left by a crash.
     tear_down
     save_settings
@@ -77,8 +77,8 @@ down() {
     find_cgroup
     # This tells the keeper to go.
     rm -f "$RUN/settings"
-    exec 9>"$SNA_LAB/lab.lock"
-    flock -w 100 9 || die "the lab's keeper does not let go of $SNA_LAB/lab.lock"
+    exec 9>"$LOCK"
+    flock -w 100 9 || die "the lab's keeper does not let go of $LOCK"
     tear_down
 }
 

@@ -2,26 +2,24 @@
 
 LAB := tests/lab/lab.sh
 TARGET := $(or $(CARGO_TARGET_DIR),target)
-LAB_TESTS := cargo test -p sna-tests
-# Run by its path, since cargo would wait for the builds that go on beside the lab.
-E2E := $$(cat $(TARGET)/e2e.path) --test-threads=1
-# What does not fit into half an hour on two cores.
-LONG := a_previous_key_that_is_saved_late keys_rotate takes_no_host_out::direct \
-	doctor::job doctor::rare doctor::host::faults_between doctor::host::faults_of_gpus \
-	by_direct::removal by_direct::identity with_packages::rpm slinky_1_0_objects_work a_new_jwt_key \
-	a_host_that_boots_while_slurmctld_is_away a_new_controller_address a_credential_past_half \
-	kubelet::the_chart election:: slurm_takes_every_option topology::rails reboots::repair \
-	a_record_is_not_deleted_under
-# These have a target of their own.
+E2E := tests/e2e.sh $(TARGET)
+
+# `make test` runs every lab test but those whose names contain one of these. `make test-slow` runs those,
+# so a new test is always run by one of the two.
 PROMISES := promises:: upgrade::
-# Those of them that depend most on Slurm's version.
+SLOW := ::direct lab:: election:: doctor::job doctor::rare doctor::host::faults_between doctor::host::faults_of_gpus \
+	a_previous_key_that_is_saved_late keys_rotate slinky_1_0_objects_work a_new_jwt_key a_new_controller_address \
+	a_host_that_boots_while_slurmctld_is_away a_credential_past_half a_record_is_not_deleted_under \
+	a_host_removed_while_cut_off kubelet::the_chart slurm_takes_every_option topology::rails reboots::repair \
+	partitions::core topology::core
+# The promises that depend most on Slurm's version.
 ALSO_ON_24_11 := a_mount_lost_on_every_host an_xid_under_an_administrators_drain epilog::a_ \
 	a_job_that_asks_for_a_reboot a_plain_reboot_ends_open a_host_that_power_saving
 # The last release, which the upgrade test starts from.
 RELEASED := 7473853
 export SNA_BIN ?= $(TARGET)/debug/slurm-node-agent
 
-.PHONY: build build-tests test test-all test-lab test-promises released unit e2e lint reference bench bench-other coverage demo toolchain
+.PHONY: build build-tests test test-slow test-promises test-all released unit e2e lint reference bench bench-other coverage demo toolchain
 .NOTPARALLEL:
 .DEFAULT_GOAL := build
 
@@ -32,42 +30,43 @@ build: toolchain
 
 # These run side by side, and must not swap the binary for one with other features. Naming any test
 # turns on the tests' features; the unit tests themselves are built beside the lab.
-build-tests test test-promises test-all lint: export BUILD_FLAGS := --lib --bins --test e2e
+build-tests test test-slow test-promises test-all e2e lint: export BUILD_FLAGS := --lib --bins --test e2e
 
 build-tests: build $(HELM)
 	cargo test --workspace --test e2e --no-run --color never 2>&1 | sed -n 's/.*Executable.*(\(.*\))$$/\1/p' >$(TARGET)/e2e.path
 	@test -s $(TARGET)/e2e.path
 
-# The lab's tests mostly wait, so the others run beside them, and print at the end.
-test: build-tests
-	@nice $(MAKE) unit test-chart >$(TARGET)/unit.log 2>&1 & unit=$$!; \
-	$(MAKE) test-lab; lab=$$?; wait $$unit; unit=$$?; \
-	cat $(TARGET)/unit.log; echo "exit status: $$lab with the lab, $$unit without"; exit $$((lab | unit))
+# $(call beside,FIRST,SECOND) runs two commands at once, since lab tests mostly wait. It fails if either does.
+# The second has a lab of its own, and prints at the end.
+beside = @trap 'kill 0' INT; (export SNA_LAB_NAME=second; $2) >$(TARGET)/$@.log 2>&1 & second=$$!; \
+	$1; first=$$?; wait $$second; second=$$?; cat $(TARGET)/$@.log; \
+	echo "make $@: exit status $$first from the first half, $$second from the second"; exit $$((first | second))
 
-# Slurm 26.05, then the core on 24.11. Each REST route takes the core's scenarios on one of them.
-# It needs build-tests first.
-test-lab:
-	SNA_SLURM=26.05 $(LAB) with $(E2E) $(addprefix --skip ,$(LONG) $(PROMISES) by_direct::core partitions::core topology::core)
-	SNA_SLURM=24.11 $(LAB) with $(E2E) core:: --skip by_proxy --skip share_a_job::direct
+# The core's tests go by the Service proxy on Slurm 26.05, and by the direct route on 24.11.
+test: build-tests
+	$(call beside, SNA_SLURM=26.05 $(E2E) $(addprefix --skip ,$(PROMISES) $(SLOW)), \
+		nice $(MAKE) --keep-going unit test-chart && SNA_SLURM=24.11 $(E2E) core:: --skip ::proxy)
+
+test-slow: build-tests
+	$(call beside, $(MAKE) --assume-old=build-tests test-promises, \
+		SNA_SLURM=26.05 $(E2E) $(SLOW) && SNA_SLURM=24.11 $(E2E) two_hosts_join_and_share_a_job::proxy)
 
 test-promises: build-tests released
-	SNA_SLURM=26.05 $(LAB) with $(E2E) $(PROMISES)
-	SNA_SLURM=24.11 $(LAB) with $(E2E) $(ALSO_ON_24_11)
+	SNA_SLURM=26.05 $(E2E) $(PROMISES)
+	SNA_SLURM=24.11 $(E2E) $(ALSO_ON_24_11)
+
+test-all: test test-slow
 
 released: toolchain
 	tests/build-released.sh $(RELEASED) $(TARGET)
 
-test-all: test test-promises
-	SNA_SLURM=26.05 $(LAB) with $(LAB_TESTS) --test lab -- --test-threads=1
-	SNA_SLURM=26.05 $(LAB) with $(E2E) $(LONG) by_direct::core partitions::core topology::core
-
 unit: toolchain
 	cargo test --workspace --exclude sna-tests
+	$(if $(SNA_SHARED),cargo test --workspace --exclude sna-tests -- --ignored shared_data,@echo "Skipped the tests named shared_data: SNA_SHARED is not set.")
 
 # make e2e FILTER=drain SNA_SLURM=24.11
-e2e: build
-	$(LAB_TESTS) --test e2e --no-run
-	$(LAB) with $(LAB_TESTS) --test e2e -- --test-threads=1 $(FILTER)
+e2e: build-tests
+	$(E2E) $(FILTER)
 
 lint: toolchain lint-packages lint-chart
 	@command -v shellcheck >/dev/null || { echo "shellcheck is missing: sudo apt-get install shellcheck" >&2; exit 1; }

@@ -1,37 +1,48 @@
-//! A test's turn with the shared lab.
+//! The lab that is up, and the lock that keeps its users apart.
 
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Condvar, Mutex};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::host::Host;
 use crate::process::{Running, lab_sh};
 
-static TAKEN: Mutex<bool> = Mutex::new(false);
-static FREED: Condvar = Condvar::new();
+/// The lab goes to those who ask for it in the order in which they asked.
+struct Queue {
+    arrived: u64,
+    left: u64,
+}
 
-/// Unlike a mutex's guard, this lets threads share a [`Lab`].
-struct Turn;
+static QUEUE: Mutex<Queue> = Mutex::new(Queue { arrived: 0, left: 0 });
+static RELEASED: Condvar = Condvar::new();
 
-impl Turn {
-    fn wait() -> Self {
-        *FREED.wait_while(TAKEN.lock().unwrap(), |taken| *taken).unwrap() = true;
+/// Unlike a mutex's guard, this can be released by another thread than the one that took it.
+struct LabLock;
+
+impl LabLock {
+    fn acquire() -> Self {
+        let mut queue = QUEUE.lock().unwrap();
+        let ahead = queue.arrived;
+        queue.arrived += 1;
+        drop(RELEASED.wait_while(queue, |queue| queue.left < ahead).unwrap());
         Self
     }
 }
 
-impl Drop for Turn {
+impl Drop for LabLock {
     fn drop(&mut self) {
-        *TAKEN.lock().unwrap() = false;
-        FREED.notify_one();
+        QUEUE.lock().unwrap().left += 1;
+        RELEASED.notify_all();
     }
 }
 
-/// The lab, for one test at a time. If the test panics, the hosts' journals and the pods' logs are printed.
+/// The whole lab, for one user at a time. If the test panics, the hosts' journals and the pods' logs are printed.
 pub struct Lab {
     hosts: Vec<Host>,
     started: SystemTime,
-    _turn: Turn,
+    prints_journals: AtomicBool,
+    _lock: LabLock,
 }
 
 impl Lab {
@@ -57,16 +68,41 @@ impl Lab {
 
     #[track_caller]
     fn take(with_product: bool) -> Self {
-        let turn = Turn::wait();
+        let lock = LabLock::acquire();
         let status = Running::lab(&["status"]).finish();
         assert!(status.success(), "{}\n`make e2e` starts a lab and runs these tests in it", status.stderr);
         let hosts = status.stdout.lines().map(|line| {
             let fields: Vec<_> = line.split(' ').collect();
             Host::new(fields[0], fields[1], with_product)
         });
-        let lab = Self { hosts: hosts.collect(), started: SystemTime::now(), _turn: turn };
+        let lab = Self {
+            hosts: hosts.collect(),
+            started: SystemTime::now(),
+            prints_journals: AtomicBool::new(true),
+            _lock: lock,
+        };
         lab_sh(if with_product { &["fresh"] } else { &["fresh", "--bare"] });
         lab
+    }
+
+    /// Makes the lab as [`Self::bare`] gives it, without letting another test in.
+    #[track_caller]
+    pub fn reset_to_bare(&self) {
+        lab_sh(&["fresh", "--bare"]);
+    }
+
+    /// Waits until nobody has the lab or waits for it.
+    pub fn wait_until_unwanted() {
+        drop(RELEASED.wait_while(QUEUE.lock().unwrap(), |queue| queue.left < queue.arrived).unwrap());
+    }
+
+    /// For tests that share this lab, and print the journals of their own hosts.
+    pub fn print_no_journals(&self) {
+        self.prints_journals.store(false, Ordering::Relaxed);
+    }
+
+    pub fn has_worker(&self, number: usize) -> bool {
+        self.hosts.iter().any(|host| host.name() == format!("n{number}"))
     }
 
     pub fn hosts(&self) -> &[Host] {
@@ -138,7 +174,7 @@ impl Lab {
 
 impl Drop for Lab {
     fn drop(&mut self) {
-        if std::thread::panicking() {
+        if std::thread::panicking() && *self.prints_journals.get_mut() {
             eprint!("{}", self.journals(&self.hosts));
         }
     }

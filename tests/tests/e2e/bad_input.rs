@@ -4,7 +4,9 @@ use sna_tests::wait_for;
 
 use crate::support::*;
 
-pub fn bad_tokens(site: &Site) {
+#[test]
+fn bad_tokens() {
+    let site = &Site::shared(&labs::WITH_SHORT_SLURMD_TIMEOUT);
     let (site, name) = (site.with_own_token("cpu"), site.name(1));
     let (token, join) = (site.token_file(), &site.join_command());
     let host = site.host(1);
@@ -77,7 +79,9 @@ fn a_missing_node_set_and_an_invalid_config() {
 }
 
 /// With scenario 3. Its member gpu01 would fail a neighbour's `refuses`.
-pub fn names_that_slurm_would_expand_or_that_are_taken(site: &Site) {
+#[test]
+fn names_that_slurm_would_expand_or_that_are_taken() {
+    let site = &Site::shared(&labs::WITH_CORES_ONLY);
     let other = site.name(2);
     let host = site.host(1);
     for name in ["all", "ALL", "n[1-2]", "a,b", "default"] {

@@ -24,7 +24,9 @@ fn while_slurm_cannot_be_read_nothing_is_drained_overwritten_or_released() {
     job.finish();
 }
 
-pub fn a_resume_in_slurm_is_answered_with_how_to_lift_the_hold(site: &Site) {
+#[test]
+fn a_resume_in_slurm_is_answered_with_how_to_lift_the_hold() {
+    let site = &Site::shared(&labs::WITH_CORES_ONLY);
     let name = site.name(1);
     site.join(1);
     site.cli(&format!("drain {name} --requester ci --reason nightly --wait"));
@@ -39,7 +41,9 @@ pub fn a_resume_in_slurm_is_answered_with_how_to_lift_the_hold(site: &Site) {
     site.wait_until_open(name);
 }
 
-pub fn a_deleted_record_comes_back_with_the_drain_that_it_had(site: &Site) {
+#[test]
+fn a_deleted_record_comes_back_with_the_drain_that_it_had() {
+    let site = &Site::shared(&labs::WITH_CORES_ONLY);
     let name = site.name(1);
     site.join(1);
     site.scontrol(&format!("delete nodename={name}"));
@@ -77,7 +81,9 @@ fn an_administrators_down_survives_a_reboot_under_return_to_service_2() {
 }
 
 /// Scenario 14.
-pub fn an_unexpected_reboot_stays_down_where_the_policy_says_so(site: &Site) {
+#[test]
+fn an_unexpected_reboot_stays_down_where_the_policy_says_so() {
+    let site = &Site::shared(&labs::FOR_BOOTS_AND_PACKAGES);
     let (site, name) = (site.in_own_pool(), site.name(1));
     site.set_pool(r#"{"health": {"resumeAfterOutage": false}}"#);
     let host = site.join(1);
@@ -90,7 +96,9 @@ pub fn an_unexpected_reboot_stays_down_where_the_policy_says_so(site: &Site) {
 }
 
 /// Needs a short SlurmdTimeout.
-pub fn a_drained_host_that_slurm_set_down_for_silence_is_resumed_when_released(site: &Site) {
+#[test]
+fn a_drained_host_that_slurm_set_down_for_silence_is_resumed_when_released() {
+    let site = &Site::shared(&labs::WITH_SHORT_SLURMD_TIMEOUT);
     let name = site.name(1);
     let host = site.join(1);
     site.cli(&format!("drain {name} --reason 'replace DIMM' --wait"));
@@ -106,7 +114,9 @@ pub fn a_drained_host_that_slurm_set_down_for_silence_is_resumed_when_released(s
 }
 
 /// Scenario 16.
-pub fn restarting_the_agent_repeats_no_action(site: &Site) {
+#[test]
+fn restarting_the_agent_repeats_no_action() {
+    let site = &Site::shared(&labs::WITH_CORES_ONLY);
     let name = site.name(1);
     // A short Lease could end during the restart, and that changes the status.
     site.host(1).write("/etc/slurm-node-agent/conf.d/10-lease.toml", "kubernetes.heartbeat_seconds = 30");
@@ -129,7 +139,9 @@ pub fn restarting_the_agent_repeats_no_action(site: &Site) {
 }
 
 /// Needs CR_Core: where memory is scheduled, a suspended job still shows.
-pub fn a_suspended_job_keeps_the_node_from_counting_as_drained(site: &Site) {
+#[test]
+fn a_suspended_job_keeps_the_node_from_counting_as_drained() {
+    let site = &Site::shared(&labs::WITH_CORES_ONLY);
     let name = site.name(1);
     site.join(1);
     let job = site.start_job(name);

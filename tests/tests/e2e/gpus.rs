@@ -15,7 +15,9 @@ fn gives_two_of_four_gpus(site: &Site) {
 }
 
 /// With scenarios 10 and 18.
-pub fn gpus_reach_slurm_through_an_included_file(site: &Site) {
+#[test]
+fn gpus_reach_slurm_through_an_included_file() {
+    let site = &Site::shared(&labs::WITH_GRES_CONF);
     let name = site.name(1);
     let host = site.gpu_host(1);
     // A GPU local to part of a socket, which Slurm would reject as an affinity.
@@ -68,7 +70,9 @@ fn a_host_never_joins_silently_without_its_gpus() {
 }
 
 /// Scenario 9.
-pub fn a_late_device_file_is_waited_for_at_the_join_and_at_boot(site: &Site) {
+#[test]
+fn a_late_device_file_is_waited_for_at_the_join_and_at_boot() {
+    let site = &Site::shared(&labs::WITH_GRES_CONF);
     let name = site.name(1);
     let host = site.gpu_host(1);
     host.sh(format!("rm /dev/nvidia2; echo rm /dev/nvidia2 >>{BOOT_SCRIPT}"));
@@ -87,7 +91,9 @@ pub fn a_late_device_file_is_waited_for_at_the_join_and_at_boot(site: &Site) {
     gives_two_of_four_gpus(site);
 }
 
-pub fn a_lost_gpu_drains_and_rewrites_no_record_until_it_is_accepted(site: &Site) {
+#[test]
+fn a_lost_gpu_drains_and_rewrites_no_record_until_it_is_accepted() {
+    let site = &Site::shared(&labs::WITH_GRES_CONF);
     let name = site.name(1);
     let host = site.gpu_host(1);
     host.sh(JOIN);
@@ -113,7 +119,9 @@ pub fn a_lost_gpu_drains_and_rewrites_no_record_until_it_is_accepted(site: &Site
 }
 
 /// Scenario 11.
-pub fn a_mig_change_is_told_from_a_lost_gpu_and_an_invalid_node_is_not_resumed(site: &Site) {
+#[test]
+fn a_mig_change_is_told_from_a_lost_gpu_and_an_invalid_node_is_not_resumed() {
+    let site = &Site::shared(&labs::WITH_GRES_CONF);
     let name = site.name(1);
     let host = site.gpu_host(1);
     let with_instances = |count: usize| {
@@ -146,7 +154,9 @@ pub fn a_mig_change_is_told_from_a_lost_gpu_and_an_invalid_node_is_not_resumed(s
 }
 
 /// Scenario 8.
-pub fn a_little_less_memory_is_no_fault_but_a_lost_dimm_is(site: &Site) {
+#[test]
+fn a_little_less_memory_is_no_fault_but_a_lost_dimm_is() {
+    let site = &Site::shared(&labs::FOR_BOOTS_AND_PACKAGES);
     let name = site.name(1);
     let host = site.prepare(1);
     let total: u64 = host.sh("grep MemTotal /proc/meminfo | tr -dc 0-9").parse().unwrap();

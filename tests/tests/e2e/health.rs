@@ -21,7 +21,9 @@ fn restart_agent(host: &Host) {
 }
 
 /// With scenario 16.
-pub fn xid_79_drains_and_xid_13_does_not_and_a_restart_forgets_and_repeats_nothing(site: &Site) {
+#[test]
+fn xid_79_drains_and_xid_13_does_not_and_a_restart_forgets_and_repeats_nothing() {
+    let site = &Site::shared(&labs::WITH_GRES_CONF);
     let name = site.name(1);
     let host = joined_gpu_host(site);
     let job = site.start_job(name);
@@ -53,7 +55,9 @@ pub fn xid_79_drains_and_xid_13_does_not_and_a_restart_forgets_and_repeats_nothi
 }
 
 /// Scenario 20.
-pub fn a_fault_from_before_the_agent_started_counts_once_and_a_clean_reboot_ends_it(site: &Site) {
+#[test]
+fn a_fault_from_before_the_agent_started_counts_once_and_a_clean_reboot_ends_it() {
+    let site = &Site::shared(&labs::WITH_GRES_CONF);
     let name = site.name(1);
     let host = site.gpu_host(1);
     host.sh("rm /run/kmsg; echo '4,2210,91234567,-;NVRM: Xid (PCI:0000:12:00): 79, GPU has fallen off the bus.' >/run/kmsg");
@@ -96,7 +100,9 @@ fn a_host_that_boots_without_a_required_mount_takes_no_job() {
 }
 
 /// Scenario 19.
-pub fn a_driver_mismatch_drains_with_that_reason_and_keeps_the_gpus_and_the_job(site: &Site) {
+#[test]
+fn a_driver_mismatch_drains_with_that_reason_and_keeps_the_gpus_and_the_job() {
+    let site = &Site::shared(&labs::WITH_GRES_CONF);
     let name = site.name(1);
     let host = joined_gpu_host(site);
     let job = site.start_job(name);
@@ -109,7 +115,9 @@ pub fn a_driver_mismatch_drains_with_that_reason_and_keeps_the_gpus_and_the_job(
 }
 
 /// Scenario 17.
-pub fn a_hung_driver_is_a_fault_and_hangs_only_one_child(site: &Site) {
+#[test]
+fn a_hung_driver_is_a_fault_and_hangs_only_one_child() {
+    let site = &Site::shared(&labs::WITH_GRES_CONF);
     let name = site.name(1);
     let host = joined_gpu_host(site);
     host.write("/etc/slurm-node-agent/config.toml", "health.gpu_timeout_seconds = 5");
@@ -123,7 +131,9 @@ pub fn a_hung_driver_is_a_fault_and_hangs_only_one_child(site: &Site) {
     });
 }
 
-pub fn a_latched_fault_survives_a_reinstall_with_the_baseline(site: &Site) {
+#[test]
+fn a_latched_fault_survives_a_reinstall_with_the_baseline() {
+    let site = &Site::shared(&labs::WITH_GRES_CONF);
     let name = site.name(1);
     let host = joined_gpu_host(site);
     let mut sick = nvml_gpus();
@@ -141,7 +151,9 @@ pub fn a_latched_fault_survives_a_reinstall_with_the_baseline(site: &Site) {
     site.wait_for_reason(name, "failed to remap");
 }
 
-pub fn site_scripts_units_users_and_expectations_drain_and_recover(site: &Site) {
+#[test]
+fn site_scripts_units_users_and_expectations_drain_and_recover() {
+    let site = &Site::shared(&labs::WITH_CORES_ONLY);
     let (site, name) = (site.in_own_pool(), site.name(1));
     let host = site.join(1);
     site.set_pool(r#"{"health": {"intervalSeconds": 1, "dampingSeconds": 0, "scriptIntervalSeconds": 1}}"#);
@@ -172,7 +184,9 @@ pub fn site_scripts_units_users_and_expectations_drain_and_recover(site: &Site) 
     site.wait_for_reason(name, "0 instead of 8");
 }
 
-pub fn a_slurm_uid_that_changes_after_the_join_drains(site: &Site) {
+#[test]
+fn a_slurm_uid_that_changes_after_the_join_drains() {
+    let site = &Site::shared(&labs::WITH_CORES_ONLY);
     let name = site.name(1);
     let host = site.join(1);
     host.sh("usermod -u 64030 slurm; systemctl restart slurm-node-agent");

@@ -32,7 +32,9 @@ fn wait_for_revocation(site: &Site, as_host: &str) {
     });
 }
 
-pub fn a_host_can_touch_only_its_own_objects_and_only_while_a_member(site: &Site) {
+by_both_routes!(a_host_can_touch_only_its_own_objects_and_only_while_a_member, Site::shared_by);
+
+fn a_host_can_touch_only_its_own_objects_and_only_while_a_member(site: &Site) {
     let (name, other) = (site.name(1), site.name(2));
     site.join_all([1, 2]);
     let as_host = keep_credential(site);
@@ -79,7 +81,9 @@ pub fn a_host_can_touch_only_its_own_objects_and_only_while_a_member(site: &Site
     wait_for_revocation(site, &as_host);
 }
 
-pub fn a_join_token_can_only_ask_and_cannot_pose_as_another(site: &Site) {
+#[test]
+fn a_join_token_can_only_ask_and_cannot_pose_as_another() {
+    let site = &Site::shared(&labs::WITH_SHORT_SLURMD_TIMEOUT);
     let name = site.name(1);
     let id = site.token_id();
     let kubectl = format!("kubectl --as system:serviceaccount:slurm:sna-join-{id}");
@@ -123,7 +127,9 @@ fn a_credential_dies_with_a_member_whose_finalizer_was_stripped_and_the_host_sta
     assert_eq!(slurmd_pid(&host), slurmd);
 }
 
-pub fn a_name_in_use_is_refused_until_its_machine_returns_or_it_is_readmitted(site: &Site) {
+#[test]
+fn a_name_in_use_is_refused_until_its_machine_returns_or_it_is_readmitted() {
+    let site = &Site::shared(&labs::FOR_LEAVING);
     let (name, other) = (site.name(1), site.name(2));
     let (host, rival) = (site.join(1), site.prepare(2));
     let as_host = keep_credential(site);
@@ -161,7 +167,9 @@ pub fn a_name_in_use_is_refused_until_its_machine_returns_or_it_is_readmitted(si
     assert_eq!(site.ctl().sh(format!("srun -w {name} hostname")), other);
 }
 
-pub fn a_kubeconfig_works_in_place_of_a_token_and_is_not_kept(site: &Site) {
+#[test]
+fn a_kubeconfig_works_in_place_of_a_token_and_is_not_kept() {
+    let site = &Site::shared(&labs::WITH_SHORT_SLURMD_TIMEOUT);
     let name = site.name(1);
     let host = site.host(1);
     host.sh("slurm-node-agent join --kubeconfig /lab/admin.kubeconfig --nodeset cpu");
@@ -191,7 +199,9 @@ fn a_credential_past_half_its_life_is_renewed() {
     site.wait_for_reason("n1", "renewed");
 }
 
-pub fn a_deleted_lease_or_role_is_mended(site: &Site) {
+#[test]
+fn a_deleted_lease_or_role_is_mended() {
+    let site = &Site::shared(&labs::FOR_LEAVING);
     let name = site.name(1);
     site.join(1);
     site.kubectl(&format!("delete lease,role sna-host-{name}"));

@@ -13,7 +13,9 @@ fn translate(site: &Site, host: &Host) {
     ));
 }
 
-pub fn a_dry_run_lists_every_change_and_makes_none(site: &Site) {
+#[test]
+fn a_dry_run_lists_every_change_and_makes_none() {
+    let site = &Site::shared(&labs::WITH_SHORT_SLURMD_TIMEOUT);
     let name = site.name(1);
     let host = site.host(1);
     let before = snapshot(&host);
@@ -40,7 +42,9 @@ pub fn a_dry_run_lists_every_change_and_makes_none(site: &Site) {
     );
 }
 
-pub fn slurmd_must_be_present_and_of_a_usable_version(site: &Site) {
+#[test]
+fn slurmd_must_be_present_and_of_a_usable_version() {
+    let site = &Site::shared(&labs::WITH_SHORT_SLURMD_TIMEOUT);
     let host = site.host(1);
     for (version, fault) in [("99.05.0", "newer than slurmctld"), ("22.05.8", "older than 23.11")] {
         host.sh(format!("printf '#!/bin/sh\\necho slurm {version}\\n' >/usr/local/sbin/slurmd; chmod +x /usr/local/sbin/slurmd"));
@@ -50,7 +54,9 @@ pub fn slurmd_must_be_present_and_of_a_usable_version(site: &Site) {
     site.refuses(&host, JOIN, &["slurmd is not installed"]);
 }
 
-pub fn the_wrong_slurm_uid_is_refused_then_fixed_then_restored(site: &Site) {
+#[test]
+fn the_wrong_slurm_uid_is_refused_then_fixed_then_restored() {
+    let site = &Site::shared(&labs::FOR_UNREACHABLE_NODES);
     let name = site.name(1);
     let host = site.host(1);
     host.sh("usermod -u 64030 slurm");
@@ -67,7 +73,9 @@ pub fn the_wrong_slurm_uid_is_refused_then_fixed_then_restored(site: &Site) {
     assert_restored(&host, &before);
 }
 
-pub fn a_wrong_clock_is_refused(site: &Site) {
+#[test]
+fn a_wrong_clock_is_refused() {
+    let site = &Site::shared(&labs::WITH_SHORT_SLURMD_TIMEOUT);
     // Hosts share the kernel's clock, so only `join` is given another.
     let join = format!(
         "LD_PRELOAD=$(echo /usr/lib/*/faketime/libfaketime.so.1) FAKETIME=+5m DONT_FAKE_MONOTONIC=1 {JOIN}"
@@ -77,7 +85,9 @@ pub fn a_wrong_clock_is_refused(site: &Site) {
 }
 
 /// Scenario 4.
-pub fn slurmctld_must_be_reachable_by_address_and_by_name(site: &Site) {
+#[test]
+fn slurmctld_must_be_reachable_by_address_and_by_name() {
+    let site = &Site::shared(&labs::WITH_SHORT_SLURMD_TIMEOUT);
     let host = site.host(1);
     host.sh("nft 'table ip lab { chain out { type filter hook output priority 0; tcp dport 6817 reject with tcp reset; }; }'");
     site.refuses(&host, JOIN, &["slurmctld cannot be reached at 10.77.0.2:6817", "spec.slurmctld.address"]);
@@ -115,7 +125,9 @@ fn a_translated_address_backs_the_join_out_unless_accepted() {
 }
 
 /// Scenario 2.
-pub fn with_several_interfaces_the_address_is_the_routes_or_the_configured_one(site: &Site) {
+#[test]
+fn with_several_interfaces_the_address_is_the_routes_or_the_configured_one() {
+    let site = &Site::shared(&labs::FOR_UNREACHABLE_NODES);
     let name = site.name(3);
     let add = "for i in $ORDER; do ip link add lab$i up type veth peer peer$i; ip address add 10.$i.0.5/24 dev lab$i; done";
     for (number, order) in [(1, "1 2"), (2, "2 1")] {
@@ -154,7 +166,9 @@ fn a_rejected_key_is_told_from_a_network_failure() {
     assert!(!host.sh("journalctl").contains("not-the-key"));
 }
 
-pub fn a_closed_port_on_the_host_backs_the_join_out(site: &Site) {
+#[test]
+fn a_closed_port_on_the_host_backs_the_join_out() {
+    let site = &Site::shared(&labs::FOR_UNREACHABLE_NODES);
     let name = site.name(1);
     let host = site.host(1);
     host.sh("nft 'table ip lab { chain in { type filter hook input priority 0; tcp dport 6818 reject with tcp reset; }; }'");
@@ -166,7 +180,9 @@ pub fn a_closed_port_on_the_host_backs_the_join_out(site: &Site) {
     site.assert_gone(name);
 }
 
-pub fn an_interrupted_join_is_undone_and_a_killed_one_can_be_run_again(site: &Site) {
+#[test]
+fn an_interrupted_join_is_undone_and_a_killed_one_can_be_run_again() {
+    let site = &Site::shared(&labs::FOR_UNREACHABLE_NODES);
     let name = site.name(1);
     let host = site.host(1);
     let before = snapshot(&host);
@@ -190,7 +206,9 @@ pub fn an_interrupted_join_is_undone_and_a_killed_one_can_be_run_again(site: &Si
     assert_has(&host.sh(JOIN), &["takes jobs"]);
 }
 
-pub fn a_host_of_another_cluster_is_refused_or_migrated_and_put_back(site: &Site) {
+#[test]
+fn a_host_of_another_cluster_is_refused_or_migrated_and_put_back() {
+    let site = &Site::shared(&labs::FOR_UNREACHABLE_NODES);
     let name = site.name(1);
     let host = site.host(1);
     host.write(
@@ -229,7 +247,9 @@ pub fn a_host_of_another_cluster_is_refused_or_migrated_and_put_back(site: &Site
     assert_restored(&host, &before);
 }
 
-pub fn a_host_joined_by_hand_is_taken_over_without_losing_its_job(site: &Site) {
+#[test]
+fn a_host_joined_by_hand_is_taken_over_without_losing_its_job() {
+    let site = &Site::shared(&labs::FOR_UNREACHABLE_NODES);
     let name = site.name(1);
     let host = site.host(1);
     host.join_by_hand();
@@ -250,7 +270,9 @@ pub fn a_host_joined_by_hand_is_taken_over_without_losing_its_job(site: &Site) {
     site.runs_a_job(name);
 }
 
-pub fn join_installs_its_own_unit_where_there_is_none(site: &Site) {
+#[test]
+fn join_installs_its_own_unit_where_there_is_none() {
+    let site = &Site::shared(&labs::WITH_SHORT_SLURMD_TIMEOUT);
     let host = site.host(1);
     host.sh("rm /usr/lib/systemd/system/slurm-node-agent.service");
     let before = snapshot(&host);

@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-by_both_routes!(deleting_the_pool_or_the_crds_takes_no_host_out);
+by_both_routes!(deleting_the_pool_or_the_crds_takes_no_host_out, Site::only_by);
 
 fn deleting_the_pool_or_the_crds_takes_no_host_out(site: &Site) {
     let [n1, n2] = site.join_all([1, 2]);
@@ -49,7 +49,9 @@ fn deleting_the_namespace_takes_no_host_out() {
     site.wait_until_open("n1");
 }
 
-pub fn a_silent_host_is_unknown_and_not_drained(site: &Site) {
+#[test]
+fn a_silent_host_is_unknown_and_not_drained() {
+    let site = &Site::shared(&labs::FOR_LEAVING);
     let name = site.name(1);
     let host = site.join(1);
     let job = site.start_job(name);
@@ -144,7 +146,9 @@ fn a_host_that_boots_while_slurmctld_is_away_joins_when_it_is_back() {
     site.wait_for_node("n1", "to return", |node| node.slurmd_start_time > started && node.is_available());
 }
 
-pub fn only_the_agent_starts_slurmd_at_boot(site: &Site) {
+#[test]
+fn only_the_agent_starts_slurmd_at_boot() {
+    let site = &Site::shared(&labs::FOR_BOOTS_AND_PACKAGES);
     let name = site.name(1);
     let host = site.join(1);
     host.sh("systemctl enable --quiet slurmd; systemctl disable --quiet slurm-node-agent");
@@ -161,7 +165,9 @@ pub fn only_the_agent_starts_slurmd_at_boot(site: &Site) {
     assert_eq!(host.sh("journalctl -u slurm-node-agent -o json | jq -r '.SNA_EVENT // empty' | grep -E 'Draining|SlurmdStarted' | tail -2"), "Draining\nSlurmdStarted");
 }
 
-pub fn a_crashed_slurmd_is_started_again_under_its_job(site: &Site) {
+#[test]
+fn a_crashed_slurmd_is_started_again_under_its_job() {
+    let site = &Site::shared(&labs::WITH_CORES_ONLY);
     let name = site.name(1);
     let host = site.join(1);
     let (job, old) = (site.start_job(name), slurmd_pid(&host));
@@ -185,7 +191,9 @@ fn a_hung_slurmrestd_is_passed_over() {
     job.finish();
 }
 
-pub fn a_hung_slurmd_is_restarted(site: &Site) {
+#[test]
+fn a_hung_slurmd_is_restarted() {
+    let site = &Site::shared(&labs::FOR_UNREACHABLE_NODES);
     let name = site.name(1);
     let host = site.join(1);
     let (job, old) = (site.start_job(name), slurmd_pid(&host));

@@ -38,27 +38,26 @@ const RPM: Format = Format {
     saved_config: "config.toml.rpmsave",
 };
 
+/// Makes the tests `NAME::deb` and `NAME::rpm` of a `fn NAME(&Site, &Format)`.
 macro_rules! in_both_formats {
-    ($($scenario:ident),+ $(,)?) => {
-        pub mod deb {$(
-            pub fn $scenario(site: &super::Site) {
-                super::$scenario(site, &super::DEB);
-            }
-        )+}
+    ($test:ident) => {
+        mod $test {
+            use crate::support::{Site, labs};
 
-        pub mod rpm {$(
-            pub fn $scenario(site: &super::Site) {
-                super::$scenario(site, &super::RPM);
+            #[test]
+            fn deb() {
+                super::$test(&Site::shared(&labs::FOR_BOOTS_AND_PACKAGES), &super::DEB);
             }
-        )+}
+
+            #[test]
+            fn rpm() {
+                super::$test(&Site::shared(&labs::FOR_BOOTS_AND_PACKAGES), &super::RPM);
+            }
+        }
     };
 }
 
-in_both_formats!(
-    a_job_outlives_upgrade_and_removal,
-    a_host_joins_at_boot_leaves_and_purges_clean,
-    a_binary_from_elsewhere_keeps_its_own_unit
-);
+in_both_formats!(a_job_outlives_upgrade_and_removal);
 
 /// Scenario 24.
 fn a_job_outlives_upgrade_and_removal(site: &Site, format: &Format) {
@@ -91,6 +90,8 @@ fn a_job_outlives_upgrade_and_removal(site: &Site, format: &Format) {
     site.runs_a_job(name);
 }
 
+in_both_formats!(a_host_joins_at_boot_leaves_and_purges_clean);
+
 fn a_host_joins_at_boot_leaves_and_purges_clean(site: &Site, format: &Format) {
     let name = site.name(1);
     let host = format.prepare(site);
@@ -120,6 +121,8 @@ fn a_host_joins_at_boot_leaves_and_purges_clean(site: &Site, format: &Format) {
     assert_restored(&host, &before);
     assert_eq!(host.sh("find /etc /run /usr /var/lib -name '*slurm-node-agent*'"), "");
 }
+
+in_both_formats!(a_binary_from_elsewhere_keeps_its_own_unit);
 
 /// As after `cargo install`.
 fn a_binary_from_elsewhere_keeps_its_own_unit(site: &Site, format: &Format) {

@@ -2,7 +2,9 @@
 
 use crate::support::*;
 
-pub fn a_dead_host_is_removed_and_does_not_come_back_to_take_jobs(site: &Site) {
+#[test]
+fn a_dead_host_is_removed_and_does_not_come_back_to_take_jobs() {
+    let site = &Site::shared(&labs::FOR_LEAVING);
     let name = site.name(1);
     let host = site.join(1);
     site.scontrol(&format!(
@@ -25,7 +27,9 @@ pub fn a_dead_host_is_removed_and_does_not_come_back_to_take_jobs(site: &Site) {
     assert_eq!(site.node(name), None);
 }
 
-pub fn with_only_the_agent_dead_removal_still_waits_for_the_job(site: &Site) {
+#[test]
+fn with_only_the_agent_dead_removal_still_waits_for_the_job() {
+    let site = &Site::shared(&labs::FOR_LEAVING);
     let name = site.name(1);
     let host = site.join(1);
     let job = site.start_job(name);
@@ -37,7 +41,9 @@ pub fn with_only_the_agent_dead_removal_still_waits_for_the_job(site: &Site) {
     site.assert_gone(name);
 }
 
-pub fn leaving_waits_for_a_pending_job_that_names_the_node_and_can_be_cancelled(site: &Site) {
+#[test]
+fn leaving_waits_for_a_pending_job_that_names_the_node_and_can_be_cancelled() {
+    let site = &Site::shared(&labs::FOR_LEAVING);
     let name = site.name(1);
     let host = site.join(1);
     site.cli(&format!("drain {name} --reason x --wait"));
@@ -49,7 +55,9 @@ pub fn leaving_waits_for_a_pending_job_that_names_the_node_and_can_be_cancelled(
     job.finish();
 }
 
-pub fn force_kills_the_job(site: &Site) {
+#[test]
+fn force_kills_the_job() {
+    let site = &Site::shared(&labs::FOR_LEAVING);
     let name = site.name(1);
     let host = site.prepare(1);
     let before = snapshot(&host);
@@ -65,7 +73,9 @@ pub fn force_kills_the_job(site: &Site) {
     });
 }
 
-pub fn a_declared_member_is_joined_as_declared_and_deleting_an_unjoined_one_touches_no_node(site: &Site) {
+#[test]
+fn a_declared_member_is_joined_as_declared_and_deleting_an_unjoined_one_touches_no_node() {
+    let site = &Site::shared(&labs::FOR_LEAVING);
     let (name, other) = (site.name(1), site.name(2));
     site.host(2).join_by_hand();
     site.declare(other, "{nodeSet: slurm-worker-cpu}");
@@ -96,7 +106,9 @@ fn hostlists_and_selectors_choose_members() {
     assert_eq!(site.nodes().len(), 1);
 }
 
-pub fn a_host_removed_while_cut_off_from_kubernetes_takes_no_job(site: &Site) {
+#[test]
+fn a_host_removed_while_cut_off_from_kubernetes_takes_no_job() {
+    let site = &Site::shared_by(Route::Direct);
     let name = site.name(1);
     let host = site.join(1);
     host.sh("nft 'table ip lab { chain out { type filter hook output priority 0; tcp dport 6443 reject with tcp reset; }; }'");
@@ -109,7 +121,9 @@ pub fn a_host_removed_while_cut_off_from_kubernetes_takes_no_job(site: &Site) {
     assert!(site.node(name).unwrap().is("DRAIN"));
 }
 
-pub fn a_leave_that_cannot_undo_a_file_says_so_and_finishes_after_a_reboot(site: &Site) {
+#[test]
+fn a_leave_that_cannot_undo_a_file_says_so_and_finishes_after_a_reboot() {
+    let site = &Site::shared(&labs::FOR_LEAVING);
     let name = site.name(1);
     let host = site.prepare(1);
     let before = snapshot(&host);

@@ -12,7 +12,9 @@ fn wait_for_metric(host: &Host, address: &str, line: &str) {
     });
 }
 
-pub fn metrics_follow_a_drain_and_stay_on_loopback_until_told_otherwise(site: &Site) {
+#[test]
+fn metrics_follow_a_drain_and_stay_on_loopback_until_told_otherwise() {
+    let site = &Site::shared(&labs::FOR_UNREACHABLE_NODES);
     let (site, name) = (site.in_own_pool(), site.name(1));
     let (host, kube) = (site.join(1), site.kube());
     site.cli(&format!("drain {name} --reason 'not a label' --wait"));

@@ -1,6 +1,8 @@
 use crate::support::*;
 
-pub fn the_job_finishes_and_only_then_is_the_member_drained(site: &Site) {
+by_both_routes!(the_job_finishes_and_only_then_is_the_member_drained, Site::shared_by);
+
+fn the_job_finishes_and_only_then_is_the_member_drained(site: &Site) {
     let name = site.name(1);
     site.join(1);
     let job = site.start_job(name);
@@ -22,7 +24,9 @@ pub fn the_job_finishes_and_only_then_is_the_member_drained(site: &Site) {
     next.finish();
 }
 
-pub fn an_administrators_drain_survives_ours(site: &Site) {
+by_both_routes!(an_administrators_drain_survives_ours, Site::shared_by);
+
+fn an_administrators_drain_survives_ours(site: &Site) {
     let name = site.name(1);
     site.join(1);
     let untouched = || {
@@ -47,7 +51,9 @@ pub fn an_administrators_drain_survives_ours(site: &Site) {
     site.wait_for_phase(name, "Ready");
 }
 
-pub fn killing_the_agent_mid_drain_loses_nothing(site: &Site) {
+by_both_routes!(killing_the_agent_mid_drain_loses_nothing, Site::shared_by);
+
+fn killing_the_agent_mid_drain_loses_nothing(site: &Site) {
     let name = site.name(1);
     let host = site.join(1);
     let (job, slurmd) = (site.start_job(name), slurmd_pid(&host));

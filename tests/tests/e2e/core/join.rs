@@ -1,6 +1,6 @@
 use crate::support::*;
 
-by_both_routes!(two_hosts_join_and_share_a_job);
+by_both_routes!(two_hosts_join_and_share_a_job, Site::only_by);
 
 fn two_hosts_join_and_share_a_job(site: &Site) {
     let [n1, _] = site.join_all([1, 2]);
@@ -37,8 +37,10 @@ fn two_hosts_join_and_share_a_job(site: &Site) {
     assert_eq!(slurmd_pid(&n1), pid);
 }
 
+by_both_routes!(a_rebooted_host_returns_by_itself, Site::shared_by);
+
 /// Scenario 14.
-pub fn a_rebooted_host_returns_by_itself(site: &Site) {
+fn a_rebooted_host_returns_by_itself(site: &Site) {
     let name = site.name(1);
     let host = site.join(1);
     site.reboot_unexpectedly(&host);

@@ -1,6 +1,8 @@
 use crate::support::*;
 
-pub fn leaving_waits_for_jobs_and_restores_the_host(site: &Site) {
+by_both_routes!(leaving_waits_for_jobs_and_restores_the_host, Site::shared_by);
+
+fn leaving_waits_for_jobs_and_restores_the_host(site: &Site) {
     let name = site.name(1);
     let host = site.prepare(1);
     host.sh("echo 'an older key' >/etc/slurm/slurm.key; chmod 400 /etc/slurm/slurm.key; printf '10.9.9.9 no-newline' >>/etc/hosts");
@@ -24,7 +26,9 @@ pub fn leaving_waits_for_jobs_and_restores_the_host(site: &Site) {
     site.runs_a_job(name);
 }
 
-pub fn leaving_waits_for_a_reservation(site: &Site) {
+by_both_routes!(leaving_waits_for_a_reservation, Site::shared_by);
+
+fn leaving_waits_for_a_reservation(site: &Site) {
     let name = site.name(1);
     let host = site.join(1);
     site.scontrol(&format!(
@@ -41,7 +45,9 @@ pub fn leaving_waits_for_a_reservation(site: &Site) {
     site.assert_gone(name);
 }
 
-pub fn deleting_the_member_takes_the_host_out(site: &Site) {
+by_both_routes!(deleting_the_member_takes_the_host_out, Site::shared_by);
+
+fn deleting_the_member_takes_the_host_out(site: &Site) {
     let name = site.name(1);
     let host = site.prepare(1);
     let before = snapshot(&host);

@@ -3,7 +3,3 @@
 mod drain;
 mod join;
 mod leave;
-
-pub use drain::*;
-pub use join::*;
-pub use leave::*;

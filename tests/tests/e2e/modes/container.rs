@@ -28,7 +28,9 @@ fn wait_inside(host: &Host, what: &str, script: &str) {
     });
 }
 
-pub fn a_container_runs_a_job_that_outlives_its_agent_its_slurmd_and_the_order_to_stop(site: &Site) {
+#[test]
+fn a_container_runs_a_job_that_outlives_its_agent_its_slurmd_and_the_order_to_stop() {
+    let site = &Site::shared(&labs::WITH_CORES_ONLY);
     let name = site.name(1);
     let host = site.prepare(1);
     host.sh("usermod -u 64030 slurm; echo 'join.fix = true' >/etc/slurm-node-agent/config.toml");

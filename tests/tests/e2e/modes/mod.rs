@@ -3,7 +3,3 @@
 mod container;
 mod pods;
 mod unattended;
-
-pub use container::*;
-pub use pods::*;
-pub use unattended::*;

@@ -54,7 +54,9 @@ fn wait_for_readiness(host: &Host, part: &str) {
     });
 }
 
-pub fn a_daemon_sets_pod_joins_only_its_own_node_and_never_opens_it_under_a_cordon(site: &Site) {
+#[test]
+fn a_daemon_sets_pod_joins_only_its_own_node_and_never_opens_it_under_a_cordon() {
+    let site = &Site::shared(&labs::WITH_CORES_ONLY);
     let name = site.name(1);
     let account = format!("sna-node-{POOL}");
     site.apply(&format!("{{apiVersion: v1, kind: Node, metadata: {{name: {name}.example.org}}, spec: {{unschedulable: true}}}}"));

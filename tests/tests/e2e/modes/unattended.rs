@@ -18,7 +18,9 @@ fn wait_for_complaint(host: &Host, part: &str) {
     });
 }
 
-pub fn a_token_file_is_enough_at_every_boot_of_a_diskless_host(site: &Site) {
+#[test]
+fn a_token_file_is_enough_at_every_boot_of_a_diskless_host() {
+    let site = &Site::shared(&labs::FOR_BOOTS_AND_PACKAGES);
     let site = &site.with_own_token("cpu --declared-only --ttl 300d");
     let (name, token) = (site.name(1), site.token_file());
     let copy_token = format!("cp {token} /etc/slurm-node-agent/token");
@@ -48,7 +50,9 @@ pub fn a_token_file_is_enough_at_every_boot_of_a_diskless_host(site: &Site) {
     assert_eq!(host.try_sh("systemctl is-enabled slurm-node-agent").stdout, "disabled");
 }
 
-pub fn join_takes_over_from_an_agent_whose_token_is_bad(site: &Site) {
+#[test]
+fn join_takes_over_from_an_agent_whose_token_is_bad() {
+    let site = &Site::shared(&labs::WITH_SHORT_SLURMD_TIMEOUT);
     let host = provision(site);
     host.sh("head -c 100 /lab/tmp/token >/etc/slurm-node-agent/token; systemctl start slurm-node-agent");
     wait_for_complaint(&host, "cut off");

@@ -5,7 +5,9 @@ use sna_tests::wait_for;
 use crate::support::faults::*;
 use crate::support::*;
 
-pub fn an_xid_does_not_wait_for_a_slow_script_after_a_restart(site: &Site) {
+#[test]
+fn an_xid_does_not_wait_for_a_slow_script_after_a_restart() {
+    let site = &Site::shared(&labs::FOR_CLOSING);
     let (host, name) = (site.host(1), site.name(1));
     host.write(CONFIG, "health.script_timeout_seconds = 300");
     install_script(
@@ -24,7 +26,9 @@ pub fn an_xid_does_not_wait_for_a_slow_script_after_a_restart(site: &Site) {
     site.wait_until_reserved(name);
 }
 
-pub fn a_fault_closes_the_host_while_packets_to_kubernetes_are_dropped(site: &Site) {
+#[test]
+fn a_fault_closes_the_host_while_packets_to_kubernetes_are_dropped() {
+    let site = &Site::shared(&labs::FOR_CLOSING);
     let (host, name) = (site.join_with_kernel_log(1), site.name(1));
     assert_eq!(status(&host)["route"], "proxy");
     drop_packets_to_kubernetes(&host);
@@ -37,7 +41,9 @@ pub fn a_fault_closes_the_host_while_packets_to_kubernetes_are_dropped(site: &Si
 }
 
 /// The lost state may have held a fault, and no check runs any more.
-pub fn a_host_whose_state_is_damaged_is_closed(site: &Site) {
+#[test]
+fn a_host_whose_state_is_damaged_is_closed() {
+    let site = &Site::shared(&labs::FOR_CLOSING);
     let (host, name) = (site.join(1), site.name(1));
     let (running, slurmd) = (site.start_job(name), slurmd_pid(&host));
     host.sh(format!(
@@ -51,7 +57,9 @@ pub fn a_host_whose_state_is_damaged_is_closed(site: &Site) {
 }
 
 /// The saved state has only a fault that has since been mended, so it seems to account for the reservation.
-pub fn a_hold_that_could_not_be_saved_outlasts_the_agent(site: &Site) {
+#[test]
+fn a_hold_that_could_not_be_saved_outlasts_the_agent() {
+    let site = &Site::shared(&labs::FOR_CLOSING);
     let (host, name) = (site.host(1), site.name(1));
     host.write(CONFIG, "health = {units = ['sssd'], damping_seconds = 0}");
     add_sssd(&host);

@@ -2,8 +2,8 @@
 
 use sna_tests::{Host, Job, SlurmNode, wait_for};
 
-use super::EPILOG;
 use crate::support::faults::*;
+use crate::support::labs::EPILOG;
 use crate::support::*;
 
 fn busy_host(site: &Site) -> (Host, Job) {
@@ -43,7 +43,9 @@ fn assert_left_to_the_administrator(site: &Site, host: &Host) {
     job.finish();
 }
 
-pub fn a_failure_outlasts_planned_work(site: &Site) {
+#[test]
+fn a_failure_outlasts_planned_work() {
+    let site = &Site::shared(&labs::WITH_EPILOG);
     let ((host, job), name) = (busy_host(site), site.name(1));
     let memory = site.node(name).unwrap().real_memory;
     host.write(CONFIG, "reserved.memory_mib = 2048");
@@ -60,7 +62,9 @@ pub fn a_failure_outlasts_planned_work(site: &Site) {
     assert_left_to_the_administrator(site, &host);
 }
 
-pub fn a_failure_outlasts_a_fault_that_mends_itself(site: &Site) {
+#[test]
+fn a_failure_outlasts_a_fault_that_mends_itself() {
+    let site = &Site::shared(&labs::WITH_EPILOG);
     add_sssd(&site.host(1));
     site.host(1).write(CONFIG, format!("{EAGER}health.units = ['sssd']"));
     let (host, job) = busy_host(site);
@@ -71,7 +75,9 @@ pub fn a_failure_outlasts_a_fault_that_mends_itself(site: &Site) {
     assert_left_to_the_administrator(site, &host);
 }
 
-pub fn a_failure_outlasts_a_hold_that_is_lifted(site: &Site) {
+#[test]
+fn a_failure_outlasts_a_hold_that_is_lifted() {
+    let site = &Site::shared(&labs::WITH_EPILOG);
     let ((host, job), name) = (busy_host(site), site.name(1));
     site.cli(&format!("drain {name} --reason nightly"));
     wait_until_listed(site, name, "nightly");
@@ -80,7 +86,9 @@ pub fn a_failure_outlasts_a_hold_that_is_lifted(site: &Site) {
     assert_left_to_the_administrator(site, &host);
 }
 
-pub fn a_hold_shows_as_fail_under_a_job_and_as_drain_after_it(site: &Site) {
+#[test]
+fn a_hold_shows_as_fail_under_a_job_and_as_drain_after_it() {
+    let site = &Site::shared(&labs::WITH_EPILOG);
     let ((_, job), name) = (busy_host(site), site.name(1));
     site.cli(&format!("drain {name} --reason nightly"));
     let node = wait_until_listed(site, name, "nightly");

@@ -5,7 +5,9 @@ use sna_tests::wait_for;
 use crate::support::faults::*;
 use crate::support::*;
 
-pub fn a_resume_in_slurm_never_lets_a_job_onto_a_held_node(site: &Site) {
+#[test]
+fn a_resume_in_slurm_never_lets_a_job_onto_a_held_node() {
+    let site = &Site::shared(&labs::FOR_CLOSING);
     let name = site.name(1);
     site.join(1);
     site.cli(&format!("drain {name} --reason 'replace DIMM' --wait"));
@@ -20,7 +22,9 @@ pub fn a_resume_in_slurm_never_lets_a_job_onto_a_held_node(site: &Site) {
     site.wait_until_unreserved(name);
 }
 
-pub fn a_deleted_reservation_comes_back_while_the_hold_stands(site: &Site) {
+#[test]
+fn a_deleted_reservation_comes_back_while_the_hold_stands() {
+    let site = &Site::shared(&labs::FOR_CLOSING);
     let name = site.name(1);
     site.join(1).sh("slurm-node-agent drain --reason fan --wait");
     site.wait_until_reserved(name);
@@ -28,7 +32,9 @@ pub fn a_deleted_reservation_comes_back_while_the_hold_stands(site: &Site) {
     site.wait_until_reserved(name);
 }
 
-pub fn a_host_drained_while_off_takes_no_job_after_a_boot_without_kubernetes(site: &Site) {
+#[test]
+fn a_host_drained_while_off_takes_no_job_after_a_boot_without_kubernetes() {
+    let site = &Site::shared(&labs::WITH_REBOOT_PROGRAM);
     let (host, name) = (site.join(1), site.name(1));
     let before = site.node(name).unwrap();
     boot_without_kubernetes(&host);
@@ -85,7 +91,9 @@ fn a_release_that_lands_late_does_not_lift_an_administrators_drain() {
     job.finish();
 }
 
-pub fn a_users_socket_does_not_pass_for_a_job(site: &Site) {
+#[test]
+fn a_users_socket_does_not_pass_for_a_job() {
+    let site = &Site::shared(&labs::FOR_CLOSING);
     let (host, name) = (site.join(1), site.name(1));
     // The kernel goes on listing the socket under a path that now leads into slurmd's folder.
     host.sh(format!(

@@ -20,7 +20,9 @@ fn assert_latched(site: &Site, host: &Host, fault: &str) {
     job.finish();
 }
 
-pub fn a_resume_does_not_clear_a_fault_that_came_after_it(site: &Site) {
+#[test]
+fn a_resume_does_not_clear_a_fault_that_came_after_it() {
+    let site = &Site::shared(&labs::FOR_CLOSING);
     let (host, name) = (site.join_with_kernel_log(1), site.name(1));
     log_xid_on(&host, 2, 79);
     site.wait_for_reason(name, "Xid 79");
@@ -71,7 +73,9 @@ fn a_drain_that_slurmctld_lost_in_a_crash_is_not_taken_for_a_resume() {
     }
 }
 
-pub fn an_xid_under_an_administrators_drain_outlasts_that_drain(site: &Site) {
+#[test]
+fn an_xid_under_an_administrators_drain_outlasts_that_drain() {
+    let site = &Site::shared(&labs::FOR_CLOSING);
     let (host, name) = (site.join_with_kernel_log(1), site.name(1));
     site.scontrol(&format!("update nodename={name} state=drain reason='bad cable'"));
     let job = site.submit_job(name);
@@ -87,7 +91,9 @@ pub fn an_xid_under_an_administrators_drain_outlasts_that_drain(site: &Site) {
     job.finish();
 }
 
-pub fn a_fault_that_needs_a_new_part_outlives_a_power_cut(site: &Site) {
+#[test]
+fn a_fault_that_needs_a_new_part_outlives_a_power_cut() {
+    let site = &Site::shared(&labs::WITH_REBOOT_PROGRAM);
     let (host, name) = (site.join_with_kernel_log(1), site.name(1));
     log_xid_on(&host, 2, 64);
     let before = site.wait_for_reason(name, "Xid 64");

@@ -7,20 +7,28 @@ use sna_tests::{Host, Job, wait_for};
 use crate::support::faults::*;
 use crate::support::*;
 
-pub fn a_replaced_machine_leaves_its_successor_alone(site: &Site) {
+#[test]
+fn a_replaced_machine_leaves_its_successor_alone() {
+    let site = &Site::shared(&labs::FOR_DUPLICATE_NAMES);
     boot_after_its_successor(site, "readmit");
 }
 
-pub fn a_replaced_machine_leaves_its_successor_alone_without_kubernetes(site: &Site) {
+#[test]
+fn a_replaced_machine_leaves_its_successor_alone_without_kubernetes() {
+    let site = &Site::shared(&labs::FOR_DUPLICATE_NAMES);
     boot_without_kubernetes(&site.host(1));
     boot_after_its_successor(site, "readmit");
 }
 
-pub fn a_removed_machine_leaves_its_successor_alone(site: &Site) {
+#[test]
+fn a_removed_machine_leaves_its_successor_alone() {
+    let site = &Site::shared(&labs::FOR_DUPLICATE_NAMES);
     boot_after_its_successor(site, "remove");
 }
 
-pub fn a_removed_machine_leaves_its_successor_alone_without_kubernetes(site: &Site) {
+#[test]
+fn a_removed_machine_leaves_its_successor_alone_without_kubernetes() {
+    let site = &Site::shared(&labs::FOR_DUPLICATE_NAMES);
     boot_without_kubernetes(&site.host(1));
     boot_after_its_successor(site, "remove");
 }
@@ -37,16 +45,23 @@ fn boot_after_its_successor(site: &Site, command: &str) {
     assert_restored(&old, &before);
 }
 
-pub fn a_clone_leaves_the_original_alone(site: &Site) {
+#[test]
+fn a_clone_leaves_the_original_alone() {
+    boot_a_clone(&Site::shared(&labs::FOR_DUPLICATE_NAMES));
+}
+
+#[test]
+fn a_clone_leaves_the_original_alone_without_kubernetes() {
+    let site = &Site::shared(&labs::FOR_DUPLICATE_NAMES);
+    // The original does not boot again, so this reaches only the clone.
+    boot_without_kubernetes(&site.host(1));
+    boot_a_clone(site);
+}
+
+fn boot_a_clone(site: &Site) {
     let (original, clone) = (site.join(1), site.host(2));
     let job = site.start_job(site.name(1));
     assert_stands_aside(site, &clone, &original, &job, || clone.boot_clone_of(&original));
-}
-
-pub fn a_clone_leaves_the_original_alone_without_kubernetes(site: &Site) {
-    // The original does not boot again, so this reaches only the clone.
-    boot_without_kubernetes(&site.host(1));
-    a_clone_leaves_the_original_alone(site);
 }
 
 /// `stranger` boots with the files of a name under which `holder` runs `job`, and then leaves.
@@ -93,13 +108,17 @@ fn assert_stands_aside(site: &Site, stranger: &Host, holder: &Host, job: &Job, b
     wait_for_status(holder, "to follow its member", |report| report["phase"] == "Drained");
 }
 
-pub fn a_swapped_board_rejoins_and_is_recorded(site: &Site) {
+#[test]
+fn a_swapped_board_rejoins_and_is_recorded() {
+    let site = &Site::shared(&labs::WITH_REBOOT_PROGRAM);
     let host = swap_board(site);
     site.wait_for_event(host.name(), "MachineChanged");
     assert_recognised_after_a_reinstall(site, &host);
 }
 
-pub fn a_swapped_board_rejoins_without_kubernetes(site: &Site) {
+#[test]
+fn a_swapped_board_rejoins_without_kubernetes() {
+    let site = &Site::shared(&labs::WITH_REBOOT_PROGRAM);
     boot_without_kubernetes(&site.host(1));
     let host = swap_board(site);
     end_outage(&host);

@@ -5,7 +5,9 @@ use sna_tests::wait_for;
 use crate::support::faults::*;
 use crate::support::*;
 
-pub fn a_new_record_keeps_the_comment_the_extra_and_a_hand_set_weight(site: &Site) {
+#[test]
+fn a_new_record_keeps_the_comment_the_extra_and_a_hand_set_weight() {
+    let site = &Site::shared(&labs::FOR_CLOSING);
     let (host, name) = (site.join(1), site.name(1));
     let memory = site.node(name).unwrap().real_memory;
     site.scontrol(&format!("update nodename={name} comment='ticket 4711' extra='rack 7' weight=77"));
@@ -17,7 +19,9 @@ pub fn a_new_record_keeps_the_comment_the_extra_and_a_hand_set_weight(site: &Sit
     assert_has(&record, &["Comment=ticket 4711", "Extra=rack 7", "Weight=77 "]);
 }
 
-pub fn a_job_survives_a_change_of_the_hosts_address(site: &Site) {
+#[test]
+fn a_job_survives_a_change_of_the_hosts_address() {
+    let site = &Site::shared(&labs::WITH_REBOOT_PROGRAM);
     let (host, name) = (site.join(1), site.name(1));
     let (job, slurmd) = (site.start_job(name), slurmd_pid(&host));
     let (old, new) = (host.ip(), host.ip().replace("10.77.0.", "10.77.0.1"));

@@ -11,7 +11,9 @@ use crate::support::*;
 const PAUSE: &str = "systemd-run --quiet --unit pause -p After=slurm-node-agent.service -p RemainAfterExit=yes \
                      -p 'ExecStop=sh -c \"touch /run/paused; until [ -e /run/go-on ]; do sleep 0.1; done\"' true";
 
-pub fn a_unit_that_stops_for_an_ordered_reboot_does_not_halt_the_rollout(site: &Site) {
+#[test]
+fn a_unit_that_stops_for_an_ordered_reboot_does_not_halt_the_rollout() {
+    let site = &Site::shared(&labs::WITH_REBOOT_PROGRAM);
     let site = site.in_own_pool();
     let (host, name) = (site.host(1), site.name(1));
     add_sssd(&host);

@@ -22,15 +22,21 @@ fn set_fault(host: &Host, fault: &str) {
     host.sh(format!("echo {fault} >/run/fault.new; mv /run/fault.new /run/fault"));
 }
 
-pub fn a_failing_script_that_is_killed_still_fails(site: &Site) {
+#[test]
+fn a_failing_script_that_is_killed_still_fails() {
+    let site = &Site::shared(&labs::FOR_SITE_SCRIPTS);
     still_fails_after(site, "touch /run/killed");
 }
 
-pub fn a_failing_script_that_is_made_group_writable_still_fails(site: &Site) {
+#[test]
+fn a_failing_script_that_is_made_group_writable_still_fails() {
+    let site = &Site::shared(&labs::FOR_SITE_SCRIPTS);
     still_fails_after(site, &format!("chmod g+w {SCRIPT}"));
 }
 
-pub fn a_failing_script_that_is_saved_with_crlf_still_fails(site: &Site) {
+#[test]
+fn a_failing_script_that_is_saved_with_crlf_still_fails() {
+    let site = &Site::shared(&labs::FOR_SITE_SCRIPTS);
     still_fails_after(site, SAVE_WITH_CRLF);
 }
 
@@ -50,7 +56,9 @@ fn still_fails_after(site: &Site, mishap: &str) {
     job.finish();
 }
 
-pub fn a_passing_script_that_can_no_longer_run_is_a_fault(site: &Site) {
+#[test]
+fn a_passing_script_that_can_no_longer_run_is_a_fault() {
+    let site = &Site::shared(&labs::FOR_SITE_SCRIPTS);
     let (host, name) = (join_with_script(site, "", FANS), site.name(1));
     host.sh(SAVE_WITH_CRLF);
     site.wait_for_reason(name, "site");
@@ -59,7 +67,9 @@ pub fn a_passing_script_that_can_no_longer_run_is_a_fault(site: &Site) {
     site.runs_a_job(name);
 }
 
-pub fn a_finding_follows_its_script_to_another_fault(site: &Site) {
+#[test]
+fn a_finding_follows_its_script_to_another_fault() {
+    let site = &Site::shared(&labs::FOR_SITE_SCRIPTS);
     let (host, name) = (join_with_script(site, "", FANS), site.name(1));
     set_fault(&host, "fan 3 stopped");
     site.wait_for_reason(name, "fan 3 stopped");
@@ -78,7 +88,9 @@ fn wait_for_processes(host: &Host, command: &str, present: bool) {
     });
 }
 
-pub fn a_hung_script_takes_all_its_children_with_it(site: &Site) {
+#[test]
+fn a_hung_script_takes_all_its_children_with_it() {
+    let site = &Site::shared(&labs::FOR_SITE_SCRIPTS);
     // The second child is also orphaned, as a daemon would be.
     let body = "rm /run/hang 2>/dev/null || exit 0\nsetsid sleep 600 &\nsetsid --fork sleep 600\necho >>/run/hung\nwait";
     let host = join_with_script(site, "health.script_timeout_seconds = 5", body);
@@ -90,7 +102,9 @@ pub fn a_hung_script_takes_all_its_children_with_it(site: &Site) {
     wait_for_processes(&host, "sleep 600", false);
 }
 
-pub fn a_script_does_not_inherit_the_agents_oom_score(site: &Site) {
+#[test]
+fn a_script_does_not_inherit_the_agents_oom_score() {
+    let site = &Site::shared(&labs::FOR_SITE_SCRIPTS);
     let host = site.host(1);
     // Where the lab may not lower a score, the unit's has no effect, and a raised one stands in.
     if !host.try_sh("echo -900 >/proc/self/oom_score_adj").success() {
@@ -117,7 +131,9 @@ fn wait_for_another_burn(host: &Host, burns: usize) {
     });
 }
 
-pub fn an_idle_script_stops_for_a_job_and_stays_stopped(site: &Site) {
+#[test]
+fn an_idle_script_stops_for_a_job_and_stays_stopped() {
+    let site = &Site::shared(&labs::FOR_SITE_SCRIPTS);
     let host = join_with_idle_script(site);
     host.sh("touch /run/long");
     wait_for_processes(&host, "sleep 290", true);
@@ -132,7 +148,9 @@ pub fn an_idle_script_stops_for_a_job_and_stays_stopped(site: &Site) {
     wait_for_another_burn(&host, burns);
 }
 
-pub fn an_idle_script_does_not_run_beside_a_suspended_job(site: &Site) {
+#[test]
+fn an_idle_script_does_not_run_beside_a_suspended_job() {
+    let site = &Site::shared(&labs::FOR_SITE_SCRIPTS);
     let (host, name) = (join_with_idle_script(site), site.name(1));
     let job = site.start_job(name);
     nudge(&host);

@@ -68,7 +68,9 @@ fn lose_a_mount_under_a_queue(with_kubernetes: bool) {
 }
 
 /// With the default poll and damping, which together outlast the wait.
-pub fn a_stopped_unit_closes_its_host_at_once(site: &Site) {
+#[test]
+fn a_stopped_unit_closes_its_host_at_once() {
+    let site = &Site::shared(&labs::FOR_CLOSING);
     let (host, name) = (site.host(1), site.name(1));
     add_sssd(&host);
     host.write(CONFIG, "health.units = ['sssd']");
@@ -84,7 +86,9 @@ pub fn a_stopped_unit_closes_its_host_at_once(site: &Site) {
     job.finish();
 }
 
-pub fn a_full_disk_closes_its_host_by_default(site: &Site) {
+#[test]
+fn a_full_disk_closes_its_host_by_default() {
+    let site = &Site::shared(&labs::FOR_CLOSING);
     let (host, name) = (site.host(1), site.name(1));
     host.sh("mkdir /data; mount -t tmpfs -o size=1m tmpfs /data");
     host.write(CONFIG, format!("{EAGER}health.disks = [{{path = '/data'}}]"));

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use sna_tests::{Host, Job, wait_for_within};
 
-use super::{REBOOT_PROGRAM, with_slurm_conf};
 use crate::support::faults::*;
+use crate::support::labs::{REBOOT_PROGRAM, with_quick_backfill};
 use crate::support::*;
 
 fn join(site: &Site) -> Host {
@@ -13,7 +13,9 @@ fn join(site: &Site) -> Host {
     site.join(1)
 }
 
-pub fn a_job_that_asks_for_a_reboot_runs_after_it(site: &Site) {
+#[test]
+fn a_job_that_asks_for_a_reboot_runs_after_it() {
+    let site = &Site::shared(&labs::WITH_REBOOT_PROGRAM);
     let (host, name) = (join(site), site.name(1));
     let job = site.submit_job_with(&format!("--reboot --no-requeue -w {name}"));
     host.wait_until_off();
@@ -24,7 +26,9 @@ pub fn a_job_that_asks_for_a_reboot_runs_after_it(site: &Site) {
     site.wait_until_open(name);
 }
 
-pub fn a_host_that_slurm_resumes_without_its_mount_takes_no_job(site: &Site) {
+#[test]
+fn a_host_that_slurm_resumes_without_its_mount_takes_no_job() {
+    let site = &Site::shared(&labs::WITH_REBOOT_PROGRAM);
     site.host(1).sh(MOUNT_SCRATCH);
     site.host(1).write(CONFIG, format!("{EAGER}health.mounts = ['/scratch']"));
     let (host, name) = (join(site), site.name(1));
@@ -45,7 +49,7 @@ pub fn a_host_that_slurm_resumes_without_its_mount_takes_no_job(site: &Site) {
 
 #[test]
 fn a_plain_reboot_ends_open_under_return_to_service_2() {
-    let site = with_slurm_conf(&[("RebootProgram", REBOOT_PROGRAM), ("ReturnToService", "2")]);
+    let site = with_quick_backfill(&[("RebootProgram", REBOOT_PROGRAM), ("ReturnToService", "2")]);
     site.wait_for_bundle(POOL, |bundle| bundle["returnToService"] == 2);
     let host = join(&site);
     let before = site.node("n1").unwrap();
@@ -60,7 +64,7 @@ fn a_plain_reboot_ends_open_under_return_to_service_2() {
 /// The test does the work of the two programs.
 #[test]
 fn a_host_that_power_saving_turned_off_is_woken_for_a_job() {
-    let site = with_slurm_conf(&[
+    let site = with_quick_backfill(&[
         ("SuspendProgram", "/bin/true"),
         ("ResumeProgram", "/bin/true"),
         ("SuspendTime", "3600"),

@@ -3,9 +3,8 @@
 mod closed;
 pub mod faults;
 pub mod gpu_host;
+pub mod labs;
 pub mod replicas;
-#[macro_use]
-pub mod group;
 mod sharing;
 
 use std::ops::Deref;
@@ -31,23 +30,24 @@ pub enum Route {
     Direct,
 }
 
-/// Runs each `fn(&Site)` once by each REST route, with no `scontrol` on the hosts to fall back on.
+/// Makes the tests `NAME::proxy` and `NAME::direct` of a `fn NAME(&Site)`, one for each route to slurmrestd.
+/// `$site` is `Site::only_by` or `Site::shared_by`.
 macro_rules! by_both_routes {
-    ($($test:ident),+ $(,)?) => {$(
+    ($test:ident, $site:expr) => {
         mod $test {
             use crate::support::{Route, Site};
 
             #[test]
             fn proxy() {
-                super::$test(&Site::only_by(Route::Proxy));
+                super::$test(&$site(Route::Proxy));
             }
 
             #[test]
             fn direct() {
-                super::$test(&Site::only_by(Route::Direct));
+                super::$test(&$site(Route::Direct));
             }
         }
-    )+};
+    };
 }
 
 /// A fresh lab with a join token for the NodeSet `cpu`.
@@ -57,8 +57,8 @@ pub struct Site {
     only_by: Option<Route>,
     pool: &'static str,
     token_file: String,
-    /// Set for a scenario that runs beside others.
-    share: Option<sharing::Share>,
+    /// Set for a test that runs beside others.
+    share: Option<Arc<sharing::Share>>,
 }
 
 impl Deref for Site {
@@ -70,6 +70,7 @@ impl Deref for Site {
 }
 
 impl Site {
+    /// Waits until no other test uses the lab, and resets it.
     pub fn new() -> Self {
         Self::in_lab(Lab::fresh())
     }
@@ -86,6 +87,7 @@ impl Site {
         site
     }
 
+    /// The hosts reach Slurm by this route alone, with no `scontrol` to fall back on.
     pub fn only_by(route: Route) -> Self {
         let site = Self { only_by: Some(route), ..Self::new() };
         if route == Route::Direct {
@@ -284,7 +286,7 @@ impl Site {
                 let list = self.get(&kind);
                 let names =
                     list["items"].as_array().unwrap().iter().map(|item| text(&item["metadata"]["name"]));
-                objects.extend(names.filter(|name| !self.is_a_neighbours(name)));
+                objects.extend(names.filter(|name| !self.belongs_to_another_test(name)));
             }
             objects
         };

@@ -1,5 +1,6 @@
 //! The lab itself, without the product.
 
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use sna_tests::{Lab, SlurmNode, wait_for};
@@ -44,9 +45,8 @@ fn a_test_leaves_nothing_for_the_next() {
                         add rule ip cut in ip saddr 10.77.0.12 drop'");
     let dial = "timeout 1 bash -c ': </dev/tcp/10.77.0.1/6443'";
     assert!(!lab.host(2).try_sh(dial).success());
-    drop(lab);
 
-    let lab = Lab::bare();
+    lab.reset_to_bare();
     assert_eq!(lab.nodes(), []);
     assert_eq!(lab.ctl().sh("squeue --noheader --states all"), "");
     lab.ctl().sh("scontrol show config | grep 'ReturnToService *= 0'");
@@ -70,4 +70,49 @@ fn a_dropped_command_is_killed() {
     assert!(command.is_running());
     drop(command);
     wait_for("the command to end", || sleeping(false));
+}
+
+#[test]
+fn a_command_gives_all_its_output_and_does_not_wait_for_what_it_left_behind() {
+    let lab = Lab::bare();
+    let output = lab.host(1).try_sh("setsid --fork sleep 600; seq 100000; echo last >&2; exit 7");
+    assert_eq!((output.code, output.stdout.lines().count(), output.stderr.as_str()), (7, 100_000, "last"));
+}
+
+/// systemd does this to every process as it shuts a host down.
+#[test]
+fn a_command_that_is_stopped_and_continued_ends() {
+    let lab = Lab::bare();
+    let host = lab.host(1).within(Duration::from_secs(60));
+    // The process that the lab started is the parent of this script's shell.
+    let command = host.spawn("echo $PPID >/run/stopped; kill -STOP $PPID");
+    wait_for("the command to stop", || {
+        let state = host.try_sh("ps -o state= -p $(</run/stopped)");
+        if state.stdout == "T" { Ok(()) } else { Err(state.to_string()) }
+    });
+    host.sh("kill -CONT $(</run/stopped)");
+    assert!(command.finish().success());
+}
+
+/// `make` runs this one program, so a test anywhere else would never run.
+#[test]
+fn every_file_of_tests_is_part_of_this_program() {
+    fn entries(folder: &Path) -> Vec<PathBuf> {
+        folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect()
+    }
+    fn assert_declared(folder: &Path, root: &str) {
+        let declarations = std::fs::read_to_string(folder.join(root)).unwrap();
+        for path in entries(folder).iter().filter(|path| !path.ends_with(root)) {
+            if path.is_dir() {
+                assert_declared(path, "mod.rs");
+            } else if path.extension().is_none_or(|extension| extension != "rs") {
+                continue;
+            }
+            let line = format!("mod {};", path.file_stem().unwrap().display());
+            assert!(declarations.contains(&line), "{} lacks `{line}`", folder.join(root).display());
+        }
+    }
+    let tests = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests");
+    assert_eq!(entries(&tests), [tests.join("e2e")], "lab tests belong in tests/tests/e2e");
+    assert_declared(&tests.join("e2e"), "main.rs");
 }

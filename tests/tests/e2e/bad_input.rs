@@ -135,7 +135,7 @@ fn reasons_stay_text_by_every_route() {
 
     // Another party's reason cannot drive the terminal.
     site.scontrol(r"update nodename=n1 state=drain reason=$'a\e[2Jb'");
-    nudge(&host);
+    reconcile_now(&host);
     assert_has(&host.sh("slurm-node-agent status"), &["a [2Jb"]);
 }
 
@@ -174,7 +174,7 @@ fn text_that_would_not_stay_text_is_refused() {
         &site.wait_for_pool("ConfigValid", |_, valid| valid["status"] == "False"),
         &["extraConf", "not a usable feature"],
     );
-    nudge(&host);
+    reconcile_now(&host);
     assert_eq!(host.sh(drop_in), before);
     assert!(site.node("n1").unwrap().is_available());
 }

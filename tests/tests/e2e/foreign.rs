@@ -19,7 +19,7 @@ fn while_slurm_cannot_be_read_nothing_is_drained_overwritten_or_released() {
     site.cli("resume n1");
     site.ctl().sh("systemctl start slurmrestd");
     site.wait_for_message("n1", "Ready", "bad cable");
-    nudge(&host);
+    reconcile_now(&host);
     assert_eq!(site.wait_for_reason("n1", "bad").reason, "bad cable");
     job.finish();
 }
@@ -89,7 +89,7 @@ fn an_unexpected_reboot_stays_down_where_the_policy_says_so() {
     let host = site.join(1);
     site.reboot_unexpectedly(&host);
     site.wait_for_message(name, "Ready", "Node unexpectedly rebooted");
-    nudge(&host);
+    reconcile_now(&host);
     assert!(site.node(name).unwrap().is("DOWN"));
     site.set_pool(r#"{"health": null}"#);
     site.wait_until_open(name);
@@ -131,7 +131,7 @@ fn restarting_the_agent_repeats_no_action() {
     );
     host.sh("systemctl restart slurm-node-agent");
     wait_for_status(&host, "to be ready", |report| report["phase"] == "Ready");
-    nudge(&host);
+    reconcile_now(&host);
     assert_eq!((writes(), slurmd_pid(&host)), (before, slurmd));
     // Not even its status is written again.
     assert_eq!(site.member(name)["metadata"]["resourceVersion"], version["metadata"]["resourceVersion"]);

@@ -84,7 +84,7 @@ fn a_late_device_file_is_waited_for_at_the_join_and_at_boot() {
 
     host.reboot();
     site.wait_for_reason(name, "/dev/nvidia2");
-    nudge(&host);
+    reconcile_now(&host);
     assert_eq!(slurmd_pid(&host), "0");
     host.sh("mknod -m 666 /dev/nvidia2 c 1 3");
     site.wait_for_phase(name, "Ready");
@@ -146,7 +146,7 @@ fn a_mig_change_is_told_from_a_lost_gpu_and_an_invalid_node_is_not_resumed() {
 
     host.sh("sed -i /nvidia-cap40/d /etc/slurm/gres.local; systemctl restart slurmd");
     site.wait_for_message(name, "Registered", "lower than configured");
-    nudge(&host);
+    reconcile_now(&host);
     let refused = format!("Invalid node state transition requested for node {name} ");
     assert!(!site.ctl().sh("journalctl -u slurmctld").contains(&refused));
     host.sh("slurm-node-agent accept-hardware --wait");

@@ -17,7 +17,7 @@ fn restart_agent(host: &Host) {
     wait_for_status(host, "to have checked", |report| {
         condition(report, "Healthy")["status"].as_str().is_some_and(|status| status != "Unknown")
     });
-    nudge(host);
+    reconcile_now(host);
 }
 
 /// With scenario 16.
@@ -29,7 +29,7 @@ fn xid_79_drains_and_xid_13_does_not_and_a_restart_forgets_and_repeats_nothing()
     let job = site.start_job(name);
     log_xid(&host, 13);
     assert_has(&site.wait_for_event(name, "HealthWarning"), &["Xid 13", "0000:12:00"]);
-    nudge(&host);
+    reconcile_now(&host);
     assert!(!site.node(name).unwrap().is("DRAIN"));
 
     log_xid(&host, 79);
@@ -121,7 +121,7 @@ fn a_hung_driver_is_a_fault_and_hangs_only_one_child() {
     let name = site.name(1);
     let host = joined_gpu_host(site);
     host.write("/etc/slurm-node-agent/config.toml", "health.gpu_timeout_seconds = 5");
-    nudge(&host);
+    reconcile_now(&host);
     set_nvml(&host, &json!({"init": "hang"}));
     site.cli(&format!("drain {name} --reason 'still listening' --wait"));
     site.cli(&format!("resume {name}"));

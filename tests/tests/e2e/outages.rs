@@ -9,8 +9,8 @@ fn deleting_the_pool_or_the_crds_takes_no_host_out(site: &Site) {
     let job = site.start_job("n1");
     site.cli("drain n2 --reason 'replace DIMM' --wait");
     let unmoved = || {
-        nudge(&n1);
-        nudge(&n2);
+        reconcile_now(&n1);
+        reconcile_now(&n2);
         assert!(!site.node("n1").unwrap().is("DRAIN"));
         assert_eq!(site.node("n2").unwrap().reason, "slurm-node-agent: admin: replace DIMM");
         assert_eq!(job.state(), "RUNNING");

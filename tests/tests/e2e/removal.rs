@@ -21,7 +21,7 @@ fn a_dead_host_is_removed_and_does_not_come_back_to_take_jobs() {
     wait_for_status(&host, "to learn of it", |report| {
         text(&condition(report, "Ready")["message"]).contains("revoked")
     });
-    nudge(&host);
+    reconcile_now(&host);
     assert!(site.node(name).is_none_or(|node| node.is("DRAIN")));
     host.sh("slurm-node-agent leave");
     assert_eq!(site.node(name), None);
@@ -114,7 +114,7 @@ fn a_host_removed_while_cut_off_from_kubernetes_takes_no_job() {
     host.sh("nft 'table ip lab { chain out { type filter hook output priority 0; tcp dport 6443 reject with tcp reset; }; }'");
     site.cli(&format!("remove {name}"));
     wait_for_status(&host, "to lose contact", |report| report["kubernetes"] != "connected");
-    nudge(&host);
+    reconcile_now(&host);
     wait_for_status(&host, "to hold back", |report| {
         text(&condition(report, "Ready")["message"]).contains("was not removed")
     });

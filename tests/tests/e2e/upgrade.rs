@@ -36,7 +36,7 @@ fn jobs_holds_and_latches_survive_an_upgrade_from_the_last_release() {
     };
     let before = log_of_n5();
     let assert_as_before = || {
-        hosts.iter().for_each(nudge);
+        hosts.iter().for_each(reconcile_now);
         queued.iter().for_each(|job| site.assert_kept_waiting(job));
         for (name, reason) in closed {
             assert_has(&site.node(name).unwrap().reason, &[reason]);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::history::{History, Job};
-use super::injector::{Played, Time};
+use super::injector::{StepRecord, Time};
 use super::step::Kind::{self, *};
 use super::step::{BOOTS, XIDS};
 
@@ -29,7 +29,7 @@ pub struct Verdict {
     /// Drains that Slurm showed, and that were watched from then on.
     pub drains_watched: usize,
     /// Faults and holds that an agent knew of, under which no job may start.
-    pub closures_watched: usize,
+    pub closed_periods_watched: usize,
     pub comments_watched: usize,
     /// What no design could have prevented, by its cause.
     pub excused: BTreeMap<&'static str, Vec<String>>,
@@ -46,7 +46,7 @@ impl Verdict {
 
 pub struct Checker<'a> {
     pub history: &'a History,
-    pub played: &'a [Played],
+    pub played: &'a [StepRecord],
 }
 
 impl Checker<'_> {
@@ -72,13 +72,13 @@ impl Checker<'_> {
         verdict
     }
 
-    pub fn on<'a>(&'a self, node: &'a str, kinds: &'a [Kind]) -> impl Iterator<Item = &'a Played> {
-        let applies = move |played: &&Played| played.step.node == node || played.step.node.is_empty();
+    pub fn on<'a>(&'a self, node: &'a str, kinds: &'a [Kind]) -> impl Iterator<Item = &'a StepRecord> {
+        let applies = move |played: &&StepRecord| played.step.node == node || played.step.node.is_empty();
         self.played.iter().filter(applies).filter(|played| kinds.contains(&played.step.kind))
     }
 
     /// A `kill -9` of slurmctld that may have lost what it did at this time, and when it struck.
-    pub fn kill_after(&self, time: Time) -> Option<(&Played, Time)> {
+    pub fn kill_after(&self, time: Time) -> Option<(&StepRecord, Time)> {
         self.on("", &[KillSlurmctld]).find_map(|kill| {
             let mut signals = self.history.slurmctld.after("code=killed, status=9");
             let (struck, _) = signals.find(|(struck, _)| (kill.began..kill.cured.1).contains(struck))?;
@@ -87,13 +87,13 @@ impl Checker<'_> {
     }
 
     /// slurmctld was killed just after it took, started or ended the job.
-    fn kill_that_forgot(&self, id: u32) -> Option<&Played> {
+    fn kill_that_forgot(&self, id: u32) -> Option<&StepRecord> {
         let about = self.history.slurmctld.lines().filter(|(_, line)| names_job(line, id));
         about.filter(|(_, line)| !is_harm(line)).find_map(|(time, _)| Some(self.kill_after(time)?.0))
     }
 
     /// A power cut ends a running job. Other faults only keep a job from reaching slurmd.
-    fn fault_that_cost<'a>(&'a self, id: u32, job: &'a Job) -> Option<&'a Played> {
+    fn fault_that_cost<'a>(&'a self, id: u32, job: &'a Job) -> Option<&'a StepRecord> {
         let (allocated, node) = job.allocations.first()?;
         let (harmed, _) =
             self.history.slurmctld.lines().find(|(_, line)| is_harm(line) && names_job(line, id))?;
@@ -130,7 +130,7 @@ impl Checker<'_> {
     }
 
     /// When the test itself may first have lifted the drain.
-    fn end_of(&self, drain: &Played) -> Time {
+    fn end_of(&self, drain: &StepRecord) -> Time {
         let (kind, node) = (drain.step.kind, &drain.step.node);
         let others = self.played.iter().filter(|other| other.step.node == *node && other.step != drain.step);
         let spans = others.filter_map(|other| match other.step.kind {
@@ -154,7 +154,7 @@ impl Checker<'_> {
     }
 
     /// From when Slurm shows a drain until it is lifted, the node stays closed, and another's reason stays.
-    fn watch(&self, drain: &Played, verdict: &mut Verdict) {
+    fn watch(&self, drain: &StepRecord, verdict: &mut Verdict) {
         let (node, tag, log) = (&drain.step.node, drain.step.tag(), &self.history.slurmctld);
         let reasons = || log.after(&format!("node {node} reason set to: "));
         let shown = match drain.step.kind {
@@ -221,7 +221,7 @@ impl Checker<'_> {
     }
 
     /// A write that the test held up cannot be called back. The drain has to return before any job starts.
-    fn was_restored(&self, drain: &Played, lost: Time) -> bool {
+    fn was_restored(&self, drain: &StepRecord, lost: Time) -> bool {
         let (node, tag) = (&drain.step.node, drain.step.tag());
         let was_delayed = self
             .on(node, &[DelayedRelease])
@@ -236,7 +236,7 @@ impl Checker<'_> {
     }
 
     /// The comment is still there at the end, however often the agent has made the record anew.
-    fn watch_comment(&self, comment: &Played, verdict: &mut Verdict) {
+    fn watch_comment(&self, comment: &StepRecord, verdict: &mut Verdict) {
         let node = &comment.step.node;
         verdict.comments_watched += 1;
         if self.history.comments.get(node) != Some(&comment.step.tag()) {

@@ -1,8 +1,8 @@
 //! When a job may start on a host that its agent wants closed, because no design could have stopped it.
 
 use super::checker::{Checker, RESTORING};
-use super::closures::Closure;
-use super::injector::{Played, Time};
+use super::closed_periods::ClosedPeriod;
+use super::injector::{StepRecord, Time};
 use super::step::Kind::{self, *};
 
 /// For one write to reach Slurm, on two cores that are shared with the whole cluster.
@@ -12,8 +12,8 @@ const RECOVERY: Time = 2.0;
 const TICK: Time = 0.02;
 
 impl Checker<'_> {
-    pub fn excuse(&self, closure: &Closure, started: Time) -> Option<&'static str> {
-        let Closure { node, known, .. } = *closure;
+    pub fn excuse(&self, closure: &ClosedPeriod, started: Time) -> Option<&'static str> {
+        let ClosedPeriod { node, known, .. } = *closure;
         let made = self.history.slurmctld.after(&format!("Created reservation=slurm-node-agent_{node} "));
         let made = made.map(|(time, _)| time).filter(|time| *time < started).last();
         let kill = [Some(known), made].into_iter().flatten().filter_map(|time| self.kill_after(time));
@@ -44,7 +44,7 @@ impl Checker<'_> {
 
     fn is_kept_away(&self, node: &str, time: Time) -> bool {
         let within = |(began, over): (Time, Time)| (began..over + RECOVERY).contains(&time);
-        let any = |kinds: &[Kind], span: fn(&Played) -> (Time, Time)| {
+        let any = |kinds: &[Kind], span: fn(&StepRecord) -> (Time, Time)| {
             self.on(node, kinds).any(|fault| fault.landed.is_some() && within(span(fault)))
         };
         let during = |kinds: &[Kind]| any(kinds, |fault| (fault.began, fault.cured.1));

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 use sna_tests::Host;
 
-use super::injector::{Played, Time};
+use super::injector::{StepRecord, Time};
 
 /// Each job appends a line to this file as it starts, and another as it ends.
 pub const MARKS: &str = "/lab/tmp/marks";
@@ -131,7 +131,7 @@ impl History {
     }
 
     /// Every log and every step, in order of time, for a person to read.
-    pub fn timeline(&self, kube: &Host, played: &[Played]) -> String {
+    pub fn timeline(&self, kube: &Host, played: &[StepRecord]) -> String {
         let controller = Log::of(kube, "sna-controller");
         let mut logs =
             vec![("slurmctld".to_owned(), &self.slurmctld), ("controller".to_owned(), &controller)];
@@ -142,7 +142,7 @@ impl History {
         for (source, log) in logs {
             lines.extend(log.lines().map(|(time, line)| format!("{time:.4} {source}: {line}\n")));
         }
-        for Played { step, began, landed, cured } in played {
+        for StepRecord { step, began, landed, cured } in played {
             let times = [
                 ("begins", Some(*began)),
                 ("has landed", *landed),

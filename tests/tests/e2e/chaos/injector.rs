@@ -7,8 +7,8 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use sna_tests::{Host, poll};
 
+use super::commands::{FaultCommands, Place, commands_for};
 use super::machines;
-use super::recipes::{Place, Recipe, recipe};
 use super::step::{Kind, Step};
 use crate::support::Site;
 
@@ -24,7 +24,7 @@ pub fn now() -> Time {
 }
 
 #[derive(Clone, Debug)]
-pub struct Played {
+pub struct StepRecord {
     pub step: Step,
     pub began: Time,
     /// When its command succeeded, if it did.
@@ -49,9 +49,9 @@ fn host_of(site: &Site, step: &Step, place: Place) -> Host {
 }
 
 /// Returns once all is cured but the drains that are to stand.
-pub fn play(site: &Site, steps: &[Step]) -> Vec<Played> {
+pub fn play(site: &Site, steps: &[Step]) -> Vec<StepRecord> {
     let lanes_of = |step: &Step| -> Vec<_> {
-        recipe(step).lanes.into_iter().map(|lane| (lane, step.node.clone())).collect()
+        commands_for(step).lanes.into_iter().map(|lane| (lane, step.node.clone())).collect()
     };
     let lanes: BTreeMap<_, _> = steps.iter().flat_map(lanes_of).map(|lane| (lane, Mutex::new(()))).collect();
     let play_one = |step: &Step| {
@@ -60,7 +60,7 @@ pub fn play(site: &Site, steps: &[Step]) -> Vec<Played> {
         let mut played = cause(site, step);
         match (played.landed, step.lasts) {
             (Some(_), None) => return played,
-            (Some(_), Some(lasts)) if !recipe(step).cure.is_empty() => sleep(lasts),
+            (Some(_), Some(lasts)) if !commands_for(step).cure.is_empty() => sleep(lasts),
             _ => {}
         }
         cure(site, &mut played);
@@ -72,8 +72,8 @@ pub fn play(site: &Site, steps: &[Step]) -> Vec<Played> {
     })
 }
 
-pub fn cause(site: &Site, step: &Step) -> Played {
-    let Recipe { place, cause, .. } = recipe(step);
+pub fn cause(site: &Site, step: &Step) -> StepRecord {
+    let FaultCommands { place, cause, .. } = commands_for(step);
     let (host, began) = (host_of(site, step, place), now());
     let outcome = attempt(&host, &cause, CAUSE_PATIENCE);
     match step.kind {
@@ -81,7 +81,7 @@ pub fn cause(site: &Site, step: &Step) -> Played {
         Kind::Twin if outcome.is_ok() => machines::boot_twin(site, step),
         _ => {}
     }
-    Played {
+    StepRecord {
         step: step.clone(),
         began,
         landed: outcome.ok().map(|()| now()),
@@ -89,8 +89,8 @@ pub fn cause(site: &Site, step: &Step) -> Played {
     }
 }
 
-pub fn cure(site: &Site, played: &mut Played) {
-    let Recipe { place, cure, .. } = recipe(&played.step);
+pub fn cure(site: &Site, played: &mut StepRecord) {
+    let FaultCommands { place, cure, .. } = commands_for(&played.step);
     let (host, began) = (host_of(site, &played.step, place), now());
     let is_reboot = matches!(played.step.kind, Kind::ScontrolReboot | Kind::RebootForJob);
     match played.step.kind {

@@ -1,15 +1,15 @@
 //! Real hosts under a stream of jobs and a seeded schedule of faults. See docs/reliability.md.
 
 mod checker;
-mod closures;
+mod closed_periods;
+mod cluster;
+mod commands;
 mod convergence;
 mod excuses;
 mod history;
 mod injector;
 mod machines;
-mod recipes;
 mod schedule;
-mod stage;
 mod step;
 
 use std::collections::BTreeMap;
@@ -17,10 +17,10 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use self::checker::{Checker, Verdict};
+use self::cluster::ChaosCluster;
 use self::history::History;
-use self::injector::Played;
+use self::injector::StepRecord;
 use self::schedule::Size;
-use self::stage::Stage;
 use self::step::{Kind, Step};
 use crate::support::assert_has;
 
@@ -32,7 +32,7 @@ const LONGEST_JOB: u32 = 12;
 const TIMELINES: &str = env!("CARGO_TARGET_TMPDIR");
 
 struct Outcome {
-    played: Vec<Played>,
+    played: Vec<StepRecord>,
     verdict: Verdict,
     jobs: usize,
     /// From the last fault's end.
@@ -52,7 +52,7 @@ impl Outcome {
              and holds, and {} comments",
             self.faults().count(),
             verdict.drains_watched,
-            verdict.closures_watched,
+            verdict.closed_periods_watched,
             verdict.comments_watched
         );
         let lost = [
@@ -66,30 +66,30 @@ impl Outcome {
     }
 }
 
-fn run(stage: &Stage, seed: u64, steps: &[Step], longest_job: u32) -> Outcome {
-    stage.start_jobs(seed, longest_job);
+fn run(cluster: &ChaosCluster, seed: u64, steps: &[Step], longest_job: u32) -> Outcome {
+    cluster.start_jobs(seed, longest_job);
     let mut played = std::thread::scope(|scope| {
         // In a long run, dead jobs would come to fill the hosts.
         let (_playing, ended) = mpsc::channel::<()>();
         scope.spawn(move || {
             while ended.recv_timeout(Duration::from_secs(20)) == Err(mpsc::RecvTimeoutError::Timeout) {
-                stage.cancel_dead_jobs();
+                cluster.cancel_dead_jobs();
             }
         });
-        injector::play(&stage.site, steps)
+        injector::play(&cluster.site, steps)
     });
     let over = Instant::now();
-    let converged =
-        convergence::rejoin_removed(stage, &played).and_then(|()| convergence::converge(stage, &mut played));
+    let converged = convergence::rejoin_removed(cluster, &played)
+        .and_then(|()| convergence::converge(cluster, &mut played));
     let converged_in = over.elapsed();
     let at_rest = converged.and_then(|()| {
         let standing = played.iter_mut().filter(|played| played.cured.0.is_infinite());
-        standing.for_each(|played| injector::cure(&stage.site, played));
-        convergence::converge(stage, &mut played)
+        standing.for_each(|played| injector::cure(&cluster.site, played));
+        convergence::converge(cluster, &mut played)
     });
-    let at_rest = at_rest.and(stage.finish_jobs());
-    let history = History::read(&stage.site.ctl(), &stage.workers);
-    std::fs::write(format!("{TIMELINES}/chaos-{seed}.log"), history.timeline(&stage.site.kube(), &played))
+    let at_rest = at_rest.and(cluster.finish_jobs());
+    let history = History::read(&cluster.site.ctl(), &cluster.workers);
+    std::fs::write(format!("{TIMELINES}/chaos-{seed}.log"), history.timeline(&cluster.site.kube(), &played))
         .unwrap();
     let mut verdict = Checker { history: &history, played: &played }.check();
     verdict.violations.extend(at_rest.err());
@@ -101,15 +101,15 @@ fn run(stage: &Stage, seed: u64, steps: &[Step], longest_job: u32) -> Outcome {
 
 #[test]
 fn a_short_run_keeps_the_promises_and_breaking_them_is_noticed() {
-    let stage = Stage::new(SHORT.hosts, false);
-    let Outcome { verdict, jobs, .. } = run(&stage, 0, &schedule::plan(0, SHORT), LONGEST_JOB);
+    let cluster = ChaosCluster::new(SHORT.hosts, false);
+    let Outcome { verdict, jobs, .. } = run(&cluster, 0, &schedule::plan(0, SHORT), LONGEST_JOB);
     assert_eq!(verdict.violations, [""; 0], "see {TIMELINES}");
-    assert!(jobs > 0 && verdict.drains_watched > 0 && verdict.closures_watched > 0);
-    break_the_rules(&stage);
+    assert!(jobs > 0 && verdict.drains_watched > 0 && verdict.closed_periods_watched > 0);
+    break_the_rules(&cluster);
 }
 
 /// A script on a host does, with the agent's powers, what the agent must not.
-fn break_the_rules(Stage { site, workers }: &Stage) {
+fn break_the_rules(ChaosCluster { site, workers }: &ChaosCluster) {
     let drain = |id, kind, node: &str| {
         let step = Step { id, kind, node: node.to_owned(), at: Duration::ZERO, lasts: None, dice: 0 };
         let played = injector::cause(site, &step);
@@ -169,8 +169,8 @@ fn full_runs() {
     };
     let (mut by_kind, mut failed) = (BTreeMap::<Kind, usize>::new(), Vec::new());
     for seed in seeds {
-        let stage = Stage::new(size.hosts, schedule::has_epilog(seed));
-        let outcome = run(&stage, seed, &schedule::plan(seed, size), LONGEST_JOB);
+        let cluster = ChaosCluster::new(size.hosts, schedule::has_epilog(seed));
+        let outcome = run(&cluster, seed, &schedule::plan(seed, size), LONGEST_JOB);
         outcome.print(seed);
         outcome.faults().for_each(|kind| *by_kind.entry(kind).or_default() += 1);
         failed.extend((!outcome.verdict.violations.is_empty()).then_some(seed));
@@ -187,11 +187,11 @@ fn full_runs() {
 #[ignore = "make chaos-focused"]
 fn focused_run() {
     let seed = seeds().first().copied().unwrap_or_default();
-    let stage = Stage::new(FOCUSED_HOSTS, schedule::has_epilog(seed));
+    let cluster = ChaosCluster::new(FOCUSED_HOSTS, schedule::has_epilog(seed));
     // Short jobs leave a CPU free for the next whenever a node opens.
-    let outcome = run(&stage, seed, &schedule::focused(seed, FOCUSED_HOSTS), 1);
+    let outcome = run(&cluster, seed, &schedule::focused(seed, FOCUSED_HOSTS), 1);
     outcome.print(seed);
     // A failure with the lab still held would bury the violations under its journals.
-    drop(stage);
+    drop(cluster);
     assert!(outcome.verdict.violations.is_empty(), "a promise was broken; see {TIMELINES}");
 }

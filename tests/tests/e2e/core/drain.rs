@@ -36,7 +36,7 @@ fn an_administrators_drain_survives_ours(site: &Site) {
     site.scontrol(&format!("update nodename={name} state=drain reason='bad cable'"));
     site.cli(&format!("drain {name} --reason ours --wait"));
     untouched();
-    assert_has(&site.resume_in_vain(name), &["stays drained", "bad cable", "scontrol update"]);
+    assert_has(&site.resume_while_still_held(name), &["stays drained", "bad cable", "scontrol update"]);
     untouched();
 
     // Theirs may also come second, and ours is back once they lift it.
@@ -72,7 +72,7 @@ fn killing_the_agent_mid_drain_loses_nothing(site: &Site) {
     assert_has(&waiting.finish().stdout, &[&format!("{name} is Drained")]);
     site.wait_for_phase(name, "Drained");
 
-    assert_has(&site.resume_in_vain(name), &["stays drained", "admin@host: local", "on the host"]);
+    assert_has(&site.resume_while_still_held(name), &["stays drained", "admin@host: local", "on the host"]);
     assert_has(&host.sh("slurm-node-agent resume --wait"), &[&format!("{name} is Ready")]);
     assert_eq!(slurmd_pid(&host), slurmd);
 }

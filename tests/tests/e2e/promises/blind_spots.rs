@@ -65,7 +65,7 @@ fn a_hold_that_could_not_be_saved_outlasts_the_agent() {
     add_sssd(&host);
     site.join(1).sh("systemctl stop sssd");
     site.wait_until_reserved(name);
-    nudge(&host);
+    reconcile_now(&host);
     host.sh(format!("mount --bind -o ro {STATE} {STATE}"));
     site.cli(&format!("drain {name} --reason unsaved"));
     site.wait_for_member(name, "to say that it cannot save", |member| {
@@ -80,7 +80,7 @@ fn a_hold_that_could_not_be_saved_outlasts_the_agent() {
         condition(report, "Healthy")["status"] == "True"
             && text(&report["kubernetes"]).contains("cannot be reached")
     });
-    nudge(&host);
+    reconcile_now(&host);
     site.wait_until_reserved(name);
 
     end_outage(&host);

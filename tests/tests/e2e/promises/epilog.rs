@@ -37,7 +37,7 @@ fn assert_left_to_the_administrator(site: &Site, host: &Host) {
             && !node.reason.starts_with("slurm-node-agent")
     });
     let job = site.submit_job(name);
-    nudge(host);
+    reconcile_now(host);
     site.assert_kept_waiting(&job);
     site.scontrol(&format!("update nodename={name} state=resume"));
     job.finish();

@@ -45,7 +45,7 @@ fn a_host_drained_while_off_takes_no_job_after_a_boot_without_kubernetes() {
     let job = site.submit_job(name);
     host.boot();
     site.wait_for_new_slurmd(&before);
-    nudge(&host);
+    reconcile_now(&host);
     site.assert_kept_waiting(&job);
 
     end_outage(&host);
@@ -82,7 +82,7 @@ fn a_release_that_lands_late_does_not_lift_an_administrators_drain() {
         let is_sent = |socket: &str| socket.split_whitespace().nth(2) == Some("0");
         if sockets.lines().all(is_sent) { Ok(()) } else { Err(sockets) }
     });
-    nudge(&host);
+    reconcile_now(&host);
     site.assert_kept_waiting(&job);
     assert_eq!(site.wait_for_reason("n1", "bad cable").reason, "bad cable");
     site.wait_until_unreserved("n1");

@@ -21,7 +21,7 @@ fn slurmd_keeps_the_previous_key_for_as_long_as_slurmctld_takes_it() {
             let said = text(&condition(&status(&host), "ConfigApplied")["message"]);
             if said.contains("runs with the previous one") { Ok(()) } else { Err(said) }
         });
-        nudge(&host);
+        reconcile_now(&host);
         assert_undisturbed();
         site.wait_for_message("n1", "ConfigApplied", "runs with the previous one");
     };

@@ -9,14 +9,14 @@ use crate::support::*;
 #[track_caller]
 fn assert_latched(site: &Site, host: &Host, fault: &str) {
     let name = host.name();
-    nudge(host);
+    reconcile_now(host);
     assert_has(&status(host)["findings"].to_string(), &[fault]);
     site.wait_for_reason(name, fault);
     site.wait_until_reserved(name);
     let job = site.submit_job(name);
     site.assert_kept_waiting(&job);
     site.scontrol(&format!("update nodename={name} state=resume"));
-    nudge(host);
+    reconcile_now(host);
     job.finish();
 }
 
@@ -26,7 +26,7 @@ fn a_resume_does_not_clear_a_fault_that_came_after_it() {
     let (host, name) = (site.join_with_kernel_log(1), site.name(1));
     log_xid_on(&host, 2, 79);
     site.wait_for_reason(name, "Xid 79");
-    nudge(&host);
+    reconcile_now(&host);
     // So that the agent learns of both at once.
     host.sh("systemctl kill --kill-whom main --signal STOP slurm-node-agent");
     site.scontrol(&format!("update nodename={name} state=resume"));
@@ -44,7 +44,7 @@ fn a_resume_does_not_clear_a_later_fault_while_the_controller_is_down() {
     site.kube().sh("systemctl stop sna-controller");
     log_xid_on(&host, 2, 79);
     site.wait_for_reason("n1", "Xid 79");
-    nudge(&host);
+    reconcile_now(&host);
     site.scontrol("update nodename=n1 state=resume");
     log_xid_on(&host, 3, 48);
     site.wait_for_reason("n1", "Xid 48");
@@ -63,7 +63,7 @@ fn a_drain_that_slurmctld_lost_in_a_crash_is_not_taken_for_a_resume() {
         );
         log_xid_on(&host, gpu, 79);
         site.wait_for_reason("n1", "Xid 79");
-        nudge(&host);
+        reconcile_now(&host);
         site.ctl().sh(format!(
             "systemctl kill --signal KILL slurmctld; systemctl stop slurmctld
             cd /run/saved; cp -a {lost} /var/spool/slurmctld/
@@ -81,7 +81,7 @@ fn an_xid_under_an_administrators_drain_outlasts_that_drain() {
     let job = site.submit_job(name);
     log_xid_on(&host, 2, 79);
     wait_for_finding(&host, "Xid 79");
-    nudge(&host);
+    reconcile_now(&host);
     assert_eq!(site.node(name).unwrap().reason, "bad cable");
 
     site.scontrol(&format!("update nodename={name} state=resume"));

@@ -14,7 +14,7 @@ fn a_new_record_keeps_the_comment_the_extra_and_a_hand_set_weight() {
     host.write(CONFIG, "reserved.memory_mib = 2048");
     site.wait_for_node(name, "to be made anew", |node| node.real_memory < memory && node.is_available());
     site.wait_until_unreserved(name);
-    nudge(&host);
+    reconcile_now(&host);
     let record = site.scontrol(&format!("show node {name}"));
     assert_has(&record, &["Comment=ticket 4711", "Extra=rack 7", "Weight=77 "]);
 }

@@ -47,7 +47,7 @@ fn still_fails_after(site: &Site, mishap: &str) {
     let job = site.submit_job(name);
     host.sh(mishap);
     wait_for_script_rounds(&host);
-    nudge(&host);
+    reconcile_now(&host);
     site.assert_kept_waiting(&job);
     assert_eq!(condition(&status(&host), "Healthy")["status"], "False");
     site.wait_until_reserved(name);
@@ -153,12 +153,12 @@ fn an_idle_script_does_not_run_beside_a_suspended_job() {
     let site = &Site::shared(&labs::FOR_SITE_SCRIPTS);
     let (host, name) = (join_with_idle_script(site), site.name(1));
     let job = site.start_job(name);
-    nudge(&host);
+    reconcile_now(&host);
     wait_for_script_rounds(&host);
     let burns = count_lines(&host, "/run/burns");
     site.scontrol(&format!("suspend {}", job.id()));
     site.wait_for_node(name, "to look idle", |node| node.is("IDLE"));
-    nudge(&host);
+    reconcile_now(&host);
     wait_for_script_rounds(&host);
     assert_eq!(count_lines(&host, "/run/burns"), burns, "the script ran beside the suspended job");
     site.scontrol(&format!("resume {}", job.id()));

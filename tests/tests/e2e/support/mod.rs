@@ -300,7 +300,7 @@ impl Site {
 
     /// Runs a `resume --wait` after which something must still hold the node.
     #[track_caller]
-    pub fn resume_in_vain(&self, name: &str) -> String {
+    pub fn resume_while_still_held(&self, name: &str) -> String {
         let output = self.kube().try_sh(format!("slurm-node-agent resume {name} --wait"));
         assert_eq!(output.code, 3, "{output}");
         output.stdout
@@ -398,6 +398,6 @@ pub fn wait_for_progress(command: &sna_tests::Running, part: &str) -> String {
 /// Has the agent read Slurm and act on it before returning, so that a test can assert what it did
 /// not do. Lifting a hold that nobody set changes nothing itself.
 #[track_caller]
-pub fn nudge(host: &Host) {
+pub fn reconcile_now(host: &Host) {
     host.sh("slurm-node-agent resume --requester nobody");
 }

@@ -9,8 +9,8 @@ use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair};
 use serde_json::Value;
 use sna_tests::{Host, poll};
 
+use super::commands::{CLOCK_FILE, KERNEL_LOG, KILLS};
 use super::history::MARKS;
-use super::recipes::{CLOCK_FILE, KERNEL_LOG, KILLS};
 use crate::support::Site;
 
 /// While a file with this prefix exists, the mount, the unit or the script that it names is broken.
@@ -19,7 +19,7 @@ pub const SCRIPT: &str = "/etc/slurm-node-agent/checks.d/fans";
 const POOL_SPEC: &str = r#"{"maxUnavailable": "50%", "health": {"intervalSeconds": 2, "dampingSeconds": 0,
     "scriptIntervalSeconds": 2, "mounts": ["/scratch"], "units": ["site-daemon"], "disks": [{"path": "/listed"}]}}"#;
 
-pub struct Stage {
+pub struct ChaosCluster {
     pub site: Site,
     pub workers: Vec<Host>,
 }
@@ -47,7 +47,7 @@ fn equip(host: &Host) {
     ));
 }
 
-impl Stage {
+impl ChaosCluster {
     pub fn new(hosts: usize, with_epilog: bool) -> Self {
         let site = Site::new();
         let ctl = site.ctl();

@@ -2,7 +2,7 @@
 
 use super::checker::{Checker, Verdict};
 use super::history::Entry;
-use super::injector::{Played, Time};
+use super::injector::{StepRecord, Time};
 use super::step::Kind::*;
 use super::step::{BOOTS, XIDS};
 
@@ -10,7 +10,7 @@ use super::step::{BOOTS, XIDS};
 const LOGGING: Time = 1.0;
 
 /// A time in which a node had to be closed.
-pub struct Closure<'a> {
+pub struct ClosedPeriod<'a> {
     pub node: &'a str,
     pub known: Time,
     until: Time,
@@ -23,14 +23,14 @@ impl Checker<'_> {
             let mut closures = self.reported(node, entries);
             closures.extend(self.unreported_xids(node, entries));
             closures.extend(self.held_by_controller(node));
-            verdict.closures_watched += closures.len();
+            verdict.closed_periods_watched += closures.len();
             for (id, job) in &self.history.jobs {
                 for (time, _) in job.allocations.iter().filter(|(_, on)| on == node) {
                     let standing =
                         closures.iter().filter(|closure| (closure.known..closure.until).contains(time));
                     // One closure that nothing excuses is enough.
                     let judged = standing.map(|closure| (self.excuse(closure, *time), closure));
-                    if let Some((excuse, Closure { known, why, .. })) =
+                    if let Some((excuse, ClosedPeriod { known, why, .. })) =
                         judged.min_by_key(|(excuse, _)| *excuse)
                     {
                         let late = time - known;
@@ -44,12 +44,12 @@ impl Checker<'_> {
         }
     }
 
-    fn landed_on<'a>(&'a self, node: &'a str) -> impl Iterator<Item = &'a Played> {
+    fn landed_on<'a>(&'a self, node: &'a str) -> impl Iterator<Item = &'a StepRecord> {
         self.played.iter().filter(move |played| played.step.node == node && played.landed.is_some())
     }
 
     /// Each lasts until the agent says that it is over, and at least until the test has ended it.
-    fn reported<'a>(&'a self, node: &'a str, entries: &[Entry]) -> Vec<Closure<'a>> {
+    fn reported<'a>(&'a self, node: &'a str, entries: &[Entry]) -> Vec<ClosedPeriod<'a>> {
         let closure = |(index, found): (usize, &Entry)| {
             let (ends, prefix) = match found.event.as_str() {
                 "FaultFound" => ("FaultCleared", "No longer seen: "),
@@ -68,7 +68,7 @@ impl Checker<'_> {
             let later = || entries[index..].iter().filter(|entry| entry.process == found.process);
             let by_agent = later().find(is_end).or(later().next_back())?.time - LOGGING;
             let by_test = cause.map_or(found.time, |cause| self.ended_by_test(cause, Some(found.time)));
-            Some(Closure {
+            Some(ClosedPeriod {
                 node,
                 known: found.time,
                 until: by_agent.max(by_test),
@@ -79,12 +79,12 @@ impl Checker<'_> {
     }
 
     /// An agent that drops an Xid without a word has read it all the same.
-    fn unreported_xids<'a>(&'a self, node: &'a str, entries: &[Entry]) -> Vec<Closure<'a>> {
+    fn unreported_xids<'a>(&'a self, node: &'a str, entries: &[Entry]) -> Vec<ClosedPeriod<'a>> {
         let xids = self.landed_on(node).filter(|played| XIDS.contains(&played.step.kind));
-        let is_reported = |xid: &Played| {
+        let is_reported = |xid: &StepRecord| {
             entries.iter().any(|entry| entry.event == "FaultFound" && entry.message.contains(&xid.step.tag()))
         };
-        let closure = |xid: &Played| Closure {
+        let closure = |xid: &StepRecord| ClosedPeriod {
             node,
             known: xid.landed.unwrap(),
             until: self.ended_by_test(xid, None),
@@ -94,14 +94,14 @@ impl Checker<'_> {
     }
 
     /// Once the controller has closed a node for an absent agent, it stays closed across that agent's return.
-    fn held_by_controller<'a>(&'a self, node: &'a str) -> Vec<Closure<'a>> {
+    fn held_by_controller<'a>(&'a self, node: &'a str) -> Vec<ClosedPeriod<'a>> {
         let made =
             self.history.slurmctld.after(&format!("Created reservation=slurm-node-agent_{node}_spec "));
         let closures = made.flat_map(|(known, _)| {
             let holds = self.landed_on(node).filter(move |hold| {
                 hold.step.kind == SpecDrain && hold.landed < Some(known) && known < hold.cured.0
             });
-            holds.map(move |hold| Closure {
+            holds.map(move |hold| ClosedPeriod {
                 node,
                 known,
                 until: self.ended_by_test(hold, None),
@@ -112,7 +112,7 @@ impl Checker<'_> {
     }
 
     /// When the test first did something that ends this fault or hold.
-    fn ended_by_test(&self, cause: &Played, reported: Option<Time>) -> Time {
+    fn ended_by_test(&self, cause: &StepRecord, reported: Option<Time>) -> Time {
         let (node, kind, tag) = (&cause.step.node, cause.step.kind, cause.step.tag());
         let is_latched = XIDS.contains(&kind);
         let mut reasons = self.history.slurmctld.after(&format!("node {node} reason set to: "));
@@ -121,8 +121,8 @@ impl Checker<'_> {
         let resume = |(began, over): (Time, Time)| {
             shown.filter(|(shown, _)| is_latched && *shown < over).map(|(shown, _)| began.max(shown))
         };
-        let was_saved = |boot: &Played| {
-            let is_unwritable = |disk: &Played| disk.began < boot.began && disk.cured.1 > cause.began;
+        let was_saved = |boot: &StepRecord| {
+            let is_unwritable = |disk: &StepRecord| disk.began < boot.began && disk.cured.1 > cause.began;
             reported.is_some_and(|time| time + LOGGING < boot.began)
                 && !self.on(node, &[FullDisk, ReadOnlyDisk]).any(is_unwritable)
         };

@@ -1,6 +1,6 @@
 //! The commands that cause each fault, and that end it.
 
-use super::stage::{BROKEN, SCRIPT};
+use super::cluster::{BROKEN, SCRIPT};
 use super::step::Kind::*;
 use super::step::Step;
 use crate::support::{CORE, JOIN, POOL, PRODUCT, STATE};
@@ -22,7 +22,7 @@ pub enum Place {
 }
 
 /// Both scripts are tried again while they fail, since another fault may be in their way.
-pub struct Recipe {
+pub struct FaultCommands {
     pub place: Place,
     /// Steps that share a lane and a node take turns. In order, so that no two wait for each other.
     pub lanes: Vec<&'static str>,
@@ -67,7 +67,7 @@ fn until_mended(name: &str, cause: &str, cure: &str) -> (String, String) {
     (format!("touch {BROKEN}-{name}; {cause}"), format!("rm -f {BROKEN}-{name}; {cure}"))
 }
 
-pub fn recipe(step: &Step) -> Recipe {
+pub fn commands_for(step: &Step) -> FaultCommands {
     let Step { id, node, dice, .. } = step;
     let (tag, kill_agent) = (step.tag(), signal("slurm-node-agent", "KILL"));
     let once = |cause: String| (cause, String::new());
@@ -319,7 +319,7 @@ pub fn recipe(step: &Step) -> Recipe {
     };
     let mut lanes: Vec<_> = lane.into_iter().chain(more_lanes.iter().copied()).collect();
     lanes.sort_unstable();
-    Recipe { place, lanes, cause, cure }
+    FaultCommands { place, lanes, cause, cure }
 }
 
 pub fn lift_with_scontrol(step: &Step) -> String {

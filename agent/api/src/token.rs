@@ -53,8 +53,7 @@ impl JoinToken {
 
     /// Reads a token as people paste it: wrapped, indented or quoted.
     pub fn decode(text: &str) -> Result<Self, TokenError> {
-        let text: String =
-            text.chars().filter(|c| !c.is_whitespace() && !"\u{feff}\"'".contains(*c)).collect();
+        let text: String = text.chars().filter(|c| !c.is_whitespace() && !"\"'".contains(*c)).collect();
         if text.is_empty() {
             return Err(TokenError::Empty);
         }
@@ -86,7 +85,7 @@ pub async fn issue(client: &Client, account: &str, seconds: u64) -> Result<Strin
 /// What a JWT says about itself. Not verified: only its holder relies on it.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-pub struct Claims {
+pub struct TokenClaims {
     pub sub: String,
     pub iat: u64,
     pub exp: u64,
@@ -106,7 +105,7 @@ struct Named {
     name: String,
 }
 
-impl Claims {
+impl TokenClaims {
     pub fn of(jwt: &str) -> Self {
         let json = jwt.split('.').nth(1).and_then(|body| URL_SAFE_NO_PAD.decode(body).ok());
         json.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default()
@@ -162,7 +161,7 @@ mod tests {
     fn a_pasted_token_reads_as_the_clean_one() {
         let text = token().encode().unwrap();
         let (head, tail) = text.split_at(40);
-        assert!(JoinToken::decode(&format!("\u{feff} \"{head}\r\n  {tail}\"\r\n")).unwrap() == token());
+        assert!(JoinToken::decode(&format!(" \"{head}\r\n  {tail}\"\r\n")).unwrap() == token());
     }
 
     #[test]

@@ -10,35 +10,10 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 use serde::Serialize;
-use sna_node::doctor::{Check, Name, Status, host, job};
+use sna_doctor::{CheckName, CheckResult, CheckStatus, host, job};
 
-use crate::args::{Format, Kube, Output, Targets};
+use crate::args::{DoctorArgs, KubeArgs, OutputFormat};
 use crate::output;
-
-#[derive(clap::Args)]
-#[command(
-    after_help = "On a host that has joined, doctor checks that host. With names, -l or a Kubernetes option, \
-                        or on another machine, it checks the cluster. It exits with 1 if a check fails, and with 3 \
-                        if --job could not try a node."
-)]
-pub struct Doctor {
-    #[command(flatten)]
-    targets: Targets,
-    /// Try real jobs on the named nodes, or on one host. If a prolog fails, Slurm drains that node
-    #[arg(long, requires = "user", conflicts_with = "selector")]
-    job: bool,
-    /// Whose jobs; only root may name another user
-    #[arg(long, value_name = "NAME", requires = "job")]
-    user: Option<String>,
-    /// The jobs' partition [default: any of the node's]
-    #[arg(long, value_name = "NAME", requires = "job")]
-    partition: Option<String>,
-    /// The jobs' account [default: the user's]
-    #[arg(long, value_name = "NAME", requires = "job")]
-    account: Option<String>,
-    #[command(flatten)]
-    format: Output,
-}
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -55,41 +30,46 @@ struct Report {
     scope: Scope,
     /// The node, the namespace or the user.
     subject: Option<String>,
-    checks: Vec<Check>,
+    checks: Vec<CheckResult>,
 }
 
 impl Report {
-    fn count(&self, status: Status) -> usize {
+    fn count(&self, status: CheckStatus) -> usize {
         self.checks.iter().filter(|check| check.verdict.status == status).count()
     }
 
     /// A job that was asked for did not run, so the lack of a failure proves nothing.
     fn is_inconclusive(&self) -> bool {
-        self.checks.iter().any(|check| check.name == Name::Srun && check.verdict.status == Status::Skipped)
+        self.checks
+            .iter()
+            .any(|check| check.name == CheckName::Srun && check.verdict.status == CheckStatus::Skipped)
     }
 }
 
-pub async fn run(kube: &Kube, args: Doctor) -> anyhow::Result<ExitCode> {
+pub async fn run(kube: &KubeArgs, args: DoctorArgs) -> anyhow::Result<ExitCode> {
     let format = args.format.output;
     let (scope, (subject, checks)) = examine(kube, args).await?;
     let subject = subject.map(|subject| sna_plan::one_line(&subject, 64));
     let report = Report { version: env!("CARGO_PKG_VERSION"), scope, subject, checks };
     match format {
-        Format::Json => output::json(&report)?,
-        Format::Text => output::print(&text::render(&report, output::wants_colour())),
+        OutputFormat::Json => output::json(&report)?,
+        OutputFormat::Text => output::print(&text::render(&report, output::wants_colour())),
     }
-    Ok(if report.count(Status::Failed) > 0 {
+    Ok(if report.count(CheckStatus::Failed) > 0 {
         ExitCode::FAILURE
     } else {
         output::exit_code(report.is_inconclusive())
     })
 }
 
-async fn examine(kube: &Kube, args: Doctor) -> anyhow::Result<(Scope, (Option<String>, Vec<Check>))> {
+async fn examine(
+    kube: &KubeArgs,
+    args: DoctorArgs,
+) -> anyhow::Result<(Scope, (Option<String>, Vec<CheckResult>))> {
     if let Some(user) = args.user {
         ensure!(!kube.is_given(), "--job uses Slurm's commands on this machine, and no kubeconfig");
         let nodes = args.targets.expanded_names()?;
-        let options = job::Options { user, nodes, partition: args.partition, account: args.account };
+        let options = job::JobOptions { user, nodes, partition: args.partition, account: args.account };
         let checks = job::examine(&options, &output::progress).await?;
         return Ok((Scope::Job, (Some(options.user), checks)));
     }

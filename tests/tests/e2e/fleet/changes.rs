@@ -103,12 +103,12 @@ fn wait_for_new_key(fleet: &Fleet) {
 }
 
 pub fn the_key_rotates_as_documented(fleet: &Fleet) {
-    fleet.cli("drain -l '!none' --requester key --reason 'new slurm.key' --wait");
+    fleet.cli("drain --all --requester key --reason 'new slurm.key' --wait");
     fleet.kube().sh(NEW_KEY_IN_SECRET);
     fleet.ctl().sh(NEW_KEY_IN_SLURMCTLD);
     wait_for_new_key(fleet);
     fleet.kubectl("wait hostpool --all --for condition=ConfigApplied --timeout 60s");
-    fleet.cli("resume -l '!none' --requester key --wait");
+    fleet.cli("resume --all --requester key --wait");
 }
 
 pub fn hosts_return_after_an_unplanned_rotation(fleet: &Fleet) {

@@ -8,9 +8,9 @@ E2E := tests/e2e.sh $(TARGET)
 # so a new test is always run by one of the two.
 PROMISES := promises:: upgrade::
 SLOW := ::direct lab:: election:: doctor::job doctor::rare doctor::host::faults_between doctor::host::faults_of_gpus \
-	a_previous_key_that_is_saved_late keys_rotate slinky_1_0_objects_work a_new_jwt_key a_new_controller_address \
+	a_previous_key_that_is_saved_late fleet:: slinky_1_0_objects_work a_new_jwt_key a_new_controller_address \
 	a_host_that_boots_while_slurmctld_is_away a_credential_past_half a_record_is_not_deleted_under \
-	a_host_removed_while_cut_off kubelet::the_chart slurm_takes_every_option topology::rails reboots::repair \
+	a_host_removed_while_cut_off kubelet::the_chart slurm_takes_every_option topology::rails \
 	partitions::core topology::core
 # The promises that depend most on Slurm's version.
 ALSO_ON_24_11 := a_mount_lost_on_every_host an_xid_under_an_administrators_drain epilog::a_ \
@@ -91,7 +91,7 @@ bench-other: toolchain
 	SNA_SWARM_BIN=$(TARGET)/release/sna-swarm SNA_LAB_MINUTES=180 $(LAB) with cargo bench -p sna-tests --profile dev -- $(FILTER)
 
 coverage: toolchain
-	tests/coverage/run.sh $(MAKE) test
+	tests/coverage/run.sh $(MAKE) test SLOW=
 
 demo: build
 	$(LAB) build

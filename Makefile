@@ -75,7 +75,7 @@ lint: toolchain lint-packages lint-chart
 		xargs -0 shellcheck --external-sources --check-sourced
 	cargo clippy --workspace --all-targets --features sna-fuzz/targets -- -D warnings
 
-reference: docs/commands.md chart-generate
+reference: docs/reference/commands.md chart-generate
 	SNA_REWRITE=1 cargo test --workspace --test reference
 
 # make bench FILTER="drains idle"

@@ -1,4 +1,4 @@
-# Faults under a stream of jobs. See docs/reliability.md.
+# Faults under a stream of jobs. See docs/design/reliability.md.
 
 .PHONY: chaos chaos-focused chaos-mutants
 chaos chaos-focused chaos-mutants: export BUILD_FLAGS := --lib --bins --test e2e

@@ -1,4 +1,4 @@
-//! Real hosts under a stream of jobs and a seeded schedule of faults. See docs/reliability.md.
+//! Real hosts under a stream of jobs and a seeded schedule of faults. See docs/design/reliability.md.
 
 mod checker;
 mod closed_periods;

@@ -13,7 +13,7 @@ use sna_tests::wait_for;
 
 use crate::support::Site;
 
-const DOCS: &str = include_str!("../../../../docs/kubernetes.md");
+const DOCS: &str = include_str!("../../../../docs/guides/kubernetes.md");
 const CONTROLLER: &str = "app.kubernetes.io/component=controller";
 const CRDS: &str = "crd/hostpools.slurm-node-agent.io crd/nodesetmembers.slurm-node-agent.io \
                     crd/joinrequests.slurm-node-agent.io crd/partitions.slurm-node-agent.io";

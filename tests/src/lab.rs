@@ -8,13 +8,13 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use crate::host::Host;
 use crate::process::{Running, lab_sh};
 
-/// The lab goes to those who ask for it in the order in which they asked.
 struct Queue {
-    arrived: u64,
-    left: u64,
+    taken: bool,
+    /// The names of the waiting threads, which are those of their tests. The first goes next, so that runs are alike.
+    waiting: Vec<String>,
 }
 
-static QUEUE: Mutex<Queue> = Mutex::new(Queue { arrived: 0, left: 0 });
+static QUEUE: Mutex<Queue> = Mutex::new(Queue { taken: false, waiting: Vec::new() });
 static RELEASED: Condvar = Condvar::new();
 
 /// Unlike a mutex's guard, this can be released by another thread than the one that took it.
@@ -22,17 +22,20 @@ struct LabLock;
 
 impl LabLock {
     fn acquire() -> Self {
+        let name = std::thread::current().name().unwrap_or_default().to_owned();
         let mut queue = QUEUE.lock().unwrap();
-        let ahead = queue.arrived;
-        queue.arrived += 1;
-        drop(RELEASED.wait_while(queue, |queue| queue.left < ahead).unwrap());
+        queue.waiting.push(name.clone());
+        queue.waiting.sort();
+        let mut queue = RELEASED.wait_while(queue, |queue| queue.taken || queue.waiting[0] != name).unwrap();
+        queue.waiting.remove(0);
+        queue.taken = true;
         Self
     }
 }
 
 impl Drop for LabLock {
     fn drop(&mut self) {
-        QUEUE.lock().unwrap().left += 1;
+        QUEUE.lock().unwrap().taken = false;
         RELEASED.notify_all();
     }
 }
@@ -93,7 +96,11 @@ impl Lab {
 
     /// Waits until nobody has the lab or waits for it.
     pub fn wait_until_unwanted() {
-        drop(RELEASED.wait_while(QUEUE.lock().unwrap(), |queue| queue.left < queue.arrived).unwrap());
+        drop(
+            RELEASED
+                .wait_while(QUEUE.lock().unwrap(), |queue| queue.taken || !queue.waiting.is_empty())
+                .unwrap(),
+        );
     }
 
     /// For tests that share this lab, and print the journals of their own hosts.

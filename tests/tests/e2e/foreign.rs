@@ -19,12 +19,14 @@ fn while_slurm_cannot_be_read_nothing_is_drained_overwritten_or_released() {
     site.cli("resume n1");
     site.ctl().sh("systemctl start slurmrestd");
     site.wait_for_message("n1", "Ready", "bad cable");
-    nudge(&host);
+    reconcile_now(&host);
     assert_eq!(site.wait_for_reason("n1", "bad").reason, "bad cable");
     job.finish();
 }
 
-pub fn a_resume_in_slurm_is_answered_with_how_to_lift_the_hold(site: &Site) {
+#[test]
+fn a_resume_in_slurm_is_answered_with_how_to_lift_the_hold() {
+    let site = &Site::shared(&labs::WITH_CORES_ONLY);
     let name = site.name(1);
     site.join(1);
     site.cli(&format!("drain {name} --requester ci --reason nightly --wait"));
@@ -39,7 +41,9 @@ pub fn a_resume_in_slurm_is_answered_with_how_to_lift_the_hold(site: &Site) {
     site.wait_until_open(name);
 }
 
-pub fn a_deleted_record_comes_back_with_the_drain_that_it_had(site: &Site) {
+#[test]
+fn a_deleted_record_comes_back_with_the_drain_that_it_had() {
+    let site = &Site::shared(&labs::WITH_CORES_ONLY);
     let name = site.name(1);
     site.join(1);
     site.scontrol(&format!("delete nodename={name}"));
@@ -77,20 +81,24 @@ fn an_administrators_down_survives_a_reboot_under_return_to_service_2() {
 }
 
 /// Scenario 14.
-pub fn an_unexpected_reboot_stays_down_where_the_policy_says_so(site: &Site) {
+#[test]
+fn an_unexpected_reboot_stays_down_where_the_policy_says_so() {
+    let site = &Site::shared(&labs::FOR_BOOTS_AND_PACKAGES);
     let (site, name) = (site.in_own_pool(), site.name(1));
     site.set_pool(r#"{"health": {"resumeAfterOutage": false}}"#);
     let host = site.join(1);
     site.reboot_unexpectedly(&host);
     site.wait_for_message(name, "Ready", "Node unexpectedly rebooted");
-    nudge(&host);
+    reconcile_now(&host);
     assert!(site.node(name).unwrap().is("DOWN"));
     site.set_pool(r#"{"health": null}"#);
     site.wait_until_open(name);
 }
 
 /// Needs a short SlurmdTimeout.
-pub fn a_drained_host_that_slurm_set_down_for_silence_is_resumed_when_released(site: &Site) {
+#[test]
+fn a_drained_host_that_slurm_set_down_for_silence_is_resumed_when_released() {
+    let site = &Site::shared(&labs::WITH_SHORT_SLURMD_TIMEOUT);
     let name = site.name(1);
     let host = site.join(1);
     site.cli(&format!("drain {name} --reason 'replace DIMM' --wait"));
@@ -106,7 +114,9 @@ pub fn a_drained_host_that_slurm_set_down_for_silence_is_resumed_when_released(s
 }
 
 /// Scenario 16.
-pub fn restarting_the_agent_repeats_no_action(site: &Site) {
+#[test]
+fn restarting_the_agent_repeats_no_action() {
+    let site = &Site::shared(&labs::WITH_CORES_ONLY);
     let name = site.name(1);
     // A short Lease could end during the restart, and that changes the status.
     site.host(1).write("/etc/slurm-node-agent/conf.d/10-lease.toml", "kubernetes.heartbeat_seconds = 30");
@@ -121,7 +131,7 @@ pub fn restarting_the_agent_repeats_no_action(site: &Site) {
     );
     host.sh("systemctl restart slurm-node-agent");
     wait_for_status(&host, "to be ready", |report| report["phase"] == "Ready");
-    nudge(&host);
+    reconcile_now(&host);
     assert_eq!((writes(), slurmd_pid(&host)), (before, slurmd));
     // Not even its status is written again.
     assert_eq!(site.member(name)["metadata"]["resourceVersion"], version["metadata"]["resourceVersion"]);
@@ -129,7 +139,9 @@ pub fn restarting_the_agent_repeats_no_action(site: &Site) {
 }
 
 /// Needs CR_Core: where memory is scheduled, a suspended job still shows.
-pub fn a_suspended_job_keeps_the_node_from_counting_as_drained(site: &Site) {
+#[test]
+fn a_suspended_job_keeps_the_node_from_counting_as_drained() {
+    let site = &Site::shared(&labs::WITH_CORES_ONLY);
     let name = site.name(1);
     site.join(1);
     let job = site.start_job(name);

@@ -1,6 +1,8 @@
 use crate::support::*;
 
-pub fn the_job_finishes_and_only_then_is_the_member_drained(site: &Site) {
+by_both_routes!(the_job_finishes_and_only_then_is_the_member_drained, Site::shared_by);
+
+fn the_job_finishes_and_only_then_is_the_member_drained(site: &Site) {
     let name = site.name(1);
     site.join(1);
     let job = site.start_job(name);
@@ -22,7 +24,9 @@ pub fn the_job_finishes_and_only_then_is_the_member_drained(site: &Site) {
     next.finish();
 }
 
-pub fn an_administrators_drain_survives_ours(site: &Site) {
+by_both_routes!(an_administrators_drain_survives_ours, Site::shared_by);
+
+fn an_administrators_drain_survives_ours(site: &Site) {
     let name = site.name(1);
     site.join(1);
     let untouched = || {
@@ -32,7 +36,7 @@ pub fn an_administrators_drain_survives_ours(site: &Site) {
     site.scontrol(&format!("update nodename={name} state=drain reason='bad cable'"));
     site.cli(&format!("drain {name} --reason ours --wait"));
     untouched();
-    assert_has(&site.resume_in_vain(name), &["stays drained", "bad cable", "scontrol update"]);
+    assert_has(&site.resume_while_still_held(name), &["stays drained", "bad cable", "scontrol update"]);
     untouched();
 
     // Theirs may also come second, and ours is back once they lift it.
@@ -47,7 +51,9 @@ pub fn an_administrators_drain_survives_ours(site: &Site) {
     site.wait_for_phase(name, "Ready");
 }
 
-pub fn killing_the_agent_mid_drain_loses_nothing(site: &Site) {
+by_both_routes!(killing_the_agent_mid_drain_loses_nothing, Site::shared_by);
+
+fn killing_the_agent_mid_drain_loses_nothing(site: &Site) {
     let name = site.name(1);
     let host = site.join(1);
     let (job, slurmd) = (site.start_job(name), slurmd_pid(&host));
@@ -66,7 +72,7 @@ pub fn killing_the_agent_mid_drain_loses_nothing(site: &Site) {
     assert_has(&waiting.finish().stdout, &[&format!("{name} is Drained")]);
     site.wait_for_phase(name, "Drained");
 
-    assert_has(&site.resume_in_vain(name), &["stays drained", "admin@host: local", "on the host"]);
+    assert_has(&site.resume_while_still_held(name), &["stays drained", "admin@host: local", "on the host"]);
     assert_has(&host.sh("slurm-node-agent resume --wait"), &[&format!("{name} is Ready")]);
     assert_eq!(slurmd_pid(&host), slurmd);
 }

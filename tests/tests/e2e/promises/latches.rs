@@ -9,22 +9,24 @@ use crate::support::*;
 #[track_caller]
 fn assert_latched(site: &Site, host: &Host, fault: &str) {
     let name = host.name();
-    nudge(host);
+    reconcile_now(host);
     assert_has(&status(host)["findings"].to_string(), &[fault]);
     site.wait_for_reason(name, fault);
     site.wait_until_reserved(name);
     let job = site.submit_job(name);
     site.assert_kept_waiting(&job);
     site.scontrol(&format!("update nodename={name} state=resume"));
-    nudge(host);
+    reconcile_now(host);
     job.finish();
 }
 
-pub fn a_resume_does_not_clear_a_fault_that_came_after_it(site: &Site) {
+#[test]
+fn a_resume_does_not_clear_a_fault_that_came_after_it() {
+    let site = &Site::shared(&labs::FOR_CLOSING);
     let (host, name) = (site.join_with_kernel_log(1), site.name(1));
     log_xid_on(&host, 2, 79);
     site.wait_for_reason(name, "Xid 79");
-    nudge(&host);
+    reconcile_now(&host);
     // So that the agent learns of both at once.
     host.sh("systemctl kill --kill-whom main --signal STOP slurm-node-agent");
     site.scontrol(&format!("update nodename={name} state=resume"));
@@ -42,7 +44,7 @@ fn a_resume_does_not_clear_a_later_fault_while_the_controller_is_down() {
     site.kube().sh("systemctl stop sna-controller");
     log_xid_on(&host, 2, 79);
     site.wait_for_reason("n1", "Xid 79");
-    nudge(&host);
+    reconcile_now(&host);
     site.scontrol("update nodename=n1 state=resume");
     log_xid_on(&host, 3, 48);
     site.wait_for_reason("n1", "Xid 48");
@@ -61,7 +63,7 @@ fn a_drain_that_slurmctld_lost_in_a_crash_is_not_taken_for_a_resume() {
         );
         log_xid_on(&host, gpu, 79);
         site.wait_for_reason("n1", "Xid 79");
-        nudge(&host);
+        reconcile_now(&host);
         site.ctl().sh(format!(
             "systemctl kill --signal KILL slurmctld; systemctl stop slurmctld
             cd /run/saved; cp -a {lost} /var/spool/slurmctld/
@@ -71,13 +73,15 @@ fn a_drain_that_slurmctld_lost_in_a_crash_is_not_taken_for_a_resume() {
     }
 }
 
-pub fn an_xid_under_an_administrators_drain_outlasts_that_drain(site: &Site) {
+#[test]
+fn an_xid_under_an_administrators_drain_outlasts_that_drain() {
+    let site = &Site::shared(&labs::FOR_CLOSING);
     let (host, name) = (site.join_with_kernel_log(1), site.name(1));
     site.scontrol(&format!("update nodename={name} state=drain reason='bad cable'"));
     let job = site.submit_job(name);
     log_xid_on(&host, 2, 79);
     wait_for_finding(&host, "Xid 79");
-    nudge(&host);
+    reconcile_now(&host);
     assert_eq!(site.node(name).unwrap().reason, "bad cable");
 
     site.scontrol(&format!("update nodename={name} state=resume"));
@@ -87,7 +91,9 @@ pub fn an_xid_under_an_administrators_drain_outlasts_that_drain(site: &Site) {
     job.finish();
 }
 
-pub fn a_fault_that_needs_a_new_part_outlives_a_power_cut(site: &Site) {
+#[test]
+fn a_fault_that_needs_a_new_part_outlives_a_power_cut() {
+    let site = &Site::shared(&labs::WITH_REBOOT_PROGRAM);
     let (host, name) = (site.join_with_kernel_log(1), site.name(1));
     log_xid_on(&host, 2, 64);
     let before = site.wait_for_reason(name, "Xid 64");

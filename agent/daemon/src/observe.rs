@@ -127,6 +127,7 @@ impl Daemon<'_> {
             cluster: ClusterTraits {
                 registration_lifts_down: bundle.is_none_or(|bundle| bundle.return_to_service == 2),
                 runs_epilog: fetched.runs_epilog || bundle.is_some_and(|bundle| bundle.runs_epilog),
+                has_rest_api: bundle.is_some_and(|bundle| bundle.rest.is_some()),
                 ..fetched
             },
             problems: problems.into_iter().filter_map(|(problem, text)| Some((problem, text?))).collect(),

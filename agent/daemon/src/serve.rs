@@ -128,7 +128,7 @@ impl Daemon<'_> {
 
             self.to_kubernetes
                 .may_write
-                .send_if_modified(|old| std::mem::replace(old, step.speaks_for_member) != *old);
+                .send_if_modified(|old| std::mem::replace(old, step.may_write_member) != *old);
             events.extend(step.events);
             events.drain(..).for_each(|event| self.announce(event));
             // Before the actions, one of which may be the answer that a command prints this status with.

@@ -70,7 +70,7 @@ fn parse<T: DeserializeOwned>(text: &[u8]) -> Result<T, String> {
     serde_json::from_slice(text).map_err(|error| one_line(&error.to_string(), 200))
 }
 
-pub struct Reader {
+pub struct ReplyReader {
     limits: Limits,
     arrived: u64,
     head: Vec<u8>,
@@ -95,7 +95,7 @@ pub struct Reader {
     refusal: Option<String>,
 }
 
-impl Reader {
+impl ReplyReader {
     pub fn new(limits: Limits) -> Self {
         Self {
             limits,
@@ -258,7 +258,7 @@ mod tests {
     use super::*;
 
     fn read(text: &str, piece: usize, limits: Limits) -> Result<Reply, SlurmError> {
-        let mut reader = Reader::new(limits);
+        let mut reader = ReplyReader::new(limits);
         let _ = text.as_bytes().chunks(piece).all(|piece| reader.feed(piece));
         reader.finish()
     }
@@ -316,7 +316,7 @@ mod tests {
     #[test]
     fn the_largest_clusters_fit() {
         let weight = |text: &str| {
-            let mut reader = Reader::new(Limits::LIST);
+            let mut reader = ReplyReader::new(Limits::LIST);
             assert!(reader.feed(text.as_bytes()));
             reader.memory
         };

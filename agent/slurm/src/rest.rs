@@ -13,7 +13,7 @@ use sna_api::names::NodeName;
 use sna_plan::partition::Update;
 use sna_plan::{Seconds, one_line};
 
-use crate::reader::{Limits, Reader};
+use crate::reader::{Limits, ReplyReader};
 use crate::wire::{Reply, required};
 use crate::{Job, Node, NodeUpdate, Partitions, Reservation, SlurmError, partitions, reservation};
 
@@ -222,7 +222,7 @@ impl Rest {
     }
 
     /// `None` when the server does not know this API version.
-    fn interpret(&self, status: StatusCode, body: Reader) -> Result<Option<Reply>, SlurmError> {
+    fn interpret(&self, status: StatusCode, body: ReplyReader) -> Result<Option<Reply>, SlurmError> {
         let head = String::from_utf8_lossy(body.head()).into_owned();
         let text = || one_line(&format!("HTTP {}: {head}", status.as_u16()), 200);
         match body.finish() {
@@ -241,9 +241,9 @@ impl Rest {
         &self,
         request: Request<Vec<u8>>,
         limits: Limits,
-    ) -> Result<(StatusCode, Reader), SlurmError> {
+    ) -> Result<(StatusCode, ReplyReader), SlurmError> {
         let failed = |error: &(dyn std::error::Error + 'static)| self.no_route(&root_cause(error));
-        let mut reader = Reader::new(limits);
+        let mut reader = ReplyReader::new(limits);
         let status = match &self.transport {
             Transport::Proxy(client) => {
                 let response = client.send(request.map(Into::into)).await.map_err(|error| failed(&error))?;

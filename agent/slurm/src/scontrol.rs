@@ -9,7 +9,7 @@ use sna_plan::Seconds;
 use sna_plan::node::AttributeUpdate;
 use tokio::process::Command;
 
-use crate::reader::{Limits, Reader};
+use crate::reader::{Limits, ReplyReader};
 use crate::wire::{Reply, required};
 use crate::{Job, Node, NodeUpdate, Reservation, SlurmError, StateChange, reservation};
 
@@ -156,7 +156,7 @@ impl Scontrol {
 
     async fn show(&self, what: &[&str], limits: Limits) -> Result<Reply, SlurmError> {
         let mut command = self.command(&[&["--json", "--all", "show"], what].concat())?;
-        let (mut reader, mut wanted) = (Reader::new(limits), true);
+        let (mut reader, mut wanted) = (ReplyReader::new(limits), true);
         let output = process::stream(&mut command, DEADLINE, |bytes| {
             wanted = reader.feed(bytes);
             wanted

@@ -363,10 +363,10 @@ impl NodeUpdate {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::reader::Reader;
+    use crate::reader::ReplyReader;
 
     fn parse(body: &[u8]) -> Reply {
-        let mut reader = Reader::new(Limits::ONE);
+        let mut reader = ReplyReader::new(Limits::ONE);
         reader.feed(body);
         reader.finish().unwrap()
     }

@@ -1,7 +1,7 @@
 //! Slurm's texts and replies.
 
 use sna_slurm::conf::Conf;
-use sna_slurm::reader::{Limits, Reader};
+use sna_slurm::reader::{Limits, ReplyReader};
 use sna_slurm::version::{self, Release};
 use sna_slurm::{Job, Reply, extra_conf, hostlist};
 
@@ -41,7 +41,7 @@ pub fn hostlist(input: &[u8]) {
 /// The stream, in pieces of any size, reads as serde reads the whole.
 pub fn reply(input: &[u8]) {
     let read = |piece: usize| {
-        let mut reader = Reader::new(Limits::ONE);
+        let mut reader = ReplyReader::new(Limits::ONE);
         _ = input.chunks(piece).all(|piece| reader.feed(piece));
         reader.finish()
     };

@@ -69,7 +69,7 @@ fn idle(lab: &Lab, host: &Host) -> bool {
 
 fn wear(lab: &Lab) -> bool {
     let (kube, machine) = (lab.kube(), lab.host(2));
-    let losses = || logged(&machine, "swarm", "Slurm goes on without it").len();
+    let losses = || logged(&machine, "swarm", "Slurm and its jobs keep running").len();
     let round = |round: usize| {
         kube.sh(format!("{SWARM} cycle {CYCLES_EACH} s1"));
         machine.sh("nft 'table ip cut { chain out { type filter hook output priority 0; tcp dport 6443 reject with tcp reset; }; }'");

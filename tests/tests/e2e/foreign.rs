@@ -162,7 +162,7 @@ fn no_record_is_made_anew_while_a_drain_that_it_has_cannot_be_saved() {
     host.sh(format!("mount --bind -o ro {STATE} {STATE}"));
     site.scontrol("update nodename=n1 state=drain reason=ticket");
     site.set_pool(r#"{"reserved": {"memoryMiB": 2048}}"#);
-    site.wait_for_message("n1", "Ready", "the record stays while the state cannot be saved");
+    site.wait_for_message("n1", "Ready", "cannot re-register while the state cannot be saved");
     assert_eq!(site.node("n1").unwrap().real_memory, old_memory);
 
     host.sh(format!("umount -l {STATE}"));

@@ -102,7 +102,7 @@ fn a_lost_gpu_drains_and_rewrites_no_record_until_it_is_accepted() {
     three["gpus"].as_array_mut().unwrap().pop();
     set_nvml(&host, &three);
     host.sh("rm -r /sys/bus/pci/{devices,drivers/nvidia}/0000:13:00.0 /proc/driver/nvidia/gpus/0000:13:00.0");
-    let node = site.wait_for_reason(name, "number 3 instead of 4");
+    let node = site.wait_for_reason(name, "GPUs is 3 instead of 4");
     assert_has(&node.reason, &["0000:13:00.0", "accept-hardware"]);
     assert_has(&node.gres, &[":4"]);
 

@@ -93,7 +93,7 @@ pub enum ActionQueue {
 
 impl Action {
     /// `None` for one that is done at once, and reports no [`Finished`].
-    pub fn lane(&self) -> Option<ActionQueue> {
+    pub fn queue(&self) -> Option<ActionQueue> {
         use Action::*;
         Some(match self {
             ReadSlurm(_) => ActionQueue::Read,

@@ -45,7 +45,7 @@ pub struct Step {
     pub status: Option<NodeStatus>,
     pub events: Vec<Event>,
     /// The member's status, Events and Lease are this machine's to write.
-    pub speaks_for_member: bool,
+    pub may_write_member: bool,
     /// Scripts that need a node without jobs may run. `None` until the host has been inspected.
     pub idle: Option<bool>,
     /// Wake with [`Wake::Steps`] when a job step comes or goes.
@@ -69,7 +69,7 @@ pub fn step(state: &StepState, observation: &Observation, now: Now) -> Step {
     let status = reconciler.finish();
     Step {
         status,
-        speaks_for_member: reconciler.speaks_for_member(),
+        may_write_member: reconciler.may_write_member(),
         idle: (reconciler.admitted() || observation.host.slurmd != Slurmd::Unknown)
             .then(|| reconciler.is_idle()),
         watch_steps: reconciler.watches_steps(),

@@ -168,7 +168,7 @@ impl World {
         let agent = self.agent.as_ref().unwrap();
         let (read_at, leave) = (agent.read_at, agent.kept.plan.leave);
         self.require(
-            action.lane().is_none_or(|queue| !agent.queues.contains(&queue)),
+            action.queue().is_none_or(|queue| !agent.queues.contains(&queue)),
             "two actions share a queue",
         );
         let had_job = self.has_steps() && self.slurm.jobs.iter().any(|job| job.since < read_at);

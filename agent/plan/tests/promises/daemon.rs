@@ -123,7 +123,7 @@ impl World {
             self.note(|| format!("    says {}: {}", event.reason, event.text));
             self.announced.push(event.reason);
         }
-        step.status.into_iter().for_each(|status| self.publish(status, step.speaks_for_member));
+        step.status.into_iter().for_each(|status| self.publish(status, step.may_write_member));
         for action in step.actions {
             self.actions.push(action.clone());
             let ends = matches!(action, Action::Exit | Action::FinishLeaving);

@@ -15,7 +15,7 @@ fn an_idle_agent_reads_slurm_every_five_minutes() {
     let mut world = serving(usual());
     world.then(&[Submit(50), Wait(1_800_000), JobsEnd, Wait(1_800_000)]);
     let to_slurm = |action: &&Action| {
-        matches!(action.lane(), Some(ActionQueue::Read | ActionQueue::Reservation | ActionQueue::Write))
+        matches!(action.queue(), Some(ActionQueue::Read | ActionQueue::Reservation | ActionQueue::Write))
     };
     assert!(world.actions.iter().filter(to_slurm).count() <= 14);
 }

@@ -64,7 +64,7 @@ impl World {
             });
         }
         self.check_start(&action);
-        let Some(queue) = action.lane() else { return self.execute_at_once(&action) };
+        let Some(queue) = action.queue() else { return self.execute_at_once(&action) };
         let agent = self.agent.as_mut().unwrap();
         agent.queues.insert(queue);
         let (read_at, sender) = (agent.read_at, agent.life);
@@ -136,7 +136,7 @@ impl World {
     pub fn land(&mut self, flight: Flight) {
         let is_awaited =
             !flight.is_abandoned && self.agent.as_ref().is_some_and(|it| it.life == flight.sender);
-        let outcome = match flight.action.lane().unwrap() {
+        let outcome = match flight.action.queue().unwrap() {
             ActionQueue::Read | ActionQueue::Reservation | ActionQueue::Write
                 if self.slurm.is_away || self.routes_are_cut =>
             {
@@ -328,7 +328,7 @@ impl World {
     /// Leaves the answer where the next observation finds it.
     pub fn end(&mut self, Flight { action, began, .. }: Flight, outcome: Outcome) {
         let outcome = match outcome {
-            Err(error) if action.lane() == Some(ActionQueue::Read) => Ok(Output::Slurm(
+            Err(error) if action.queue() == Some(ActionQueue::Read) => Ok(Output::Slurm(
                 Box::new(SlurmView { error: Some(error), ..SlurmView::default() }),
                 self.now,
             )),
@@ -342,7 +342,7 @@ impl World {
         }
         let (steps, agent, host) = (self.read_steps(), self.agent.as_mut().unwrap(), &self.host);
         let (config, error) = (&mut agent.config, host.is_broken.then(|| "input/output error".to_owned()));
-        agent.queues.remove(&action.lane().unwrap());
+        agent.queues.remove(&action.queue().unwrap());
         match &action {
             Action::ReadSlurm(query) => agent.steps = if query.steps { steps } else { Jobs::Unknown },
             _ if outcome.is_err() => {}

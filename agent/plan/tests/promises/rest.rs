@@ -163,7 +163,7 @@ impl World {
         let from = self.actions.len();
         self.wait(QUIET);
         let actions = self.actions[from..].to_vec();
-        let in_queue = |queue| actions.iter().filter(|action| action.lane() == Some(queue)).count();
+        let in_queue = |queue| actions.iter().filter(|action| action.queue() == Some(queue)).count();
         // Where reservations are refused, a held node asks again once a minute, and reads after that.
         let reserves = if self.setup.can_reserve { 0 } else { in_queue(ActionQueue::Reservation).min(11) };
         // A host without scontrol looks for it again every five minutes.

@@ -57,6 +57,6 @@ impl World {
     }
 
     pub fn writes(&self) -> usize {
-        self.actions.iter().filter(|action| action.lane() == Some(ActionQueue::Write)).count()
+        self.actions.iter().filter(|action| action.queue() == Some(ActionQueue::Write)).count()
     }
 }

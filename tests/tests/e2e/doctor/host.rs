@@ -50,7 +50,7 @@ fn faults_in_the_hosts_files_are_named() {
         echo 10.77.0.1 slurm-controller.slurm >>/etc/hosts");
     Report::of(&host, DOCTOR)
         .failing(&[STOPPED, ("key", "missing"), ("uid", "useradd"), ("names", "leads to 10.77.0.1")])
-        .and("warning", &[("slurm-conf", "misses the cluster's changes")]);
+        .and("warning", &[("slurm-conf", "does not get changes to the cluster's configuration")]);
     host.sh("useradd --system -u 401 slurm; cp /root/hosts /etc/; rm /etc/slurm/slurm.conf
         (umask 077; echo a-key-of-another-cluster >/etc/slurm/slurm.key)");
     let report = Report::of(&host, DOCTOR).failing(&[STOPPED, ("key", "differs from the cluster's")]);

@@ -35,7 +35,7 @@ fn rare_faults_are_named() {
     ));
     Report::of(&kube, DOCTOR)
         .and("failed", &[("bundle", "malformed"), ("policy", "denies nothing")])
-        .and("warning", &[("pool", "has not judged")]);
+        .and("warning", &[("pool", "has not yet checked")]);
     // The next test's apply would add to its actions, not replace them.
     site.kubectl("delete validatingadmissionpolicybinding slurm-node-agent");
     site.kubectl(&format!("delete hostpool {POOL}"));

@@ -63,7 +63,7 @@ pub fn reserved_memory_rolls(fleet: &Fleet) {
     let named = fleet.submit_job("n1");
     job.finish();
     named.wait_until_running();
-    fleet.wait_for_message("n1", "ConfigApplied", &format!("waiting for job {}", named.id()));
+    fleet.wait_for_message("n1", "ConfigApplied", &format!("job {} names this node", named.id()));
     named.finish();
     fleet.wait_for_pool_reason("ConfigApplied", "Applied");
     assert!(fleet.nodes().iter().all(|node| node.real_memory == before.real_memory - 1024));

@@ -129,7 +129,7 @@ fn repair_gives_up_and_a_clean_shutdown_drains_first() {
         "w+ /var/log/kmsg - - - - NVRM: Xid (PCI:0000:12:00): 79, pid=1, stand-in\\n",
     );
     sick.sh("systemd-tmpfiles --create xid.conf");
-    wait_for_work(&site, "n1", "message", "waiting for jobs, to reboot for a repair");
+    wait_for_work(&site, "n1", "message", "waiting for jobs to end, and will then reboot for a repair");
     job.finish();
 
     other.sh("systemctl restart slurm-node-agent");

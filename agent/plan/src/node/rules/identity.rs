@@ -34,7 +34,7 @@ impl NodeReconciler<'_> {
     }
 
     /// Whether the member's status and Lease are this machine's to write.
-    pub fn speaks_for_member(&self) -> bool {
+    pub fn may_write_member(&self) -> bool {
         match self.transient.identity {
             NodeIdentity::Unknown => !self.disk_has_moved() && !self.saved.displaced,
             identity => identity == NodeIdentity::Ours,

@@ -56,8 +56,8 @@ impl NodeReconciler<'_> {
 
     /// Returns whether it was a read of Slurm.
     pub fn handle_outcome(&mut self, Finished { action, result, took }: &Finished) -> bool {
-        let Some(lane) = action.lane() else { return false };
-        self.transient.running.remove(&lane);
+        let Some(queue) = action.queue() else { return false };
+        self.transient.running.remove(&queue);
         if matches!(action, Action::Undrain | Action::Resume) && (result.is_ok() || *took < LATE) {
             self.saved.ownership.unanswered_releases.pop();
         }
@@ -109,7 +109,7 @@ impl NodeReconciler<'_> {
                 self.transient.slurmd.hangs = true;
                 self.begin_round();
             }
-            _ if lane == ActionQueue::Probe => {}
+            _ if queue == ActionQueue::Probe => {}
             (_, Ok(ProbeResult::Done)) => {
                 self.performed(action);
                 self.begin_round();
@@ -120,7 +120,7 @@ impl NodeReconciler<'_> {
             }
         }
         self.transient.host_is_known &=
-            lane != ActionQueue::Host || matches!(action, Action::InspectHost { .. });
+            queue != ActionQueue::Host || matches!(action, Action::InspectHost { .. });
         false
     }
 

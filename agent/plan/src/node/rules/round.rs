@@ -62,13 +62,13 @@ impl NodeReconciler<'_> {
     }
 
     pub fn start(&mut self, action: Action) {
-        self.transient.running.extend(action.lane());
-        self.transient.read.overlapped |= action.lane() == Some(ActionQueue::Reservation);
+        self.transient.running.extend(action.queue());
+        self.transient.read.overlapped |= action.queue() == Some(ActionQueue::Reservation);
         self.actions.push(action);
     }
 
-    pub fn is_running(&self, lane: ActionQueue) -> bool {
-        self.transient.running.contains(&lane)
+    pub fn is_running(&self, queue: ActionQueue) -> bool {
+        self.transient.running.contains(&queue)
     }
 
     /// Something has happened that may call for a change.
@@ -358,7 +358,7 @@ impl NodeReconciler<'_> {
         }
         let talks_to_slurm = [ActionQueue::Read, ActionQueue::Write, ActionQueue::Reservation]
             .iter()
-            .any(|lane| self.is_running(*lane))
+            .any(|queue| self.is_running(*queue))
             || self.transient.round.read_due.is_some();
         let waits_for_host = self.transient.round.undecided
             || self.is_running(ActionQueue::Host)

@@ -71,6 +71,7 @@ e2e: build-tests
 lint: toolchain lint-packages lint-chart
 	@command -v shellcheck >/dev/null || { echo "shellcheck is missing: sudo apt-get install shellcheck" >&2; exit 1; }
 	cargo fmt --all --check
+	rustfmt --check --edition 2024 agent/health/src/checks/*.rs
 	git ls-files -z --cached --others --exclude-standard '*.sh' .ci/run ':!tests/lab/lib' | \
 		xargs -0 shellcheck --external-sources --check-sourced
 	cargo clippy --workspace --all-targets --features sna-fuzz/targets -- -D warnings

@@ -2,14 +2,15 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
+use sna_plan::ConditionType;
 
 /// The transition time of a condition that was made up on reading. The API server would refuse it.
 pub(crate) const NEVER: Time = Time(Timestamp::UNIX_EPOCH);
 
 /// A condition that is true, false or, with `None`, unknown.
-pub fn new(kind: &str, holds: Option<bool>, reason: &str, message: impl AsRef<str>) -> Condition {
+pub fn new(kind: ConditionType, holds: Option<bool>, reason: &str, message: impl AsRef<str>) -> Condition {
     Condition {
-        type_: kind.to_owned(),
+        type_: kind.to_string(),
         status: holds.map_or("Unknown", |holds| if holds { "True" } else { "False" }).to_owned(),
         reason: reason.to_owned(),
         message: sna_plan::one_line(message.as_ref(), 700),
@@ -19,8 +20,8 @@ pub fn new(kind: &str, holds: Option<bool>, reason: &str, message: impl AsRef<st
     }
 }
 
-pub fn find<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Condition> {
-    conditions.iter().find(|condition| condition.type_ == kind)
+pub fn find<'a>(conditions: &'a [Condition], kind: ConditionType) -> Option<&'a Condition> {
+    conditions.iter().find(|condition| condition.type_ == <&str>::from(kind))
 }
 
 pub fn is_true(condition: &Condition) -> bool {
@@ -40,7 +41,7 @@ pub fn carry_over(fresh: &mut [Condition], previous: &[Condition], generation: O
     for condition in fresh {
         condition.observed_generation = generation;
         let stands = |old: &&Condition| old.status == condition.status && old.last_transition_time != NEVER;
-        if let Some(old) = find(previous, &condition.type_).filter(stands) {
+        if let Some(old) = previous.iter().find(|old| old.type_ == condition.type_).filter(stands) {
             condition.last_transition_time = old.last_transition_time.clone();
         }
     }

@@ -4,12 +4,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use sna_plan::partition::{Definition, Options, State};
+use sna_plan::partition::{Definition, PartitionOptions, PartitionState};
 
-pub const READY: &str = "Ready";
-pub const CONFIG_VALID: &str = "ConfigValid";
-pub const INCLUDED: &str = "Included";
-pub const LIVE_UPDATES: &str = "LiveUpdates";
 pub const FINALIZER: &str = "slurm-node-agent.io/drain";
 /// The file that slurm.conf includes.
 pub const FILE: &str = "sna-partitions.conf";
@@ -60,10 +56,10 @@ pub struct PartitionSpec {
     /// Up, Down (queues jobs and starts none), Drain (accepts none and starts those queued) or
     /// Inactive (neither). Default Up.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub state: Option<State>,
+    pub state: Option<PartitionState>,
     /// Slurm's partition options.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub options: Option<Options>,
+    pub options: Option<PartitionOptions>,
 }
 
 /// What the controller has published, and what Slurm shows.
@@ -82,11 +78,11 @@ pub struct PartitionStatus {
     pub published: Option<Definition>,
     /// The state in Slurm. Absent while Slurm does not show the partition.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub state: Option<State>,
+    pub state: Option<PartitionState>,
     /// The part of spec.state that Slurm is known to have applied. If the partition is more closed than
     /// this in Slurm, someone else closed it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub reached_state: Option<State>,
+    pub reached_state: Option<PartitionState>,
     /// The nodes in Slurm, as a hostlist. A very long one is cut.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub nodes: Option<String>,

@@ -5,20 +5,11 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
-use sna_plan::fleet::Allowance;
+use sna_plan::fleet::MaxUnavailable;
 use sna_plan::health::{Expect, Policy};
 
 use crate::names::Feature;
 use crate::rollout::{Disruption, Lending, Rollout};
-
-pub const READY: &str = "Ready";
-pub const CONFIG_VALID: &str = "ConfigValid";
-pub const ADDRESS_ROUTABLE: &str = "AddressRoutable";
-pub const REST_API_REACHABLE: &str = "RestApiReachable";
-pub const ROOM_FOR_NODES: &str = "RoomForNodes";
-pub const CONFIG_APPLIED: &str = "ConfigApplied";
-pub const ROLLOUT_HEALTHY: &str = "RolloutHealthy";
-pub const VERSIONS_SUPPORTED: &str = "VersionsSupported";
 
 /// Settings for every host of the pool. An empty spec works.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -112,12 +103,12 @@ fn count_or_share<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<I
 }
 
 impl PoolSpec {
-    pub fn allowance(&self) -> Allowance {
+    pub fn allowance(&self) -> MaxUnavailable {
         let allowance = match &self.max_unavailable {
             None => None,
-            Some(IntOrString::Int(count)) => usize::try_from(*count).ok().map(Allowance::Hosts),
+            Some(IntOrString::Int(count)) => usize::try_from(*count).ok().map(MaxUnavailable::Hosts),
             Some(IntOrString::String(text)) => {
-                text.trim_end_matches('%').parse().ok().map(Allowance::Percent)
+                text.trim_end_matches('%').parse().ok().map(MaxUnavailable::Percent)
             }
         };
         allowance.unwrap_or_default()
@@ -225,7 +216,7 @@ pub struct FleetStatus {
 }
 
 impl HostPool {
-    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+    pub fn condition(&self, kind: sna_plan::ConditionType) -> Option<&Condition> {
         crate::conditions::find(&self.status.as_ref()?.conditions, kind)
     }
 }

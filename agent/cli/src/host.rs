@@ -5,9 +5,9 @@ use std::process::ExitCode;
 use anstyle::AnsiColor;
 use anyhow::{Context, bail, ensure};
 use sna_api::conditions::{is_false, is_true};
-use sna_api::member::{CONFIG_APPLIED, DRAINED};
 use sna_host::control::{ControlClient, ControlRequest, SlurmRoute, StatusReport};
 use sna_join::{JoinCredential, JoinOutcome};
+use sna_plan::ConditionType::{ConfigApplied, Drained, Registered};
 use sna_plan::{HoldSource, Leave, Phase};
 
 use crate::args::{self, KubeArgs, OutputFormat, WaitArgs};
@@ -124,7 +124,7 @@ pub async fn drain(kube: &KubeArgs, args: args::DrainArgs) -> anyhow::Result<()>
     let (session, report) =
         ask_about_this_host(kube, &ControlRequest::Drain { requester: args.requester, reason: args.reason })
             .await?;
-    conclude(session, report, &args.wait, |report| report.condition(DRAINED).is_some_and(is_true))
+    conclude(session, report, &args.wait, |report| report.condition(Drained).is_some_and(is_true))
         .await
         .map(drop)
 }
@@ -144,7 +144,7 @@ pub async fn resume(kube: &KubeArgs, args: args::ResumeArgs) -> anyhow::Result<E
 pub async fn accept_hardware(wait: &WaitArgs) -> anyhow::Result<()> {
     let (session, report) = ControlClient::open(&ControlRequest::AcceptHardware).await?;
     conclude(session, report, wait, |report| {
-        has_settled(report) && report.condition(sna_api::member::REGISTERED).is_some_and(is_true)
+        has_settled(report) && report.condition(Registered).is_some_and(is_true)
     })
     .await
     .map(drop)
@@ -218,7 +218,7 @@ pub async fn status(format: OutputFormat) -> anyhow::Result<()> {
     ];
     rows.extend(
         report
-            .condition(CONFIG_APPLIED)
+            .condition(ConfigApplied)
             .filter(|config| is_false(config))
             .map(|config| ("Settings", config.message.clone())),
     );

@@ -2,10 +2,11 @@
 
 use sd_notify::NotifyState;
 use sna_api::conditions;
-use sna_api::member::{AgentStatus, MemberStatus, READY, RecordPresence, SlurmMirror};
+use sna_api::member::{AgentStatus, MemberStatus, RecordPresence, SlurmMirror};
 use sna_api::rollout::{RequestTime, WorkStatus};
 use sna_host::control::StatusReport;
 use sna_host::hardware;
+use sna_plan::ConditionType::Ready;
 use sna_plan::node::{NodeStatus, WorkReport};
 use sna_plan::{Event, HoldSource, NodeLookup, one_line};
 
@@ -47,9 +48,8 @@ impl Daemon<'_> {
     pub fn publish(&self, status: NodeStatus) {
         let old = self.server.reports.borrow().clone();
         let conditions = status.conditions.iter();
-        let mut conditions: Vec<_> = conditions
-            .map(|new| conditions::new(&format!("{:?}", new.kind), new.holds, &new.reason, &new.message))
-            .collect();
+        let mut conditions: Vec<_> =
+            conditions.map(|new| conditions::new(new.kind, new.holds, &new.reason, &new.message)).collect();
         conditions::carry_over(&mut conditions, &old.conditions, status.generation);
         let report = StatusReport {
             node: self.state.node.to_string(),
@@ -77,7 +77,7 @@ impl Daemon<'_> {
         if report == old {
             return;
         }
-        if report.condition(READY).is_some() && report.summary() != old.summary() {
+        if report.condition(Ready).is_some() && report.summary() != old.summary() {
             tracing::info!(node = report.node, phase = %report.phase, "{}", report.summary());
         }
         tell_systemd(&[NotifyState::Status(&format!(
@@ -114,7 +114,7 @@ impl Daemon<'_> {
                 installed_slurmd: self.answers.host.installed.version().to_owned(),
                 work: Some(report.work.clone()),
                 resources: self.state.plan.resources.clone(),
-                health: Some(self.state.host.health.portable()),
+                health: Some(self.state.host.health.backup()),
                 departure: None,
             }),
             ..MemberStatus::default()

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use prometheus::IntCounterVec;
 use sna_api::conditions::is_true;
-use sna_api::member::{CONFIG_APPLIED, DRAINED, HEALTHY, READY, REGISTERED};
 use sna_host::control::{SlurmRoute, StatusReport};
 use sna_host::settings::Settings;
 use sna_metrics::{Listen, ProbeResponse, Registry, Route};
+use sna_plan::ConditionType::{ConfigApplied, Drained, Healthy, Ready, Registered};
 use sna_plan::health::Check;
 use sna_plan::node::Action;
 use sna_plan::{HoldSource, Phase};
@@ -138,8 +138,10 @@ fn state(report: &StatusReport) -> prometheus::Result<Registry> {
         phases.with_label_values(&[phase.to_string()]).set((phase == report.phase).into());
     }
     let conditions = registry.gauge("condition", "1 while the member's condition is true.", ["condition"])?;
-    for kind in [READY, REGISTERED, HEALTHY, CONFIG_APPLIED, DRAINED] {
-        conditions.with_label_values(&[kind]).set(report.condition(kind).is_some_and(is_true).into());
+    for kind in [Ready, Registered, Healthy, ConfigApplied, Drained] {
+        conditions
+            .with_label_values(&[<&str>::from(kind)])
+            .set(report.condition(kind).is_some_and(is_true).into());
     }
     let holds = registry.gauge(
         "holds",

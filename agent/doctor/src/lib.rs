@@ -4,9 +4,10 @@
 
 mod calls;
 mod check;
+pub mod cluster;
 pub mod host;
 pub mod job;
-pub mod verdicts;
+mod verdicts;
 
-pub use calls::{DEADLINE, ask, pool_objects, server_time, within};
+use calls::{DEADLINE, ask, pool_objects, server_time, within};
 pub use check::{CheckName, CheckResult, CheckStatus, Verdict, gather};

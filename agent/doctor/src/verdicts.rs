@@ -1,25 +1,30 @@
 //! Judgements that a host and a cluster make alike. Those that pass have one wording, so that a
 //! fleet's become one line.
 
+use sna_api::client::KubeError;
 use sna_api::member::SlurmMirror;
 use sna_plan::{Hold, NodeLookup, REASON_PREFIX, SlurmNode};
+use sna_slurm::MAX_CLOCK_SKEW;
 use sna_slurm::version::{self, Release};
 
 use super::Verdict;
 
-/// Slurm's credentials live this long, with no leeway.
-const FATAL_SKEW: u64 = 60;
+/// A read that this kubeconfig may lack the right to.
+pub fn unreadable(error: &KubeError) -> Verdict {
+    Verdict::skipped(format!("this cannot be checked: {error}"))
+}
 
 /// `skew` is how many seconds the host is ahead of the API server.
 pub fn clock(skew: i64) -> Verdict {
     let (size, side) = (skew.unsigned_abs(), if skew > 0 { "ahead of" } else { "behind" });
-    let message =
-        format!("the clock is {size} s {side} the cluster's, and Slurm rejects messages at {FATAL_SKEW} s");
+    let message = format!(
+        "the clock is {size} s {side} the cluster's, and Slurm rejects messages at {MAX_CLOCK_SKEW} s"
+    );
     let fix = "synchronise the host's clock, with chrony for example";
     match size {
-        FATAL_SKEW.. => Verdict::failed(message, fix),
-        _ if size > FATAL_SKEW / 2 => Verdict::warning(message, fix),
-        _ => Verdict::ok(format!("within {} s of the API server's", FATAL_SKEW / 2)),
+        MAX_CLOCK_SKEW.. => Verdict::failed(message, fix),
+        _ if size > MAX_CLOCK_SKEW / 2 => Verdict::warning(message, fix),
+        _ => Verdict::ok(format!("within {} s of the API server's", MAX_CLOCK_SKEW / 2)),
     }
 }
 

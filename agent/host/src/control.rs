@@ -9,8 +9,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sna_api::conditions;
-use sna_api::member::{HEALTHY, HardwareSummary, Mode, READY, SlurmMirror};
+use sna_api::member::{HardwareSummary, Mode, SlurmMirror};
 use sna_api::rollout::WorkStatus;
+use sna_plan::ConditionType::{Healthy, Ready};
 use sna_plan::health::Finding;
 use sna_plan::{Hold, Leave, Phase};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -100,13 +101,13 @@ pub struct StatusReport {
 }
 
 impl StatusReport {
-    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+    pub fn condition(&self, kind: sna_plan::ConditionType) -> Option<&Condition> {
         conditions::find(&self.conditions, kind)
     }
 
     /// For `/readyz`. A drained or sick node is still served, and must not stall a rollout of pods.
     pub fn readiness(&self) -> sna_metrics::ProbeResponse {
-        let checked = self.condition(HEALTHY).is_some_and(conditions::is_known);
+        let checked = self.condition(Healthy).is_some_and(conditions::is_known);
         if self.joined && checked {
             Ok("ok".to_owned())
         } else {
@@ -116,7 +117,7 @@ impl StatusReport {
 
     /// The node's state in one sentence.
     pub fn summary(&self) -> &str {
-        self.condition(READY).map_or("The agent is starting.", |ready| &ready.message)
+        self.condition(Ready).map_or("The agent is starting.", |ready| &ready.message)
     }
 }
 

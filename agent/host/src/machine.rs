@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, anyhow};
 use sna_api::names::NodeName;
-use sysinfo::{MemoryRefreshKind, RefreshKind, System};
+use sysinfo::{MemoryRefreshKind, Product, RefreshKind, System};
 
 use crate::files;
 
@@ -18,7 +18,7 @@ fn read_line(path: &str) -> Option<String> {
 
 pub fn board_uuid() -> Option<String> {
     let real = |uuid: &String| uuid != PLACEHOLDER_UUID && uuid.chars().any(|c| !"0f-".contains(c));
-    read_line("/sys/class/dmi/id/product_uuid").filter(real)
+    Product::uuid().ok().map(|uuid| uuid.to_ascii_lowercase()).filter(real)
 }
 
 /// A hash of the DMI UUID, which survives a reinstall, or else of the machine id.

@@ -1,7 +1,6 @@
 //! The `slurm` user. slurmd authorises slurmctld by uid, so with another uid every job sticks in
 //! COMPLETING.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 

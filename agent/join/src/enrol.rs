@@ -13,9 +13,10 @@ use sna_api::names::{NodeName, bundle_object};
 use sna_api::request::{JoinAnswer, RequestSpec};
 use sna_api::seal::KeyPair;
 use sna_api::token::{JoinToken, TokenClaims};
-use sna_api::{Bundle, HostPool, JoinRequest, NodeSetMember, pool};
+use sna_api::{Bundle, HostPool, JoinRequest, NodeSetMember};
 use sna_host::pool_config::fetch_secrets;
 use sna_host::{machine, network};
+use sna_plan::ConditionType::Ready;
 use tokio::time::{Instant, sleep};
 
 const CONTROLLER_DEADLINE: Duration = Duration::from_secs(30);
@@ -144,9 +145,7 @@ impl JoinClient {
                     "there is no HostPool {name}: `slurm-node-agent token create --nodeset {name}` makes one"
                 )
             })?;
-            match pool
-                .condition(pool::READY)
-                .filter(|ready| ready.observed_generation == pool.metadata.generation)
+            match pool.condition(Ready).filter(|ready| ready.observed_generation == pool.metadata.generation)
             {
                 // The controller may be a moment behind something that was just mended.
                 Some(ready) if is_false(ready) && started.elapsed() > Duration::from_secs(2) => {

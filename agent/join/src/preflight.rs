@@ -4,11 +4,11 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail, ensure};
+use sna_api::Bundle;
 use sna_api::conditions::is_false;
 use sna_api::member::{MemberSpec, Mode};
 use sna_api::names::NodeName;
 use sna_api::request::JoinAnswer;
-use sna_api::{Bundle, pool};
 use sna_hardware::Inventory;
 use sna_host::desired::RecordSources;
 use sna_host::network::ClusterAddresses;
@@ -17,6 +17,7 @@ use sna_host::settings::Settings;
 use sna_host::systemd::{Systemd, UnitStatus};
 use sna_host::user::UserChange;
 use sna_host::{changes, hardware, machine, programs, slurmd_files};
+use sna_plan::ConditionType::AddressRoutable;
 use sna_slurm::version::{self, Release};
 
 use crate::enrol::{JoinClient, JoinCredential};
@@ -78,7 +79,7 @@ impl Preflight {
         }
         let names = ClusterAddresses::work_out(&bundle, None).await?;
         if let Err(error) = names.check().await {
-            let doubt = pool.condition(pool::ADDRESS_ROUTABLE).filter(|condition| is_false(condition));
+            let doubt = pool.condition(AddressRoutable).filter(|condition| is_false(condition));
             bail!(
                 "{error:#}{}",
                 doubt.map(|doubt| format!(". {}", doubt.message.trim_end_matches('.'))).unwrap_or_default()

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use anyhow::{anyhow, bail, ensure};
 use sna_api::conditions::is_known;
-use sna_api::member::HEALTHY;
 use sna_api::names::NodeName;
 use sna_host::control::{ControlClient, StatusReport};
 use sna_host::machine;
@@ -14,6 +13,7 @@ use sna_host::pool_config::PoolConfig;
 use sna_host::settings::Settings;
 use sna_host::state::{HostState, StateFile, StateStore};
 use sna_host::systemd::Systemd;
+use sna_plan::ConditionType::Healthy;
 use sna_plan::Phase;
 
 use crate::back_out::PartialJoin;
@@ -123,7 +123,7 @@ pub async fn follow(
     let mut shown = String::new();
     loop {
         // The agent opens a drained node a moment after it has seen it so.
-        let passing = report.condition(HEALTHY).is_none_or(|healthy| !is_known(healthy))
+        let passing = report.condition(Healthy).is_none_or(|healthy| !is_known(healthy))
             || matches!(report.phase, Phase::Joining | Phase::Unknown) && report.holds.is_empty();
         if report.joined && !passing {
             return Ok(report);

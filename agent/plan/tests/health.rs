@@ -128,7 +128,7 @@ fn the_schemas_are_described_and_bounded() {
     let mut generator = settings.into_generator();
     walk(generator.root_schema_for::<Policy>().as_value(), "health");
     walk(generator.root_schema_for::<Expect>().as_value(), "expect");
-    walk(generator.root_schema_for::<Portable>().as_value(), "portable");
+    walk(generator.root_schema_for::<HealthBackup>().as_value(), "portable");
 }
 
 #[test]
@@ -157,7 +157,7 @@ fn a_counter_that_was_forgiven_after_a_reinstall_drains_when_it_rises_again() {
     };
     let mut tracker = FaultTracker::default();
     assert!(see(&mut tracker, &[&errors]));
-    let mut tracker = FaultTracker::from(tracker.portable());
+    let mut tracker = FaultTracker::from(tracker.backup());
     assert!(see(&mut tracker, &[&errors]));
     tracker.begin_resume(tracker.sequence());
     tracker.finish_resume(LogPosition::default());
@@ -208,10 +208,10 @@ fn the_portable_part_of_a_sick_eight_gpu_host_is_small() {
         links: (0..12).map(|n| format!("enp{n}s0f0np0")).collect(),
     });
     (0..200).for_each(|n| _ = tracker.record(xid(n, 95), &Policy::default(), at(0)));
-    let size = json!(tracker.portable()).to_string().len();
+    let size = json!(tracker.backup()).to_string().len();
     assert!(size < 2048, "{size}");
-    let back = FaultTracker::from(tracker.portable());
-    assert!(drains(&back) && back.portable() == tracker.portable());
+    let back = FaultTracker::from(tracker.backup());
+    assert!(drains(&back) && back.backup() == tracker.backup());
 }
 
 fn resume(tracker: &mut FaultTracker, up_to: u64) {
@@ -272,7 +272,7 @@ fn a_fault_that_needs_a_part_ends_only_with_a_resume() {
         entries.push(json!({"fault": fault}));
         let stored: FaultTracker =
             serde_json::from_value(json!({"bootId": "a", "entries": entries})).unwrap();
-        for mut tracker in [FaultTracker::from(stored.portable()), stored] {
+        for mut tracker in [FaultTracker::from(stored.backup()), stored] {
             for boot in ["b", "c"] {
                 tracker = restarted(&tracker, boot);
                 tracker.settle(&policy, at(0));

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
-use sna_plan::partition::{Key, Names, Settings, Shown, State, Update, Value};
+use sna_plan::partition::{
+    Key, NameSet, ObservedPartition, OptionMap, PartitionState, PartitionUpdate, Value,
+};
 
 use crate::limits::{ListItem, NAME_WEIGHT};
 use crate::number::Number;
@@ -23,7 +25,7 @@ const FLAGS: [(Key, &str); 6] = [
 
 /// Every partition, from one read.
 pub struct Partitions {
-    pub shown: BTreeMap<String, Shown>,
+    pub shown: BTreeMap<String, ObservedPartition>,
     pub release: String,
 }
 
@@ -101,7 +103,7 @@ pub(crate) struct Qos {
     pub flags: Vec<String>,
 }
 
-pub(crate) fn words(list: &str) -> Names {
+pub(crate) fn words(list: &str) -> NameSet {
     list.split(',').filter(|word| !word.is_empty()).map(str::to_owned).collect()
 }
 
@@ -139,17 +141,18 @@ impl PartitionLimits {
 }
 
 impl PartitionInfo {
-    pub fn shown(self) -> Result<(String, Shown), SlurmError> {
-        let state = [State::Up, State::Down, State::Drain, State::Inactive]
-            .into_iter()
-            .find(|state| self.partition.state.contains(&state.word()))
-            .ok_or_else(|| SlurmError::Malformed("a partition has no state".to_owned()))?;
+    pub fn shown(self) -> Result<(String, ObservedPartition), SlurmError> {
+        let state =
+            [PartitionState::Up, PartitionState::Down, PartitionState::Drain, PartitionState::Inactive]
+                .into_iter()
+                .find(|state| self.partition.state.contains(&state.word()))
+                .ok_or_else(|| SlurmError::Malformed("a partition has no state".to_owned()))?;
         let nodes = node_names(&self.nodes.configured, format_args!("partition {}", self.name))?;
         let (sets, settings) = (words(&self.node_sets), self.settings());
-        Ok((self.name, Shown { sets, nodes: nodes.into_iter().collect(), state, settings }))
+        Ok((self.name, ObservedPartition { sets, nodes: nodes.into_iter().collect(), state, settings }))
     }
 
-    fn settings(&self) -> Settings {
+    fn settings(&self) -> OptionMap {
         let Self { defaults, maximums, partition: mode, .. } = self;
         let lowered = |list: &str| Value::List(words(&list.to_ascii_lowercase()));
         let sharing = match (mode.exclusive.as_deref(), &mode.oversubscribe, maximums.shares) {
@@ -159,7 +162,7 @@ impl PartitionInfo {
             (_, None, shares) if shares & FORCE != 0 => format!("FORCE:{}", shares & !FORCE),
             (_, None, shares) => format!("YES:{shares}"),
         };
-        let mut settings = Settings::from([
+        let mut settings = OptionMap::from([
             (Key::OverSubscribe, Value::Word(sharing)),
             (Key::MaxTime, maximums.time.value()),
             (Key::DefaultTime, defaults.time.value()),
@@ -198,8 +201,8 @@ impl PartitionInfo {
 }
 
 /// The body of a POST, which needs v0.0.45.
-pub(crate) fn to_json(update: &Update) -> Json {
-    let joined = |names: &Names| Vec::from_iter(names.clone()).join(",");
+pub(crate) fn to_json(update: &PartitionUpdate) -> Json {
+    let joined = |names: &NameSet| Vec::from_iter(names.clone()).join(",");
     let mut fields = vec![("name", json!(update.name)), ("nodes/configured", json!(joined(&update.sets)))];
     fields.extend(update.state.map(|state| ("partition/state", json!([state.word()]))));
     let flag = |(key, name): &(Key, &str)| {

@@ -10,7 +10,7 @@ use http_body_util::BodyExt;
 use sna_api::bundle::RestRoute;
 use sna_api::client::root_cause;
 use sna_api::names::NodeName;
-use sna_plan::partition::Update;
+use sna_plan::partition::PartitionUpdate;
 use sna_plan::{Seconds, one_line};
 
 use crate::reader::{Limits, ReplyReader};
@@ -164,7 +164,7 @@ impl Rest {
     }
 
     /// Needs Slurm 26.05.
-    pub async fn update_partition(&self, update: &Update) -> Result<(), SlurmError> {
+    pub async fn update_partition(&self, update: &PartitionUpdate) -> Result<(), SlurmError> {
         self.call(Method::POST, "partitions/", Some(partitions::to_json(update))).await.map(drop)
     }
 

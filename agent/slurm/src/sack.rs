@@ -36,7 +36,7 @@ struct Claims<'a> {
 }
 
 #[derive(Deserialize)]
-struct Context {
+struct SigningContext {
     context: String,
 }
 
@@ -89,8 +89,9 @@ fn reply(version: u16, body: &[u8], key: &[u8], host: &str) -> Option<Vec<u8>> {
         (VERIFY, rest) => {
             let token = str::from_utf8(counted(rest)?).ok()?.trim_end_matches('\0');
             let key = DecodingKey::from_secret(key).ok()?;
-            let is_valid = jsonwebtoken::decode::<Context>(token, &key, &Validation::new(Algorithm::HS256))
-                .is_ok_and(|token| matches!(token.claims.context.as_str(), "auth" | "sack"));
+            let is_valid =
+                jsonwebtoken::decode::<SigningContext>(token, &key, &Validation::new(Algorithm::HS256))
+                    .is_ok_and(|token| matches!(token.claims.context.as_str(), "auth" | "sack"));
             Some(if is_valid { 0 } else { -1i32 }.to_be_bytes().into())
         }
         _ => None,

@@ -266,7 +266,7 @@ impl Job {
     }
 
     /// What the jobs need of their partitions, less those that have ended for good.
-    pub fn claims(jobs: &[Self]) -> Result<Vec<partition::Job>, SlurmError> {
+    pub fn claims(jobs: &[Self]) -> Result<Vec<partition::PartitionJob>, SlurmError> {
         let live = || jobs.iter().filter(|job| !job.has_ended());
         // Any user can queue many jobs that each name every node.
         let lists = live().flat_map(|job| [&job.nodes, &job.required_nodes]);
@@ -297,12 +297,12 @@ impl Job {
         self.in_state(&ENDED) && !self.in_state(&["COMPLETING", "REQUEUED", "STAGE_OUT"])
     }
 
-    fn claim(&self) -> Result<partition::Job, SlurmError> {
+    fn claim(&self) -> Result<partition::PartitionJob, SlurmError> {
         let names = |list| node_names(list, format_args!("job {}", self.job_id));
         // One user's text must not hold up every partition.
         let (held, asked_for) = (names(&self.nodes)?, names(&self.required_nodes).ok());
         let needs = if self.in_state(&["PENDING"]) { self.node_count.get().unwrap_or(1) } else { 0 };
-        Ok(partition::Job {
+        Ok(partition::PartitionJob {
             id: self.job_id,
             partitions: words(&self.partition),
             may_name_any: asked_for.is_none(),

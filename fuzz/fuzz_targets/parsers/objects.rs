@@ -52,7 +52,7 @@ pub fn member(input: &[u8]) {
     _ = member
         .agent()
         .and_then(|agent| agent.health.clone())
-        .map(|health| sna_plan::health::FaultTracker::from(health).portable());
+        .map(|health| sna_plan::health::FaultTracker::from(health).backup());
 }
 
 /// A ledger that passes its check gives a file with just its partitions.

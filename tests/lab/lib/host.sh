@@ -118,7 +118,7 @@ format_disk() {
 
 # Runs as PID 1 of the new namespaces.
 init() {
-    local host=$1 switch=$2 dir=$RUN/$1 number pid class
+    local host=$1 switch=$2 dir=$RUN/$1 number pid folder class
     number=$(host_number "$host")
     # /proc is still the machine's, so this is the pid as seen from outside.
     read -r pid _ </proc/self/stat
@@ -149,13 +149,15 @@ init() {
     mount -t sysfs -o ro sysfs sys
     cat /proc/sys/kernel/random/uuid >"$dir/boot_id"
     mount --bind -o ro "$dir/boot_id" proc/sys/kernel/random/boot_id
-    # Nothing can be added to sysfs, so /sys/class is rebuilt: the host's DMI files, and the real device classes.
-    mount -t tmpfs -o mode=755 tmpfs "$dir/class"
-    cp -a "$dir/firmware/dmi" "$dir/class/"
-    for class in net block infiniband nvme drm hwmon; do
-        [[ ! -d sys/class/$class ]] || mount --bind -o X-mount.mkdir "sys/class/$class" "$dir/class/$class"
+    # Nothing can be added to sysfs, so two folders are rebuilt: the host's DMI files, and the real device classes.
+    for folder in class devices/virtual; do
+        mount -t tmpfs -o mode=755 tmpfs "$dir/class"
+        cp -a "$dir/firmware/dmi" "$dir/class/"
+        for class in net block infiniband nvme drm hwmon; do
+            [[ ! -d sys/$folder/$class ]] || mount --bind -o X-mount.mkdir "sys/$folder/$class" "$dir/class/$class"
+        done
+        mount --move "$dir/class" "sys/$folder"
     done
-    mount --move "$dir/class" sys/class
     # systemd 258 needs cgroup2 here. No controllers are delegated, which it accepts.
     mount -t cgroup2 cgroup2 sys/fs/cgroup
 

@@ -10,7 +10,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use sna_plan::ConditionType::Ready;
 use sna_plan::fleet::Grant;
+pub use sna_plan::node::Resources;
 use sna_plan::node::maintenance::Requests;
 use sna_plan::{Hold, HoldSource, Phase};
 
@@ -20,7 +22,6 @@ pub use self::status::{AgentStatus, Departure, HardwareSummary, MemberStatus, Mo
 use crate::names::Feature;
 use crate::rollout::{RequestTime, WorkStatus};
 use crate::topology::TopologyAssignment;
-pub use sna_plan::node::Resources;
 
 /// What administrators want of the host.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -215,12 +216,12 @@ impl NodeSetMember {
     }
 
     /// The condition, if it answers the present spec.
-    pub fn current(&self, kind: &str) -> Option<&Condition> {
+    pub fn current(&self, kind: sna_plan::ConditionType) -> Option<&Condition> {
         self.condition(kind).filter(|condition| condition.observed_generation == self.metadata.generation)
     }
 
     pub fn is_silent(&self) -> bool {
-        self.condition(READY).is_some_and(|ready| ready.reason == AGENT_SILENT)
+        self.condition(Ready).is_some_and(|ready| ready.reason == AGENT_SILENT)
     }
 
     pub fn has_unreadable_status(&self) -> bool {
@@ -254,7 +255,7 @@ impl NodeSetMember {
         self.status.as_ref()?.slurm.as_ref()
     }
 
-    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+    pub fn condition(&self, kind: sna_plan::ConditionType) -> Option<&Condition> {
         crate::conditions::find(&self.status.as_ref()?.conditions, kind)
     }
 

@@ -3,11 +3,11 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
-use sna_plan::health::Portable;
+use sna_plan::ConditionType::Ready;
+use sna_plan::health::HealthBackup;
 use sna_plan::node::Resources;
 use sna_plan::{Hold, Phase};
 
-use super::conditions::READY;
 use super::mirror::SlurmMirror;
 use crate::conditions;
 use crate::lenient::Attempt;
@@ -88,12 +88,12 @@ impl MemberStatus {
         self.phase = Some(Phase::Unknown);
         // What the controller says of a silent host stays, or it would say it again and again.
         self.conditions.retain(|condition| !conditions::is_known(condition));
-        if conditions::find(&self.conditions, READY).is_none() {
+        if conditions::find(&self.conditions, Ready).is_none() {
             let message = format!(
                 "status.{part} cannot be read. Upgrade slurm-node-agent here if the host's is newer, or else \
                  restart the host's agent."
             );
-            let ready = conditions::new(READY, None, "StatusUnreadable", message);
+            let ready = conditions::new(Ready, None, "StatusUnreadable", message);
             // One object must read the same every time.
             self.conditions.push(Condition { last_transition_time: conditions::NEVER, ..ready });
         }
@@ -166,7 +166,7 @@ pub struct AgentStatus {
     pub resources: Option<Resources>,
     /// The hardware baseline and latched faults, which a reinstalled host gets back.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub health: Option<Portable>,
+    pub health: Option<HealthBackup>,
     /// The agent's last word: Left, or BackedOut of a join that failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub departure: Option<Departure>,

@@ -2,11 +2,11 @@
 
 use kube::core::{DeserializeGuard, ObjectList, WatchEvent};
 use serde_json::{Value, json};
+use sna_plan::ConditionType::Ready;
 use sna_plan::Phase;
 
 use super::{BUNDLE, MEMBER, REQUEST};
 use crate::lease::Lease;
-use crate::member::READY;
 use crate::{Bundle, JoinRequest, NodeSetMember};
 
 fn with(sample: &str, pointer: &str, value: Value) -> String {
@@ -71,9 +71,9 @@ fn an_unreadable_status_costs_only_its_own_member() {
         assert_eq!((bad.phase(), bad.mirror(), &bad.spec), (Phase::Unknown, good.mirror(), &good.spec));
         assert!(bad.has_unreadable_status() && !good.has_unreadable_status());
         let part = pointer.split('/').nth(2).unwrap();
-        assert!(bad.condition(READY).unwrap().message.starts_with(&format!("status.{part} cannot be read")));
+        assert!(bad.condition(Ready).unwrap().message.starts_with(&format!("status.{part} cannot be read")));
 
-        let mut next = [crate::conditions::new(READY, None, "AgentSilent", "")];
+        let mut next = [crate::conditions::new(Ready, None, "AgentSilent", "")];
         crate::conditions::carry_over(&mut next, &bad.status.unwrap().conditions, None);
         assert!(next[0].last_transition_time.0.as_second() > 0);
     }
@@ -93,7 +93,7 @@ fn kubes_own_guard_fails_a_list_for_one_deep_value() {
 #[test]
 fn a_silent_host_with_an_unreadable_status_reads_as_it_was_marked() {
     let silent =
-        with(MEMBER, "/status/conditions/0", json!(crate::conditions::new(READY, None, "AgentSilent", "")));
+        with(MEMBER, "/status/conditions/0", json!(crate::conditions::new(Ready, None, "AgentSilent", "")));
     let member: NodeSetMember = serde_json::from_str(&with(&silent, "/status/hardware", json!(1))).unwrap();
     assert!(member.is_silent() && member.agent().is_some());
 }

@@ -8,7 +8,8 @@ use kube::{Client, ResourceExt};
 use serde_json::json;
 use sna_api::NodeSetMember;
 use sna_api::conditions::is_true;
-use sna_api::member::{DRAINED, DrainRequest, READY};
+use sna_api::member::DrainRequest;
+use sna_plan::ConditionType::{Drained, Ready};
 use sna_plan::{CORDON, HoldSource, Phase, REASON_PREFIX, SlurmNode};
 
 use super::members::{self, slurm_shows};
@@ -55,7 +56,7 @@ pub async fn drain(kube: &KubeArgs, args: &DrainArgs) -> anyhow::Result<()> {
             "someone else lifted the drain of {} while this command was waiting",
             member.name_any()
         );
-        let done = slurm_shows(member, SlurmNode::drained) && member.current(DRAINED).is_some_and(is_true);
+        let done = slurm_shows(member, SlurmNode::drained) && member.current(Drained).is_some_and(is_true);
         Ok(if done {
             WaitState::Done("is drained.".to_owned())
         } else {
@@ -78,7 +79,7 @@ pub async fn resume(kube: &KubeArgs, args: &ResumeArgs) -> anyhow::Result<ExitCo
     let some_held = Cell::new(false);
     let progress = |member: &NodeSetMember| {
         let open = slurm_shows(member, |record| !record.closed());
-        Ok(match (member.current(READY), still_held(member)) {
+        Ok(match (member.current(Ready), still_held(member)) {
             (Some(ready), _) if is_true(ready) && open => WaitState::Done("takes jobs.".to_owned()),
             (Some(_), Some(held)) if member.phase() != Phase::Joining => {
                 some_held.set(true);

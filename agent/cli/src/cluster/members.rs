@@ -10,7 +10,8 @@ use serde::Serialize;
 use serde_json::json;
 use sna_api::NodeSetMember;
 use sna_api::client::{KubeError, call, call_opt};
-use sna_api::member::{DrainRequest, MemberStatus, READY};
+use sna_api::member::{DrainRequest, MemberStatus};
+use sna_plan::ConditionType::Ready;
 use sna_plan::{Phase, SlurmNode};
 
 use crate::args::{KubeArgs, MembersArgs, OutputFormat, Targets};
@@ -142,7 +143,7 @@ fn row(member: &NodeSetMember) -> [String; 9] {
     let hardware = member.status.as_ref().and_then(|status| status.hardware.as_ref());
     let count = |count: Option<u32>| count.map_or("-".to_owned(), |count| count.to_string());
     let mirror = member.mirror().cloned().unwrap_or_default();
-    let reason = match (member.phase(), member.condition(READY)) {
+    let reason = match (member.phase(), member.condition(Ready)) {
         (Phase::Unknown | Phase::Joining | Phase::Leaving, Some(ready)) => &ready.message,
         _ => member
             .work()

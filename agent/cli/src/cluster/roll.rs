@@ -5,9 +5,10 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 use sna_api::client::call_opt;
 use sna_api::conditions::is_false;
-use sna_api::member::{CONFIG_APPLIED, Mode, READY, WORK_REFUSED};
+use sna_api::member::{Mode, WORK_REFUSED};
 use sna_api::rollout::{RequestTime, SKIP};
 use sna_api::{HostPool, NodeSetMember};
+use sna_plan::ConditionType::{ConfigApplied, Ready};
 use sna_plan::Phase;
 use sna_slurm::version::{self, Release};
 
@@ -120,14 +121,14 @@ fn progress(member: &NodeSetMember, kind: RolloutKind) -> anyhow::Result<WaitSta
                 .to_owned(),
         ));
     }
-    let Some(work) = member.work().filter(|_| member.current(READY).is_some()) else {
+    let Some(work) = member.work().filter(|_| member.current(Ready).is_some()) else {
         return Ok(WaitState::Waiting(wait::UNANSWERED.to_owned()));
     };
     if let Some(failure) = work.failure.as_ref().filter(|_| member.grant().is_some()) {
         bail!("{name} has failed, which halts its pool's rollout until that is fixed: {failure}");
     }
     if let Some(refusal) = member
-        .current(CONFIG_APPLIED)
+        .current(ConfigApplied)
         .filter(|applied| is_false(applied) && applied.reason == WORK_REFUSED && served < asked)
     {
         bail!("{name}: {}", refusal.message);

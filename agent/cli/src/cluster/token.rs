@@ -9,8 +9,8 @@ use serde::Serialize;
 use sna_api::HostPool;
 use sna_api::client::{Server, call};
 use sna_api::conditions::{is_false, is_known};
-use sna_api::pool::READY;
 use sna_controller::tokens;
+use sna_plan::ConditionType::Ready;
 
 use crate::args::{KubeArgs, OutputFormat, TokenCommand};
 use crate::output;
@@ -146,7 +146,7 @@ async fn warn_of_pool(client: &Client, name: &str) {
     let judged = async {
         loop {
             match call(pools.get(name)).await {
-                Ok(pool) if pool.condition(READY).is_some_and(is_known) => {
+                Ok(pool) if pool.condition(Ready).is_some_and(is_known) => {
                     return pool;
                 }
                 _ => tokio::time::sleep(Duration::from_millis(50)).await,

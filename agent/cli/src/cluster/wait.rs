@@ -10,8 +10,8 @@ use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, ResourceExt};
 use sna_api::NodeSetMember;
 use sna_api::client::call_opt;
-use sna_api::member::READY;
 use sna_api::names::host_object;
+use sna_plan::ConditionType::Ready;
 
 use super::liveness::Liveness;
 use crate::output::{self, StatusLines};
@@ -52,7 +52,7 @@ pub const SILENT: &str =
 pub fn describe(member: &NodeSetMember) -> String {
     let jobs =
         member.mirror().and_then(|mirror| mirror.describe_jobs()).map(|jobs| format!("waiting for {jobs}"));
-    let ready = member.current(READY);
+    let ready = member.current(Ready);
     jobs.or(ready.map(|ready| ready.message.clone())).unwrap_or_else(|| UNANSWERED.to_owned())
 }
 

@@ -3,9 +3,13 @@
 use futures::FutureExt;
 use kube::ResourceExt;
 use sna_api::conditions::{is_false, is_true};
-use sna_api::member::{CONFIG_APPLIED, HEALTHY, PENDING};
-use sna_api::{HostPool, NodeSetMember, pool};
+use sna_api::member::PENDING;
+use sna_api::{HostPool, NodeSetMember};
 use sna_metrics::{ProbeResponse, Registry, Route};
+use sna_plan::ConditionType::{
+    AddressRoutable, ConfigApplied, ConfigValid, Healthy, Ready, RestApiReachable, RolloutHealthy,
+    RoomForNodes, VersionsSupported,
+};
 use sna_plan::Phase;
 
 use crate::shared::context::Context;
@@ -84,29 +88,29 @@ fn fleet<'a>(
             .zip(amounts)
             .for_each(|(gauge, amount)| gauge.with_label_values(&[&name]).set(amount as i64));
         for kind in [
-            pool::READY,
-            pool::CONFIG_VALID,
-            pool::ADDRESS_ROUTABLE,
-            pool::REST_API_REACHABLE,
-            pool::ROOM_FOR_NODES,
-            pool::CONFIG_APPLIED,
-            pool::ROLLOUT_HEALTHY,
-            pool::VERSIONS_SUPPORTED,
+            Ready,
+            ConfigValid,
+            AddressRoutable,
+            RestApiReachable,
+            RoomForNodes,
+            ConfigApplied,
+            RolloutHealthy,
+            VersionsSupported,
         ] {
             conditions
-                .with_label_values(&[&name, kind])
+                .with_label_values(&[name.as_str(), kind.into()])
                 .set(found.condition(kind).is_some_and(is_true).into());
         }
     }
     for member in members {
         let failed = |kind| member.condition(kind).filter(|condition| is_false(condition));
-        let misconfigured = failed(CONFIG_APPLIED).is_some_and(|applied| applied.reason != PENDING);
+        let misconfigured = failed(ConfigApplied).is_some_and(|applied| applied.reason != PENDING);
         let hardware = member.status.as_ref().and_then(|status| status.hardware.as_ref());
         let [cpus, gpus] = hardware.map_or([0, 0], |found| [found.cpus, found.gpus]).map(i64::from);
         add(
             member.pool(),
             Some(member.phase()),
-            [failed(HEALTHY).is_some().into(), member.is_silent().into(), misconfigured.into(), cpus, gpus],
+            [failed(Healthy).is_some().into(), member.is_silent().into(), misconfigured.into(), cpus, gpus],
         );
     }
     Ok(registry)

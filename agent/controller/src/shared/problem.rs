@@ -40,7 +40,7 @@ pub enum PoolReason {
 
 impl PoolReason {
     /// The reason decides whether the condition is true, false or unknown.
-    pub fn condition(self, kind: &str, message: impl AsRef<str>) -> Condition {
+    pub fn condition(self, kind: sna_plan::ConditionType, message: impl AsRef<str>) -> Condition {
         use PoolReason::*;
         let is_true = matches!(
             self,

@@ -7,7 +7,6 @@ mod state;
 mod status;
 mod watches;
 
-use backon::BackoffBuilder;
 use kube::Client;
 use sna_api::client::Credentials;
 use sna_api::events::Event;

@@ -5,9 +5,10 @@ use kube::{Api, Client, Resource};
 use serde_json::json;
 use sna_api::client::{KubeError, call};
 use sna_api::events::{self, Event};
-use sna_api::member::{AGENT_SILENT, MemberStatus, READY, REMOVING};
+use sna_api::member::{AGENT_SILENT, MemberStatus, REMOVING};
 use sna_api::names::{NodeName, PRODUCT};
 use sna_api::{NodeSetMember, conditions};
+use sna_plan::ConditionType::Ready;
 use tokio::sync::mpsc;
 
 use super::state::{KubeSync, StatusUpdate};
@@ -77,7 +78,7 @@ impl KubeSync {
         }
         // Otherwise the controller would undo this write at once.
         if member
-            .condition(READY)
+            .condition(Ready)
             .is_some_and(|ready| [AGENT_SILENT, REMOVING].contains(&ready.reason.as_str()))
         {
             self.beat(client).await?;

@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use sna_api::conditions::{is_false, is_known};
-use sna_api::member::{CONFIG_APPLIED, HEALTHY, Mode, PENDING};
+use sna_api::member::{Mode, PENDING};
 use sna_host::control::{ControlClient, ControlRequest, StatusReport};
 use sna_host::paths::CONFIG_DIR;
 use sna_host::settings::Settings;
+use sna_plan::ConditionType::{ConfigApplied, Healthy};
 
 use super::results::HostResults;
 use super::saved::SavedHost;
@@ -55,7 +56,7 @@ fn settings(saved: &SavedHost, report: Option<&StatusReport>) -> Verdict {
         return Verdict::failed(format!("{error:#}"), fix);
     }
     match report
-        .and_then(|report| report.condition(CONFIG_APPLIED))
+        .and_then(|report| report.condition(ConfigApplied))
         .filter(|applied| is_false(applied) && applied.reason != PENDING)
     {
         Some(applied) => Verdict::warning(
@@ -68,7 +69,7 @@ fn settings(saved: &SavedHost, report: Option<&StatusReport>) -> Verdict {
 
 fn health(report: &StatusReport) -> Verdict {
     let Some(worst) = report.findings.iter().min_by_key(|finding| !finding.drains) else {
-        return match report.condition(HEALTHY).filter(|healthy| is_known(healthy)) {
+        return match report.condition(Healthy).filter(|healthy| is_known(healthy)) {
             Some(_) => Verdict::ok("the health checks find nothing wrong"),
             None => Verdict::skipped("the first health checks are running"),
         };

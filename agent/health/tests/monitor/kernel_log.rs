@@ -81,7 +81,7 @@ async fn a_host_without_its_disk_gets_its_latches_back() {
     host.log(&xid(2, 48));
     until_shows(&monitor, &[ECC]).await;
     host.stop(monitor).await;
-    host.saved = FaultTracker::from(host.saved.portable());
+    host.saved = FaultTracker::from(host.saved.backup());
     assert_shows(&host.start().await, &[ECC]);
 }
 

@@ -9,6 +9,3 @@ pub use budget::{GrantUpdate, MaxUnavailable, RolloutGate, grant_updates};
 pub use grant::{Grant, Work};
 pub use host::FleetHost;
 pub use standby::{StandbyChanges, standby_changes};
-
-// The former name, which `sna_api` still uses.
-pub use MaxUnavailable as Allowance;

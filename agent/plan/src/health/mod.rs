@@ -3,19 +3,19 @@
 //! Probes hand [`Fault`]s to the [`FaultTracker`], which damps and latches them. The [`Policy`] then turns
 //! what the tracker holds into [`Finding`]s.
 
+mod backup;
 mod baseline;
 mod check;
 mod entry;
 mod fault;
 mod policy;
-mod portable;
 mod resume;
 mod tracker;
 mod validate;
 
+pub use backup::{HealthBackup, LatchedFault};
 pub use baseline::{Baseline, BaselineGpu, Expect, memory_tolerance_mib};
 pub use check::{Check, CheckAction, CheckActions};
 pub use fault::{Fault, FaultTiming, Finding, ProbeVerdict};
 pub use policy::{CodeRule, Disk, HostPolicy, Policy};
-pub use portable::{LatchedFault, Portable};
 pub use tracker::{FaultTracker, FilePosition, LogPosition, MAX_PER_CHECK, NOTE_LIFETIME};

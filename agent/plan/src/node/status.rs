@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::maintenance::Requests;
+use crate::ConditionType;
 use crate::Hold;
 use crate::fleet::Work;
 
@@ -25,24 +26,15 @@ pub struct NodeStatus {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct NodeCondition {
-    pub kind: ConditionKind,
+    pub kind: ConditionType,
     /// `None` for unknown.
     pub holds: Option<bool>,
     pub reason: String,
     pub message: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ConditionKind {
-    Ready,
-    Registered,
-    Healthy,
-    ConfigApplied,
-    Drained,
-}
-
 impl NodeStatus {
-    pub(super) fn condition(&self, kind: ConditionKind) -> Option<&NodeCondition> {
+    pub(super) fn condition(&self, kind: ConditionType) -> Option<&NodeCondition> {
         self.conditions.iter().find(|condition| condition.kind == kind)
     }
 }

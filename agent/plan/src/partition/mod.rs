@@ -32,9 +32,3 @@ pub use outcome::{PartitionOutcome, PartitionProblem, PartitionReason, Wait};
 pub use settings::{Key, OptionMap, Value};
 pub use state::PartitionState;
 pub use table::{Definition, EntryStage, PartitionTable, TableEntry};
-
-// The former names, which `sna_api` and `sna_slurm` still use.
-pub use {
-    NameSet as Names, ObservedPartition as Shown, OptionMap as Settings, PartitionJob as Job,
-    PartitionOptions as Options, PartitionState as State, PartitionUpdate as Update,
-};

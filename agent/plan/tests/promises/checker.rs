@@ -15,9 +15,9 @@
 //!   answered ping, a repeated registration, or the end of a reboot that it was told to make.
 //! - **Only the agent knew of a drain,** since Slurm had dropped it, and it died before it could save.
 
+use sna_plan::ConditionType;
 use sna_plan::node::{
-    Action, ConditionKind, KubeContact, Leave, NodeLookup, NodeStatus, Observation, Phase, ReservedBy,
-    Shutdown,
+    Action, KubeContact, Leave, NodeLookup, NodeStatus, Observation, Phase, ReservedBy, Shutdown,
 };
 
 use crate::execute::{Flight, LEG};
@@ -145,12 +145,12 @@ impl World {
         let Some(status) = status else { return };
         let is_healthy = seen.checks.complete && !self.checks.knows_fault();
         let says_healthy =
-            status.conditions.iter().any(|it| it.kind == ConditionKind::Healthy && it.holds == Some(true));
+            status.conditions.iter().any(|it| it.kind == ConditionType::Healthy && it.holds == Some(true));
         self.require(is_healthy || !says_healthy, "3: Healthy without passing checks");
         let says_applied = status
             .conditions
             .iter()
-            .any(|it| it.kind == ConditionKind::ConfigApplied && it.holds == Some(true));
+            .any(|it| it.kind == ConditionType::ConfigApplied && it.holds == Some(true));
         self.require(
             self.config_problem.is_none() || !says_applied,
             "3: ConfigApplied with a bad configuration",

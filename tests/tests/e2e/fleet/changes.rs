@@ -36,7 +36,7 @@ pub fn a_feature_spreads_with_no_drain_and_an_invalid_edit_does_not(fleet: &Flee
     set_extra_conf(fleet, "Weight=heavy");
     fleet.wait_for_pool_reason("ConfigApplied", "InvalidConfig");
     let events = fleet.kubectl("get events --field-selector involvedObject.kind=NodeSet");
-    assert_has(&events, &["InvalidForHosts", "Mend extraConf"]);
+    assert_has(&events, &["InvalidForHosts", "extraConf of the NodeSet"]);
     assert_eq!((settings(), fleet.most_closed(&[])), (before, 0));
     set_extra_conf(fleet, "");
 }

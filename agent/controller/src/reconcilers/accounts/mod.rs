@@ -15,8 +15,9 @@ use sna_api::NodeSetMember;
 use sna_api::client::{call, call_opt};
 use sna_api::conditions::is_true;
 use sna_api::events::Event;
-use sna_api::member::{MemberSpec, REGISTERED};
+use sna_api::member::MemberSpec;
 use sna_api::names::{HOST_PREFIX, MANAGER_LABEL, POOL_LABEL, PRODUCT};
+use sna_plan::ConditionType::Registered;
 
 use crate::shared::backup::MemberBackup;
 use crate::shared::context::Context;
@@ -106,7 +107,7 @@ async fn reconcile(context: &Context, account: &ServiceAccount) -> anyhow::Resul
     // After a new motherboard, a host must still be able to join again under its name.
     let machine = member.agent().map(|agent| &agent.machine).filter(|machine| !machine.is_empty());
     if machine.is_some_and(|machine| account.annotations().get(annotation::MACHINE) != Some(machine))
-        && member.current(REGISTERED).is_some_and(is_true)
+        && member.current(Registered).is_some_and(is_true)
         // The status may still be that of a machine which `readmit` has put out, with its Lease.
         && context.heartbeats.ever_renewed(node).await?
     {

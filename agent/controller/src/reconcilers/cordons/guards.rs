@@ -14,7 +14,7 @@ use sna_api::NodeSetMember;
 use sna_api::client::{KubeError, call, call_opt};
 use sna_api::conditions::is_true;
 use sna_api::events::Event;
-use sna_api::member::DRAINED;
+use sna_plan::ConditionType::Drained;
 use sna_plan::{CORDON, NodeLookup, Phase};
 use tokio::time::Instant;
 
@@ -148,7 +148,7 @@ fn may_be_drained(member: &NodeSetMember) -> bool {
         NodeLookup::Found(record) => record.drained(),
         reading => reading == NodeLookup::Missing,
     });
-    let host_agrees = member.current(DRAINED).is_some_and(is_true);
+    let host_agrees = member.current(Drained).is_some_and(is_true);
     // A dead host will never agree.
     member.spec.drain.contains_key(CORDON)
         && slurm_agrees
@@ -175,7 +175,7 @@ mod tests {
     #[test]
     fn a_guard_goes_only_on_positive_evidence() {
         let free = |requester: &str, phase: &str, drained: &str, generation: u8, state: &[&str]| {
-            let condition = json!({"type": DRAINED, "status": drained, "observedGeneration": generation, "reason": "",
+            let condition = json!({"type": "Drained", "status": drained, "observedGeneration": generation, "reason": "",
                 "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
             let slurm = json!({"record": if state.is_empty() { "Unknown" } else { "Found" }, "state": state});
             let member = json!({"metadata": {"generation": 2}, "spec": {"nodeSet": "cpu", "drain": {requester: {}}},

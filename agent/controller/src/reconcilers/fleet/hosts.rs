@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 use sna_api::conditions::is_false;
-use sna_api::member::REGISTERED;
 use sna_api::rollout::SKIP;
 use sna_api::{HostPool, NodeSetMember};
+use sna_plan::ConditionType::Registered;
 use sna_plan::fleet::{FleetHost, Grant};
 use sna_plan::{HoldSource, NodeLookup, Phase, REASON_PREFIX, SlurmNode};
 
@@ -54,7 +54,7 @@ pub fn has_given_back(member: &NodeSetMember, grant: &Grant) -> bool {
 pub fn slurm_shows_it_back(member: &NodeSetMember) -> bool {
     let held = member.status.as_ref().is_some_and(|status| !status.holds.is_empty());
     // Its slurmd failed before the work too, or the host would not have given its grant back.
-    let stays_out = member.condition(REGISTERED).is_some_and(is_false)
+    let stays_out = member.condition(Registered).is_some_and(is_false)
         || record(member).is_some_and(|record| record.down);
     record(member).is_some_and(|record| match record.closed() {
         true => held || stays_out || !record.reason.starts_with(REASON_PREFIX),

@@ -9,9 +9,9 @@ use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::json;
 use sna_api::client::{KubeError, call, call_opt};
-use sna_api::member::READY;
 use sna_api::rollout::TaintEffect;
 use sna_api::{HostPool, NodeSetMember};
+use sna_plan::ConditionType::Ready;
 use sna_plan::Phase;
 use sna_plan::fleet::StandbyChanges;
 use tokio::time::Instant;
@@ -97,7 +97,7 @@ impl NodeTaints {
         for (member, node) in members.iter().filter_map(|member| Some((member, member.kubernetes_node()?))) {
             let serves = !member.stands_by() || standby.return_to_service.contains(&member.name_any());
             match member.phase() {
-                Phase::Standby if !serves && member.current(READY).is_some() => {}
+                Phase::Standby if !serves && member.current(Ready).is_some() => {}
                 // A lent Node is not taken back for a silent agent, or a reboot.
                 Phase::Standby | Phase::Unknown | Phase::Down | Phase::Joining
                     if !serves && !self.current.contains_key(node) => {}

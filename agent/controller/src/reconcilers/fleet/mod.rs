@@ -18,8 +18,9 @@ use kube::{Resource, ResourceExt};
 use serde_json::json;
 use sna_api::conditions::{self, is_false};
 use sna_api::events::Event;
-use sna_api::pool::{CONFIG_APPLIED, CONFIG_VALID, FleetStatus};
+use sna_api::pool::FleetStatus;
 use sna_api::{HostPool, NodeSetMember};
+use sna_plan::ConditionType::{ConfigValid, RolloutHealthy, VersionsSupported};
 use sna_plan::fleet::{self, Grant, StandbyChanges};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -95,7 +96,7 @@ async fn reconcile(
             > member.metadata.generation
     };
     // The pool's own conditions come first, and say which of its edits the bundle has.
-    if members.iter().any(lags) || pool.condition(CONFIG_VALID).is_none() {
+    if members.iter().any(lags) || pool.condition(ConfigValid).is_none() {
         return Ok(());
     }
     cache.written_generations.clear();
@@ -169,7 +170,7 @@ async fn write_status(
     conditions::carry_over(
         &mut fresh,
         &old.conditions,
-        pool.condition(CONFIG_VALID).and_then(|valid| valid.observed_generation),
+        pool.condition(ConfigValid).and_then(|valid| valid.observed_generation),
     );
     let urgent =
         (&status.disruptions, status.taints_nodes) != (&old.fleet.disruptions, old.fleet.taints_nodes);
@@ -193,10 +194,11 @@ async fn write_status(
         outcome => drop(outcome?),
     }
     *written = Some(Instant::now());
-    let alarming = fresh.iter().filter(|condition| is_false(condition) && condition.type_ != CONFIG_APPLIED);
-    for condition in alarming.filter(|new| !pool.condition(&new.type_).is_some_and(is_false)) {
+    for (kind, reason) in [(RolloutHealthy, "RolloutHalted"), (VersionsSupported, "SlurmVersions")] {
+        let is_new = |fresh: &&_| is_false(fresh) && !pool.condition(kind).is_some_and(is_false);
+        let Some(condition) = sna_api::conditions::find(&fresh, kind).filter(is_new) else { continue };
         tracing::warn!(pool = pool.name_any(), "{}", condition.message);
-        let event = Event::warning(summary::event_reason(&condition.type_), &condition.message);
+        let event = Event::warning(reason, &condition.message);
         context.publish_event_on(pool.object_ref(&()), event).await;
     }
     Ok(true)

@@ -3,10 +3,11 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 use sna_api::conditions::{is_false, is_true};
-use sna_api::member::{self, PENDING};
+use sna_api::member::PENDING;
 use sna_api::names::POOL_LABEL;
-use sna_api::pool::{CONFIG_APPLIED, CONFIG_VALID, FleetStatus, ROLLOUT_HEALTHY, VERSIONS_SUPPORTED};
+use sna_api::pool::FleetStatus;
 use sna_api::{Bundle, HostPool, NodeSetMember};
+use sna_plan::ConditionType::{ConfigApplied, ConfigValid, Healthy, RolloutHealthy, VersionsSupported};
 use sna_plan::{Phase, one_line};
 use sna_slurm::version::{self, Release};
 
@@ -22,14 +23,6 @@ pub struct PoolSummary<'a> {
     pub bundle: Option<&'a Bundle>,
     pub review: &'a GrantReview,
     pub taints: &'a NodeTaints,
-}
-
-/// The Event for a condition that has turned false.
-pub fn event_reason(condition: &str) -> &'static str {
-    match condition {
-        ROLLOUT_HEALTHY => "RolloutHalted",
-        _ => "SlurmVersions",
-    }
 }
 
 /// The first host with its cause, and how many more there are.
@@ -50,7 +43,7 @@ impl PoolSummary<'_> {
     fn is_updated(&self, member: &NodeSetMember) -> bool {
         let revision = member.agent().map(|agent| &agent.revision);
         revision == self.bundle.map(|bundle| &bundle.revision)
-            && member.current(member::CONFIG_APPLIED).is_some_and(is_true)
+            && member.current(ConfigApplied).is_some_and(is_true)
             && !member.work().is_some_and(|work| work.pending)
     }
 
@@ -77,7 +70,7 @@ impl PoolSummary<'_> {
             status.ready_hosts += u32::from(ready);
             status.updated_hosts += u32::from(self.is_updated(member));
             status.drained_hosts += u32::from(matches!(phase, Phase::Draining | Phase::Drained));
-            status.unhealthy_hosts += u32::from(member.condition(member::HEALTHY).is_some_and(is_false));
+            status.unhealthy_hosts += u32::from(member.condition(Healthy).is_some_and(is_false));
             status.standby_hosts += u32::from(phase == Phase::Standby);
             status.cpus += cpus;
             status.gpus += gpus;
@@ -92,8 +85,8 @@ impl PoolSummary<'_> {
     }
 
     fn config_applied(&self) -> Condition {
-        let not = |reason: PoolReason, message: String| reason.condition(CONFIG_APPLIED, message);
-        if let Some(invalid) = self.pool.condition(CONFIG_VALID).filter(|valid| is_false(valid)) {
+        let not = |reason: PoolReason, message: String| reason.condition(ConfigApplied, message);
+        if let Some(invalid) = self.pool.condition(ConfigValid).filter(|valid| is_false(valid)) {
             return not(
                 InvalidConfig,
                 format!("The hosts keep the last valid settings. {}", invalid.message),
@@ -105,7 +98,7 @@ impl PoolSummary<'_> {
         let behind: Vec<_> =
             self.joined().filter(|member| !self.is_updated(member) && !hosts::is_skipped(member)).collect();
         if behind.is_empty() {
-            return Applied.condition(CONFIG_APPLIED, "Every host has applied the settings.");
+            return Applied.condition(ConfigApplied, "Every host has applied the settings.");
         }
         let total = self.joined().count();
         let progress = format!(
@@ -116,7 +109,7 @@ impl PoolSummary<'_> {
             first_of(behind.iter().filter_map(|member| Some((member.name_any(), cause(member)?))))
         };
         let refused = among(&|member| {
-            let applied = member.condition(member::CONFIG_APPLIED)?;
+            let applied = member.condition(ConfigApplied)?;
             (is_false(applied) && applied.reason != PENDING).then(|| applied.message.clone())
         });
         let doing = |granted: bool| {
@@ -156,14 +149,14 @@ impl PoolSummary<'_> {
 
     fn rollout_healthy(&self) -> Condition {
         match first_of(self.review.halted_by.iter().cloned()) {
-            None => NoFailure.condition(ROLLOUT_HEALTHY, "No change has left a host broken."),
+            None => NoFailure.condition(RolloutHealthy, "No change has left a host broken."),
             Some(cause) => {
                 let message = format!(
                     "The rollout has stopped, because a change left a host broken. {cause} Fix the host, \
                      revert the change, or skip the host with `slurm-node-agent drain NAME --requester skip \
                      --reason TEXT`."
                 );
-                Halted.condition(ROLLOUT_HEALTHY, message)
+                Halted.condition(RolloutHealthy, message)
             }
         }
     }
@@ -171,7 +164,7 @@ impl PoolSummary<'_> {
     fn versions(&self) -> Condition {
         let Some(slurmctld) = self.bundle.and_then(|bundle| Release::find(bundle.slurm_version.as_deref()?))
         else {
-            return NotChecked.condition(VERSIONS_SUPPORTED, "The version of slurmctld is not known yet.");
+            return NotChecked.condition(VersionsSupported, "The version of slurmctld is not known yet.");
         };
         let running = |member: &NodeSetMember| Release::find(&member.mirror()?.version);
         let installed = |member: &NodeSetMember| Release::find(&member.agent()?.installed_slurmd);
@@ -190,12 +183,12 @@ impl PoolSummary<'_> {
             Some((member.name_any(), cause))
         }));
         match (unsupported, oldest) {
-            (Some(cause), _) => OutsideWindow.condition(VERSIONS_SUPPORTED, cause),
-            (_, Some(cause)) => AtWindowEdge.condition(VERSIONS_SUPPORTED, cause),
+            (Some(cause), _) => OutsideWindow.condition(VersionsSupported, cause),
+            (_, Some(cause)) => AtWindowEdge.condition(VersionsSupported, cause),
             _ => {
                 let message =
                     format!("Every slurmd works with slurmctld {slurmctld} and with its next major release.");
-                InWindow.condition(VERSIONS_SUPPORTED, message)
+                InWindow.condition(VersionsSupported, message)
             }
         }
     }

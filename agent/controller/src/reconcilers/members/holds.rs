@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use kube::ResourceExt;
 use sna_api::NodeSetMember;
-use sna_api::member::READY;
 use sna_api::names::NodeName;
+use sna_plan::ConditionType::Ready;
 use sna_plan::node::{ReservedBy, drain_for_absent_agent};
 use sna_plan::{NodeLookup, Phase};
 use sna_slurm::{MAX_CLOCK_SKEW, NodeUpdate, Slurm, SlurmError, StateChange};
@@ -47,7 +47,7 @@ impl HoldReservations {
 
 fn awaits_agent(member: &NodeSetMember) -> bool {
     let has_acted =
-        member.current(READY).is_some() && !matches!(member.phase(), Phase::Unknown | Phase::Ready);
+        member.current(Ready).is_some() && !matches!(member.phase(), Phase::Unknown | Phase::Ready);
     !member.spec.drain.is_empty() && !has_acted
 }
 

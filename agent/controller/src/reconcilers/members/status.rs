@@ -2,8 +2,8 @@
 
 use kube::ResourceExt;
 use serde_json::json;
-use sna_api::member::{CONFIG_APPLIED, DRAINED, HEALTHY, READY, REGISTERED};
 use sna_api::{NodeSetMember, conditions};
+use sna_plan::ConditionType::{ConfigApplied, Drained, Healthy, Ready, Registered};
 use sna_plan::Phase;
 
 use crate::shared::context::Context;
@@ -15,7 +15,7 @@ pub async fn mark_unknown(
     reason: &str,
     message: &str,
 ) -> anyhow::Result<bool> {
-    let mut fresh = [READY, REGISTERED, HEALTHY, CONFIG_APPLIED, DRAINED]
+    let mut fresh = [Ready, Registered, Healthy, ConfigApplied, Drained]
         .map(|kind| conditions::new(kind, None, reason, message));
     let old = member.status.as_ref().map_or(&[][..], |status| &status.conditions);
     conditions::carry_over(&mut fresh, old, member.metadata.generation);
@@ -29,6 +29,6 @@ pub async fn mark_unknown(
     match context.patch_status(member, patch).await {
         // The newer version gets its own reconcile.
         Err(error) if error.code() == Some(409) => Ok(false),
-        written => Ok(written?.is_some() && member.condition(READY).is_none_or(|old| old.reason != reason)),
+        written => Ok(written?.is_some() && member.condition(Ready).is_none_or(|old| old.reason != reason)),
     }
 }

@@ -4,8 +4,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 use serde_json::json;
 use sna_api::client::KubeError;
-use sna_api::partition::{CONFIG_VALID, INCLUDED, LIVE_UPDATES, PartitionStatus, READY};
+use sna_api::partition::PartitionStatus;
 use sna_api::{Partition, conditions};
+use sna_plan::ConditionType::{ConfigValid, Included, LiveUpdates, Ready};
 use sna_plan::one_line;
 use sna_plan::partition::PartitionReason::*;
 use sna_plan::partition::{
@@ -28,7 +29,7 @@ pub struct PartitionReport<'a> {
 }
 
 fn condition(
-    kind: &str,
+    kind: sna_plan::ConditionType,
     holds: Option<bool>,
     reason: PartitionReason,
     message: impl AsRef<str>,
@@ -53,16 +54,16 @@ pub async fn write(
             let holds = (!unchecked).then_some(false);
             let cause = report.snapshot.as_ref().err().filter(|_| holds.is_none());
             let cause = cause.map(|cause| format!(" Slurm cannot be read: {cause}.")).unwrap_or_default();
-            condition(CONFIG_VALID, holds, *reason, format!("{message}{kept}{cause}"))
+            condition(ConfigValid, holds, *reason, format!("{message}{kept}{cause}"))
         }
-        None => condition(CONFIG_VALID, Some(true), Valid, ""),
+        None => condition(ConfigValid, Some(true), Valid, ""),
     };
     let included = match report.missing_steps.first() {
         Some(first) => {
             let steps: Vec<&str> = report.missing_steps.iter().map(|step| step.message.as_str()).collect();
-            condition(INCLUDED, Some(false), first.reason, steps.join(" "))
+            condition(Included, Some(false), first.reason, steps.join(" "))
         }
-        None => condition(INCLUDED, Some(true), Included, ""),
+        None => condition(Included, Some(true), PartitionReason::Included, ""),
     };
     let ready = report.ready(&outcome, &valid, &included, deleted);
     let status = PartitionStatus {
@@ -83,7 +84,7 @@ pub async fn write_stalled(
     partition: &Partition,
     problem: &PartitionProblem,
 ) -> Result<(), KubeError> {
-    let conditions = vec![condition(READY, Some(false), problem.reason, &problem.message)];
+    let conditions = vec![condition(Ready, Some(false), problem.reason, &problem.message)];
     let old = partition.status.clone().unwrap_or_default();
     let status = PartitionStatus { conditions, state: None, nodes: None, node_count: None, ..old };
     store(context, partition, status).await
@@ -116,12 +117,12 @@ impl PartitionReport<'_> {
         let waits = outcome.waits.iter().map(|wait| self.describe(wait));
         let faults: Vec<_> = refused.into_iter().chain(missing_steps).chain(waits).collect();
         let Some((reason, _)) = faults.first() else {
-            return condition(READY, Some(true), InForce, "The partition in Slurm matches the spec.");
+            return condition(Ready, Some(true), InForce, "The partition in Slurm matches the spec.");
         };
         let opening = deleted.then_some("The partition is being deleted.");
         let message: Vec<&str> =
             opening.into_iter().chain(faults.iter().map(|(_, text)| text.as_str())).collect();
-        condition(READY, (*reason != SlurmUnknown).then_some(false), *reason, message.join(" "))
+        condition(Ready, (*reason != SlurmUnknown).then_some(false), *reason, message.join(" "))
     }
 
     fn describe(&self, wait: &Wait) -> (PartitionReason, String) {
@@ -161,17 +162,17 @@ impl PartitionReport<'_> {
 
     fn live_updates(&self) -> Condition {
         match self.snapshot {
-            Ok(snapshot) if snapshot.slurm.updatable => condition(LIVE_UPDATES, Some(true), Supported, ""),
+            Ok(snapshot) if snapshot.slurm.updatable => condition(LiveUpdates, Some(true), Supported, ""),
             Ok(snapshot) => {
                 let message = format!(
                     "Slurm {} cannot change partitions through slurmrestd; that needs {UPDATABLE_SINCE} or \
                      later. Every change waits for a reconfigure.",
                     snapshot.release
                 );
-                condition(LIVE_UPDATES, Some(false), SlurmTooOld, message)
+                condition(LiveUpdates, Some(false), SlurmTooOld, message)
             }
             Err(cause) => {
-                condition(LIVE_UPDATES, None, SlurmUnknown, format!("Slurm cannot be read: {cause}."))
+                condition(LiveUpdates, None, SlurmUnknown, format!("Slurm cannot be read: {cause}."))
             }
         }
     }

@@ -17,6 +17,7 @@ use sna_api::client::{call, call_opt};
 use sna_api::conditions::is_true;
 use sna_api::names::{Component, POOL_LABEL, bundle_object};
 use sna_api::{Bundle, HostPool};
+use sna_plan::ConditionType::Ready;
 use sna_slurm::Rest;
 use tokio::time::{Instant, sleep_until};
 
@@ -175,7 +176,7 @@ async fn reconcile(
 
 /// A new leader lets a ready pool's status stand until it has asked Slurm itself.
 fn awaits_poll(context: &Context, pool: &HostPool) -> bool {
-    let ready = pool.condition(sna_api::pool::READY);
+    let ready = pool.condition(Ready);
     ready.is_some_and(|ready| is_true(ready) && ready.observed_generation == pool.metadata.generation)
         && context
             .pool(&pool.name_any())

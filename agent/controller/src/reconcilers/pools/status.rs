@@ -5,8 +5,8 @@ use kube::{Resource, ResourceExt};
 use serde_json::json;
 use sna_api::conditions::{self, is_false, is_true};
 use sna_api::events::Event;
-use sna_api::pool::{ADDRESS_ROUTABLE, CONFIG_VALID, READY, REST_API_REACHABLE, ROOM_FOR_NODES};
 use sna_api::{Bundle, HostPool};
+use sna_plan::ConditionType::{AddressRoutable, ConfigValid, Ready, RestApiReachable, RoomForNodes};
 
 use crate::shared::context::{Context, PollResult, PoolConnection, apply_params};
 use crate::shared::problem::PoolReason::*;
@@ -34,12 +34,12 @@ pub async fn write(context: &Context, pool: &mut HostPool, report: &ResolveRepor
     let ready = ready(&parts);
     let old = pool.status.clone().unwrap_or_default();
     if let Some(PoolProblem { message, source: Some(source), .. }) = &report.problem
-        && pool.condition(CONFIG_VALID).is_none_or(|old| old.message != parts[0].message)
+        && pool.condition(ConfigValid).is_none_or(|old| old.message != parts[0].message)
     {
         context.publish_event_on((**source).clone(), Event::warning("InvalidForHosts", message)).await;
     }
     if is_false(&ready)
-        && conditions::find(&old.conditions, READY).is_none_or(|old| old.reason != ready.reason)
+        && conditions::find(&old.conditions, Ready).is_none_or(|old| old.reason != ready.reason)
     {
         tracing::warn!(pool = pool.name_any(), "{}", ready.message);
         context.publish_event_on(pool.object_ref(&()), Event::warning("NotReady", &ready.message)).await;
@@ -60,41 +60,41 @@ pub async fn write(context: &Context, pool: &mut HostPool, report: &ResolveRepor
 
 fn config(report: &ResolveReport) -> Condition {
     if let Some(problem) = &report.problem {
-        return problem.reason.condition(CONFIG_VALID, &problem.message);
+        return problem.reason.condition(ConfigValid, &problem.message);
     }
     let mut message = "The pool's settings are valid and published to its hosts.".to_owned();
     if !report.ignored_keys.is_empty() {
         message += &format!(" These extraConf keys apply only to pods: {}.", report.ignored_keys.join(", "));
     }
-    Published.condition(CONFIG_VALID, message)
+    Published.condition(ConfigValid, message)
 }
 
-fn unchecked(kind: &str) -> Condition {
+fn unchecked(kind: sna_plan::ConditionType) -> Condition {
     NotChecked.condition(kind, "This has not been checked yet.")
 }
 
 fn address(report: &ResolveReport, bundle: Option<&Bundle>) -> Condition {
     match (&report.problem, &report.address_warning, bundle) {
         (Some(problem), ..) if problem.reason == NoAddress => {
-            problem.reason.condition(ADDRESS_ROUTABLE, &problem.message)
+            problem.reason.condition(AddressRoutable, &problem.message)
         }
-        (None, Some(warning), _) => warning.reason.condition(ADDRESS_ROUTABLE, &warning.message),
+        (None, Some(warning), _) => warning.reason.condition(AddressRoutable, &warning.message),
         (None, None, Some(bundle)) => {
-            Found.condition(ADDRESS_ROUTABLE, format!("Hosts reach slurmctld at {}.", bundle.slurmctld))
+            Found.condition(AddressRoutable, format!("Hosts reach slurmctld at {}.", bundle.slurmctld))
         }
-        _ => unchecked(ADDRESS_ROUTABLE),
+        _ => unchecked(AddressRoutable),
     }
 }
 
 fn rest_api(connection: Option<&PoolConnection>, poll: Option<&PollResult>) -> Condition {
-    let Some(connection) = connection else { return unchecked(REST_API_REACHABLE) };
+    let Some(connection) = connection else { return unchecked(RestApiReachable) };
     if connection.bundle.rest.is_none() {
         let message = format!(
             "No RestApi refers to the Controller {}. Restore the one that Slinky's chart makes, or set this \
              pool's spec.restApi.url.",
             connection.bundle.controller
         );
-        return NoRestApi.condition(REST_API_REACHABLE, message);
+        return NoRestApi.condition(RestApiReachable, message);
     }
     match (&connection.rest, poll) {
         (Err(error), _) | (_, Some(Err(error))) => {
@@ -102,29 +102,29 @@ fn rest_api(connection: Option<&PoolConnection>, poll: Option<&PollResult>) -> C
                 "Slurm cannot be read: {error}. Check that slurmctld is running, that restapi.replicas in \
                  Slinky's values is at least 1, and that this pool's spec.restApi is correct."
             );
-            SlurmUnreachable.condition(REST_API_REACHABLE, message)
+            SlurmUnreachable.condition(RestApiReachable, message)
         }
         (_, Some(Ok(summary))) => Answered
-            .condition(REST_API_REACHABLE, format!("Slurm {} answers through slurmrestd.", summary.release)),
-        (_, None) => unchecked(REST_API_REACHABLE),
+            .condition(RestApiReachable, format!("Slurm {} answers through slurmrestd.", summary.release)),
+        (_, None) => unchecked(RestApiReachable),
     }
 }
 
 fn room(bundle: Option<&Bundle>, poll: Option<&PollResult>) -> Condition {
     match (bundle.and_then(|bundle| bundle.max_node_count), poll) {
         (Some(limit), Some(Ok(summary))) if summary.nodes >= limit as usize => {
-            MaxNodeCountReached.condition(ROOM_FOR_NODES, no_room(limit))
+            MaxNodeCountReached.condition(RoomForNodes, no_room(limit))
         }
         (Some(limit), Some(Ok(_))) => BelowMaxNodeCount
-            .condition(ROOM_FOR_NODES, format!("Slurm has fewer nodes than its MaxNodeCount of {limit}.")),
-        _ => unchecked(ROOM_FOR_NODES),
+            .condition(RoomForNodes, format!("Slurm has fewer nodes than its MaxNodeCount of {limit}.")),
+        _ => unchecked(RoomForNodes),
     }
 }
 
 /// A doubtful address and a full cluster still let some hosts join, so each join checks those.
 fn ready([config, _, rest_api, _]: &[Condition; 4]) -> Condition {
     match [config, rest_api].into_iter().find(|condition| !is_true(condition)) {
-        Some(cause) => Condition { type_: READY.to_owned(), ..cause.clone() },
-        None => Open.condition(READY, "Hosts can join."),
+        Some(cause) => Condition { type_: Ready.to_string(), ..cause.clone() },
+        None => Open.condition(Ready, "Hosts can join."),
     }
 }

@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use super::NodeReconciler;
+use crate::ConditionType;
 use crate::Event;
 use crate::node::holds::HoldCause;
-use crate::node::{
-    ConditionKind, ConfigProblem, NodeCondition, NodeLookup, NodeStatus, Phase, Slurmd, Storage, WorkReport,
-};
+use crate::node::{ConfigProblem, NodeCondition, NodeLookup, NodeStatus, Phase, Slurmd, Storage, WorkReport};
 
 /// A restart of the agent should not blank the member's status while its first checks run.
 const FIRST_CHECKS: Duration = Duration::from_secs(5);
@@ -16,7 +15,7 @@ pub fn sentence(text: &str) -> String {
     format!("{}.", text.trim_end_matches('.'))
 }
 
-fn condition(kind: ConditionKind, holds: Option<bool>, reason: &str, message: &str) -> NodeCondition {
+fn condition(kind: ConditionType, holds: Option<bool>, reason: &str, message: &str) -> NodeCondition {
     NodeCondition { kind, holds, reason: reason.to_owned(), message: sentence(message) }
 }
 
@@ -46,15 +45,15 @@ impl NodeReconciler<'_> {
 
     fn announce_changes(&mut self, old: Option<&NodeStatus>, new: &NodeStatus) {
         let before = |kind| old.and_then(|old| old.condition(kind));
-        let config = new.condition(ConditionKind::ConfigApplied).filter(|config| {
-            let is_new = before(ConditionKind::ConfigApplied).is_none_or(|old| old.message != config.message);
+        let config = new.condition(ConditionType::ConfigApplied).filter(|config| {
+            let is_new = before(ConditionType::ConfigApplied).is_none_or(|old| old.message != config.message);
             is_new && config.holds == Some(false) && config.reason != "Pending"
         });
         self.events.extend(config.map(|config| Event::warning("ConfigNotApplied", &config.message)));
         let failure =
             new.work.failure.as_ref().filter(|_| old.is_none_or(|old| old.work.failure != new.work.failure));
         self.events.extend(failure.map(|failure| Event::warning("WorkFailed", sentence(failure))));
-        if before(ConditionKind::Drained).is_some_and(|old| old.holds == Some(false))
+        if before(ConditionType::Drained).is_some_and(|old| old.holds == Some(false))
             && new.phase == Phase::Drained
         {
             self.events.push(Event::normal("Drained", "No job is left on the node."));
@@ -89,7 +88,7 @@ impl NodeReconciler<'_> {
             Some(problem) => format!("{} Now failing: {problem}", sentence(&self.explain(phase))),
             None => self.explain(phase),
         };
-        condition(ConditionKind::Ready, ready, &phase.to_string(), &message)
+        condition(ConditionType::Ready, ready, &phase.to_string(), &message)
     }
 
     fn registration(&self) -> NodeCondition {
@@ -101,7 +100,7 @@ impl NodeReconciler<'_> {
             _ if self.registered() => (Some(true), "Registered", "Slurm has accepted the running slurmd"),
             _ => (Some(false), "NotRegistered", diagnosis.unwrap_or("slurmd has not registered")),
         };
-        condition(ConditionKind::Registered, holds, reason, message)
+        condition(ConditionType::Registered, holds, reason, message)
     }
 
     fn healthy(&self) -> NodeCondition {
@@ -122,7 +121,7 @@ impl NodeReconciler<'_> {
             true => (Some(true), "Warnings", all.as_str()),
             false => (Some(false), "FaultFound", all.as_str()),
         };
-        condition(ConditionKind::Healthy, holds, reason, message)
+        condition(ConditionType::Healthy, holds, reason, message)
     }
 
     fn config_applied(&self, work: &WorkReport) -> NodeCondition {
@@ -145,7 +144,7 @@ impl NodeReconciler<'_> {
             (Pending, self.transient.work.needs.record.then(|| format!("The host is {}", work.message))),
         ];
         let own = own.into_iter().filter_map(|(problem, text)| Some((problem, text?)));
-        let kind = ConditionKind::ConfigApplied;
+        let kind = ConditionType::ConfigApplied;
         match own.chain(config.problems.iter().cloned()).min_by_key(|(problem, _)| *problem) {
             Some((problem, text)) => condition(kind, Some(false), &format!("{problem:?}"), &text),
             None if self.record().is_none() || config.desired.is_none() && !self.is_sidecar() => condition(
@@ -167,6 +166,6 @@ impl NodeReconciler<'_> {
             }
             Some(_) => (Some(false), "Open", "The node is not drained, so Slurm may start jobs on it"),
         };
-        condition(ConditionKind::Drained, holds, reason, message)
+        condition(ConditionType::Drained, holds, reason, message)
     }
 }

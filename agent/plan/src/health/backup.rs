@@ -11,7 +11,7 @@ const MAX_LATCHED: usize = 4;
 /// What a reinstalled or diskless host gets back.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Portable {
+pub struct HealthBackup {
     /// The boot that the latched faults belong to.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = 64))]
@@ -56,7 +56,7 @@ pub struct LatchedFault {
 }
 
 impl FaultTracker {
-    pub fn portable(&self) -> Portable {
+    pub fn backup(&self) -> HealthBackup {
         let mut latched: Vec<_> = self.entries.iter().filter(|entry| entry.is_latched()).collect();
         // The others would end with the reboot that loses the disk.
         latched.sort_by_key(|entry| !entry.fault.needs_part());
@@ -71,7 +71,7 @@ impl FaultTracker {
         let latched: Vec<_> = latched.collect();
         // Left out when nothing depends on it, so that a healthy host's reboot changes nothing here.
         let needs_boot = !latched.is_empty() || self.resumed_at.is_some();
-        Portable {
+        HealthBackup {
             boot_id: if needs_boot { one_line(&self.boot_id, 64) } else { String::new() },
             resumed_at: self.resumed_at,
             baseline: self.baseline.clone(),
@@ -80,8 +80,8 @@ impl FaultTracker {
     }
 }
 
-impl From<Portable> for FaultTracker {
-    fn from(Portable { boot_id, resumed_at, baseline, latched }: Portable) -> Self {
+impl From<HealthBackup> for FaultTracker {
+    fn from(HealthBackup { boot_id, resumed_at, baseline, latched }: HealthBackup) -> Self {
         let entry = |latched: LatchedFault| TrackedFault {
             fault: Fault {
                 check: latched.check,

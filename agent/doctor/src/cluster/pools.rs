@@ -10,26 +10,26 @@ use kube::{Api, Client, ResourceExt};
 use sna_api::bundle::{PoolSecrets, RestRoute};
 use sna_api::client::KubeError;
 use sna_api::conditions::{is_false, is_true};
-use sna_api::pool::{ADDRESS_ROUTABLE, CONFIG_VALID, REST_API_REACHABLE, ROOM_FOR_NODES};
 use sna_api::token::TokenClaims;
 use sna_api::{Bundle, HostPool, NodeSetMember};
-use sna_doctor::{CheckName, CheckStatus, Verdict, ask, pool_objects};
+use sna_plan::ConditionType::{AddressRoutable, ConfigValid, RestApiReachable, RoomForNodes};
 use sna_slurm::{Node, Rest};
 
-use super::cluster::unreadable;
+use crate::verdicts::unreadable;
+use crate::{CheckName, CheckStatus, Verdict, ask, pool_objects};
 
 /// slurmrestd takes 10 s to report a dead slurmctld.
 const SLURM_DEADLINE: Duration = Duration::from_secs(12);
 const CONTROLLER_REWRITES: &str =
     "see the controller's log, and restart it to have it write the bundle again";
 
-type Nodes = Rc<HashMap<String, Node>>;
+type SlurmNodes = Rc<HashMap<String, Node>>;
 
-pub struct Pool {
+pub struct PoolResults {
     pub verdicts: Vec<(CheckName, Verdict)>,
     pub bundle: Option<Bundle>,
     /// Slurm's nodes, if it could be read from here.
-    pub nodes: Option<Nodes>,
+    pub nodes: Option<SlurmNodes>,
     /// A live controller reads Slurm, so that members' `status.slurm` is current.
     pub mirrored: bool,
 }
@@ -47,7 +47,7 @@ pub async fn examine(
     all: bool,
     controller: &Verdict,
     now: i64,
-) -> Result<BTreeMap<String, Pool>, KubeError> {
+) -> Result<BTreeMap<String, PoolResults>, KubeError> {
     let objects =
         ask(Api::<HostPool>::default_namespaced(client.clone()).list(&ListParams::default())).await?;
     let in_use = members.iter().map(|member| member.pool().clone());
@@ -70,7 +70,7 @@ pub async fn examine(
         let read =
             routes.iter().zip(&reads).find(|((known, _), _)| Some(*known) == route).map(|(_, read)| read);
         // What a stopped controller last wrote may no longer hold.
-        let reachable = object.and_then(|pool| pool.condition(REST_API_REACHABLE));
+        let reachable = object.and_then(|pool| pool.condition(RestApiReachable));
         let reachable = reachable.filter(|_| controller.status == CheckStatus::Ok);
         let mirrored = reachable.is_some_and(is_true);
         let slurmrestd = match (read, reachable) {
@@ -91,7 +91,7 @@ pub async fn examine(
             None if conditions.is_failed() => Verdict::needs(CheckName::Pool),
             _ => published.verdict.clone(),
         };
-        let pool = Pool {
+        let pool = PoolResults {
             verdicts: vec![
                 (CheckName::Pool, conditions),
                 (CheckName::Bundle, bundle),
@@ -125,14 +125,14 @@ fn conditions(pool: Option<&HostPool>, controller: &Verdict) -> Verdict {
         return Verdict::needs(CheckName::Controller);
     }
     let Some(config) =
-        pool.condition(CONFIG_VALID).filter(|it| it.observed_generation == pool.metadata.generation)
+        pool.condition(ConfigValid).filter(|it| it.observed_generation == pool.metadata.generation)
     else {
         return Verdict::warning(
             "the controller has not yet checked the pool's current spec",
             "see the controller's log",
         );
     };
-    let doubts = [ADDRESS_ROUTABLE, ROOM_FOR_NODES].into_iter().filter_map(|kind| pool.condition(kind));
+    let doubts = [AddressRoutable, RoomForNodes].into_iter().filter_map(|kind| pool.condition(kind));
     match doubts.into_iter().find(|condition| is_false(condition)) {
         _ if !is_true(config) => advice(Verdict::failed, &config.message),
         Some(doubt) => advice(Verdict::warning, &doubt.message),
@@ -177,7 +177,7 @@ fn judge_secrets(bundle: &Bundle, secrets: &PoolSecrets, now: i64) -> Verdict {
     }
 }
 
-async fn read_slurm(client: &Client, route: &RestRoute, token: &str) -> Result<Nodes, String> {
+async fn read_slurm(client: &Client, route: &RestRoute, token: &str) -> Result<SlurmNodes, String> {
     let read =
         tokio::time::timeout(SLURM_DEADLINE, async { Rest::new(route, client, token)?.overview().await });
     let late = |_| format!("slurmrestd gave no answer in {} s", SLURM_DEADLINE.as_secs());

@@ -12,14 +12,15 @@ use serde::de::DeserializeOwned;
 use sna_api::NodeSetMember;
 use sna_api::client::KubeError;
 use sna_api::conditions::{is_false, is_true};
-use sna_api::member::{CONFIG_APPLIED, HEALTHY, Mode, PENDING, REGISTERED, RecordPresence, SlurmMirror};
+use sna_api::member::{Mode, PENDING, RecordPresence, SlurmMirror};
 use sna_api::names::{Component, host_object};
-use sna_doctor::{CheckName, CheckStatus, Verdict, ask, verdicts};
+use sna_plan::ConditionType::{ConfigApplied, Healthy, Registered};
 use sna_plan::{Hold, HoldSource};
 
-use super::cluster::unreadable;
 use super::leases::Leases;
-use super::pools::Pool;
+use super::pools::PoolResults;
+use crate::verdicts::unreadable;
+use crate::{CheckName, CheckStatus, Verdict, ask, verdicts};
 
 const ON_HOST: &str = "run `slurm-node-agent doctor` on the host";
 /// The holds that an agent sets for faults which have a check of their own.
@@ -64,18 +65,18 @@ where
     Ok(list.iter().map(ResourceExt::name_any).collect())
 }
 
-pub struct Fleet<'a> {
-    pools: &'a BTreeMap<String, Pool>,
+pub struct MemberChecks<'a> {
+    pools: &'a BTreeMap<String, PoolResults>,
     leases: Result<Leases, KubeError>,
     identities: Result<Identities, KubeError>,
     /// How many members Slurm has at each address.
     addresses: HashMap<String, usize>,
 }
 
-impl<'a> Fleet<'a> {
+impl<'a> MemberChecks<'a> {
     pub fn new(
         members: &[NodeSetMember],
-        pools: &'a BTreeMap<String, Pool>,
+        pools: &'a BTreeMap<String, PoolResults>,
         leases: Result<Leases, KubeError>,
         identities: Result<Identities, KubeError>,
     ) -> Self {
@@ -91,10 +92,10 @@ impl<'a> Fleet<'a> {
     fn slurm(&self, member: &NodeSetMember) -> SlurmMirror {
         let missing = || SlurmMirror { record: RecordPresence::Missing, ..SlurmMirror::default() };
         match self.pools.get(member.pool()) {
-            Some(Pool { nodes: Some(nodes), .. }) => {
+            Some(PoolResults { nodes: Some(nodes), .. }) => {
                 nodes.get(&member.name_any()).map_or_else(missing, sna_slurm::Node::mirror)
             }
-            Some(Pool { mirrored: true, .. }) => member.mirror().cloned().unwrap_or_default(),
+            Some(PoolResults { mirrored: true, .. }) => member.mirror().cloned().unwrap_or_default(),
             _ => SlurmMirror::default(),
         }
     }
@@ -166,7 +167,7 @@ impl<'a> Fleet<'a> {
             let rest = rest.map(|name| (name, Verdict::needs(cause)));
             return rest.into_iter().chain([(CheckName::ToSlurmctld, registered)]).collect();
         };
-        let registered = match reported.and_then(|member| member.condition(REGISTERED)) {
+        let registered = match reported.and_then(|member| member.condition(Registered)) {
             Some(state) if is_false(state) && !record.invalid_registration => {
                 Verdict::failed(&state.message, ON_HOST)
             }
@@ -229,7 +230,7 @@ fn uid(member: &NodeSetMember) -> Verdict {
 }
 
 fn settings(member: &NodeSetMember) -> Verdict {
-    match member.condition(CONFIG_APPLIED) {
+    match member.condition(ConfigApplied) {
         Some(applied) if is_true(applied) => Verdict::ok("in force"),
         Some(applied) if applied.reason == PENDING => Verdict::ok(&applied.message),
         Some(applied) if is_false(applied) => Verdict::warning(&applied.message, ON_HOST),
@@ -242,7 +243,7 @@ fn health(member: &NodeSetMember) -> Verdict {
     let is_finding = |hold: &&Hold| {
         hold.source == HoldSource::Health && ![USER_HOLD, ADDRESS_HOLD, GRES_HOLD].contains(&&*hold.name)
     };
-    match (holds(member).iter().find(is_finding), member.condition(HEALTHY)) {
+    match (holds(member).iter().find(is_finding), member.condition(Healthy)) {
         (Some(hold), _) => Verdict::failed(hold.to_string(), status),
         (None, Some(healthy)) if healthy.reason == "Warnings" => Verdict::warning(&healthy.message, status),
         (None, Some(healthy)) if is_true(healthy) => Verdict::ok("the health checks find nothing wrong"),

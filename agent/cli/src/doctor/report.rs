@@ -1,18 +1,48 @@
-//! The report as people read it.
+//! Doctor's report, as JSON and as people read it.
 
 use std::fmt::Write;
 
 use anstyle::{AnsiColor, Style};
-use sna_doctor::{CheckResult, CheckStatus};
+use serde::Serialize;
+use sna_doctor::{CheckName, CheckResult, CheckStatus};
 use sna_plan::one_line;
 use sna_slurm::hostlist;
-
-use super::{Report, Scope};
 
 /// Different verdicts shown for one check and status.
 const MAX_VERDICTS: usize = 5;
 const MAX_LIST_CHARS: usize = 120;
 const INDENT: usize = 25;
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum DoctorScope {
+    Host,
+    Cluster,
+    Job,
+}
+
+/// The output of `doctor -o json`. Fields are only ever added.
+#[derive(Serialize)]
+pub struct DoctorReport {
+    pub version: &'static str,
+    pub scope: DoctorScope,
+    /// The node, the namespace or the user.
+    pub subject: Option<String>,
+    pub checks: Vec<CheckResult>,
+}
+
+impl DoctorReport {
+    pub fn count(&self, status: CheckStatus) -> usize {
+        self.checks.iter().filter(|check| check.verdict.status == status).count()
+    }
+
+    /// A job that was asked for did not run, so the lack of a failure proves nothing.
+    pub fn is_inconclusive(&self) -> bool {
+        self.checks
+            .iter()
+            .any(|check| check.name == CheckName::Srun && check.verdict.status == CheckStatus::Skipped)
+    }
+}
 
 fn label(status: CheckStatus) -> (&'static str, Style) {
     match status {
@@ -32,13 +62,13 @@ fn listed<'a>(subjects: impl Iterator<Item = &'a String> + Clone) -> String {
     }
 }
 
-pub fn render(report: &Report, colour: bool) -> String {
+pub fn render(report: &DoctorReport, colour: bool) -> String {
     let mut text = String::new();
     if let Some(subject) = &report.subject {
         let kind = match report.scope {
-            Scope::Host => "Host",
-            Scope::Cluster => "Namespace",
-            Scope::Job => "Jobs of",
+            DoctorScope::Host => "Host",
+            DoctorScope::Cluster => "Namespace",
+            DoctorScope::Job => "Jobs of",
         };
         let _ = writeln!(text, "{kind} {subject}\n");
     }
@@ -84,7 +114,7 @@ fn row(text: &mut String, CheckResult { name, verdict, subjects }: &CheckResult,
 
 #[cfg(test)]
 mod tests {
-    use sna_doctor::{CheckName, Verdict, gather};
+    use sna_doctor::{Verdict, gather};
 
     use super::*;
 
@@ -98,7 +128,12 @@ mod tests {
             let node = Some(format!("gpu{number:04}"));
             [(CheckName::Health, node.clone(), health), (CheckName::Agent, node, Verdict::ok("alive"))]
         });
-        let report = Report { version: "", scope: Scope::Cluster, subject: None, checks: gather(verdicts) };
+        let report = DoctorReport {
+            version: "",
+            scope: DoctorScope::Cluster,
+            subject: None,
+            checks: gather(verdicts),
+        };
         let text = render(&report, false);
         assert_eq!(text.lines().count(), 15, "{text}");
         assert!(text.starts_with("ok       agent           gpu[0001-1000] (1000): alive\n"), "{text}");

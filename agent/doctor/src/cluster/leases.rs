@@ -7,7 +7,8 @@ use kube::api::ListParams;
 use sna_api::client::KubeError;
 use sna_api::lease::{CLUSTER_LEASE_PREFIX, LeaseRenewal, NAMESPACE_LEASE};
 use sna_api::names::{CONTROLLER_LEASE, host_object};
-use sna_doctor::{Verdict, ask};
+
+use crate::{Verdict, ask};
 
 pub struct Leases {
     renewals: HashMap<String, LeaseRenewal>,

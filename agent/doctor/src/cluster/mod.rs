@@ -1,5 +1,9 @@
 //! `doctor` with a kubeconfig. It only reads.
 
+mod leases;
+mod members;
+mod pools;
+
 use k8s_openapi::api::admissionregistration::v1::{
     ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
 };
@@ -8,17 +12,21 @@ use kube::{Api, Client, Config, ResourceExt};
 use sna_api::client::KubeError;
 use sna_api::names::PRODUCT;
 use sna_api::{HostPool, JoinRequest, NodeSetMember};
-use sna_doctor::{CheckName, CheckResult, Verdict, ask, gather, server_time};
 
-use super::leases::Leases;
-use super::members::{Fleet, Identities};
-use super::pools;
-use crate::args::Targets;
+use self::leases::Leases;
+use self::members::{Identities, MemberChecks};
+use crate::verdicts::unreadable;
+use crate::{CheckName, CheckResult, Verdict, ask, gather, server_time};
 
 const INSTALL: &str = "upgrade the chart, or run `slurm-node-agent crds | kubectl apply --server-side -f -`";
 const AFTER_THE_CRDS: [CheckName; 2] = [CheckName::Controller, CheckName::Pool];
 
-pub async fn examine(config: anyhow::Result<Config>, targets: &Targets) -> anyhow::Result<Vec<CheckResult>> {
+/// `choose` lists the members to check, which are all of them if `is_everything`.
+pub async fn examine(
+    config: anyhow::Result<Config>,
+    choose: impl AsyncFnOnce(&Client) -> anyhow::Result<Vec<NodeSetMember>>,
+    is_everything: bool,
+) -> anyhow::Result<Vec<CheckResult>> {
     let whole = |(name, verdict)| (name, None, verdict);
     let (client, url, now) = match reach(config).await {
         Ok(reached) => reached,
@@ -43,13 +51,13 @@ pub async fn examine(config: anyhow::Result<Config>, targets: &Targets) -> anyho
         }
     }
 
-    let members = crate::cluster::members::choose(&client, targets);
+    let members = choose(&client);
     let (members, leases, identities) =
         tokio::join!(members, Leases::read(&client, now), Identities::read(&client));
     let members = members?;
-    anyhow::ensure!(targets.is_empty() || !members.is_empty(), "no member has those labels");
+    anyhow::ensure!(is_everything || !members.is_empty(), "no member has those labels");
     let controller = leases.as_ref().map_or_else(unreadable, Leases::controller);
-    let pools = pools::examine(&client, &members, targets.is_empty(), &controller, now).await?;
+    let pools = pools::examine(&client, &members, is_everything, &controller, now).await?;
     verdicts.push((CheckName::Controller, controller));
     if pools.is_empty() {
         let message = format!("the namespace {} has no HostPool", client.default_namespace());
@@ -57,7 +65,7 @@ pub async fn examine(config: anyhow::Result<Config>, targets: &Targets) -> anyho
         verdicts.push((CheckName::Pool, Verdict::warning(message, fix)));
     }
 
-    let fleet = Fleet::new(&members, &pools, leases, identities);
+    let fleet = MemberChecks::new(&members, &pools, leases, identities);
     let of_pools = pools.iter().flat_map(|(name, pool)| about(name.clone(), pool.verdicts.clone()));
     let of_members = members.iter().flat_map(|member| about(member.name_any(), fleet.evaluate(member)));
     Ok(gather(verdicts.into_iter().map(whole).chain(of_pools).chain(of_members)))
@@ -68,11 +76,6 @@ fn about(
     verdicts: Vec<(CheckName, Verdict)>,
 ) -> impl Iterator<Item = (CheckName, Option<String>, Verdict)> {
     verdicts.into_iter().map(move |(name, verdict)| (name, Some(subject.clone()), verdict))
-}
-
-/// A read that this kubeconfig may lack the right to.
-pub fn unreadable(error: &KubeError) -> Verdict {
-    Verdict::skipped(format!("this cannot be checked: {error}"))
 }
 
 fn unreached(verdict: Verdict) -> impl Iterator<Item = (CheckName, Verdict)> {

@@ -9,5 +9,6 @@ pub mod host;
 pub mod job;
 mod verdicts;
 
-use calls::{DEADLINE, ask, pool_objects, server_time, within};
+pub use calls::server_time;
+use calls::{DEADLINE, ask, pool_objects, within};
 pub use check::{CheckName, CheckResult, CheckStatus, Verdict, gather};

@@ -21,7 +21,7 @@ build() (
     cp "$target/debug/slurm-node-agent" "$out/$1"
 )
 
-build never-reserves rules/close.rs 'let wanted = !self.holds.is_empty()' 'let wanted = false'
+build never-reserves rules/close.rs 'let wanted = (!self.holds.is_empty() || guards_opening)' 'let wanted = guards_opening'
 build lifts-foreign-drains ownership.rs 'if !record.closed() {' \
     'if record.drain { DrainOwner::Agent } else if !record.closed() {'
 build resume-clears-unshown-faults rules/close.rs 'self.recheck(shown)' 'self.recheck(shown.max(self.observed.checks.sequence))'

@@ -1,4 +1,4 @@
-//! The checks against this machine's own NVIDIA GPUs and kernel log. It only reads. See `docs/hardware.md`.
+//! The checks against this machine's own NVIDIA GPUs and kernel log. It only reads. See `docs/design/what-was-tested.md`.
 
 use std::{path::PathBuf, process::Command, sync::Arc, time::Duration};
 

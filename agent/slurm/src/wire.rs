@@ -123,6 +123,8 @@ pub struct Node {
     pub alloc_memory: u64,
     pub version: String,
     pub slurmd_start_time: Number,
+    /// Slurm clears it to ask for a registration.
+    pub boot_time: Number,
     #[serde(skip)]
     pub read_at: Seconds,
 }
@@ -180,6 +182,7 @@ impl Node {
             reserved_by: ReservedBy::of(&self.reservation, &self.name),
             reason_at: self.reason_changed_at.get().unwrap_or_default(),
             read_at: self.read_at,
+            awaits_registration: self.boot_time.get().is_none(),
             slurmd_started: self.slurmd_start_time.get(),
             ..SlurmNode::new(&self.state, &self.reason, self.reason_set_by_user == "slurm")
         }

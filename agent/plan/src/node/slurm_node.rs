@@ -97,6 +97,8 @@ pub struct SlurmNode {
     pub drain: bool,
     pub fail: bool,
     pub not_responding: bool,
+    /// Slurm has asked slurmd to register again, as it does after every resume, and has not heard yet.
+    pub awaits_registration: bool,
     pub invalid_registration: bool,
     pub power: Power,
     /// Anyone's maintenance reservation covers the node. Slurm shows that up to 5 s late.

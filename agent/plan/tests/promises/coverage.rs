@@ -151,8 +151,8 @@ structs! {
     Machine { id from_firmware boot_id }
     SlurmView { node error reservation claims slurmctld_started other_slurmd }
     SlurmNode {
-        idle busy down drain fail not_responding invalid_registration power maintenance reserved_by reason
-        reason_by_slurm reason_at read_at slurmd_started attributes
+        idle busy down drain fail not_responding awaits_registration invalid_registration power maintenance
+        reserved_by reason reason_by_slurm reason_at read_at slurmd_started attributes
     }
     Attributes { features weight topology address comment extra instance_id cpus gpus real_memory_mib }
     HostView { slurmd started_with objection hooks reboot_marker reboot_window slurmd_log }

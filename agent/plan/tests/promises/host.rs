@@ -155,7 +155,7 @@ impl World {
             node
         });
         node.attributes.address = address(if host.behind_nat { GATEWAY } else { host.address }).to_string();
-        node.slurmd_started = Some(since);
+        (node.slurmd_started, node.awaits_registration) = (Some(since), false);
         let (before, recorded) = (node.clone(), &node.attributes);
         let valid = has.memory_mib >= recorded.real_memory_mib
             && has.cores * 2 >= recorded.cpus
@@ -169,6 +169,16 @@ impl World {
         }
         self.steps_changed();
         self.note_registration(&before, has_booted);
+    }
+
+    /// slurmd answers Slurm's request first, and registers a moment later.
+    pub fn register_on_request(&mut self) {
+        let (is_ours, host) = (self.slurmd_answers() && !self.has_rival, &self.host);
+        let Some(node) = self.slurm.live.node.as_mut().filter(|_| is_ours || self.has_rival) else { return };
+        if std::mem::take(&mut node.awaits_registration) && is_ours {
+            node.attributes.address =
+                address(if host.behind_nat { GATEWAY } else { host.address }).to_string();
+        }
     }
 
     /// An orderly one. Only an agent under systemd hears of it.

@@ -236,6 +236,20 @@ fn a_new_board_behind_nat_survives_a_crash_that_brings_the_old_mark_back() {
 }
 
 #[test]
+fn a_node_behind_nat_opens_only_once_its_last_registration_is_corrected() {
+    for reopening in [&[SpecHold(0, true), SETTLE, SpecHold(0, false)][..], &[ReservedMemory(512)]] {
+        let mut world = serving(Setup { pins_address: true, ..usual() });
+        let own = world.node().attributes.address.clone();
+        world.then(&[Nat(true), SETTLE]).then(reopening);
+        for _ in 0..2000 {
+            let is_open = world.then(&[Wait(10)]).slurm.is_open();
+            assert!(!is_open || world.node().attributes.address == own);
+        }
+        assert!(world.takes_jobs());
+    }
+}
+
+#[test]
 fn a_second_restart_of_slurmd_waits_for_the_next_second() {
     for seed in 0..10 {
         let mut world = serving(Setup { seed, ..usual() });

@@ -15,6 +15,7 @@ pub struct Node {
     pub drain: bool,
     pub fail: bool,
     pub not_responding: bool,
+    pub awaits_registration: bool,
     pub invalid: bool,
     pub reboot_requested: bool,
     pub reboot_issued: bool,
@@ -133,7 +134,7 @@ impl Node {
     /// Returns whether Slurm accepts it.
     pub fn undrain(&mut self, keeps_reason: bool) -> bool {
         if !self.invalid {
-            (self.drain, self.not_responding) = (false, true);
+            (self.drain, self.not_responding, self.awaits_registration) = (false, true, true);
             self.drop_reason_if_open(keeps_reason);
         }
         !self.invalid
@@ -276,6 +277,7 @@ impl Slurm {
             reason_at: node.reason_at,
             read_at: wall(now),
             slurmd_started: node.slurmd_started,
+            awaits_registration: node.awaits_registration,
             attributes: node.attributes.clone(),
             ..SlurmNode::new(&states, &node.reason, node.by_slurm_user)
         }))

@@ -70,6 +70,7 @@ pub enum Due {
     Second,
     Lands(Flight),
     Registration,
+    RegistrationOnRequest,
     SlurmdStarts,
     HookEnds(Hook),
     Shutdown,
@@ -228,6 +229,7 @@ impl World {
             Due::Second => self.pass_second(),
             Due::Lands(flight) => self.land(flight),
             Due::Registration => self.register(),
+            Due::RegistrationOnRequest => self.register_on_request(),
             Due::HookEnds(hook) => {
                 let end =
                     if self.host.is_broken { HookState::Failed("exit 1".into()) } else { HookState::Done };
@@ -292,11 +294,15 @@ impl World {
             slurm.live.theirs.drain.take_if(|theirs| was_down && !node.closed() && !theirs.lost);
             slurm.heard_at = self.now;
         }
+        let is_asked = answers && node.awaits_registration;
         node.not_responding |= self.now >= slurm.heard_at + SILENT_AFTER;
         if self.now >= slurm.heard_at + SLURMD_TIMEOUT && !node.down {
             node.time_out(self.now);
             slurm.jobs.clear();
             self.steps_changed();
+        }
+        if is_asked {
+            self.after(20, Due::RegistrationOnRequest);
         }
     }
 

@@ -23,6 +23,19 @@ fn set_fault(host: &Host, fault: &str) {
 }
 
 #[test]
+fn a_restart_of_the_agent_does_not_fail_a_running_script() {
+    let site = &Site::shared(&labs::FOR_SITE_SCRIPTS);
+    let slow = "[ -e /run/slow ] || exit 0\ntrap 'touch /run/terminated; exit 2' TERM\nrm /run/slow; sleep 30 & wait";
+    let host = join_with_script(site, "", slow);
+    host.sh(
+        "touch /run/slow; until [ ! -e /run/slow ]; do sleep 0.05; done; systemctl restart slurm-node-agent",
+    );
+    site.runs_a_job(site.name(1));
+    assert!(!host.try_sh("test -e /run/terminated").success());
+    assert_eq!(site.events(site.name(1), "FaultFound").len(), 0);
+}
+
+#[test]
 fn a_failing_script_that_is_killed_still_fails() {
     let site = &Site::shared(&labs::FOR_SITE_SCRIPTS);
     still_fails_after(site, "touch /run/killed");

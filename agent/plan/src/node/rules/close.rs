@@ -49,7 +49,9 @@ impl NodeReconciler<'_> {
     pub fn reserve_at(&self) -> Option<Duration> {
         let record_stays_drained =
             self.saved.leave == Some(Leave::BackOut { keep_record: true }) && self.drained();
-        let wanted = !self.holds.is_empty()
+        let guards_opening = self.pinned_address().is_some()
+            && self.record().is_some_and(|record| self.lift(record).is_some());
+        let wanted = (!self.holds.is_empty() || guards_opening)
             && self.transient.identity == NodeIdentity::Ours
             && self.observed.slurm.node != NodeLookup::Missing
             && !record_stays_drained
@@ -264,26 +266,47 @@ impl NodeReconciler<'_> {
             && self.observed.shutdown.is_none()
     }
 
-    /// The next write toward an open node: the state first, and the reservation once that is seen to be right.
-    pub fn release(&self, record: &SlurmNode) -> Option<Action> {
-        let ownership = &self.saved.ownership;
-        let owner = ownership.owner(record);
-        let is_ours = match owner {
+    /// The address that we put back after each registration. Slurm asks for one when it is told to open the
+    /// node, and would lose a job that it sent to the wrong address meanwhile, so the reservation covers that.
+    fn pinned_address(&self) -> Option<String> {
+        self.observed.network.pinned.filter(|_| !self.is_sidecar()).map(|address| address.to_string())
+    }
+
+    /// Whether the node has a state that is ours to lift.
+    fn has_state_to_lift(&self, record: &SlurmNode) -> bool {
+        let is_ours = match self.saved.ownership.owner(record) {
             DrainOwner::Agent => true,
             DrainOwner::Outage | DrainOwner::Registration => !self.is_sidecar(),
             DrainOwner::Nobody | DrainOwner::Foreign | DrainOwner::Reboot => false,
         };
-        if !self.may_open(record) {
-            return None;
+        is_ours && (self.needs_resume(record) || record.drain)
+    }
+
+    /// UNDRAIN lifts neither DOWN nor FAIL.
+    fn needs_resume(&self, record: &SlurmNode) -> bool {
+        if record.down { self.may_resume() && !self.is_sidecar() } else { record.fail }
+    }
+
+    /// The write that lifts the node's state, once nothing is against that.
+    fn lift(&self, record: &SlurmNode) -> Option<Action> {
+        let waits = record.not_responding || record.power != Power::On;
+        let blocked = waits || self.saved.ownership.foreign.is_some() && !self.is_sidecar();
+        let action = if self.needs_resume(record) { Action::Resume } else { Action::Undrain };
+        (self.may_open(record) && self.has_state_to_lift(record) && !blocked).then_some(action)
+    }
+
+    /// The next write toward an open node: the state first, and the reservation once that is seen to be right.
+    pub fn release(&self, record: &SlurmNode) -> Option<Action> {
+        let pinned = self.pinned_address();
+        if self.has_state_to_lift(record) {
+            return self
+                .lift(record)
+                .filter(|_| pinned.is_none() || self.is_reserved() || self.cannot_reserve());
         }
-        let resumes = record.down && self.may_resume() && !self.is_sidecar();
-        if is_ours && (resumes || record.drain || record.fail && !record.down) {
-            let waits = record.not_responding || record.power != Power::On;
-            let blocked = waits || ownership.foreign.is_some() && !self.is_sidecar();
-            // UNDRAIN does not lift FAIL.
-            let action =
-                if resumes || record.fail && !record.down { Action::Resume } else { Action::Undrain };
-            return (!blocked).then_some(action);
+        let address_is_unsure =
+            pinned.is_some_and(|pinned| record.awaits_registration || pinned != record.attributes.address);
+        if !self.may_open(record) || address_is_unsure {
+            return None;
         }
         let may_delete = self.transient.late_write.until.is_none()
             && !record.power.is_changing()

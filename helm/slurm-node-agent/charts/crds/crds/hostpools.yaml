@@ -104,7 +104,7 @@ spec:
                 maxItems: 64
                 type: array
               health:
-                description: How hosts treat faults.
+                description: The health checks' settings, and what each check does about a fault.
                 nullable: true
                 properties:
                   checks:
@@ -440,9 +440,9 @@ spec:
                     type: array
                 type: object
               lending:
-                description: >-
-                  Lends the Nodes of DaemonSet hosts to Kubernetes while they stand by, and
-                  taints them while they serve.
+                description: |-
+                  For hosts that are also Kubernetes Nodes: taints a Node while it serves Slurm, and frees it for pods
+                  while it is in standby.
                 nullable: true
                 properties:
                   effect:
@@ -455,24 +455,26 @@ spec:
                 type: object
               maxUnavailable:
                 description: |-
-                  How many hosts record changes, restarts and reboots may take out at once: a count or a
-                  percentage. Default 10%, and at least one.
+                  How many hosts may be out of service at once for planned work, such as a reboot. Give a count or a
+                  percentage. The default is 10%, and at least one host.
                 nullable: true
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
                 - message: maxUnavailable is a count of at least 1, or a percentage from 1% to 100%
                   rule: "type(self) == int ? self >= 1 : self.matches('^(100|[1-9][0-9]?)%$')"
               replicas:
-                description: "How many hosts serve; the others stand by. Default: all."
+                description: >-
+                  How many hosts take jobs. The others are drained and kept in standby. The
+                  default is all of them.
                 format: int64
                 maximum: 1000000.0
                 minimum: 0.0
                 nullable: true
                 type: integer
               reserved:
-                description: >-
-                  What each host keeps from jobs. A change makes each record anew, within
-                  maxUnavailable.
+                description: |-
+                  The cores and memory that each host keeps back from jobs. After a change, hosts re-register in
+                  Slurm, at most maxUnavailable at a time.
                 nullable: true
                 properties:
                   cores:
@@ -510,7 +512,7 @@ spec:
                 - message: ca needs an https url
                   rule: "!has(self.ca) || self.ca == '' || has(self.url) && self.url.startsWith('https://')"
               rollout:
-                description: How changes spread over the pool.
+                description: When and how hosts reboot, restart slurmd and apply changes.
                 nullable: true
                 properties:
                   hookTimeoutSeconds:
@@ -528,10 +530,14 @@ spec:
                     nullable: true
                     type: integer
                   paused:
-                    description: No further host begins a record change, restart, reboot or repair.
+                    description: |-
+                      While this is true, no further host begins to re-register, restart slurmd or reboot, even for a
+                      repair.
                     type: boolean
                   rebootAt:
-                    description: Reboot every host once, from this time on, such as 2026-01-31T22:00:00Z.
+                    description: |-
+                      Reboots every host once, not before this time, such as 2026-01-31T22:00:00Z. To reboot again, set a
+                      later time.
                     format: date-time
                     nullable: true
                     pattern: ^2\d{3}-\d\d-\d\dT\d\d:\d\d:\d\dZ$
@@ -545,7 +551,7 @@ spec:
                   rebootWindows:
                     description: "When hosts may drain for a reboot, and reboot. Default: at any time."
                     items:
-                      description: A span of time that recurs.
+                      description: A period that repeats every day, or on some days of the week.
                       properties:
                         days:
                           description: "The days on which it starts. Default: every day."
@@ -585,13 +591,15 @@ spec:
                     nullable: true
                     type: integer
                   restartAt:
-                    description: Restart every slurmd once, from this time on. Jobs go on.
+                    description: Restarts every slurmd once, not before this time. Running jobs continue.
                     format: date-time
                     nullable: true
                     pattern: ^2\d{3}-\d\d-\d\dT\d\d:\d\d:\d\dZ$
                     type: string
                   returnTimeoutSeconds:
-                    description: The rollout halts while a host has been away for longer than this. Default 1800.
+                    description: >-
+                      The rollout halts if a host has not come back into service after this many
+                      seconds. Default 1800.
                     format: int64
                     maximum: 604800.0
                     minimum: 1.0
@@ -631,7 +639,9 @@ spec:
                     type: integer
                 type: object
               topology:
-                description: Has hosts find their place in the network, and tell Slurm. `{}` works.
+                description: >-
+                  Makes hosts discover their switches and report them to Slurm. An empty object,
+                  `{}`, turns this on.
                 nullable: true
                 properties:
                   blockSize:
@@ -692,7 +702,7 @@ spec:
                 default: []
                 description: |-
                   Ready, ConfigValid, AddressRoutable, RestApiReachable, RoomForNodes, ConfigApplied, RolloutHealthy
-                  and VersionsSupported. Each message names what mends it.
+                  and VersionsSupported. Each message says how to fix the problem.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -752,12 +762,14 @@ spec:
                 type: integer
               disruptions:
                 default: []
-                description: The hosts that hold a share of the budget.
+                description: The hosts that may do planned work now. Each one counts against maxUnavailable.
                 items:
-                  description: A grant, as the HostPool records it before its host hears of it.
+                  description: >-
+                    Permission for one host to do planned work. The HostPool records it before the
+                    host is told.
                   properties:
                     awaySince:
-                      description: Since when the host has been on its way back (RFC 3339).
+                      description: When the host began to reboot or restart (RFC 3339).
                       nullable: true
                       type: string
                     id:
@@ -835,7 +847,7 @@ spec:
                 type: integer
               replicas:
                 default: 0
-                description: Hosts that have not been told to stand by.
+                description: Hosts that are not in standby.
                 format: int64
                 maximum: 4294967295
                 minimum: 0.0
@@ -861,10 +873,10 @@ spec:
                 type: integer
               taintsNodes:
                 default: false
-                description: Some Node may have the pool's taint.
+                description: True while a Kubernetes Node may still have the pool's taint.
                 type: boolean
               topology:
-                description: How far `spec.topology` is in force.
+                description: The topology that hosts have discovered, and whether Slurm uses it.
                 nullable: true
                 properties:
                   configMap:
@@ -914,7 +926,7 @@ spec:
                 type: integer
               updatedHosts:
                 default: 0
-                description: Members that have applied every setting, and owe no reboot or restart.
+                description: Members that have applied every setting, and have no reboot or restart pending.
                 format: int64
                 maximum: 4294967295
                 minimum: 0.0

@@ -66,11 +66,11 @@ spec:
             description: What administrators want of the host.
             properties:
               assigned:
-                description: The controller's orders to the host. Do not edit.
+                description: What the controller has assigned to the host. Do not edit it.
                 nullable: true
                 properties:
                   grant:
-                    description: The host's share of the disruption budget.
+                    description: Present while it is the host's turn to do planned work.
                     nullable: true
                     properties:
                       id:
@@ -133,7 +133,7 @@ spec:
                     maxItems: 1024
                     type: array
                   place:
-                    description: The host's place in the network, if its pool has `topology`.
+                    description: The switches and the block that the host belongs to, if its pool has `topology`.
                     nullable: true
                     properties:
                       block:
@@ -165,7 +165,7 @@ spec:
                     pattern: ^[a-z0-9][a-z0-9.-]*$
                     type: string
                   standby:
-                    description: The host is beyond the pool's replicas.
+                    description: The pool has more hosts than its replicas, so this one is in standby.
                     type: boolean
                 type: object
               drain:
@@ -201,13 +201,17 @@ spec:
                 pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
                 type: string
               rebootAt:
-                description: Reboot the host once, from this time on, within the pool's budget.
+                description: |-
+                  Reboots the host once, not before this time, within the pool's maxUnavailable. To reboot again, set
+                  a later time.
                 format: date-time
                 nullable: true
                 pattern: ^2\d{3}-\d\d-\d\dT\d\d:\d\d:\d\dZ$
                 type: string
               restartAt:
-                description: Restart slurmd once, from this time on, within the pool's budget. Jobs go on.
+                description: >-
+                  Restarts slurmd once, not before this time, within the pool's maxUnavailable.
+                  Running jobs continue.
                 format: date-time
                 nullable: true
                 pattern: ^2\d{3}-\d\d-\d\dT\d\d:\d\d:\d\dZ$
@@ -429,49 +433,51 @@ spec:
                     nullable: true
                     properties:
                       away:
-                        description: It has been changed or is going down, and has not come back yet.
+                        description: The host is out of service for the work, and has not come back yet.
                         type: boolean
                       begun:
-                        description: It has begun a change, which may be no more than the site's hook.
+                        description: The host has begun the work. So far it may only have run the site's hook.
                         type: boolean
                       failure:
-                        description: What has gone wrong. On a host with a grant, this halts the pool's rollout.
+                        description: >-
+                          What has gone wrong. If it is this host's turn, the failure halts the pool's
+                          rollout.
                         maxLength: 512
                         nullable: true
                         type: string
                       finished:
-                        description: The last grant that it gave back.
+                        description: The id of the last turn that the host has finished.
                         maxLength: 32
                         nullable: true
                         type: string
                       message:
-                        description: What it does, or waits for.
+                        description: What the host is doing, or what it is waiting for.
                         maxLength: 512
                         type: string
                       pending:
-                        description: It owes a record change, a reboot or a restart, or is in the middle of one.
+                        description: The host still has to re-register, reboot or restart slurmd, or is doing so now.
                         type: boolean
                       rebootedFor:
-                        description: The newest rebootAt that it has served.
+                        description: The latest rebootAt for which the host has rebooted.
                         format: date-time
                         nullable: true
                         pattern: ^2\d{3}-\d\d-\d\dT\d\d:\d\d:\d\dZ$
                         type: string
                       repairs:
                         default: 0
-                        description: Repair reboots in a row.
+                        description: How many times in a row the host has rebooted to repair a fault.
                         format: int64
                         maximum: 4294967295
                         minimum: 0.0
                         type: integer
                       restartedFor:
-                        description: The newest restartAt that it has served.
+                        description: The latest restartAt for which the host has restarted slurmd.
                         format: date-time
                         nullable: true
                         pattern: ^2\d{3}-\d\d-\d\dT\d\d:\d\d:\d\dZ$
                         type: string
                       wants:
-                        description: "What it needs the budget for: Record, Reboot or Restart."
+                        description: "The work for which the host wants its turn: Record (to re-register in Slurm), Reboot or Restart."
                         items:
                           description: A reason to take a host out of service. The order is the priority.
                           enum:
@@ -775,11 +781,10 @@ spec:
           rule: >-
             size(self.metadata.name) <= 63 && !(self.metadata.name in ['all', 'default',
             'localhost'])
-        - message: nodeSet cannot change for a Slinky pod, nor before the host's agent is upgraded
+        - message: nodeSet cannot change for a Slinky pod
           rule: >-
             self.spec.nodeSet == oldSelf.spec.nodeSet || !has(oldSelf.status) ||
-            !has(oldSelf.status.agent) || has(oldSelf.status.agent.work) && oldSelf.status.agent.mode
-            != 'external'
+            !has(oldSelf.status.agent) || oldSelf.status.agent.mode != 'external'
     served: true
     storage: true
     subresources:

@@ -375,8 +375,8 @@ spec:
               conditions:
                 default: []
                 description: >-
-                  Ready, ConfigValid, Included and LiveUpdates. Each message says what waits on
-                  what.
+                  Ready, ConfigValid, Included and LiveUpdates. Each message says what is still
+                  missing.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -666,9 +666,9 @@ spec:
                     type: string
                 type: object
               reachedState:
-                description: >-
-                  How much of spec.state Slurm has been seen in. If Slurm is closed further,
-                  someone else did it.
+                description: |-
+                  The part of spec.state that Slurm is known to have applied. If the partition is more closed than
+                  this in Slurm, someone else closed it.
                 enum:
                 - Up
                 - Down

@@ -84,7 +84,7 @@ fn features_add_up_from_every_source_and_apply_without_a_restart() {
     });
     assert_has(
         &site.wait_for_pool("ConfigValid", |_, valid| valid["status"] == "True"),
-        &["pods only: Gres"],
+        &["apply only to pods: Gres"],
     );
 
     host.write("/etc/slurm-node-agent/config.toml", "[node]\nfeatures = ['a b']\n");

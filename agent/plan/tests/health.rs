@@ -108,10 +108,8 @@ fn bad_settings_are_named() {
 fn the_schemas_are_described_and_bounded() {
     fn walk(schema: &Value, path: &str) {
         let is = |kind: &str| schema["type"] == kind || schema["type"][0] == kind;
-        assert!(
-            schema["oneOf"].is_null() && schema["anyOf"].is_null() && !schema["type"].is_null(),
-            "{path}"
-        );
+        assert!(schema["oneOf"].is_null() && schema["anyOf"].is_null(), "{path}");
+        assert!(!schema["type"].is_null(), "{path}");
         assert!(!is("array") || schema["maxItems"].is_u64(), "{path}");
         assert!(!is("string") || schema["maxLength"].is_u64() || schema["enum"].is_array(), "{path}");
         assert!(schema["additionalProperties"].is_null() || schema["maxProperties"].is_u64(), "{path}");
@@ -148,23 +146,17 @@ fn the_saved_format_stays_readable() {
 
 #[test]
 fn a_counter_that_was_forgiven_after_a_reinstall_drains_when_it_rises_again() {
-    let policy = Policy::default();
-    let errors = Fault { timing: FaultTiming::Latched, count: Some(1), ..xid(1, 48) };
-    let see = |tracker: &mut FaultTracker, faults: &[&Fault]| {
-        let faults = faults.iter().copied().cloned().collect();
-        tracker.observe("nvml", ProbeVerdict::Complete(faults), false, &policy, at(0));
+    let (mut tracker, errors) = (FaultTracker::default(), &[xid(1, 48).counted(1)][..]);
+    let see = |tracker: &mut FaultTracker, faults: &[Fault]| {
+        tracker.observe("nvml", ProbeVerdict::Complete(faults.to_vec()), false, &Policy::default(), at(0));
         drains(tracker)
     };
-    let mut tracker = FaultTracker::default();
-    assert!(see(&mut tracker, &[&errors]));
+    assert!(see(&mut tracker, errors));
     let mut tracker = FaultTracker::from(tracker.backup());
-    assert!(see(&mut tracker, &[&errors]));
-    tracker.begin_resume(tracker.sequence());
-    tracker.finish_resume(LogPosition::default());
-    assert_eq!(
-        [&[&errors][..], &[], &[&errors]].map(|faults| see(&mut tracker, faults)),
-        [false, false, true]
-    );
+    assert!(see(&mut tracker, errors));
+    let shown = tracker.sequence();
+    resume(&mut tracker, shown);
+    assert_eq!([errors, &[], errors].map(|faults| see(&mut tracker, faults)), [false, false, true]);
 }
 
 #[test]
@@ -176,10 +168,8 @@ fn a_resume_keeps_the_latch_until_it_ends_and_what_happens_meanwhile() {
     assert_eq!(tracker.findings(&policy, "n").len(), 2);
     tracker.record(xid(2, 79), &policy, at(1));
     tracker.finish_resume(LogPosition::default());
-    assert_eq!(
-        tracker.findings(&policy, "n").iter().map(|f| &f.device).collect::<Vec<_>>(),
-        ["GPU 0000:02:00.0"]
-    );
+    let left: Vec<_> = tracker.findings(&policy, "n").into_iter().map(|finding| finding.device).collect();
+    assert_eq!(left, ["GPU 0000:02:00.0"]);
 }
 
 #[test]

@@ -7,27 +7,24 @@ use serde::{Deserialize, Serialize};
 
 /// The least hardware that a host must have. What is left out is compared with what the host had
 /// when it joined.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Expect {
     /// Physical GPUs.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 4096))]
     pub gpus: Option<u32>,
     /// Online hardware threads.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 65_536))]
     pub cpus: Option<u32>,
     /// Installed memory. The kernel may keep 3% and 512 MiB of it.
-    #[serde(default, rename = "memoryMiB", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "memoryMiB")]
     #[schemars(range(max = 1_000_000_000))]
     pub memory_mib: Option<u64>,
     /// Active RDMA ports.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 4096))]
     pub rdma_ports: Option<u32>,
     /// The rate in Gb/s that a port needs to count toward rdmaPorts, which then defaults to 1.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 1_000_000))]
     pub rdma_gbps: Option<u32>,
 }
@@ -62,6 +59,7 @@ impl Baseline {
 }
 
 /// One GPU of the baseline.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct BaselineGpu {
     /// Its PCI address.
@@ -69,10 +67,8 @@ pub struct BaselineGpu {
     #[schemars(length(max = 64))]
     pub pci: String,
     /// The most NVLink links seen active.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub nvlinks: Option<u32>,
     /// Its MIG instances, such as 7x1g.10gb, or off. Absent until the driver has said.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64))]
     pub mig: Option<String>,
 }

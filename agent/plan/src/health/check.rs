@@ -56,7 +56,9 @@ macro_rules! declare {
     ($(($variant:ident, $field:ident::$type:ident, $default:ident, $subject:ident, $doc:literal),)*) => {
         /// The name of a check.
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        #[derive(strum::Display, strum::IntoStaticStr)]
         #[serde(rename_all = "snake_case")]
+        #[strum(serialize_all = "snake_case")]
         pub enum Check {
             $($variant,)*
             /// A check that this release does not know.
@@ -69,10 +71,7 @@ macro_rules! declare {
             pub const ALL: &[Self] = &[$(Self::$variant),*];
 
             pub fn name(self) -> &'static str {
-                match self {
-                    $(Self::$variant => stringify!($field),)*
-                    Self::Other => "other",
-                }
+                self.into()
             }
 
             pub(super) fn is_about_hardware(self) -> bool {
@@ -110,9 +109,3 @@ macro_rules! declare {
 }
 
 health_checks!(declare);
-
-impl std::fmt::Display for Check {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(self.name())
-    }
-}

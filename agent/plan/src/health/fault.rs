@@ -48,6 +48,7 @@ pub enum FaultTiming {
 }
 
 /// One observation, before damping and policy.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Fault {
@@ -56,7 +57,6 @@ pub struct Fault {
     /// Tells apart the faults of one device under one check.
     pub kind: String,
     /// An Xid or SXid.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub code: Option<u32>,
     pub message: String,
     pub next_step: String,
@@ -68,7 +68,6 @@ pub struct Fault {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub definite: bool,
     /// The error counter behind it. After a resume, only another value is a fault.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub count: Option<u64>,
     /// The host has all that it ever had, and falls short only of the pool's `expect`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]

@@ -9,7 +9,6 @@ mod check;
 mod entry;
 mod fault;
 mod policy;
-mod resume;
 mod tracker;
 mod validate;
 

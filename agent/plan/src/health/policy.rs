@@ -9,65 +9,60 @@ use super::{Check, CheckAction, CheckActions, Fault};
 use crate::one_line;
 
 /// How hosts find and treat faults.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Policy {
     /// Resume a host that Slurm set DOWN for silence or a reboot, once its checks pass. Default true.
-    #[serde(default, alias = "resume_after_outage", skip_serializing_if = "Option::is_none")]
+    #[serde(alias = "resume_after_outage")]
     pub resume_after_outage: Option<bool>,
     /// The action of each check: drain, report or ignore.
     #[serde(default, skip_serializing_if = "CheckActions::is_empty")]
     pub checks: CheckActions,
     /// Exceptions to the default handling of NVIDIA Xid codes.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64))]
     pub xids: Option<Vec<CodeRule>>,
     /// Exceptions to the default handling of NVSwitch SXid codes.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64))]
     pub sxids: Option<Vec<CodeRule>>,
     /// Mount points that must be mounted and answer.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32), inner(length(max = 255), pattern(r"^/[^\x00-\x1f\x7f]*$")))]
     pub mounts: Option<Vec<String>>,
     /// File systems that must have free space.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32))]
     pub disks: Option<Vec<Disk>>,
     /// systemd units that must be active. A name without a type is a service.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32), inner(length(max = 255), pattern(r"^[A-Za-z0-9_][A-Za-z0-9:_.@\\-]*$")))]
     pub units: Option<Vec<String>>,
     /// User names that must resolve.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32), inner(length(max = 255), pattern(r"^[A-Za-z0-9_][A-Za-z0-9_.@$\\-]*$")))]
     pub users: Option<Vec<String>>,
     /// How far the host's clock may be from the API server's. Default 60.
-    #[serde(default, alias = "max_clock_skew_seconds", skip_serializing_if = "Option::is_none")]
+    #[serde(alias = "max_clock_skew_seconds")]
     #[schemars(range(min = 5, max = 86_400))]
     pub max_clock_skew_seconds: Option<u32>,
     /// Time between polled checks. Default 60.
-    #[serde(default, alias = "interval_seconds", skip_serializing_if = "Option::is_none")]
+    #[serde(alias = "interval_seconds")]
     #[schemars(range(min = 1, max = 86_400))]
     pub interval_seconds: Option<u32>,
     /// How long a passing fault must last before it counts, and be gone before it ends. Default 30.
-    #[serde(default, alias = "damping_seconds", skip_serializing_if = "Option::is_none")]
+    #[serde(alias = "damping_seconds")]
     #[schemars(range(max = 3600))]
     pub damping_seconds: Option<u32>,
     /// How long NVIDIA's driver may take to answer before it counts as hung. Default 45.
-    #[serde(default, alias = "gpu_timeout_seconds", skip_serializing_if = "Option::is_none")]
+    #[serde(alias = "gpu_timeout_seconds")]
     #[schemars(range(min = 1, max = 600))]
     pub gpu_timeout_seconds: Option<u32>,
     /// Time between runs of each script. Default 300.
-    #[serde(default, alias = "script_interval_seconds", skip_serializing_if = "Option::is_none")]
+    #[serde(alias = "script_interval_seconds")]
     #[schemars(range(min = 1, max = 86_400))]
     pub script_interval_seconds: Option<u32>,
     /// How long a script may run. Default 30.
-    #[serde(default, alias = "script_timeout_seconds", skip_serializing_if = "Option::is_none")]
+    #[serde(alias = "script_timeout_seconds")]
     #[schemars(range(min = 1, max = 3600))]
     pub script_timeout_seconds: Option<u32>,
     /// File names of the scripts that run only while the node has no job.
-    #[serde(default, alias = "idle_scripts", skip_serializing_if = "Option::is_none")]
+    #[serde(alias = "idle_scripts")]
     #[schemars(length(max = 32), inner(length(max = 64), pattern(r"^[A-Za-z0-9_][A-Za-z0-9_.-]*$")))]
     pub idle_scripts: Option<Vec<String>>,
 }
@@ -121,9 +116,6 @@ impl<'de> Deserialize<'de> for HostPolicy {
 impl Policy {
     /// The host's settings win. Its lists replace the pool's, but actions merge by check and by code.
     pub fn overlay(&self, host: &Policy) -> Policy {
-        fn pick<T: Clone>(pool: &Option<T>, host: &Option<T>) -> Option<T> {
-            host.as_ref().or(pool.as_ref()).cloned()
-        }
         let merge = |pool: &Option<Vec<CodeRule>>, host: &Option<Vec<CodeRule>>| {
             let Some(host) = host else { return pool.clone() };
             let kept = pool.iter().flatten().filter(|rule| host.iter().all(|own| own.code != rule.code));
@@ -134,17 +126,17 @@ impl Policy {
             checks: self.checks.overlay(&host.checks),
             xids: merge(&self.xids, &host.xids),
             sxids: merge(&self.sxids, &host.sxids),
-            mounts: pick(&self.mounts, &host.mounts),
-            disks: pick(&self.disks, &host.disks),
-            units: pick(&self.units, &host.units),
-            users: pick(&self.users, &host.users),
+            mounts: host.mounts.clone().or_else(|| self.mounts.clone()),
+            disks: host.disks.clone().or_else(|| self.disks.clone()),
+            units: host.units.clone().or_else(|| self.units.clone()),
+            users: host.users.clone().or_else(|| self.users.clone()),
             max_clock_skew_seconds: host.max_clock_skew_seconds.or(self.max_clock_skew_seconds),
             interval_seconds: host.interval_seconds.or(self.interval_seconds),
             damping_seconds: host.damping_seconds.or(self.damping_seconds),
             gpu_timeout_seconds: host.gpu_timeout_seconds.or(self.gpu_timeout_seconds),
             script_interval_seconds: host.script_interval_seconds.or(self.script_interval_seconds),
             script_timeout_seconds: host.script_timeout_seconds.or(self.script_timeout_seconds),
-            idle_scripts: pick(&self.idle_scripts, &host.idle_scripts),
+            idle_scripts: host.idle_scripts.clone().or_else(|| self.idle_scripts.clone()),
         }
     }
 

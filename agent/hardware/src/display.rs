@@ -4,52 +4,33 @@ use std::fmt::{self, Write};
 
 use serde::Serialize;
 
-use crate::{Cpu, Gpu, Inventory, Nic, RdmaAdapter, gpu::NotOffered, net::Bond};
+use crate::{Cpu, Gpu, Inventory, Nic, RdmaAdapter, gpu::OtherGpu, net::Bond};
 
 struct Branch(String, Vec<Branch>);
 
 impl fmt::Display for Inventory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let others = self.other_gpus.iter().map(|other| {
-            let reason = match other.reason {
-                NotOffered::DisplayOnly => "display only",
-                NotOffered::Integrated => "integrated",
-                NotOffered::Passthrough => "set aside for a virtual machine",
-                NotOffered::VirtualFunction => "virtual function",
-                NotOffered::Excluded => "excluded by the driver",
-            };
-            leaf(describe(
-                other.pci_address,
-                [other.pci_id.clone(), other.driver.clone(), Some(reason.into())],
-            ))
-        });
         let mut memory = format!("Memory: {} MiB", self.memory.total_mib);
         if self.memory.host_mib != self.memory.total_mib {
             write!(memory, ", {} MiB without GPU memory", self.memory.host_mib)?;
         }
+        let features = self.features().join(", ");
         let sections = [
             Some(cpu(&self.cpu)),
             Some(leaf(memory)),
             Some(section("GPUs", self.gpus.iter().map(gpu))),
-            unless_empty(section("Not offered to jobs", others)),
+            unless_empty(section("Not offered to jobs", self.other_gpus.iter().map(other_gpu))),
             Some(section("Network interfaces", self.nics.iter().map(nic))),
             unless_empty(section("Bonds", self.bonds.iter().map(bond))),
             Some(section("RDMA adapters", self.rdma.iter().map(rdma))),
-            Some(self.features().join(", "))
-                .filter(|all| !all.is_empty())
-                .map(|all| leaf(format!("Features: {all}"))),
+            (!features.is_empty()).then(|| leaf(format!("Features: {features}"))),
             unless_empty(section("Warnings", self.warnings.iter().cloned().map(leaf))),
         ];
         sections.iter().flatten().try_for_each(|section| draw(f, section, "", ""))
     }
 }
 
-fn draw(
-    f: &mut fmt::Formatter<'_>,
-    Branch(text, children): &Branch,
-    lead: &str,
-    indent: &str,
-) -> fmt::Result {
+fn draw(f: &mut impl Write, Branch(text, children): &Branch, lead: &str, indent: &str) -> fmt::Result {
     // Firmware writes some of this text, so nothing that could steer a terminal gets through.
     let plain = |c: char| if c == ' ' || c.is_ascii_graphic() || c.is_alphanumeric() { c } else { '?' };
     writeln!(f, "{lead}{}", text.chars().map(plain).collect::<String>())?;
@@ -97,6 +78,10 @@ fn gpu(gpu: &Gpu) -> Branch {
     Branch(describe(gpu.pci_address, facts), details)
 }
 
+fn other_gpu(gpu: &OtherGpu) -> Branch {
+    leaf(describe(gpu.pci_address, [gpu.pci_id.clone(), gpu.driver.clone(), Some(gpu.reason.to_string())]))
+}
+
 fn nic(nic: &Nic) -> Branch {
     let facts = [
         Some(word(&nic.kind)),
@@ -104,7 +89,7 @@ fn nic(nic: &Nic) -> Branch {
         speed(nic.speed_mbps),
         nic.mtu.map(|mtu| format!("MTU {mtu}")),
         nic.driver.clone(),
-        nic.pci_address.map(String::from),
+        nic.pci_address.map(|address| address.to_string()),
         numa(nic.numa_node),
         nic.bond.as_ref().map(|bond| format!("in {bond}")),
         nic.virtual_functions.filter(|count| *count > 0).map(|count| plural(count, "virtual function")),
@@ -122,7 +107,7 @@ fn rdma(adapter: &RdmaAdapter) -> Branch {
     let facts = [
         adapter.model.clone(),
         adapter.firmware_version.as_ref().map(|version| format!("firmware {version}")),
-        adapter.pci_address.map(String::from),
+        adapter.pci_address.map(|address| address.to_string()),
         numa(adapter.numa_node),
     ];
     let ports = adapter.ports.iter().map(|port| {

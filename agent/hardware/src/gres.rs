@@ -18,11 +18,8 @@ pub struct GresDevice {
 
 pub(crate) fn devices(gpu: &Gpu) -> Vec<GresDevice> {
     let Some(instances) = &gpu.mig_instances else {
-        return vec![GresDevice {
-            kind: gpu.gres_type.clone(),
-            files: gpu.device_files.clone(),
-            ready: gpu.ready,
-        }];
+        let (kind, files) = (gpu.gres_type.clone(), gpu.device_files.clone());
+        return vec![GresDevice { kind, files, ready: gpu.ready }];
     };
     let kind = |profile: &str| gpu.gres_type.as_ref().and(slurm_type(&format!("{} {profile}", gpu.model)));
     let devices = instances.iter().map(|instance| GresDevice {

@@ -14,27 +14,9 @@ pub enum CpuVendor {
     Intel,
 }
 
-/// The extensions that decide whether an optimised binary runs. Sorted.
-const INSTRUCTION_SETS: &[&str] = &[
-    "altivec",
-    "amx_bf16",
-    "amx_int8",
-    "amx_tile",
-    "asimd",
-    "avx",
-    "avx2",
-    "avx512_bf16",
-    "avx512_fp16",
-    "avx512_vnni",
-    "avx512f",
-    "bf16",
-    "fma",
-    "i8mm",
-    "sme",
-    "sse4_2",
-    "sve",
-    "sve2",
-];
+/// The extensions that decide whether an optimised binary runs. Sorted, and written as in `flags`.
+const INSTRUCTION_SETS: &str = "altivec amx_bf16 amx_int8 amx_tile asimd avx avx2 avx512_bf16 avx512_fp16 \
+                                avx512_vnni avx512f bf16 fma i8mm sme sse4_2 sve sve2";
 
 #[derive(Default)]
 pub(super) struct CpuIdentity {
@@ -72,12 +54,12 @@ impl CpuIdentity {
             _ => (None, None),
         };
         let flags = get("flags").or(get("Features")).or(get("cpu")).unwrap_or_default();
-        let has = |set: &&&str| flags.split_whitespace().any(|flag| flag == **set);
+        let has = |set: &&str| flags.split_whitespace().any(|flag| flag == *set);
         Self {
             model: name.unwrap_or_default().split_whitespace().collect::<Vec<_>>().join(" "),
             vendor,
             microarchitecture,
-            instruction_sets: INSTRUCTION_SETS.iter().filter(has).map(|set| set.to_string()).collect(),
+            instruction_sets: INSTRUCTION_SETS.split(' ').filter(has).map(str::to_owned).collect(),
             has_compute_units: vendor == Some(CpuVendor::Amd) && matches!(family, 0x15 | 0x16),
         }
     }

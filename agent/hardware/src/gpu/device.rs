@@ -52,13 +52,16 @@ pub struct NvLinks {
     pub total: usize,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 pub enum Vendor {
+    #[strum(to_string = "NVIDIA")]
     Nvidia,
+    #[strum(to_string = "AMD")]
     Amd,
     Intel,
     #[default]
+    #[strum(to_string = "Unknown")]
     Other,
 }
 
@@ -73,30 +76,25 @@ pub struct OtherGpu {
     pub reason: NotOffered,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "camelCase")]
 pub enum NotOffered {
     /// A BMC's or hypervisor's console, or a card too old for compute.
+    #[strum(to_string = "display only")]
     DisplayOnly,
+    #[strum(to_string = "integrated")]
     Integrated,
-    /// Set aside for a virtual machine.
+    #[strum(to_string = "set aside for a virtual machine")]
     Passthrough,
     /// A slice of a GPU that is listed itself.
+    #[strum(to_string = "virtual function")]
     VirtualFunction,
     /// Named in the NVIDIA driver's `NVreg_ExcludedGpus`.
+    #[strum(to_string = "excluded by the driver")]
     Excluded,
 }
 
 impl Vendor {
-    pub(super) fn name(self) -> &'static str {
-        match self {
-            Self::Nvidia => "NVIDIA",
-            Self::Amd => "AMD",
-            Self::Intel => "Intel",
-            Self::Other => "Unknown",
-        }
-    }
-
     pub(super) fn drivers(self) -> &'static [&'static str] {
         match self {
             Self::Nvidia => &["nvidia"],
@@ -107,22 +105,11 @@ impl Vendor {
     }
 }
 
-impl Gpu {
-    pub(super) fn has_driver(&self) -> bool {
-        self.driver.as_deref().is_some_and(|driver| self.vendor.drivers().contains(&driver))
-    }
-}
-
 pub(super) fn unnamed(vendor: Vendor, pci_id: Option<&str>) -> String {
-    format!("{} GPU {}", vendor.name(), pci_id.unwrap_or_default()).trim_end().to_owned()
+    format!("{vendor} GPU {}", pci_id.unwrap_or_default()).trim_end().to_owned()
 }
 
 pub(super) fn set_aside(gpu: Gpu, reason: NotOffered) -> OtherGpu {
-    OtherGpu {
-        vendor: gpu.vendor,
-        pci_address: gpu.pci_address,
-        pci_id: gpu.pci_id,
-        driver: gpu.driver,
-        reason,
-    }
+    let Gpu { vendor, pci_address, pci_id, driver, .. } = gpu;
+    OtherGpu { vendor, pci_address, pci_id, driver, reason }
 }

@@ -22,10 +22,7 @@ pub(super) fn instances(root: &Dir, gpu: &Gpu, seen: Option<&NvmlGpu>) -> Option
     }
     // Instances that are all alike can be paired with the driver's list in any order.
     let alike = mig.instances.len() == in_proc.len()
-        && mig
-            .instances
-            .iter()
-            .all(|one| mig.instances.first().is_some_and(|first| first.profile == one.profile));
+        && mig.instances.windows(2).all(|pair| matches!(pair, [one, next] if one.profile == next.profile));
     let minors = root.text_up_to("proc/driver/nvidia-caps/mig-minors", MINORS_LIMIT).unwrap_or_default();
     let instances = mig.instances.iter().enumerate().map(|(index, instance)| {
         let ids = instance.ids.or_else(|| in_proc.get(index).copied().filter(|_| alike));
@@ -55,8 +52,8 @@ pub(super) fn problem(instances: &[MigInstance]) -> Option<String> {
 
 fn ids_in_proc(root: &Dir, minor: u32) -> Vec<MigIds> {
     let mut ids = Vec::new();
-    for (gpu_instance, dir) in root.numbered(&format!("proc/driver/nvidia/capabilities/gpu{minor}/mig"), "gi")
-    {
+    let path = format!("proc/driver/nvidia/capabilities/gpu{minor}/mig");
+    for (gpu_instance, dir) in root.numbered(&path, "gi") {
         let computes = dir.numbered(".", "ci").into_iter();
         ids.extend(computes.map(|(compute_instance, _)| MigIds { gpu_instance, compute_instance }));
     }

@@ -38,7 +38,6 @@ pub(crate) fn read(
         if class >> 16 != 0x03 && !(class >> 8 == 0x1200 && dir.hex("vendor") == Some(0x1002)) {
             continue;
         }
-        let ids = dir.hex("vendor").zip(dir.hex("device"));
         let vendor = match dir.hex("vendor") {
             Some(0x10de) => Vendor::Nvidia,
             Some(0x1002) => Vendor::Amd,
@@ -50,8 +49,8 @@ pub(crate) fn read(
                 continue;
             }
         };
-        let gpu = from_pci(root, vendor, *address, ids, dir);
-        match not_offered(&gpu, ids, dir, &functions) {
+        let gpu = from_pci(root, vendor, *address, dir);
+        match not_offered(&gpu, dir, &functions) {
             Some(reason) => others.push(set_aside(gpu, reason)),
             None => gpus.push(gpu),
         }
@@ -76,10 +75,10 @@ pub(crate) fn complete(
     gpus.sort_by_key(|gpu| gpu.pci_address);
     for gpu in gpus {
         gpu.device_files.extend(gpu.minor.map(|minor| format!("/dev/nvidia{minor}")));
-        let problem = match (gpu.has_driver(), gpu.device_files.iter().find(|file| !root.exists(file))) {
-            (false, _) => {
-                Some(format!("the {} driver is not bound to it", gpu.vendor.drivers().join(" or ")))
-            }
+        let drivers = gpu.vendor.drivers();
+        let is_bound = gpu.driver.as_deref().is_some_and(|driver| drivers.contains(&driver));
+        let problem = match (is_bound, gpu.device_files.iter().find(|file| !root.exists(file))) {
+            (false, _) => Some(format!("the {} driver is not bound to it", drivers.join(" or "))),
             (true, Some(file)) => Some(format!("{file} does not exist")),
             (true, None) => gpu.device_files.is_empty().then(|| "its driver names no device file".into()),
         };
@@ -91,12 +90,13 @@ pub(crate) fn complete(
     }
 }
 
-fn from_pci(root: &Dir, vendor: Vendor, pci_address: PciAddress, ids: Option<(u32, u32)>, dir: &Dir) -> Gpu {
+fn from_pci(root: &Dir, vendor: Vendor, pci_address: PciAddress, dir: &Dir) -> Gpu {
+    let ids = dir.hex("vendor").zip(dir.hex("device"));
     let pci_id = ids.map(|(vendor, device)| format!("{vendor:04x}:{device:04x}"));
     let known = ids.and_then(|(_, device)| models::by_id(vendor, device));
     let driver = dir.link_name("driver");
     let model = (dir.text("product_name"))
-        .or_else(|| known.map(|(name, _)| format!("{} {name}", vendor.name())))
+        .or_else(|| known.map(|(name, _)| format!("{vendor} {name}")))
         .unwrap_or_else(|| unnamed(vendor, pci_id.as_deref()));
     let mut device_files = Vec::new();
     if vendor != Vendor::Nvidia {
@@ -120,12 +120,7 @@ fn from_pci(root: &Dir, vendor: Vendor, pci_address: PciAddress, ids: Option<(u3
     }
 }
 
-fn not_offered(
-    gpu: &Gpu,
-    ids: Option<(u32, u32)>,
-    dir: &Dir,
-    all: &[(PciAddress, Dir)],
-) -> Option<NotOffered> {
+fn not_offered(gpu: &Gpu, dir: &Dir, all: &[(PciAddress, Dir)]) -> Option<NotOffered> {
     let at = gpu.pci_address;
     // An APU's graphics share a slot with the CPU's own USB and security functions.
     let beside_amd_cpu = || {
@@ -142,7 +137,9 @@ fn not_offered(
         _ if gpu.family.is_some() => None,
         (Vendor::Amd, Some("radeon")) => Some(NotOffered::DisplayOnly),
         // The Rage XL and ES1000 of older servers' consoles.
-        (Vendor::Amd, _) if matches!(ids, Some((_, 0x4752 | 0x515e))) => Some(NotOffered::DisplayOnly),
+        (Vendor::Amd, _) if matches!(dir.hex("device"), Some(0x4752 | 0x515e)) => {
+            Some(NotOffered::DisplayOnly)
+        }
         (Vendor::Amd, _) if beside_amd_cpu() => Some(NotOffered::Integrated),
         (Vendor::Intel, _) if (at.domain, at.bus, at.device) == (0, 0, 2) => Some(NotOffered::Integrated),
         _ => None,

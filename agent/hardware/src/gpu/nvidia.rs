@@ -67,12 +67,8 @@ fn take(gpus: &mut Vec<Gpu>, pci_address: PciAddress, warnings: &mut Vec<String>
         Some(index) => gpus.swap_remove(index),
         None => {
             warnings.push(format!("GPU {pci_address}: known to the NVIDIA driver, but not found on PCI"));
-            Gpu {
-                vendor: Vendor::Nvidia,
-                pci_address,
-                model: unnamed(Vendor::Nvidia, None),
-                ..Gpu::default()
-            }
+            let vendor = Vendor::Nvidia;
+            Gpu { vendor, pci_address, model: unnamed(vendor, None), ..Gpu::default() }
         }
     };
     Gpu { driver: gpu.driver.or_else(|| Some("nvidia".into())), ..gpu }

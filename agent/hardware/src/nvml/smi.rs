@@ -32,21 +32,19 @@ pub fn apply(output: &str, gpus: &mut [NvmlGpu]) {
         for (title, body) in sections(&body) {
             match title {
                 "Fabric" => gpu.fabric = fabric(&body),
-                "MIG Device" => {
-                    let number = |key| field(&body, key)?.parse::<u32>().ok();
-                    let ids = number("GPU Instance ID").zip(number("Compute Instance ID"));
-                    let mut instances = gpu.mig.iter_mut().flat_map(|mig| &mut mig.instances);
-                    if let Some(instance) = instances.find(|one| Some(one.index) == number("Index")) {
-                        instance.ids = ids.map(|(gpu_instance, compute_instance)| MigIds {
-                            gpu_instance,
-                            compute_instance,
-                        });
-                    }
-                }
+                "MIG Device" => _ = add_mig_ids(&body, gpu),
                 _ => {}
             }
         }
     }
+}
+
+fn add_mig_ids(body: &str, gpu: &mut NvmlGpu) -> Option<()> {
+    let number = |key| field(body, key)?.parse::<u32>().ok();
+    let instance = gpu.mig.as_mut()?.instances.iter_mut().find(|one| Some(one.index) == number("Index"))?;
+    let ids = number("GPU Instance ID").zip(number("Compute Instance ID"));
+    instance.ids = ids.map(|(gpu_instance, compute_instance)| MigIds { gpu_instance, compute_instance });
+    Some(())
 }
 
 fn fabric(body: &str) -> Option<NvmlFabric> {

@@ -55,10 +55,8 @@ fn the_json_is_stable() {
         "driver": "mlx5_core", "pciAddress": "0000:c1:00.0", "numaNode": 1, "physicalFunction": null,
         "interfaces": ["ib0"],
         "ports": [{"number": 1, "fabric": "infiniband", "state": "active", "speedMbps": 400000}]});
-    assert_eq!(
-        [&found["cpu"], &found["gpus"][0], &found["nics"][0], &found["rdma"][0]],
-        [&cpu, &gpu, &nic, &rdma]
-    );
+    assert_eq!([&found["cpu"], &found["gpus"][0]], [&cpu, &gpu]);
+    assert_eq!([&found["nics"][0], &found["rdma"][0]], [&nic, &rdma]);
     assert_eq!(found["memory"], json!({"totalMiB": 8192, "hostMiB": 8192, "gpuNumaNodes": []}));
     assert_eq!(found["otherGpus"][0]["reason"], "displayOnly");
     assert_eq!(found["bonds"][0]["members"], json!(["eth0"]));
@@ -102,10 +100,8 @@ fn types_are_parts_of_what_autodetect_sees() {
 fn amd_and_intel_gpus_use_their_render_nodes() {
     let tree = Tree::empty();
     let amd = tree.pci("0000:05:00.0", "0x120000", "1002:74a1", Some("amdgpu"));
-    tree.write(
-        &amd,
-        &[("drm/card1/dev", ""), ("drm/renderD128/dev", ""), ("mem_info_vram_total", "206141652992")],
-    );
+    tree.write(&amd, &[("drm/card1/dev", ""), ("drm/renderD128/dev", "")]);
+    tree.write(&amd, &[("mem_info_vram_total", "206141652992")]);
     let intel = tree.pci("0000:29:00.0", "0x038000", "8086:0bd5", Some("i915"));
     tree.write(&intel, &[("drm/renderD129/dev", "")]);
     tree.write("dev/dri", &[("renderD128", ""), ("renderD129", "")]);
@@ -153,12 +149,8 @@ fn nvml_is_asked_only_where_there_is_an_nvidia_gpu() {
 fn only_physical_interfaces_are_listed() {
     let tree = Tree::server();
     tree.class("sys/devices/virtual", "net", "veth0", &[("type", "1")]);
-    tree.class(
-        "sys/devices/pci0000:00/0000:c1:00.0",
-        "net",
-        "ib0.8001",
-        &[("type", "32"), ("parent", "ib0")],
-    );
+    let partition = [("type", "32"), ("parent", "ib0")];
+    tree.class("sys/devices/pci0000:00/0000:c1:00.0", "net", "ib0.8001", &partition);
     tree.write("sys/class/net", &[("bonding_masters", "bond0")]);
     let slice = tree.pci("0000:41:02.0", "0x020000", "8086:154c", None);
     tree.link(&format!("{slice}/physfn"), "../0000:41:00.0");
@@ -184,9 +176,7 @@ fn fabrics_are_told_apart() {
     }
     tree.class("sys/devices/virtual", "infiniband", "rxe0", &port("Ethernet"));
     let ports: Vec<_> = tree.discover().rdma.into_iter().flat_map(|adapter| adapter.ports).collect();
-    assert_eq!(
-        ports.iter().map(|port| port.fabric).collect::<Vec<_>>(),
-        [RdmaFabric::OmniPath, RdmaFabric::Efa, RdmaFabric::Roce]
-    );
+    let fabrics: Vec<_> = ports.iter().map(|port| port.fabric).collect();
+    assert_eq!(fabrics, [RdmaFabric::OmniPath, RdmaFabric::Efa, RdmaFabric::Roce]);
     assert_eq!((ports[0].state, ports[0].speed_mbps), (PortState::Init, Some(2500)));
 }

@@ -35,10 +35,9 @@ fn hybrid_cores_are_counted() {
     }
     let small = || tree.discover().cpu.efficiency_cores;
     assert_eq!((counts(&tree), small()), ([1, 3, 4, 1], 0));
-    tree.write(
-        CPUS,
-        &[("cpu0/cpu_capacity", "1024"), ("cpu2/cpu_capacity", "997"), ("cpu3/cpu_capacity", "400")],
-    );
+    for (cpu, capacity) in [(0, "1024"), (2, "997"), (3, "400")] {
+        tree.write(&format!("{CPUS}/cpu{cpu}"), &[("cpu_capacity", capacity)]);
+    }
     assert_eq!(small(), 1);
     tree.write("proc", &[("cpuinfo", "vendor_id : GenuineIntel")]);
     assert_eq!(small(), 2);
@@ -48,12 +47,9 @@ fn hybrid_cores_are_counted() {
 
 #[test]
 fn arm_and_power_are_named() {
+    let arm = "Features : fp sve\nCPU implementer : 0x41\nCPU part : 0xd4f";
     for (cpuinfo, model, features) in [
-        (
-            "Features : fp sve\nCPU implementer : 0x41\nCPU part : 0xd4f",
-            "Neoverse V2",
-            "cpu_arm cpu_neoverse_v2 cpu_sve",
-        ),
+        (arm, "Neoverse V2", "cpu_arm cpu_neoverse_v2 cpu_sve"),
         ("cpu : POWER9, altivec supported\nmodel : 8335-GTH", "POWER9", "cpu_ibm cpu_power9"),
     ] {
         let tree = Tree::empty();

@@ -70,8 +70,7 @@ fn cells(found: &Inventory) -> [(&'static str, String); 12] {
 #[test]
 #[ignore = "needs SNA_SHARED"]
 fn every_machine_agrees_with_the_table() {
-    let table = shared("expected.tsv");
-    let table = fs::read_to_string(table).unwrap();
+    let table = fs::read_to_string(shared("expected.tsv")).unwrap();
     let (header, rows) = table.split_once('\n').unwrap();
     let mut wrong = Vec::new();
     for row in rows.lines() {
@@ -92,11 +91,8 @@ fn every_machine_agrees_with_the_table() {
                 wrong.push(format!("{file}: {column} is {value}, not {expected}"));
             }
         }
-        if file.contains("nvidiagpunumanodes") {
-            assert_eq!(found.memory.host_mib, 257608);
-        } else {
-            assert_eq!(found.memory.host_mib, found.memory.total_mib, "{file}");
-        }
+        let host_mib = if file.contains("nvidiagpunumanodes") { 257608 } else { found.memory.total_mib };
+        assert_eq!(found.memory.host_mib, host_mib, "{file}");
         let hybrid = file.contains("hybrid") || file.contains("i7-1270P");
         assert_eq!(found.cpu.efficiency_cores, if hybrid { 8 } else { 0 }, "{file}");
     }
@@ -109,10 +105,8 @@ fn fragments_give_their_adapters() {
     let h100 = unpack("fragments/h100-host-infiniband.tar.gz", ".");
     let ports: Vec<_> = h100.rdma.iter().flat_map(|adapter| &adapter.ports).collect();
     let count = |kind| ports.iter().filter(|port| (port.fabric, port.speed_mbps) == kind).count();
-    assert_eq!(
-        (count((RdmaFabric::InfiniBand, Some(400_000))), count((RdmaFabric::Roce, Some(200_000)))),
-        (8, 1)
-    );
+    assert_eq!(count((RdmaFabric::InfiniBand, Some(400_000))), 8);
+    assert_eq!(count((RdmaFabric::Roce, Some(200_000))), 1);
     assert!(ports.iter().all(|port| port.state == PortState::Active));
 
     let mixed = unpack("fragments/node-exporter-ib-net-edac.tar.gz", ".");

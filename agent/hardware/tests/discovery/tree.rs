@@ -94,10 +94,8 @@ impl Tree {
         let (vendor, device) = id.split_once(':').unwrap();
         let (vendor, device) = (format!("0x{vendor}"), format!("0x{device}"));
         self.write(&dir, &[("class", class), ("vendor", &vendor), ("device", &device), ("numa_node", "1")]);
-        self.link(
-            &format!("sys/bus/pci/devices/{address}"),
-            &format!("../../../devices/pci0000:00/{address}"),
-        );
+        let target = format!("../../../devices/pci0000:00/{address}");
+        self.link(&format!("sys/bus/pci/devices/{address}"), &target);
         if let Some(driver) = driver {
             self.link(&format!("{dir}/driver"), &format!("../../../bus/pci/drivers/{driver}"));
         }

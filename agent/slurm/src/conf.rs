@@ -18,11 +18,8 @@ impl Conf {
 
     /// The values of the lines that start with `key`, given in lower case.
     pub fn all<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a str> {
-        self.lines
-            .iter()
-            .filter_map(|line| line.first())
-            .filter(move |(name, _)| name == key)
-            .map(|(_, value)| &**value)
+        let firsts = self.lines.iter().filter_map(|line| line.first());
+        firsts.filter(move |(name, _)| name == key).map(|(_, value)| &**value)
     }
 
     /// The value of `option` on each line that starts with `key`, after that of `key` itself.
@@ -70,17 +67,14 @@ impl Conf {
 
     /// Whether Slurm can boot a node for a job.
     pub fn boots_nodes(&self) -> bool {
-        ["rebootprogram", "resumeprogram", "poweraction"]
-            .iter()
-            .any(|key| self.anywhere(key).next().is_some())
+        let keys = ["rebootprogram", "resumeprogram", "poweraction"];
+        keys.iter().any(|key| self.anywhere(key).next().is_some())
     }
 
     /// How GPUs reach the cluster, given its gres.conf.
     pub fn gres_support(&self, gres_conf: Option<&Self>) -> GresSupport {
-        if !self
-            .get("grestypes")
-            .is_some_and(|types| types.split(',').any(|kind| kind.eq_ignore_ascii_case("gpu")))
-        {
+        let types = self.get("grestypes").unwrap_or_default();
+        if !types.split(',').any(|kind| kind.eq_ignore_ascii_case("gpu")) {
             return GresSupport::NoGresTypes;
         }
         let Some(gres) = gres_conf else { return GresSupport::NoGresConf };
@@ -153,9 +147,7 @@ mod tests {
         assert_eq!(support("GresTypes=gpu", None), GresSupport::NoGresConf);
         assert_eq!(support("GresTypes=gpu", Some("AutoDetect=off")), GresSupport::NoGresConf);
         assert_eq!(support("GresTypes=mps,gpu", Some("AutoDetect=nvidia")), GresSupport::Central);
-        assert_eq!(
-            support("GresTypes=gpu", Some("Include /etc/slurm/g")),
-            GresSupport::Include("/etc/slurm/g".into())
-        );
+        let included = GresSupport::Include("/etc/slurm/g".into());
+        assert_eq!(support("GresTypes=gpu", Some("Include /etc/slurm/g")), included);
     }
 }

@@ -32,9 +32,8 @@ pub fn parse(text: &str) -> Result<ExtraConf, String> {
         match key.to_ascii_lowercase().as_str() {
             "feature" | "features" => {
                 for name in value.trim_matches('"').split(',').filter(|name| !name.is_empty()) {
-                    options
-                        .features
-                        .push(Feature::try_from(name.to_owned()).map_err(|error| error.to_string())?);
+                    let feature = Feature::try_from(name.to_owned()).map_err(|error| error.to_string())?;
+                    options.features.push(feature);
                 }
             }
             "weight" => options.weight = Some(number()?),
@@ -64,15 +63,8 @@ mod tests {
 
     #[test]
     fn text_that_would_not_stay_text_is_refused() {
-        for text in [
-            "Features=a\"b",
-            "Features=$(id)",
-            "Features=50%",
-            "Features=é",
-            "Weight=x",
-            "Topology=a;b",
-            "word",
-        ] {
+        let features = ["Features=a\"b", "Features=$(id)", "Features=50%", "Features=é"];
+        for text in features.into_iter().chain(["Weight=x", "Topology=a;b", "word"]) {
             assert!(parse(text).is_err(), "{text}");
         }
     }

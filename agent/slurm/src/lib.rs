@@ -10,7 +10,6 @@ pub mod options;
 mod partitions;
 pub mod reader;
 mod reservation;
-mod reserve;
 mod rest;
 pub mod sack;
 mod scontrol;
@@ -38,36 +37,34 @@ pub enum Slurm {
     Scontrol(Scontrol),
 }
 
+/// Awaits the method of that name, which both routes have.
+macro_rules! on_route {
+    ($slurm:ident.$method:ident($($argument:expr),*)) => {
+        match $slurm {
+            Slurm::Rest(rest) => rest.$method($($argument),*).await,
+            Slurm::Scontrol(scontrol) => scontrol.$method($($argument),*).await,
+        }
+    };
+}
+
 impl Slurm {
     /// `None` only when Slurm confirmed that it has no such node.
     pub async fn node(&self, name: &NodeName) -> Result<Option<Node>, SlurmError> {
-        match self {
-            Self::Rest(rest) => rest.node(name).await,
-            Self::Scontrol(scontrol) => scontrol.node(name).await,
-        }
+        on_route!(self.node(name))
     }
 
     pub async fn update(&self, name: &NodeName, update: &NodeUpdate) -> Result<(), SlurmError> {
-        match self {
-            Self::Rest(rest) => rest.update(name, update).await,
-            Self::Scontrol(scontrol) => scontrol.update(name, update).await,
-        }
+        on_route!(self.update(name, update))
     }
 
     pub async fn delete(&self, name: &NodeName) -> Result<(), SlurmError> {
-        match self {
-            Self::Rest(rest) => rest.delete(name).await,
-            Self::Scontrol(scontrol) => scontrol.delete(name).await,
-        }
+        on_route!(self.delete(name))
     }
 
     /// When slurmctld last started, by its own clock. slurmrestd may give a later time.
     pub async fn slurmctld_started(&self) -> Result<Seconds, SlurmError> {
-        let started = match self {
-            Self::Rest(rest) => rest.statistics_began().await?,
-            Self::Scontrol(scontrol) => scontrol.slurmctld_started().await?,
-        };
-        started.ok_or_else(|| SlurmError::Malformed("it has no start time".to_owned()))
+        on_route!(self.slurmctld_started())?
+            .ok_or_else(|| SlurmError::Malformed("it has no start time".to_owned()))
     }
 
     /// Others' reservations, or else the unfinished jobs, that name the node, described for people.
@@ -75,10 +72,7 @@ impl Slurm {
     /// Without its record such a reservation loses the node for good, and such a job is killed at
     /// the next reconfigure.
     pub async fn claims(&self, name: &NodeName) -> Result<Vec<String>, SlurmError> {
-        let reservations = match self {
-            Self::Rest(rest) => rest.reservations().await?,
-            Self::Scontrol(scontrol) => scontrol.reservations().await?,
-        };
+        let reservations = on_route!(self.reservations())?;
         let theirs = reservations.iter().filter(|found| ReservedBy::of(&found.name, name.as_str()).is_none());
         let named = theirs.filter(|reservation| reservation.names(name.as_str()));
         let named: Vec<String> =
@@ -87,14 +81,33 @@ impl Slurm {
         if !named.is_empty() {
             return Ok(named);
         }
-        let jobs = match self {
-            Self::Rest(rest) => rest.jobs().await?,
-            Self::Scontrol(scontrol) => scontrol.jobs().await?,
-        };
-        Ok(jobs
-            .iter()
-            .filter(|job| job.names(name.as_str()))
-            .map(|job| format!("job {}", job.job_id))
-            .collect())
+        let jobs = on_route!(self.jobs())?;
+        let named = jobs.iter().filter(|job| job.names(name.as_str()));
+        Ok(named.map(|job| format!("job {}", job.job_id)).collect())
+    }
+
+    pub async fn is_reserved(&self, node: &NodeName, holder: ReservedBy) -> Result<bool, SlurmError> {
+        let found = on_route!(self.reservation(&holder.name(node.as_str())))?;
+        Ok(found.is_some_and(|reservation| reservation.is_in_force_for(node.as_str())))
+    }
+
+    /// Keeps new jobs off the node, and leaves running ones alone. `now` must not be ahead of Slurm's clock.
+    pub async fn reserve(&self, node: &NodeName, holder: ReservedBy, now: Seconds) -> Result<(), SlurmError> {
+        let name = holder.name(node.as_str());
+        let create = async || on_route!(self.create_reservation(&name, node, now));
+        match create().await {
+            Err(SlurmError::ReservationExists) if self.is_reserved(node, holder).await? => Ok(()),
+            // It has lost its node with an earlier record.
+            Err(SlurmError::ReservationExists) => self.unreserve(node, holder).await.and(create().await),
+            outcome => outcome,
+        }
+    }
+
+    pub async fn unreserve(&self, node: &NodeName, holder: ReservedBy) -> Result<(), SlurmError> {
+        match on_route!(self.delete_reservation(&holder.name(node.as_str()))) {
+            Err(SlurmError::NoSuchReservation) => Ok(()),
+            Err(SlurmError::Unsupported(_)) if !self.is_reserved(node, holder).await? => Ok(()),
+            outcome => outcome,
+        }
     }
 }

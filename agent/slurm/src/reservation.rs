@@ -38,19 +38,15 @@ impl Default for NodeList {
     }
 }
 
-impl NodeList {
-    fn contains(&self, node: &str) -> bool {
-        match self {
-            Self::One(list) => hostlist::contains(list, node),
-            Self::Many(lists) => lists.iter().any(|list| hostlist::contains(list, node)),
-        }
-    }
-}
-
 impl Reservation {
     /// Slurm goes on listing a reservation for some minutes after its end.
     pub fn names(&self, node: &str) -> bool {
-        self.end_time.get().is_none_or(|end| end >= self.read_at) && self.node_list.contains(node)
+        let lists = match &self.node_list {
+            NodeList::One(list) => std::slice::from_ref(list),
+            NodeList::Many(lists) => lists,
+        };
+        self.end_time.get().is_none_or(|end| end >= self.read_at)
+            && lists.iter().any(|list| hostlist::contains(list, node))
     }
 
     pub fn is_in_force_for(&self, node: &str) -> bool {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use http::{HeaderValue, Method, Request, StatusCode};
 use http_body_util::BodyExt;
+use serde_json::{Value as Json, json};
 use sna_api::bundle::RestRoute;
 use sna_api::client::root_cause;
 use sna_api::names::NodeName;
@@ -74,7 +75,7 @@ impl Rest {
         }
         // A GET reports a missing node and other failures alike, with a leftover errno. An empty
         // update changes nothing, and slurmctld itself answers it with "no such node".
-        match self.call(Method::POST, &path, Some(serde_json::json!({}))).await {
+        match self.call(Method::POST, &path, Some(json!({}))).await {
             Err(SlurmError::NoSuchNode) => Ok(None),
             // It may have registered between the two calls.
             _ => get().await.map(Some),
@@ -94,10 +95,7 @@ impl Rest {
 
     pub async fn overview(&self) -> Result<Overview, SlurmError> {
         let reply = self.call(Method::GET, "nodes/", None).await?;
-        Ok(Overview {
-            nodes: required(reply.nodes, "nodes")?,
-            release: reply.meta.unwrap_or_default().slurm.release,
-        })
+        Ok(Overview { release: reply.release(), nodes: required(reply.nodes, "nodes")? })
     }
 
     pub async fn jobs(&self) -> Result<Vec<Job>, SlurmError> {
@@ -121,7 +119,7 @@ impl Rest {
         node: &NodeName,
         start: Seconds,
     ) -> Result<(), SlurmError> {
-        let body = serde_json::json!({
+        let body = json!({
             "name": name,
             "node_list": [node.as_str()],
             "users": [reservation::USER],
@@ -141,19 +139,18 @@ impl Rest {
         &self,
         method: Method,
         path: &str,
-        body: Option<serde_json::Value>,
+        body: Option<Json>,
     ) -> Result<(), SlurmError> {
         // Slurm is read before it is changed, so the version is known.
-        if VERSIONS
-            .get(self.version.load(Ordering::Relaxed))
-            .is_some_and(|known| *known < FIRST_WITH_RESERVATIONS)
-        {
+        let version = VERSIONS.get(self.version.load(Ordering::Relaxed));
+        if version.is_some_and(|known| *known < FIRST_WITH_RESERVATIONS) {
             return Err(SlurmError::Unsupported("slurmrestd changes reservations only from Slurm 25.11 on"));
         }
         self.call(method, path, body).await.map(drop)
     }
 
-    pub(crate) async fn statistics_began(&self) -> Result<Option<Seconds>, SlurmError> {
+    /// Or a later time, if its statistics have been reset since.
+    pub(crate) async fn slurmctld_started(&self) -> Result<Option<Seconds>, SlurmError> {
         let statistics = self.call(Method::GET, "diag/", None).await?.statistics;
         Ok(statistics.and_then(|statistics| statistics.req_time_start.get()))
     }
@@ -179,12 +176,7 @@ impl Rest {
         Ok(listed.into_iter().map(entry).collect())
     }
 
-    async fn call(
-        &self,
-        method: Method,
-        path: &str,
-        body: Option<serde_json::Value>,
-    ) -> Result<Reply, SlurmError> {
+    async fn call(&self, method: Method, path: &str, body: Option<Json>) -> Result<Reply, SlurmError> {
         self.call_in("slurm", method, path, body).await
     }
 
@@ -194,7 +186,7 @@ impl Rest {
         api: &str,
         method: Method,
         path: &str,
-        body: Option<serde_json::Value>,
+        body: Option<Json>,
     ) -> Result<Reply, SlurmError> {
         let (deadline, limits) =
             if path.ends_with('/') { (LIST_DEADLINE, Limits::LIST) } else { (DEADLINE, Limits::ONE) };

@@ -70,20 +70,10 @@ fn reply(version: u16, body: &[u8], key: &[u8], host: &str) -> Option<Vec<u8>> {
         (CREATE, rest) => {
             let ((ruid, rest), iat) = (number(rest)?, sna_api::now());
             let payload = STANDARD.encode(counted(rest)?);
-            let claims = Claims {
-                iat,
-                exp: iat + LIFETIME,
-                ver: version,
-                ruid,
-                context: "sack",
-                uid: 0,
-                gid: 0,
-                host,
-                payload,
-            };
-            let token =
-                jsonwebtoken::encode(&Header::default(), &claims, &EncodingKey::from_secret(key).ok()?)
-                    .ok()?;
+            let (exp, ver) = (iat + LIFETIME, version);
+            let claims = Claims { iat, exp, ver, ruid, context: "sack", uid: 0, gid: 0, host, payload };
+            let key = EncodingKey::from_secret(key).ok()?;
+            let token = jsonwebtoken::encode(&Header::default(), &claims, &key).ok()?;
             Some([&u32::try_from(token.len() + 1).ok()?.to_be_bytes(), token.as_bytes(), b"\0"].concat())
         }
         (VERIFY, rest) => {

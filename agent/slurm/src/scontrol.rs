@@ -11,7 +11,7 @@ use tokio::process::Command;
 
 use crate::reader::{Limits, ReplyReader};
 use crate::wire::{Reply, required};
-use crate::{Job, Node, NodeUpdate, Reservation, SlurmError, StateChange, reservation};
+use crate::{Job, Node, NodeUpdate, Reservation, SlurmError, reservation};
 
 const DEADLINE: Duration = Duration::from_secs(15);
 
@@ -26,11 +26,8 @@ pub struct Scontrol {
 
 impl Scontrol {
     pub async fn node(&self, name: &NodeName) -> Result<Option<Node>, SlurmError> {
-        let nodes = self
-            .show(&["node", name.as_str()], Limits::ONE)
-            .await
-            .map(|reply| reply.nodes.unwrap_or_default());
-        let doubt = match nodes.map(|nodes| nodes.into_iter().find(|node| node.name == name.as_str())) {
+        let find = |reply: Reply| reply.nodes?.into_iter().find(|node| node.name == name.as_str());
+        let doubt = match self.show(&["node", name.as_str()], Limits::ONE).await.map(find) {
             Ok(Some(node)) => return Ok(Some(node)),
             Ok(None) => SlurmError::Malformed("it has no node".to_owned()),
             Err(doubt @ (SlurmError::Refused(_) | SlurmError::NoSuchNode)) => doubt,
@@ -42,13 +39,6 @@ impl Scontrol {
     }
 
     pub async fn update(&self, name: &NodeName, update: &NodeUpdate) -> Result<(), SlurmError> {
-        let state = update.state.map(|state| match state {
-            StateChange::Drain => "DRAIN",
-            StateChange::Fail => "FAIL",
-            StateChange::Undrain => "UNDRAIN",
-            StateChange::Resume => "RESUME",
-            StateChange::Down => "DOWN",
-        });
         let AttributeUpdate { features, weight, topology, address, comment, extra, instance_id } =
             &update.attributes;
         let features = features.as_ref().map(|features| features.join(","));
@@ -56,7 +46,7 @@ impl Scontrol {
             |key: &str, value: &Option<String>| value.as_ref().map(|value| format!("{key}={value}"));
         let settings = [
             Some(format!("NodeName={name}")),
-            state.map(|state| format!("State={state}")),
+            update.state.map(|state| format!("State={state}")),
             // scontrol strips one pair of quotes, which must not be the reason's own.
             update.reason.as_ref().map(|reason| format!("Reason=\"{reason}\"")),
             setting("AvailableFeatures", &features),
@@ -108,17 +98,16 @@ impl Scontrol {
         node: &NodeName,
         start: Seconds,
     ) -> Result<(), SlurmError> {
-        let settings = [
-            format!("ReservationName={name}"),
-            format!("Nodes={node}"),
-            format!("Users={}", reservation::USER),
-            "Flags=MAINT,IGNORE_JOBS".to_owned(),
-            format!("StartTime=uts{start}"),
-            format!("Duration={}", reservation::MINUTES),
-            format!("Comment={}", reservation::COMMENT),
+        let arguments = [
+            "create",
+            &format!("ReservationName={name}"),
+            &format!("Nodes={node}"),
+            &format!("Users={}", reservation::USER),
+            "Flags=MAINT,IGNORE_JOBS",
+            &format!("StartTime=uts{start}"),
+            &format!("Duration={}", reservation::MINUTES),
+            &format!("Comment={}", reservation::COMMENT),
         ];
-        let arguments: Vec<&str> =
-            ["create"].into_iter().chain(settings.iter().map(String::as_str)).collect();
         self.succeed(&arguments).await.map(drop)
     }
 
@@ -141,10 +130,8 @@ impl Scontrol {
 
     /// Whether the local slurmd takes a request and never answers it.
     pub async fn slurmd_hangs(&self) -> bool {
-        let failure = self
-            .succeed(&["show", "slurmd"])
-            .await
-            .map_or_else(|error| error.to_string(), |output| output.text());
+        let answer = self.succeed(&["show", "slurmd"]).await;
+        let failure = answer.map_or_else(|error| error.to_string(), |output| output.text());
         failure.contains("timed out") || failure.contains("no answer")
     }
 

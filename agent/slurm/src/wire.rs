@@ -1,6 +1,6 @@
 //! The JSON that slurmrestd and `scontrol --json` share, v0.0.42 to v0.0.45.
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use sna_api::member::{RecordPresence, SlurmMirror};
 use sna_plan::node::{AttributeUpdate, Attributes, ReservedBy};
 use sna_plan::partition;
@@ -57,12 +57,14 @@ pub(crate) struct ReplyError {
 }
 
 impl Reply {
+    pub(crate) fn release(&self) -> String {
+        self.meta.as_ref().map(|meta| meta.slurm.release.clone()).unwrap_or_default()
+    }
+
     pub fn into_partitions(self) -> Result<Partitions, SlurmError> {
+        let release = self.release();
         let shown = required(self.partitions, "partitions")?.into_iter().map(PartitionInfo::shown);
-        Ok(Partitions {
-            shown: shown.collect::<Result<_, _>>()?,
-            release: self.meta.unwrap_or_default().slurm.release,
-        })
+        Ok(Partitions { shown: shown.collect::<Result<_, _>>()?, release })
     }
 
     /// Slurm reports failures in the body, at times under HTTP 200.
@@ -70,21 +72,19 @@ impl Reply {
         let now = self.last_update.get().unwrap_or_else(sna_api::now);
         self.nodes.iter_mut().flatten().for_each(|node| node.read_at = now);
         self.reservations.iter_mut().flatten().for_each(|reservation| reservation.read_at = now);
-        let Some(failure) = self.errors.first() else { return Ok(self) };
-        let text = one_line(&format!("{} ({})", failure.error, failure.description), 300);
-        Err(match failure.error_number {
+        let Some(ReplyError { description, error, error_number }) = self.errors.first() else {
+            return Ok(self);
+        };
+        let text = one_line(&format!("{error} ({description})"), 300);
+        Err(match error_number {
             2018 => SlurmError::NoSuchNode,
-            2053 if failure.description.starts_with("Error deleting") => SlurmError::NoSuchReservation,
+            2053 if description.starts_with("Error deleting") => SlurmError::NoSuchReservation,
             // The second is how a lookup ends when Slurm has no reservation at all.
-            _ if failure.description.starts_with("Unable to find reservation") => {
-                SlurmError::NoSuchReservation
-            }
-            0 if failure.description == "Unable to query reservations" => SlurmError::NoSuchReservation,
+            _ if description.starts_with("Unable to find reservation") => SlurmError::NoSuchReservation,
+            0 if description == "Unable to query reservations" => SlurmError::NoSuchReservation,
             // slurmrestd turns the creation of a name that exists into an update.
-            _ if failure.description.starts_with("Error updating reservation") => {
-                SlurmError::ReservationExists
-            }
-            _ if failure.error == "Duplicate reservation name" => SlurmError::ReservationExists,
+            _ if description.starts_with("Error updating reservation") => SlurmError::ReservationExists,
+            _ if error == "Duplicate reservation name" => SlurmError::ReservationExists,
             1007 | 6000..=6999 => SlurmError::Unauthenticated(text),
             1001..=1004 | 1800..=1803 | 5004 => SlurmError::ControllerDown(text),
             _ => SlurmError::Refused(text),
@@ -140,22 +140,10 @@ impl ListItem for Node {
     fn weight(&self, _: &[u8]) -> usize {
         let Self { name, reason, reason_set_by_user: user, comment, address, gres, version, .. } = self;
         let topology = self.topology.as_deref().unwrap_or_default();
-        held(
-            [
-                name,
-                reason,
-                user,
-                comment,
-                address,
-                gres,
-                version,
-                topology,
-                &self.extra,
-                &self.instance_id,
-                &self.reservation,
-            ],
-            &[&self.state, &self.features, &self.partitions],
-        )
+        let Self { extra, instance_id, reservation, state, features, partitions, .. } = self;
+        let texts =
+            [name, reason, user, comment, address, gres, version, topology, extra, instance_id, reservation];
+        held(texts, &[state, features, partitions])
     }
 }
 
@@ -283,18 +271,9 @@ impl Job {
     }
 
     fn has_ended(&self) -> bool {
-        const ENDED: [&str; 9] = [
-            "COMPLETED",
-            "CANCELLED",
-            "FAILED",
-            "TIMEOUT",
-            "NODE_FAIL",
-            "PREEMPTED",
-            "BOOT_FAIL",
-            "DEADLINE",
-            "OUT_OF_MEMORY",
-        ];
-        self.in_state(&ENDED) && !self.in_state(&["COMPLETING", "REQUEUED", "STAGE_OUT"])
+        let finished = self.in_state(&["COMPLETED", "CANCELLED", "PREEMPTED", "TIMEOUT", "DEADLINE"]);
+        let failed = self.in_state(&["FAILED", "NODE_FAIL", "BOOT_FAIL", "OUT_OF_MEMORY"]);
+        (finished || failed) && !self.in_state(&["COMPLETING", "REQUEUED", "STAGE_OUT"])
     }
 
     fn claim(&self) -> Result<partition::PartitionJob, SlurmError> {
@@ -317,8 +296,8 @@ impl Job {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "UPPERCASE")]
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
+#[strum(serialize_all = "UPPERCASE")]
 pub enum StateChange {
     Drain,
     Fail,
@@ -345,7 +324,7 @@ impl NodeUpdate {
         let AttributeUpdate { features, weight, topology, address, comment, extra, .. } = &self.attributes;
         let text = |text: &Option<String>| text.as_ref().map(|text| json!(text));
         let fields = [
-            ("state", self.state.map(|state| json!([state]))),
+            ("state", self.state.map(|state| json!([state.to_string()]))),
             ("reason", text(&self.reason)),
             ("features", features.as_ref().map(|features| json!(features))),
             // The active features must stay a subset, so both are always sent.

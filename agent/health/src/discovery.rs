@@ -69,7 +69,7 @@ impl Discovery {
             baseline.memory_mib = inventory.memory.host_mib;
         }
         for seen in nvml.iter().flat_map(|report| &report.gpus).filter(|seen| seen.fault.is_none()) {
-            let address = seen.pci_address.map(String::from);
+            let address = seen.pci_address.map(|address| address.to_string());
             let Some(gpu) = baseline.gpus.iter_mut().find(|gpu| Some(&gpu.pci) == address.as_ref()) else {
                 continue;
             };
@@ -125,9 +125,8 @@ impl HardwareView<'_> {
 
     /// A pool that expects no GPU is not drained for a stray one.
     pub fn minor_if_no_gpu_expected(&self, faults: impl Iterator<Item = Fault>) -> Vec<Fault> {
-        faults
-            .map(|fault| if self.expect.gpus == Some(0) { fault.minor().immediate() } else { fault })
-            .collect()
+        let is_stray = self.expect.gpus == Some(0);
+        faults.map(|fault| if is_stray { fault.minor().immediate() } else { fault }).collect()
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use futures::stream;
-use sna_hardware::{Inventory, deadline::Worker, nvml};
+use sna_hardware::{Inventory, nvml};
 use sna_plan::health::{Check, CheckAction, Expect, FaultTracker, LogPosition, Policy, ProbeVerdict};
 use tokio::{
     sync::{mpsc, oneshot, watch},
@@ -227,9 +227,8 @@ impl Engine {
             ProbeVerdict::Partial(Vec::new())
         } else {
             let asked = checks().filter(|_| view.nvml().is_some());
-            ProbeVerdict::Complete(
-                view.minor_if_no_gpu_expected(asked.flat_map(|check| check.nvml_faults(&view))),
-            )
+            let faults = asked.flat_map(|check| check.nvml_faults(&view));
+            ProbeVerdict::Complete(view.minor_if_no_gpu_expected(faults))
         };
         self.observe(HARDWARE, ProbeVerdict::Complete(faults), damp);
         self.observe(NVML, of_nvml, damp);
@@ -317,30 +316,22 @@ impl Engine {
 fn hardware_probe(context: &ProbeContext, policy: &Policy) -> Probe {
     let (root, nvml) = (context.root.clone(), context.nvml.clone());
     let deadline = policy.gpu_timeout().unwrap_or(nvml::DEADLINE);
-    let read = move |worker: Worker| {
-        let (root, nvml) = (root.clone(), nvml.clone());
-        let discover = move || Box::new(Discovery::read(&root, nvml, deadline));
-        async move { worker.run(deadline + DISCOVERY_MARGIN, discover).await }
-    };
-    let probe = Probe::with_effects(HARDWARE, read, |found, _| vec![ProbeEffect::Hardware(found)]);
+    let read = move || Box::new(Discovery::read(&root, nvml.clone(), deadline));
+    let apply = |found, _: &_| vec![ProbeEffect::Hardware(found)];
+    let probe = Probe::on_thread(HARDWARE, deadline + DISCOVERY_MARGIN, read, apply);
     Probe { second_source: Some(NVML), ..probe }
 }
 
 fn network_probe(context: &ProbeContext) -> Probe {
     let root = context.root.clone();
-    let read = move |worker: Worker| {
-        let root = root.clone();
-        async move { worker.run(3 * DEADLINE, move || Box::new(NetworkReading::read(&root))).await }
-    };
-    let probe = Probe::with_effects(NETWORK, read, |reading, _| {
+    let read = move || Box::new(NetworkReading::read(&root));
+    let probe = Probe::on_thread(NETWORK, 3 * DEADLINE, read, |reading, _| {
         vec![reading.map_or(ProbeEffect::Verdict(Some(NetworkReading::hung()).into()), ProbeEffect::Network)]
     });
     let next = async |mut links: NetworkChanges| {
         links.next().await;
         Some((LINK_RECHECK_GAP, links))
     };
-    Probe {
-        second_source: Some(LINKS),
-        ..probe.woken_by(move || stream::unfold(NetworkChanges::of_links(), next))
-    }
+    let changes = move || stream::unfold(NetworkChanges::of_links(), next);
+    Probe { second_source: Some(LINKS), ..probe.woken_by(changes) }
 }

@@ -51,14 +51,8 @@ impl Monitor {
         };
         let mut tracker = setup.saved;
         tracker.start(&setup.boot_id);
-        tokio::spawn(engine::run(
-            context,
-            tracker,
-            setup.kernel_log,
-            their_inputs,
-            their_requests,
-            their_reports,
-        ));
+        let log = setup.kernel_log;
+        tokio::spawn(engine::run(context, tracker, log, their_inputs, their_requests, their_reports));
         Self { inputs, clock_skew, requests, reports }
     }
 

@@ -57,11 +57,26 @@ impl Probe {
         hung: Fault,
         read: impl Fn() -> V + Send + Sync + 'static,
     ) -> Self {
-        let read = Arc::new(read);
-        Self::new(source, move |worker| {
-            let (read, hung) = (read.clone(), hung.clone());
-            async move { worker.run(DEADLINE, move || read().into()).await.unwrap_or(Some(hung).into()) }
+        let read = move || read().into();
+        Self::on_thread(source, DEADLINE, read, |verdict, _| {
+            vec![ProbeEffect::Verdict(verdict.unwrap_or(Some(hung).into()))]
         })
+    }
+
+    /// Like [`Probe::blocking`], for a reading that changes its check's state or concerns other probes, which
+    /// `apply` sees to. It gets `None` after `deadline`.
+    pub fn on_thread<R: Send + 'static>(
+        source: impl Into<String>,
+        deadline: Duration,
+        read: impl Fn() -> R + Send + Sync + 'static,
+        apply: impl FnOnce(Option<R>, &FaultTracker) -> Vec<ProbeEffect> + Clone + Send + 'static,
+    ) -> Self {
+        let read = Arc::new(read);
+        let run = move |worker: Worker| {
+            let read = read.clone();
+            async move { worker.run(deadline, move || read()).await }
+        };
+        Self::with_effects(source, run, apply)
     }
 
     /// The future must have a deadline of its own, and may be dropped at any time.
@@ -72,8 +87,7 @@ impl Probe {
         Self::with_effects(source, read, |verdict, _| vec![ProbeEffect::Verdict(verdict)])
     }
 
-    /// For a reading that changes its check's state or concerns other probes, which `apply` sees to.
-    pub fn with_effects<R: Send + 'static, F: Future<Output = R> + Send + 'static>(
+    fn with_effects<R: Send + 'static, F: Future<Output = R> + Send + 'static>(
         source: impl Into<String>,
         read: impl Fn(Worker) -> F + Send + 'static,
         apply: impl FnOnce(R, &FaultTracker) -> Vec<ProbeEffect> + Clone + Send + 'static,

@@ -127,7 +127,6 @@ impl ProbeSchedule {
         }
     }
 
-    /// Its first answer, or its first since a resume, is still to come.
     pub fn awaits(&self, source: &str) -> bool {
         self.probes.get(source).is_some_and(|scheduled| scheduled.awaited)
     }

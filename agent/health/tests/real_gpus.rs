@@ -41,12 +41,8 @@ async fn healthy_gpus_pass_and_one_too_few_does_not() {
         expect: Expect::default(),
     });
     let (mut reports, patience) = (monitor.reports(), Duration::from_secs(90));
-    let first = tokio::time::timeout(
-        patience,
-        reports.wait_for(|report| report.as_ref().is_some_and(|report| report.complete)),
-    )
-    .await;
-    let report = first.unwrap().unwrap().clone().unwrap();
+    let first = reports.wait_for(|report| report.as_ref().is_some_and(|report| report.complete));
+    let report = tokio::time::timeout(patience, first).await.unwrap().unwrap().clone().unwrap();
     println!("{:#?}\n{:#?}", report.findings, report.tracker.baseline);
     let gpus = &report.inventory.unwrap().gpus;
     assert!(!gpus.is_empty() && gpus.iter().all(|gpu| gpu.ready), "{gpus:?}");

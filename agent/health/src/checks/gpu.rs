@@ -41,7 +41,7 @@ impl HealthCheck for GpuCheck {
             let had_layout = hardware.baseline_of(seen).is_some_and(|before| before.mig.is_some());
             if seen.fault.is_none() && lacks_instances(seen) && !had_layout {
                 let (what, step) = ("is in MIG mode without instances", "create them, or turn MIG off");
-                faults.push(Fault::new(Check::Gpu, &name, what, step).kind("mig").immediate());
+                faults.push(fault("mig", &name, what, step).immediate());
             }
         }
         faults
@@ -68,7 +68,7 @@ impl HealthCheck for GpuCheck {
         if text.starts_with("API mismatch") {
             let what = "refused a program whose NVIDIA library is of another version";
             let step = "check that jobs bring no driver library of their own";
-            return Some(Fault::new(Check::Gpu, "NVIDIA driver", what, step).kind("client").minor());
+            return Some(fault("client", "NVIDIA driver", what, step).minor());
         }
         let text = text.strip_prefix("GPU ")?;
         let (address, text) = text.strip_prefix("at ").unwrap_or(text).split_once(' ')?;
@@ -76,9 +76,8 @@ impl HealthCheck for GpuCheck {
         if text.strip_prefix("GPU ").unwrap_or(text).starts_with("has fallen off the bus") {
             return Some(off_the_bus(&gpu));
         }
-        (text.starts_with("RmInitAdapter failed") || text.starts_with("rm_init_adapter failed")).then(|| {
-            Fault::new(Check::Gpu, &gpu, "failed to initialise", "run `nvidia-smi`").kind("init").minor()
-        })
+        (text.starts_with("RmInitAdapter failed") || text.starts_with("rm_init_adapter failed"))
+            .then(|| fault("init", &gpu, "failed to initialise", "run `nvidia-smi`").minor())
     }
 
     fn probe_after_kernel_fault(&self) -> Option<&'static str> {
@@ -86,23 +85,21 @@ impl HealthCheck for GpuCheck {
     }
 }
 
+fn fault(kind: &str, device: &str, what: &str, step: &str) -> Fault {
+    Fault::new(Check::Gpu, device, what, step).kind(kind)
+}
+
 fn off_the_bus(gpu: &str) -> Fault {
-    Fault::new(Check::Gpu, gpu, "has fallen off the bus", "check its power and seating")
-        .kind("bus")
-        .latched()
-        .repairable()
+    fault("bus", gpu, "has fallen off the bus", "check its power and seating").latched().repairable()
 }
 
 fn driver(failure: &NvmlFailure, has_answered: bool) -> Fault {
-    let fault = |what: &str, step| Fault::new(Check::Gpu, "NVIDIA driver", what, step).kind("nvml");
+    let fault = |what: &str, step| fault("nvml", "NVIDIA driver", what, step);
+    let unchecked = |what, step| fault(what, step).serious_if(has_answered).immediate();
     match failure {
-        NvmlFailure::NoLibrary => fault("cannot be checked without NVML", "install libnvidia-ml.so.1")
-            .serious_if(has_answered)
-            .immediate(),
+        NvmlFailure::NoLibrary => unchecked("cannot be checked without NVML", "install libnvidia-ml.so.1"),
         NvmlFailure::NoPermission => {
-            fault("cannot be checked: NVML is denied", "let the agent open /dev/nvidia*")
-                .serious_if(has_answered)
-                .immediate()
+            unchecked("cannot be checked: NVML is denied", "let the agent open /dev/nvidia*")
         }
         NvmlFailure::DriverNotLoaded => fault("is not loaded", "run `modprobe nvidia`").immediate(),
         NvmlFailure::VersionMismatch => {
@@ -133,19 +130,15 @@ fn not_ready(gpu: &Gpu) -> Option<Fault> {
         Vendor::Nvidia => "load the driver and run `nvidia-smi`, which makes the device files",
         _ => "load its driver",
     };
-    Some(Fault::new(Check::Gpu, &gpu_name(gpu.pci_address), &what, step).kind("files").immediate())
+    Some(fault("files", &gpu_name(gpu.pci_address), &what, step).immediate())
 }
 
-fn failed(name: &str, fault: &GpuFault) -> Fault {
-    match fault {
+fn failed(name: &str, cause: &GpuFault) -> Fault {
+    match cause {
         GpuFault::Lost => off_the_bus(name),
-        GpuFault::ResetRequired => {
-            Fault::new(Check::Gpu, name, "needs a reset", RESET_GPU).kind("reset").latched().repairable()
-        }
+        GpuFault::ResetRequired => fault("reset", name, "needs a reset", RESET_GPU).latched().repairable(),
         GpuFault::Other(error) => {
-            Fault::new(Check::Gpu, name, &format!("fails queries: {error}"), "run `nvidia-smi -q`")
-                .kind("query")
-                .definite()
+            fault("query", name, &format!("fails queries: {error}"), "run `nvidia-smi -q`").definite()
         }
     }
 }
@@ -157,16 +150,14 @@ fn unlisted(name: &str, report: &NvmlReport) -> Fault {
         Some(fault) => failed(name, fault),
         None => {
             let what = "is on the PCI bus, but NVML does not list it";
-            Fault::new(Check::Gpu, name, what, "see `dmesg` for NVRM messages").kind("unlisted").immediate()
+            fault("unlisted", name, what, "see `dmesg` for NVRM messages").immediate()
         }
     }
 }
 
 /// Lifetime counts are history: the driver has mapped that memory out.
 fn memory(name: &str, gpu: &NvmlGpu) -> impl Iterator<Item = Fault> {
-    let fault = |kind, what, step| {
-        Fault::new(Check::Gpu, name, what, step).kind(kind).latched().repairable_if(step == RESET_GPU)
-    };
+    let fault = |kind, what, step| fault(kind, name, what, step).latched().repairable_if(step == RESET_GPU);
     let (rows, pages) = (gpu.remapped_rows.unwrap_or_default(), gpu.retired_pages.unwrap_or_default());
     let errors = gpu.ecc.and_then(|ecc| ecc.volatile_uncorrected).unwrap_or(0);
     let faults = [

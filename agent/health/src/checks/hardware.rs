@@ -62,20 +62,16 @@ fn cpus(inventory: &Inventory, baseline: &Baseline, expect: &Expect) -> Option<F
 }
 
 fn memory(inventory: &Inventory, baseline: &Baseline, expect: &Expect) -> Option<Fault> {
-    let found = inventory.memory.host_mib;
+    let (found, had) = (inventory.memory.host_mib, baseline.memory_mib);
     let (wanted, tolerance, step) = match expect.memory_mib {
         // MemTotal leaves out what firmware and the kernel keep.
         Some(installed) => (installed, installed / 100 * 3 + 512, CORRECT_EXPECT.into()),
-        None => (
-            baseline.memory_mib,
-            memory_tolerance_mib(baseline.memory_mib),
-            format!("check the DIMMs; {ACCEPT}"),
-        ),
+        None => (had, memory_tolerance_mib(had), format!("check the DIMMs; {ACCEPT}")),
     };
     let message = format!("the host has {found} MiB of memory instead of {wanted} MiB");
     let fault = || Fault::new(Check::Hardware, "memory", "", &step).message(&message);
     (found < wanted.saturating_sub(tolerance))
-        .then(|| if found == 0 { unreadable("memory", baseline.memory_mib > 0) } else { fault() })
+        .then(|| if found == 0 { unreadable("memory", had > 0) } else { fault() })
 }
 
 fn unreadable(device: &str, was_readable: bool) -> Fault {

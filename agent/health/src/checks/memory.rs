@@ -7,8 +7,6 @@ use crate::{
     discovery::{HARDWARE, HardwareView},
 };
 
-const REPLACE_DIMM: &str = "find the DIMM in `dmesg` or the BMC's log and replace it";
-
 #[derive(Default)]
 pub struct MemoryCheck {
     /// The APEI event that is being printed, if it is an uncorrected one.
@@ -48,7 +46,7 @@ impl MemoryCheck {
         let section =
             text.strip_prefix("section_type: ").filter(|_| self.uncorrected_event == Some(event))?;
         Some(if section.starts_with("memory error") {
-            memory_fault()
+            uncorrected_error("memory")
         } else {
             // PCIe errors of this kind are routine on some platforms, and the device's driver speaks up too.
             Fault::new(Check::Memory, "firmware", "logged a recoverable hardware error", "see `dmesg`")
@@ -60,14 +58,12 @@ impl MemoryCheck {
 fn machine_check(text: &str) -> Option<Fault> {
     if let Some(text) = text.strip_prefix("Memory failure: ") {
         let (_page, text) = text.split_once(": ")?;
-        return ["recovery action", "Sending SIGBUS", "Killing"]
-            .iter()
-            .any(|start| text.starts_with(start))
-            .then(memory_fault);
+        let starts = ["recovery action", "Sending SIGBUS", "Killing"];
+        return starts.iter().any(|start| text.starts_with(start)).then(|| uncorrected_error("memory"));
     }
     let text = text.strip_prefix("mce: ")?;
     if text.starts_with("Uncorrected hardware memory error") {
-        return Some(memory_fault());
+        return Some(uncorrected_error("memory"));
     }
     // A corrected one reads "Machine Check:".
     let (_cpu, text) = text.strip_prefix("[Hardware Error]: CPU ")?.split_once(": ")?;
@@ -75,11 +71,11 @@ fn machine_check(text: &str) -> Option<Fault> {
         .then(|| Fault::new(Check::Memory, "a CPU", "raised a machine check exception", "see the BMC's log"))
 }
 
-fn controller_fault(number: u32) -> Fault {
-    let device = format!("memory controller mc{number}");
-    Fault::new(Check::Memory, &device, "had an uncorrected error", REPLACE_DIMM)
+fn uncorrected_error(device: &str) -> Fault {
+    let step = "find the DIMM in `dmesg` or the BMC's log and replace it";
+    Fault::new(Check::Memory, device, "had an uncorrected error", step)
 }
 
-fn memory_fault() -> Fault {
-    Fault::new(Check::Memory, "memory", "had an uncorrected error", REPLACE_DIMM)
+fn controller_fault(number: u32) -> Fault {
+    uncorrected_error(&format!("memory controller mc{number}"))
 }

@@ -13,15 +13,11 @@ use std::{
 
 use futures::StreamExt;
 use nix::{errno::Errno, sys::statvfs::statvfs};
-use sna_hardware::deadline::Worker;
 use sna_plan::health::{Check, Fault, Policy};
 
 use crate::{
     check::HealthCheck,
-    mounts::{
-        changes,
-        table::{self, MountState},
-    },
+    mounts::{self, MountState},
     probe::{DEADLINE, Probe, ProbeEffect},
     setup::ProbeContext,
 };
@@ -67,12 +63,9 @@ impl MountCheck {
 
     fn path_probe(&self, root: PathBuf, path: String) -> Probe {
         let (check, asked) = (self.clone(), path.clone());
-        let read = move |worker: Worker| {
-            let (root, path) = (root.clone(), asked.clone());
-            let hung = (Some(fault(&path, "does not answer")), None);
-            async move { worker.run(DEADLINE, move || ask(&root, &path)).await.unwrap_or(hung) }
-        };
-        Probe::with_effects(source(&path), read, move |(fault, point), _| {
+        let read = move || ask(&root, &asked);
+        Probe::on_thread(source(&path), DEADLINE, read, move |answer, _| {
+            let (fault, point) = answer.unwrap_or_else(|| (Some(fault(&path, "does not answer")), None));
             let mut effects = vec![ProbeEffect::Verdict(fault.into())];
             if point.is_some() && check.known().points.insert(path, point.clone()) != Some(point) {
                 // Either may have read the table first.
@@ -85,29 +78,25 @@ impl MountCheck {
     /// An unreadable table is left to each path's own probe.
     fn table_probe(&self, root: PathBuf) -> Probe {
         let [reader, comparer, follower] = [self.clone(), self.clone(), self.clone()];
-        let read = move |worker: Worker| {
+        let read = move || {
             let real = |(path, point): (&String, &Option<MountPoint>)| {
                 (path.clone(), point.as_ref().map_or(path.into(), |point| point.real.clone()))
             };
             let (paths, reals): (Vec<_>, Vec<_>) = reader.known().points.iter().map(real).unzip();
-            let root = root.clone();
-            let read = move || {
-                let start = Instant::now();
-                let states = table::read(&root, &reals).unwrap_or_default();
-                let points = reals.into_iter().zip(states).map(|(real, state)| MountPoint { real, state });
-                (paths.into_iter().zip(points).collect(), start.elapsed())
-            };
-            async move { worker.run(DEADLINE, read).await.unwrap_or_default() }
+            let start = Instant::now();
+            let states = mounts::read(&root, &reals).unwrap_or_default();
+            let points = reals.into_iter().zip(states).map(|(real, state)| MountPoint { real, state });
+            (paths.into_iter().zip(points).collect(), start.elapsed())
         };
-        Probe::with_effects(TABLE, read, move |(points, took), _| comparer.compare(points, took)).woken_by(
-            move || {
-                let check = follower.clone();
-                changes::follow().map(move |()| check.known().gap)
-            },
-        )
+        let changes = move || {
+            let check = follower.clone();
+            mounts::changes().map(move |()| check.known().gap)
+        };
+        Probe::on_thread(TABLE, DEADLINE, read, move |table, _| comparer.compare(table.unwrap_or_default()))
+            .woken_by(changes)
     }
 
-    fn compare(&self, points: Vec<(String, MountPoint)>, took: Duration) -> Vec<ProbeEffect> {
+    fn compare(&self, (points, took): (Vec<(String, MountPoint)>, Duration)) -> Vec<ProbeEffect> {
         let (mut known, mut effects) = (self.known(), Vec::new());
         known.gap = took.saturating_mul(10).clamp(LEAST_GAP, MOST_GAP);
         for (path, now) in points {
@@ -148,13 +137,11 @@ fn ask(root: &Path, path: &str) -> (Option<Fault>, Option<MountPoint>) {
     // Unlike stat, this wakes the automounter and is not answered from a cache.
     let answer = statvfs(path);
     let real = fs::canonicalize(path).unwrap_or_else(|_| path.into());
-    let state = match table::read(root, std::slice::from_ref(&real)) {
+    let state = match mounts::read(root, std::slice::from_ref(&real)) {
         Ok(mut states) => states.pop().unwrap_or(MountState::Absent),
         Err(error) => {
-            return (
-                Some(fault(path, &format!("cannot be looked up in mountinfo: {error}")).definite()),
-                None,
-            );
+            let what = format!("cannot be looked up in mountinfo: {error}");
+            return (Some(fault(path, &what).definite()), None);
         }
     };
     let unreachable = |error: Errno| fault(path, &format!("cannot be reached: {}", error.desc()));

@@ -19,10 +19,8 @@ impl HealthCheck for NicCheck {
             || (said.starts_with("Fatal error ") && said.ends_with(" detected"))
             || said.ends_with("timeout. Will cause a leak of a command resource")
         {
-            Some(
-                fault("firmware", "had a firmware failure", "reset the adapter or update its firmware")
-                    .repairable(),
-            )
+            let step = "reset the adapter or update its firmware";
+            Some(fault("firmware", "had a firmware failure", step).repairable())
         } else {
             said.starts_with("Detected insufficient power").then(|| {
                 fault("power", "reports too little slot power", "check the slot if its links fail").minor()

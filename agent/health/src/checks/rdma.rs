@@ -20,11 +20,7 @@ impl HealthCheck for RdmaCheck {
         let declared = expect.rdma_ports.is_some() || expect.rdma_gbps.is_some();
         let mut faults = against_baseline(&ports, baseline);
         if declared {
-            let unchanged = faults.is_empty();
-            faults = against_expect(&ports, expect)
-                .into_iter()
-                .map(|fault| fault.only_expected_if(unchanged))
-                .collect();
+            faults = Vec::from_iter(against_expect(&ports, expect, faults.is_empty()));
         }
         for (name, port) in &ports {
             if baseline.rdma.contains_key(name) || (declared && port.state == PortState::Active) {
@@ -67,15 +63,13 @@ fn against_baseline(ports: &BTreeMap<String, &RdmaPort>, baseline: &Baseline) ->
     faults
 }
 
-fn against_expect(ports: &BTreeMap<String, &RdmaPort>, expect: &Expect) -> Vec<Fault> {
+fn against_expect(ports: &BTreeMap<String, &RdmaPort>, expect: &Expect, unchanged: bool) -> Option<Fault> {
     let (wanted, rate) = (expect.rdma_ports.unwrap_or(1) as usize, expect.rdma_gbps.unwrap_or(0));
     let troubles: Vec<_> =
         ports.iter().filter_map(|(name, port)| Some(format!("; {name} {}", trouble(port, rate)?))).collect();
     let good = ports.len() - troubles.len();
-    if good >= wanted {
-        return Vec::new();
-    }
     let message =
         format!("the number of working RDMA ports is {good} instead of {wanted}{}", troubles.concat());
-    vec![Fault::new(Check::Rdma, "RDMA ports", "", CORRECT_EXPECT).message(&message)]
+    let fault = Fault::new(Check::Rdma, "RDMA ports", "", CORRECT_EXPECT).message(&message);
+    (good < wanted).then(|| fault.only_expected_if(unchanged))
 }

@@ -62,11 +62,8 @@ impl ScriptCheck {
 
     fn list_probe(&self, dir: ScriptDir) -> Probe {
         let (check, hung) = (self.clone(), dir.fault("does not answer"));
-        let read = move |worker: Worker| {
-            let dir = dir.clone();
-            async move { worker.run(DEADLINE, move || dir.list()).await }
-        };
-        Probe::with_effects("scripts", read, move |list, tracker| match list {
+        let read = move || dir.list();
+        Probe::on_thread("scripts", DEADLINE, read, move |list, tracker| match list {
             None => vec![ProbeEffect::Verdict(ProbeVerdict::Partial(vec![hung]))],
             Some(Err(fault)) => {
                 let fault = fault.serious_if(tracker.has_run(|ran| ran.starts_with(PREFIX)));
@@ -121,14 +118,9 @@ fn unsupervised(name: &str, error: &std::io::Error) -> Box<Fault> {
 }
 
 fn verdict(name: &str, exit: ScriptExit, timeout: Duration) -> ProbeVerdict {
-    let fault = |what: &str| {
-        Fault::new(
-            Check::Script,
-            &format!("script {name}"),
-            &one_line(what, 200),
-            "run it by hand to see more",
-        )
-    };
+    let device = format!("script {name}");
+    let fault =
+        |what: &str| Fault::new(Check::Script, &device, &one_line(what, 200), "run it by hand to see more");
     let unknown = |what: &str| ProbeVerdict::Partial(vec![fault(what).kind("unknown").minor()]);
     let unable = |why: &str| {
         ProbeVerdict::CannotRun(refused(name, why, "check its #! line and the programs that it calls"))

@@ -36,11 +36,8 @@ fn list() -> Option<Vec<i32>> {
     }
     let mut system = System::new().ok()?;
     // Not their command lines, which cannot be read of a process that is stuck in the kernel.
-    system.refresh_processes_specifics(
-        ProcessesToUpdate::All,
-        true,
-        ProcessRefreshKind::nothing().without_tasks(),
-    );
+    let only_parents = ProcessRefreshKind::nothing().without_tasks();
+    system.refresh_processes_specifics(ProcessesToUpdate::All, true, only_parents);
     let mut children = BTreeMap::<i32, Vec<i32>>::new();
     let raw = |pid: sysinfo::Pid| pid.as_u32().cast_signed();
     for (pid, process) in system.processes() {

@@ -51,17 +51,14 @@ impl ScriptDir {
         let mut names: Vec<_> =
             names.filter(|name| !is_leftover(name) && !self.dir.join(name).is_dir()).collect();
         names.sort();
+        let too_many = format!("there are more than {MAX_PER_CHECK} scripts");
         for name in names {
             let fault = match self.admit(&name) {
                 Ok(_) if list.names.len() < MAX_PER_CHECK => {
                     list.names.push(name);
                     continue;
                 }
-                Ok(_) => refused(
-                    &name,
-                    &format!("there are more than {MAX_PER_CHECK} scripts"),
-                    "remove another script",
-                ),
+                Ok(_) => refused(&name, &too_many, "remove another script"),
                 Err(_) if Policy::is_script_name(&name) && self.is_removed(&name) => continue,
                 Err(fault) => fault,
             };
@@ -102,10 +99,8 @@ impl ScriptDir {
             if stat.uid() != 0 && stat.uid() != self.owner {
                 return Err((format!("{} is not owned by root", path.display()), "run `chown root` on that"));
             } else if stat.mode() & 0o022 != 0 && !sticky {
-                return Err((
-                    format!("{} is writable by its group or by others", path.display()),
-                    "run `chmod go-w` on that",
-                ));
+                let why = format!("{} is writable by its group or by others", path.display());
+                return Err((why, "run `chmod go-w` on that"));
             } else if path == file && (!stat.is_file() || stat.mode() & 0o100 == 0) {
                 return Err(("it is not an executable file".into(), "run `chmod u+x` on it"));
             }
@@ -125,10 +120,8 @@ fn is_absent(path: &Path) -> bool {
 
 pub fn refused(name: &str, why: &str, fix: &str) -> Box<Fault> {
     let step = format!("{fix}, or remove the file");
-    Fault::new(Check::Script, &format!("script {name}"), &format!("is not run: {why}"), &step)
-        .kind("refused")
-        .definite()
-        .into()
+    let (device, what) = (format!("script {name}"), format!("is not run: {why}"));
+    Fault::new(Check::Script, &device, &what, &step).kind("refused").definite().into()
 }
 
 fn is_leftover(name: &str) -> bool {

@@ -21,13 +21,22 @@ fn host_with(gpu: Value) -> Host {
     host
 }
 
+/// A monitor whose NVML child always gives `answer`.
+fn answering(host: &Host, answer: NvmlReport) -> Monitor {
+    let nvml = move || {
+        let mut echo = Command::new("echo");
+        echo.arg(json!(answer).to_string());
+        echo
+    };
+    Monitor::start(MonitorSetup { nvml: Some(Arc::new(nvml)), ..host.setup() })
+}
+
 #[tokio::test]
 async fn a_late_device_node_is_waited_for_without_waiting_for_the_interval() {
     let mut host = host_with(json!({}));
     host.policy = Policy { interval_seconds: Some(86_400), damping_seconds: Some(3600), ..Policy::default() };
     host.remove("dev/nvidia0");
-    let monitor = host.start().await;
-    assert_shows(&monitor, &["drain gpu: GPU 0000:1b:00.0 is waiting for /dev/nvidia0"]);
+    let monitor = host.start_showing(&["drain gpu: GPU 0000:1b:00.0 is waiting for /dev/nvidia0"]).await;
     assert_eq!(report(&monitor).inventory.unwrap().gpus.len(), 1);
     host.write("dev/nvidia0", "");
     until_shows(&monitor, &[]).await;
@@ -61,13 +70,7 @@ async fn a_hung_driver_drains_but_a_missing_library_does_not() {
         (NvmlFailure::NoLibrary, "report gpu: NVIDIA driver cannot be checked without NVML"),
     ] {
         let host = host_with(json!({}));
-        let nvml = move || {
-            let mut echo = Command::new("echo");
-            echo.arg(json!(NvmlReport::from(failure.clone())).to_string());
-            echo
-        };
-        let monitor = Monitor::start(MonitorSetup { nvml: Some(Arc::new(nvml)), ..host.setup() });
-        until_shows(&monitor, &[shown]).await;
+        until_shows(&answering(&host, failure.into()), &[shown]).await;
     }
 }
 
@@ -77,12 +80,7 @@ async fn nvml_that_has_answered_must_go_on_answering() {
         let mut host = host_with(json!({}));
         let monitor = host.start().await;
         host.stop(monitor).await;
-        let nvml = move || {
-            let mut echo = Command::new("echo");
-            echo.arg(json!(answer).to_string());
-            echo
-        };
-        let monitor = Monitor::start(MonitorSetup { nvml: Some(Arc::new(nvml)), ..host.setup() });
+        let monitor = answering(&host, answer);
         until(&monitor, |report| report.complete).await;
         let shown = summary(&report(&monitor));
         assert!(matches!(&shown[..], [one] if one.starts_with("drain gpu: ")), "{shown:?}");
@@ -94,8 +92,7 @@ async fn a_lost_gpu_latches_until_a_reboot_with_clean_checks() {
     let mut host = host_with(json!({"state": "lost"}));
     let lost = "latch gpu: GPU 0000:1b:00.0 has fallen off the bus";
     let monitor = host.start().await;
-    resume(&monitor).await;
-    assert_shows(&monitor, &[lost]);
+    resume_shows(&monitor, &[lost]).await;
     set(&host, json!({}));
     let monitor = host.restart(monitor).await;
     assert_shows(&monitor, &[lost]);
@@ -103,11 +100,8 @@ async fn a_lost_gpu_latches_until_a_reboot_with_clean_checks() {
 
     host.boot = "second";
     host.nvml(json!({"gpus": []}));
-    let monitor = host.start().await;
-    assert_shows(
-        &monitor,
-        &[lost, "drain gpu: GPU 0000:1b:00.0 is on the PCI bus, but NVML does not list it"],
-    );
+    let unlisted = "drain gpu: GPU 0000:1b:00.0 is on the PCI bus, but NVML does not list it";
+    let monitor = host.start_showing(&[lost, unlisted]).await;
     set(&host, json!({}));
     until_shows(&monitor, &[]).await;
 }
@@ -117,14 +111,12 @@ async fn a_mig_change_is_told_from_a_lost_gpu() {
     let instances = |count| json!({"mig": vec![json!({"model": "NVIDIA H100 MIG 1g.20gb"}); count]});
     let mut host = host_with(instances(4));
     host.partition(0, 4);
-    let monitor = host.start().await;
-    assert_shows(&monitor, &[]);
+    let monitor = host.start_showing(&[]).await;
     host.stop(monitor).await;
     set(&host, instances(3));
     host.remove("proc/driver/nvidia/capabilities/gpu0/mig/gi4");
-    let monitor = host.start().await;
     let changed = "drain hardware: GPU 0000:1b:00.0 has the MIG layout 3x1g.20gb instead of 4x1g.20gb";
-    assert_shows(&monitor, &[changed]);
+    let monitor = host.start_showing(&[changed]).await;
     assert!(monitor.accept_hardware().await);
     assert_shows(&monitor, &[]);
 }
@@ -137,8 +129,8 @@ async fn nvlinks_are_compared_with_those_seen_active() {
         format!("GPU 00000000:1B:00.0\n    Fabric\n        State : {state}\n        Status : Success\n")
     };
     host.install_smi(&fabric("In Progress"));
-    let monitor = host.start().await;
-    assert_shows(&monitor, &["drain nvlink: GPU 0000:1b:00.0 is waiting for the fabric manager"]);
+    let monitor =
+        host.start_showing(&["drain nvlink: GPU 0000:1b:00.0 is waiting for the fabric manager"]).await;
     host.write("smi.txt", &fabric("Completed"));
     until_shows(&monitor, &[]).await;
     set(&host, links([true, false, false]));

@@ -7,14 +7,9 @@ use crate::host::*;
 
 #[tokio::test]
 async fn a_host_with_nothing_to_check_is_healthy() {
-    let host = Host::new();
-    let setup = MonitorSetup {
-        root: host.path("none"),
-        kernel_log: host.path("none"),
-        policy: Policy::default(),
-        ..host.setup()
-    };
-    let monitor = Monitor::start(setup);
+    let host = Host::with(Policy::default());
+    let none = host.path("none");
+    let monitor = Monitor::start(MonitorSetup { root: none.clone(), kernel_log: none, ..host.setup() });
     until(&monitor, |report| report.complete).await;
     assert_shows(&monitor, &[]);
 }
@@ -43,8 +38,7 @@ async fn one_mib_less_is_no_fault_but_a_lost_dimm_is() {
     let monitor = host.restart(monitor).await;
     let fault = ["drain hardware: the host has 57344 MiB of memory instead of 65536 MiB"];
     assert_shows(&monitor, &fault);
-    resume(&monitor).await;
-    assert_shows(&monitor, &fault);
+    resume_shows(&monitor, &fault).await;
     assert!(monitor.accept_hardware().await);
     assert_shows(&monitor, &[]);
     assert_shows(&host.restart(monitor).await, &[]);
@@ -73,14 +67,10 @@ async fn expect_takes_the_place_of_the_baseline() {
     host.expect = Expect { gpus: Some(8), cpus: Some(4), memory_mib: Some(131_072), ..Expect::default() };
     let monitor = host.start().await;
     assert!(monitor.accept_hardware().await);
-    assert_shows(
-        &monitor,
-        &[
-            "drain hardware: the number of GPUs is 0 instead of 8",
-            "drain hardware: the number of online CPU threads is 2 instead of 4",
-            "drain hardware: the host has 65536 MiB of memory instead of 131072 MiB",
-        ],
-    );
+    let gpus = "drain hardware: the number of GPUs is 0 instead of 8";
+    let cpus = "drain hardware: the number of online CPU threads is 2 instead of 4";
+    let memory = "drain hardware: the host has 65536 MiB of memory instead of 131072 MiB";
+    assert_shows(&monitor, &[gpus, cpus, memory]);
     // What the kernel shows of 64 GiB.
     host.memory(63_700);
     monitor.set_policy(host.policy.clone(), Expect { memory_mib: Some(65_536), ..Expect::default() });
@@ -93,13 +83,11 @@ async fn after_a_resume_only_a_further_memory_error_counts() {
     let counter = "sys/devices/system/edac/mc/mc1/ue_count";
     host.write(counter, "0\n");
     host.write("sys/devices/system/edac/mc/mc1/ce_count", "900\n");
-    let monitor = host.start().await;
-    assert_shows(&monitor, &[]);
+    let monitor = host.start_showing(&[]).await;
     host.write(counter, "1\n");
     let fault = ["latch memory: memory controller mc1 had an uncorrected error"];
     until_shows(&monitor, &fault).await;
-    resume(&monitor).await;
-    assert_shows(&monitor, &[]);
+    resume_shows(&monitor, &[]).await;
     let monitor = host.restart(monitor).await;
     assert_shows(&monitor, &[]);
     host.write(counter, "2\n");

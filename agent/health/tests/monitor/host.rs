@@ -51,6 +51,23 @@ pub fn launch(setup: MonitorSetup) -> Monitor {
     Monitor::start_with(setup, Arc::new(supervisor))
 }
 
+/// Runs the calling test again in a namespace such as `--mount`, and is true there.
+pub fn is_unshared(namespace: &str) -> bool {
+    if env::var_os("UNSHARED").is_some() {
+        return true;
+    }
+    let mut again = Command::new("unshare");
+    again.args(["--user", "--map-root-user", namespace]).arg(env::current_exe().unwrap());
+    again.args(["--include-ignored", "--exact", std::thread::current().name().unwrap()]);
+    let output = again.env("UNSHARED", "1").output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stdout).contains("1 passed"), "{output:?}");
+    false
+}
+
+pub fn succeed(command: &mut Command) {
+    assert!(command.status().unwrap().success(), "{command:?}");
+}
+
 /// A systemd that has one unit.
 pub struct Sssd(pub watch::Sender<UnitState>);
 
@@ -96,6 +113,10 @@ impl Host {
         host
     }
 
+    pub fn with(policy: Policy) -> Self {
+        Self { policy, ..Self::new() }
+    }
+
     pub fn path(&self, path: &str) -> PathBuf {
         self.dir.path().join(path)
     }
@@ -136,10 +157,8 @@ impl Host {
         for (file, text) in [("vendor", "0x10de"), ("device", "0x2330"), ("class", "0x030200")] {
             self.write(&format!("sys/bus/pci/devices/{address}/{file}"), text);
         }
-        self.write(
-            &format!("proc/driver/nvidia/gpus/{address}/information"),
-            &format!("Device Minor: {minor}"),
-        );
+        let information = format!("proc/driver/nvidia/gpus/{address}/information");
+        self.write(&information, &format!("Device Minor: {minor}"));
         self.write(&format!("dev/nvidia{minor}"), "");
     }
 
@@ -167,9 +186,7 @@ impl Host {
         self.write("smi.txt", output);
         // A shell writes it: a file that this process held open could be "busy" when run.
         let script = r#"printf '#!/bin/sh\nexec /bin/cat "${0%%/*}/smi.txt"\n' >"$0" && chmod +x "$0""#;
-        assert!(
-            Command::new("sh").args(["-c", script]).arg(self.path("nvidia-smi")).status().unwrap().success()
-        );
+        succeed(Command::new("sh").args(["-c", script]).arg(self.path("nvidia-smi")));
     }
 
     pub fn setup(&self) -> MonitorSetup {
@@ -177,10 +194,8 @@ impl Host {
         let nvml = move || {
             let mut command = Command::new(env::current_exe().unwrap());
             command.args(["--exact", "host::nvml_child", "--nocapture"]);
-            command
-                .env("NVML_STAND_IN", dir.join("nvml.json"))
-                .env("LD_LIBRARY_PATH", &dir)
-                .env("PATH", &dir);
+            command.env("NVML_STAND_IN", dir.join("nvml.json"));
+            command.env("LD_LIBRARY_PATH", &dir).env("PATH", &dir);
             command
         };
         MonitorSetup {
@@ -205,6 +220,13 @@ impl Host {
         monitor
     }
 
+    /// Starts a monitor whose first pass finds exactly `expected`.
+    pub async fn start_showing(&self, expected: &[&str]) -> Monitor {
+        let monitor = self.start().await;
+        assert_shows(&monitor, expected);
+        monitor
+    }
+
     /// Saves the tracker as JSON, stops the monitor and starts another.
     pub async fn restart(&mut self, monitor: Monitor) -> Monitor {
         self.stop(monitor).await;
@@ -220,18 +242,19 @@ impl Host {
 }
 
 pub fn policy(settings: Value) -> Policy {
-    let quick = Policy {
-        interval_seconds: Some(1),
-        script_interval_seconds: Some(1),
-        damping_seconds: Some(0),
-        ..Policy::default()
-    };
-    quick.overlay(&serde_json::from_value(settings).unwrap())
+    let quick = json!({"intervalSeconds": 1, "scriptIntervalSeconds": 1, "dampingSeconds": 0});
+    let [quick, settings] = [quick, settings].map(|layer| serde_json::from_value::<Policy>(layer).unwrap());
+    quick.overlay(&settings)
 }
 
 /// Resumes over all that is shown.
 pub async fn resume(monitor: &Monitor) {
     monitor.clear_latched(report(monitor).sequence).await;
+}
+
+pub async fn resume_shows(monitor: &Monitor, expected: &[&str]) {
+    resume(monitor).await;
+    assert_shows(monitor, expected);
 }
 
 /// Under it, only an event can bring a change within a test's patience.

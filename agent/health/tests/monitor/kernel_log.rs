@@ -18,8 +18,7 @@ fn xid(sequence: u32, code: u32) -> String {
 async fn an_xid_from_before_the_start_is_in_the_first_report() {
     let host = Host::new();
     host.log(&("6,1,1,-;usb 1-1: new device\n".repeat(50_000) + &xid(2, 13) + &xid(3, 79)));
-    let monitor = host.start().await;
-    assert_shows(&monitor, &[LOST, JOB]);
+    let monitor = host.start_showing(&[LOST, JOB]).await;
     assert!(
         report(&monitor).findings[0].next_step.ends_with("`scontrol update nodename=gpu01 state=resume`")
     );
@@ -36,8 +35,7 @@ async fn a_restart_forgets_nothing_and_repeats_nothing() {
 
     host.log(&(xid(2, 79) + &xid(3, 13) + &xid(4, 79)));
     until_shows(&monitor, &[LOST, JOB]).await;
-    resume(&monitor).await;
-    assert_shows(&monitor, &[]);
+    resume_shows(&monitor, &[]).await;
     let monitor = host.restart(monitor).await;
     assert_shows(&monitor, &[]);
     host.log(&xid(5, 79));
@@ -66,8 +64,7 @@ async fn records_that_are_replayed_count_only_in_a_new_boot() {
 
     host.fifo("kmsg");
     host.boot = "second";
-    let monitor = host.start().await;
-    assert_shows(&monitor, &[]);
+    let monitor = host.start_showing(&[]).await;
     host.log(&xid(7, 79));
     until_shows(&monitor, &[LOST]).await;
 }
@@ -89,8 +86,7 @@ async fn a_host_without_its_disk_gets_its_latches_back() {
 async fn the_log_may_be_absent_rotated_truncated_or_written_in_pieces() {
     let host = Host::new();
     host.remove("kmsg");
-    let monitor = host.start().await;
-    assert_shows(&monitor, &[]);
+    let monitor = host.start_showing(&[]).await;
     host.log("\u{feff}NVRM: Xid (PCI:0000:2a:00): 13, x\r\nNVRM: Xid (PCI:0000:2a:00): 7");
     until_shows(&monitor, &[JOB]).await;
     host.log("9\r\n");
@@ -120,8 +116,8 @@ async fn the_policy_overrides_codes() {
     let rule = |code, action| json!({"code": code, "action": action});
     host.policy = policy(json!({"xids": [rule(13, "drain"), rule(79, "report"), rule(48, "ignore")]}));
     host.log(&(xid(1, 13) + &xid(2, 79) + &xid(3, 48)));
-    let monitor = host.start().await;
-    assert_shows(&monitor, &[&JOB.replace("report", "latch"), &LOST.replace("latch", "report")]);
+    let monitor =
+        host.start_showing(&[&JOB.replace("report", "latch"), &LOST.replace("latch", "report")]).await;
     monitor.set_policy(policy(json!({"checks": {"xid": "ignore"}})), host.expect.clone());
     until_shows(&monitor, &[]).await;
 }

@@ -1,4 +1,4 @@
-use std::{env, io::Write, process::Command};
+use std::process::Command;
 
 use serde_json::json;
 use sna_plan::health::Expect;
@@ -21,8 +21,7 @@ fn host() -> Host {
 #[tokio::test]
 async fn a_port_that_was_active_must_stay_so() {
     let host = host();
-    let monitor = host.start().await;
-    assert_shows(&monitor, &[]);
+    let monitor = host.start_showing(&[]).await;
     for (state, gbps, what) in [
         ("1: DOWN", 400, "is down"),
         ("2: INIT", 400, "is waiting for a subnet manager"),
@@ -46,8 +45,7 @@ async fn a_port_that_has_just_gone_down_is_damped() {
     until(&monitor, |report| json!(report.inventory.as_ref().unwrap().rdma[0].ports[0].state) == "down")
         .await;
     assert_shows(&monitor, &[]);
-    resume(&monitor).await;
-    assert_shows(&monitor, &["drain rdma: RDMA port mlx5_0/1 is down"]);
+    resume_shows(&monitor, &["drain rdma: RDMA port mlx5_0/1 is down"]).await;
     assert!(monitor.accept_hardware().await);
     assert_shows(&monitor, &[]);
 }
@@ -56,23 +54,18 @@ async fn a_port_that_has_just_gone_down_is_damped() {
 async fn flapping_is_a_rise_of_the_counter() {
     let (host, counter) = (host(), "sys/class/infiniband/mlx5_0/ports/1/counters/link_downed");
     host.write(counter, "40");
-    let monitor = host.start().await;
-    assert_shows(&monitor, &[]);
+    let monitor = host.start_showing(&[]).await;
     host.write(counter, "43");
     until_shows(&monitor, &["drain rdma: RDMA port mlx5_0/1 went down 3 or more times in 10 minutes"]).await;
-    resume(&monitor).await;
-    assert_shows(&monitor, &[]);
+    resume_shows(&monitor, &[]).await;
 }
 
 #[tokio::test]
 async fn expected_ports_are_counted_at_their_rate() {
     let mut host = host();
     host.expect = Expect { rdma_ports: Some(2), rdma_gbps: Some(400), ..Expect::default() };
-    let monitor = host.start().await;
-    assert_shows(
-        &monitor,
-        &["drain rdma: the number of working RDMA ports is 1 instead of 2; mlx5_1/1 is down"],
-    );
+    let short = "drain rdma: the number of working RDMA ports is 1 instead of 2; mlx5_1/1 is down";
+    let monitor = host.start_showing(&[short]).await;
     port(&host, "mlx5_1", "4: ACTIVE", 400);
     until_shows(&monitor, &[]).await;
 }
@@ -84,8 +77,7 @@ async fn an_ethernet_link_is_reported_unless_it_is_a_spare() {
         host.write(&format!("sys/class/net/{name}/type"), "1");
         host.write(&format!("sys/class/net/{name}/operstate"), state);
     }
-    let monitor = host.start().await;
-    assert_shows(&monitor, &[]);
+    let monitor = host.start_showing(&[]).await;
     host.write("sys/class/net/eth0/operstate", "down");
     until_shows(&monitor, &["report link: interface eth0 is down"]).await;
 }
@@ -93,21 +85,13 @@ async fn an_ethernet_link_is_reported_unless_it_is_a_spare() {
 /// Runs again in a network namespace of its own, where it may change a link.
 #[tokio::test]
 async fn a_link_change_is_seen_without_polling() {
-    const INSIDE: &str = "SNA_TEST_OWN_NETWORK";
-    let succeeds = |command: &mut Command| command.output().is_ok_and(|output| output.status.success());
-    let raise_loopback = ["ip", "link", "set", "lo", "up"];
-    if env::var_os(INSIDE).is_none() {
-        if !succeeds(Command::new("unshare").arg("-rn").args(raise_loopback)) {
-            return writeln!(std::io::stderr(), "skipped link changes: `unshare -rn ip` fails").unwrap();
-        }
-        let mut again = Command::new("unshare");
-        again.arg("-rn").arg(env::current_exe().unwrap()).env(INSIDE, "1");
-        return assert!(succeeds(again.args(["--exact", std::thread::current().name().unwrap()])));
+    if !is_unshared("--net") {
+        return;
     }
     let mut host = host();
     host.policy = policy(json!({"intervalSeconds": 86_400}));
     let monitor = host.start().await;
     port(&host, "mlx5_0", "1: DOWN", 400);
-    assert!(succeeds(Command::new("env").args(raise_loopback)));
+    succeed(Command::new("ip").args(["link", "set", "lo", "up"]));
     until_shows(&monitor, &["drain rdma: RDMA port mlx5_0/1 is down"]).await;
 }

@@ -25,8 +25,7 @@ fn rewrite(host: &Host, text: &str) {
 
 /// Nothing runs unless the test asks for it.
 async fn running(body: &str) -> (Host, Monitor) {
-    let mut host = Host::new();
-    host.policy = unhurried(json!({"scriptIntervalSeconds": 86_400}));
+    let host = Host::with(unhurried(json!({"scriptIntervalSeconds": 86_400})));
     script(&host, "check", body);
     let monitor = host.start().await;
     (host, monitor)
@@ -47,8 +46,7 @@ async fn a_failing_script_without_a_verdict_keeps_draining() {
             assert!(shown.len() == 2 && shown[0] == FAILED, "{shown:#?}");
         }
         host.remove("checks.d/check");
-        resume(&monitor).await;
-        assert_shows(&monitor, &[]);
+        resume_shows(&monitor, &[]).await;
     }
 }
 
@@ -68,8 +66,7 @@ async fn a_script_that_has_run_and_no_longer_can_drains() {
         assert!(never_ran.len() == 1 && !never_ran[0].drains, "{never_ran:#?}");
 
         script(&host, "check", "exit 0");
-        resume(&monitor).await;
-        assert_shows(&monitor, &[]);
+        resume_shows(&monitor, &[]).await;
     }
 }
 

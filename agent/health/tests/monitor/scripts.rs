@@ -60,8 +60,7 @@ async fn output_is_bounded_and_a_changing_figure_is_no_news() {
 
 #[tokio::test]
 async fn a_timeout_kills_all_that_the_script_started() {
-    let mut host = Host::new();
-    host.policy = policy(json!({"scriptTimeoutSeconds": 2, "scriptIntervalSeconds": 3600}));
+    let host = Host::with(policy(json!({"scriptTimeoutSeconds": 2, "scriptIntervalSeconds": 3600})));
     script(&host, "slow", r#"trap '' TERM; setsid sleep 600 & echo $! >"$here/pid"; wait"#);
     assert_eq!(first_findings(&host).await, ["drain script: script slow did not finish in 2 s"]);
     process_ends(&host).await;
@@ -117,8 +116,7 @@ async fn nothing_runs_from_a_writable_directory_or_of_another_owner() {
 
 #[tokio::test]
 async fn an_idle_script_gives_way_to_a_job_and_keeps_its_verdict() {
-    let mut host = Host::new();
-    host.policy = policy(json!({"idleScripts": ["burn"], "scriptTimeoutSeconds": 600}));
+    let mut host = Host::with(policy(json!({"idleScripts": ["burn"], "scriptTimeoutSeconds": 600})));
     let body = r#"[ -e "$here/slow" ] || exit 2; setsid sleep 600 & echo $! >"$here/id"; mv "$here/id" "$here/pid"; sleep 600"#;
     script(&host, "burn", body);
     assert!(first_findings(&host).await.is_empty());
@@ -154,8 +152,7 @@ async fn a_finding_follows_the_script_to_its_next_fault() {
 
 #[tokio::test]
 async fn a_slow_script_holds_up_neither_the_inventory_nor_a_fault() {
-    let mut host = Host::new();
-    host.policy = policy(json!({"scriptTimeoutSeconds": 600}));
+    let mut host = Host::with(policy(json!({"scriptTimeoutSeconds": 600})));
     script(&host, "slow", "sleep 600");
     let monitor = launch(host.setup());
     until(&monitor, |report| report.inventory.is_some()).await;
@@ -175,8 +172,7 @@ async fn a_slow_script_holds_up_neither_the_inventory_nor_a_fault() {
 
 #[tokio::test]
 async fn a_fault_during_a_resume_is_published_at_once_and_stays() {
-    let mut host = Host::new();
-    host.policy = policy(json!({"scriptTimeoutSeconds": 600}));
+    let host = Host::with(policy(json!({"scriptTimeoutSeconds": 600})));
     script(&host, "slow", r#"while [ -e "$here/hold" ]; do : >"$here/held"; sleep 0.05; done"#);
     host.log("NVRM: Xid (PCI:0000:2a:00): 79, x\n");
     let monitor = host.start().await;

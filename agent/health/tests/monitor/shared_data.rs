@@ -128,20 +128,15 @@ async fn recorded_gpus_get_the_right_verdicts() {
         let report = report(&host.start().await);
         let nameless =
             |(line, finding): (&String, &sna_plan::health::Finding)| line.replace(&finding.device, "GPU");
-        assert_eq!(
-            summary(&report).iter().zip(&report.findings).map(nameless).collect::<Vec<_>>(),
-            expected,
-            "{file}"
-        );
+        let shown: Vec<_> = summary(&report).iter().zip(&report.findings).map(nameless).collect();
+        assert_eq!(shown, expected, "{file}");
         assert_eq!(report.inventory.as_ref().unwrap().gres().len(), devices, "{file}");
     }
 }
 
 fn unpacked(fragment: &str) -> Host {
     let (archive, host) = (shared(fragment), Host::new());
-    assert!(
-        Command::new("tar").arg("-xzf").arg(archive).arg("-C").arg(host.path("")).status().unwrap().success()
-    );
+    succeed(Command::new("tar").arg("-xzf").arg(archive).arg("-C").arg(host.path("")));
     host
 }
 
@@ -149,8 +144,7 @@ fn unpacked(fragment: &str) -> Host {
 #[ignore = "needs SNA_SHARED"]
 async fn an_old_count_of_link_failures_is_no_fault() {
     let host = unpacked("fragments/h100-host-infiniband.tar.gz");
-    let monitor = host.start().await;
-    assert_shows(&monitor, &[]);
+    let monitor = host.start_showing(&[]).await;
     assert_eq!(report(&monitor).tracker.baseline.unwrap().rdma.len(), 9);
     host.write("sys/class/infiniband/mlx5_4/ports/1/state", "1: DOWN");
     until_shows(&monitor, &["drain rdma: RDMA port mlx5_4/1 is down"]).await;

@@ -25,9 +25,8 @@ fn mount(host: &Host, path: &str, kind: &str) {
 async fn a_host_that_boots_without_a_mount_never_looks_healthy() {
     let (host, home) = needing_home();
     mount(&host, &home, "autofs");
-    let monitor = host.start().await;
     let missing = format!("drain mount: {home} is not mounted");
-    assert_shows(&monitor, &[&missing]);
+    let monitor = host.start_showing(&[&missing]).await;
     mount(&host, &home, "nfs4");
     until_shows(&monitor, &[]).await;
 
@@ -40,10 +39,8 @@ async fn a_host_that_boots_without_a_mount_never_looks_healthy() {
 
 #[tokio::test]
 async fn the_real_mount_table_is_the_fallback() {
-    let mut host = Host::new();
-    host.policy = policy(json!({"mounts": ["/proc/", "/no/such/place"]}));
-    let monitor = host.start().await;
-    assert_shows(&monitor, &["drain mount: /no/such/place is not mounted"]);
+    let host = Host::with(policy(json!({"mounts": ["/proc/", "/no/such/place"]})));
+    let monitor = host.start_showing(&["drain mount: /no/such/place is not mounted"]).await;
     monitor.set_policy(policy(json!({})), host.expect.clone());
     until_shows(&monitor, &[]).await;
 }
@@ -65,10 +62,8 @@ async fn a_hung_mount_is_a_fault_and_holds_up_nothing_else() {
 
 #[tokio::test]
 async fn a_full_disk_drains_at_once() {
-    let mut host = Host::new();
-    host.policy = unhurried(json!({"disks": [{"path": "/", "minFreeMiB": 0}, {"path": "/proc"}]}));
-    let monitor = host.start().await;
-    assert_shows(&monitor, &[]);
+    let host = Host::with(unhurried(json!({"disks": [{"path": "/", "minFreeMiB": 0}, {"path": "/proc"}]})));
+    let monitor = host.start_showing(&[]).await;
     let disks = json!([{"path": "/", "minFreeMiB": 1_000_000_000}, {"path": "/proc"}]);
     monitor.set_policy(unhurried(json!({"disks": disks})), host.expect.clone());
     until_shows(&monitor, &["drain disk: / has less than 1000000000 MiB free"]).await;
@@ -76,8 +71,7 @@ async fn a_full_disk_drains_at_once() {
 
 #[tokio::test]
 async fn a_stopped_unit_drains_on_its_signal_and_reopens_slowly() {
-    let mut host = Host::new();
-    host.policy = unhurried(json!({"units": ["sssd"]}));
+    let mut host = Host::with(unhurried(json!({"units": ["sssd"]})));
     let monitor = host.start().await;
     let stopped = ["drain unit: sssd.service is not active"];
     host.sssd.0.send_replace(UnitState::NotActive);
@@ -85,8 +79,7 @@ async fn a_stopped_unit_drains_on_its_signal_and_reopens_slowly() {
     host.sssd.0.send_replace(UnitState::Active);
     let monitor = host.restart(monitor).await;
     assert_shows(&monitor, &stopped);
-    resume(&monitor).await;
-    assert_shows(&monitor, &[]);
+    resume_shows(&monitor, &[]).await;
 }
 
 #[tokio::test]
@@ -94,26 +87,22 @@ async fn a_shutdown_gives_no_verdict_on_a_unit() {
     for (before, shown) in
         [(UnitState::Active, &[][..]), (UnitState::NotActive, &["drain unit: sssd.service is not active"])]
     {
-        let mut host = Host::new();
-        host.policy = policy(json!({"units": ["sssd"]}));
+        let host = Host::with(policy(json!({"units": ["sssd"]})));
         host.sssd.0.send_replace(before);
         let monitor = host.start().await;
         host.sssd.0.send_replace(UnitState::ShuttingDown);
-        resume(&monitor).await;
-        assert_shows(&monitor, shown);
+        resume_shows(&monitor, shown).await;
     }
 }
 
 #[tokio::test]
 async fn a_unit_that_cannot_be_checked_neither_drains_nor_recovers() {
-    let mut host = Host::new();
-    host.policy = policy(json!({"units": ["sssd"]}));
+    let host = Host::with(policy(json!({"units": ["sssd"]})));
     let set = |state| _ = host.sssd.0.send_replace(state);
     let stopped = "drain unit: sssd.service is not active";
     let unknown = "report unit: sssd.service cannot be checked, because systemd does not answer";
     set(UnitState::Unknown);
-    let monitor = host.start().await;
-    assert_shows(&monitor, &[unknown]);
+    let monitor = host.start_showing(&[unknown]).await;
     set(UnitState::NotActive);
     until_shows(&monitor, &[stopped]).await;
     set(UnitState::Unknown);
@@ -124,8 +113,7 @@ async fn a_unit_that_cannot_be_checked_neither_drains_nor_recovers() {
 
 #[tokio::test]
 async fn users_must_resolve() {
-    let mut host = Host::new();
-    host.policy = policy(json!({"users": ["root", "no-such-user-here"]}));
+    let host = Host::with(policy(json!({"users": ["root", "no-such-user-here"]})));
     assert_shows(&host.start().await, &["drain user: user no-such-user-here does not resolve"]);
 }
 

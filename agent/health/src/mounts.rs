@@ -1,12 +1,23 @@
-//! The kernel's mount table. Reading it touches no file system, so a dead server cannot block it.
+//! The kernel's mount table, and its changes. Reading it touches no file system, so a dead server cannot
+//! block it.
 
 use std::{
     fs::File,
-    io::{self, BufRead, BufReader, Read},
+    io::{self, BufRead, BufReader, PipeWriter, Read},
+    os::fd::AsFd,
     path::{Path, PathBuf},
+    task::Poll,
+    thread,
 };
 
-pub const OWN: &str = "/proc/self/mountinfo";
+use futures::{Stream, stream};
+use nix::{
+    errno::Errno,
+    poll::{PollFd, PollFlags, PollTimeout, poll},
+};
+use tokio::sync::mpsc;
+
+const OWN: &str = "/proc/self/mountinfo";
 /// Hosts that run many containers have tens of thousands of mounts.
 const LIMIT: u64 = 32 << 20;
 
@@ -46,4 +57,25 @@ pub fn read(root: &Path, points: &[PathBuf]) -> io::Result<Vec<MountState>> {
         }
     }
     Ok(found.into_iter().map(|(_, state)| state).collect())
+}
+
+/// Yields when anything is mounted or unmounted. Silent without `/proc`, which leaves mounts to polling.
+pub fn changes() -> impl Stream<Item = ()> {
+    let mut thread = start().ok();
+    stream::poll_fn(move |context| {
+        thread.as_mut().map_or(Poll::Ready(None), |(_, changes)| changes.poll_recv(context))
+    })
+}
+
+/// The thread ends when the pipe is dropped. Tokio has no safe way to wait for `POLLPRI` on a file.
+fn start() -> io::Result<(PipeWriter, mpsc::Receiver<()>)> {
+    let (table, (stop, keep), (sender, receiver)) = (File::open(OWN)?, io::pipe()?, mpsc::channel(1));
+    thread::Builder::new().name("health-mounts".into()).spawn(move || {
+        let mut fds =
+            [PollFd::new(table.as_fd(), PollFlags::POLLPRI), PollFd::new(stop.as_fd(), PollFlags::POLLIN)];
+        while matches!(poll(&mut fds, PollTimeout::NONE), Ok(_) | Err(Errno::EINTR))
+            && sender.blocking_send(()).is_ok()
+        {}
+    })?;
+    Ok((keep, receiver))
 }

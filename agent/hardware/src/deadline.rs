@@ -2,16 +2,12 @@
 //!
 //! Tokio's blocking pool will not do: the runtime waits for its threads when the process exits.
 
-use std::{
-    sync::{Arc, Mutex, PoisonError, mpsc},
-    thread,
-    time::Duration,
-};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::thread;
+use std::time::Duration;
 
-use tokio::{
-    sync::{Mutex as AsyncMutex, OwnedMutexGuard, oneshot},
-    time::timeout,
-};
+use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard, oneshot};
+use tokio::time::timeout;
 
 /// Runs `work` once. `None` after `deadline`. Work that is repeated needs a [`Worker`].
 pub async fn run<T: Send + 'static>(

@@ -4,7 +4,9 @@ use std::fmt::{self, Write};
 
 use serde::Serialize;
 
-use crate::{Cpu, Gpu, Inventory, Nic, RdmaAdapter, gpu::OtherGpu, net::Bond};
+use crate::gpu::OtherGpu;
+use crate::net::Bond;
+use crate::{Cpu, Gpu, Inventory, Nic, RdmaAdapter};
 
 struct Branch(String, Vec<Branch>);
 

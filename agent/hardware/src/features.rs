@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::{Inventory, display::word, rdma::RdmaFabric};
+use crate::Inventory;
+use crate::display::word;
+use crate::rdma::RdmaFabric;
 
 impl Inventory {
     /// Sorted, and independent of link state, so that a flapping port changes nothing.

@@ -24,12 +24,21 @@ pub mod process;
 pub mod rdma;
 pub mod sysfs;
 
-use std::{path::Path, process::Command};
+use std::path::Path;
+use std::process::Command;
 
 use serde::{Deserialize, Serialize};
 
-pub use crate::{cpu::Cpu, gpu::Gpu, gres::GresDevice, memory::Memory, net::Nic, rdma::RdmaAdapter};
-use crate::{gpu::OtherGpu, net::Bond, nvml::NvmlReport, sysfs::Dir};
+pub use crate::cpu::Cpu;
+pub use crate::gpu::Gpu;
+use crate::gpu::OtherGpu;
+pub use crate::gres::GresDevice;
+pub use crate::memory::Memory;
+use crate::net::Bond;
+pub use crate::net::Nic;
+use crate::nvml::NvmlReport;
+pub use crate::rdma::RdmaAdapter;
+use crate::sysfs::Dir;
 
 /// The hardware of one host. Its JSON is the output of `discover -o json`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -5,11 +5,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    gpu::procfs::ProcGpu,
-    numa::{NumaNode, mem_total_kib},
-    sysfs::Dir,
-};
+use crate::gpu::procfs::ProcGpu;
+use crate::numa::{NumaNode, mem_total_kib};
+use crate::sysfs::Dir;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

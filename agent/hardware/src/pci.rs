@@ -1,6 +1,7 @@
 //! PCI addresses, and the attributes that every PCI function has.
 
-use std::{fmt, str::FromStr};
+use std::fmt;
+use std::str::FromStr;
 
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 

@@ -3,25 +3,17 @@
 //! Most callers need only [`run`] or [`stream`]. [`PipedChild`] is for those that must also end whatever
 //! the program started.
 
-use std::{
-    io::{self, ErrorKind},
-    process::{ExitStatus, Stdio},
-    thread,
-    time::Duration,
-};
+use std::io::{self, ErrorKind};
+use std::process::{ExitStatus, Stdio};
+use std::thread;
+use std::time::Duration;
 
-use nix::{
-    sys::{
-        signal::{Signal, killpg},
-        wait::{Id, WaitPidFlag, WaitStatus, waitid},
-    },
-    unistd::Pid,
-};
-use tokio::{
-    io::{AsyncRead, AsyncReadExt},
-    process::{Child, Command},
-    signal::unix::{SignalKind, signal},
-};
+use nix::sys::signal::{Signal, killpg};
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
+use nix::unistd::Pid;
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::process::{Child, Command};
+use tokio::signal::unix::{SignalKind, signal};
 
 const MAX_STDERR_BYTES: u64 = 64 << 10;
 const PIECE_BYTES: usize = 16 << 10;

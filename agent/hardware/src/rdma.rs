@@ -2,10 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    pci::{self, PciAddress},
-    sysfs::Dir,
-};
+use crate::pci::{self, PciAddress};
+use crate::sysfs::Dir;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

@@ -1,13 +1,11 @@
 //! Bounded reads of `/sys` and `/proc` under any root, and parsers for the kernel's small formats.
 
-use std::{
-    collections::BTreeSet,
-    fs::{self, FileType},
-    io::Read,
-    os::unix::fs::OpenOptionsExt,
-    path::{Component, Path, PathBuf},
-    str::FromStr,
-};
+use std::collections::BTreeSet;
+use std::fs::{self, FileType};
+use std::io::Read;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Component, Path, PathBuf};
+use std::str::FromStr;
 
 use nix::fcntl::OFlag;
 

@@ -1,12 +1,9 @@
 //! The guards around the NVML child. One test, because a stuck child affects its whole process.
 #![cfg(test)]
 
-use std::{
-    fs,
-    process::Command,
-    thread,
-    time::{Duration, Instant},
-};
+use std::process::Command;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use sna_hardware::nvml::{DEADLINE, NvmlFailure, query};
 

@@ -1,7 +1,8 @@
 //! The limits on a child process.
 #![cfg(test)]
 
-use std::{io::ErrorKind, time::Duration};
+use std::io::ErrorKind;
+use std::time::Duration;
 
 use sna_hardware::process::run;
 use tokio::process::Command;

@@ -5,7 +5,10 @@ use std::path::Path;
 use sna_hardware::Inventory;
 use sna_plan::health::{Fault, Policy, ProbeVerdict};
 
-use crate::{discovery::HardwareView, network::NetworkView, probe::Probe, setup::ProbeContext};
+use crate::discovery::HardwareView;
+use crate::network::NetworkView;
+use crate::probe::Probe;
+use crate::setup::ProbeContext;
 
 /// A check implements the methods for what it reads, and leaves out the others. None may block.
 ///

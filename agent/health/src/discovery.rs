@@ -1,22 +1,21 @@
 //! The hardware discovery that several checks share, and the baseline that it is compared with.
 
-use std::{collections::BTreeMap, path::Path, time::Duration};
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
 
-use sna_hardware::{
-    Gpu, Inventory, NvmlSource, counters, discover_with_report,
-    gpu::Vendor,
-    net::LinkState,
-    nvml::{NvmlFailure, NvmlGpu, NvmlReport},
-    pci::PciAddress,
-    rdma::PortState,
-    sysfs::Dir,
-};
-use sna_plan::{
-    health::{Baseline, BaselineGpu, Check, Expect, Fault},
-    one_line,
-};
+use sna_hardware::gpu::Vendor;
+use sna_hardware::net::LinkState;
+use sna_hardware::nvml::{NvmlFailure, NvmlGpu, NvmlReport};
+use sna_hardware::pci::PciAddress;
+use sna_hardware::rdma::PortState;
+use sna_hardware::sysfs::Dir;
+use sna_hardware::{Gpu, Inventory, NvmlSource, counters, discover_with_report};
+use sna_plan::health::{Baseline, BaselineGpu, Check, Expect, Fault};
+use sna_plan::one_line;
 
-use crate::{network, setup::CommandFactory};
+use crate::network;
+use crate::setup::CommandFactory;
 
 /// The source of what discovery finds, and the name of its probe.
 pub const HARDWARE: &str = "hardware";

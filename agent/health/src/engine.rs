@@ -1,27 +1,24 @@
 //! The loop that owns the tracker. It knows no check by name.
 
-use std::{path::PathBuf, time::Duration};
+use std::path::PathBuf;
+use std::time::Duration;
 
 use futures::stream;
 use sna_hardware::{Inventory, nvml};
 use sna_plan::health::{Check, CheckAction, Expect, FaultTracker, LogPosition, Policy, ProbeVerdict};
-use tokio::{
-    sync::{mpsc, oneshot, watch},
-    time::Instant,
-};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::Instant;
 
-use crate::{
-    check::{HealthCheck, LogView},
-    checks,
-    discovery::{Discovery, HARDWARE, HardwareView, NVML},
-    kernel::reader::{self, LogBatch},
-    netlink::NetworkChanges,
-    network::{Flaps, LINKS, NETWORK, NetworkReading, NetworkView},
-    probe::{DEADLINE, Probe, ProbeEffect},
-    publisher::{HealthReport, Publisher},
-    schedule::{ProbeAnswer, ProbeSchedule, sleep_or_wait},
-    setup::ProbeContext,
-};
+use crate::check::{HealthCheck, LogView};
+use crate::checks;
+use crate::discovery::{Discovery, HARDWARE, HardwareView, NVML};
+use crate::kernel::reader::{self, LogBatch};
+use crate::netlink::NetworkChanges;
+use crate::network::{Flaps, LINKS, NETWORK, NetworkReading, NetworkView};
+use crate::probe::{DEADLINE, Probe, ProbeEffect};
+use crate::publisher::{HealthReport, Publisher};
+use crate::schedule::{ProbeAnswer, ProbeSchedule, sleep_or_wait};
+use crate::setup::ProbeContext;
 
 /// A log that never ends must not hold up the first pass.
 const BACKLOG_DEADLINE: Duration = Duration::from_secs(20);

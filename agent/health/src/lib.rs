@@ -21,8 +21,6 @@ mod setup;
 
 pub use monitor::Monitor;
 pub use publisher::HealthReport;
-pub use scripts::{
-    ScriptDir,
-    supervisor::{SUPERVISOR_COMMAND, supervise},
-};
+pub use scripts::ScriptDir;
+pub use scripts::supervisor::{SUPERVISOR_COMMAND, supervise};
 pub use setup::{CommandFactory, MonitorSetup, UnitState, Units};

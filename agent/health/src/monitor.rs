@@ -1,16 +1,16 @@
 //! The handle that the daemon holds.
 
-use std::{process::Command, sync::Arc};
+use std::process::Command;
+use std::sync::Arc;
 
 use sna_plan::health::{Expect, Policy};
 use tokio::sync::{mpsc, oneshot, watch};
 
-use crate::{
-    engine::{self, MonitorInputs, MonitorRequest},
-    publisher::HealthReport,
-    scripts::{ScriptDir, supervisor::SUPERVISOR_COMMAND},
-    setup::{CommandFactory, MonitorSetup, ProbeContext},
-};
+use crate::engine::{self, MonitorInputs, MonitorRequest};
+use crate::publisher::HealthReport;
+use crate::scripts::ScriptDir;
+use crate::scripts::supervisor::SUPERVISOR_COMMAND;
+use crate::setup::{CommandFactory, MonitorSetup, ProbeContext};
 
 /// The checks run until its last clone is dropped.
 #[derive(Clone, Debug)]

@@ -1,20 +1,16 @@
 //! The kernel's mount table, and its changes. Reading it touches no file system, so a dead server cannot
 //! block it.
 
-use std::{
-    fs::File,
-    io::{self, BufRead, BufReader, PipeWriter, Read},
-    os::fd::AsFd,
-    path::{Path, PathBuf},
-    task::Poll,
-    thread,
-};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, PipeWriter, Read};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::task::Poll;
+use std::thread;
 
 use futures::{Stream, stream};
-use nix::{
-    errno::Errno,
-    poll::{PollFd, PollFlags, PollTimeout, poll},
-};
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use tokio::sync::mpsc;
 
 const OWN: &str = "/proc/self/mountinfo";

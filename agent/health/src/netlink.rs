@@ -1,11 +1,10 @@
 //! Says when any network link or address has changed. What changed is then read elsewhere.
 
-use std::{future::pending, os::fd::AsRawFd};
+use std::future::pending;
+use std::os::fd::AsRawFd;
 
-use nix::{
-    libc::{ENOBUFS, RTMGRP_IPV4_IFADDR, RTMGRP_IPV6_IFADDR, RTMGRP_LINK},
-    sys::socket::{AddressFamily, NetlinkAddr, SockFlag, SockProtocol, SockType, bind, socket},
-};
+use nix::libc::{ENOBUFS, RTMGRP_IPV4_IFADDR, RTMGRP_IPV6_IFADDR, RTMGRP_LINK};
+use nix::sys::socket::{AddressFamily, NetlinkAddr, SockFlag, SockProtocol, SockType, bind, socket};
 use tokio::net::UnixDatagram;
 
 /// Silent where netlink is forbidden, which leaves changes to polling.

@@ -1,17 +1,15 @@
 //! The reading of RDMA ports and Ethernet links that several checks share.
 
-use std::{collections::BTreeMap, path::Path, time::Duration};
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
 
-use sna_hardware::{
-    Inventory, Nic, counters,
-    net::{self, NicKind},
-    rdma::{self, RdmaPort},
-    sysfs::Dir,
-};
-use sna_plan::{
-    health::{Baseline, Check, Expect, Fault},
-    one_line,
-};
+use sna_hardware::net::{self, NicKind};
+use sna_hardware::rdma::{self, RdmaPort};
+use sna_hardware::sysfs::Dir;
+use sna_hardware::{Inventory, Nic, counters};
+use sna_plan::health::{Baseline, Check, Expect, Fault};
+use sna_plan::one_line;
 
 /// The name of the probe.
 pub const NETWORK: &str = "network";

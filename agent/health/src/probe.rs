@@ -1,16 +1,16 @@
 //! A probe is one reading that a check repeats, such as the free space of one disk.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
-use futures::{
-    FutureExt, Stream, StreamExt,
-    future::BoxFuture,
-    stream::{self, BoxStream},
-};
+use futures::future::BoxFuture;
+use futures::stream::{self, BoxStream};
+use futures::{FutureExt, Stream, StreamExt};
 use sna_hardware::deadline::Worker;
 use sna_plan::health::{Fault, FaultTracker, ProbeVerdict};
 
-use crate::{discovery::Discovery, network::NetworkReading};
+use crate::discovery::Discovery;
+use crate::network::NetworkReading;
 
 pub const DEADLINE: Duration = Duration::from_secs(10);
 

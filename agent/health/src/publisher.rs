@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use sna_hardware::Inventory;
 use sna_plan::health::{FaultTracker, Finding};
-use tokio::{sync::watch, time::Instant};
+use tokio::sync::watch;
+use tokio::time::Instant;
 
 /// Each report is saved, and a sick GPU can repeat itself thousands of times a second.
 const REPEAT_GAP: Duration = Duration::from_secs(1);

@@ -1,22 +1,16 @@
 //! Decides when each probe runs, and never runs one twice at once.
 
-use std::{
-    collections::BTreeMap,
-    future::{pending, poll_fn},
-    task::Poll,
-    time::Duration,
-};
+use std::collections::BTreeMap;
+use std::future::{pending, poll_fn};
+use std::task::Poll;
+use std::time::Duration;
 
-use futures::{
-    StreamExt,
-    stream::{BoxStream, Fuse},
-};
+use futures::StreamExt;
+use futures::stream::{BoxStream, Fuse};
 use sna_hardware::deadline::Worker;
 use sna_plan::health::{FaultTracker, Policy};
-use tokio::{
-    task::{AbortHandle, JoinSet},
-    time::{Instant, sleep_until},
-};
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::{Instant, sleep_until};
 
 use crate::probe::{FinishedReading, Probe};
 

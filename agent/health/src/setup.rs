@@ -1,8 +1,11 @@
 //! What the daemon gives the checks when it starts them.
 
-use std::{path::PathBuf, process::Command, sync::Arc};
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::Arc;
 
-use futures::{future::BoxFuture, stream::BoxStream};
+use futures::future::BoxFuture;
+use futures::stream::BoxStream;
 use sna_plan::health::{Expect, FaultTracker, Policy};
 use tokio::sync::watch;
 

@@ -1,9 +1,11 @@
 //! The kernel log's parser.
 #![cfg(test)]
 
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 use sna_health::kernel::Parser;
-use sna_plan::{health::Fault, one_line};
+use sna_plan::health::Fault;
+use sna_plan::one_line;
 
 /// A message, and its verdict: `!` is serious, `.` is minor, and nothing is no fault.
 const CASES: &[(&str, &str)] = &[

@@ -1,8 +1,13 @@
 //! The checks against this machine's own NVIDIA GPUs and kernel log. It only reads. See `docs/hardware.md`.
 
-use std::{path::PathBuf, process::Command, sync::Arc, time::Duration};
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::Arc;
+use std::time::Duration;
 
-use futures::{FutureExt, StreamExt, future::BoxFuture, stream::BoxStream};
+use futures::future::BoxFuture;
+use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt};
 use sna_health::{Monitor, MonitorSetup, UnitState, Units};
 use sna_plan::health::{Check, Expect, Policy};
 

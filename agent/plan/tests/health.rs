@@ -3,7 +3,8 @@
 
 use std::time::Duration;
 
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 use sna_plan::health::*;
 

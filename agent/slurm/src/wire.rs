@@ -3,8 +3,7 @@
 use serde::Deserialize;
 use sna_api::member::{RecordPresence, SlurmMirror};
 use sna_plan::node::{AttributeUpdate, Attributes, ReservedBy};
-use sna_plan::partition;
-use sna_plan::{Seconds, SlurmNode, one_line};
+use sna_plan::{Seconds, SlurmNode, one_line, partition};
 
 use crate::limits::{Limits, ListItem, NAME_WEIGHT};
 use crate::number::Number;

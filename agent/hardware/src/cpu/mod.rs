@@ -8,10 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use self::identity::CpuIdentity;
 pub use self::identity::CpuVendor;
-use crate::{
-    numa::{self, NumaNode},
-    sysfs::{Dir, cpu_list},
-};
+use crate::numa::{self, NumaNode};
+use crate::sysfs::{Dir, cpu_list};
 
 const CPUS: &str = "sys/devices/system/cpu";
 

@@ -1,10 +1,8 @@
 //! MIG instances, and the three device files that a job needs for each.
 
 use super::device::{Gpu, MigInstance};
-use crate::{
-    nvml::{MigIds, NvmlGpu},
-    sysfs::Dir,
-};
+use crate::nvml::{MigIds, NvmlGpu};
+use crate::sysfs::Dir;
 
 /// One line for every instance that 32 GPUs could have.
 const MINORS_LIMIT: u64 = 1 << 20;

@@ -7,15 +7,11 @@ mod nvidia;
 pub(crate) mod procfs;
 
 pub use self::device::{Gpu, MigInstance, NotOffered, NvLinks, OtherGpu, Vendor};
-use self::{
-    device::{set_aside, unnamed},
-    procfs::ProcGpu,
-};
-use crate::{
-    nvml::NvmlReport,
-    pci::{self, PciAddress},
-    sysfs::Dir,
-};
+use self::device::{set_aside, unnamed};
+use self::procfs::ProcGpu;
+use crate::nvml::NvmlReport;
+use crate::pci::{self, PciAddress};
+use crate::sysfs::Dir;
 
 /// Everything that is known without NVML.
 pub(crate) fn read(

@@ -1,16 +1,12 @@
 //! What NVIDIA's driver adds to PCI: first from `/proc`, which survives a broken NVML, then NVML.
 
-use super::{
-    device::{Gpu, NotOffered, NvLinks, OtherGpu, Vendor, set_aside, unnamed},
-    models,
-    procfs::ProcGpu,
-};
-use crate::{
-    gres,
-    nvml::{NvmlFabric, NvmlReport},
-    pci::PciAddress,
-    sysfs::field,
-};
+use super::device::{Gpu, NotOffered, NvLinks, OtherGpu, Vendor, set_aside, unnamed};
+use super::models;
+use super::procfs::ProcGpu;
+use crate::gres;
+use crate::nvml::{NvmlFabric, NvmlReport};
+use crate::pci::PciAddress;
+use crate::sysfs::field;
 
 pub(super) fn add_proc(
     entries: &[ProcGpu],

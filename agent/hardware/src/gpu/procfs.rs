@@ -1,12 +1,12 @@
 //! The NVIDIA driver's own list of GPUs, which works even when NVML does not.
 
-use std::{path::Path, sync::LazyLock, time::Duration};
+use std::path::Path;
+use std::sync::LazyLock;
+use std::time::Duration;
 
-use crate::{
-    deadline::Worker,
-    pci::{self, PciAddress},
-    sysfs::{Dir, field},
-};
+use crate::deadline::Worker;
+use crate::pci::{self, PciAddress};
+use crate::sysfs::{Dir, field};
 
 const GPUS: &str = "proc/driver/nvidia/gpus";
 const DEADLINE: Duration = Duration::from_secs(15);

@@ -1,13 +1,14 @@
 //! Runs the NVML child under a deadline, and never two at once.
 
-use std::{io, process::Command, sync::LazyLock, time::Duration};
+use std::io;
+use std::process::Command;
+use std::sync::LazyLock;
+use std::time::Duration;
 
 use super::report::{NvmlFailure, NvmlReport};
-use crate::{
-    deadline::Worker,
-    oom,
-    process::{PipedChild, block_on, head, keep},
-};
+use crate::deadline::Worker;
+use crate::oom;
+use crate::process::{PipedChild, block_on, head, keep};
 
 /// Without persistence mode, NVML takes a few seconds to wake each GPU.
 pub const DEADLINE: Duration = Duration::from_secs(45);

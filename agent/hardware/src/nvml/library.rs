@@ -1,16 +1,15 @@
 //! The calls into NVML.
 
-use nvml_wrapper::{
-    Device, Nvml,
-    bitmasks::device::ThrottleReasons,
-    enum_wrappers::device::{EccCounter, MemoryError},
-    enums::device::SampleValue,
-    error::NvmlError,
-    structs::device::FieldId,
-    sys_exports::field_id::*,
-};
+use nvml_wrapper::bitmasks::device::ThrottleReasons;
+use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError};
+use nvml_wrapper::enums::device::SampleValue;
+use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::structs::device::FieldId;
+use nvml_wrapper::sys_exports::field_id::*;
+use nvml_wrapper::{Device, Nvml};
 
-use super::{report::*, smi};
+use super::report::*;
+use super::smi;
 
 /// Bounds every loop whose length the driver gives.
 const COUNT_LIMIT: u32 = 64;

@@ -8,8 +8,6 @@ mod library;
 mod report;
 pub mod smi;
 
-pub use self::{
-    child::{DEADLINE, query},
-    library::read,
-    report::*,
-};
+pub use self::child::{DEADLINE, query};
+pub use self::library::read;
+pub use self::report::*;

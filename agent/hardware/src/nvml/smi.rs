@@ -1,10 +1,8 @@
 //! The two facts that nvml-wrapper has no safe call for, read from `nvidia-smi -q`: a GPU's fabric
 //! registration and the ids of its MIG instances.
 
-use std::{
-    io::Read,
-    process::{Command, Stdio},
-};
+use std::io::Read;
+use std::process::{Command, Stdio};
 
 use super::report::{FabricState, MigIds, NvmlFabric, NvmlGpu};
 use crate::sysfs::field;

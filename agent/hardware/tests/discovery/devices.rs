@@ -1,13 +1,12 @@
 //! GPUs, network adapters, and the two output formats.
 
-use std::{fs, process::Command};
+use std::fs;
+use std::process::Command;
 
 use serde_json::json;
-use sna_hardware::{
-    GresDevice, NvmlSource, discover,
-    gpu::NotOffered::*,
-    rdma::{PortState, RdmaFabric},
-};
+use sna_hardware::gpu::NotOffered::*;
+use sna_hardware::rdma::{PortState, RdmaFabric};
+use sna_hardware::{GresDevice, NvmlSource, discover};
 
 use crate::tree::Tree;
 

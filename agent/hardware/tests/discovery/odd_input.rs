@@ -1,15 +1,18 @@
 //! Whatever is in the tree, discovery ends and its output is safe to use.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fs,
-    os::unix::fs::symlink,
-    path::{Path, PathBuf},
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
 
-use nix::{sys::stat::Mode, unistd::mkfifo};
-use proptest::{collection, prelude::*, sample::Index, test_runner::RngSeed};
-use sna_hardware::{Inventory, NvmlSource, discover, nvml, pci::PciAddress, sysfs};
+use nix::sys::stat::Mode;
+use nix::unistd::mkfifo;
+use proptest::collection;
+use proptest::prelude::*;
+use proptest::sample::Index;
+use proptest::test_runner::RngSeed;
+use sna_hardware::pci::PciAddress;
+use sna_hardware::{Inventory, NvmlSource, discover, nvml, sysfs};
 
 use crate::tree::Tree;
 

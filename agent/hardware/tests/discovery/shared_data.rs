@@ -1,14 +1,15 @@
 //! Real machines. The captures are third-party data, so they lie outside the repository, in
 //! `$SNA_SHARED/hardware`.
 
-use std::{collections::BTreeMap, env, fs, path::PathBuf, process::Command};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs};
 
-use sna_hardware::{
-    Inventory, NvmlSource, discover,
-    gpu::Vendor,
-    nvml::{FabricState, Mig, MigDevice, NvmlGpu, smi},
-    rdma::{PortState, RdmaFabric},
-};
+use sna_hardware::gpu::Vendor;
+use sna_hardware::nvml::{FabricState, Mig, MigDevice, NvmlGpu, smi};
+use sna_hardware::rdma::{PortState, RdmaFabric};
+use sna_hardware::{Inventory, NvmlSource, discover};
 
 /// The cells that the table marks as disputed. We give hwloc's answer to each, mostly because
 /// slurmd counts with hwloc.

@@ -1,10 +1,8 @@
 //! Builds small `/sys` and `/proc` trees.
 
-use std::{
-    fs,
-    os::unix::fs::symlink,
-    path::{Path, PathBuf},
-};
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
 
 use sna_hardware::{Inventory, NvmlSource, discover};
 use tempfile::TempDir;

@@ -1,12 +1,15 @@
 //! How far this host's clock is from the API server's.
 
-use std::{future::ready, time::Duration};
+use std::future::ready;
+use std::time::Duration;
 
 use futures::stream;
 use sna_plan::health::{Check, Fault, Policy, ProbeVerdict};
 use tokio::sync::watch;
 
-use crate::{check::HealthCheck, probe::Probe, setup::ProbeContext};
+use crate::check::HealthCheck;
+use crate::probe::Probe;
+use crate::setup::ProbeContext;
 
 #[derive(Default)]
 pub struct ClockCheck;

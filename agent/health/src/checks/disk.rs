@@ -3,7 +3,9 @@
 use nix::sys::statvfs::statvfs;
 use sna_plan::health::{Check, Disk, Fault, Policy};
 
-use crate::{check::HealthCheck, probe::Probe, setup::ProbeContext};
+use crate::check::HealthCheck;
+use crate::probe::Probe;
+use crate::setup::ProbeContext;
 
 #[derive(Default)]
 pub struct DiskCheck;

@@ -1,17 +1,13 @@
 //! Whether jobs can use the GPUs: their drivers, device files and memory.
 
-use sna_hardware::{
-    Gpu,
-    gpu::Vendor,
-    nvml::{GpuFault, NvmlFailure, NvmlGpu, NvmlReport},
-    pci::PciAddress,
-};
+use sna_hardware::Gpu;
+use sna_hardware::gpu::Vendor;
+use sna_hardware::nvml::{GpuFault, NvmlFailure, NvmlGpu, NvmlReport};
+use sna_hardware::pci::PciAddress;
 use sna_plan::health::{Check, Fault};
 
-use crate::{
-    check::HealthCheck,
-    discovery::{HARDWARE, HardwareView, RESET_GPU, gpu_name, lacks_instances},
-};
+use crate::check::HealthCheck;
+use crate::discovery::{HARDWARE, HardwareView, RESET_GPU, gpu_name, lacks_instances};
 
 #[derive(Default)]
 pub struct GpuCheck {

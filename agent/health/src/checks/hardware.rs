@@ -3,10 +3,8 @@
 use sna_hardware::Inventory;
 use sna_plan::health::{Baseline, Check, Expect, Fault, memory_tolerance_mib};
 
-use crate::{
-    check::HealthCheck,
-    discovery::{ACCEPT, CORRECT_EXPECT, HardwareView, mig_layout},
-};
+use crate::check::HealthCheck;
+use crate::discovery::{ACCEPT, CORRECT_EXPECT, HardwareView, mig_layout};
 
 #[derive(Default)]
 pub struct HardwareCheck;

@@ -5,11 +5,9 @@ use std::collections::BTreeMap;
 use sna_hardware::net::LinkState;
 use sna_plan::health::{Check, Fault};
 
-use crate::{
-    check::HealthCheck,
-    discovery::ACCEPT,
-    network::{CABLE, NetworkView, links},
-};
+use crate::check::HealthCheck;
+use crate::discovery::ACCEPT;
+use crate::network::{CABLE, NetworkView, links};
 
 #[derive(Default)]
 pub struct LinkCheck;

@@ -2,10 +2,8 @@
 
 use sna_plan::health::{Check, Fault};
 
-use crate::{
-    check::HealthCheck,
-    discovery::{HARDWARE, HardwareView},
-};
+use crate::check::HealthCheck;
+use crate::discovery::{HARDWARE, HardwareView};
 
 #[derive(Default)]
 pub struct MemoryCheck {

@@ -3,24 +3,21 @@
 //! Each path's own probe asks its file system, and can hang. The table's probe runs after every mount
 //! event and asks no file system: it only finds the paths whose mount has come or gone.
 
-use std::{
-    collections::BTreeMap,
-    fs,
-    path::{Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::{Duration, Instant},
-};
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use futures::StreamExt;
-use nix::{errno::Errno, sys::statvfs::statvfs};
+use nix::errno::Errno;
+use nix::sys::statvfs::statvfs;
 use sna_plan::health::{Check, Fault, Policy};
 
-use crate::{
-    check::HealthCheck,
-    mounts::{self, MountState},
-    probe::{DEADLINE, Probe, ProbeEffect},
-    setup::ProbeContext,
-};
+use crate::check::HealthCheck;
+use crate::mounts::{self, MountState};
+use crate::probe::{DEADLINE, Probe, ProbeEffect};
+use crate::setup::ProbeContext;
 
 const TABLE: &str = "mounts";
 /// The bounds of the time between two readings of the table, in a storm of mounts.

@@ -3,10 +3,8 @@
 use sna_hardware::nvml::{FabricState, NvmlGpu};
 use sna_plan::health::{Check, Fault};
 
-use crate::{
-    check::HealthCheck,
-    discovery::{ACCEPT, HardwareView, RESET_GPU, active_nvlinks, mig_layout},
-};
+use crate::check::HealthCheck;
+use crate::discovery::{ACCEPT, HardwareView, RESET_GPU, active_nvlinks, mig_layout};
 
 #[derive(Default)]
 pub struct NvlinkCheck;

@@ -5,11 +5,9 @@ use std::collections::BTreeMap;
 use sna_hardware::rdma::{PortState, RdmaPort};
 use sna_plan::health::{Baseline, Check, Expect, Fault};
 
-use crate::{
-    check::HealthCheck,
-    discovery::{ACCEPT, CORRECT_EXPECT},
-    network::{CABLE, NetworkView, gbps, ports},
-};
+use crate::check::HealthCheck;
+use crate::discovery::{ACCEPT, CORRECT_EXPECT};
+use crate::network::{CABLE, NetworkView, gbps, ports};
 
 #[derive(Default)]
 pub struct RdmaCheck;

@@ -1,29 +1,20 @@
 //! The site's own scripts in `checks.d`.
 
-use std::{
-    os::unix::process::ExitStatusExt,
-    process::ExitStatus,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use sna_hardware::deadline::Worker;
-use sna_plan::{
-    health::{Check, Fault, FaultTracker, Policy, ProbeVerdict},
-    one_line,
-};
+use sna_plan::health::{Check, Fault, FaultTracker, Policy, ProbeVerdict};
+use sna_plan::one_line;
 
-use crate::{
-    check::HealthCheck,
-    probe::{DEADLINE, Probe, ProbeEffect},
-    scripts::{
-        ScriptDir, ScriptList,
-        child::ScriptExit,
-        refused,
-        supervisor::{ScriptRequest, SupervisedRun},
-    },
-    setup::{CommandFactory, ProbeContext},
-};
+use crate::check::HealthCheck;
+use crate::probe::{DEADLINE, Probe, ProbeEffect};
+use crate::scripts::child::ScriptExit;
+use crate::scripts::supervisor::{ScriptRequest, SupervisedRun};
+use crate::scripts::{ScriptDir, ScriptList, refused};
+use crate::setup::{CommandFactory, ProbeContext};
 
 const PREFIX: &str = "script:";
 /// How long a killed script gets to go.

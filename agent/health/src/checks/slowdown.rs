@@ -3,7 +3,8 @@
 use sna_hardware::nvml::Slowdown;
 use sna_plan::health::{Check, Fault};
 
-use crate::{check::HealthCheck, discovery::HardwareView};
+use crate::check::HealthCheck;
+use crate::discovery::HardwareView;
 
 #[derive(Default)]
 pub struct SlowdownCheck;

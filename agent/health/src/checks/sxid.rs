@@ -3,7 +3,8 @@
 use sna_plan::health::{Check, Fault};
 
 use super::xid::split;
-use crate::{check::HealthCheck, discovery::HARDWARE};
+use crate::check::HealthCheck;
+use crate::discovery::HARDWARE;
 
 #[derive(Default)]
 pub struct SxidCheck;

@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
-use futures::{StreamExt, future::BoxFuture};
+use futures::StreamExt;
+use futures::future::BoxFuture;
 use sna_plan::health::{Check, Fault, Policy, ProbeVerdict};
 
-use crate::{
-    check::HealthCheck,
-    probe::{DEADLINE, Probe},
-    setup::{ProbeContext, UnitState},
-};
+use crate::check::HealthCheck;
+use crate::probe::{DEADLINE, Probe};
+use crate::setup::{ProbeContext, UnitState};
 
 #[derive(Default)]
 pub struct UnitCheck;

@@ -3,7 +3,9 @@
 use nix::unistd::User;
 use sna_plan::health::{Check, Fault, Policy};
 
-use crate::{check::HealthCheck, probe::Probe, setup::ProbeContext};
+use crate::check::HealthCheck;
+use crate::probe::Probe;
+use crate::setup::ProbeContext;
 
 #[derive(Default)]
 pub struct UserCheck;

@@ -3,10 +3,8 @@
 use sna_hardware::pci::PciAddress;
 use sna_plan::health::{Check, Fault};
 
-use crate::{
-    check::HealthCheck,
-    discovery::{HARDWARE, RESET_GPU, gpu_name},
-};
+use crate::check::HealthCheck;
+use crate::discovery::{HARDWARE, RESET_GPU, gpu_name};
 
 const WATCH: &str = "look it up in NVIDIA's Xid catalogue if it recurs";
 

@@ -8,7 +8,8 @@ pub(crate) mod reader;
 
 use sna_plan::health::{Check, Fault};
 
-use crate::{check::HealthCheck, checks};
+use crate::check::HealthCheck;
+use crate::checks;
 
 /// The rest of a longer line is dropped. The kernel's own records are shorter.
 const LINE_LIMIT: usize = 8192;

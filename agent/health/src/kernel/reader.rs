@@ -1,22 +1,16 @@
 //! Follows `/dev/kmsg`, a FIFO or a plain file on a thread of its own.
 
-use std::{
-    fs::{self, File, Metadata},
-    io::{self, ErrorKind, PipeReader, PipeWriter, Read, Seek, SeekFrom},
-    os::{
-        fd::AsFd,
-        unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt},
-    },
-    path::{Path, PathBuf},
-    sync::Arc,
-    thread,
-};
+use std::fs::{self, File, Metadata};
+use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read, Seek, SeekFrom};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread;
 
-use nix::{
-    fcntl::OFlag,
-    poll::{PollFd, PollFlags, PollTimeout, poll},
-    sys::eventfd::{EfdFlags, EventFd},
-};
+use nix::fcntl::OFlag;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::eventfd::{EfdFlags, EventFd};
 use notify::{Config, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use sna_plan::health::{Fault, FilePosition, LogPosition};
 use tokio::sync::mpsc;

@@ -1,23 +1,17 @@
 //! Runs one script in a process group of its own, and leaves nothing of that group behind.
 
-use std::{
-    io::{self, ErrorKind},
-    os::unix::process::ExitStatusExt,
-    pin::pin,
-    time::Duration,
-};
+use std::io::{self, ErrorKind};
+use std::os::unix::process::ExitStatusExt;
+use std::pin::pin;
+use std::time::Duration;
 
 use futures::FutureExt;
 use serde::{Deserialize, Serialize};
-use sna_hardware::{
-    oom,
-    process::{PipedChild, head},
-};
+use sna_hardware::oom;
+use sna_hardware::process::{PipedChild, head};
 use sna_plan::one_line;
-use tokio::{
-    process::Command,
-    time::{sleep, timeout},
-};
+use tokio::process::Command;
+use tokio::time::{sleep, timeout};
 
 /// What is kept of each stream.
 const OUTPUT_LIMIT: u64 = 4096;

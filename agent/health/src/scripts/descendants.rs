@@ -1,15 +1,13 @@
 //! Ends every descendant of this process, which must be a child subreaper.
 
-use std::{collections::BTreeMap, fs, thread, time::Duration};
+use std::collections::BTreeMap;
+use std::time::Duration;
+use std::{fs, thread};
 
-use nix::{
-    errno::Errno,
-    sys::{
-        signal::{Signal, kill},
-        wait::{WaitPidFlag, WaitStatus, waitpid},
-    },
-    unistd::Pid,
-};
+use nix::errno::Errno;
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::Pid;
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
 /// Blocks for as long as one of them is stuck in the kernel.

@@ -4,12 +4,10 @@ pub mod child;
 mod descendants;
 pub mod supervisor;
 
-use std::{
-    fs,
-    io::{ErrorKind, Read},
-    os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
-};
+use std::fs;
+use std::io::{ErrorKind, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use sna_plan::health::{Check, Fault, MAX_PER_CHECK, Policy};
 

@@ -5,27 +5,23 @@
 //! socket, which carries one [`ScriptRequest`] and one [`ScriptExit`]. When the agent closes it or
 //! dies, the script dies.
 
-use std::{
-    io::{self, BufRead, BufReader, Read, Write},
-    net::Shutdown,
-    os::{
-        fd::{AsFd, OwnedFd},
-        unix::{net::UnixStream, process::CommandExt},
-    },
-    path::PathBuf,
-    process::{Command, Stdio},
-    time::Duration,
-};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::Shutdown;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use nix::sys::prctl;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use sna_hardware::process::block_on;
 use tokio::io::AsyncReadExt;
 
-use super::{
-    child::{self, ScriptExit},
-    descendants,
-};
+use super::child::{self, ScriptExit};
+use super::descendants;
 
 /// The subcommand that calls [`supervise`].
 pub const SUPERVISOR_COMMAND: &str = "supervise-check";

@@ -1,4 +1,6 @@
-use std::{fs, process::Command, sync::Arc};
+use std::fs;
+use std::process::Command;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 use sna_hardware::nvml::{NvmlFailure, NvmlReport};

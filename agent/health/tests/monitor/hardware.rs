@@ -1,4 +1,6 @@
-use std::{process::Command, sync::Arc, time::Duration};
+use std::process::Command;
+use std::sync::Arc;
+use std::time::Duration;
 
 use sna_health::{Monitor, MonitorSetup};
 use sna_plan::health::{Expect, Policy};

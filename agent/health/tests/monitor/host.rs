@@ -1,21 +1,18 @@
 //! A pretended host, and a monitor on it.
 
-use std::{
-    env, fs,
-    io::Write,
-    os::unix::fs::{PermissionsExt, symlink},
-    path::PathBuf,
-    process::Command,
-    sync::Arc,
-    time::Duration,
-};
+use std::io::Write;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{env, fs};
 
-use futures::{
-    FutureExt, StreamExt,
-    future::BoxFuture,
-    stream::{self, BoxStream},
-};
-use nix::{sys::stat::Mode, unistd};
+use futures::future::BoxFuture;
+use futures::stream::{self, BoxStream};
+use futures::{FutureExt, StreamExt};
+use nix::sys::stat::Mode;
+use nix::unistd;
 use serde_json::{Value, json};
 use sna_health::{HealthReport, Monitor, MonitorSetup, UnitState, Units};
 use sna_plan::health::{Expect, FaultTracker, Policy};

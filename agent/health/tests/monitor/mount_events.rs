@@ -1,6 +1,8 @@
 //! Real mounts, in a mount namespace of the test's own.
 
-use std::{fs, os::fd::AsRawFd, path::Path};
+use std::fs;
+use std::os::fd::AsRawFd;
+use std::path::Path;
 
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use serde_json::json;

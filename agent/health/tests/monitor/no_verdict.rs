@@ -3,7 +3,8 @@
 use serde_json::json;
 use sna_health::Monitor;
 
-use crate::{host::*, scripts::script};
+use crate::host::*;
+use crate::scripts::script;
 
 const FAILED: &str = "drain script: script check failed";
 

@@ -1,6 +1,8 @@
 //! Real machines' states from `$SNA_SHARED/hardware`, which are not part of the project.
 
-use std::{env, fs, path::PathBuf, process::Command};
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs};
 
 use serde_json::{Value, json};
 

@@ -1,6 +1,7 @@
 //! Mounts, disks, units, users and the clock.
 
-use std::{fs, time::Duration};
+use std::fs;
+use std::time::Duration;
 
 use serde_json::json;
 use sna_health::UnitState;

@@ -3,7 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Baseline, Check, Fault, FaultTiming, FaultTracker, LogPosition, entry::TrackedFault};
+use super::entry::TrackedFault;
+use super::{Baseline, Check, Fault, FaultTiming, FaultTracker, LogPosition};
 use crate::one_line;
 
 const MAX_LATCHED: usize = 4;

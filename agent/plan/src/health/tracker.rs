@@ -2,14 +2,13 @@
 //!
 //! Times are on any monotonic clock that starts near zero, and are not saved.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Baseline, Check, CheckAction, Fault, FaultTiming, Finding, Policy, ProbeVerdict,
-    entry::{EVENT, TrackedFault, UnsavedState},
-};
+use super::entry::{EVENT, TrackedFault, UnsavedState};
+use super::{Baseline, Check, CheckAction, Fault, FaultTiming, Finding, Policy, ProbeVerdict};
 
 pub const MAX_PER_CHECK: usize = 32;
 /// How long a harmless kernel message is shown after its last repeat.

@@ -18,15 +18,6 @@ pub enum HostlistError {
     TooLong(String),
 }
 
-/// Splits at the commas outside brackets.
-pub(crate) fn split_outside(text: &str, open: char, close: char) -> impl Iterator<Item = &str> {
-    let mut inside = false;
-    text.split(move |c| {
-        inside = c == open || inside && c != close;
-        c == ',' && !inside
-    })
-}
-
 /// Each name once, in the list's order.
 pub fn expand(list: &str) -> Result<Vec<String>, HostlistError> {
     let shown = || sna_plan::one_line(list, 80);

@@ -211,7 +211,8 @@ impl Node {
 
     /// The GPUs in a GRES text such as `gpu:a100:4(S:0-1),shard:8`.
     pub fn gpu_count(&self) -> u32 {
-        let gpus = hostlist::split_outside(&self.gres, '(', ')').filter_map(|gres| gres.strip_prefix("gpu:"));
+        // A comma in the list of sockets only cuts off what follows the count.
+        let gpus = self.gres.split(',').filter_map(|gres| gres.strip_prefix("gpu:"));
         gpus.filter_map(|gres| gres.split('(').next()?.rsplit(':').next()?.parse::<u32>().ok())
             .fold(0, u32::saturating_add)
     }

@@ -12,10 +12,7 @@ use std::path::{Path, PathBuf};
 use sna_plan::health::{Check, Fault, MAX_PER_CHECK, Policy};
 
 const ENTRY_LIMIT: usize = 4096;
-const LEFTOVERS: &[&str] = &[
-    "bak", "disabled", "md", "new", "old", "orig", "rej", "rpmnew", "rpmorig", "rpmsave", "save", "swp",
-    "tmp",
-];
+const LEFTOVERS: &str = "bak disabled md new old orig rej rpmnew rpmorig rpmsave save swp tmp";
 
 #[derive(Clone)]
 pub struct ScriptDir {
@@ -127,7 +124,7 @@ fn is_leftover(name: &str) -> bool {
     name.starts_with(['.', '#'])
         || name.starts_with("README")
         || name.ends_with('~')
-        || LEFTOVERS.contains(&extension)
+        || LEFTOVERS.split(' ').any(|leftover| leftover == extension)
         || extension.starts_with("dpkg-")
         || extension.starts_with("ucf-")
 }

@@ -3,14 +3,12 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::entry::TrackedFault;
-use super::{Baseline, Check, Fault, FaultTiming, FaultTracker, LogPosition};
+use super::{Baseline, Check, Fault, FaultTiming, FaultTracker, LogPosition, entry::TrackedFault};
 use crate::one_line;
 
 const MAX_LATCHED: usize = 4;
 
 /// What a reinstalled or diskless host gets back.
-#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct HealthBackup {
@@ -19,8 +17,10 @@ pub struct HealthBackup {
     #[schemars(length(max = 64))]
     pub boot_id: String,
     /// The sequence number of the last kernel message that a resume has cleared.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resumed_at: Option<u64>,
     /// The hardware that the host had when it joined, or when a change was last accepted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub baseline: Option<Baseline>,
     /// The oldest latched faults.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -30,26 +30,28 @@ pub struct HealthBackup {
 
 /// A hardware fault that stays until a resume, or a reboot with clean checks.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
 pub struct LatchedFault {
     /// The check that found it.
+    #[serde(default)]
     #[schemars(with = "String", length(max = 32))]
     pub check: Check,
     /// The faulty device.
+    #[serde(default)]
     #[schemars(length(max = 48))]
     pub device: String,
     /// Which of the device's faults it is.
-    #[serde(skip_serializing_if = "String::is_empty")]
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = 16))]
     pub kind: String,
     /// Its Xid or SXid.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub code: Option<u32>,
     /// What is wrong.
+    #[serde(default)]
     #[schemars(length(max = 100))]
     pub message: String,
     /// A reboot may mend it.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub repairable: bool,
 }
 

@@ -1,16 +1,16 @@
 //! The handle that the daemon holds.
 
-use std::{process::Command, sync::Arc};
+use std::process::Command;
+use std::sync::Arc;
 
 use sna_plan::health::{Expect, Policy};
 use tokio::sync::{mpsc, oneshot, watch};
 
-use crate::{
-    engine::{self, MonitorInputs, MonitorRequest},
-    publisher::HealthReport,
-    scripts::{ScriptDir, supervisor::SUPERVISOR_COMMAND},
-    setup::{CommandFactory, MonitorSetup, ProbeContext},
-};
+use crate::engine::{self, MonitorInputs, MonitorRequest};
+use crate::publisher::HealthReport;
+use crate::scripts::ScriptDir;
+use crate::scripts::supervisor::SUPERVISOR_COMMAND;
+use crate::setup::{CommandFactory, MonitorSetup, ProbeContext};
 
 /// The checks run until its last clone is dropped.
 #[derive(Clone, Debug)]
@@ -51,14 +51,8 @@ impl Monitor {
         };
         let mut tracker = setup.saved;
         tracker.start(&setup.boot_id);
-        tokio::spawn(engine::run(
-            context,
-            tracker,
-            setup.kernel_log,
-            their_inputs,
-            their_requests,
-            their_reports,
-        ));
+        let log = setup.kernel_log;
+        tokio::spawn(engine::run(context, tracker, log, their_inputs, their_requests, their_reports));
         Self { inputs, clock_skew, requests, reports }
     }
 

@@ -1,8 +1,13 @@
 //! The checks against this machine's own NVIDIA GPUs and kernel log. It only reads. See `docs/design/what-was-tested.md`.
 
-use std::{path::PathBuf, process::Command, sync::Arc, time::Duration};
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::Arc;
+use std::time::Duration;
 
-use futures::{FutureExt, StreamExt, future::BoxFuture, stream::BoxStream};
+use futures::future::BoxFuture;
+use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt};
 use sna_health::{Monitor, MonitorSetup, UnitState, Units};
 use sna_plan::health::{Check, Expect, Policy};
 
@@ -41,12 +46,8 @@ async fn healthy_gpus_pass_and_one_too_few_does_not() {
         expect: Expect::default(),
     });
     let (mut reports, patience) = (monitor.reports(), Duration::from_secs(90));
-    let first = tokio::time::timeout(
-        patience,
-        reports.wait_for(|report| report.as_ref().is_some_and(|report| report.complete)),
-    )
-    .await;
-    let report = first.unwrap().unwrap().clone().unwrap();
+    let first = reports.wait_for(|report| report.as_ref().is_some_and(|report| report.complete));
+    let report = tokio::time::timeout(patience, first).await.unwrap().unwrap().clone().unwrap();
     println!("{:#?}\n{:#?}", report.findings, report.tracker.baseline);
     let gpus = &report.inventory.unwrap().gpus;
     assert!(!gpus.is_empty() && gpus.iter().all(|gpu| gpu.ready), "{gpus:?}");

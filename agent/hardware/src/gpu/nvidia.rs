@@ -1,16 +1,12 @@
 //! What NVIDIA's driver adds to PCI: first from `/proc`, which survives a broken NVML, then NVML.
 
-use super::{
-    device::{Gpu, NotOffered, NvLinks, OtherGpu, Vendor, set_aside, unnamed},
-    models,
-    procfs::ProcGpu,
-};
-use crate::{
-    gres,
-    nvml::{NvmlFabric, NvmlReport},
-    pci::PciAddress,
-    sysfs::field,
-};
+use super::device::{Gpu, NotOffered, NvLinks, OtherGpu, Vendor, set_aside, unnamed};
+use super::models;
+use super::procfs::ProcGpu;
+use crate::gres;
+use crate::nvml::{NvmlFabric, NvmlReport};
+use crate::pci::PciAddress;
+use crate::sysfs::field;
 
 pub(super) fn add_proc(
     entries: &[ProcGpu],
@@ -67,12 +63,8 @@ fn take(gpus: &mut Vec<Gpu>, pci_address: PciAddress, warnings: &mut Vec<String>
         Some(index) => gpus.swap_remove(index),
         None => {
             warnings.push(format!("GPU {pci_address}: known to the NVIDIA driver, but not found on PCI"));
-            Gpu {
-                vendor: Vendor::Nvidia,
-                pci_address,
-                model: unnamed(Vendor::Nvidia, None),
-                ..Gpu::default()
-            }
+            let vendor = Vendor::Nvidia;
+            Gpu { vendor, pci_address, model: unnamed(vendor, None), ..Gpu::default() }
         }
     };
     Gpu { driver: gpu.driver.or_else(|| Some("nvidia".into())), ..gpu }

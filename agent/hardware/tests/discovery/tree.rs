@@ -1,10 +1,8 @@
 //! Builds small `/sys` and `/proc` trees.
 
-use std::{
-    fs,
-    os::unix::fs::symlink,
-    path::{Path, PathBuf},
-};
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
 
 use sna_hardware::{Inventory, NvmlSource, discover};
 use tempfile::TempDir;
@@ -94,10 +92,8 @@ impl Tree {
         let (vendor, device) = id.split_once(':').unwrap();
         let (vendor, device) = (format!("0x{vendor}"), format!("0x{device}"));
         self.write(&dir, &[("class", class), ("vendor", &vendor), ("device", &device), ("numa_node", "1")]);
-        self.link(
-            &format!("sys/bus/pci/devices/{address}"),
-            &format!("../../../devices/pci0000:00/{address}"),
-        );
+        let target = format!("../../../devices/pci0000:00/{address}");
+        self.link(&format!("sys/bus/pci/devices/{address}"), &target);
         if let Some(driver) = driver {
             self.link(&format!("{dir}/driver"), &format!("../../../bus/pci/drivers/{driver}"));
         }

@@ -1,15 +1,13 @@
 //! Ends every descendant of this process, which must be a child subreaper.
 
-use std::{collections::BTreeMap, fs, thread, time::Duration};
+use std::collections::BTreeMap;
+use std::time::Duration;
+use std::{fs, thread};
 
-use nix::{
-    errno::Errno,
-    sys::{
-        signal::{Signal, kill},
-        wait::{WaitPidFlag, WaitStatus, waitpid},
-    },
-    unistd::Pid,
-};
+use nix::errno::Errno;
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::Pid;
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
 /// Blocks for as long as one of them is stuck in the kernel.
@@ -36,11 +34,8 @@ fn list() -> Option<Vec<i32>> {
     }
     let mut system = System::new().ok()?;
     // Not their command lines, which cannot be read of a process that is stuck in the kernel.
-    system.refresh_processes_specifics(
-        ProcessesToUpdate::All,
-        true,
-        ProcessRefreshKind::nothing().without_tasks(),
-    );
+    let only_parents = ProcessRefreshKind::nothing().without_tasks();
+    system.refresh_processes_specifics(ProcessesToUpdate::All, true, only_parents);
     let mut children = BTreeMap::<i32, Vec<i32>>::new();
     let raw = |pid: sysinfo::Pid| pid.as_u32().cast_signed();
     for (pid, process) in system.processes() {

@@ -172,10 +172,8 @@ impl Bundle {
         let endpoints = [Some(&self.slurmctld), self.slurmdbd.as_ref()];
         let hosts = endpoints.into_iter().flatten().flat_map(|to| to.names.iter().chain([&to.address]));
         if let Some(host) = hosts.into_iter().find(|host| !is_host(host)) {
-            return Err(BundleError::Malformed(format!(
-                "{:?} is not a host name",
-                sna_plan::one_line(host, 80)
-            )));
+            let host = sna_plan::one_line(host, 80);
+            return Err(BundleError::Malformed(format!("{host:?} is not a host name")));
         }
         Feature::try_from(self.set_name.clone())
             .map_err(|error| BundleError::Malformed(error.to_string()))?;
@@ -198,14 +196,11 @@ pub struct PoolSecrets {
 impl PoolSecrets {
     pub fn from_secret(secret: &Secret) -> Result<Self, BundleError> {
         let value = |key: &'static str| {
-            let bytes =
-                secret.data.as_ref().and_then(|data| data.get(key)).filter(|bytes| !bytes.0.is_empty());
-            bytes.map(|bytes| bytes.0.clone()).ok_or(BundleError::Incomplete(key))
+            let bytes = secret.data.as_ref().and_then(|data| Some(data.get(key)?.0.clone()));
+            bytes.filter(|bytes| !bytes.is_empty()).ok_or(BundleError::Incomplete(key))
         };
-        Ok(Self {
-            slurm_key: value(SLURM_KEY)?,
-            token: String::from_utf8_lossy(&value(TOKEN_KEY)?).into_owned(),
-        })
+        let (slurm_key, token) = (value(SLURM_KEY)?, value(TOKEN_KEY)?);
+        Ok(Self { slurm_key, token: String::from_utf8_lossy(&token).into_owned() })
     }
 
     /// The token is part of the hash, so that it cannot be used to guess a weak key.

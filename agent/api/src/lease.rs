@@ -27,7 +27,7 @@ const MAX_HOLDER_CHARS: usize = 128;
 #[derive(Resource, Clone, Debug, Deserialize, Serialize)]
 #[resource(inherit = v1::Lease)]
 pub struct Lease {
-    #[serde(deserialize_with = "crate::lenient::metadata")]
+    #[serde(deserialize_with = "crate::lenient::PlainMetadata::deserialize")]
     pub metadata: ObjectMeta,
     #[serde(default)]
     pub spec: LeaseSpec,

@@ -39,10 +39,8 @@ pub(crate) fn crds() -> serde_json::Result<Vec<serde_json::Value>> {
         }
         Ok(crd)
     };
-    [HostPool::crd(), NodeSetMember::crd(), RequestDefinition::crd(), Partition::crd()]
-        .into_iter()
-        .map(adjust)
-        .collect()
+    let crds = [HostPool::crd(), NodeSetMember::crd(), RequestDefinition::crd(), Partition::crd()];
+    crds.into_iter().map(adjust).collect()
 }
 
 /// The CRDs and the admission policy, as one YAML stream.
@@ -65,9 +63,8 @@ pub async fn apply_crds(client: &Client) -> Result<(), Error> {
         let deadline = Instant::now() + ESTABLISH_DEADLINE;
         while !is_crd_established().matches_object(Some(&live)) {
             if Instant::now() > deadline {
-                return Err(
-                    format!("the CRD {name} is not established: see `kubectl describe crd {name}`").into()
-                );
+                let message = format!("the CRD {name} is not established: see `kubectl describe crd {name}`");
+                return Err(message.into());
             }
             sleep(Duration::from_millis(100)).await;
             live = call(api.get(name)).await?;

@@ -25,28 +25,22 @@ pub const DAEMON_SET_PREFIX: &str = "sna-node-";
 pub const SIDECAR_PREFIX: &str = "sna-sidecar-";
 
 /// What an object that we create is for.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, strum::Display, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Component {
     Bundle,
     Host,
+    #[strum(to_string = "join-token")]
     Token,
 }
 
 impl Component {
-    fn label(self) -> &'static str {
-        match self {
-            Self::Bundle => "bundle",
-            Self::Host => "host",
-            Self::Token => "join-token",
-        }
-    }
-
     pub fn selector(self) -> String {
-        format!("{MANAGER_LABEL}={PRODUCT},{COMPONENT_LABEL}={}", self.label())
+        format!("{MANAGER_LABEL}={PRODUCT},{COMPONENT_LABEL}={self}")
     }
 
     pub fn meta(self, name: &str, pool: &str) -> ObjectMeta {
-        let labels = [(MANAGER_LABEL, PRODUCT), (COMPONENT_LABEL, self.label()), (POOL_LABEL, pool)];
+        let labels = [(MANAGER_LABEL, PRODUCT), (COMPONENT_LABEL, self.into()), (POOL_LABEL, pool)];
         ObjectMeta {
             name: Some(name.to_owned()),
             labels: Some(BTreeMap::from(labels.map(|(key, value)| (key.to_owned(), value.to_owned())))),
@@ -156,8 +150,9 @@ impl std::fmt::Display for NodeName {
 }
 
 /// A Slurm feature that is plain text in slurmd's options, a unit file and a job's constraint.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(inline, description = "", extend("maxLength" = 63, "pattern" = "^[A-Za-z0-9][A-Za-z0-9._:/-]*$"))]
 pub struct Feature(String);
 
 impl Feature {
@@ -171,20 +166,6 @@ impl TryFrom<String> for Feature {
 
     fn try_from(name: String) -> Result<Self, NameError> {
         if is_word(&name, "._:/-") { Ok(Self(name)) } else { Err(NameError::Feature(shortened(&name))) }
-    }
-}
-
-impl schemars::JsonSchema for Feature {
-    fn inline_schema() -> bool {
-        true
-    }
-
-    fn schema_name() -> std::borrow::Cow<'static, str> {
-        "Feature".into()
-    }
-
-    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-        schemars::json_schema!({"type": "string", "maxLength": 63, "pattern": "^[A-Za-z0-9][A-Za-z0-9._:/-]*$"})
     }
 }
 

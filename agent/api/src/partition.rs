@@ -16,6 +16,7 @@ pub fn config_map(controller: &str) -> String {
 }
 
 /// The partition's nodes, state and options. It has the nodes that any of the three selections gives.
+#[serde_with::skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "slurm-node-agent.io",
@@ -40,7 +41,6 @@ pub fn config_map(controller: &str) -> String {
 }]))]
 pub struct PartitionSpec {
     /// The name of Slinky's Controller object. Needed only where the namespace has several.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 200), pattern(r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$"))]
     pub controller: Option<String>,
     /// NodeSets, pods and hosts alike, each by its object's name or its name in Slurm.
@@ -48,21 +48,24 @@ pub struct PartitionSpec {
     #[schemars(length(max = 128), inner(length(max = 253), pattern(r"^[A-Za-z0-9][A-Za-z0-9._-]*$")))]
     pub node_sets: Vec<String>,
     /// NodeSets by label.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node_set_selector: Option<LabelSelector>,
     /// Members by label, of any NodeSet. Their agents give them the feature `partition_<name>`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub member_selector: Option<LabelSelector>,
     /// Up, Down (queues jobs and starts none), Drain (accepts none and starts those queued) or
     /// Inactive (neither). Default Up.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub state: Option<PartitionState>,
     /// Slurm's partition options.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub options: Option<PartitionOptions>,
 }
 
+impl Partition {
+    pub fn is_deleted(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+    }
+}
+
 /// What the controller has published, and what Slurm shows.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PartitionStatus {
@@ -71,22 +74,16 @@ pub struct PartitionStatus {
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
     /// The Controller whose file has the partition.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub controller: Option<String>,
     /// The last good definition, which is the one in the file.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub published: Option<Definition>,
     /// The state in Slurm. Absent while Slurm does not show the partition.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub state: Option<PartitionState>,
     /// The part of spec.state that Slurm is known to have applied. If the partition is more closed than
     /// this in Slurm, someone else closed it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reached_state: Option<PartitionState>,
     /// The nodes in Slurm, as a hostlist. A very long one is cut.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub nodes: Option<String>,
     /// How many nodes it has in Slurm.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node_count: Option<u32>,
 }

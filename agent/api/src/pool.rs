@@ -12,6 +12,7 @@ use crate::names::Feature;
 use crate::rollout::{Disruption, Lending, Rollout};
 
 /// Settings for every host of the pool. An empty spec works.
+#[serde_with::skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "slurm-node-agent.io",
@@ -44,46 +45,36 @@ pub struct PoolSpec {
     #[schemars(length(max = 64))]
     pub features: Vec<Feature>,
     /// Slurm's scheduling weight; nodes with less are used first.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 2_000_000_000))]
     pub weight: Option<u32>,
     /// The cores and memory that each host keeps back from jobs. After a change, hosts re-register in
     /// Slurm, at most maxUnavailable at a time.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reserved: Option<Reserved>,
     /// The hardware that each host must have. A host with less is drained.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expect: Option<Expect>,
     /// The health checks' settings, and what each check does about a fault.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub health: Option<Policy>,
     /// How many hosts may be out of service at once for planned work, such as a reboot. Give a count or a
     /// percentage. The default is 10%, and at least one host.
-    #[serde(default, deserialize_with = "count_or_share", skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "count_or_share")]
     #[schemars(extend("x-kubernetes-validations" = [{
         "rule": "type(self) == int ? self >= 1 : self.matches('^(100|[1-9][0-9]?)%$')",
         "message": "maxUnavailable is a count of at least 1, or a percentage from 1% to 100%",
     }]))]
     pub max_unavailable: Option<IntOrString>,
     /// When and how hosts reboot, restart slurmd and apply changes.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollout: Option<Rollout>,
     /// For hosts that are also Kubernetes Nodes: taints a Node while it serves Slurm, and frees it for pods
     /// while it is in standby.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lending: Option<Lending>,
     /// How many hosts take jobs. The others are drained and kept in standby. The default is all of them.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 1_000_000))]
     pub replicas: Option<u32>,
     /// Makes hosts discover their switches and report them to Slurm. An empty object, `{}`, turns this on.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub topology: Option<crate::topology::TopologySpec>,
     /// How hosts reach slurmctld.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub slurmctld: Option<Slurmctld>,
     /// How hosts and the controller reach slurmrestd.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rest_api: Option<RestApi>,
 }
 
@@ -115,14 +106,14 @@ impl PoolSpec {
     }
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Reserved {
     /// Cores kept for the system (Slurm's CoreSpecCount).
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 4096))]
     pub cores: Option<u32>,
     /// Memory left out of Slurm's RealMemory.
-    #[serde(default, rename = "memoryMiB", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "memoryMiB")]
     #[schemars(range(max = 1_000_000_000))]
     pub memory_mib: Option<u64>,
 }

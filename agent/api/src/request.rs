@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 pub struct JoinRequest {
     api_version: String,
     kind: String,
-    #[serde(deserialize_with = "crate::lenient::metadata")]
+    #[serde(deserialize_with = "crate::lenient::PlainMetadata::deserialize")]
     pub metadata: ObjectMeta,
     pub spec: RequestSpec,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -34,6 +34,7 @@ impl JoinRequest {
 }
 
 /// What a joining host asks for.
+#[serde_with::skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "slurm-node-agent.io",
@@ -72,28 +73,24 @@ pub struct RequestSpec {
     #[serde(default)]
     pub adopt: bool,
     /// From a DaemonSet's pod: its Node. The admission policy compares it with the pod's token.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(r"^[a-z0-9][a-z0-9.-]*$"))]
     pub kubernetes_node: Option<String>,
     /// From a sidecar: its pod. The admission policy compares it with the pod's token.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(r"^[a-z0-9][a-z0-9.-]*$"))]
     pub pod: Option<String>,
     /// The key that the credential is sealed to. Without one the request is only checked.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64))]
     pub public_key: Option<String>,
 }
 
 /// The controller's answer.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct JoinAnswer {
     /// Why the host may not join, and what to do about it.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub refusal: Option<String>,
     /// The host's token, sealed to its key.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub credential: Option<String>,
     /// The member was there before this request.
     pub member_existed: bool,

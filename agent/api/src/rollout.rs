@@ -25,6 +25,7 @@ impl RequestTime {
 }
 
 /// When and how hosts reboot, restart slurmd and apply changes.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Rollout {
@@ -34,13 +35,10 @@ pub struct Rollout {
     pub paused: bool,
     /// Reboots every host once, not before this time, such as 2026-01-31T22:00:00Z. To reboot again, set a
     /// later time.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub reboot_at: Option<RequestTime>,
     /// Restarts every slurmd once, not before this time. Running jobs continue.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub restart_at: Option<RequestTime>,
     /// Reboot a host on which this file appears, such as /run/reboot-required.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 255), pattern(r"^/[^\x00-\x1f\x7f]*$"))]
     pub reboot_required_file: Option<String>,
     /// When hosts may drain for a reboot, and reboot. Default: at any time.
@@ -48,23 +46,18 @@ pub struct Rollout {
     #[schemars(length(max = 16))]
     pub reboot_windows: Vec<MaintenanceWindow>,
     /// The time zone of rebootWindows, such as Europe/Berlin. Default UTC.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64), pattern(r"^[A-Za-z][A-Za-z0-9_+-]*(/[A-Za-z0-9_+-]+)*$"))]
     pub time_zone: Option<String>,
     /// Reboot a host whose fault calls for it, at most this many times in a row. Default 0.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 10))]
     pub repair_reboots: Option<u32>,
     /// How long a changed host must stay healthy before the next begins. Default 0.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 86_400))]
     pub min_ready_seconds: Option<u32>,
     /// The rollout halts if a host has not come back into service after this many seconds. Default 1800.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 604_800))]
     pub return_timeout_seconds: Option<u32>,
     /// How long one of the site's hooks may run. Default 3600.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 604_800))]
     pub hook_timeout_seconds: Option<u32>,
 }
@@ -131,7 +124,9 @@ pub struct Lending {
     pub effect: TaintEffect,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::IntoStaticStr,
+)]
 pub enum TaintEffect {
     #[default]
     NoSchedule,
@@ -152,6 +147,7 @@ pub struct Disruption {
 }
 
 /// The host's planned work.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct WorkStatus {
@@ -173,18 +169,14 @@ pub struct WorkStatus {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub away: bool,
     /// What has gone wrong. If it is this host's turn, the failure halts the pool's rollout.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 512))]
     pub failure: Option<String>,
     /// The id of the last turn that the host has finished.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32))]
     pub finished: Option<String>,
     /// The latest rebootAt for which the host has rebooted.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub rebooted_for: Option<RequestTime>,
     /// The latest restartAt for which the host has restarted slurmd.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub restarted_for: Option<RequestTime>,
     /// How many times in a row the host has rebooted to repair a fault.
     pub repairs: u32,
@@ -196,18 +188,14 @@ mod tests {
 
     #[test]
     fn a_window_over_midnight_belongs_to_the_day_on_which_it_starts() {
-        let window = |start: &str, end: &str| MaintenanceWindow {
-            days: vec![Day::Sun],
-            start: start.into(),
-            end: end.into(),
+        let open = |start: &str, end: &str| {
+            let window = MaintenanceWindow { days: vec![Day::Sun], start: start.into(), end: end.into() };
+            let times = [(6, 0), (6, 1320), (0, 359), (0, 360), (0, 1320)];
+            times.map(|(day, minute)| window.contains(day, minute))
         };
-        let open = |window: MaintenanceWindow| {
-            [(6, 0), (6, 1320), (0, 359), (0, 360), (0, 1320)]
-                .map(|(day, minute)| window.contains(day, minute))
-        };
-        assert_eq!(open(window("22:00", "06:00")), [false, true, true, false, false]);
-        assert_eq!(open(window("00:00", "00:00")), [true, true, false, false, false]);
-        assert_eq!(open(window("00:00", "22:00")), [true, false, false, false, false]);
-        assert_eq!(open(window("late", "06:00")), [false; 5]);
+        assert_eq!(open("22:00", "06:00"), [false, true, true, false, false]);
+        assert_eq!(open("00:00", "00:00"), [true, true, false, false, false]);
+        assert_eq!(open("00:00", "22:00"), [true, false, false, false, false]);
+        assert_eq!(open("late", "06:00"), [false; 5]);
     }
 }

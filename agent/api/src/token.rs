@@ -76,10 +76,8 @@ pub async fn issue(client: &Client, account: &str, seconds: u64) -> Result<Strin
     let request = TokenRequest { spec, ..TokenRequest::default() };
     let accounts = Api::<ServiceAccount>::default_namespaced(client.clone());
     let granted = call(accounts.create_token_request(account, &PostParams::default(), &request)).await?;
-    granted
-        .status
-        .map(|status| status.token)
-        .ok_or_else(|| KubeError::Unreachable("it sent no token".to_owned()))
+    let status = granted.status.ok_or_else(|| KubeError::Unreachable("it sent no token".to_owned()))?;
+    Ok(status.token)
 }
 
 /// What a JWT says about itself. Not verified: only its holder relies on it.

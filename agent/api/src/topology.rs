@@ -26,12 +26,12 @@ pub fn is_tier_feature(feature: &str) -> bool {
     tier.is_some_and(|(tier, _)| tier.parse::<u8>().is_ok())
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TopologySpec {
     /// The network that places hosts: ethernet or infiniband. Default: InfiniBand on a host that has
     /// seen such a switch, else Ethernet.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fabric: Option<LinkLayer>,
     /// The interfaces or InfiniBand adapters that count, such as `ens1*` or `mlx5_0`. Default: all.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -47,7 +47,6 @@ pub struct TopologySpec {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub cluster_default: bool,
     /// The hosts in a full NVLink block. Default: as many as the largest has.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 4096))]
     pub block_size: Option<u32>,
 }
@@ -119,11 +118,8 @@ mod tests {
 
     #[test]
     fn no_feature_is_a_node_sets_name() {
-        let place = TopologyAssignment {
-            tiers: vec!["a".into(), "b".into()],
-            block: "c".into(),
-            ..TopologyAssignment::default()
-        };
+        let (tiers, block) = (vec!["a".into(), "b".into()], "c".into());
+        let place = TopologyAssignment { tiers, block, ..TopologyAssignment::default() };
         assert_eq!(place.features(&["tier1_a".into()]), ["tier0_c", "tier2_b"]);
     }
 

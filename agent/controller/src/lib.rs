@@ -44,11 +44,8 @@ pub async fn run(
     let members = Controller::for_stream(changes, store).trigger_backoff(watching::backoff());
     let context = Arc::new(Context::new(client, members.store())?);
     let listener = listen.bind().await?;
-    tracing::info!(
-        namespace = context.namespace(),
-        replica = context.replica.name,
-        "The controller is running."
-    );
+    let (namespace, replica) = (context.namespace(), &context.replica.name);
+    tracing::info!(namespace, replica, "The controller is running.");
     tokio::select! {
         () = election::run(&context, stop) => return Ok(()),
         () = members::run(members, context.clone()) => {}

@@ -7,7 +7,7 @@ use sna_plan::partition::PartitionTable;
 use sna_plan::topology::SwitchLayout;
 
 use self::kept::opens_whole;
-use crate::shared::backup::MemberBackup;
+use crate::shared::identity::MemberBackup;
 
 #[test]
 fn a_members_backup_opens_whole() {

@@ -2,11 +2,10 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 use tokio::net::TcpListener;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, SerializeDisplay, DeserializeFromStr)]
 pub enum Listen {
     Off,
     /// Every address, of both families.
@@ -38,10 +37,8 @@ impl Listen {
                 vec![(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()]
             }
         };
-        TcpListener::bind(&addresses[..])
-            .await
-            .map(Some)
-            .map_err(|error| ListenError::Bind(self, error.kind()))
+        let bound = TcpListener::bind(&addresses[..]).await;
+        bound.map(Some).map_err(|error| ListenError::Bind(self, error.kind()))
     }
 }
 
@@ -67,20 +64,6 @@ impl std::fmt::Display for Listen {
             Self::Port(port) => write!(f, ":{port}"),
             Self::At(address) => address.fmt(f),
         }
-    }
-}
-
-impl TryFrom<String> for Listen {
-    type Error = ListenError;
-
-    fn try_from(text: String) -> Result<Self, ListenError> {
-        text.parse()
-    }
-}
-
-impl From<Listen> for String {
-    fn from(listen: Listen) -> Self {
-        listen.to_string()
     }
 }
 

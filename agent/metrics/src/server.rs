@@ -69,9 +69,8 @@ async fn respond<B>(request: Request<B>, answer: &impl AsyncFn(Route) -> ProbeRe
     };
     let mut response = Response::new(format!("{}\n", body.trim_end()));
     *response.status_mut() = status;
-    response
-        .headers_mut()
-        .insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"));
+    let text = HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8");
+    response.headers_mut().insert(CONTENT_TYPE, text);
     response
 }
 

@@ -38,10 +38,9 @@ fn after_granting(hosts: &[FleetHost], limit: usize, gate: RolloutGate) -> Vec<F
     let granted = |host: &FleetHost| {
         updates.iter().find(|update| update.host == host.name).map(|found| found.work.clone())
     };
-    hosts
-        .iter()
-        .map(|host| FleetHost { granted: granted(host).or(host.granted.clone()), ..host.clone() })
-        .collect()
+    let after =
+        |host: &FleetHost| FleetHost { granted: granted(host).or(host.granted.clone()), ..host.clone() };
+    hosts.iter().map(after).collect()
 }
 
 fn after_standby_changes(hosts: &[FleetHost], replicas: Option<usize>) -> Vec<FleetHost> {
@@ -49,10 +48,9 @@ fn after_standby_changes(hosts: &[FleetHost], replicas: Option<usize>) -> Vec<Fl
     let standby = |host: &FleetHost, was: bool| {
         (was || changes.stand_by.contains(&host.name)) && !changes.return_to_service.contains(&host.name)
     };
-    hosts
-        .iter()
-        .map(|host| FleetHost { standby: host.standby.map(|was| standby(host, was)), ..host.clone() })
-        .collect()
+    let after =
+        |host: &FleetHost| FleetHost { standby: host.standby.map(|was| standby(host, was)), ..host.clone() };
+    hosts.iter().map(after).collect()
 }
 
 fn grants(hosts: &[FleetHost]) -> usize {
@@ -144,14 +142,8 @@ proptest! {
 #[test]
 fn a_percentage_is_of_the_hosts_that_serve_and_at_least_one() {
     let mut hosts = vec![FleetHost::default(); 29];
-    assert_eq!(
-        [
-            MaxUnavailable::default().limit(&hosts),
-            MaxUnavailable::Percent(1).limit(&hosts),
-            MaxUnavailable::Hosts(40).limit(&hosts)
-        ],
-        [2, 1, 40]
-    );
+    let allowances = [MaxUnavailable::default(), MaxUnavailable::Percent(1), MaxUnavailable::Hosts(40)];
+    assert_eq!(allowances.map(|allowance| allowance.limit(&hosts)), [2, 1, 40]);
     hosts.iter_mut().take(10).for_each(|host| host.standby = Some(true));
     assert_eq!(MaxUnavailable::Percent(50).limit(&hosts), 9);
 }

@@ -49,10 +49,8 @@ impl SlurmMirror {
                     address: self.address.clone(),
                     ..Attributes::default()
                 };
-                NodeLookup::Found(Box::new(SlurmNode {
-                    attributes,
-                    ..SlurmNode::new(&self.state, &self.reason, false)
-                }))
+                let node = SlurmNode::new(&self.state, &self.reason, false);
+                NodeLookup::Found(Box::new(SlurmNode { attributes, ..node }))
             }
             RecordPresence::Missing => NodeLookup::Missing,
             RecordPresence::Unknown => NodeLookup::Unknown,

@@ -1,6 +1,5 @@
 //! `NodeSetMember`: one host.
 
-mod conditions;
 mod mirror;
 mod status;
 
@@ -16,14 +15,22 @@ pub use sna_plan::node::Resources;
 use sna_plan::node::maintenance::Requests;
 use sna_plan::{Hold, HoldSource, Phase};
 
-pub use self::conditions::*;
 pub use self::mirror::{JobSummary, RecordPresence, SlurmMirror};
 pub use self::status::{AgentStatus, Departure, HardwareSummary, MemberStatus, Mode};
 use crate::names::Feature;
 use crate::rollout::{RequestTime, WorkStatus};
 use crate::topology::TopologyAssignment;
 
+/// The reason of a false `ConfigApplied` while a valid change waits for its turn.
+pub const PENDING: &str = "Pending";
+/// The reasons of an unknown `Ready` that the controller sets, and that only a heartbeat ends.
+pub const AGENT_SILENT: &str = "AgentSilent";
+pub const REMOVING: &str = "Removing";
+/// The reason of a false `ConfigApplied` when a reboot or restart cannot be made.
+pub const WORK_REFUSED: &str = "WorkRefused";
+
 /// What administrators want of the host.
+#[serde_with::skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "slurm-node-agent.io",
@@ -72,21 +79,17 @@ pub struct MemberSpec {
     pub features: Vec<Feature>,
 
     /// The node's place in Slurm's topology, such as `tree:root:leaf7`. Needs Slurm 25.05 or later.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 256), pattern(r"^[A-Za-z0-9._:,-]*$"))]
     pub topology: Option<String>,
 
     /// Reboots the host once, not before this time, within the pool's maxUnavailable. To reboot again, set
     /// a later time.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reboot_at: Option<RequestTime>,
 
     /// Restarts slurmd once, not before this time, within the pool's maxUnavailable. Running jobs continue.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restart_at: Option<RequestTime>,
 
     /// What the controller has assigned to the host. Do not edit it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub assigned: Option<Assigned>,
 }
 
@@ -105,13 +108,9 @@ impl MemberSpec {
 
     /// What a host saves, and boots with: of the controller's orders, only those that last.
     pub fn lasting(&self) -> Self {
-        let partition_features = self.partition_features().to_vec();
-        let assigned = Some(Assigned {
-            partition_features,
-            place: self.topology_assignment().cloned(),
-            ..Assigned::default()
-        });
-        Self { assigned: assigned.filter(|assigned| *assigned != Assigned::default()), ..self.clone() }
+        let (partition_features, place) = (self.partition_features().to_vec(), self.topology_assignment());
+        let assigned = Assigned { partition_features, place: place.cloned(), ..Assigned::default() };
+        Self { assigned: (assigned != Assigned::default()).then_some(assigned), ..self.clone() }
     }
 
     pub fn partition_features(&self) -> &[Feature] {
@@ -131,28 +130,24 @@ pub struct DrainRequest {
     pub reason: String,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Assigned {
     /// The order to leave Slurm, given once the member is deleted.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub leave: Option<LeaveOrder>,
     /// Present while it is the host's turn to do planned work.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub grant: Option<Grant>,
     /// The pool has more hosts than its replicas, so this one is in standby.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub standby: bool,
     /// The pool that the host is in until it has moved to nodeSet.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), pattern(r"^[a-z0-9][a-z0-9.-]*$"))]
     pub moving_from: Option<String>,
     /// The Kubernetes Node that the host also is. Its cordon drains the host.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(r"^[a-z0-9][a-z0-9.-]*$"))]
     pub kubernetes_node: Option<String>,
     /// The Slinky pod that the agent is a sidecar in. Slinky's operator owns slurmd and the record.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(r"^[a-z0-9][a-z0-9.-]*$"))]
     pub pod: Option<String>,
     /// The features that put the host in the Partitions that select it by label.
@@ -160,7 +155,6 @@ pub struct Assigned {
     #[schemars(length(max = 1024))]
     pub partition_features: Vec<Feature>,
     /// The switches and the block that the host belongs to, if its pool has `topology`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub place: Option<TopologyAssignment>,
 }
 
@@ -180,17 +174,22 @@ impl NodeSetMember {
     /// The order to leave, if it is a real one: for this very object, after its deletion.
     pub fn leave_order(&self) -> Option<&LeaveOrder> {
         let order = self.spec.assigned.as_ref()?.leave.as_ref()?;
-        (self.metadata.deletion_timestamp.is_some() && self.metadata.uid.as_ref() == Some(&order.uid))
-            .then_some(order)
+        (self.is_deleted() && self.metadata.uid.as_ref() == Some(&order.uid)).then_some(order)
     }
 
     /// The pool that the host is in now, which is not `spec.nodeSet` during a move.
     pub fn pool(&self) -> &String {
-        self.spec
-            .assigned
-            .as_ref()
-            .and_then(|assigned| assigned.moving_from.as_ref())
-            .unwrap_or(&self.spec.node_set)
+        let origin = self.spec.assigned.as_ref().and_then(|assigned| assigned.moving_from.as_ref());
+        origin.unwrap_or(&self.spec.node_set)
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+    }
+
+    /// Its agent has left, or has backed out of a join.
+    pub fn has_departed(&self) -> bool {
+        self.agent().is_some_and(|agent| agent.departure.is_some())
     }
 
     pub fn is_moving(&self) -> bool {

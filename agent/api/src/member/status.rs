@@ -14,11 +14,11 @@ use crate::lenient::Attempt;
 use crate::rollout::WorkStatus;
 
 /// What the host and Slurm report.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct MemberStatus {
     /// One of Joining, Ready, Draining, Drained, Standby, Down, Leaving and Unknown.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub phase: Option<Phase>,
     /// Ready, Registered, Healthy, ConfigApplied and Drained.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -29,16 +29,12 @@ pub struct MemberStatus {
     #[schemars(length(max = 64))]
     pub holds: Vec<Hold>,
     /// A summary of `slurm-node-agent discover`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hardware: Option<HardwareSummary>,
     /// What the host has seen of the network, if its pool has `topology`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub network: Option<sna_plan::topology::Neighbors>,
     /// The agent's own state.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent: Option<AgentStatus>,
     /// Slurm's view of the node. Only the controller writes it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub slurm: Option<SlurmMirror>,
     /// One of the host's parts could not be read, and is missing here.
     #[serde(skip)]
@@ -135,6 +131,7 @@ impl std::fmt::Display for HardwareSummary {
     }
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct AgentStatus {
@@ -159,16 +156,12 @@ pub struct AgentStatus {
     #[schemars(length(max = 32))]
     pub installed_slurmd: String,
     /// The host's planned work.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub work: Option<WorkStatus>,
     /// The resources that the node was registered with.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub resources: Option<Resources>,
     /// The hardware baseline and latched faults, which a reinstalled host gets back.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub health: Option<HealthBackup>,
     /// The agent's last word: Left, or BackedOut of a join that failed.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub departure: Option<Departure>,
 }
 

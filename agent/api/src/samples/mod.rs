@@ -14,11 +14,8 @@ const MEMBER: &str = include_str!("../../samples/nodesetmember-v1alpha1.json");
 const REQUEST: &str = include_str!("../../samples/joinrequest-v1alpha1.json");
 
 fn server() -> Server {
-    Server {
-        url: "https://192.0.2.1:6443".into(),
-        ca: "Q0E=".into(),
-        tls_server_name: Some("kubernetes".into()),
-    }
+    let tls_server_name = Some("kubernetes".into());
+    Server { url: "https://192.0.2.1:6443".into(), ca: "Q0E=".into(), tls_server_name }
 }
 
 #[test]
@@ -49,8 +46,7 @@ fn a_join_token_opens_whole() {
 #[test]
 fn a_hosts_kubeconfig_opens_whole() {
     let login = Credentials::from_kubeconfig(include_str!("../../samples/kubeconfig-1.json")).unwrap();
-    assert!(
-        login
-            == Credentials { server: server(), namespace: "slurm".into(), token: "not-a-credential".into() }
-    );
+    let stored =
+        Credentials { server: server(), namespace: "slurm".into(), token: "not-a-credential".into() };
+    assert!(login == stored);
 }

@@ -52,10 +52,8 @@ fn the_edges_of_each_schema_can_be_read() {
             object.to_string()
         };
         let member: NodeSetMember = serde_json::from_str(&object("NodeSetMember")).unwrap();
-        assert!(
-            member.condition(sna_plan::ConditionType::Ready).is_none()
-                && (turn == 0 || member.mirror().is_some())
-        );
+        assert!(member.condition(sna_plan::ConditionType::Ready).is_none());
+        assert!(turn == 0 || member.mirror().is_some());
         serde_json::from_str::<HostPool>(&object("HostPool")).unwrap();
         serde_json::from_str::<JoinRequest>(&object("JoinRequest")).unwrap();
         serde_json::from_str::<Partition>(&object("Partition")).unwrap();

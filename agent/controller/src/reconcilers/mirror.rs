@@ -30,12 +30,9 @@ pub async fn run(context: &Arc<Context>) {
     let mut tasks = JoinSet::new();
     let mut running: BTreeMap<ClusterKey, AbortHandle> = BTreeMap::new();
     loop {
-        let clusters: BTreeSet<ClusterKey> = pools
-            .borrow_and_update()
-            .iter()
-            .filter(|(pool, _)| context.leads_pool(pool))
-            .map(|(_, connection)| connection.cluster())
-            .collect();
+        let mut led = pools.borrow_and_update().clone();
+        led.retain(|pool, _| context.leads_pool(pool));
+        let clusters: BTreeSet<ClusterKey> = led.values().map(|connection| connection.cluster()).collect();
         running.extract_if(.., |cluster, _| !clusters.contains(cluster)).for_each(|(_, task)| task.abort());
         context
             .polls
@@ -55,13 +52,9 @@ async fn follow(context: Arc<Context>, cluster: ClusterKey) {
     loop {
         stale.mark_unchanged();
         let led = context.led();
-        let connections: BTreeMap<_, _> = context
-            .pools
-            .borrow()
-            .clone()
-            .into_iter()
-            .filter(|(pool, connection)| connection.cluster() == cluster && led.term_of_pool(pool).is_some())
-            .collect();
+        let mut connections = context.pools.borrow().clone();
+        connections
+            .retain(|pool, connection| connection.cluster() == cluster && led.term_of_pool(pool).is_some());
         let mut members = context.members.state();
         members.retain(|member| member.has_joined() && connections.contains_key(member.pool()));
         let started = Instant::now();
@@ -149,11 +142,8 @@ impl BulkRead {
 }
 
 fn summarize(job: &Job) -> JobSummary {
-    JobSummary {
-        id: job.job_id,
-        user: one_line(&job.user_name, 32),
-        ends_by: job.ends_by().map(sna_api::format_time),
-    }
+    let ends_by = job.ends_by().map(sna_api::format_time);
+    JobSummary { id: job.job_id, user: one_line(&job.user_name, 32), ends_by }
 }
 
 async fn write(
@@ -169,13 +159,11 @@ async fn write(
             (member.mirror() != Some(&fresh)).then(|| (member.clone(), json!({"status": {"slurm": fresh}})))
         })
         .collect();
-    let writes =
-        futures::stream::iter(changed).for_each_concurrent(PARALLEL_WRITES, |(member, patch)| async move {
-            if let Some(Err(error)) =
-                led.run_for_pool(member.pool(), context.patch_status(&*member, patch)).await
-            {
-                tracing::warn!(node = member.name_any(), %error, "Cannot write the member's status.slurm.");
-            }
-        });
-    writes.await;
+    let write = |(member, patch): (Arc<NodeSetMember>, _)| async move {
+        let written = led.run_for_pool(member.pool(), context.patch_status(&*member, patch)).await;
+        if let Some(Err(error)) = written {
+            tracing::warn!(node = member.name_any(), %error, "Cannot write the member's status.slurm.");
+        }
+    };
+    futures::stream::iter(changed).for_each_concurrent(PARALLEL_WRITES, write).await;
 }

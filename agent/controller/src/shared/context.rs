@@ -8,18 +8,19 @@ use futures::Stream;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::{Namespace, ObjectReference};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::api::{Patch, PatchParams};
+use kube::api::{ObjectMeta, Patch, PatchParams};
 use kube::runtime::reflector::{ObjectRef, Store};
 use kube::{Api, Client, CustomResourceExt, Resource, ResourceExt};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use sna_api::client::{KubeError, call_opt};
+use sna_api::client::{KubeError, call, call_opt};
 use sna_api::events::{self, Event};
 use sna_api::{Bundle, HostPool, NodeSetMember};
 use sna_slurm::Rest;
 use tokio::sync::{Notify, watch};
 
-use crate::shared::election::{LeaderScope, Leadership, Replica};
+use crate::shared::election::{Leadership, Replica};
 use crate::shared::heartbeats::Heartbeats;
 use crate::shared::metrics::ControllerMetrics;
 
@@ -92,6 +93,23 @@ pub fn apply_params() -> PatchParams {
     PatchParams::apply("slurm-node-agent-controller").force()
 }
 
+/// Sends a JSON merge patch to the object of that name.
+pub async fn merge<K: NamespacedObject>(client: &Client, name: &str, patch: Value) -> Written<K> {
+    let api = Api::default_namespaced(client.clone());
+    call_opt(api.patch(name, &PatchParams::default(), &Patch::Merge(patch))).await
+}
+
+/// Writes a whole object by server-side apply.
+pub async fn apply<K: NamespacedObject + Serialize>(client: &Client, object: K) -> Result<(), KubeError> {
+    let api = Api::<K>::default_namespaced(client.clone());
+    call(api.patch(&object.name_any(), &apply_params(), &Patch::Apply(&object))).await.map(drop)
+}
+
+/// An object that is gone already is no error.
+pub async fn delete<K: NamespacedObject>(client: &Client, name: &str) -> Result<(), KubeError> {
+    call_opt(Api::<K>::default_namespaced(client.clone()).delete(name, &Default::default())).await.map(drop)
+}
+
 /// An error as kube's runtime wants it.
 #[derive(Debug, thiserror::Error)]
 #[error("{0:#}")]
@@ -130,7 +148,7 @@ impl Context {
 
     /// Sends a JSON merge patch.
     pub async fn patch<K: NamespacedObject>(&self, object: &K, patch: Value) -> Written<K> {
-        call_opt(self.api().patch(&object.name_any(), &PatchParams::default(), &Patch::Merge(patch))).await
+        merge(&self.client, &object.name_any(), patch).await
     }
 
     pub async fn patch_status<K: NamespacedObject>(&self, object: &K, patch: Value) -> Written<K> {
@@ -170,12 +188,8 @@ impl Context {
         self.members.get(&ObjectRef::new(name).within(self.namespace()))
     }
 
-    /// True only for this instant. Writes belong inside [`Leadership::run`].
-    pub fn leads_cluster(&self, controller: &str) -> bool {
-        self.leadership.borrow().term(&LeaderScope::Cluster(controller.to_owned())).is_some()
-    }
-
-    /// Likewise. A pool that is in no cluster, or unknown, is led by the namespace's leader.
+    /// True only for this instant: writes belong inside [`Leadership::run`].
+    /// A pool that is in no cluster, or unknown, is led by the namespace's leader.
     pub fn leads_pool(&self, pool: &str) -> bool {
         self.leadership.borrow().term_of_pool(pool).is_some()
     }
@@ -214,10 +228,8 @@ impl Context {
             call_opt(crds.get_metadata(crd)),
             call_opt(namespaces.get_metadata(self.namespace())),
         )?;
-        let namespace_is_live =
-            namespace.is_some_and(|namespace| namespace.metadata.deletion_timestamp.is_none());
-        Ok(crd
-            .filter(|crd| namespace_is_live && crd.metadata.deletion_timestamp.is_none())
-            .and_then(|crd| crd.uid()))
+        let is_live = |meta: &ObjectMeta| meta.deletion_timestamp.is_none();
+        let namespace_is_live = namespace.is_some_and(|namespace| is_live(&namespace.metadata));
+        Ok(crd.filter(|crd| namespace_is_live && is_live(&crd.metadata)).and_then(|crd| crd.uid()))
     }
 }

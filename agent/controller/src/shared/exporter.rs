@@ -33,7 +33,8 @@ fn text(context: &Context, mut pools: Vec<HostPool>) -> prometheus::Result<Strin
     pools.retain(|pool| context.leads_pool(&pool.name_any()));
     members.retain(|member| context.leads_pool(member.pool()));
     let clusters = led.cluster_map.iter().flat_map(|cluster_map| &cluster_map.clusters);
-    let clusters = clusters.map(|name| (name.as_str(), context.leads_cluster(name)));
+    let clusters =
+        clusters.map(|name| (name.as_str(), led.term(&LeaderScope::Cluster(name.clone())).is_some()));
     let leaders = leaders(clusters.chain([("", led.term(&LeaderScope::Namespace).is_some())]))?;
     Ok(fleet(&pools, members.iter().map(|member| &**member))?.text()?
         + &leaders.text()?
@@ -83,23 +84,13 @@ fn fleet<'a>(
         let status = found.status.clone().unwrap_or_default().fleet;
         let amounts =
             [status.updated_hosts as usize, status.disruptions.len(), status.max_unavailable as usize];
-        budget
-            .iter()
-            .zip(amounts)
-            .for_each(|(gauge, amount)| gauge.with_label_values(&[&name]).set(amount as i64));
-        for kind in [
-            Ready,
-            ConfigValid,
-            AddressRoutable,
-            RestApiReachable,
-            RoomForNodes,
-            ConfigApplied,
-            RolloutHealthy,
-            VersionsSupported,
-        ] {
-            conditions
-                .with_label_values(&[name.as_str(), kind.into()])
-                .set(found.condition(kind).is_some_and(is_true).into());
+        for (gauge, amount) in budget.iter().zip(amounts) {
+            gauge.with_label_values(&[&name]).set(amount as i64);
+        }
+        let of_cluster = [Ready, ConfigValid, AddressRoutable, RestApiReachable, RoomForNodes];
+        for kind in of_cluster.into_iter().chain([ConfigApplied, RolloutHealthy, VersionsSupported]) {
+            let holds = found.condition(kind).is_some_and(is_true);
+            conditions.with_label_values(&[name.as_str(), kind.into()]).set(holds.into());
         }
     }
     for member in members {
@@ -107,11 +98,8 @@ fn fleet<'a>(
         let misconfigured = failed(ConfigApplied).is_some_and(|applied| applied.reason != PENDING);
         let hardware = member.status.as_ref().and_then(|status| status.hardware.as_ref());
         let [cpus, gpus] = hardware.map_or([0, 0], |found| [found.cpus, found.gpus]).map(i64::from);
-        add(
-            member.pool(),
-            Some(member.phase()),
-            [failed(Healthy).is_some().into(), member.is_silent().into(), misconfigured.into(), cpus, gpus],
-        );
+        let [unhealthy, silent] = [failed(Healthy).is_some(), member.is_silent()].map(i64::from);
+        add(member.pool(), Some(member.phase()), [unhealthy, silent, misconfigured.into(), cpus, gpus]);
     }
     Ok(registry)
 }

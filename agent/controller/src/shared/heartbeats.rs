@@ -4,7 +4,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use futures::StreamExt;
-use kube::runtime::watcher;
+use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, ResourceExt};
 use sna_api::client::{KubeError, call_opt};
 use sna_api::lease::{Lease, LeaseTracker};
@@ -41,11 +41,9 @@ impl Heartbeats {
         let mut events = watching::events(self.api.clone(), ours).boxed();
         while let Some(event) = events.next().await {
             match event {
-                Ok(watcher::Event::Apply(lease) | watcher::Event::InitApply(lease)) => self.record(&lease),
-                Ok(watcher::Event::Delete(lease)) => {
-                    _ = self.state().leases.by_name.remove(&lease.name_any())
-                }
-                Ok(watcher::Event::Init | watcher::Event::InitDone) => {}
+                Ok(Event::Apply(lease) | Event::InitApply(lease)) => self.record(&lease),
+                Ok(Event::Delete(lease)) => _ = self.state().leases.by_name.remove(&lease.name_any()),
+                Ok(Event::Init | Event::InitDone) => {}
                 Err(error) => tracing::debug!(%error, "Cannot watch the hosts' Leases."),
             }
         }

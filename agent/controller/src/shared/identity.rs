@@ -6,16 +6,18 @@ use k8s_openapi::api::coordination::v1 as coordination;
 use k8s_openapi::api::core::v1::ServiceAccount;
 use k8s_openapi::api::rbac::v1::{PolicyRule, Role, RoleBinding, RoleRef, Subject};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
+use kube::api::{Patch, PostParams};
 use kube::{Api, Client, ResourceExt};
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sna_api::bundle::RestRoute;
-use sna_api::client::{KubeError, call, call_opt};
+use sna_api::client::{KubeError, call};
 use sna_api::lease::Lease;
+use sna_api::member::{Assigned, MemberSpec};
 use sna_api::names::{Component, FINALIZER, GROUP, RELEASED_ANNOTATION, bundle_object, host_object};
 use sna_api::{Bundle, NodeSetMember};
 
-use crate::shared::context::{Context, apply_params};
+use crate::shared::context::{Context, apply, apply_params, delete, merge};
 use crate::shared::finalizers;
 
 /// Annotations on a host's account, which only the controller writes.
@@ -37,25 +39,28 @@ pub mod annotation {
 }
 
 /// The value of [`annotation::BEFORE`].
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
 pub enum MemberBeforeJoin {
     Absent,
     Declared,
     Joined,
 }
 
-impl MemberBeforeJoin {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Absent => "absent",
-            Self::Declared => "declared",
-            Self::Joined => "joined",
-        }
-    }
+/// What is restored when the CRD comes back. Without it, a host under repair would be resumed.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct MemberBackup {
+    pub spec: MemberSpec,
+    pub labels: BTreeMap<String, String>,
+}
 
-    pub fn of(account: &ServiceAccount) -> Option<Self> {
-        let stored = account.annotations().get(annotation::BEFORE)?;
-        [Self::Absent, Self::Declared, Self::Joined].into_iter().find(|before| before.as_str() == stored)
+impl MemberBackup {
+    pub fn of(member: &NodeSetMember) -> serde_json::Result<String> {
+        let assigned =
+            member.spec.assigned.clone().map(|assigned| Assigned { leave: None, grant: None, ..assigned });
+        let spec = MemberSpec { assigned, ..member.spec.clone() };
+        serde_json::to_string(&Self { spec, labels: member.labels().clone() })
     }
 }
 
@@ -121,12 +126,8 @@ fn host_rules(node: &str, access: &HostAccess) -> Vec<PolicyRule> {
     rules.push(rule("events.k8s.io", "events", None, &["create"]));
     for route in &access.routes {
         if let RestRoute::Proxy { service, port } = route {
-            rules.push(rule(
-                "",
-                "services/proxy",
-                Some(&format!("{service}:{port}")),
-                &["get", "create", "delete"],
-            ));
+            let target = format!("{service}:{port}");
+            rules.push(rule("", "services/proxy", Some(&target), &["get", "create", "delete"]));
         }
     }
     rules
@@ -135,30 +136,12 @@ fn host_rules(node: &str, access: &HostAccess) -> Vec<PolicyRule> {
 /// Gives the account named in `meta` a Role and a RoleBinding of the same name.
 pub async fn bind(client: &Client, meta: ObjectMeta, rules: Vec<PolicyRule>) -> Result<(), KubeError> {
     let name = meta.name.clone().unwrap_or_default();
-    let role = Role { metadata: meta.clone(), rules: Some(rules) };
-    let binding = RoleBinding {
-        metadata: meta,
-        role_ref: RoleRef {
-            api_group: "rbac.authorization.k8s.io".into(),
-            kind: "Role".into(),
-            name: name.clone(),
-        },
-        subjects: Some(vec![Subject {
-            kind: "ServiceAccount".to_owned(),
-            name: name.clone(),
-            namespace: Some(client.default_namespace().to_owned()),
-            api_group: None,
-        }]),
-    };
-    call(Api::<Role>::default_namespaced(client.clone()).patch(&name, &apply_params(), &Patch::Apply(role)))
-        .await?;
-    call(Api::<RoleBinding>::default_namespaced(client.clone()).patch(
-        &name,
-        &apply_params(),
-        &Patch::Apply(binding),
-    ))
-    .await?;
-    Ok(())
+    let (api_group, kind) = ("rbac.authorization.k8s.io".to_owned(), "Role".to_owned());
+    let role_ref = RoleRef { api_group, kind, name: name.clone() };
+    let namespace = Some(client.default_namespace().to_owned());
+    let account = Subject { kind: "ServiceAccount".to_owned(), name, namespace, api_group: None };
+    apply(client, Role { metadata: meta.clone(), rules: Some(rules) }).await?;
+    apply(client, RoleBinding { metadata: meta, role_ref, subjects: Some(vec![account]) }).await
 }
 
 /// Creates or fixes the host's Role, RoleBinding and Lease.
@@ -168,11 +151,8 @@ pub async fn ensure_rights(context: &Context, node: &str, access: &HostAccess<'_
     let spec = coordination::LeaseSpec { holder_identity: Some(node.to_owned()), ..Default::default() };
     let lease = Patch::Apply(coordination::Lease { metadata: meta.clone(), spec: Some(spec) });
     let (leases, params) = (context.api::<Lease>(), apply_params());
-    tokio::try_join!(
-        bind(&context.client, meta, host_rules(node, access)),
-        call(leases.patch(&name, &params, &lease))
-    )?;
-    Ok(())
+    let bound = bind(&context.client, meta, host_rules(node, access));
+    tokio::try_join!(bound, call(leases.patch(&name, &params, &lease))).map(drop)
 }
 
 pub async fn create_account(
@@ -191,10 +171,8 @@ pub async fn annotate(
     node: &str,
     annotations: BTreeMap<&str, Option<String>>,
 ) -> Result<(), KubeError> {
-    let patch = Patch::Merge(json!({"metadata": {"annotations": annotations}}));
-    call_opt(context.api::<ServiceAccount>().patch(&host_object(node), &PatchParams::default(), &patch))
-        .await
-        .map(drop)
+    let patch = json!({"metadata": {"annotations": annotations}});
+    merge::<ServiceAccount>(&context.client, &host_object(node), patch).await.map(drop)
 }
 
 pub async fn account(context: &Context, node: &str) -> Result<Option<ServiceAccount>, KubeError> {
@@ -203,27 +181,20 @@ pub async fn account(context: &Context, node: &str) -> Result<Option<ServiceAcco
 
 /// Ends the host's access.
 pub async fn revoke(client: &Client, node: &str) -> Result<(), KubeError> {
-    delete_lease(client, node).await?;
+    delete::<Lease>(client, &host_object(node)).await?;
     delete_account(client, &host_object(node)).await
-}
-
-pub async fn delete_lease(client: &Client, node: &str) -> Result<(), KubeError> {
-    let leases = Api::<Lease>::default_namespaced(client.clone());
-    call_opt(leases.delete(&host_object(node), &DeleteParams::default())).await.map(drop)
 }
 
 /// The binding goes before the account, since tokens are cached for some seconds, and so that an
 /// interrupted deletion is found and finished.
 pub async fn delete_account(client: &Client, name: &str) -> Result<(), KubeError> {
-    let now = DeleteParams::default();
-    call_opt(Api::<RoleBinding>::default_namespaced(client.clone()).delete(name, &now)).await?;
-    call_opt(Api::<Role>::default_namespaced(client.clone()).delete(name, &now)).await?;
-    call_opt(Api::<ServiceAccount>::default_namespaced(client.clone()).delete(name, &now)).await.map(drop)
+    delete::<RoleBinding>(client, name).await?;
+    delete::<Role>(client, name).await?;
+    delete::<ServiceAccount>(client, name).await
 }
 
 /// Adds or drops our finalizer, leaving others' alone.
 pub async fn set_joined(context: &Context, member: &NodeSetMember, joined: bool) -> Result<(), KubeError> {
-    finalizers::set(&context.client, member, FINALIZER, joined, json!({RELEASED_ANNOTATION: null}))
-        .await
-        .map(drop)
+    let unreleased = json!({RELEASED_ANNOTATION: null});
+    finalizers::set(&context.client, member, FINALIZER, joined, unreleased).await.map(drop)
 }

@@ -19,30 +19,28 @@ pub struct ControllerMetrics {
 impl ControllerMetrics {
     pub fn new() -> prometheus::Result<Self> {
         let registry = Registry::new(PREFIX);
-        let metrics = Self {
-            joins: registry.counter(
+        let by_result = |name, help, results: [&str; 2]| {
+            let counter = registry.counter(name, help, ["result"])?;
+            // A series that begins at its first event would hide that event from `increase`.
+            results.iter().for_each(|result| counter.with_label_values(&[result]).reset());
+            prometheus::Result::Ok(counter)
+        };
+        let seconds = |name, help| registry.histogram(name, help);
+        Ok(Self {
+            joins: by_result(
                 "joins_total",
                 "Join requests that were granted or refused.",
-                ["result"],
+                ["granted", "refused"],
             )?,
-            reconciles: registry.counter(
+            reconciles: by_result(
                 "reconciles_total",
                 "Reconciles of members, ok or error.",
-                ["result"],
+                ["ok", "error"],
             )?,
-            reconcile_seconds: registry
-                .histogram("reconcile_seconds", "How long a member's reconcile takes.")?,
-            slurm_read_seconds: registry
-                .histogram("slurm_read_seconds", "How long the bulk read of Slurm takes.")?,
+            reconcile_seconds: seconds("reconcile_seconds", "How long a member's reconcile takes.")?,
+            slurm_read_seconds: seconds("slurm_read_seconds", "How long the bulk read of Slurm takes.")?,
             counted: registry,
-        };
-        // A series that begins at its first event would hide that event from `increase`.
-        for (counter, results) in
-            [(&metrics.joins, ["granted", "refused"]), (&metrics.reconciles, ["ok", "error"])]
-        {
-            results.iter().for_each(|result| counter.with_label_values(&[result]).reset());
-        }
-        Ok(metrics)
+        })
     }
 
     pub fn answered_join(&self, granted: bool) {

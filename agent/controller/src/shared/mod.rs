@@ -1,6 +1,5 @@
 //! What the reconcilers share. Nothing here imports a reconciler.
 
-pub mod backup;
 pub mod context;
 pub mod election;
 pub mod exporter;

@@ -59,16 +59,12 @@ pub struct PoolProblem {
     pub source: Option<Box<ObjectReference>>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 pub enum ResolveError {
+    #[error("{}", .0.message)]
     PoolProblem(PoolProblem),
-    Kube(KubeError),
-}
-
-impl From<KubeError> for ResolveError {
-    fn from(error: KubeError) -> Self {
-        Self::Kube(error)
-    }
+    #[error(transparent)]
+    Kube(#[from] KubeError),
 }
 
 pub fn problem(reason: PoolReason, message: String) -> ResolveError {

@@ -5,14 +5,13 @@ use std::collections::BTreeMap;
 use jsonwebtoken::{EncodingKey, Header};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
-use kube::api::Patch;
 use serde::Serialize;
 use sna_api::bundle::{PoolSecrets, SLURM_KEY, TOKEN_KEY};
-use sna_api::client::call;
+use sna_api::client::KubeError;
 use sna_api::names::{Component, PRODUCT, bundle_object};
 use sna_api::token::TokenClaims;
 
-use crate::shared::context::{Context, apply_params};
+use crate::shared::context::{Context, apply};
 use crate::shared::problem::{PoolReason, ResolveError, problem};
 use crate::shared::slinky::{Controller, KeyReference};
 
@@ -28,7 +27,6 @@ pub async fn publish(
 ) -> Result<PoolSecrets, ResolveError> {
     let slurm_key = read_key(context, &controller.spec.slurm_key_ref, "slurmKeyRef").await?;
     let jwt_key = read_key(context, controller.spec.jwt_key(), "jwtKeyRef").await?;
-    let name = bundle_object(pool);
     let current = published(context, pool).await?;
 
     // Minting is deterministic, so an equal token proves that jwt.key is unchanged.
@@ -40,31 +38,26 @@ pub async fn publish(
     });
     let token = kept.cloned().map_or_else(|| mint(&jwt_key, now), Ok);
     let token = token.map_err(|error| {
-        problem(
-            PoolReason::KeyNotUsable,
-            format!(
-                "Cannot sign a Slurm token with jwt.key: {error}. Check the Secret that the Controller's \
+        let message = format!(
+            "Cannot sign a Slurm token with jwt.key: {error}. Check the Secret that the Controller's \
                  jwtKeyRef names."
-            ),
-        )
+        );
+        problem(PoolReason::KeyNotUsable, message)
     })?;
     let secrets = PoolSecrets { slurm_key, token };
     if current.as_ref() != Some(&secrets) {
         let data = [(SLURM_KEY, secrets.slurm_key.clone()), (TOKEN_KEY, secrets.token.clone().into_bytes())];
         let secret = Secret {
-            metadata: Component::Bundle.meta(&name, pool),
+            metadata: Component::Bundle.meta(&bundle_object(pool), pool),
             data: Some(BTreeMap::from(data.map(|(key, bytes)| (key.to_owned(), ByteString(bytes))))),
             ..Secret::default()
         };
-        call(context.api::<Secret>().patch(&name, &apply_params(), &Patch::Apply(secret))).await?;
+        apply(&context.client, secret).await?;
     }
     Ok(secrets)
 }
 
-pub async fn published(
-    context: &Context,
-    pool: &str,
-) -> Result<Option<PoolSecrets>, sna_api::client::KubeError> {
+pub async fn published(context: &Context, pool: &str) -> Result<Option<PoolSecrets>, KubeError> {
     let secret = context.get::<Secret>(&bundle_object(pool)).await?;
     Ok(secret.and_then(|secret| PoolSecrets::from_secret(&secret).ok()))
 }

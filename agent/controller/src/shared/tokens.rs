@@ -111,10 +111,9 @@ pub async fn create(
         identity::bind(client, meta, rules).await?;
         let credential = sna_api::token::issue(client, &name, ttl.as_secs().max(SHORTEST_CREDENTIAL)).await?;
         let expires = wanted.min(TokenClaims::of(&credential).exp);
-        let patch = Patch::Merge(
-            serde_json::json!({"metadata": {"annotations": {EXPIRES: sna_api::format_time(expires)}}}),
-        );
-        call(accounts(client).patch(&name, &PatchParams::default(), &patch)).await?;
+        let patch =
+            serde_json::json!({"metadata": {"annotations": {EXPIRES: sna_api::format_time(expires)}}});
+        call(accounts(client).patch(&name, &PatchParams::default(), &Patch::Merge(patch))).await?;
         Ok::<_, KubeError>((credential, expires))
     };
     match finish.await {

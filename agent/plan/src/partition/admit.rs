@@ -12,7 +12,7 @@ use crate::topology::FIRST_WITH_TOPOLOGY_FILE;
 const MAX_FILE_BYTES: usize = 64 * 1024;
 
 fn refuse(reason: PartitionReason, message: impl Into<String>) -> Result<(), PartitionProblem> {
-    Err(PartitionProblem { reason, message: message.into() })
+    Err(reason.problem(message))
 }
 
 pub(super) fn check(
@@ -26,11 +26,9 @@ pub(super) fn check(
         return refuse(InvalidOption, format!("spec.options is not valid: {cause}."));
     }
     if !definition.node_sets.iter().chain([name]).all(|name| is_plain(name)) || name == "default" {
-        return refuse(
-            InvalidName,
-            "Slurm does not accept the name of the Partition or of one of its NodeSets. Use only letters, \
-             digits and . _ -, and do not name the Partition `default`.",
-        );
+        let message = "Slurm does not accept the name of the Partition or of one of its NodeSets. Use only \
+            letters, digits and . _ -, and do not name the Partition `default`.";
+        return refuse(InvalidName, message);
     }
     let old = table.entries.get(name);
     if old.is_none() {
@@ -52,11 +50,9 @@ pub(super) fn check(
     if old.is_none_or(|old| old.definition.options != definition.options)
         && table.render().len() + line.len() > MAX_FILE_BYTES + replaced
     {
-        return refuse(
-            TooLarge,
-            "The partitions' file would exceed 64 KiB. Shorten the lists of groups, accounts or QOS in the \
-             Partitions.",
-        );
+        let message = "The partitions' file would exceed 64 KiB. Shorten the lists of groups, accounts or \
+            QOS in the Partitions.";
+        return refuse(TooLarge, message);
     }
 
     // slurmctld does not start with a NodeSet that is named as a node.
@@ -66,14 +62,14 @@ pub(super) fn check(
     }
     let nodes = inputs.slurm.and(inputs.details).map(|details| &details.nodes);
     match nodes.map(|nodes| names.iter().find(|name| nodes.contains_key(*name))) {
-        None if !names.is_empty() => refuse(
-            NotChecked,
-            "The partition's name cannot be checked against Slurm's nodes until Slurm answers.",
-        ),
-        Some(Some(node)) => refuse(
-            NameTaken,
-            format!("Slurm already has a node named {node}. Give the Partition another name."),
-        ),
+        None if !names.is_empty() => {
+            let message = "The partition's name cannot be checked against Slurm's nodes until Slurm answers.";
+            refuse(NotChecked, message)
+        }
+        Some(Some(node)) => {
+            let message = format!("Slurm already has a node named {node}. Give the Partition another name.");
+            refuse(NameTaken, message)
+        }
         _ => Ok(()),
     }
 }
@@ -126,28 +122,21 @@ fn check_qos(
 /// slurmctld does not start with a Topology that it does not know.
 fn check_topology(is_published: bool, inputs: &PartitionInputs) -> Result<(), PartitionProblem> {
     match inputs.slurm.map(|slurm| slurm.has_topologies) {
-        _ if !inputs.site.has_our_topology => refuse(
-            NoTopologyFile,
-            "spec.options.topology needs the controller's topology.yaml, and no other, in the Controller's \
-             configFileRefs. Set spec.topology in a HostPool, and follow the steps in its status.topology.",
-        ),
-        Some(false) => refuse(
-            SlurmTooOld,
-            format!("spec.options.topology needs Slurm {FIRST_WITH_TOPOLOGY_FILE} or later."),
-        ),
+        _ if !inputs.site.has_our_topology => {
+            let message = "spec.options.topology needs the controller's topology.yaml, and no other, in the \
+                Controller's configFileRefs. Set spec.topology in a HostPool, and follow the steps in its \
+                status.topology.";
+            refuse(NoTopologyFile, message)
+        }
+        Some(false) => {
+            let message = format!("spec.options.topology needs Slurm {FIRST_WITH_TOPOLOGY_FILE} or later.");
+            refuse(SlurmTooOld, message)
+        }
         None if !is_published => {
             refuse(NotChecked, "The partition's topology cannot be checked until Slurm answers.")
         }
         _ => Ok(()),
     }
-}
-
-fn others<'a>(
-    name: &'a str,
-    table: &'a PartitionTable,
-) -> impl Iterator<Item = (&'a String, &'a TableEntry)> {
-    // A removed one may be put back.
-    table.entries.iter().filter(move |(other, _)| *other != name)
 }
 
 fn other_default(
@@ -157,13 +146,9 @@ fn other_default(
     inputs: &PartitionInputs,
 ) -> Option<String> {
     let is_default = |definition: &Definition| definition.options.default == Some(true);
-    let ours = others(name, table).find(|(_, entry)| is_default(&entry.definition));
-    inputs
-        .site
-        .default_partition
-        .clone()
-        .or(ours.map(|(name, _)| name.clone()))
-        .filter(|_| is_default(definition))
+    let ours = table.others(name).find(|(_, entry)| is_default(&entry.definition));
+    let other = inputs.site.default_partition.as_ref().or(ours.map(|(name, _)| name));
+    other.filter(|_| is_default(definition)).cloned()
 }
 
 fn shares_relative_qos(
@@ -177,7 +162,7 @@ fn shares_relative_qos(
     assigned(definition).is_some_and(|qos| {
         inputs.site.qos.as_ref().is_some_and(|known| known.get(&qos) == Some(&true))
             && (inputs.site.partition_qos.contains(&qos)
-                || others(name, table).any(|(_, entry)| assigned(&entry.definition).as_ref() == Some(&qos)))
+                || table.others(name).any(|(_, entry)| assigned(&entry.definition).as_ref() == Some(&qos)))
     })
 }
 
@@ -213,11 +198,8 @@ pub(super) fn drop_invalid(table: &mut PartitionTable, inputs: &PartitionInputs)
 
 /// For a Partition that was made anew while its namesake is still being deleted.
 pub(super) fn check_stage(name: &str, table: &PartitionTable) -> Result<(), PartitionProblem> {
-    if table.entries.get(name).is_none_or(|entry| entry.stage == EntryStage::Live) {
-        return Ok(());
-    }
-    refuse(
-        StillDeleting,
-        "An earlier partition of this name is being deleted. This one is created once that is done.",
-    )
+    let is_free = table.entries.get(name).is_none_or(|entry| entry.stage == EntryStage::Live);
+    let message =
+        "An earlier partition of this name is being deleted. This one is created once that is done.";
+    if is_free { Ok(()) } else { refuse(StillDeleting, message) }
 }

@@ -130,15 +130,9 @@ impl PartitionPlan {
     /// The features of a partition that is refused, deleted or without a Partition stay as they
     /// are, until neither the file nor Slurm has it.
     fn assign_features(&mut self, carriers: &BTreeMap<String, NameSet>, inputs: &PartitionInputs) {
-        let observed = inputs
-            .slurm
-            .iter()
-            .flat_map(|slurm| slurm.partitions.values())
-            .flat_map(|observed| &observed.sets);
-        let in_use: NameSet = observed
-            .map(|set| feature_of_set(set))
-            .chain(self.table.entries.keys().map(|name| feature(name)))
-            .collect();
+        let observed = inputs.slurm.iter().flat_map(|slurm| slurm.partitions.values());
+        let loaded = observed.flat_map(|observed| &observed.sets).map(|set| feature_of_set(set));
+        let in_use: NameSet = loaded.chain(self.table.entries.keys().map(|name| feature(name))).collect();
         for (name, host) in inputs.hosts {
             let kept = host.assigned.iter().filter(|feature| {
                 !carriers.contains_key(*feature) && (inputs.slurm.is_none() || in_use.contains(*feature))
@@ -161,9 +155,8 @@ impl PartitionPlan {
             is_plain(set) && (free || old.sets.contains(set))
         });
         let named = old.sets.iter().filter(|set| {
-            inputs
-                .slurm
-                .is_none_or(|slurm| slurm.partitions.values().any(|observed| observed.sets.contains(*set)))
+            let mut observed = inputs.slurm.iter().flat_map(|slurm| slurm.partitions.values());
+            inputs.slurm.is_none() || observed.any(|observed| observed.sets.contains(*set))
         });
         let needed = &old.needed_sets() | &self.table.needed_sets();
         self.table.sets = spare.chain(named.cloned()).chain(needed).collect();

@@ -20,20 +20,12 @@ pub(super) fn decide(
     let DesiredPartition { name, definition, .. } = desired;
     let own = feature(name);
     let observed = inputs.observed(name);
-    let loaded: NameSet = observed
-        .iter()
-        .flat_map(|observed| &observed.sets)
-        .filter_map(|set| aliased(set))
-        .map(str::to_owned)
-        .collect();
+    let sets = observed.iter().flat_map(|observed| &observed.sets);
+    let loaded: NameSet = sets.filter_map(|set| aliased(set)).map(str::to_owned).collect();
     let carriers = inputs.carrying(&[own.clone()].into());
     let by_set = inputs.carrying(&loaded);
-    let assigned: NameSet = inputs
-        .hosts
-        .iter()
-        .filter(|(_, host)| host.assigned.contains(&own))
-        .map(|(name, _)| name.clone())
-        .collect();
+    let assigned = inputs.hosts.iter().filter(|(_, host)| host.assigned.contains(&own));
+    let assigned: NameSet = assigned.map(|(name, _)| name.clone()).collect();
 
     // Until Slurm has let a node go, a job may start there. The node then stays after all.
     let lingers = |host: &&String| {

@@ -59,12 +59,8 @@ pub(super) fn changes_for(
         observed.sets.iter().filter(|set| [CLOSED, DELETING].contains(&set.as_str())).cloned().collect();
     let sets = &entry.definition.sets(name) | &markers;
     let selected = inputs.carrying(&sets.iter().map(|set| feature_of_set(set)).collect());
-    let misplaced = inputs.nodes().into_iter().map(|(node, _)| node);
-    let misplaced: NameSet = misplaced
-        .filter(|node| selected.contains(*node) != observed.nodes.contains(*node))
-        .cloned()
-        .collect();
-    let moves = sets != observed.sets || !misplaced.is_empty();
+    let is_misplaced = |node: &String| selected.contains(node) != observed.nodes.contains(node);
+    let moves = sets != observed.sets || inputs.nodes().into_iter().any(|(node, _)| is_misplaced(node));
     let dropped = &observed.nodes - &selected;
     let may_move = inputs.fresh() && inputs.jobs(name).all(|job| job.named_among(&dropped).is_empty());
 
@@ -85,12 +81,8 @@ pub(super) fn changes_for(
     }
     // Apart, since Slurm refuses a NodeSet that it has not loaded yet.
     if moves && may_move {
-        updates.push(PartitionUpdate {
-            name: name.to_owned(),
-            sets: sets.clone(),
-            state: None,
-            settings: OptionMap::new(),
-        });
+        let (name, sets) = (name.to_owned(), sets.clone());
+        updates.push(PartitionUpdate { name, sets, state: None, settings: OptionMap::new() });
     }
     let reload_for = match (moves && !slurm.updatable, may_move && sets == observed.sets) {
         (false, _) => None,

@@ -25,108 +25,98 @@ const NAME: &str = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$";
 pub(super) const SMALL: u32 = 65_533;
 pub(super) const LARGE: u32 = 1_000_000_000;
 
-/// Every option is optional, and left out of the JSON when it is not given.
-macro_rules! options {
-    ($($(#[$attribute:meta])* $name:ident: $kind:ty,)*) => {
-        /// The options of slurm.conf's PartitionName line.
-        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-        #[serde(rename_all = "camelCase")]
-        pub struct PartitionOptions {$(
-            $(#[$attribute])*
-            #[serde(default, skip_serializing_if = "Option::is_none")]
-            pub $name: Option<$kind>,
-        )*}
-    };
-}
-
-options! {
+/// The options of slurm.conf's PartitionName line.
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PartitionOptions {
     /// Jobs that name no partition go here. Only one partition may have it.
-    default: bool,
+    pub default: Option<bool>,
     /// Left out of what `sinfo` and `squeue` show by default.
-    hidden: bool,
+    pub hidden: Option<bool>,
     /// Only root may allocate.
-    root_only: bool,
+    pub root_only: Option<bool>,
     /// Jobs must name a reservation.
-    req_resv: bool,
+    pub req_resv: Option<bool>,
     /// Jobs go to the least loaded nodes.
-    lln: bool,
+    pub lln: Option<bool>,
     /// Root may run no job.
-    disable_root_jobs: bool,
+    pub disable_root_jobs: Option<bool>,
     /// A node runs the jobs of one user at a time.
-    exclusive_user: bool,
+    pub exclusive_user: Option<bool>,
     /// NO, EXCLUSIVE, YES:count or FORCE:count.
     #[schemars(pattern(r"^(NO|EXCLUSIVE|(YES|FORCE):[1-9][0-9]{0,3})$"))]
-    over_subscribe: String,
+    pub over_subscribe: Option<String>,
     /// The longest time limit: `[days-]hours:minutes:seconds`, or UNLIMITED.
     #[schemars(regex(pattern = TIME))]
-    max_time: String,
+    pub max_time: Option<String>,
     /// The time limit of a job that gives none, written as maxTime.
     #[schemars(regex(pattern = TIME))]
-    default_time: String,
+    pub default_time: Option<String>,
     /// Minutes by which a job may overrun its limit.
     #[schemars(range(max = SMALL))]
-    over_time_limit: u32,
+    pub over_time_limit: Option<u32>,
     /// Seconds that a preempted job gets.
     #[schemars(range(max = LARGE))]
-    grace_time: u32,
+    pub grace_time: Option<u32>,
     /// The fewest nodes for one job.
     #[schemars(range(max = LARGE))]
-    min_nodes: u32,
+    pub min_nodes: Option<u32>,
     /// The most nodes for one job.
     #[schemars(range(max = LARGE))]
-    max_nodes: u32,
+    pub max_nodes: Option<u32>,
     /// The most CPUs of a node for all of the partition's jobs.
     #[serde(rename = "maxCPUsPerNode")]
     #[schemars(range(max = LARGE))]
-    max_cpus_per_node: u32,
+    pub max_cpus_per_node: Option<u32>,
     /// MiB for each CPU of a job that asks for no memory.
     #[serde(rename = "defMemPerCPU")]
     #[schemars(range(min = 1, max = LARGE))]
-    def_mem_per_cpu: u32,
+    pub def_mem_per_cpu: Option<u32>,
     /// MiB for each node of a job that asks for no memory.
     #[schemars(range(min = 1, max = LARGE))]
-    def_mem_per_node: u32,
+    pub def_mem_per_node: Option<u32>,
     /// The most MiB for each CPU of a job.
     #[serde(rename = "maxMemPerCPU")]
     #[schemars(range(min = 1, max = LARGE))]
-    max_mem_per_cpu: u32,
+    pub max_mem_per_cpu: Option<u32>,
     /// The most MiB for each node of a job.
     #[schemars(range(min = 1, max = LARGE))]
-    max_mem_per_node: u32,
+    pub max_mem_per_node: Option<u32>,
     /// CPUs for each GPU of a job that asks for no CPUs.
     #[serde(rename = "defCPUPerGPU")]
     #[schemars(range(min = 1, max = SMALL))]
-    def_cpu_per_gpu: u32,
+    pub def_cpu_per_gpu: Option<u32>,
     /// MiB for each GPU of a job that asks for no memory.
     #[serde(rename = "defMemPerGPU")]
     #[schemars(range(min = 1, max = LARGE))]
-    def_mem_per_gpu: u32,
+    pub def_mem_per_gpu: Option<u32>,
     /// Jobs of a higher tier are scheduled first, and may preempt.
     #[schemars(range(max = SMALL))]
-    priority_tier: u32,
+    pub priority_tier: Option<u32>,
     /// The partition's factor in a job's priority.
     #[schemars(range(max = SMALL))]
-    priority_job_factor: u32,
+    pub priority_job_factor: Option<u32>,
     /// How this partition's jobs are preempted: Off, Requeue, Cancel or Suspend.
-    preempt_mode: PreemptMode,
+    pub preempt_mode: Option<PreemptMode>,
     /// The groups that may run jobs. Default: all.
     #[schemars(length(max = 256), inner(regex(pattern = NAME)))]
-    allow_groups: Vec<String>,
+    pub allow_groups: Option<Vec<String>>,
     /// The accounts that may run jobs. Default: all.
     #[schemars(length(max = 256), inner(regex(pattern = NAME)))]
-    allow_accounts: Vec<String>,
+    pub allow_accounts: Option<Vec<String>>,
     /// The accounts that may not run jobs.
     #[schemars(length(max = 256), inner(regex(pattern = NAME)))]
-    deny_accounts: Vec<String>,
+    pub deny_accounts: Option<Vec<String>>,
     /// The QOS that jobs may have. Default: all.
     #[schemars(length(max = 256), inner(regex(pattern = NAME)))]
-    allow_qos: Vec<String>,
+    pub allow_qos: Option<Vec<String>>,
     /// The QOS that jobs may not have.
     #[schemars(length(max = 256), inner(regex(pattern = NAME)))]
-    deny_qos: Vec<String>,
+    pub deny_qos: Option<Vec<String>>,
     /// The QOS whose limits apply to the partition.
     #[schemars(regex(pattern = NAME))]
-    qos: String,
+    pub qos: Option<String>,
     /// How jobs are placed: flat, tree or block, as the controller's topology.yaml defines them.
-    topology: PartitionTopology,
+    pub topology: Option<PartitionTopology>,
 }

@@ -73,3 +73,9 @@ pub enum PartitionReason {
     UnknownQos,
     Valid,
 }
+
+impl PartitionReason {
+    pub fn problem(self, message: impl Into<String>) -> PartitionProblem {
+        PartitionProblem { reason: self, message: message.into() }
+    }
+}

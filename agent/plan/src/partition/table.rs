@@ -75,11 +75,8 @@ impl Definition {
 impl TableEntry {
     /// Closing never starts jobs that the state held back.
     pub fn state(&self) -> PartitionState {
-        self.definition.state.and(if self.stage == EntryStage::Live {
-            PartitionState::Up
-        } else {
-            PartitionState::Drain
-        })
+        let most = if self.stage == EntryStage::Live { PartitionState::Up } else { PartitionState::Drain };
+        self.definition.state.and(most)
     }
 
     /// What follows `Nodes=`.
@@ -116,6 +113,11 @@ impl PartitionTable {
 
     pub fn published(&self) -> impl Iterator<Item = (&String, &TableEntry)> {
         self.entries.iter().filter(|(_, entry)| entry.stage != EntryStage::Removed)
+    }
+
+    /// The removed ones too, since they may be put back.
+    pub(super) fn others(&self, name: &str) -> impl Iterator<Item = (&String, &TableEntry)> {
+        self.entries.iter().filter(move |(other, _)| *other != name)
     }
 
     pub(super) fn needed_sets(&self) -> NameSet {

@@ -14,10 +14,8 @@ impl PartitionOptions {
             }
             _ => Ok(given.map(u64::from)),
         };
-        let memory = |name: &str, per_cpu, per_node| match (
-            count(name, per_cpu, 1, LARGE)?,
-            count(name, per_node, 1, LARGE)?,
-        ) {
+        let mebibytes = |name, given| count(name, given, 1, LARGE);
+        let memory = |name, per_cpu, per_node| match (mebibytes(name, per_cpu)?, mebibytes(name, per_node)?) {
             (Some(_), Some(_)) => Err(format!("give {name}PerCPU or {name}PerNode, not both")),
             (per_cpu, per_node) => Ok(per_cpu.map(Value::PerCpu).or(per_node.map(Value::PerNode))),
         };
@@ -52,10 +50,7 @@ impl PartitionOptions {
             (Key::AllowQos, list("allowQos", lowered(self.allow_qos.iter().flatten()))?),
             (Key::DenyQos, list("denyQos", lowered(self.deny_qos.iter().flatten()))?),
             (Key::Qos, list("qos", lowered(&self.qos))?),
-            (
-                Key::Topology,
-                self.topology.map(|topology| Value::Word(format!("{topology:?}").to_lowercase())),
-            ),
+            (Key::Topology, self.topology.map(|name| Value::Word(format!("{name:?}").to_lowercase()))),
         ];
         let settings = given.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
         contradiction(&settings).map_or(Ok(settings), |fault| Err(fault.to_owned()))
@@ -74,15 +69,13 @@ fn contradiction(settings: &OptionMap) -> Option<&'static str> {
         (Some(Value::Unlimited), Some(Value::Count(_))) => true,
         _ => false,
     };
+    let by_user = settings.get(&Key::ExclusiveUser) == Some(&Value::Flag(true));
     let whole_nodes = settings.get(&Key::OverSubscribe) == Some(&Value::Word("EXCLUSIVE".to_owned()));
     [
         (overlong, "defaultTime must not exceed maxTime"),
         (both(Key::AllowAccounts, Key::DenyAccounts), "give allowAccounts or denyAccounts, not both"),
         (both(Key::AllowQos, Key::DenyQos), "give allowQos or denyQos, not both"),
-        (
-            whole_nodes && settings.get(&Key::ExclusiveUser) == Some(&Value::Flag(true)),
-            "give exclusiveUser or overSubscribe EXCLUSIVE, not both",
-        ),
+        (whole_nodes && by_user, "give exclusiveUser or overSubscribe EXCLUSIVE, not both"),
     ]
     .into_iter()
     .find_map(|(found, fault)| found.then_some(fault))

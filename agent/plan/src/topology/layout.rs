@@ -13,15 +13,18 @@ use super::{BLOCK, FLAT, Leaf, MAX_TIERS, Position, ROOT, SwitchName, TREE, Upli
 /// Also of blocks. slurmctld's work on a tree grows with the cube of its size.
 pub const MAX_SWITCHES: usize = 1000;
 
+/// The first release of Slurm that reads the file, and knows `Topology=`.
+pub const FIRST_WITH_TOPOLOGY_FILE: &str = "25.05";
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct SwitchLayout {
     /// Every switch but the root, with the one above it.
-    pub(super) parents: BTreeMap<SwitchName, SwitchName>,
-    pub(super) leaves: BTreeSet<SwitchName>,
-    pub(super) blocks: BTreeSet<SwitchName>,
+    parents: BTreeMap<SwitchName, SwitchName>,
+    leaves: BTreeSet<SwitchName>,
+    blocks: BTreeSet<SwitchName>,
     /// Topologies of an earlier file that records or partitions still name. They are kept as flat ones.
-    pub(super) others: BTreeSet<SwitchName>,
+    others: BTreeSet<SwitchName>,
     /// Partitions that name no topology use the tree, and not the flat one.
     pub tree_is_default: bool,
 }
@@ -96,10 +99,8 @@ impl SwitchLayout {
 
     fn keep(&mut self, record: Position) -> Result<(), String> {
         let cannot_keep = || {
-            format!(
-                "a node or partition has Topology={}, which topology.yaml cannot keep: clear it",
-                crate::one_line(record.0, 100)
-            )
+            let topology = crate::one_line(record.0, 100);
+            format!("a node or partition has Topology={topology}, which topology.yaml cannot keep: clear it")
         };
         for (topology, _) in record.parts().filter(|(topology, _)| ![TREE, BLOCK, FLAT].contains(topology)) {
             self.others.insert(SwitchName::new(topology).ok_or_else(cannot_keep)?);
@@ -203,5 +204,33 @@ impl SwitchLayout {
         let path = self.chain(leaf).fold(String::new(), |below, switch| format!(":{switch}{below}"));
         let block = block.map(|block| format!(",{BLOCK}:{block}")).unwrap_or_default();
         format!("{TREE}:{ROOT}{path}{block}")
+    }
+
+    /// `topology.yaml`, which names no node: each node's record says where it is.
+    /// Call it on what [`SwitchLayout::next`] returned, in which neither the tree nor the blocks are empty.
+    pub fn to_yaml(&self, block_size: u32) -> String {
+        let mut children: BTreeMap<&SwitchName, Vec<&str>> = BTreeMap::new();
+        for (child, parent) in &self.parents {
+            children.entry(parent).or_default().push(child.as_str());
+        }
+        let head =
+            |name: &str, default: bool| format!("- topology: \"{name}\"\n  cluster_default: {default}\n");
+        let flat = |name: &str, default: bool| head(name, default) + "  flat: true\n";
+
+        let mut text = "# Written by slurm-node-agent, which undoes any edit.\n---\n".to_owned();
+        text += &flat(FLAT, !self.tree_is_default);
+        text += &(head(TREE, self.tree_is_default) + "  tree:\n    switches:\n");
+        for switch in [&SwitchName::root()].into_iter().chain(self.parents.keys()) {
+            text += &format!("      - switch: \"{switch}\"\n");
+            if let Some(children) = children.get(switch) {
+                text += &format!("        children: \"{}\"\n", children.join(","));
+            }
+        }
+        // Without a size, Slurm refuses blocks that list no nodes.
+        text += &head(BLOCK, false);
+        text += &format!("  block:\n    block_sizes:\n      - {}\n    blocks:\n", block_size.max(1));
+        text.extend(self.blocks.iter().map(|block| format!("      - block: \"{block}\"\n")));
+        text.extend(self.others.iter().map(|other| flat(other.as_str(), false)));
+        text
     }
 }

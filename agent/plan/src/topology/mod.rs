@@ -1,7 +1,6 @@
 //! Pure decisions about the network: what a host remembers of its neighbours, which hosts share a
 //! leaf, and a `topology.yaml` with which slurmctld always starts.
 
-mod file;
 mod groups;
 mod layout;
 mod name;
@@ -9,9 +8,8 @@ mod neighbors;
 mod position;
 mod uplinks;
 
-pub use file::FIRST_WITH_TOPOLOGY_FILE;
 pub use groups::{Leaf, group};
-pub use layout::{DesiredTopology, MAX_SWITCHES, SwitchLayout};
+pub use layout::{DesiredTopology, FIRST_WITH_TOPOLOGY_FILE, MAX_SWITCHES, SwitchLayout};
 pub use name::SwitchName;
 pub use neighbors::{LinkLayer, MAX_NEIGHBORS, Neighbor, Neighbors};
 pub use position::{BLOCK, FLAT, Position, ROOT, TREE, UNPLACED};

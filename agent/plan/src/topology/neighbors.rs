@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 /// Keeps a member small.
 pub const MAX_NEIGHBORS: usize = 24;
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Neighbors {
@@ -14,11 +15,9 @@ pub struct Neighbors {
     #[schemars(length(max = 24))]
     pub neighbours: Vec<Neighbor>,
     /// The GPUs' NVLink domain: the cluster's UUID and the clique's id.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64))]
     pub clique: Option<String>,
     /// What kept the host from looking.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 400))]
     pub problem: Option<String>,
 }

@@ -26,9 +26,8 @@ impl<'a> Position<'a> {
     }
 
     pub(super) fn blocks(self) -> impl Iterator<Item = &'a str> {
-        self.parts()
-            .filter(|(topology, block)| *topology == BLOCK && !block.is_empty())
-            .map(|(_, block)| block)
+        let named = self.parts().filter(|(topology, block)| *topology == BLOCK && !block.is_empty());
+        named.map(|(_, block)| block)
     }
 
     pub fn leaf(self) -> Option<&'a str> {

@@ -20,29 +20,21 @@ impl Uplinks {
                 return Err(format!("the name {ours} is reserved: leave that switch out, or rename it"));
             }
             let (child, parent) = (SwitchName::try_from(child)?, SwitchName::try_from(parent)?);
-            if let Some(other) =
-                parents.insert(child.clone(), parent.clone()).filter(|other| *other != parent)
-            {
+            let earlier = parents.insert(child.clone(), parent.clone());
+            if let Some(other) = earlier.filter(|other| *other != parent) {
                 return Err(format!(
                     "{child} is under both {other} and {parent}: give switches that share their children one name"
                 ));
             }
         }
-        for start in parents.keys() {
-            let above =
-                || std::iter::successors(parents.get(start), |switch| parents.get(switch)).take(MAX_TIERS);
-            if above().any(|switch| switch == start) {
-                return Err(format!("{start} is above itself"));
-            }
+        let above = |switch: &SwitchName| std::iter::successors(parents.get(switch), |up| parents.get(up));
+        if let Some(start) = parents.keys().find(|start| above(start).take(MAX_TIERS).any(|up| up == *start))
+        {
+            return Err(format!("{start} is above itself"));
         }
-        let is_deep = |start: &&SwitchName| {
-            std::iter::successors(Some(*start), |switch| parents.get(switch)).nth(MAX_TIERS).is_some()
-        };
-        match parents.keys().find(is_deep) {
-            Some(deep) => {
-                Err(format!("the switches above {deep} make more than {MAX_TIERS} tiers, or a loop"))
-            }
-            None => Ok(Self(parents)),
+        if let Some(deep) = parents.keys().find(|start| above(start).nth(MAX_TIERS - 1).is_some()) {
+            return Err(format!("the switches above {deep} make more than {MAX_TIERS} tiers, or a loop"));
         }
+        Ok(Self(parents))
     }
 }

@@ -9,19 +9,13 @@ use proptest::sample::{select, subsequence};
 use proptest::test_runner::RngSeed;
 use sna_plan::partition::*;
 
-use crate::world::{Event, NODES, PARTITIONS, SETS, World, names};
+use crate::world::{Event, NODES, PARTITIONS, SETS, World, names, running_job};
 
 const RECONCILE: Event = Event::Reconcile { slurm_answers: true, fresh: true };
 
 fn edit() -> impl Strategy<Value = Event> {
-    let state = select(vec![
-        PartitionState::Up,
-        PartitionState::Up,
-        PartitionState::Up,
-        PartitionState::Down,
-        PartitionState::Drain,
-        PartitionState::Inactive,
-    ]);
+    use PartitionState::{Down, Drain, Inactive, Up};
+    let state = select(vec![Up, Up, Up, Down, Drain, Inactive]);
     let options = (any::<bool>(), prop::option::of(1u32..3), prop::bool::weighted(0.2)).prop_map(
         |(default, max_nodes, qos)| PartitionOptions {
             default: default.then_some(true),
@@ -32,11 +26,8 @@ fn edit() -> impl Strategy<Value = Event> {
     );
     let nodes = (subsequence(SETS.to_vec(), 0..=2), subsequence(NODES.map(|(node, _)| node).to_vec(), 0..=3));
     (select(PARTITIONS.to_vec()), nodes, state, options).prop_map(|(name, (sets, hosts), state, options)| {
-        Event::Edit {
-            name,
-            definition: Box::new(Definition { node_sets: names(&sets), state, options }),
-            hosts: names(&hosts),
-        }
+        let definition = Box::new(Definition { node_sets: names(&sets), state, options });
+        Event::Edit { name, definition, hosts: names(&hosts) }
     })
 }
 
@@ -127,21 +118,15 @@ proptest! {
 fn in_force(options: PartitionOptions) -> World {
     let mut world = World::new(true);
     let definition = Definition { node_sets: names(&["cpu"]), options, ..Definition::default() };
-    world.desired.push(DesiredPartition {
-        name: "batch".to_owned(),
-        definition,
-        ..DesiredPartition::default()
-    });
+    world.apply(Event::Edit { name: "batch", definition: Box::new(definition), hosts: NameSet::new() });
     world.settle();
     world
 }
 
 #[test]
 fn losing_the_only_allowed_qos_closes_the_partition_until_it_is_back() {
-    let mut world = in_force(PartitionOptions {
-        allow_qos: Some(vec!["long".to_owned()]),
-        ..PartitionOptions::default()
-    });
+    let allow_qos = Some(vec!["long".to_owned()]);
+    let mut world = in_force(PartitionOptions { allow_qos, ..PartitionOptions::default() });
     for (exists, state) in [(false, PartitionState::Inactive), (true, PartitionState::Up)] {
         world.apply(Event::Qos(exists));
         world.settle();
@@ -155,14 +140,7 @@ fn an_unreadable_qos_list_admits_no_qos_and_removes_none() {
     let mut desired = world.desired.clone();
     desired[0].definition.options.deny_qos = Some(vec!["new".to_owned()]);
     let site = SiteConfig { qos: None, ..world.site.clone() };
-    let inputs = PartitionInputs {
-        desired: &desired,
-        site: &site,
-        hosts: &world.hosts,
-        slurm: Some(&world.slurm),
-        details: None,
-    };
-    let plan = decide(&world.table, &inputs);
+    let plan = decide(&world.table, &PartitionInputs { desired: &desired, site: &site, ..world.inputs() });
     assert_eq!(plan.outcomes["batch"].problem.as_ref().unwrap().reason, PartitionReason::QosNotChecked);
     assert_eq!(plan.table, world.table);
 }
@@ -198,16 +176,9 @@ fn keeps_the_only_node(job: PartitionJob) {
     let mut world = in_force(PartitionOptions::default());
     world.jobs.push(PartitionJob { id: 7, partitions: names(&["batch"]), ..job });
     world.desired[0].definition.node_sets.clear();
-    let details = NodesAndJobs {
-        fresh: true,
-        nodes: [("n1".to_owned(), names(&["cpu"]))].into(),
-        jobs: world.jobs.clone(),
-    };
-    let (desired, site, hosts) = (&world.desired, &world.site, &world.hosts);
-    let plan = decide(
-        &world.table,
-        &PartitionInputs { desired, site, hosts, slurm: Some(&world.slurm), details: Some(&details) },
-    );
+    let nodes = [("n1".to_owned(), names(&["cpu"]))].into();
+    let details = NodesAndJobs { fresh: true, nodes, jobs: world.jobs.clone() };
+    let plan = decide(&world.table, &PartitionInputs { details: Some(&details), ..world.inputs() });
     assert_eq!(plan.outcomes["batch"].waits, [Wait::Departure { nodes: names(&["n1"]), jobs: vec![7] }]);
     assert_eq!(plan.table, world.table);
 }
@@ -233,20 +204,12 @@ fn a_topology_is_in_the_file_only_while_slurm_would_know_it() {
 fn an_old_slurm_keeps_a_deleted_partition_while_any_job_runs() {
     let mut world = in_force(PartitionOptions::default());
     world.desired[0].deleted = true;
-    let job = PartitionJob {
-        id: 7,
-        partitions: names(&["other"]),
-        nodes: names(&["n1"]),
-        ..PartitionJob::default()
-    };
-    let details = NodesAndJobs { fresh: true, jobs: vec![job], ..NodesAndJobs::default() };
+    let details =
+        NodesAndJobs { fresh: true, jobs: vec![running_job(7, "other", "n1")], ..NodesAndJobs::default() };
     for kills_shared_jobs in [true, false] {
         let slurm = ObservedSlurm { kills_shared_jobs, ..world.slurm.clone() };
-        let (desired, site, hosts) = (&world.desired, &world.site, &world.hosts);
-        let plan = decide(
-            &world.table,
-            &PartitionInputs { desired, site, hosts, slurm: Some(&slurm), details: Some(&details) },
-        );
+        let inputs = PartitionInputs { slurm: Some(&slurm), details: Some(&details), ..world.inputs() };
+        let plan = decide(&world.table, &inputs);
         assert_eq!(plan.outcomes["batch"].waits.contains(&Wait::Jobs(vec![7])), kills_shared_jobs);
     }
 }
@@ -254,9 +217,8 @@ fn an_old_slurm_keeps_a_deleted_partition_while_any_job_runs() {
 #[test]
 fn a_deletion_whose_mark_was_wiped_out_asks_for_a_reconfigure() {
     let mut world = in_force(PartitionOptions::default());
-    for event in [Event::Submit("batch", "n1"), Event::Delete("batch")] {
-        world.apply(event);
-    }
+    world.apply(Event::Submit("batch", "n1"));
+    world.apply(Event::Delete("batch"));
     world.settle();
     let before = world.table.render();
     assert!(world.slurm.partitions.get_mut("batch").unwrap().sets.remove("sna_deleting"));

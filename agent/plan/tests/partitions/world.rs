@@ -52,6 +52,10 @@ pub fn names(names: &[&str]) -> NameSet {
     names.iter().map(|name| (*name).to_owned()).collect()
 }
 
+pub fn running_job(id: u32, partition: &str, node: &str) -> PartitionJob {
+    PartitionJob { id, partitions: names(&[partition]), nodes: names(&[node]), ..PartitionJob::default() }
+}
+
 impl World {
     pub fn new(updatable: bool) -> Self {
         Self {
@@ -92,18 +96,10 @@ impl World {
                 features.extend(self.hosts[node].assigned.clone());
             }
             Event::Submit(name, node) => {
-                if self
-                    .slurm
-                    .partitions
-                    .get(name)
-                    .is_some_and(|observed| observed.state.accepts() && observed.nodes.contains(node))
+                let observed = self.slurm.partitions.get(name);
+                if observed.is_some_and(|observed| observed.state.accepts() && observed.nodes.contains(node))
                 {
-                    self.jobs.push(PartitionJob {
-                        id: 1,
-                        partitions: names(&[name]),
-                        nodes: names(&[node]),
-                        ..PartitionJob::default()
-                    });
+                    self.jobs.push(running_job(1, name, node));
                 }
             }
             Event::End(index) if index < self.jobs.len() => drop(self.jobs.remove(index)),
@@ -127,11 +123,13 @@ impl World {
     }
 
     pub fn selected(&self, features: &NameSet) -> NameSet {
-        self.features
-            .iter()
-            .filter(|(_, own)| !own.is_disjoint(features))
-            .map(|(node, _)| node.clone())
-            .collect()
+        let carrying = self.features.iter().filter(|(_, own)| !own.is_disjoint(features));
+        carrying.map(|(node, _)| node.clone()).collect()
+    }
+
+    pub fn inputs(&self) -> PartitionInputs<'_> {
+        let Self { desired, site, hosts, slurm, .. } = self;
+        PartitionInputs { desired, site, hosts, slurm: Some(slurm), details: None }
     }
 
     fn nodes_of(&self, sets: &NameSet) -> NameSet {
@@ -144,18 +142,14 @@ impl World {
             let (sets, given) = (entry.nodes(name), entry.definition.options.settings().unwrap());
             let setting = |key: Key| (key, given.get(&key).cloned().or(key.slurm_default()).unwrap());
             let settings = [Key::Default, Key::MaxNodes, Key::AllowQos].map(setting).into();
-            (
-                name.clone(),
-                ObservedPartition { nodes: self.nodes_of(&sets), sets, state: entry.state(), settings },
-            )
+            let nodes = self.nodes_of(&sets);
+            (name.clone(), ObservedPartition { nodes, sets, state: entry.state(), settings })
         };
         self.slurm.partitions = file.published().map(load).collect();
         self.loaded = file.render();
         for job in &self.jobs {
-            assert!(
-                job.partitions.iter().all(|name| self.slurm.partitions.contains_key(name)),
-                "{job:?} was killed"
-            );
+            let lives = job.partitions.iter().all(|name| self.slurm.partitions.contains_key(name));
+            assert!(lives, "{job:?} was killed");
         }
     }
 
@@ -166,14 +160,9 @@ impl World {
         // An old list knows none of the jobs.
         let jobs = if fresh { self.jobs.clone() } else { Vec::new() };
         let details = NodesAndJobs { fresh, nodes: self.features.clone(), jobs };
-        let inputs = PartitionInputs {
-            desired: &self.desired,
-            site: &self.site,
-            hosts: &self.hosts,
-            slurm: slurm_answers.then_some(&self.slurm),
-            details: (slurm_answers && self.wants_details).then_some(&details),
-        };
-        let plan = decide(&self.table, &inputs);
+        let slurm = slurm_answers.then_some(&self.slurm);
+        let details = (slurm_answers && self.wants_details).then_some(&details);
+        let plan = decide(&self.table, &PartitionInputs { slurm, details, ..self.inputs() });
         let before = self.promised();
         if plan.table.render() != self.table.render() {
             self.revisions.push(plan.table.clone());
@@ -186,11 +175,8 @@ impl World {
         self.desired.retain(|desired| !desired.deleted || self.table.entries.contains_key(&desired.name));
         self.desired.iter_mut().for_each(|desired| desired.reached = self.outcomes[&desired.name].reached);
 
-        let after = self.promised();
-        assert!(
-            before.iter().zip(&after).all(|(before, after)| before <= after),
-            "a node was taken from a job"
-        );
+        let kept = before.iter().zip(self.promised()).all(|(before, after)| *before <= after);
+        assert!(kept, "a node was taken from a job");
         self.check_file();
     }
 

@@ -1,6 +1,6 @@
 //! Cases that the random fabrics do not judge.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use sna_plan::topology::*;
 
@@ -13,25 +13,21 @@ fn uplinks(pairs: &str) -> Result<Uplinks, String> {
     Uplinks::new(pairs.map(|(child, parent)| (child.to_owned(), parent.to_owned())))
 }
 
+fn desired<'a>(leaves: &'a BTreeMap<BTreeSet<SwitchName>, Leaf>, pairs: &str) -> DesiredTopology<'a> {
+    DesiredTopology { leaves: leaves.values().collect(), uplinks: uplinks(pairs).ok(), ..Default::default() }
+}
+
 #[test]
 fn only_a_new_switch_makes_a_host_forget_a_silent_one() {
     let mut known = Neighbors { clique: Some("c".into()), ..Neighbors::default() };
+    let fabric = LinkLayer::Ethernet;
     let mut see = |cables: &str| {
         let cables = cables.split_whitespace().map(|cable| cable.split_once('=').unwrap());
-        let neighbours = cables.map(|(port, switch)| Neighbor {
-            port: port.into(),
-            switch: switch.into(),
-            ..Neighbor::default()
-        });
-        known.update(&Neighbors { neighbours: neighbours.collect(), ..Neighbors::default() }, |port| {
-            port != "bmc"
-        });
-        known
-            .neighbours
-            .iter()
-            .map(|seen| format!("{}={}", seen.port, seen.switch))
-            .collect::<Vec<_>>()
-            .join(" ")
+        let neighbor =
+            |(port, switch): (&str, &str)| Neighbor { fabric, port: port.into(), switch: switch.into() };
+        let seen = Neighbors { neighbours: cables.map(neighbor).collect(), ..Neighbors::default() };
+        known.update(&seen, |port| port != "bmc");
+        Vec::from_iter(known.neighbours.iter().map(|seen| format!("{}={}", seen.port, seen.switch))).join(" ")
     };
     assert_eq!(see("0=a 1=b"), "0=a 1=b");
     assert_eq!(see("1=b"), "0=a 1=b");
@@ -55,11 +51,7 @@ fn a_missing_rail_splits_no_leaf_and_a_stray_cable_merges_none() {
 #[test]
 fn a_branch_that_skips_a_tier_still_has_each() {
     let leaves = group(&["a", "b", "c"].map(set));
-    let desired = |pairs| DesiredTopology {
-        leaves: leaves.values().collect(),
-        uplinks: uplinks(pairs).ok(),
-        ..DesiredTopology::default()
-    };
+    let desired = |pairs| desired(&leaves, pairs);
     let shown = |layout: &SwitchLayout| {
         let row =
             |tiers: &Vec<&SwitchName>| tiers.iter().map(|name| name.as_str()).collect::<Vec<_>>().join("<");
@@ -79,12 +71,7 @@ fn a_branch_that_skips_a_tier_still_has_each() {
 #[test]
 fn a_host_on_a_spine_does_not_take_the_spine_from_its_leaves() {
     let leaves = group(&["a", "spine"].map(set));
-    let desired = DesiredTopology {
-        leaves: leaves.values().collect(),
-        uplinks: uplinks("a<spine").ok(),
-        ..DesiredTopology::default()
-    };
-    let (layout, refused) = SwitchLayout::default().next(&desired).unwrap();
+    let (layout, refused) = SwitchLayout::default().next(&desired(&leaves, "a<spine")).unwrap();
     assert_eq!(layout.position(&SwitchName::from_outside("a"), None), "tree:root:spine:a");
     assert_eq!(refused, ["spine has switches under it, so it cannot take hosts"]);
 }
@@ -116,9 +103,8 @@ fn the_file_keeps_what_an_earlier_one_gave_to_records() {
 #[test]
 fn the_tree_has_a_limit() {
     let leaves = group(&(0..2 * MAX_SWITCHES).map(|number| set(&format!("s{number}"))).collect::<Vec<_>>());
-    let (layout, refused) = SwitchLayout::default()
-        .next(&DesiredTopology { leaves: leaves.values().collect(), ..DesiredTopology::default() })
-        .unwrap();
+    let desired = DesiredTopology { uplinks: None, ..desired(&leaves, "") };
+    let (layout, refused) = SwitchLayout::default().next(&desired).unwrap();
     assert_eq!(layout.tiers().len(), MAX_SWITCHES - 1);
     assert!(refused[0].contains("no room"));
 }

@@ -35,13 +35,8 @@ fn any_position() -> impl Strategy<Value = String> {
 fn slurmctld_starts_with_every_file() {
     let name = || select(&NAMES[..]);
     let hosts = vec(btree_set(name().prop_map(SwitchName::from_outside), 1..3), 0..3);
-    let step = (
-        hosts,
-        vec((name(), name()), 0..4),
-        vec(any_position(), 0..2),
-        vec(any_position(), 0..2),
-        any::<bool>(),
-    );
+    let positions = || vec(any_position(), 0..2);
+    let step = (hosts, vec((name(), name()), 0..4), positions(), positions(), any::<bool>());
     let (accepted, tiered) = (Cell::new(0), Cell::new(0));
     let check = |steps: Vec<Step>| {
         let mut layout = SwitchLayout::default().next(&DesiredTopology::default()).unwrap().0;
@@ -86,9 +81,8 @@ fn any_text_becomes_a_name_of_its_own() {
     let check = |(one, other): (String, String)| {
         let name = SwitchName::from_outside(&one);
         prop_assert_eq!(SwitchName::new(name.as_str()), Some(name.clone()));
-        prop_assert!(
-            name != SwitchName::root() && (one == other || name != SwitchName::from_outside(&other))
-        );
+        prop_assert!(name != SwitchName::root());
+        prop_assert!(one == other || name != SwitchName::from_outside(&other));
         Ok(())
     };
     runner().run(&(text(), text()), check).unwrap();

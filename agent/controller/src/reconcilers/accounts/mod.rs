@@ -1,7 +1,5 @@
 //! Keeps the hosts' ServiceAccounts in sync with their members, and deletes expired join tokens.
 
-mod moves;
-
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
@@ -12,17 +10,16 @@ use kube::api::{Patch, PatchParams, PostParams};
 use kube::runtime::{WatchStreamExt, reflector, watcher};
 use serde_json::json;
 use sna_api::NodeSetMember;
-use sna_api::client::{call, call_opt};
+use sna_api::client::{KubeError, call};
 use sna_api::conditions::is_true;
 use sna_api::events::Event;
 use sna_api::member::MemberSpec;
 use sna_api::names::{HOST_PREFIX, MANAGER_LABEL, POOL_LABEL, PRODUCT};
 use sna_plan::ConditionType::Registered;
 
-use crate::shared::backup::MemberBackup;
 use crate::shared::context::Context;
 use crate::shared::election::LeaderScope;
-use crate::shared::identity::{self, HostAccess, annotation};
+use crate::shared::identity::{self, HostAccess, MemberBackup, annotation};
 use crate::shared::tokens::{self, TokenInfo};
 use crate::shared::watching;
 
@@ -100,7 +97,7 @@ async fn reconcile(context: &Context, account: &ServiceAccount) -> anyhow::Resul
     let Some(member) = member.filter(|member| member.has_joined()) else {
         return restore_or_revoke(context, &name, node, pool).await;
     };
-    if member.metadata.deletion_timestamp.is_some() {
+    if member.is_deleted() {
         return Ok(AccountOutcome::Done);
     }
     let mut annotations = BTreeMap::from([(annotation::BACKUP, Some(MemberBackup::of(&member)?))]);
@@ -123,7 +120,7 @@ async fn reconcile(context: &Context, account: &ServiceAccount) -> anyhow::Resul
     if annotations.iter().any(|(key, value)| account.annotations().get(*key) != value.as_ref()) {
         identity::annotate(context, node, annotations).await?;
     }
-    moves::follow(context, &member, account, pool).await?;
+    follow_move(context, &member, account, pool).await?;
     Ok(AccountOutcome::Done)
 }
 
@@ -145,11 +142,8 @@ async fn restore_or_revoke(
     let backup = account.annotations().get(annotation::BACKUP).filter(|_| crd_is_new);
     let MemberBackup { spec, labels } =
         backup.and_then(|backup| serde_json::from_str(backup).ok()).unwrap_or_default();
-    let member = match call_opt(members.get(node)).await? {
-        Some(member) if member.has_joined() || member.metadata.deletion_timestamp.is_some() => {
-            return Ok(AccountOutcome::Done);
-        }
-        Some(member) if member.agent().is_some_and(|agent| agent.departure.is_some()) => {
+    let member = match context.get::<NodeSetMember>(node).await? {
+        Some(member) if member.has_joined() || member.is_deleted() || member.has_departed() => {
             return Ok(AccountOutcome::Done);
         }
         // Git may have declared it anew, without the drains that were set by command.
@@ -166,12 +160,8 @@ async fn restore_or_revoke(
             let mut member = NodeSetMember::new(node, MemberSpec { node_set: pool.to_owned(), ..spec });
             member.metadata.labels = Some(labels);
             let member = call(members.create(&PostParams::default(), &member)).await?;
-            context
-                .publish_event(
-                    &member,
-                    Event::normal("Restored", "The member was deleted with its CRD, and has been restored now that the CRD is back."),
-                )
-                .await;
+            let text = "The member was deleted with its CRD, and has been restored now that the CRD is back.";
+            context.publish_event(&member, Event::normal("Restored", text)).await;
             member
         }
         // The CRD may have gone since it was read, which looks the same as a missing member.
@@ -188,4 +178,30 @@ async fn restore_or_revoke(
     identity::annotate(context, node, [(annotation::CRD, Some(crd))].into()).await?;
     identity::set_joined(context, &member, true).await?;
     Ok(AccountOutcome::Done)
+}
+
+/// After a change of `nodeSet`, the host may read both pools' bundles until it has moved.
+/// Call this once the host's Role is in step.
+async fn follow_move(
+    context: &Context,
+    member: &NodeSetMember,
+    account: &ServiceAccount,
+    home: &str,
+) -> Result<(), KubeError> {
+    let node = member.name_any();
+    let arrived = member.agent().is_some_and(|agent| agent.node_set == member.spec.node_set)
+        && member.grant().is_none();
+    if let Some((pool, connection)) = identity::move_destination(context, member, home)
+        .filter(|_| arrived)
+        .and_then(|pool| Some((pool, context.pool(pool)?)))
+    {
+        identity::ensure_rights(context, &node, &HostAccess::to(pool, &connection.bundle)).await?;
+        return context.patch(account, json!({"metadata": {"labels": {POOL_LABEL: pool}}})).await.map(drop);
+    }
+    let moving_from = (member.spec.node_set != home || member.is_misplaced()).then_some(home);
+    if moving_from != member.is_moving().then(|| member.pool().as_str()) {
+        let spec = json!({"assigned": {"movingFrom": moving_from}});
+        context.patch(member, json!({"metadata": {"uid": member.uid()}, "spec": spec})).await?;
+    }
+    Ok(())
 }

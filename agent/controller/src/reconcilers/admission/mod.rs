@@ -1,11 +1,11 @@
 //! Answers JoinRequests: who may take which name.
 
-mod error;
 mod requesters;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::anyhow;
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::ResourceExt;
@@ -13,16 +13,15 @@ use kube::api::PostParams;
 use kube::runtime::controller::{Action, Config};
 use kube::runtime::{Controller, watcher};
 use serde_json::json;
-use sna_api::client::{call, call_opt};
+use sna_api::client::call;
 use sna_api::events::Event;
 use sna_api::names::{Component, NodeName, POOL_LABEL, host_object};
 use sna_api::request::JoinAnswer;
 use sna_api::token::HOST_TOKEN_SECONDS;
 use sna_api::{HostPool, JoinRequest, NodeSetMember};
 
-use self::error::{JoinError, refuse};
-use self::requesters::Requester;
-use crate::shared::context::{Context, PoolConnection, ReconcileError};
+use self::requesters::{JoinError, Requester, refuse};
+use crate::shared::context::{Context, PoolConnection, ReconcileError, delete};
 use crate::shared::identity::{self, HostAccess, MemberBeforeJoin, annotation};
 use crate::shared::{problem, slinky, watching};
 
@@ -50,13 +49,11 @@ async fn as_leader(request: Arc<JoinRequest>, context: Arc<Context>) -> Result<A
 }
 
 async fn reconcile(request: &JoinRequest, context: &Context) -> anyhow::Result<Action> {
-    let api = context.api::<JoinRequest>();
-    let age = request
-        .creation_timestamp()
-        .map_or(0, |time| sna_api::now().saturating_sub(time.0.as_second().unsigned_abs()));
+    let created = request.creation_timestamp().map(|time| time.0.as_second().unsigned_abs());
+    let age = created.map_or(0, |created| sna_api::now().saturating_sub(created));
     // By then the host has read its answer or given up.
     if age > 120 {
-        call_opt(api.delete(&request.name_any(), &Default::default())).await?;
+        delete::<JoinRequest>(&context.client, &request.name_any()).await?;
         return Ok(Action::await_change());
     }
     // An identity that nobody collects would hold the name.
@@ -85,9 +82,7 @@ async fn answer(context: &Context, request: &JoinRequest) -> Result<JoinAnswer, 
             "There is no HostPool {pool}. Create it with `slurm-node-agent token create --nodeset {pool}`."
         ));
     }
-    let connection = context
-        .pool(pool)
-        .ok_or_else(|| JoinError::Failed(anyhow::anyhow!("the pool {pool} has no bundle yet")))?;
+    let connection = context.pool(pool).ok_or_else(|| anyhow!("the pool {pool} has no bundle yet"))?;
     if connection.bundle.set_names.iter().any(|set| set.eq_ignore_ascii_case(node.as_str())) {
         return refuse(format!(
             "Slurm reads the name {node} as every node of the NodeSet {node}. {OTHER_NAME}."
@@ -140,9 +135,7 @@ async fn answer(context: &Context, request: &JoinRequest) -> Result<JoinAnswer, 
 
 fn check_member(member: &NodeSetMember, pool: &str, is_sidecar: bool) -> Result<(), JoinError> {
     let (node, declared) = (member.name_any(), member.pool());
-    if member.metadata.deletion_timestamp.is_some()
-        || member.agent().is_some_and(|agent| agent.departure.is_some())
-    {
+    if member.is_deleted() || member.has_departed() {
         refuse(format!(
             "The member {node} is being removed. Join again once `kubectl get nsm {node}` no longer finds \
              it."
@@ -206,10 +199,8 @@ async fn check_slurm(
     same_machine: bool,
 ) -> Result<bool, JoinError> {
     let unreadable = |error: String| {
-        JoinError::Refused(format!(
-            "Slurm cannot be read: {error}. See `kubectl describe hostpool {}`.",
-            request.spec.pool
-        ))
+        let pool = &request.spec.pool;
+        JoinError::Refused(format!("Slurm cannot be read: {error}. See `kubectl describe hostpool {pool}`."))
     };
     let is_ours = |found: &sna_slurm::Node| request.spec.addresses.contains(&found.address);
     let rest = connection.rest.as_ref().map_err(|error| unreadable(error.clone()))?;
@@ -225,15 +216,12 @@ async fn check_slurm(
              --migrate`.",
             sna_plan::one_line(&found.address, 64)
         )),
-        None => {
-            let summary = context.summary(&connection.bundle);
-            match (connection.bundle.max_node_count, summary) {
-                (Some(limit), Some(summary)) if summary.nodes >= limit as usize => {
-                    refuse(problem::no_room(limit))
-                }
-                _ => Ok(false),
+        None => match (connection.bundle.max_node_count, context.summary(&connection.bundle)) {
+            (Some(limit), Some(summary)) if summary.nodes >= limit as usize => {
+                refuse(problem::no_room(limit))
             }
-        }
+            _ => Ok(false),
+        },
     }
 }
 
@@ -256,7 +244,7 @@ async fn grant(
     let is_unrestored =
         account.as_ref().is_some_and(|old| old.annotations().get(annotation::CRD) != Some(&crd));
     if is_unrestored && !member.as_ref().is_some_and(NodeSetMember::has_joined) {
-        return Err(JoinError::Failed(anyhow::anyhow!("the member {node} is being restored")));
+        return Err(anyhow!("the member {node} is being restored").into());
     }
     let before = match &member {
         None => MemberBeforeJoin::Absent,
@@ -273,9 +261,8 @@ async fn grant(
         None => call(context.api().create(&PostParams::default(), &requester.new_member(node, pool))).await?,
     };
     let name = host_object(node);
-    let resumed = account
-        .as_ref()
-        .is_some_and(|old| old.annotations().get(annotation::REQUEST) == request.metadata.uid.as_ref());
+    let made_for = account.as_ref().map(|old| old.annotations().get(annotation::REQUEST));
+    let resumed = made_for == Some(request.metadata.uid.as_ref());
     if !resumed {
         if account.is_some() {
             // A new account has a new uid, which ends every earlier token.
@@ -285,7 +272,7 @@ async fn grant(
             (annotation::MACHINE, request.spec.machine.clone()),
             (annotation::REQUEST, request.uid().unwrap_or_default()),
             (annotation::CRD, crd),
-            (annotation::BEFORE, before.as_str().to_owned()),
+            (annotation::BEFORE, before.to_string()),
             (annotation::RULES, access.fingerprint()),
         ];
         // Of two hosts that ask for one name at once, only one gets past this.
@@ -296,14 +283,7 @@ async fn grant(
         sna_api::token::issue(&context.client, &name, HOST_TOKEN_SECONDS)
     )?;
     let by = sna_plan::one_line(&request.spec.requester, 120);
-    context
-        .publish_event(
-            &member,
-            Event::normal(
-                "Admitted",
-                format!("The host was given its own credential at the request of {by}."),
-            ),
-        )
-        .await;
+    let text = format!("The host was given its own credential at the request of {by}.");
+    context.publish_event(&member, Event::normal("Admitted", text)).await;
     Ok(token)
 }

@@ -10,12 +10,28 @@ use sna_api::request::RequestSpec;
 use sna_api::{JoinRequest, NodeSetMember};
 use sna_plan::CORDON;
 
-use super::error::{JoinError, refuse};
 use crate::shared::context::Context;
 use crate::shared::identity::annotation;
 use crate::shared::nodes::{self, HOSTNAME_OVERRIDE};
 use crate::shared::pods::Pod;
 use crate::shared::{slinky, tokens};
+
+/// Why a JoinRequest is not granted.
+pub enum JoinError {
+    /// The cause and the fix, for the person at the host.
+    Refused(String),
+    Failed(anyhow::Error),
+}
+
+impl<E: Into<anyhow::Error>> From<E> for JoinError {
+    fn from(error: E) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
+pub fn refuse<T>(message: impl Into<String>) -> Result<T, JoinError> {
+    Err(JoinError::Refused(message.into()))
+}
 
 pub enum Requester {
     /// A join token's holder, or whoever an administrator's own RBAC lets create JoinRequests.
@@ -64,10 +80,8 @@ impl Requester {
             Self::DaemonSet(node) => {
                 member.spec.assigned =
                     Some(Assigned { kubernetes_node: Some(node.name_any()), ..Assigned::default() });
-                member
-                    .spec
-                    .drain
-                    .extend(nodes::drain_request(node).map(|request| (CORDON.to_owned(), request)));
+                let cordon = nodes::drain_request(node).map(|request| (CORDON.to_owned(), request));
+                member.spec.drain.extend(cordon);
             }
             Self::Sidecar(pod) => {
                 member.spec.assigned = Some(Assigned { pod: Some(pod.clone()), ..Assigned::default() });
@@ -112,16 +126,16 @@ async fn check_policy(context: &Context) -> Result<(), JoinError> {
 }
 
 async fn check_token(context: &Context, spec: &RequestSpec, id: &str) -> Result<Requester, JoinError> {
-    let again = format!("Create a new one with `slurm-node-agent token create --nodeset {}`.", spec.pool);
+    let pool = &spec.pool;
+    let again = format!("Create a new one with `slurm-node-agent token create --nodeset {pool}`.");
     match tokens::get(&context.client, id).await? {
         None => refuse(format!("The join token was revoked. {again}")),
         Some(token) if token.expired() => {
             refuse(format!("The join token expired at {}. {again}", token.expires))
         }
-        Some(token) if token.node_set != spec.pool => refuse(format!(
-            "The join token is for the NodeSet {}, not {}. {again}",
-            token.node_set, spec.pool
-        )),
+        Some(token) if token.node_set != *pool => {
+            refuse(format!("The join token is for the NodeSet {}, not {pool}. {again}", token.node_set))
+        }
         Some(token) => Ok(Requester::Person { declared_only: token.declared_only }),
     }
 }
@@ -139,12 +153,8 @@ async fn check_node(context: &Context, spec: &RequestSpec) -> Result<Requester, 
         Err(error) if error.code() == Some(403) => return refuse(nodes::NO_RIGHTS),
         Err(error) => return Err(error.into()),
     };
-    let own = [
-        Some(name.as_str()),
-        name.split('.').next(),
-        node.annotations().get(HOSTNAME_OVERRIDE).map(String::as_str),
-    ];
-    if !own.contains(&Some(wanted)) {
+    let renamed = node.annotations().get(HOSTNAME_OVERRIDE).map(String::as_str);
+    if ![Some(name.as_str()), name.split('.').next(), renamed].contains(&Some(wanted)) {
         return refuse(format!(
             "A DaemonSet joins a host under its Node's name. To allow another name, run `kubectl annotate \
              node {name} {HOSTNAME_OVERRIDE}={wanted}`."
@@ -154,28 +164,22 @@ async fn check_node(context: &Context, spec: &RequestSpec) -> Result<Requester, 
 }
 
 async fn check_pod(context: &Context, spec: &RequestSpec) -> Result<Requester, JoinError> {
-    let Some(name) = &spec.pod else {
+    let (pool, node, Some(name)) = (&spec.pool, &spec.node, &spec.pod) else {
         return refuse(
             "The sidecar's token does not name its pod. Use the ServiceAccount token that Kubernetes mounts \
              in the pod.",
         );
     };
     let pod = context.get::<Pod>(name).await?;
-    let Some(pod) = pod.filter(|pod| slinky::node_set_of_pod(pod) == Some(&spec.pool)) else {
-        return refuse(format!(
-            "The pod {name} is not a worker of the NodeSet {}. Correct `--nodeset`.",
-            spec.pool
-        ));
+    let Some(pod) = pod.filter(|pod| slinky::node_set_of_pod(pod) == Some(pool)) else {
+        return refuse(format!("The pod {name} is not a worker of the NodeSet {pool}. Correct `--nodeset`."));
     };
     // Its successor may run already, and the two would take the name from each other.
     if pod.metadata.deletion_timestamp.is_some() {
         return refuse(format!("The pod {name} is being deleted."));
     }
     match slinky::slurm_name_of_pod(&pod).unwrap_or_default() {
-        own if own == spec.node => Ok(Requester::Sidecar(name.clone())),
-        own => refuse(format!(
-            "The pod's name in Slurm is {own}, not {}. Pass that name with `--name`.",
-            spec.node
-        )),
+        own if own == *node => Ok(Requester::Sidecar(name.clone())),
+        own => refuse(format!("The pod's name in Slurm is {own}, not {node}. Pass that name with `--name`.")),
     }
 }

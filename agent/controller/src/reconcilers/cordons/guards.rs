@@ -44,13 +44,7 @@ pub struct DrainGuards {
 
 impl DrainGuards {
     /// `members` are those of the pools that are led. Other leaders' guards are left alone.
-    pub async fn reconcile(
-        &mut self,
-        context: &Context,
-        led: &Leadership,
-        members: impl Iterator<Item = &NodeSetMember>,
-    ) {
-        let members: Vec<_> = members.collect();
+    pub async fn reconcile(&mut self, context: &Context, led: &Leadership, members: Vec<&NodeSetMember>) {
         if self.read_at.is_none_or(|at| at.elapsed() > REREAD) {
             self.read_at = Some(Instant::now());
             if let Err(error) = self.read(context, &members).await {
@@ -90,17 +84,12 @@ impl DrainGuards {
             }
         }
         let list = async |fields: &str| {
-            call(
-                context.api::<Pod>().list_metadata(&ListParams::default().labels(GUARD_LABEL).fields(fields)),
-            )
-            .await
+            let params = ListParams::default().labels(GUARD_LABEL).fields(fields);
+            call(context.api::<Pod>().list_metadata(&params)).await
         };
         let member_of = |pod: &PartialObjectMeta<Pod>| pod.labels().get(GUARD_LABEL).cloned();
-        let existing = list("status.phase!=Failed,status.phase!=Succeeded")
-            .await?
-            .iter()
-            .filter_map(member_of)
-            .collect();
+        let unended = list("status.phase!=Failed,status.phase!=Succeeded").await?;
+        let existing = unended.iter().filter_map(member_of).collect();
         let overdue = |pod: &&PartialObjectMeta<Pod>| {
             pod.creation_timestamp()
                 .is_some_and(|made| sna_api::now().cast_signed() - made.0.as_second() > START_SECONDS)

@@ -37,7 +37,7 @@ pub async fn run(context: &Context) {
     while members_on_nodes(context).is_empty() {
         if timeout(INTERVAL, leadership.changed()).await.is_ok() && members_on_nodes(context).is_empty() {
             // The last such host may have left its guard behind.
-            DrainGuards::default().reconcile(context, &context.led(), [].into_iter()).await;
+            DrainGuards::default().reconcile(context, &context.led(), Vec::new()).await;
         }
     }
     let writer = Writer::new(resource());
@@ -75,7 +75,7 @@ pub async fn run(context: &Context) {
                     led.run_for_pool(member.pool(), copy_cordon(context, node, member)).map(drop)
                 })
                 .await;
-            guards.reconcile(context, &led, pairs.iter().map(|(_, member)| &**member)).await;
+            guards.reconcile(context, &led, pairs.iter().map(|(_, member)| &**member).collect()).await;
             sleep(INTERVAL / 10).await;
             let _ = timeout(INTERVAL, changed.notified()).await;
         }

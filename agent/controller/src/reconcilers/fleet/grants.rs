@@ -13,6 +13,7 @@ use super::hosts;
 const RETURN_TIMEOUT: u32 = 1800;
 
 /// A pool's grants after one review.
+#[derive(Default)]
 pub struct GrantReview {
     /// By member.
     pub disruptions: BTreeMap<String, Disruption>,
@@ -37,13 +38,7 @@ impl GrantReview {
         let recorded = pool.status.iter().flat_map(|status| &status.fleet.disruptions);
         let recorded: BTreeMap<&String, &Disruption> =
             recorded.map(|disruption| (&disruption.member, disruption)).collect();
-        let mut review = Self {
-            disruptions: BTreeMap::new(),
-            ending: BTreeSet::new(),
-            hosts: Vec::new(),
-            limit: 0,
-            halted_by: Vec::new(),
-        };
+        let mut review = Self::default();
         for member in members {
             let name = member.name_any();
             // A pool that was deleted and made again has lost its record, but its hosts are still out.
@@ -58,11 +53,8 @@ impl GrantReview {
         }
 
         review.limit = pool.spec.allowance().limit(&review.hosts);
-        let gate = if rollout.paused || !review.halted_by.is_empty() {
-            RolloutGate::Closed
-        } else {
-            RolloutGate::Open
-        };
+        let is_stopped = rollout.paused || !review.halted_by.is_empty();
+        let gate = if is_stopped { RolloutGate::Closed } else { RolloutGate::Open };
         for update in grant_updates(&review.hosts, review.limit, gate) {
             let disruption = review.disruptions.entry(update.host.clone()).or_insert_with(|| Disruption {
                 member: update.host,
@@ -100,21 +92,17 @@ impl GrantReview {
             .filter(|since| sna_api::parse_time(since).is_some_and(|since| now > since + return_timeout));
         let failure =
             member.work().and_then(|work| work.failure.as_deref()).map(|failure| one_line(failure, 250));
-        if let Some(cause) =
-            failure.or(overdue.map(|since| format!("it has not come back since it went down at {since}")))
-        {
-            self.halted_by.push((disruption.member.clone(), cause));
-        }
+        let cause =
+            failure.or(overdue.map(|since| format!("it has not come back since it went down at {since}")));
+        self.halted_by.extend(cause.map(|cause| (disruption.member.clone(), cause)));
         Some(disruption)
     }
 
     /// What the member's `spec.assigned.grant` should be.
     pub fn grant_of(&self, member: &NodeSetMember) -> Option<&Grant> {
         let name = member.name_any();
-        self.disruptions
-            .get(&name)
-            .filter(|_| !self.ending.contains(&name))
-            .map(|disruption| &disruption.grant)
+        let disruption = self.disruptions.get(&name).filter(|_| !self.ending.contains(&name))?;
+        Some(&disruption.grant)
     }
 }
 
@@ -149,14 +137,10 @@ mod tests {
     fn a_grant_is_withdrawn_from_its_member_before_its_place_is_given_away() {
         let (done, only_a, g1) = (json!({"finished": "g1"}), vec!["a".to_owned()], Some("g1".to_owned()));
         // Recorded, and its leader died before telling the host.
-        assert_eq!(
-            review(member("a", None, json!({}), &["IDLE"]), 1, 0),
-            (only_a.clone(), g1.clone(), false)
-        );
-        assert_eq!(
-            review(member("a", Some("g1"), done.clone(), &["IDLE", "DRAIN"]), 1, 0),
-            (only_a.clone(), g1, false)
-        );
+        let untold = member("a", None, json!({}), &["IDLE"]);
+        assert_eq!(review(untold, 1, 0), (only_a.clone(), g1.clone(), false));
+        let still_drained = member("a", Some("g1"), done.clone(), &["IDLE", "DRAIN"]);
+        assert_eq!(review(still_drained, 1, 0), (only_a.clone(), g1, false));
         assert_eq!(review(member("a", Some("g1"), done.clone(), &["IDLE"]), 1, 0), (only_a, None, false));
         assert_eq!(review(member("a", None, done, &["IDLE"]), 1, 0), (vec!["b".to_owned()], None, false));
     }
@@ -167,10 +151,8 @@ mod tests {
         let halted = (vec!["a".to_owned()], Some("g1".to_owned()), true);
         assert_eq!(review(away(), 2, 1800).0, ["a", "b"]);
         assert_eq!(review(away(), 2, 1801), halted);
-        assert_eq!(
-            review(member("a", Some("g1"), json!({"failure": "no GPUs"}), &["IDLE", "DRAIN"]), 2, 0),
-            halted
-        );
+        let broken = member("a", Some("g1"), json!({"failure": "no GPUs"}), &["IDLE", "DRAIN"]);
+        assert_eq!(review(broken, 2, 0), halted);
         let mut skipped = away();
         skipped.spec.drain.insert(sna_api::rollout::SKIP.to_owned(), Default::default());
         assert_eq!(review(skipped, 2, 1801), (vec!["a".to_owned(), "b".to_owned()], None, false));
@@ -178,16 +160,9 @@ mod tests {
 
     #[test]
     fn a_pool_that_lost_its_status_counts_the_grants_that_its_members_show() {
-        let members = [
-            member("a", Some("g1"), json!({}), &["IDLE"]),
-            member("b", None, json!({"wants": ["Record"]}), &["IDLE"]),
-        ];
-        let review = GrantReview::new(
-            &HostPool::new("cpu", Default::default()),
-            &members.each_ref(),
-            NOW,
-            String::new,
-        );
+        let a = member("a", Some("g1"), json!({}), &["IDLE"]);
+        let b = member("b", None, json!({"wants": ["Record"]}), &["IDLE"]);
+        let review = GrantReview::new(&HostPool::new("cpu", Default::default()), &[&a, &b], NOW, String::new);
         assert_eq!(review.disruptions.into_keys().collect::<Vec<_>>(), ["a"]);
     }
 }

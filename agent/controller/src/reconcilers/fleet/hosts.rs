@@ -8,7 +8,7 @@ use sna_api::rollout::SKIP;
 use sna_api::{HostPool, NodeSetMember};
 use sna_plan::ConditionType::Registered;
 use sna_plan::fleet::{FleetHost, Grant};
-use sna_plan::{HoldSource, NodeLookup, Phase, REASON_PREFIX, SlurmNode};
+use sna_plan::{HoldSource, Phase, REASON_PREFIX, SlurmNode};
 
 /// In name order. A member whose `nodeSet` has only just been edited counts where it holds a grant.
 pub fn members_of<'a>(pool: &HostPool, everyone: &'a [Arc<NodeSetMember>]) -> Vec<&'a NodeSetMember> {
@@ -27,14 +27,11 @@ pub fn members_of<'a>(pool: &HostPool, everyone: &'a [Arc<NodeSetMember>]) -> Ve
 }
 
 fn record(member: &NodeSetMember) -> Option<SlurmNode> {
-    match member.mirror()?.reading() {
-        NodeLookup::Found(record) => Some(*record),
-        NodeLookup::Missing | NodeLookup::Unknown => None,
-    }
+    member.mirror()?.reading().record().cloned()
 }
 
 fn is_leaving(member: &NodeSetMember) -> bool {
-    member.metadata.deletion_timestamp.is_some() || member.phase() == Phase::Leaving
+    member.is_deleted() || member.phase() == Phase::Leaving
 }
 
 /// A Slinky pod, or a host whose agent has not reported yet.

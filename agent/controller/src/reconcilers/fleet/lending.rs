@@ -9,7 +9,6 @@ use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::json;
 use sna_api::client::{KubeError, call, call_opt};
-use sna_api::rollout::TaintEffect;
 use sna_api::{HostPool, NodeSetMember};
 use sna_plan::ConditionType::Ready;
 use sna_plan::Phase;
@@ -50,10 +49,7 @@ impl NodeTaints {
         if !self.may_exist(pool) {
             return;
         }
-        let effect = pool.spec.lending.as_ref().map(|lending| match lending.effect {
-            TaintEffect::NoSchedule => "NoSchedule",
-            TaintEffect::NoExecute => "NoExecute",
-        });
+        let effect = pool.spec.lending.as_ref().map(|lending| <&str>::from(lending.effect));
         let due =
             self.read_at.is_none_or(|at| at.elapsed() > if self.problem.is_some() { RETRY } else { REREAD });
         if due || self.problem.is_none() {

@@ -59,15 +59,13 @@ pub async fn run(context: &Context) {
             for pool in pools.state() {
                 let name = pool.name_any();
                 let mut own = cache.remove(&name).unwrap_or_default();
-                let Some(outcome) =
-                    led.run_for_pool(&name, reconcile(context, &pool, &everyone, &mut own)).await
-                else {
-                    continue;
-                };
+                let step = reconcile(context, &pool, &everyone, &mut own);
+                let Some(outcome) = led.run_for_pool(&name, step).await else { continue };
                 if let Err(error) = outcome {
+                    let error = format!("{error:#}");
                     tracing::warn!(
                         pool = name,
-                        error = format!("{error:#}"),
+                        error,
                         "Cannot reconcile the pool's rollout and standby hosts."
                     );
                     sleep(INTERVAL).await;
@@ -167,27 +165,19 @@ async fn write_status(
     written: &mut Option<Instant>,
 ) -> anyhow::Result<bool> {
     let old = pool.status.clone().unwrap_or_default();
-    conditions::carry_over(
-        &mut fresh,
-        &old.conditions,
-        pool.condition(ConfigValid).and_then(|valid| valid.observed_generation),
-    );
+    let generation = pool.condition(ConfigValid).and_then(|valid| valid.observed_generation);
+    conditions::carry_over(&mut fresh, &old.conditions, generation);
     let urgent =
         (&status.disruptions, status.taints_nodes) != (&old.fleet.disruptions, old.fleet.taints_nodes);
     let changed = status != old.fleet || fresh.iter().any(|condition| !old.conditions.contains(condition));
     if !urgent && (!changed || written.is_some_and(|at| at.elapsed() < INTERVAL)) {
         return Ok(true);
     }
-    #[derive(serde::Serialize)]
-    struct StatusPatch<'a, C> {
-        conditions: &'a C,
-        #[serde(flatten)]
-        status: &'a FleetStatus,
+    let mut status = json!(status);
+    if let Some(fields) = status.as_object_mut() {
+        fields.insert("conditions".to_owned(), json!(fresh));
     }
-    let fields = json!({
-        "metadata": {"resourceVersion": pool.resource_version()},
-        "status": StatusPatch { conditions: &fresh, status: &status },
-    });
+    let fields = json!({"metadata": {"resourceVersion": pool.resource_version()}, "status": status});
     match context.apply_status(pool, &PatchParams::apply(MANAGER).force(), fields).await {
         Err(error) if error.code() == Some(409) => return Ok(false),
         Ok(None) => return Ok(false),

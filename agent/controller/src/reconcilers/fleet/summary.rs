@@ -49,16 +49,14 @@ impl PoolSummary<'_> {
 
     pub fn status(&self) -> FleetStatus {
         let count = |hosts: usize| u32::try_from(hosts).unwrap_or(u32::MAX);
+        let version = self.bundle.and_then(|bundle| bundle.slurm_version.clone());
         let mut status = FleetStatus {
             hosts: count(self.members.len()),
             replicas: count(self.joined().filter(|member| !member.stands_by()).count()),
             selector: format!("{POOL_LABEL}={}", self.pool.name_any()),
             max_unavailable: count(self.review.limit),
             disruptions: self.review.disruptions.values().cloned().collect(),
-            slurmctld_version: self
-                .bundle
-                .and_then(|bundle| bundle.slurm_version.clone())
-                .unwrap_or_default(),
+            slurmctld_version: version.unwrap_or_default(),
             taints_nodes: self.taints.may_exist(self.pool),
             ..FleetStatus::default()
         };
@@ -87,10 +85,8 @@ impl PoolSummary<'_> {
     fn config_applied(&self) -> Condition {
         let not = |reason: PoolReason, message: String| reason.condition(ConfigApplied, message);
         if let Some(invalid) = self.pool.condition(ConfigValid).filter(|valid| is_false(valid)) {
-            return not(
-                InvalidConfig,
-                format!("The hosts keep the last valid settings. {}", invalid.message),
-            );
+            let message = format!("The hosts keep the last valid settings. {}", invalid.message);
+            return not(InvalidConfig, message);
         }
         if let Some(problem) = &self.taints.problem {
             return not(NodesNotTainted, problem.clone());
@@ -101,10 +97,7 @@ impl PoolSummary<'_> {
             return Applied.condition(ConfigApplied, "Every host has applied the settings.");
         }
         let total = self.joined().count();
-        let progress = format!(
-            "{} of {total} hosts are updated.",
-            self.joined().filter(|member| self.is_updated(member)).count()
-        );
+        let updated = self.joined().filter(|member| self.is_updated(member)).count();
         let among = |cause: &dyn Fn(&NodeSetMember) -> Option<String>| {
             first_of(behind.iter().filter_map(|member| Some((member.name_any(), cause(member)?))))
         };
@@ -132,33 +125,28 @@ impl PoolSummary<'_> {
             (.., Some(cause)) => (Waiting, format!("{cause} {}", self.budget())),
             _ => among(&silent).map_or((RollingOut, String::new()), |cause| (HostsSilent, cause)),
         };
-        not(reason, format!("{progress} {cause}"))
+        not(reason, format!("{updated} of {total} hosts are updated. {cause}"))
     }
 
     fn budget(&self) -> String {
         let names: Vec<&str> = self.review.disruptions.keys().map(String::as_str).collect();
-        match &names[..] {
-            [] => String::new(),
-            names => format!(
-                "maxUnavailable is {}, and these hosts are being updated: {}.",
-                self.review.limit,
-                one_line(&names.join(", "), 100)
-            ),
+        if names.is_empty() {
+            return String::new();
         }
+        let (limit, names) = (self.review.limit, one_line(&names.join(", "), 100));
+        format!("maxUnavailable is {limit}, and these hosts are being updated: {names}.")
     }
 
     fn rollout_healthy(&self) -> Condition {
-        match first_of(self.review.halted_by.iter().cloned()) {
-            None => NoFailure.condition(RolloutHealthy, "No change has left a host broken."),
-            Some(cause) => {
-                let message = format!(
-                    "The rollout has stopped, because a change left a host broken. {cause} Fix the host, \
+        let Some(cause) = first_of(self.review.halted_by.iter().cloned()) else {
+            return NoFailure.condition(RolloutHealthy, "No change has left a host broken.");
+        };
+        let message = format!(
+            "The rollout has stopped, because a change left a host broken. {cause} Fix the host, \
                      revert the change, or skip the host with `slurm-node-agent drain NAME --requester skip \
                      --reason TEXT`."
-                );
-                Halted.condition(RolloutHealthy, message)
-            }
-        }
+        );
+        Halted.condition(RolloutHealthy, message)
     }
 
     fn versions(&self) -> Condition {

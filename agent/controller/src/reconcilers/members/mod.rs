@@ -16,13 +16,14 @@ use serde_json::json;
 use sna_api::NodeSetMember;
 use sna_api::client::{call, call_opt};
 use sna_api::events::Event;
+use sna_api::lease::Lease;
 use sna_api::member::{AGENT_SILENT, Departure};
-use sna_api::names::POOL_LABEL;
+use sna_api::names::{POOL_LABEL, host_object};
 use sna_plan::{HoldSource, NodeLookup, Phase};
 
 use self::holds::HoldReservations;
 use self::status::mark_unknown;
-use crate::shared::context::{Context, ReconcileError};
+use crate::shared::context::{self, Context, ReconcileError};
 use crate::shared::identity::{self, HostAccess, MemberBeforeJoin, annotation};
 use crate::shared::pods::Pod;
 
@@ -62,7 +63,7 @@ async fn reconcile(
     reservations: &HoldReservations,
 ) -> anyhow::Result<Action> {
     let node = member.name_any();
-    let deleted = member.metadata.deletion_timestamp.is_some();
+    let deleted = member.is_deleted();
     let departure = member.agent().and_then(|agent| agent.departure);
     if departure == Some(Departure::BackedOut) && !deleted {
         return undo_join(context, member).await.map(|()| Action::await_change());
@@ -150,13 +151,12 @@ async fn delete(context: &Context, member: &NodeSetMember) -> anyhow::Result<()>
 async fn undo_join(context: &Context, member: &NodeSetMember) -> anyhow::Result<()> {
     let node = member.name_any();
     let patch_status = async |status: serde_json::Value| {
-        let patch = Patch::Merge(
-            json!({"metadata": {"resourceVersion": member.resource_version()}, "status": status}),
-        );
-        call(context.api::<NodeSetMember>().patch_status(&node, &PatchParams::default(), &patch)).await
+        let patch = json!({"metadata": {"resourceVersion": member.resource_version()}, "status": status});
+        let api = context.api::<NodeSetMember>();
+        call(api.patch_status(&node, &PatchParams::default(), &Patch::Merge(patch))).await
     };
     let account = identity::account(context, &node).await?;
-    match account.as_ref().and_then(MemberBeforeJoin::of) {
+    match account.and_then(|account| account.annotations().get(annotation::BEFORE)?.parse().ok()) {
         Some(MemberBeforeJoin::Absent) => {
             identity::set_joined(context, member, false).await?;
             identity::revoke(&context.client, &node).await?;
@@ -164,7 +164,7 @@ async fn undo_join(context: &Context, member: &NodeSetMember) -> anyhow::Result<
         }
         // Its holds and baseline stay for the next try, which need not wait out the Lease.
         Some(MemberBeforeJoin::Joined) => {
-            identity::delete_lease(&context.client, &node).await?;
+            context::delete::<Lease>(&context.client, &host_object(&node)).await?;
             Ok(patch_status(json!({"agent": {"departure": null}})).await.map(drop)?)
         }
         Some(MemberBeforeJoin::Declared) | None => {

@@ -13,9 +13,8 @@ use sna_plan::node::{Removal, ReservedBy, remove_dead_host};
 use sna_slurm::{NodeUpdate, Slurm, SlurmError, StateChange};
 
 use super::status::mark_unknown;
-use crate::shared::backup::MemberBackup;
 use crate::shared::context::Context;
-use crate::shared::identity::{self, annotation};
+use crate::shared::identity::{self, MemberBackup, annotation};
 
 const POLL: Duration = Duration::from_secs(3);
 const SLOWEST_POLL: Duration = Duration::from_secs(120);
@@ -58,21 +57,16 @@ pub async fn reconcile(context: &Context, member: &NodeSetMember) -> anyhow::Res
 
     let force = member.annotations().get(FORCE_ANNOTATION) == member.metadata.uid.as_ref();
     let Some(order) = member.leave_order().filter(|order| order.force == force) else {
-        let order = LeaveOrder {
-            uid: member.uid().unwrap_or_default(),
-            force,
-            since: sna_api::format_time(sna_api::now()),
-        };
+        let since = sna_api::format_time(sna_api::now());
+        let order = LeaveOrder { uid: member.uid().unwrap_or_default(), force, since };
         let patch = json!({"metadata": {"uid": member.uid()}, "spec": {"assigned": {"leave": order}}});
         context.patch(member, patch).await?;
         return Ok(Requeue::requeue(POLL));
     };
 
-    let waited = Duration::from_secs(
-        sna_api::now().saturating_sub(sna_api::parse_time(&order.since).unwrap_or_default()),
-    );
-    let departed = member.agent().is_some_and(|agent| agent.departure.is_some());
-    let alive = if departed { None } else { context.heartbeats.alive_for(&node).await? };
+    let since = sna_api::parse_time(&order.since).unwrap_or_default();
+    let waited = Duration::from_secs(sna_api::now().saturating_sub(since));
+    let alive = if member.has_departed() { None } else { context.heartbeats.alive_for(&node).await? };
     if let Some(left) = alive.filter(|_| !force || waited < FORCE_GRACE) {
         return Ok(Requeue::requeue(if force { POLL } else { left }));
     }

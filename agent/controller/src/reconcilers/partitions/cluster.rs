@@ -5,10 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use kube::api::{Patch, PatchParams};
 use kube::{CustomResourceExt, ResourceExt};
 use serde_json::json;
-use sna_api::client::call_opt;
 use sna_api::{NodeSetMember, Partition};
 use sna_plan::partition::{
     DesiredPartition, NameSet, PartitionInputs, PartitionOutcome, PartitionPlan, PartitionProblem,
@@ -22,7 +20,7 @@ use super::file::PartitionConfigMap;
 use super::reading::{SlurmSnapshot, SnapshotReader};
 use super::site::{self, ClusterSetup};
 use super::status::{self, PartitionReport};
-use crate::shared::context::{Context, PARALLEL_WRITES};
+use crate::shared::context::{Context, PARALLEL_WRITES, merge};
 use crate::shared::election::LeaderScope;
 use crate::shared::partitions::{list, set_finalizer};
 use crate::shared::slinky::SlinkyObjects;
@@ -73,11 +71,8 @@ pub async fn follow(context: Arc<Context>, name: String, mut changes: watch::Rec
     }
     loop {
         let led = cluster.context.led();
-        let scope = if cluster.exists() {
-            LeaderScope::Cluster(cluster.name.clone())
-        } else {
-            LeaderScope::Namespace
-        };
+        let scope = cluster.exists().then(|| LeaderScope::Cluster(cluster.name.clone()));
+        let scope = scope.unwrap_or(LeaderScope::Namespace);
         let outcome = led.run(&scope, cluster.reconcile(&mut setup)).await.unwrap_or_else(|| {
             // Another leader may change anything meanwhile.
             (setup, cluster.reader, cluster.wants_details) = (None, SnapshotReader::default(), false);
@@ -85,11 +80,8 @@ pub async fn follow(context: Arc<Context>, name: String, mut changes: watch::Rec
             Ok(Instant::now() + INTERVAL)
         });
         let due = outcome.unwrap_or_else(|error| {
-            tracing::warn!(
-                controller = cluster.name,
-                error = format!("{error:#}"),
-                "Cannot reconcile the partitions."
-            );
+            let error = format!("{error:#}");
+            tracing::warn!(controller = cluster.name, error, "Cannot reconcile the partitions.");
             Instant::now() + INTERVAL_WHILE_CHANGING
         });
         match timeout_at(due, changes.changed()).await {
@@ -127,7 +119,7 @@ impl ClusterPartitions {
         };
         for partition in &mut partitions {
             let published = partition.status.as_ref().is_some_and(|status| status.published.is_some());
-            if partition.metadata.deletion_timestamp.is_some() && !(self.exists() && published) {
+            if partition.is_deleted() && !(self.exists() && published) {
                 set_finalizer(&context.client, partition, false).await?;
             } else {
                 status::write_stalled(&context, partition, &problem).await?;
@@ -141,10 +133,11 @@ impl ClusterPartitions {
     async fn partitions(&self) -> anyhow::Result<Vec<Partition>> {
         let mut partitions = list(&self.context.client).await?;
         partitions.retain(|partition| desired::controller_of(partition, &self.objects) == self.name);
-        let deleted = |partition: &Partition| partition.metadata.deletion_timestamp.is_some();
-        if partitions.iter().any(deleted) && self.context.crd_uid(Partition::crd_name()).await?.is_none() {
-            for mut partition in partitions.extract_if(.., |partition| deleted(partition)).collect::<Vec<_>>()
-            {
+        if partitions.iter().any(Partition::is_deleted)
+            && self.context.crd_uid(Partition::crd_name()).await?.is_none()
+        {
+            let deleted: Vec<_> = partitions.extract_if(.., |partition| partition.is_deleted()).collect();
+            for mut partition in deleted {
                 set_finalizer(&self.context.client, &mut partition, false).await?;
             }
         }
@@ -157,9 +150,7 @@ impl ClusterPartitions {
         partitions: &mut [Partition],
     ) -> anyhow::Result<Result<Instant, PartitionProblem>> {
         let context = self.context.clone();
-        for partition in
-            partitions.iter_mut().filter(|partition| partition.metadata.deletion_timestamp.is_none())
-        {
+        for partition in partitions.iter_mut().filter(|partition| !partition.is_deleted()) {
             set_finalizer(&context.client, partition, true).await?;
         }
         let mut file = PartitionConfigMap::read(&context, &self.name).await?;
@@ -210,11 +201,8 @@ impl ClusterPartitions {
         let mut written = Ok(());
         for partition in partitions.iter_mut().filter(|_| !early) {
             let name = partition.name_any();
-            let rejection = self
-                .sent
-                .iter()
-                .filter(|(update, ..)| update.name == name)
-                .find_map(|sent| sent.2.as_deref());
+            let mut sent = self.sent.iter().filter(|(update, ..)| update.name == name);
+            let rejection = sent.find_map(|(.., rejection)| rejection.as_deref());
             let report = PartitionReport {
                 controller: &self.name,
                 plan: &plan,
@@ -222,8 +210,7 @@ impl ClusterPartitions {
                 missing_steps: &setup.missing_steps,
                 rejection,
             };
-            let gone =
-                partition.metadata.deletion_timestamp.is_some() && !plan.table.entries.contains_key(&name);
+            let gone = partition.is_deleted() && !plan.table.entries.contains_key(&name);
             let outcome = if gone {
                 set_finalizer(&context.client, partition, false).await
             } else {
@@ -248,8 +235,7 @@ impl ClusterPartitions {
     fn lost_file_problem(&self) -> Option<PartitionProblem> {
         let message = "The ConfigMap of the partitions is missing or has lost its annotation, and Slurm \
              cannot be asked which partitions it defined. Check that slurmctld and slurmrestd are running.";
-        let unknown =
-            || PartitionProblem { reason: PartitionReason::SlurmUnknown, message: message.to_owned() };
+        let unknown = || PartitionReason::SlurmUnknown.problem(message);
         let known = self.stalled.clone().filter(|problem| problem.reason == PartitionReason::FileNotUsable);
         known.or_else(|| (self.last_read.elapsed() < LOST_FILE_TIMEOUT).then(unknown))
     }
@@ -289,17 +275,12 @@ impl ClusterPartitions {
 }
 
 async fn assign_features(context: &Context, assignments: &BTreeMap<String, NameSet>) {
-    let api = &context.api::<NodeSetMember>();
-    let assignments: Vec<_> = assignments.clone().into_iter().collect();
-    let writes = futures::stream::iter(assignments).for_each_concurrent(
-        PARALLEL_WRITES,
-        |(node, features)| async move {
-            let features = Some(features).filter(|features| !features.is_empty());
-            let patch = Patch::Merge(json!({"spec": {"assigned": {"partitionFeatures": features}}}));
-            if let Err(error) = call_opt(api.patch(&node, &PatchParams::default(), &patch)).await {
-                tracing::warn!(node, %error, "Cannot assign the partition features to a member.");
-            }
-        },
-    );
-    writes.await;
+    let write = |(node, features): (String, NameSet)| async move {
+        let features = Some(features).filter(|features| !features.is_empty());
+        let patch = json!({"spec": {"assigned": {"partitionFeatures": features}}});
+        if let Err(error) = merge::<NodeSetMember>(&context.client, &node, patch).await {
+            tracing::warn!(node, %error, "Cannot assign the partition features to a member.");
+        }
+    };
+    futures::stream::iter(assignments.clone()).for_each_concurrent(PARALLEL_WRITES, write).await;
 }

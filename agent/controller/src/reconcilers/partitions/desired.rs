@@ -37,17 +37,11 @@ pub fn members(context: &Context, objects: &SlinkyObjects, controller: &str) -> 
 }
 
 pub fn hosts(members: &[Arc<NodeSetMember>]) -> BTreeMap<String, PartitionHost> {
-    let host = |member: &NodeSetMember| PartitionHost {
-        assigned: member
-            .spec
-            .partition_features()
-            .iter()
-            .map(|feature| feature.as_str().to_owned())
-            .collect(),
-        features: member
-            .mirror()
-            .filter(|mirror| mirror.record == RecordPresence::Found)
-            .map(|mirror| mirror.features.iter().cloned().collect()),
+    let host = |member: &NodeSetMember| {
+        let assigned = member.spec.partition_features().iter().map(|feature| feature.as_str().to_owned());
+        let mirror = member.mirror().filter(|mirror| mirror.record == RecordPresence::Found);
+        let features = mirror.map(|mirror| mirror.features.iter().cloned().collect());
+        PartitionHost { assigned: assigned.collect(), features }
     };
     members.iter().map(|member| (member.name_any(), host(member))).collect()
 }
@@ -65,16 +59,13 @@ pub fn partition(
         Err(problem) => (Default::default(), Some(problem)),
     };
 
+    let options = spec.options.clone().unwrap_or_default();
     DesiredPartition {
         name: partition.name_any(),
-        definition: Definition {
-            node_sets,
-            state: spec.state.unwrap_or_default(),
-            options: spec.options.clone().unwrap_or_default(),
-        },
+        definition: Definition { node_sets, state: spec.state.unwrap_or_default(), options },
         hosts,
         problem,
-        deleted: partition.metadata.deletion_timestamp.is_some(),
+        deleted: partition.is_deleted(),
         reached: partition.status.as_ref().and_then(|status| status.reached_state),
     }
 }
@@ -95,10 +86,8 @@ fn select(
         return Err(PartitionProblem { reason: PartitionReason::OtherController, message });
     }
     let named = spec.node_sets.iter().map(|name| {
-        let set = sets
-            .iter()
-            .find(|set| set.name_any() == *name)
-            .or(sets.iter().find(|set| slurm_name(set) == *name));
+        let by_object = sets.iter().find(|set| set.name_any() == *name);
+        let set = by_object.or(sets.iter().find(|set| slurm_name(set) == *name));
         set.map(|set| slurm_name(set)).ok_or_else(|| PartitionProblem {
             reason: PartitionReason::NodeSetNotFound,
             message: format!(
@@ -120,8 +109,7 @@ fn select(
 
 fn selector(field: &str, given: Option<&LabelSelector>) -> Result<Option<Selector>, PartitionProblem> {
     let selector = given.cloned().map(Selector::try_from).transpose();
-    selector.map_err(|error| PartitionProblem {
-        reason: PartitionReason::InvalidSelector,
-        message: format!("spec.{field} is not valid: {error}."),
+    selector.map_err(|error| {
+        PartitionReason::InvalidSelector.problem(format!("spec.{field} is not valid: {error}."))
     })
 }

@@ -17,17 +17,15 @@ const TABLE_ANNOTATION: &str = "slurm-node-agent.io/partitions";
 const KIND: ConfigMapKind =
     ConfigMapKind { file: FILE, component: "partitions", annotation: TABLE_ANNOTATION };
 
-pub struct PartitionConfigMap {
-    stored: ManagedConfigMap,
-}
+pub struct PartitionConfigMap(ManagedConfigMap);
 
 impl PartitionConfigMap {
     pub async fn read(context: &Context, controller: &str) -> Result<Self, KubeError> {
-        Ok(Self { stored: ManagedConfigMap::read(context, KIND, config_map(controller)).await? })
+        Ok(Self(ManagedConfigMap::read(context, KIND, config_map(controller)).await?))
     }
 
     pub fn has_table(&self) -> bool {
-        self.stored.annotation().is_some()
+        self.0.annotation().is_some()
     }
 
     /// If it was deleted, each Partition's status has a copy of its entry.
@@ -41,16 +39,14 @@ impl PartitionConfigMap {
             table.entries = partitions.iter().filter_map(copy).collect();
             Ok(table)
         };
-        let table = self
-            .stored
-            .annotation()
-            .map_or_else(copied, |text| serde_json::from_str(text).map_err(|error| error.to_string()));
+        let parse = |text| serde_json::from_str(text).map_err(|error| error.to_string());
+        let table = self.0.annotation().map_or_else(copied, parse);
         table.and_then(|table| table.check().map(|()| table)).map_err(|cause| PartitionProblem {
             reason: PartitionReason::FileNotUsable,
             message: format!(
                 "The annotation {TABLE_ANNOTATION} of the ConfigMap {} cannot be read: {cause}. No \
                  partition is changed until you upgrade the controller or remove the annotation.",
-                self.stored.name()
+                self.0.name()
             ),
         })
     }
@@ -61,7 +57,7 @@ impl PartitionConfigMap {
         known: &NameSet,
         slurm: Option<&ObservedSlurm>,
     ) -> Result<(), PartitionProblem> {
-        let conf = Conf::parse(self.stored.text().unwrap_or_default());
+        let conf = Conf::parse(self.0.text().unwrap_or_default());
         let loaded = slurm.filter(|_| !self.has_table()).into_iter().flat_map(|slurm| &slurm.partitions);
         let loaded = loaded
             .filter(|(name, observed)| observed.sets.iter().any(|set| feature_of_set(set) == feature(name)));
@@ -71,7 +67,7 @@ impl PartitionConfigMap {
                 "The ConfigMap {} has or had the partition {unknown}, which no Partition accounts for. \
                  Rewriting the file would kill that partition's jobs, so nothing is written. Create a \
                  Partition of that name, or define the partition in slurm.conf.",
-                self.stored.name()
+                self.0.name()
             );
             Err(PartitionProblem { reason: PartitionReason::FileNotUsable, message })
         })
@@ -80,11 +76,11 @@ impl PartitionConfigMap {
     /// Fails if the ConfigMap has changed since it was read.
     pub async fn write(&mut self, context: &Context, table: &PartitionTable) -> anyhow::Result<()> {
         let (text, annotation) = (table.render(), serde_json::to_string(table)?);
-        if self.stored.text() == Some(&text) && self.stored.annotation() == Some(&annotation) {
+        if self.0.text() == Some(&text) && self.0.annotation() == Some(&annotation) {
             return Ok(());
         }
-        self.stored.write(context, &text, &annotation).await?;
-        tracing::info!(config_map = self.stored.name(), "Published the partitions' file.");
+        self.0.write(context, &text, &annotation).await?;
+        tracing::info!(config_map = self.0.name(), "Published the partitions' file.");
         Ok(())
     }
 }

@@ -25,7 +25,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::shared::context::Context;
 use crate::shared::partitions::list;
-use crate::shared::slinky::{self, SlinkyObjects};
+use crate::shared::slinky::{self, Controller, SlinkyObjects};
 use crate::shared::watching::changes;
 
 const RESYNC: Duration = Duration::from_secs(300);
@@ -79,10 +79,8 @@ pub async fn run(context: &Arc<Context>) {
 async fn clusters_in_use(context: &Context) -> Result<(Arc<SlinkyObjects>, BTreeSet<String>), KubeError> {
     let (objects, partitions) =
         tokio::try_join!(SlinkyObjects::read(&context.client), list(&context.client))?;
-    let mounting = objects
-        .controllers
-        .iter()
-        .filter(|controller| controller.spec.mounts(&config_map(&controller.name_any())));
+    let mounts_ours = |controller: &&Controller| controller.spec.mounts(&config_map(&controller.name_any()));
+    let mounting = objects.controllers.iter().filter(mounts_ours);
     let named = partitions.iter().map(|partition| desired::controller_of(partition, &objects));
     let clusters = mounting.map(ResourceExt::name_any).chain(named).collect();
     Ok((Arc::new(objects), clusters))

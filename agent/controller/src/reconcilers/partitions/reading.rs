@@ -43,10 +43,8 @@ impl SnapshotReader {
             // The partitions alone are enough to close one.
             match lists.and_then(|(overview, jobs)| Ok((overview, Job::claims(&jobs)?))) {
                 Ok((overview, jobs)) => {
-                    let nodes = overview
-                        .nodes
-                        .into_iter()
-                        .map(|node| (node.name, node.features.into_iter().collect()));
+                    let nodes = overview.nodes.into_iter();
+                    let nodes = nodes.map(|node| (node.name, node.features.into_iter().collect()));
                     self.details = Some(NodesAndJobs { fresh: true, nodes: nodes.collect(), jobs });
                 }
                 Err(error) => tracing::warn!(%error, "Cannot read Slurm's nodes and jobs."),
@@ -74,10 +72,8 @@ impl SnapshotReader {
     /// slurmdbd answers while slurmctld is down, so a file that keeps slurmctld from starting is fixed.
     pub async fn qos(&mut self, rest: &Rest) -> Option<BTreeMap<String, bool>> {
         if self.qos.as_ref().is_none_or(|(at, _)| at.elapsed() > QOS_CACHE_TIME) {
-            let listed = rest
-                .qos()
-                .await
-                .inspect_err(|error| tracing::warn!(%error, "Cannot read Slurm's list of QOS."));
+            let warn = |error: &SlurmError| tracing::warn!(%error, "Cannot read Slurm's list of QOS.");
+            let listed = rest.qos().await.inspect_err(warn);
             self.qos = Some((Instant::now(), listed.ok()));
         }
         self.qos.as_ref()?.1.clone()

@@ -46,9 +46,15 @@ pub async fn read(
         );
         return problem(ExternalController, message);
     }
-    let files = read_files(context, controller).await?;
-    let has_our_topology = files.topologies == [topology::config_map(name)];
-    let Some(conf) = flatten(files.texts) else {
+    let (ours, main) = (config_map(name), files::main_config_map(controller));
+    let (mut texts, mut with_topology) = (ConfigTexts::new(), Vec::new());
+    for map in controller.spec.config_maps().filter(|map| *map != ours).chain([main.as_str()]) {
+        let found = files::read(context, map).await?;
+        with_topology.extend(files::has_topology(&found).then_some(map));
+        texts.extend(found);
+    }
+    let has_our_topology = with_topology == [topology::config_map(name)];
+    let Some(conf) = flatten(texts) else {
         return problem(SlurmConfNotFound, files::no_slurm_conf(controller));
     };
     let site =
@@ -59,27 +65,6 @@ pub async fn read(
         rest: connect(context, objects, controller).await?,
         site,
     }))
-}
-
-/// The Controller's files, other than the partitions'.
-#[derive(Default)]
-struct ConfigFiles {
-    texts: ConfigTexts,
-    /// The ConfigMaps that have a topology.
-    topologies: Vec<String>,
-}
-
-async fn read_files(context: &Context, controller: &Controller) -> Result<ConfigFiles, KubeError> {
-    let (ours, main) = (config_map(&controller.name_any()), files::main_config_map(controller));
-    let mut found = ConfigFiles::default();
-    for map in controller.spec.config_maps().filter(|map| *map != ours).chain([main.as_str()]) {
-        let texts = files::read(context, map).await?;
-        if files::has_topology(&texts) {
-            found.topologies.push(map.to_owned());
-        }
-        found.texts.extend(texts);
-    }
-    Ok(found)
 }
 
 fn file_name(path: &str) -> &str {
@@ -101,14 +86,12 @@ fn site(conf: &Conf, slinky_sets: impl Iterator<Item = String>) -> SiteConfig {
         conf.all("partitionname").map(str::to_owned).partition(|name| name.eq_ignore_ascii_case("default"));
     let is_yes = |value: &str| ["yes", "up", "true", "1"].iter().any(|yes| value.eq_ignore_ascii_case(yes));
     let default_partition = conf.options("partitionname", "default").find(|(_, value)| is_yes(value));
+    let qos = conf.options("partitionname", "qos");
     SiteConfig {
         includes: conf.all("include").filter(|path| file_name(path) == FILE).count(),
         partitions,
         default_partition: default_partition.map(|(name, _)| name.to_owned()),
-        partition_qos: conf
-            .options("partitionname", "qos")
-            .map(|(_, qos)| qos.to_ascii_lowercase())
-            .collect(),
+        partition_qos: qos.map(|(_, qos)| qos.to_ascii_lowercase()).collect(),
         has_defaults: !defaults.is_empty(),
         node_sets: conf.all("nodeset").map(str::to_owned).chain(slinky_sets).collect(),
         ..SiteConfig::default()
@@ -121,43 +104,32 @@ fn missing_steps(controller: &Controller, conf: &Conf, includes: usize) -> Vec<P
     let map = config_map(&name);
     let keeps_partitions =
         conf.get("reconfigflags").is_some_and(|flags| flags.to_ascii_lowercase().contains("keeppart"));
-    let missing_steps = [
-        (
-            !spec.mounts(&map),
-            NotMounted,
-            format!(
-                "slurmctld does not mount the partitions' file. Add {map} to spec.configFileRefs of the \
+    let mut steps = Vec::new();
+    if !spec.mounts(&map) {
+        steps.push(NotMounted.problem(format!(
+            "slurmctld does not mount the partitions' file. Add {map} to spec.configFileRefs of the \
                  Controller {name}."
-            ),
-        ),
-        (
-            includes == 0,
-            NotIncluded,
-            format!(
-                "slurm.conf does not include the file. Once the file is mounted, add `Include {FILE}` to \
+        )));
+    }
+    if includes == 0 {
+        steps.push(NotIncluded.problem(format!(
+            "slurm.conf does not include the file. Once the file is mounted, add `Include {FILE}` to \
                  controller.extraConf in Slinky's values."
-            ),
-        ),
-        (
-            !spec.reconfigures_in_place(),
-            NoInplaceReconfigure,
+        )));
+    }
+    if !spec.reconfigures_in_place() {
+        steps.push(NoInplaceReconfigure.problem(
             "Set controller.inplaceReconfigure to true in Slinky's values. Otherwise a change takes effect \
-             only when you run `scontrol reconfigure`."
-                .to_owned(),
-        ),
-        (
-            keeps_partitions,
-            KeepPartInfo,
+             only when you run `scontrol reconfigure`.",
+        ));
+    }
+    if keeps_partitions {
+        steps.push(KeepPartInfo.problem(
             "Remove KeepPartInfo and KeepPartState from ReconfigFlags. Otherwise a reconfigure ignores \
-             changes to the file."
-                .to_owned(),
-        ),
-    ];
-    missing_steps
-        .into_iter()
-        .filter(|(open, ..)| *open)
-        .map(|(_, reason, message)| PartitionProblem { reason, message })
-        .collect()
+             changes to the file.",
+        ));
+    }
+    steps
 }
 
 /// By a pool's route if there is one. A cluster of pods alone has none.
@@ -168,10 +140,8 @@ async fn connect(
 ) -> Result<Result<Rest, String>, KubeError> {
     let name = controller.name_any();
     let pools = context.pools.borrow().clone();
-    let of_pool = pools
-        .values()
-        .filter(|connection| connection.bundle.controller == name)
-        .find_map(|connection| connection.bundle.rest.clone());
+    let mut bundles = pools.values().map(|connection| &connection.bundle);
+    let of_pool = bundles.find_map(|bundle| bundle.rest.clone().filter(|_| bundle.controller == name));
     let Some(route) = of_pool.or_else(|| objects.proxy_route(&name)) else {
         return Ok(Err("the Slurm cluster has no RestApi".to_owned()));
     };
@@ -190,17 +160,10 @@ mod tests {
 
     #[test]
     fn included_files_count_and_may_include_each_other() {
-        let files = [
-            (
-                "slurm.conf",
-                "PartitionName=DEFAULT MaxTime=60\nInclude site.conf\n#Include sna-partitions.conf",
-            ),
-            (
-                "site.conf",
-                "PartitionName=old QOS=Long default=yes\nInclude site.conf\ninclude sna-partitions.conf",
-            ),
-            ("unused.conf", "PartitionName=unused"),
-        ];
+        let main = "PartitionName=DEFAULT MaxTime=60\nInclude site.conf\n#Include sna-partitions.conf";
+        let included =
+            "PartitionName=old QOS=Long default=yes\nInclude site.conf\ninclude sna-partitions.conf";
+        let files = [("slurm.conf", main), ("site.conf", included), ("unused.conf", "PartitionName=unused")];
         let conf = flatten(files.map(|(name, text)| (name.to_owned(), text.to_owned())).into()).unwrap();
         let site = site(&conf, [].into_iter());
         assert_eq!((site.includes, site.has_defaults), (1, true));

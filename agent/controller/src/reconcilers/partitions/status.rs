@@ -46,7 +46,7 @@ pub async fn write(
     let outcome = report.plan.outcomes.get(&name).cloned().unwrap_or_default();
     let entry = report.plan.table.entries.get(&name);
     let observed = entry.and_then(|_| report.snapshot.as_ref().ok()?.slurm.partitions.get(&name));
-    let deleted = partition.metadata.deletion_timestamp.is_some();
+    let deleted = partition.is_deleted();
     let valid = match &outcome.problem {
         Some(PartitionProblem { reason, message }) => {
             let kept = if entry.is_some() { " The last good definition stays in force." } else { "" };
@@ -184,8 +184,8 @@ fn listed(nodes: &NameSet, limit: usize) -> String {
 
 fn job_list(jobs: &[u32]) -> String {
     let mut listed: Vec<String> = jobs.iter().take(MAX_LISTED_JOBS).map(|id| format!("job {id}")).collect();
-    listed.extend(
-        jobs.len().checked_sub(MAX_LISTED_JOBS).filter(|more| *more > 0).map(|more| format!("{more} more")),
-    );
+    if jobs.len() > MAX_LISTED_JOBS {
+        listed.push(format!("{} more", jobs.len() - MAX_LISTED_JOBS));
+    }
     listed.join(", ")
 }

@@ -8,6 +8,7 @@ use sna_api::pool::PoolSpec;
 use sna_slurm::conf::Conf;
 use sna_slurm::extra_conf;
 
+use super::status::ResolveReport;
 use crate::shared::context::Context;
 use crate::shared::problem::{PoolProblem, PoolReason, ResolveError, problem};
 use crate::shared::slinky::{self, Controller, NodeSet, SlinkyObjects, files};
@@ -16,19 +17,12 @@ const SLINKY_UID: u32 = 401;
 const SLURMCTLD_PORT: u16 = 6817;
 const SLURMDBD_PORT: u16 = 6819;
 
-pub struct ResolvedBundle {
-    pub bundle: Bundle,
-    /// Why hosts may be unable to reach the address.
-    pub address_warning: Option<PoolProblem>,
-    pub ignored_keys: Vec<String>,
-}
-
 pub async fn resolve(
     context: &Context,
     objects: &SlinkyObjects,
     name: &str,
     pool: &PoolSpec,
-) -> Result<ResolvedBundle, ResolveError> {
+) -> Result<(Bundle, ResolveReport), ResolveError> {
     let set = objects.node_sets.iter().find(|set| set.name_any() == name).ok_or_else(|| {
         let message = format!(
             "There is no NodeSet {name} in namespace {}. Give the HostPool the name of a NodeSet from \
@@ -40,24 +34,27 @@ pub async fn resolve(
     })?;
     let controller = controller_of(context, objects, set)?;
     let controller_name = controller.name_any();
-    let SlurmConfs { slurm: conf, gres } = &read_confs(context, controller).await?;
+    let main = files::main_config_map(controller);
+    let (mut conf, mut gres) = (None, None);
+    for map in [main.as_str()].into_iter().chain(controller.spec.config_maps()) {
+        let texts = files::read(context, map).await?;
+        conf = conf.or_else(|| texts.get("slurm.conf").map(|text| Conf::parse(text)));
+        gres = texts.get("gres.conf").map(|text| Conf::parse(text)).or(gres);
+    }
+    let conf = conf.or_else(|| controller.spec.external.then(Conf::default));
+    let conf =
+        &conf.ok_or_else(|| problem(PoolReason::SlurmConfNotFound, files::no_slurm_conf(controller)))?;
     let extra = extra_conf::parse(&set.spec.extra_conf).map_err(|cause| {
         let message = format!(
             "The extraConf of the NodeSet {name} is not valid: {cause}. Correct it in Slinky's values."
         );
-        let source = set.object_ref(&slinky::resource(slinky::NODE_SET));
-        ResolveError::PoolProblem(PoolProblem {
-            reason: PoolReason::InvalidConfig,
-            message,
-            source: Some(Box::new(source)),
-        })
+        let source = Some(Box::new(set.object_ref(&slinky::resource(slinky::NODE_SET))));
+        ResolveError::PoolProblem(PoolProblem { reason: PoolReason::InvalidConfig, message, source })
     })?;
     let health = pool.health.clone().unwrap_or_default();
     health.validate().map_err(|cause| {
-        problem(
-            PoolReason::InvalidConfig,
-            format!("This pool's spec.health is not valid: {cause}. Correct it in the HostPool."),
-        )
+        let message = format!("This pool's spec.health is not valid: {cause}. Correct it in the HostPool.");
+        problem(PoolReason::InvalidConfig, message)
     })?;
     let (slurmctld, address_warning) = slurmctld(context, controller, conf, pool).await?;
 
@@ -95,15 +92,13 @@ pub async fn resolve(
     };
     let revision = sna_api::seal::fingerprint(&[serde_json::json!(bundle).to_string().as_bytes()]);
     let bundle = Bundle { revision, ..bundle }.validated().map_err(|error| {
-        problem(
-            PoolReason::InvalidConfig,
-            format!(
-                "The pool's settings cannot be used on hosts: {error}. Correct Slinky's values or the \
+        let message = format!(
+            "The pool's settings cannot be used on hosts: {error}. Correct Slinky's values or the \
                  HostPool."
-            ),
-        )
+        );
+        problem(PoolReason::InvalidConfig, message)
     })?;
-    Ok(ResolvedBundle { bundle, address_warning, ignored_keys: extra.ignored })
+    Ok((bundle, ResolveReport { problem: None, address_warning, ignored_keys: extra.ignored }))
 }
 
 fn controller_of<'a>(
@@ -124,25 +119,6 @@ fn controller_of<'a>(
     })
 }
 
-struct SlurmConfs {
-    slurm: Conf,
-    gres: Option<Conf>,
-}
-
-async fn read_confs(context: &Context, controller: &Controller) -> Result<SlurmConfs, ResolveError> {
-    let main = files::main_config_map(controller);
-    let (mut slurm, mut gres) = (None, None);
-    for name in [main.as_str()].into_iter().chain(controller.spec.config_maps()) {
-        let texts = files::read(context, name).await?;
-        slurm = slurm.or_else(|| texts.get("slurm.conf").map(|text| Conf::parse(text)));
-        gres = texts.get("gres.conf").map(|text| Conf::parse(text)).or(gres);
-    }
-    let slurm = slurm
-        .or_else(|| controller.spec.external.then(Conf::default))
-        .ok_or_else(|| problem(PoolReason::SlurmConfNotFound, files::no_slurm_conf(controller)))?;
-    Ok(SlurmConfs { slurm, gres })
-}
-
 async fn slurmctld(
     context: &Context,
     controller: &Controller,
@@ -154,13 +130,11 @@ async fn slurmctld(
     let external = controller.spec.external.then_some(&controller.spec.external_config);
     let port = match external.and_then(|config| config.port).filter(|port| *port != 0) {
         Some(port) => u16::try_from(port).map_err(|_| {
-            problem(
-                PoolReason::InvalidConfig,
-                format!(
-                    "The Controller's externalConfig.port {port} is not a valid port. Set it to the port of \
+            let message = format!(
+                "The Controller's externalConfig.port {port} is not a valid port. Set it to the port of \
                      slurmctld."
-                ),
-            )
+            );
+            problem(PoolReason::InvalidConfig, message)
         })?,
         None => conf.number("slurmctldport").unwrap_or(SLURMCTLD_PORT),
     };
@@ -175,10 +149,8 @@ async fn slurmctld(
     let name = format!("{}-controller", controller.name_any());
     let service = context.get::<Service>(&name).await?.unwrap_or_default();
     let Some((address, balanced)) = address_of(&service) else {
-        return Err(problem(
-            PoolReason::NoAddress,
-            format!("The Service {name} has no address that hosts can reach. {FIX}"),
-        ));
+        let message = format!("The Service {name} has no address that hosts can reach. {FIX}");
+        return Err(problem(PoolReason::NoAddress, message));
     };
     let mut ports = service.spec.iter().flat_map(|spec| spec.ports.iter().flatten());
     if !ports.any(|offered| offered.port == i32::from(port)) {
@@ -204,11 +176,8 @@ fn address_of(service: &Service) -> Option<(String, bool)> {
     let ingress = service.status.as_ref().and_then(|status| status.load_balancer.as_ref()?.ingress.as_ref());
     let balancer =
         ingress.into_iter().flatten().find_map(|ingress| ingress.ip.clone().or(ingress.hostname.clone()));
-    let inside = service
-        .spec
-        .as_ref()
-        .and_then(|spec| spec.cluster_ip.clone())
-        .filter(|ip| ip != "None" && !ip.is_empty());
+    let inside = service.spec.as_ref().and_then(|spec| spec.cluster_ip.clone());
+    let inside = inside.filter(|ip| ip != "None" && !ip.is_empty());
     balancer.map(|address| (address, true)).or(inside.map(|address| (address, false)))
 }
 

@@ -11,7 +11,7 @@ use futures::stream::select_all;
 use futures::{FutureExt, StreamExt};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret, Service, ServiceAccount};
 use kube::ResourceExt;
-use kube::api::{ApiResource, DeleteParams, ListParams, Patch};
+use kube::api::{ApiResource, ListParams};
 use sna_api::bundle::{BUNDLE_KEY, PoolSecrets};
 use sna_api::client::{call, call_opt};
 use sna_api::conditions::is_true;
@@ -22,7 +22,7 @@ use sna_slurm::Rest;
 use tokio::time::{Instant, sleep_until};
 
 use self::status::ResolveReport;
-use crate::shared::context::{Context, PoolConnection, apply_params};
+use crate::shared::context::{Context, PoolConnection, apply, delete};
 use crate::shared::election::{ClusterMap, Leadership};
 use crate::shared::problem::ResolveError;
 use crate::shared::slinky::{self, SlinkyObjects};
@@ -136,11 +136,7 @@ async fn reconcile(
     let mut bundle = last.cloned();
     match &pool {
         Some(pool) => match bundle::resolve(context, objects, name, &pool.spec).await {
-            Ok(resolved) => {
-                bundle = Some(resolved.bundle);
-                report.address_warning = resolved.address_warning;
-                report.ignored_keys = resolved.ignored_keys;
-            }
+            Ok((resolved, found)) => (bundle, report) = (Some(resolved), found),
             Err(ResolveError::PoolProblem(problem)) => report.problem = Some(problem),
             Err(ResolveError::Kube(error)) => return Err(error.into()),
         },
@@ -149,19 +145,17 @@ async fn reconcile(
         None => bundle.iter_mut().for_each(|bundle| bundle.rollout = None),
     }
     if let Some(bundle) = bundle {
-        let fresh = match objects.controller(&bundle.controller) {
-            Some(controller) => Some(secrets::publish(context, name, controller).await),
-            None => None,
-        };
-        let secrets = match fresh {
-            Some(Ok(secrets)) => Some(secrets),
-            Some(Err(ResolveError::Kube(error))) => return Err(error.into()),
-            Some(Err(ResolveError::PoolProblem(problem))) => {
-                report.problem.get_or_insert(problem);
-                secrets::published(context, name).await?
+        let mut secrets = None;
+        if let Some(controller) = objects.controller(&bundle.controller) {
+            match secrets::publish(context, name, controller).await {
+                Ok(fresh) => secrets = Some(fresh),
+                Err(ResolveError::Kube(error)) => return Err(error.into()),
+                Err(ResolveError::PoolProblem(problem)) => _ = report.problem.get_or_insert(problem),
             }
-            None => secrets::published(context, name).await?,
-        };
+        }
+        if secrets.is_none() {
+            secrets = secrets::published(context, name).await?;
+        }
         if let Some(secrets) = secrets {
             publish(context, name, bundle, last, &secrets).await?;
         }
@@ -194,13 +188,12 @@ async fn publish(
     bundle.slurm_version = summary.map(|summary| summary.release).or_else(|| last?.slurm_version.clone());
     bundle.secrets_fingerprint = secrets.fingerprint();
     if last != Some(&bundle) {
-        let name = bundle_object(pool);
         let map = ConfigMap {
-            metadata: Component::Bundle.meta(&name, pool),
+            metadata: Component::Bundle.meta(&bundle_object(pool), pool),
             data: Some([(BUNDLE_KEY.to_owned(), serde_json::to_string_pretty(&bundle)?)].into()),
             ..ConfigMap::default()
         };
-        call(context.api::<ConfigMap>().patch(&name, &apply_params(), &Patch::Apply(map))).await?;
+        apply(&context.client, map).await?;
         tracing::info!(pool, "Published the pool's bundle.");
     }
     if !is_connected(context, pool, &bundle) {
@@ -218,9 +211,8 @@ fn connect(context: &Context, pool: &str, bundle: Bundle, secrets: &PoolSecrets)
         Some(route) => Rest::new(route, &context.client, &secrets.token).map_err(|error| error.to_string()),
         None => Err("the Slurm cluster has no RestApi".to_owned()),
     };
-    context.pools.send_modify(|connections| {
-        drop(connections.insert(pool.to_owned(), Arc::new(PoolConnection { bundle, rest })))
-    });
+    let connection = Arc::new(PoolConnection { bundle, rest });
+    context.pools.send_modify(|connections| drop(connections.insert(pool.to_owned(), connection)));
 }
 
 /// Goes by accounts, which outlive the members' CRD.
@@ -231,8 +223,6 @@ async fn has_hosts(context: &Context, pool: &str) -> anyhow::Result<bool> {
 }
 
 async fn withdraw(context: &Context, pool: &str) -> anyhow::Result<()> {
-    let name = bundle_object(pool);
-    call_opt(context.api::<Secret>().delete(&name, &DeleteParams::default())).await?;
-    call_opt(context.api::<ConfigMap>().delete(&name, &DeleteParams::default())).await?;
-    Ok(())
+    delete::<Secret>(&context.client, &bundle_object(pool)).await?;
+    Ok(delete::<ConfigMap>(&context.client, &bundle_object(pool)).await?)
 }

@@ -16,6 +16,7 @@ use crate::shared::problem::{PoolProblem, no_room};
 pub struct ResolveReport {
     /// What kept a new bundle from being published.
     pub problem: Option<PoolProblem>,
+    /// Why hosts may be unable to reach the address.
     pub address_warning: Option<PoolProblem>,
     pub ignored_keys: Vec<String>,
 }

@@ -132,10 +132,9 @@ impl TopologyHost {
 
 pub fn largest_block(hosts: &[TopologyHost]) -> u32 {
     let mut sizes: BTreeMap<SwitchName, u32> = BTreeMap::new();
-    hosts
-        .iter()
-        .filter_map(|host| host.leaf_and_block().1)
-        .for_each(|block| *sizes.entry(block).or_default() += 1);
+    for block in hosts.iter().filter_map(|host| host.leaf_and_block().1) {
+        *sizes.entry(block).or_default() += 1;
+    }
     sizes.into_values().max().unwrap_or(1)
 }
 

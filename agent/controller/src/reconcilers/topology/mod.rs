@@ -39,7 +39,6 @@ const MAX_LINKS: usize = 8 * MAX_SWITCHES;
 
 /// The pools of one Slinky Controller that have topology or are giving it up.
 struct ClusterTopology {
-    scope: LeaderScope,
     pools: Vec<HostPool>,
     files: TopologyFiles,
 }
@@ -54,11 +53,11 @@ pub async fn run(context: &Context) {
         let outcome = async {
             let led = context.led();
             let mut clusters = read(context).await?;
-            clusters.retain(|cluster| led.term(&cluster.scope).is_some());
+            clusters.retain(|cluster| led.term(&cluster.scope()).is_some());
             while !clusters.is_empty() && !reconciled.has_changed()? {
                 let (mut planning_time, mut outcome) = (Duration::ZERO, Ok(()));
                 for cluster in &mut clusters {
-                    let scope = cluster.scope.clone();
+                    let scope = cluster.scope();
                     let result =
                         led.run(&scope, cluster.reconcile(context, &mut nodes, &mut planning_time)).await;
                     outcome = result.unwrap_or(Ok(())).and(outcome);
@@ -80,11 +79,8 @@ async fn read(context: &Context) -> anyhow::Result<Vec<ClusterTopology>> {
     let listed = call_opt(context.api::<HostPool>().list(&ListParams::default())).await?;
     let mut by_controller: BTreeMap<String, Vec<HostPool>> = BTreeMap::new();
     let members = context.members.state();
-    let with_places: BTreeSet<&String> = members
-        .iter()
-        .filter(|member| member.spec.topology_assignment().is_some())
-        .map(|member| member.pool())
-        .collect();
+    let placed = members.iter().filter(|member| member.spec.topology_assignment().is_some());
+    let with_places: BTreeSet<&String> = placed.map(|member| member.pool()).collect();
     for pool in listed.into_iter().flatten() {
         let name = pool.name_any();
         let involved = pool.spec.topology.is_some()
@@ -98,11 +94,8 @@ async fn read(context: &Context) -> anyhow::Result<Vec<ClusterTopology>> {
     if !by_controller.is_empty() {
         for controller in SlinkyObjects::read(&context.client).await?.controllers {
             if let Some(pools) = by_controller.remove(&controller.name_any()) {
-                clusters.push(ClusterTopology {
-                    scope: LeaderScope::Cluster(controller.name_any()),
-                    pools,
-                    files: TopologyFiles::read(context, &controller).await?,
-                });
+                let files = TopologyFiles::read(context, &controller).await?;
+                clusters.push(ClusterTopology { pools, files });
             }
         }
     }
@@ -110,6 +103,10 @@ async fn read(context: &Context) -> anyhow::Result<Vec<ClusterTopology>> {
 }
 
 impl ClusterTopology {
+    fn scope(&self) -> LeaderScope {
+        LeaderScope::Cluster(self.files.controller.clone())
+    }
+
     async fn reconcile(
         &mut self,
         context: &Context,
@@ -123,10 +120,8 @@ impl ClusterTopology {
             TopologyReport { blocker: self.blocker(summary.as_ref()), ..TopologyReport::default() };
         let mut desired = hosts::desired(&hosts);
         desired.uplinks = self.uplinks().map_err(|cause| report.invalid = Some(cause)).ok();
-        desired.records.extend(self.files.named.iter().map(String::as_str));
-        desired
-            .records
-            .extend(summary.iter().flat_map(|summary| summary.topologies.keys()).map(String::as_str));
+        let recorded = summary.iter().flat_map(|summary| summary.topologies.keys());
+        desired.records.extend(recorded.chain(&self.files.named).map(String::as_str));
         let next = self.files.layout().next(&desired);
         *planning_time += started.elapsed();
 
@@ -136,32 +131,26 @@ impl ClusterTopology {
         match next {
             Ok((mut layout, refused)) if may_write => {
                 // Before any host is told of a name in it.
-                report.failure = self
-                    .write_file(context, &mut layout, &hosts)
-                    .await
-                    .err()
-                    .map(|error| format!("{error:#}"));
+                let written = self.write_file(context, &mut layout, &hosts).await;
+                report.failure = written.err().map(|error| format!("{error:#}"));
                 report.refused = refused;
                 report.is_used = layout.tree_is_default || self.files.names_the_tree();
                 report.outside =
                     summary.as_ref().filter(|_| layout.tree_is_default).map_or(0, status::nodes_outside);
                 if informed && report.failure.is_none() {
                     let assignments = hosts::assignments(&hosts, &layout, report.blocker.as_ref());
-                    report.failure = assign(context, nodes, &hosts, &assignments)
-                        .await
-                        .err()
-                        .map(|error| error.to_string());
+                    let assigned = assign(context, nodes, &hosts, &assignments).await;
+                    report.failure = assigned.err().map(|error| error.to_string());
                 }
             }
             Ok(_) => {}
             Err(cause) => report.blocker = Some(TopologyBlocker::Record(cause)),
         }
         report.labels_denied = nodes.labels_denied();
-        report.file_is_needed = self.files.referenced
-            && self.pools.iter().all(|pool| pool.spec.topology.is_none())
-            && (!self.files.named.is_empty()
-                || summary
-                    .is_none_or(|summary| summary.topologies.keys().any(|topology| !topology.is_empty())));
+        let none_asks = self.pools.iter().all(|pool| pool.spec.topology.is_none());
+        let recorded = summary.is_none_or(|summary| summary.topologies.keys().any(|name| !name.is_empty()));
+        report.file_is_needed =
+            self.files.referenced && none_asks && (recorded || !self.files.named.is_empty());
         for pool in &mut self.pools {
             let status = status::of(context, pool, &self.files, &report, &hosts);
             status::write(context, pool, status).await?;
@@ -194,12 +183,10 @@ impl ClusterTopology {
         if Release::find(&summary.release) < Release::find(FIRST_WITH_TOPOLOGY_FILE) {
             return Some(TopologyBlocker::TooOld(summary.release.clone()));
         }
-        let other_file = self
-            .files
-            .other_file
-            .clone()
-            .map(|other| TopologyBlocker::OtherFile { other, beside_ours: self.files.referenced });
-        other_file.or((!self.files.referenced).then_some(TopologyBlocker::NotReferenced))
+        match self.files.other_file.clone() {
+            Some(other) => Some(TopologyBlocker::OtherFile { other, beside_ours: self.files.referenced }),
+            None => (!self.files.referenced).then_some(TopologyBlocker::NotReferenced),
+        }
     }
 
     fn uplinks(&self) -> Result<Uplinks, String> {
@@ -233,7 +220,7 @@ async fn assign(
             let patch = json!({"metadata": metadata, "spec": {"assigned": {"place": assignment}}});
             context.patch(&**member, patch).await?;
         }
-        let leaving = member.metadata.deletion_timestamp.is_some();
+        let leaving = member.is_deleted();
         nodes.label(context, member, &if leaving { BTreeMap::new() } else { labels }).await
     };
     let decided = futures::stream::iter(hosts.iter().zip(assignments).filter(|(host, _)| !host.undecided));

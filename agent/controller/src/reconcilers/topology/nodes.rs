@@ -54,9 +54,8 @@ impl NodeCache {
             known
         });
         known.wait_until_ready().now_or_never()?.ok()?;
-        let annotation = known
-            .get(&ObjectRef::new(name))
-            .and_then(|node| node.annotations().get(SLINKY_ANNOTATION).cloned());
+        let node = known.get(&ObjectRef::new(name));
+        let annotation = node.and_then(|node| node.annotations().get(SLINKY_ANNOTATION).cloned());
         Some(annotation.filter(|annotation| !annotation.is_empty()))
     }
 

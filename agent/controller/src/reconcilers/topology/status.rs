@@ -6,7 +6,7 @@ use sna_api::HostPool;
 use sna_api::member::RecordPresence;
 use sna_api::topology::TopologyStatus;
 use sna_plan::one_line;
-use sna_plan::topology::{FIRST_WITH_TOPOLOGY_FILE, FLAT, Position};
+use sna_plan::topology::{FIRST_WITH_TOPOLOGY_FILE, FLAT, Neighbors, Position};
 use sna_slurm::hostlist;
 
 use self::TopologyReason::*;
@@ -124,11 +124,9 @@ pub fn of(
         match (host.member.spec.topology_assignment(), mirror) {
             (Some(_), _) if !host.enabled => true,
             (Some(assignment), Some(mirror)) => {
+                let features = assignment.features(&set_names);
                 !assignment.topology.is_empty() && mirror.topology != assignment.topology
-                    || !assignment
-                        .features(&set_names)
-                        .iter()
-                        .all(|feature| mirror.features.contains(feature))
+                    || !features.iter().all(|feature| mirror.features.contains(feature))
             }
             (None, Some(mirror)) if !host.enabled => {
                 !host.has_manual_topology && Position(&mirror.topology).leaf().is_some()
@@ -153,13 +151,11 @@ pub fn of(
         );
         (Withdrawing, message)
     } else if let Some(cause) = &report.invalid {
-        (
-            InvalidConfig,
-            format!(
-                "spec.topology.switches is not valid in a pool of this cluster: {cause}. The switch tiers \
+        let message = format!(
+            "spec.topology.switches is not valid in a pool of this cluster: {cause}. The switch tiers \
                  stay as they were until you correct it."
-            ),
-        )
+        );
+        (InvalidConfig, message)
     } else if let Some(cause) =
         hosts().find_map(|host| host.invalid_annotation.as_ref()).or(report.refused.first())
     {
@@ -191,16 +187,12 @@ pub fn of(
         (NodesOutsideTree, message)
     } else if let Some(first) = unplaced.first() {
         let cause = match neighbors(&first.member) {
-            Some(neighbors) => neighbors
-                .problem
-                .as_deref()
-                .unwrap_or("turn on LLDP on its switch, and check spec.topology.interfaces"),
+            Some(Neighbors { problem: Some(problem), .. }) => problem,
+            Some(_) => "turn on LLDP on its switch, and check spec.topology.interfaces",
             None => "its agent has not looked for switches yet",
         };
-        (
-            HostsUnplaced,
-            format!("No switch is known for {}. On {}: {cause}.", names(&unplaced), first.member.name_any()),
-        )
+        let (all, first) = (names(&unplaced), first.member.name_any());
+        (HostsUnplaced, format!("No switch is known for {all}. On {first}: {cause}."))
     } else if report.labels_denied {
         let message = "The controller is not allowed to patch Nodes, so they have no tier labels. Set \
              topology for this pool in the chart's values, or give the controller the right to patch nodes.";

@@ -38,9 +38,8 @@ mod tests {
     #[test]
     fn every_cluster_has_a_leader_and_no_replica_more_than_its_share() {
         for seed in 0..10 {
-            for (cluster_count, replica_count) in
-                (0..9).flat_map(|count| (1..6).map(move |other| (count, other)))
-            {
+            let sizes = (0..9).flat_map(|clusters| (1..6).map(move |replicas| (clusters, replicas)));
+            for (cluster_count, replica_count) in sizes {
                 let (clusters, replicas) =
                     (names("slurm", cluster_count), names(&seed.to_string(), replica_count));
                 let leaders = assign(&clusters, &replicas);

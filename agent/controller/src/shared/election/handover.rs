@@ -75,11 +75,8 @@ mod tests {
     fn check(steps: &[(u64, LeaseHolder, PreferredLeader, LeaseAction)]) {
         let (mut lease, start) = (LeaseState::default(), Instant::now());
         for (second, holder, preferred, expected) in steps {
-            assert_eq!(
-                lease.decide(*holder, *preferred, start + Duration::from_secs(*second)),
-                *expected,
-                "at {second} s"
-            );
+            let action = lease.decide(*holder, *preferred, start + Duration::from_secs(*second));
+            assert_eq!(action, *expected, "at {second} s");
         }
     }
 

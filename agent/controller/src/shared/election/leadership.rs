@@ -10,11 +10,13 @@ use super::term::Term;
 const MAX_NAME_BYTES: usize = 253;
 
 /// What one Lease gives the right to.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
 pub enum LeaderScope {
     /// Whatever belongs to no Slurm cluster.
+    #[strum(to_string = "the namespace")]
     Namespace,
     /// By the name of its Slinky Controller.
+    #[strum(to_string = "the Slurm cluster {0}")]
     Cluster(String),
 }
 
@@ -26,15 +28,6 @@ impl LeaderScope {
                 format!("{CLUSTER_LEASE_PREFIX}{}", sna_api::seal::fingerprint(&[name.as_bytes()]))
             }
             Self::Cluster(name) => format!("{CLUSTER_LEASE_PREFIX}{name}"),
-        }
-    }
-}
-
-impl std::fmt::Display for LeaderScope {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Namespace => write!(f, "the namespace"),
-            Self::Cluster(name) => write!(f, "the Slurm cluster {name}"),
         }
     }
 }

@@ -117,10 +117,8 @@ mod tests {
         assert!(!observer.sees(0, "sna-host-n1", 4, "host/3"));
         observer.sees(2, "sna-replica-2", 5, "live/2");
         assert!(observer.0.replicas(observer.at(3)).keys().eq(["live/2"]));
-        assert_eq!(
-            observer.0.abandoned(&BTreeSet::new(), observer.at(13)),
-            [("sna-replica-1".into(), "1".into())]
-        );
+        let abandoned = observer.0.abandoned(&BTreeSet::new(), observer.at(13));
+        assert_eq!(abandoned, [("sna-replica-1".into(), "1".into())]);
         assert!(observer.0.replicas(observer.at(14)).is_empty());
     }
 }

@@ -98,9 +98,8 @@ impl Term {
     fn left(&self) -> Duration {
         let mut state = self.state();
         let until_deadline = RENEW_DEADLINE.saturating_sub(state.renewed.elapsed());
-        let left = state
-            .closed
-            .map_or(until_deadline, |closed| until_deadline.min(GRACE.saturating_sub(closed.elapsed())));
+        let grace = state.closed.map_or(Duration::MAX, |closed| GRACE.saturating_sub(closed.elapsed()));
+        let left = until_deadline.min(grace);
         state.over |= left.is_zero();
         if state.over { Duration::ZERO } else { left }
     }

@@ -21,10 +21,8 @@ pub fn main_config_map(controller: &Controller) -> String {
 }
 
 pub fn no_slurm_conf(controller: &Controller) -> String {
-    format!(
-        "The ConfigMap {} has no slurm.conf. Check that Slinky's operator runs.",
-        main_config_map(controller)
-    )
+    let name = main_config_map(controller);
+    format!("The ConfigMap {name} has no slurm.conf. Check that Slinky's operator runs.")
 }
 
 /// Empty if the ConfigMap is missing.

@@ -163,10 +163,8 @@ impl SlinkyObjects {
     pub fn proxy_route(&self, controller: &str) -> Option<RestRoute> {
         let own = self.rest_apis.iter().filter(|api| api.spec.controller_ref.name == controller);
         let oldest = own.min_by_key(|api| (api.creation_timestamp().map(|time| time.0), api.name_any()))?;
-        Some(RestRoute::Proxy {
-            service: format!("{}-restapi", oldest.name_any()),
-            port: "slurmrestd".to_owned(),
-        })
+        let service = format!("{}-restapi", oldest.name_any());
+        Some(RestRoute::Proxy { service, port: "slurmrestd".to_owned() })
     }
 }
 
@@ -212,9 +210,8 @@ pub async fn holder_of(client: &Client, node: &str) -> Result<Option<String>, Ku
     let (pods, sets) = tokio::try_join!(call(pods.list(&workers)), node_sets(client))?;
     let pod = pods.iter().find(|pod| slurm_name_of_pod(pod).as_deref() == Some(node));
     let set = sets.iter().find(|set| names_replica(set, node));
-    Ok(pod
-        .map(|pod| format!("the Slinky pod {}", pod.name_any()))
-        .or_else(|| set.map(|set| format!("a replica of the NodeSet {}", set.name_any()))))
+    let pod = pod.map(|pod| format!("the Slinky pod {}", pod.name_any()));
+    Ok(pod.or_else(|| set.map(|set| format!("a replica of the NodeSet {}", set.name_any()))))
 }
 
 #[cfg(test)]
@@ -236,9 +233,7 @@ mod tests {
     #[test]
     fn replicas_hold_their_names() {
         let two = set(json!({"replicas": 2, "template": {"spec": {"hostname": "gpu-"}}}));
-        assert!(
-            names_replica(&two, "gpu-1") && !names_replica(&two, "gpu-2") && !names_replica(&two, "gpu1")
-        );
+        assert_eq!(["gpu-1", "gpu-2", "gpu1"].map(|node| names_replica(&two, node)), [true, false, false]);
         assert!(names_replica(&set(json!({})), "slurm-worker-gpu-0"));
         assert!(!names_replica(&set(json!({"scalingMode": "DaemonSet"})), "slurm-worker-gpu-0"));
     }

@@ -47,7 +47,8 @@ pub enum MemberBeforeJoin {
     Joined,
 }
 
-/// What is restored when the CRD comes back. Without it, a host under repair would be resumed.
+/// The copy of a member on its host's ServiceAccount, which is restored when the CRD comes back.
+/// Without it, a host under repair would be resumed.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct MemberBackup {

@@ -40,7 +40,7 @@ pub async fn publish(
     let token = token.map_err(|error| {
         let message = format!(
             "Cannot sign a Slurm token with jwt.key: {error}. Check the Secret that the Controller's \
-                 jwtKeyRef names."
+             jwtKeyRef names."
         );
         problem(PoolReason::KeyNotUsable, message)
     })?;

@@ -143,8 +143,8 @@ impl PoolSummary<'_> {
         };
         let message = format!(
             "The rollout has stopped, because a change left a host broken. {cause} Fix the host, \
-                     revert the change, or skip the host with `slurm-node-agent drain NAME --requester skip \
-                     --reason TEXT`."
+             revert the change, or skip the host with `slurm-node-agent drain NAME --requester skip \
+             --reason TEXT`."
         );
         Halted.condition(RolloutHealthy, message)
     }

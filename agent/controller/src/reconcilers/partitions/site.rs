@@ -108,13 +108,13 @@ fn missing_steps(controller: &Controller, conf: &Conf, includes: usize) -> Vec<P
     if !spec.mounts(&map) {
         steps.push(NotMounted.problem(format!(
             "slurmctld does not mount the partitions' file. Add {map} to spec.configFileRefs of the \
-                 Controller {name}."
+             Controller {name}."
         )));
     }
     if includes == 0 {
         steps.push(NotIncluded.problem(format!(
             "slurm.conf does not include the file. Once the file is mounted, add `Include {FILE}` to \
-                 controller.extraConf in Slinky's values."
+             controller.extraConf in Slinky's values."
         )));
     }
     if !spec.reconfigures_in_place() {

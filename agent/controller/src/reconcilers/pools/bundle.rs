@@ -94,7 +94,7 @@ pub async fn resolve(
     let bundle = Bundle { revision, ..bundle }.validated().map_err(|error| {
         let message = format!(
             "The pool's settings cannot be used on hosts: {error}. Correct Slinky's values or the \
-                 HostPool."
+             HostPool."
         );
         problem(PoolReason::InvalidConfig, message)
     })?;
@@ -132,7 +132,7 @@ async fn slurmctld(
         Some(port) => u16::try_from(port).map_err(|_| {
             let message = format!(
                 "The Controller's externalConfig.port {port} is not a valid port. Set it to the port of \
-                     slurmctld."
+                 slurmctld."
             );
             problem(PoolReason::InvalidConfig, message)
         })?,

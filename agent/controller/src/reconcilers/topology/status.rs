@@ -153,7 +153,7 @@ pub fn of(
     } else if let Some(cause) = &report.invalid {
         let message = format!(
             "spec.topology.switches is not valid in a pool of this cluster: {cause}. The switch tiers \
-                 stay as they were until you correct it."
+             stay as they were until you correct it."
         );
         (InvalidConfig, message)
     } else if let Some(cause) =

@@ -10,7 +10,7 @@ use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use clap_complete::Shell;
 use sna_api::names::{NodeName, check_reason, check_requester};
 use sna_metrics::Listen;
-use sna_slurm::hostlist;
+use sna_slurm::hostlist::{self, MAX_NAMES};
 
 /// Joins bare hosts to a Slurm cluster that Slinky runs in Kubernetes.
 #[derive(Parser)]
@@ -202,11 +202,7 @@ impl Targets {
         let mut names = BTreeSet::new();
         for list in &self.names {
             names.extend(hostlist::expand(list)?);
-            ensure!(
-                names.len() as u64 <= hostlist::MAX_NAMES,
-                "that is more than {} names",
-                hostlist::MAX_NAMES
-            );
+            ensure!(names.len() as u64 <= MAX_NAMES, "that is more than {MAX_NAMES} names");
         }
         Ok(names)
     }

@@ -37,9 +37,8 @@ pub async fn agent(args: args::RunArgs) -> anyhow::Result<ExitCode> {
 
 pub async fn sidecar(args: args::SidecarArgs) -> anyhow::Result<ExitCode> {
     logging::start();
-    run::run(Role::Sidecar { pool: args.nodeset, name: args.name }, args.serve.listen)
-        .await
-        .map(ExitCode::from)
+    let role = Role::Sidecar { pool: args.nodeset, name: args.name };
+    run::run(role, args.serve.listen).await.map(ExitCode::from)
 }
 
 pub async fn daemon_set(args: args::DaemonSetArgs) -> anyhow::Result<()> {
@@ -48,11 +47,6 @@ pub async fn daemon_set(args: args::DaemonSetArgs) -> anyhow::Result<()> {
     let flags =
         [(fix, "--fix"), (migrate, "--migrate"), (accept_translated_address, "--accept-translated-address")];
     let join_flags = flags.into_iter().filter_map(|(given, flag)| given.then_some(flag)).collect();
-    daemon_set::run(&daemon_set::DaemonSetOptions {
-        pool: args.nodeset,
-        server: args.server,
-        join_flags,
-        listen: args.listen,
-    })
-    .await
+    let args::DaemonSetArgs { nodeset: pool, server, listen, .. } = args;
+    daemon_set::run(&daemon_set::DaemonSetOptions { pool, server, join_flags, listen }).await
 }

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anstyle::AnsiColor;
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use sna_api::conditions::{is_false, is_true};
 use sna_host::control::{ControlClient, ControlRequest, SlurmRoute, StatusReport};
 use sna_join::{JoinCredential, JoinOutcome};
@@ -34,18 +34,16 @@ pub async fn join(kube: &KubeArgs, args: args::JoinArgs) -> anyhow::Result<ExitC
         }
     };
     let StatusReport { node, node_set, slurm, .. } = &*report;
-    match (report.phase, &slurm.partitions[..]) {
-        (Phase::Ready, []) => output::line(&format!(
+    let outcome = match (report.phase, &slurm.partitions[..]) {
+        (Phase::Ready, []) => format!(
             "{node} has joined {node_set}, but no partition includes it. Set partition.enabled for that NodeSet in Slinky's values."
-        )),
-        (Phase::Ready, partitions) => output::line(&format!(
-            "{node} has joined {node_set} and takes jobs in partition {}.",
-            partitions.join(", ")
-        )),
-        _ => {
-            output::line(&format!("{node} has joined {node_set}, and takes no job yet. {}", report.summary()))
+        ),
+        (Phase::Ready, partitions) => {
+            format!("{node} has joined {node_set} and takes jobs in partition {}.", partitions.join(", "))
         }
-    }
+        _ => format!("{node} has joined {node_set}, and takes no job yet. {}", report.summary()),
+    };
+    output::line(&outcome);
     let sick = report.holds.iter().any(|hold| hold.source == HoldSource::Health);
     Ok(output::exit_code(sick))
 }
@@ -62,12 +60,11 @@ async fn credential(kube: &KubeArgs, args: &args::JoinArgs) -> anyhow::Result<Jo
         return Ok(JoinCredential::Kubeconfig { config: Box::new(config), pool });
     };
     let token = sna_join::read_token(path)?;
-    if let Some(wanted) =
-        args.nodeset.as_ref().filter(|wanted| ![&token.pool, &token.slurm_name].contains(wanted))
-    {
-        bail!(
-            "the token is for the NodeSet {}, not {wanted}: make one with `slurm-node-agent token create --nodeset {wanted}`",
-            token.pool
+    if let Some(wanted) = &args.nodeset {
+        let pool = &token.pool;
+        ensure!(
+            [pool, &token.slurm_name].contains(&wanted),
+            "the token is for the NodeSet {pool}, not {wanted}: make one with `slurm-node-agent token create --nodeset {wanted}`"
         );
     }
     Ok(JoinCredential::Token(token))
@@ -101,32 +98,22 @@ async fn follow(
     Ok(report)
 }
 
-fn show_phase(report: &StatusReport) {
-    output::line(&format!("{} is {}. {}", report.node, report.phase, report.summary()));
-}
-
 async fn conclude(
-    mut session: ControlClient,
-    report: StatusReport,
+    (mut session, mut report): (ControlClient, StatusReport),
     wait: &WaitArgs,
     done: impl Fn(&StatusReport) -> bool,
 ) -> anyhow::Result<Phase> {
-    let report = if wait.wait {
-        output::within(wait.timeout, follow(&mut session, report, done)).await?
-    } else {
-        report
-    };
-    show_phase(&report);
+    if wait.wait {
+        report = output::within(wait.timeout, follow(&mut session, report, done)).await?;
+    }
+    output::line(&report.headline());
     Ok(report.phase)
 }
 
 pub async fn drain(kube: &KubeArgs, args: args::DrainArgs) -> anyhow::Result<()> {
-    let (session, report) =
-        ask_about_this_host(kube, &ControlRequest::Drain { requester: args.requester, reason: args.reason })
-            .await?;
-    conclude(session, report, &args.wait, |report| report.condition(Drained).is_some_and(is_true))
-        .await
-        .map(drop)
+    let request = ControlRequest::Drain { requester: args.requester, reason: args.reason };
+    let is_drained = |report: &StatusReport| report.condition(Drained).is_some_and(is_true);
+    conclude(ask_about_this_host(kube, &request).await?, &args.wait, is_drained).await.map(drop)
 }
 
 fn has_settled(report: &StatusReport) -> bool {
@@ -135,19 +122,15 @@ fn has_settled(report: &StatusReport) -> bool {
 }
 
 pub async fn resume(kube: &KubeArgs, args: args::ResumeArgs) -> anyhow::Result<ExitCode> {
-    let (session, report) =
-        ask_about_this_host(kube, &ControlRequest::Resume { requester: args.requester }).await?;
-    let phase = conclude(session, report, &args.wait, has_settled).await?;
+    let request = ControlRequest::Resume { requester: args.requester };
+    let phase = conclude(ask_about_this_host(kube, &request).await?, &args.wait, has_settled).await?;
     Ok(output::exit_code(args.wait.wait && phase != Phase::Ready))
 }
 
 pub async fn accept_hardware(wait: &WaitArgs) -> anyhow::Result<()> {
-    let (session, report) = ControlClient::open(&ControlRequest::AcceptHardware).await?;
-    conclude(session, report, wait, |report| {
-        has_settled(report) && report.condition(Registered).is_some_and(is_true)
-    })
-    .await
-    .map(drop)
+    let is_done =
+        |report: &StatusReport| has_settled(report) && report.condition(Registered).is_some_and(is_true);
+    conclude(ControlClient::open(&ControlRequest::AcceptHardware).await?, wait, is_done).await.map(drop)
 }
 
 pub async fn leave(args: &args::LeaveArgs) -> anyhow::Result<()> {
@@ -157,13 +140,8 @@ pub async fn leave(args: &args::LeaveArgs) -> anyhow::Result<()> {
         return Ok(());
     }
     let how = if args.how.force { Leave::Force } else { Leave::Graceful };
-    let (mut session, report) = match ControlClient::open(&if args.cancel {
-        ControlRequest::CancelLeave
-    } else {
-        ControlRequest::Leave(how)
-    })
-    .await
-    {
+    let request = if args.cancel { ControlRequest::CancelLeave } else { ControlRequest::Leave(how) };
+    let (mut session, report) = match ControlClient::open(&request).await {
         Err(error) if error.is::<sna_host::state::NotJoined>() && !args.cancel => {
             output::line("This host has not joined a cluster, so there is nothing to undo.");
             return Ok(());
@@ -171,7 +149,7 @@ pub async fn leave(args: &args::LeaveArgs) -> anyhow::Result<()> {
         opened => opened?,
     };
     if (args.cancel || args.how.no_wait) && report.left.is_none() {
-        show_phase(&report);
+        output::line(&report.headline());
         return Ok(());
     }
     let ended = |report: &StatusReport| {
@@ -198,16 +176,14 @@ pub async fn status(format: OutputFormat) -> anyhow::Result<()> {
         return output::json(&report);
     }
     let slurm = &report.slurm;
+    let route = match report.route {
+        SlurmRoute::Unreachable => "Slurm cannot be reached".to_owned(),
+        route => format!("read {route}"),
+    };
     let mut rows = vec![
         ("Node", format!("{} in the NodeSet {}", report.node, report.node_set)),
         ("Phase", format!("{}. {}", report.phase, report.summary())),
-        (
-            "Slurm",
-            match report.route {
-                SlurmRoute::Unreachable => format!("{} (Slurm cannot be reached)", slurm.describe_state()),
-                route => format!("{} (read {route})", slurm.describe_state()),
-            },
-        ),
+        ("Slurm", format!("{} ({route})", slurm.describe_state())),
         ("Reason", slurm.reason.clone()),
         ("Jobs", slurm.describe_jobs().unwrap_or_default()),
         ("Work", report.work.message.clone()),
@@ -216,17 +192,11 @@ pub async fn status(format: OutputFormat) -> anyhow::Result<()> {
         ("Hardware", report.hardware.as_ref().map(ToString::to_string).unwrap_or_default()),
         ("Kubernetes", report.kubernetes.clone()),
     ];
-    rows.extend(
-        report
-            .condition(ConfigApplied)
-            .filter(|config| is_false(config))
-            .map(|config| ("Settings", config.message.clone())),
-    );
+    let unapplied = report.condition(ConfigApplied).filter(|config| is_false(config));
+    rows.extend(unapplied.map(|config| ("Settings", config.message.clone())));
     for finding in &report.findings {
-        rows.push((
-            if finding.drains { "Fault" } else { "Warning" },
-            format!("{}: {}", finding.message, finding.next_step),
-        ));
+        let name = if finding.drains { "Fault" } else { "Warning" };
+        rows.push((name, format!("{}: {}", finding.message, finding.next_step)));
     }
     let mark = |name| match name {
         "Phase" => Some(Mark { column: 1, colour: output::phase_colour(report.phase) }),

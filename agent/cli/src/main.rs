@@ -13,6 +13,7 @@ mod output;
 use std::process::ExitCode;
 
 use clap::Parser;
+use sna_api::manifests;
 
 use crate::args::{Cli, Command};
 use crate::cluster::roll::RolloutKind;
@@ -27,35 +28,34 @@ fn main() -> ExitCode {
         reason = "kube already builds on ring, and a second crypto library would add megabytes"
     )]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    let outcome =
-        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into).and_then(
-            |runtime| {
-                let outcome = runtime.block_on(run(cli));
-                // A lookup or a probe may hang in the kernel, and must not keep the process.
-                runtime.shutdown_background();
-                outcome
-            },
-        );
-    outcome.unwrap_or_else(|error| {
+    block_on(cli).unwrap_or_else(|error| {
         if logging::is_json() {
             tracing::error!("{error:#}")
         } else {
-            output::error(&error)
+            output::progress(&format!("error: {error:#}"))
         }
         if error.is::<sna_host::state::NotJoined>() { ExitCode::from(NOT_JOINED) } else { ExitCode::FAILURE }
     })
 }
 
+fn block_on(cli: Cli) -> anyhow::Result<ExitCode> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(run(cli));
+    // A lookup or a probe may hang in the kernel, and must not keep the process.
+    runtime.shutdown_background();
+    outcome
+}
+
 async fn run(Cli { kube, command }: Cli) -> anyhow::Result<ExitCode> {
     match command {
         Command::Crds { apply: true } => {
-            sna_api::manifests::apply_crds(&cluster::connect(&kube).await?)
+            manifests::apply_crds(&cluster::connect(&kube).await?)
                 .await
                 .map_err(anyhow::Error::from_boxed)?;
             output::line("The CRDs are this version's.");
         }
         Command::Crds { apply: false } => {
-            output::print(&sna_api::manifests::render().map_err(anyhow::Error::from_boxed)?)
+            output::print(&manifests::render().map_err(anyhow::Error::from_boxed)?)
         }
         Command::Controller { listen } => daemons::controller(&kube, listen).await?,
         Command::Token(command) => cluster::token::run(&kube, command).await?,

@@ -58,10 +58,6 @@ impl Drop for Bar {
     }
 }
 
-pub fn error(error: &anyhow::Error) {
-    progress(&format!("error: {error:#}"));
-}
-
 pub fn json(value: &impl Serialize) -> anyhow::Result<()> {
     print(&(serde_json::to_string_pretty(value)? + "\n"));
     Ok(())
@@ -142,9 +138,9 @@ pub async fn within<T>(
 ) -> anyhow::Result<T> {
     let Some(limit) = limit else { return wait.await };
     let late = |_| {
+        let limit = humantime::format_duration(limit);
         anyhow::anyhow!(
-            "not done after {}, so this command stops waiting; the change continues in the background",
-            humantime::format_duration(limit)
+            "not done after {limit}, so this command stops waiting; the change continues in the background"
         )
     };
     tokio::time::timeout(limit, wait).await.map_err(late)?

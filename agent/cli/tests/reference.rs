@@ -21,12 +21,8 @@ fn check(page: &str, name: &str, header: &str, rows: &str) {
 
 #[test]
 fn the_settings_are_current() {
-    check(
-        "reference/configuration.md",
-        "settings",
-        "| Setting | Meaning |",
-        &sna_host::settings::Settings::reference(),
-    );
+    let rows = sna_host::settings::Settings::reference();
+    check("reference/configuration.md", "settings", "| Setting | Meaning |", &rows);
 }
 
 #[test]

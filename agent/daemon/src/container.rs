@@ -1,7 +1,6 @@
 //! The container's first process: it restarts the agent, forwards signals and reaps orphans.
 
 use std::os::unix::process::CommandExt;
-use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -9,6 +8,7 @@ use anyhow::Context;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
+use sna_api::names::PRODUCT;
 use sna_host::child::{SlurmdChild, SlurmdProcess};
 use sna_host::files::{self, PRIVATE};
 use sna_host::paths::{GATE, SHUTTING_DOWN};
@@ -30,7 +30,7 @@ pub async fn run() -> anyhow::Result<u8> {
     let mut reopen_log = signal(SignalKind::user_defined2())?;
     // A container keeps /run across its restart, which for us is a boot.
     for stale in [Some(SHUTTING_DOWN), (!has_work()).then_some(GATE)].into_iter().flatten() {
-        files::gone(std::fs::remove_file(stale), Path::new(stale))?;
+        files::remove(stale)?;
     }
 
     let (mut agent, mut restart_at, mut stopping) = (Some(spawn_agent()?), Instant::now(), false);
@@ -61,7 +61,7 @@ pub async fn run() -> anyhow::Result<u8> {
                     return SlurmdChild::default().stop().await.map(|()| 0);
                 }
                 // A file, so that a restarted agent goes on with it.
-                if let Err(error) = files::write(Path::new(SHUTTING_DOWN), b"", PRIVATE) {
+                if let Err(error) = files::write(SHUTTING_DOWN, b"", PRIVATE) {
                     tracing::warn!("the node cannot be drained first: {error:#}");
                 }
                 tell(agent, if has_work() { Signal::SIGHUP } else { Signal::SIGTERM });
@@ -72,10 +72,7 @@ pub async fn run() -> anyhow::Result<u8> {
 
 fn spawn_agent() -> anyhow::Result<Pid> {
     let mut command = Command::new("/proc/self/exe");
-    command
-        .arg0(sna_api::names::PRODUCT)
-        .args(std::env::args_os().skip(1))
-        .arg(format!("--{SUPERVISED_FLAG}"));
+    command.arg0(PRODUCT).args(std::env::args_os().skip(1)).arg(format!("--{SUPERVISED_FLAG}"));
     // `reap` waits for it.
     let agent = command.stdin(Stdio::null()).process_group(0).spawn().context("cannot start the agent")?;
     Ok(Pid::from_raw(agent.id().cast_signed()))
@@ -99,14 +96,10 @@ fn reap(agent: Option<Pid>) -> Option<u8> {
 /// slurmd or a job is alive, and would end with this process.
 fn has_work() -> bool {
     let store = StateStore::system();
-    let has_steps = || {
+    let jobs = || {
         let (state, pool_config) = (store.state().ok()??, store.pool_config().ok()??);
         let spool = steps::spool_dir(&pool_config.bundle, &state.node);
-        Some(
-            !steps::jobs(Some(state.node.as_str()), &[pool_config.bundle.slurm_uid], Some(&spool))
-                .ok()?
-                .is_empty(),
-        )
+        steps::jobs(Some(state.node.as_str()), &[pool_config.bundle.slurm_uid], Some(&spool)).ok()
     };
-    SlurmdProcess::running().is_some() || has_steps() == Some(true)
+    SlurmdProcess::running().is_some() || jobs().is_some_and(|jobs| !jobs.is_empty())
 }

@@ -1,15 +1,18 @@
 //! Everything that the daemon's loop holds.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::stream::FuturesUnordered;
+use sna_api::Bundle;
 use sna_api::member::Mode;
 use sna_host::hooks::Hooks;
 use sna_host::pool_config::PoolConfig;
 use sna_host::runner::SlurmdRunner;
 use sna_host::state::{StateFile, StateStore};
+use sna_host::steps;
 use sna_host::systemd::Systemd;
 use sna_plan::Event;
 use sna_plan::node::Machine;
@@ -57,6 +60,15 @@ pub struct ToKubernetes {
 impl Daemon<'_> {
     pub fn is_sidecar(&self) -> bool {
         self.state.host.mode == Mode::External
+    }
+
+    pub fn bundle(&self) -> Option<&Bundle> {
+        self.pool_config.as_ref().map(|pool| &pool.bundle)
+    }
+
+    /// slurmd's spool folder.
+    pub fn spool(&self) -> Option<PathBuf> {
+        Some(steps::spool_dir(self.bundle()?, &self.state.node))
     }
 
     pub fn save(&mut self) {

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use futures::FutureExt;
-use sna_host::hooks::HookCall;
 use sna_host::pool_config::PoolConfig;
 use sna_plan::Event;
 use sna_plan::node::{Action, Finished, Jobs, ProbeResult, Wake};
@@ -41,12 +40,8 @@ impl Daemon<'_> {
             Action::StopSlurmd => without_output(async move { slurmd.stop().await }),
             Action::StartHook(hook) => {
                 let seconds = self.rollout().and_then(|rollout| rollout.hook_timeout_seconds).unwrap_or(3600);
-                let call = HookCall {
-                    hook,
-                    node: self.state.node.to_string(),
-                    timeout: Duration::from_secs(seconds.max(1).into()),
-                };
-                without_output(async move { hooks.start(call).await })
+                let (node, limit) = (self.state.node.to_string(), Duration::from_secs(seconds.max(1).into()));
+                without_output(async move { hooks.start(hook, node, limit).await })
             }
             Action::ResetHook(hook) => without_output(async move { hooks.reset(hook).await }),
             Action::Reboot => without_output(async move { systemd.reboot().await }),
@@ -66,18 +61,16 @@ impl Daemon<'_> {
             Action::ForgetPreviousKey => return self.changed_at_once(|daemon| daemon.previous_key = None),
             Action::EnterPool => return self.changed_at_once(Self::enter_pool),
             Action::Answer { id, result } => {
-                return self
-                    .responders
-                    .remove(&id)
-                    .into_iter()
-                    .for_each(|responder| _ = responder.send(result.clone()));
+                if let Some(responder) = self.responders.remove(&id) {
+                    let _ = responder.send(result);
+                }
+                return;
             }
             Action::FinishLeaving | Action::Exit => return,
         };
         let began = Instant::now();
-        self.running.push(
-            work.map(move |output| FinishedAction { action, output, took: began.elapsed() }).boxed_local(),
-        );
+        let finished = move |output| FinishedAction { action, output, took: began.elapsed() };
+        self.running.push(work.map(finished).boxed_local());
     }
 
     /// The next step must see the change, so the loop is woken.
@@ -108,10 +101,8 @@ impl Daemon<'_> {
         let pool = self.state.host.spec.node_set.clone();
         self.adopt(pool_config);
         let from = std::mem::replace(&mut self.state.pool, pool.clone());
-        self.announce(Event::normal(
-            "Moved",
-            format!("The host has moved from the NodeSet {from} to {pool}."),
-        ));
+        let message = format!("The host has moved from the NodeSet {from} to {pool}.");
+        self.announce(Event::normal("Moved", message));
         self.to_kubernetes.pool.send_replace(pool);
     }
 
@@ -143,10 +134,8 @@ impl Daemon<'_> {
             }
             ActionOutput::Started(inputs) => self.answers.host.started_with = Some(inputs),
             ActionOutput::Lookups(mut lookups) => {
-                if let Some(names) =
-                    lookups.names.take().filter(|names| self.state.host.names.as_ref() != Some(names))
-                {
-                    self.state.host.names = Some(names);
+                if lookups.names.is_some() && lookups.names != self.state.host.names {
+                    self.state.host.names = lookups.names.take();
                     self.sources.version += 1;
                 }
                 self.answers.lookups = *lookups;

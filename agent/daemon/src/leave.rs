@@ -8,44 +8,38 @@ use sna_plan::Phase;
 use tokio::time::timeout;
 
 use crate::daemon::Daemon;
-use crate::notify::tell_systemd;
+use crate::signals::tell_systemd;
 
 const RETRY: Duration = Duration::from_secs(30);
 
 impl Daemon<'_> {
     /// Undoes the host's files, and tells every waiting command before the process ends.
     pub async fn finish_leave(mut self) {
-        // The link must not write over the goodbye, nor the saver bring the state back.
+        // The task that follows Kubernetes must not write over the goodbye, nor the saver bring the state back.
         self.to_kubernetes.status.send_replace(None);
         self.saver.stop().await;
         let (bundle, reports) = (self.pool_config.as_ref().map(|pool| &pool.bundle), &self.server.reports);
         let mut responders: Vec<_> = self.responders.into_values().collect();
         let mut advice = loop {
-            // The link may not have connected yet when an agent starts only to finish this.
+            // The task that follows Kubernetes may not have connected yet when an agent starts only to finish this.
             let client = match (self.sources.kube.client.clone(), self.store.credentials()) {
                 (None, Ok(credentials)) => credentials.connect().await.ok(),
                 (client, _) => client,
             };
-            let error =
-                match leave::finish_leave(&self.state, bundle, client.as_ref(), &self.systemd, &self.store)
-                    .await
-                {
-                    Ok(advice) => break advice,
-                    Err(error) => error,
-                };
+            let left = leave::finish_leave(&self.state, bundle, client.as_ref(), &self.systemd, &self.store);
+            let error = match left.await {
+                Ok(advice) => break advice,
+                Err(error) => error,
+            };
             let cause =
                 format!("the node is out of Slurm, but {error:#}. The agent tries again until that is fixed");
             tracing::warn!("{cause}");
             reports.send_modify(|report| (report.phase, report.blocker) = (Phase::Leaving, Some(cause)));
             responders.drain(..).for_each(|responder| _ = responder.send(Ok(())));
             tell_systemd(&[NotifyState::Watchdog]);
-            responders.extend(
-                timeout(RETRY, self.sources.calls.recv())
-                    .await
-                    .ok()
-                    .flatten()
-                    .map(|(_, responder)| responder),
-            );
+            if let Ok(Some((_, responder))) = timeout(RETRY, self.sources.calls.recv()).await {
+                responders.push(responder);
+            }
         };
         if self.answers.slurm.view.error.is_some() && !self.state.plan.displaced {
             let node = &self.state.node;

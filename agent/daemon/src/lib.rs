@@ -12,7 +12,6 @@ mod daemon;
 mod execute;
 mod kube_sync;
 mod leave;
-mod notify;
 mod observe;
 pub mod pod;
 mod publish;

@@ -16,7 +16,7 @@ use sna_plan::node::{
 };
 
 use crate::daemon::Daemon;
-use crate::kube_sync;
+use crate::kube_sync::Connection;
 
 /// A start waits this long for the bundle's watch, which may bring a stricter policy.
 const BUNDLE_PATIENCE: Duration = Duration::from_secs(3);
@@ -61,7 +61,7 @@ impl Daemon<'_> {
 
     pub fn record_sources(&self) -> Option<RecordSources<'_>> {
         Some(RecordSources {
-            bundle: &self.pool_config.as_ref().filter(|_| !self.is_sidecar())?.bundle,
+            bundle: self.bundle().filter(|_| !self.is_sidecar())?,
             settings: &self.state.host.settings,
             spec: &self.state.host.spec,
             inventory: self.sources.checks.inventory()?,
@@ -95,17 +95,15 @@ impl Daemon<'_> {
     }
 
     fn config(&self) -> ConfigView {
-        let (bundle, lookups) = (self.pool_config.as_ref().map(|pool| &pool.bundle), &self.answers.lookups);
+        let (bundle, lookups) = (self.bundle(), &self.answers.lookups);
         let renamed = self.state.host.settings.node.name.as_ref().filter(|name| **name != self.state.node);
+        let renamed =
+            renamed.map(|name| format!("node.name is {name}, which applies only after `leave` and `join`"));
         let problems = [
             (ConfigProblem::InvalidSettings, self.sources.settings_error.clone()),
             (ConfigProblem::InvalidBundle, self.sources.kube.bundle_problem.clone()),
             (ConfigProblem::NotListening, self.sources.listening.borrow().clone()),
-            (
-                ConfigProblem::NameDiffers,
-                renamed
-                    .map(|name| format!("node.name is {name}, which applies only after `leave` and `join`")),
-            ),
+            (ConfigProblem::NameDiffers, renamed),
         ];
         let fetched = self.answers.host.fetched_conf;
         ConfigView {
@@ -135,7 +133,7 @@ impl Daemon<'_> {
     }
 
     pub fn rollout(&self) -> Option<&Rollout> {
-        self.pool_config.as_ref()?.bundle.rollout.as_ref()
+        self.bundle()?.rollout.as_ref()
     }
 
     pub fn reboot_required_file(&self) -> Option<PathBuf> {
@@ -148,7 +146,7 @@ impl Daemon<'_> {
         // The controller has been uninstalled, or the member has gone with its CRD.
         let abandoned =
             cluster.member.is_some() && !cluster.member().is_some_and(|member| member.has_joined());
-        let lends = self.pool_config.as_ref().is_some_and(|pool| pool.bundle.lends);
+        let lends = self.bundle().is_some_and(|bundle| bundle.lends);
         Orders {
             holds: host.spec.holds().collect(),
             standby: host.standby,
@@ -169,16 +167,13 @@ impl Daemon<'_> {
     fn kubernetes(&self) -> KubeView {
         let cluster = &self.sources.kube;
         let is_early = self.started.elapsed() < BUNDLE_PATIENCE;
+        let has_answered = cluster.member.is_some() && cluster.bundle_seen;
         let member = cluster.member().filter(|member| member.has_host());
         KubeView {
             contact: match cluster.contact {
-                kube_sync::Connection::Refused => KubeContact::Rejected,
-                kube_sync::Connection::Connecting => KubeContact::Connecting,
-                kube_sync::Connection::Connected
-                    if is_early && (cluster.member.is_none() || !cluster.bundle_seen) =>
-                {
-                    KubeContact::Connecting
-                }
+                Connection::Refused => KubeContact::Rejected,
+                Connection::Connecting => KubeContact::Connecting,
+                Connection::Connected if is_early && !has_answered => KubeContact::Connecting,
                 _ if cluster.is_current() => KubeContact::Current,
                 _ => KubeContact::Unreachable,
             },
@@ -193,11 +188,7 @@ impl Daemon<'_> {
                 machine: member.agent().map(|agent| agent.machine.clone()).unwrap_or_default(),
                 work: member.work().map(|work| (work.begun, work.away, work.repairs)).unwrap_or_default(),
             }),
-            mirror: cluster
-                .member()
-                .and_then(|member| member.mirror())
-                .map(|mirror| mirror.reading())
-                .unwrap_or_default(),
+            mirror: cluster.member().and_then(|member| Some(member.mirror()?.reading())).unwrap_or_default(),
             foreign_drain: cluster.foreign_drain.clone(),
         }
     }
@@ -210,18 +201,14 @@ impl Daemon<'_> {
     }
 
     pub fn read_steps(&self) -> Jobs {
-        let (node, bundle) = (&self.state.node, self.pool_config.as_ref().map(|pool| &pool.bundle));
+        let (node, bundle) = (&self.state.node, self.bundle());
         let jobs = match bundle {
             Some(bundle) if self.is_sidecar() => steps::jobs_in_pod(bundle, node),
             _ => {
                 let former = self.state.host.changes.user.and_then(|change| change.from);
                 let uids: Vec<u32> =
                     bundle.map(|bundle| bundle.slurm_uid).into_iter().chain(former).collect();
-                steps::jobs(
-                    Some(node.as_str()),
-                    &uids,
-                    bundle.map(|bundle| steps::spool_dir(bundle, node)).as_deref(),
-                )
+                steps::jobs(Some(node.as_str()), &uids, self.spool().as_deref())
             }
         };
         jobs.map_or(Jobs::Unknown, |jobs| if jobs.is_empty() { Jobs::None } else { Jobs::Some })

@@ -12,7 +12,7 @@ use sna_plan::{Event, HoldSource, NodeLookup, one_line};
 
 use crate::daemon::Daemon;
 use crate::kube_sync::StatusUpdate;
-use crate::notify::tell_systemd;
+use crate::signals::{send_if_new, tell_systemd};
 
 /// Keeps a member of a very sick host small.
 const MAX_LISTED_HOLDS: usize = 40;
@@ -71,38 +71,27 @@ impl Daemon<'_> {
         let is_wanted = status.is_complete && *self.to_kubernetes.may_write.borrow();
         let outgoing = is_wanted
             .then(|| StatusUpdate { status: self.member_status(&report), generation: status.generation });
-        self.to_kubernetes
-            .status
-            .send_if_modified(|old| std::mem::replace(old, outgoing.clone()) != outgoing);
+        send_if_new(&self.to_kubernetes.status, outgoing);
         if report == old {
             return;
         }
         if report.condition(Ready).is_some() && report.summary() != old.summary() {
             tracing::info!(node = report.node, phase = %report.phase, "{}", report.summary());
         }
-        tell_systemd(&[NotifyState::Status(&format!(
-            "{} {}: {}",
-            report.node,
-            report.phase,
-            report.summary()
-        ))]);
+        let line = format!("{} {}: {}", report.node, report.phase, report.summary());
+        tell_systemd(&[NotifyState::Status(&line)]);
         self.server.reports.send_replace(report);
     }
 
     fn member_status(&self, report: &StatusReport) -> MemberStatus {
         let (faults, others): (Vec<_>, Vec<_>) =
             report.holds.iter().partition(|hold| hold.source == HoldSource::Health);
-        let revision = self.pool_config.as_ref().map(|pool| one_line(&pool.bundle.revision, 64));
+        let listed = faults.into_iter().take(MAX_LISTED_FAULTS).chain(others);
+        let revision = self.bundle().map(|bundle| one_line(&bundle.revision, 64));
         MemberStatus {
             phase: Some(report.phase),
             conditions: report.conditions.clone(),
-            holds: faults
-                .into_iter()
-                .take(MAX_LISTED_FAULTS)
-                .chain(others)
-                .take(MAX_LISTED_HOLDS)
-                .cloned()
-                .collect(),
+            holds: listed.take(MAX_LISTED_HOLDS).cloned().collect(),
             hardware: report.hardware.clone(),
             network: self.state.host.network.clone(),
             agent: Some(AgentStatus {

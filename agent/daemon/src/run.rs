@@ -1,15 +1,15 @@
 //! `run` and `sidecar`: join if need be, then be the daemon.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use sd_notify::NotifyState;
 use sna_api::member::Mode;
 use sna_api::names::NodeName;
 use sna_host::files::{self, PRIVATE};
-use sna_host::paths::{CLOSED_UNWATCHED, CONFIG_DIR, JOIN_PROBLEM};
+use sna_host::paths::{CLOSED_UNWATCHED, JOIN_PROBLEM};
 use sna_host::settings::Settings;
 use sna_host::state::{NotJoined, StateFile, StateStore};
 use sna_host::systemd::Systemd;
@@ -18,10 +18,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
-use crate::notify::tell_systemd;
 use crate::retry::retry_pauses;
 use crate::serve::serve;
-use crate::signals::{Signals, stop_signal};
+use crate::signals::{Signals, stop_signal, tell_systemd};
 use crate::status_server::StatusServer;
 use crate::unwatched::close_unwatched;
 use crate::{container, pod};
@@ -48,7 +47,7 @@ pub enum Role {
 /// Whether `run` has something to do or to say, so that its unit should start.
 pub fn is_wanted() -> bool {
     !matches!(StateStore::system().state(), Ok(None))
-        || !Settings::load(Path::new(CONFIG_DIR)).is_ok_and(|settings| settings.join.token_file.is_none())
+        || !Settings::system().is_ok_and(|settings| settings.join.token_file.is_none())
 }
 
 /// Runs until the host has left, or the process is told to stop. Returns the exit status.
@@ -63,15 +62,16 @@ pub async fn run(role: Role, listen: Option<Listen>) -> anyhow::Result<u8> {
         }
     };
     let _ = std::fs::remove_file(CLOSED_UNWATCHED);
-    let settings = match (Settings::load(Path::new(CONFIG_DIR)), &state) {
+    let settings = match (Settings::system(), &state) {
         (Err(_), Some(state)) => state.host.settings.clone(),
         (settings, _) => settings.context("the host's settings are not valid")?,
     };
+    let mode = state.as_ref().map_or(settings.mode(), |state| state.host.mode);
     let mut joins_itself = true;
     if let Role::Host { token_file, supervised } = &role {
         joins_itself = token_file.is_some() || settings.join.token_file.is_some();
         ensure!(state.is_some() || joins_itself, NotJoined);
-        if state.as_ref().map_or(settings.mode(), |state| state.host.mode) == Mode::Child && !supervised {
+        if mode == Mode::Child && !supervised {
             ensure!(
                 std::env::var_os("NOTIFY_SOCKET").is_none(),
                 "with slurm.mode = \"child\", stopping this unit would kill jobs: remove that setting"
@@ -81,21 +81,17 @@ pub async fn run(role: Role, listen: Option<Listen>) -> anyhow::Result<u8> {
     }
     // A process started through /proc/self/exe would go by the name "exe".
     let _ = nix::sys::prctl::set_name(c"slurm-node-agent");
-    let Some(_lock) = files::lock("agent.lock")? else {
-        bail!("another slurm-node-agent is running on this host")
-    };
+    let _lock = files::lock("agent.lock")?.context("another slurm-node-agent is running on this host")?;
     let server = StatusServer::new(listen, &settings)?;
     let (stop, hangup) = (stop_signal()?, signal(SignalKind::hangup())?);
     let shutdown = Arc::new(Notify::new());
     let signals = Signals { hangup, shutdown: shutdown.clone() };
-    let under_systemd = state.as_ref().map_or(settings.mode(), |state| state.host.mode) == Mode::Systemd;
+
     let stop = async {
         stop.await;
         // A stop of the agent alone drains nothing.
-        let asked = timeout(SHUTDOWN_QUESTION, async {
-            under_systemd && Systemd::default().is_shutting_down().await
-        });
-        if asked.await.unwrap_or(false) {
+        let systemd = Systemd::default();
+        if mode == Mode::Systemd && timeout(SHUTDOWN_QUESTION, systemd.is_shutting_down()).await == Ok(true) {
             shutdown.notify_one();
             tokio::time::sleep(SHUTDOWN_PATIENCE).await;
         }
@@ -134,7 +130,7 @@ async fn join_unattended(role: &Role) -> StateFile {
             if cause != last {
                 tracing::warn!("not joined yet: {cause}");
                 tell_systemd(&[NotifyState::Status(&format!("Not joined yet: {cause}"))]);
-                let _ = files::write(Path::new(JOIN_PROBLEM), cause.as_bytes(), PRIVATE);
+                let _ = files::write(JOIN_PROBLEM, cause.as_bytes(), PRIVATE);
                 last = cause;
             }
             tokio::time::sleep(pauses.next().unwrap_or_default()).await;
@@ -159,10 +155,9 @@ async fn attempt(role: &Role) -> anyhow::Result<StateFile> {
             (Some(state), _) => Ok(state),
             (None, Some(name)) => pod::sidecar::join_unattended(name, pool).await,
             (None, None) => {
-                let name = nix::unistd::gethostname()?
-                    .to_string_lossy()
-                    .parse()
-                    .context("give the pod's name in Slurm with --name")?;
+                let host = nix::unistd::gethostname()?;
+                let name =
+                    host.to_string_lossy().parse().context("give the pod's name in Slurm with --name")?;
                 pod::sidecar::join_unattended(&name, pool).await
             }
         },

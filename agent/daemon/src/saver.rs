@@ -20,6 +20,12 @@ struct Contents {
     previous_key: Option<Vec<u8>>,
 }
 
+impl Contents {
+    fn of(state: &StateFile, pool: &Option<Arc<PoolConfig>>, key: &Option<Vec<u8>>) -> Arc<Self> {
+        Arc::new(Self { state: state.clone(), pool_config: pool.clone(), previous_key: key.clone() })
+    }
+}
+
 /// How the last attempt ended.
 #[derive(Clone)]
 struct SaveAttempt {
@@ -42,8 +48,7 @@ impl Saver {
         pool: &Option<Arc<PoolConfig>>,
         key: &Option<Vec<u8>>,
     ) -> Self {
-        let contents =
-            Arc::new(Contents { state: state.clone(), pool_config: pool.clone(), previous_key: key.clone() });
+        let contents = Contents::of(state, pool, key);
         let (wanted, orders) = watch::channel(contents.clone());
         let (outcomes, attempts) =
             watch::channel(SaveAttempt { tried: contents.clone(), on_disk: contents, error: None });
@@ -54,11 +59,7 @@ impl Saver {
         self.wanted.send_if_modified(|old| {
             let differs = (&old.state, &old.pool_config, &old.previous_key) != (state, pool, key);
             if differs {
-                *old = Arc::new(Contents {
-                    state: state.clone(),
-                    pool_config: pool.clone(),
-                    previous_key: key.clone(),
-                });
+                *old = Contents::of(state, pool, key);
             }
             differs
         });
@@ -142,9 +143,6 @@ fn write(store: &StateStore, tried: Arc<Contents>, last: &SaveAttempt) -> SaveAt
     if state.is_ok() {
         on_disk.state.clone_from(&tried.state);
     }
-    SaveAttempt {
-        tried,
-        on_disk: Arc::new(on_disk),
-        error: state.and(pool).err().map(|error| format!("{error:#}")),
-    }
+    let error = state.and(pool).err().map(|error| format!("{error:#}"));
+    SaveAttempt { tried, on_disk: Arc::new(on_disk), error }
 }

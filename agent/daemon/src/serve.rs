@@ -8,7 +8,6 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use sd_notify::NotifyState;
 use sna_api::member::Mode;
-use sna_host::control::StatusReport;
 use sna_host::hooks::Hooks;
 use sna_host::machine;
 use sna_host::paths::STATE_UNSAVED;
@@ -23,10 +22,9 @@ use tokio::time::{Instant, sleep_until};
 use crate::answers::Answers;
 use crate::daemon::{Daemon, ToKubernetes};
 use crate::kube_sync::{KubeCache, KubeSync};
-use crate::notify::tell_systemd;
 use crate::pod::sidecar;
 use crate::saver::Saver;
-use crate::signals::Signals;
+use crate::signals::{Signals, send_if_new, tell_systemd};
 use crate::sources::Sources;
 use crate::status_server::StatusServer;
 
@@ -70,7 +68,7 @@ pub async fn serve(
     let (systemd, mode) = (Systemd::default(), state.host.mode);
     let slurmd =
         if stand_in { SlurmdRunner::StandIn(Arc::default()) } else { SlurmdRunner::new(mode, &systemd) };
-    server.reports.send_modify(|report: &mut StatusReport| report.node = state.node.to_string());
+    server.reports.send_modify(|report| report.node = state.node.to_string());
     let enrolled = sidecar::keep_enrolled(state.node.clone(), state.pool.clone(), cluster.clone());
     let daemon = Daemon {
         machine: Machine {
@@ -98,10 +96,8 @@ pub async fn serve(
     tokio::spawn(kube_sync.run(queued_events));
     tell_systemd(&[NotifyState::Ready, NotifyState::Status("Starting")]);
     let restored = mended.unwrap_or_default().into_iter().map(|name| {
-        Event::warning(
-            "StateRestored",
-            format!("{name} was damaged, and has been restored from its spare copy."),
-        )
+        let message = format!("{name} was damaged, and has been restored from its spare copy.");
+        Event::warning("StateRestored", message)
     });
     tokio::select! {
         () = enrolled, if mode == Mode::External => anyhow::bail!("the task that follows Kubernetes has ended"),
@@ -126,9 +122,7 @@ impl Daemon<'_> {
             self.state.plan.clone_from(&state.saved);
             self.save();
 
-            self.to_kubernetes
-                .may_write
-                .send_if_modified(|old| std::mem::replace(old, step.may_write_member) != *old);
+            send_if_new(&self.to_kubernetes.may_write, step.may_write_member);
             events.extend(step.events);
             events.drain(..).for_each(|event| self.announce(event));
             // Before the actions, one of which may be the answer that a command prints this status with.

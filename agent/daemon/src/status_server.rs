@@ -8,12 +8,14 @@ use sna_host::control::{SlurmRoute, StatusReport};
 use sna_host::settings::Settings;
 use sna_metrics::{Listen, ProbeResponse, Registry, Route};
 use sna_plan::ConditionType::{ConfigApplied, Drained, Healthy, Ready, Registered};
+use sna_plan::HoldSource::{Agent, Health, Host, Spec};
+use sna_plan::Phase;
 use sna_plan::health::Check;
 use sna_plan::node::Action;
-use sna_plan::{HoldSource, Phase};
 use tokio::sync::watch;
 
 use crate::kube_sync::Connection;
+use crate::signals::send_if_new;
 
 const PREFIX: &str = "slurm_node_agent";
 const REBIND: Duration = Duration::from_secs(10);
@@ -49,7 +51,7 @@ impl StatusServer {
 
     pub fn apply(&self, settings: &Settings) {
         let wanted = self.fixed.unwrap_or(settings.listen());
-        self.listen.send_if_modified(|old| std::mem::replace(old, wanted) != wanted);
+        send_if_new(&self.listen, wanted);
     }
 
     /// A port that is taken must not keep a host out of Slurm, so it is reported and tried again.
@@ -59,7 +61,7 @@ impl StatusServer {
             let wanted = *listen.borrow_and_update();
             let bound = wanted.bind().await;
             let problem = bound.as_ref().err().map(|error| format!("http.listen: {error}"));
-            self.problem.send_if_modified(|old| std::mem::replace(old, problem.clone()) != problem);
+            send_if_new(&self.problem, problem);
             let serving = async {
                 match bound {
                     Ok(listener) => sna_metrics::serve(listener, async |route| self.answer(route)).await,
@@ -139,20 +141,18 @@ fn state(report: &StatusReport) -> prometheus::Result<Registry> {
     }
     let conditions = registry.gauge("condition", "1 while the member's condition is true.", ["condition"])?;
     for kind in [Ready, Registered, Healthy, ConfigApplied, Drained] {
-        conditions
-            .with_label_values(&[<&str>::from(kind)])
-            .set(report.condition(kind).is_some_and(is_true).into());
+        let holds = report.condition(kind).is_some_and(is_true);
+        conditions.with_label_values(&[<&str>::from(kind)]).set(holds.into());
     }
     let holds = registry.gauge(
         "holds",
         "Holds that keep the node closed. The source is spec, host, health or agent.",
         ["source"],
     )?;
-    use HoldSource::*;
+
     for (source, name) in [(Spec, "spec"), (Host, "host"), (Health, "health"), (Agent, "agent")] {
-        holds
-            .with_label_values(&[name])
-            .set(report.holds.iter().filter(|hold| hold.source == source).count() as i64);
+        let count = report.holds.iter().filter(|hold| hold.source == source).count();
+        holds.with_label_values(&[name]).set(count as i64);
     }
     let findings = registry.gauge(
         "findings",
@@ -166,17 +166,14 @@ fn state(report: &StatusReport) -> prometheus::Result<Registry> {
             findings.with_label_values(&[check.name(), action]).set(found.count() as i64);
         }
     }
-    let connected = report.kubernetes == Connection::Connected.to_string();
+    let connected = (report.kubernetes == Connection::Connected.to_string()).into();
     registry.value(
         "kubernetes_connected",
         "1 while the agent can renew its Lease in Kubernetes.",
-        connected.into(),
+        connected,
     )?;
-    registry.value(
-        "slurm_readable",
-        "1 if the last read of Slurm worked.",
-        (report.route != SlurmRoute::Unreachable).into(),
-    )?;
+    let readable = report.route != SlurmRoute::Unreachable;
+    registry.value("slurm_readable", "1 if the last read of Slurm worked.", readable.into())?;
     if let Some(hardware) = &report.hardware {
         registry.value("cpus", "Online hardware threads.", hardware.cpus.into())?;
         registry.value("gpus", "GPUs that can run jobs.", hardware.gpus.into())?;

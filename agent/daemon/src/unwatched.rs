@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Context;
 use sna_api::names::NodeName;
 use sna_host::files::{self, PRIVATE};
-use sna_host::paths::{CLOSED_UNWATCHED, CONFIG_DIR, FETCHED_SLURM_CONF, GATE};
+use sna_host::paths::{CLOSED_UNWATCHED, FETCHED_SLURM_CONF, GATE};
 use sna_host::settings::Settings;
 use sna_host::{programs, runner, slurmd_files};
 use sna_plan::node::ReservedBy;
@@ -16,7 +16,7 @@ pub async fn close_unwatched() -> anyhow::Result<()> {
     if !Path::new(GATE).exists() || Path::new(CLOSED_UNWATCHED).exists() {
         return Ok(());
     }
-    let settings = Settings::load(Path::new(CONFIG_DIR)).unwrap_or_default();
+    let settings = Settings::system().unwrap_or_default();
     let command = files::read_text(runner::launcher(settings.mode()), 1 << 20)?.unwrap_or_default();
     let node: NodeName =
         slurmd_files::option(&command, "-N").context("slurmd's options name no node")?.parse()?;
@@ -26,5 +26,5 @@ pub async fn close_unwatched() -> anyhow::Result<()> {
     let now = slurm.node(&node).await?.context("Slurm has no such node")?.read_at;
     slurm.reserve(&node, ReservedBy::Agent, now).await?;
     tracing::warn!(%node, "The reservation {} keeps new jobs off the node.", ReservedBy::Agent.name(node.as_str()));
-    files::write(Path::new(CLOSED_UNWATCHED), b"", PRIVATE).map(drop)
+    files::write(CLOSED_UNWATCHED, b"", PRIVATE).map(drop)
 }

@@ -13,10 +13,12 @@ pub const DEADLINE: Duration = Duration::from_secs(5);
 
 /// Gives a call doctor's deadline, which is shorter than the daemon's.
 pub async fn within<T, E: std::fmt::Display>(call: impl Future<Output = Result<T, E>>) -> Result<T, String> {
-    match tokio::time::timeout(DEADLINE, call).await {
-        Ok(outcome) => outcome.map_err(|error| format!("{error:#}")),
-        Err(_) => Err(too_late()),
-    }
+    in_time(call).await?.map_err(|error| format!("{error:#}"))
+}
+
+/// Fails only if `work` is late.
+pub async fn in_time<T>(work: impl Future<Output = T>) -> Result<T, String> {
+    tokio::time::timeout(DEADLINE, work).await.map_err(|_| too_late())
 }
 
 /// Gives blocking work doctor's deadline.
@@ -30,8 +32,7 @@ fn too_late() -> String {
 
 /// A Kubernetes call, under doctor's deadline.
 pub async fn ask<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, KubeError> {
-    let late = |_| KubeError::Unreachable(too_late());
-    Ok(tokio::time::timeout(DEADLINE, call).await.map_err(late)??)
+    Ok(in_time(call).await.map_err(KubeError::Unreachable)??)
 }
 
 /// The ConfigMap and the Secret that are published for a pool.

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 use sna_plan::one_line;
 
 const MAX_CHARS: usize = 800;
@@ -11,7 +11,9 @@ const MAX_CHARS: usize = 800;
 const SECRET_MARKS: [&str; 2] = ["sna1.", "eyJ"];
 
 /// In the order of the chain, which is the order of a report.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum CheckName {
     State,
     Kubernetes,
@@ -45,51 +47,6 @@ pub enum CheckName {
     Home,
     Srun,
     Cleanup,
-}
-
-impl CheckName {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::State => "state",
-            Self::Kubernetes => "kubernetes",
-            Self::Crds => "crds",
-            Self::Policy => "policy",
-            Self::Controller => "controller",
-            Self::Pool => "pool",
-            Self::Bundle => "bundle",
-            Self::Slurmrestd => "slurmrestd",
-            Self::Credential => "credential",
-            Self::Agent => "agent",
-            Self::Settings => "settings",
-            Self::Key => "key",
-            Self::Uid => "uid",
-            Self::Clock => "clock",
-            Self::Versions => "versions",
-            Self::Cgroup => "cgroup",
-            Self::Names => "names",
-            Self::ToSlurmctld => "to-slurmctld",
-            Self::Slurmd => "slurmd",
-            Self::Address => "address",
-            Self::FromSlurmctld => "from-slurmctld",
-            Self::Gres => "gres",
-            Self::Slurmdbd => "slurmdbd",
-            Self::SlurmConf => "slurm-conf",
-            Self::Health => "health",
-            Self::Node => "node",
-            Self::Prolog => "prolog",
-            Self::Job => "job",
-            Self::User => "user",
-            Self::Home => "home",
-            Self::Srun => "srun",
-            Self::Cleanup => "cleanup",
-        }
-    }
-}
-
-impl Serialize for CheckName {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.as_str())
-    }
 }
 
 /// From best to worst.
@@ -126,7 +83,7 @@ impl Verdict {
 
     /// Skipped for another check's sake.
     pub fn needs(other: CheckName) -> Self {
-        Self::skipped(format!("needs the check `{}` to pass", other.as_str()))
+        Self::skipped(format!("needs the check `{other}` to pass"))
     }
 
     pub fn warning(message: impl AsRef<str>, fix: impl AsRef<str>) -> Self {
@@ -156,6 +113,21 @@ impl Verdict {
     }
 }
 
+/// The verdicts on one host or node so far.
+#[derive(Default)]
+pub struct Verdicts(pub BTreeMap<CheckName, Verdict>);
+
+impl Verdicts {
+    pub fn set(&mut self, name: CheckName, verdict: Verdict) {
+        self.0.insert(name, verdict);
+    }
+
+    /// The first of these that has failed.
+    pub fn broken(&self, among: &[CheckName]) -> Option<CheckName> {
+        among.iter().copied().find(|name| self.0.get(name).is_some_and(Verdict::is_failed))
+    }
+}
+
 /// One line without credentials, which error pages echo and people paste into settings and reasons.
 fn clean(text: &str) -> String {
     let word = |word: &str| {
@@ -177,6 +149,13 @@ pub struct CheckResult {
     pub verdict: Verdict,
     /// The nodes or pools that this verdict is about, in a report that may cover several.
     pub subjects: Vec<String>,
+}
+
+pub fn about(
+    subject: String,
+    verdicts: impl IntoIterator<Item = (CheckName, Verdict)>,
+) -> impl Iterator<Item = (CheckName, Option<String>, Verdict)> {
+    verdicts.into_iter().map(move |(name, verdict)| (name, Some(subject.clone()), verdict))
 }
 
 /// Puts subjects with the same verdict together: by name, the worst first, then the most common.

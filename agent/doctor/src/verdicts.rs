@@ -1,6 +1,8 @@
 //! Judgements that a host and a cluster make alike. Those that pass have one wording, so that a
 //! fleet's become one line.
 
+use std::cmp::Ordering;
+
 use sna_api::client::KubeError;
 use sna_api::member::SlurmMirror;
 use sna_plan::{Hold, NodeLookup, REASON_PREFIX, SlurmNode};
@@ -64,18 +66,13 @@ pub fn translated(message: impl AsRef<str>) -> Verdict {
 pub fn gpus(offered: u32, recorded: u32) -> Verdict {
     let message = format!("Slurm's record has {recorded} GPUs, and the host offers {offered}");
     let accept = "run `slurm-node-agent accept-hardware` on the host";
-    match recorded.cmp(&offered) {
-        std::cmp::Ordering::Less => Verdict::failed(
-            message,
-            format!("check GresTypes=gpu and gres.conf in Slinky's values, then {accept}"),
-        ),
-        std::cmp::Ordering::Greater => Verdict::failed(
-            message,
-            format!("bring the missing GPUs back, or if they are gone for good {accept}"),
-        ),
-        std::cmp::Ordering::Equal if offered == 0 => Verdict::skipped("the host offers no GPU"),
-        std::cmp::Ordering::Equal => Verdict::ok(format!("Slurm has all {offered} GPUs")),
-    }
+    let fix = match recorded.cmp(&offered) {
+        Ordering::Less => format!("check GresTypes=gpu and gres.conf in Slinky's values, then {accept}"),
+        Ordering::Greater => format!("bring the missing GPUs back, or if they are gone for good {accept}"),
+        Ordering::Equal if offered == 0 => return Verdict::skipped("the host offers no GPU"),
+        Ordering::Equal => return Verdict::ok(format!("Slurm has all {offered} GPUs")),
+    };
+    Verdict::failed(message, fix)
 }
 
 /// Whether Slurm would start a job on the node. A drain is somebody's decision, so only a warning.
@@ -85,6 +82,7 @@ pub fn node(slurm: &SlurmMirror, holds: &[Hold]) -> Verdict {
     };
     let resume = "once that is fixed, run `scontrol update nodename=NODE state=resume`";
     let reason = &record.reason;
+    let remedies = holds.iter().map(|hold| hold.with_remedy("NODE")).collect::<Vec<_>>().join("; ");
     if record.invalid_registration {
         Verdict::failed(
             format!("Slurm finds the registration invalid: {reason}"),
@@ -93,14 +91,13 @@ pub fn node(slurm: &SlurmMirror, holds: &[Hold]) -> Verdict {
         )
     } else if record.closed() {
         let fix = match holds {
-            _ if !reason.starts_with(REASON_PREFIX) => resume.to_owned(),
-            [] => "`slurm-node-agent status` on the host says how to lift each hold".to_owned(),
-            holds => holds.iter().map(|hold| hold.with_remedy("NODE")).collect::<Vec<_>>().join("; "),
+            _ if !reason.starts_with(REASON_PREFIX) => resume,
+            [] => "`slurm-node-agent status` on the host says how to lift each hold",
+            _ => &remedies,
         };
         Verdict::warning(format!("{}: {reason}", if record.down { "DOWN" } else { "drained" }), fix)
     } else if !holds.is_empty() {
-        let fix = holds.iter().map(|hold| hold.with_remedy("NODE")).collect::<Vec<_>>().join("; ");
-        Verdict::warning("the node is closed to new jobs", fix)
+        Verdict::warning("the node is closed to new jobs", remedies)
     } else if slurm.partitions.is_empty() {
         Verdict::warning(
             "no partition includes the node",

@@ -1,6 +1,5 @@
 //! slurmd as a process of our own. A restarted agent finds it again through a file.
 
-use std::path::Path;
 use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -39,13 +38,12 @@ fn start_ticks(stat: &str) -> Option<u64> {
 }
 
 fn start_ticks_of(pid: i32) -> Option<u64> {
-    start_ticks(&files::read_text(Path::new(&format!("/proc/{pid}/stat")), 4096).ok()??)
+    start_ticks(&files::read_text(format!("/proc/{pid}/stat"), 4096).ok()??)
 }
 
 impl SlurmdProcess {
     pub fn running() -> Option<Self> {
-        let process: Self =
-            serde_json::from_slice(&files::read(Path::new(SLURMD_PROCESS), 4096).ok()??).ok()?;
+        let process: Self = serde_json::from_slice(&files::read(SLURMD_PROCESS, 4096).ok()??).ok()?;
         (start_ticks_of(process.pid) == Some(process.ticks)).then_some(process)
     }
 
@@ -73,25 +71,21 @@ impl SlurmdChild {
 
     pub async fn start(&self) -> anyhow::Result<()> {
         self.stop().await?;
-        let text = files::read_text(Path::new(ARGUMENTS), 1 << 20)?.unwrap_or_default();
+        let text = files::read_text(ARGUMENTS, 1 << 20)?.unwrap_or_default();
         let mut words = text.lines();
         let program = words.next().context("slurmd has no options yet")?;
         // The site's come first, so that ours win where both set something.
         let site_options = std::env::var("SLURMD_OPTIONS").unwrap_or_default();
         let started = sna_api::now();
         let mut command = Command::new(program);
+        command.arg("-D").args(site_options.split_whitespace()).args(words);
         // A group of its own keeps a terminal's Ctrl-C from it.
-        command
-            .arg("-D")
-            .args(site_options.split_whitespace())
-            .args(words)
-            .stdin(Stdio::null())
-            .process_group(0);
+        command.stdin(Stdio::null()).process_group(0);
         let mut child = command.spawn().with_context(|| format!("cannot run {program}"))?;
         self.expected.store(true, Ordering::Relaxed);
         let pid = child.id().unwrap_or_default().cast_signed();
         let process = SlurmdProcess { pid, ticks: start_ticks_of(pid).unwrap_or_default(), started };
-        if let Err(error) = files::write(Path::new(SLURMD_PROCESS), &serde_json::to_vec(&process)?, PRIVATE) {
+        if let Err(error) = files::write(SLURMD_PROCESS, &serde_json::to_vec(&process)?, PRIVATE) {
             // Nobody could find it again.
             let _ = child.kill().await;
             return Err(error);

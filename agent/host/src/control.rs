@@ -1,10 +1,9 @@
 //! The socket through which commands on the host talk to the daemon: one JSON request, then a
 //! stream of reports, a line each. Only root can reach its folder.
 
-use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -21,7 +20,7 @@ use tokio::time::{Instant, sleep};
 use crate::files;
 use crate::paths::{AGENT_UNIT, CONTROL_SOCKET, JOIN_PROBLEM};
 use crate::state::{NotJoined, StateStore};
-use crate::systemd::{Activity, Systemd};
+use crate::systemd::{Activity, Systemd, UnitStatus};
 
 const MAX_LINE_BYTES: u64 = 1 << 20;
 const START_DEADLINE: Duration = Duration::from_secs(30);
@@ -49,26 +48,19 @@ pub enum ControlRequest {
 pub type ControlReply = Result<StatusReport, String>;
 
 /// How Slurm was last read.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 pub enum SlurmRoute {
     #[default]
     #[serde(rename = "")]
+    #[strum(to_string = "by no route")]
     Unreachable,
+    #[strum(to_string = "from slurmrestd, through the API server")]
     Proxy,
+    #[strum(to_string = "from slurmrestd")]
     Direct,
+    #[strum(to_string = "with scontrol")]
     Scontrol,
-}
-
-impl std::fmt::Display for SlurmRoute {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(match self {
-            Self::Unreachable => "by no route",
-            Self::Proxy => "from slurmrestd, through the API server",
-            Self::Direct => "from slurmrestd",
-            Self::Scontrol => "with scontrol",
-        })
-    }
 }
 
 /// The output of `status -o json`.
@@ -115,6 +107,10 @@ impl StatusReport {
         }
     }
 
+    pub fn headline(&self) -> String {
+        format!("{} is {}. {}", self.node, self.phase, self.summary())
+    }
+
     /// The node's state in one sentence.
     pub fn summary(&self) -> &str {
         self.condition(Ready).map_or("The agent is starting.", |ready| &ready.message)
@@ -154,30 +150,23 @@ impl ControlClient {
     /// Returns the report that followed the request. Any request but `Status` starts the daemon.
     pub async fn open(request: &ControlRequest) -> anyhow::Result<(Self, StatusReport)> {
         require_root()?;
-        let stream = match UnixStream::connect(CONTROL_SOCKET).await {
-            Ok(stream) => stream,
-            Err(_) if StateStore::system().state()?.is_none() => {
-                match files::read_text(Path::new(JOIN_PROBLEM), 8192)? {
-                    Some(cause) if matches!(request, ControlRequest::Status) => {
-                        bail!("the agent has not managed to join yet: {cause}")
-                    }
-                    _ => bail!(NotJoined),
-                }
-            }
-            Err(_) if StateStore::system().state()?.is_some_and(|state| state.host.mode != Mode::Systemd) => {
-                bail!("the agent is not running: see the container's log")
-            }
-            Err(_) if matches!(request, ControlRequest::Status) => {
-                bail!(
-                    "the agent is not running; slurmd and its jobs do not need it. Start it with `systemctl start {AGENT_UNIT}`"
-                )
-            }
-            Err(_) => {
-                Systemd::default().start(AGENT_UNIT).await?;
-                await_socket().await?
+        if let Ok(stream) = UnixStream::connect(CONTROL_SOCKET).await {
+            return Self::ask(stream, request).await;
+        }
+        let only_reads = matches!(request, ControlRequest::Status);
+        let Some(state) = StateStore::system().state()? else {
+            match files::read_text(JOIN_PROBLEM, 8192)? {
+                Some(cause) if only_reads => bail!("the agent has not managed to join yet: {cause}"),
+                _ => bail!(NotJoined),
             }
         };
-        Self::ask(stream, request).await
+        ensure!(state.host.mode == Mode::Systemd, "the agent is not running: see the container's log");
+        ensure!(
+            !only_reads,
+            "the agent is not running; slurmd and its jobs do not need it. Start it with `systemctl start {AGENT_UNIT}`"
+        );
+        Systemd::default().start(AGENT_UNIT).await?;
+        Self::ask(await_socket().await?, request).await
     }
 
     /// For a daemon that systemd is starting.
@@ -229,11 +218,8 @@ async fn await_socket() -> anyhow::Result<UnixStream> {
             return Ok(stream);
         }
         let waited = started.elapsed();
-        let given_up = waited > Duration::from_secs(2)
-            && systemd
-                .unit(AGENT_UNIT)
-                .await
-                .is_ok_and(|unit| matches!(unit.activity, Activity::Failed | Activity::Inactive));
+        let has_ended = |unit: UnitStatus| matches!(unit.activity, Activity::Failed | Activity::Inactive);
+        let given_up = waited > Duration::from_secs(2) && systemd.unit(AGENT_UNIT).await.is_ok_and(has_ended);
         if given_up || waited > START_DEADLINE {
             bail!("the agent is not running: see `journalctl -u {AGENT_UNIT}`");
         }
@@ -242,6 +228,6 @@ async fn await_socket() -> anyhow::Result<UnixStream> {
 }
 
 pub fn require_root() -> anyhow::Result<()> {
-    anyhow::ensure!(nix::unistd::geteuid().is_root(), "this command needs root: run it with sudo");
+    ensure!(nix::unistd::geteuid().is_root(), "this command needs root: run it with sudo");
     Ok(())
 }

@@ -32,11 +32,10 @@ impl RecordSources<'_> {
         let discovered = inventory.features().into_iter().filter(|feature| {
             !bundle.set_names.contains(feature) && (settings.offers_gpus() || !feature.starts_with("gpu_"))
         });
-        let discovered = discovered.chain(
-            spec.topology_assignment().into_iter().flat_map(|place| place.features(&bundle.set_names)),
-        );
-        let own =
-            [bundle.set_name.clone()].into_iter().chain(discovered).filter_map(|name| name.try_into().ok());
+        let placed =
+            spec.topology_assignment().into_iter().flat_map(|place| place.features(&bundle.set_names));
+        let own = [bundle.set_name.clone()].into_iter().chain(discovered).chain(placed);
+        let own = own.filter_map(|name| name.try_into().ok());
         let asked =
             [&bundle.node.features, &settings.node.features, &spec.features].into_iter().flatten().cloned();
         let asked = asked.chain(spec.partition_features().iter().cloned());
@@ -45,18 +44,12 @@ impl RecordSources<'_> {
 
     pub fn attributes(&self) -> LiveAttributes {
         let Self { bundle, settings, spec, .. } = self;
+        let is_set = |topology: &String| !topology.is_empty();
+        let assigned = spec.topology_assignment().map(|place| place.topology.clone()).filter(is_set);
         LiveAttributes {
             features: self.features().iter().map(|feature| feature.as_str().to_owned()).collect(),
             weight: settings.node.weight.or(bundle.node.weight),
-            topology: spec
-                .topology
-                .clone()
-                .or(spec
-                    .topology_assignment()
-                    .map(|place| place.topology.clone())
-                    .filter(|topology| !topology.is_empty()))
-                .or(bundle.node.topology.clone())
-                .filter(|topology| !topology.is_empty()),
+            topology: spec.topology.clone().or(assigned).or(bundle.node.topology.clone()).filter(is_set),
         }
     }
 
@@ -87,12 +80,9 @@ impl RecordSources<'_> {
                 "reserving {reserved_cores} cores leaves jobs none of the host's {cores}: lower reserved.cores"
             ));
         }
+        let most = bundle.node.max_memory_mib.filter(|most| *most > 0);
         Ok(Resources {
-            real_memory_mib: bundle
-                .node
-                .max_memory_mib
-                .filter(|most| *most > 0)
-                .map_or(offered, |most| most.min(offered)),
+            real_memory_mib: most.map_or(offered, |most| most.min(offered)),
             reserved_cores,
             tmp_disk_mib: bundle.node.tmp_disk_mib,
             gpus: self.gpus()?,

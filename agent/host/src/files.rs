@@ -5,20 +5,19 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::Path;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, ensure};
 use xattr::FileExt;
 
 pub fn read_from(source: impl Read, max_bytes: usize) -> anyhow::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     source.take(max_bytes as u64 + 1).read_to_end(&mut bytes)?;
-    if bytes.len() > max_bytes {
-        bail!("it is over the limit of {} KiB", max_bytes / 1024);
-    }
+    ensure!(bytes.len() <= max_bytes, "it is over the limit of {} KiB", max_bytes / 1024);
     Ok(bytes)
 }
 
 /// `None` if there is no such file.
-pub fn read(path: &Path, max_bytes: usize) -> anyhow::Result<Option<Vec<u8>>> {
+pub fn read(path: impl AsRef<Path>, max_bytes: usize) -> anyhow::Result<Option<Vec<u8>>> {
+    let path = path.as_ref();
     let bytes = match File::open(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         file => file.map_err(Into::into).and_then(|file| read_from(file, max_bytes)),
@@ -26,7 +25,7 @@ pub fn read(path: &Path, max_bytes: usize) -> anyhow::Result<Option<Vec<u8>>> {
     bytes.map(Some).with_context(|| format!("cannot read {}", path.display()))
 }
 
-pub fn read_text(path: &Path, max_bytes: usize) -> anyhow::Result<Option<String>> {
+pub fn read_text(path: impl AsRef<Path>, max_bytes: usize) -> anyhow::Result<Option<String>> {
     Ok(read(path, max_bytes)?.map(|bytes| decode(&bytes)))
 }
 
@@ -47,7 +46,8 @@ pub const PRIVATE: FileAccess = FileAccess { mode: 0o600, owner: None };
 pub const PUBLIC: FileAccess = FileAccess { mode: 0o644, owner: None };
 
 /// Replaces the file whole or not at all. Returns whether it had to.
-pub fn write(path: &Path, bytes: &[u8], access: FileAccess) -> anyhow::Result<bool> {
+pub fn write(path: impl AsRef<Path>, bytes: &[u8], access: FileAccess) -> anyhow::Result<bool> {
+    let path = path.as_ref();
     let same_access = |meta: fs::Metadata| {
         meta.mode() & 0o7777 == access.mode && access.owner.is_none_or(|uid| uid == meta.uid())
     };
@@ -94,6 +94,10 @@ fn replace_with(path: &Path, bytes: &[u8], dress: impl FnOnce(&File) -> io::Resu
 pub fn make_private_dir(path: &Path) -> anyhow::Result<()> {
     let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(path);
     made.with_context(|| format!("cannot create {}", path.display()))
+}
+
+pub fn remove(path: impl AsRef<Path>) -> anyhow::Result<()> {
+    gone(fs::remove_file(&path), path.as_ref())
 }
 
 /// For removals: what is already gone is no failure.

@@ -18,14 +18,8 @@ pub fn nvml_child() -> Command {
 
 /// Blocks. NVML describes the running machine, so it is left out for a copy of another.
 pub fn discover(root: &Path, this_machine: bool) -> Inventory {
-    sna_hardware::discover(
-        root,
-        if this_machine {
-            NvmlSource::Child(nvml_child(), sna_hardware::nvml::DEADLINE)
-        } else {
-            NvmlSource::Off
-        },
-    )
+    let nvml = this_machine.then(|| NvmlSource::Child(nvml_child(), sna_hardware::nvml::DEADLINE));
+    sna_hardware::discover(root, nvml.unwrap_or(NvmlSource::Off))
 }
 
 pub fn summarize(inventory: &Inventory) -> HardwareSummary {

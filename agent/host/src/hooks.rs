@@ -14,12 +14,6 @@ use crate::paths::HOOKS_DIR;
 use crate::programs;
 use crate::systemd::{Activity, Systemd};
 
-pub struct HookCall {
-    pub hook: Hook,
-    pub node: String,
-    pub timeout: Duration,
-}
-
 #[derive(Clone)]
 pub struct Hooks {
     systemd: Option<Systemd>,
@@ -79,12 +73,11 @@ impl Hooks {
         }
     }
 
-    pub async fn start(&self, call: HookCall) -> anyhow::Result<()> {
-        let hook = call.hook;
-        self.launch(call).await.with_context(|| failed(hook))
+    pub async fn start(&self, hook: Hook, node: String, timeout: Duration) -> anyhow::Result<()> {
+        self.launch(hook, node, timeout).await.with_context(|| failed(hook))
     }
 
-    async fn launch(&self, HookCall { hook, node, timeout }: HookCall) -> anyhow::Result<()> {
+    async fn launch(&self, hook: Hook, node: String, timeout: Duration) -> anyhow::Result<()> {
         let hooks = sna_health::ScriptDir { dir: HOOKS_DIR.into(), owner: 0, node: node.clone() };
         hooks.vet(hook.name()).map_err(|cause| anyhow!("it is not run, because {cause}"))?;
         if self.systemd.is_some() {

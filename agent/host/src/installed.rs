@@ -16,15 +16,13 @@ pub struct InstalledSlurmd {
 
 impl InstalledSlurmd {
     pub async fn refresh(&mut self, settings: &Settings) {
-        let slurmd = programs::slurmd(settings);
-        let found = slurmd.as_ref().ok().and_then(|path| path.metadata().ok());
+        let found = programs::slurmd(settings).ok().and_then(|path| path.metadata().ok());
         let file = found.map(|meta| [meta.ino().cast_signed(), meta.ctime(), meta.ctime_nsec()]);
         // A failure may be a library that is being replaced.
         if file == self.file && matches!(self.version, Some(Ok(_))) {
             return;
         }
-        let said =
-            async { programs::run(&slurmd?, &["-V"]).await }.await.map_err(|error| format!("{error:#}"));
+        let said = programs::slurmd_version(settings).await.map_err(|error| format!("{error:#}"));
         let version = said.and_then(|said| {
             let word = said.split(' ').find(|word| Release::find(word).is_some());
             word.map(|word| sna_plan::one_line(word, 32))

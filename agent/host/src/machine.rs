@@ -1,7 +1,5 @@
 //! Who this machine is.
 
-use std::path::Path;
-
 use anyhow::{Context, anyhow};
 use sna_api::names::NodeName;
 use sysinfo::{MemoryRefreshKind, Product, RefreshKind, System};
@@ -12,7 +10,7 @@ use crate::files;
 const PLACEHOLDER_UUID: &str = "03000200-0400-0500-0006-000700080009";
 
 fn read_line(path: &str) -> Option<String> {
-    let text = files::read_text(Path::new(path), 4096).ok()??;
+    let text = files::read_text(path, 4096).ok()??;
     Some(text.trim().to_ascii_lowercase()).filter(|line| !line.is_empty())
 }
 

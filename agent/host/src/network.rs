@@ -119,13 +119,10 @@ pub async fn connect(address: SocketAddr) -> Result<(), String> {
 }
 
 pub fn local_addresses() -> Vec<IpAddr> {
-    let addresses =
-        nix::ifaddrs::getifaddrs().into_iter().flatten().filter_map(|interface| interface.address);
-    let ip = |address: nix::sys::socket::SockaddrStorage| {
-        address
-            .as_sockaddr_in()
-            .map(|v4| v4.ip().into())
-            .or_else(|| address.as_sockaddr_in6().map(|v6| v6.ip().into()))
+    let ip = |interface: nix::ifaddrs::InterfaceAddress| {
+        let address = interface.address?;
+        let v4 = address.as_sockaddr_in().map(|v4| v4.ip().into());
+        v4.or(address.as_sockaddr_in6().map(|v6| v6.ip().into()))
     };
-    addresses.filter_map(ip).collect()
+    nix::ifaddrs::getifaddrs().into_iter().flatten().filter_map(ip).collect()
 }

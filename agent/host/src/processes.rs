@@ -11,10 +11,8 @@ pub struct RunningProcess {
 }
 
 pub fn list() -> Vec<RunningProcess> {
-    let wanted = ProcessRefreshKind::nothing()
-        .without_tasks()
-        .with_user(UpdateKind::Always)
-        .with_cmd(UpdateKind::Always);
+    let wanted = ProcessRefreshKind::nothing().without_tasks();
+    let wanted = wanted.with_user(UpdateKind::Always).with_cmd(UpdateKind::Always);
     let system = System::new_with_specifics(RefreshKind::nothing().with_processes(wanted));
     let describe = |process: &sysinfo::Process| RunningProcess {
         pid: process.pid().as_u32(),

@@ -24,14 +24,16 @@ pub fn slurmd(settings: &Settings) -> anyhow::Result<PathBuf> {
     found.context("slurmd is not installed: install it, or give its path as slurm.slurmd in config.toml")
 }
 
+/// What `slurmd -V` prints.
+pub async fn slurmd_version(settings: &Settings) -> anyhow::Result<String> {
+    run(&slurmd(settings)?, &["-V"]).await
+}
+
 pub fn scontrol(settings: &Settings, conf: Option<&Path>) -> Option<Scontrol> {
     let beside_slurmd = || Some(settings.slurm.slurmd.as_ref()?.parent()?.parent()?.join("bin/scontrol"));
     let program = settings.slurm.scontrol.clone().or_else(|| beside_slurmd().filter(|path| path.is_file()));
-    Some(Scontrol {
-        program: program.or_else(|| find("scontrol"))?,
-        conf: conf.map(Path::to_owned),
-        sack: None,
-    })
+    let program = program.or_else(|| find("scontrol"))?;
+    Some(Scontrol { program, conf: conf.map(Path::to_owned), sack: None })
 }
 
 /// Returns what the program printed, as one line.

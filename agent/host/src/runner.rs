@@ -41,10 +41,8 @@ impl SlurmdRunner {
             Self::Child(child) => Ok(child.state()),
             // Only Slurm can tell of a slurmd in another container.
             Self::External => Ok(UnitStatus::other(Activity::Active, 0)),
-            Self::StandIn(runs) => Ok(UnitStatus::other(
-                if runs.load(Relaxed) { Activity::Active } else { Activity::Inactive },
-                0,
-            )),
+            Self::StandIn(runs) if runs.load(Relaxed) => Ok(UnitStatus::other(Activity::Active, 0)),
+            Self::StandIn(_) => Ok(UnitStatus::other(Activity::Inactive, 0)),
         }
     }
 

@@ -1,7 +1,7 @@
 //! What releases have left on a host, or send over its socket, opens whole.
 
 #[path = "../../api/src/samples/kept.rs"]
-mod kept;
+pub mod kept;
 
 use std::path::{Path, PathBuf};
 

@@ -89,11 +89,8 @@ pub fn configuration(
             "the cluster's gres.conf includes {path:?}: include a file in {} with \"gres\" in its name instead",
             folder.display()
         );
-        files.push(ManagedFile {
-            path,
-            bytes: format!("{HEADER}{}", sources.gres_lines()).into_bytes(),
-            access: PUBLIC,
-        });
+        let bytes = format!("{HEADER}{}", sources.gres_lines()).into_bytes();
+        files.push(ManagedFile { path, bytes, access: PUBLIC });
     }
     Ok(files)
 }

@@ -9,18 +9,14 @@ use anyhow::Context;
 use sna_api::Bundle;
 use sna_api::names::NodeName;
 
-use crate::files;
-use crate::machine;
+use crate::{files, machine};
 
 /// The folder in the spool where slurmd keeps the configuration that it has fetched.
 pub const CONF_CACHE: &str = "conf-cache";
 
 pub fn spool_dir(bundle: &Bundle, node: &NodeName) -> PathBuf {
-    bundle
-        .spool_dir
-        .replace("%n", node.as_str())
-        .replace("%h", &machine::short_hostname().unwrap_or_default())
-        .into()
+    let host = machine::short_hostname().unwrap_or_default();
+    bundle.spool_dir.replace("%n", node.as_str()).replace("%h", &host).into()
 }
 
 /// The ids of jobs with a step here, for this node or for any. Open sockets are listed, since a
@@ -47,7 +43,7 @@ pub fn jobs_in_pod(bundle: &Bundle, node: &NodeName) -> anyhow::Result<BTreeSet<
 }
 
 fn sockets() -> anyhow::Result<String> {
-    let table = files::read(Path::new("/proc/net/unix"), 256 << 20)?.context("/proc/net/unix is missing")?;
+    let table = files::read("/proc/net/unix", 256 << 20)?.context("/proc/net/unix is missing")?;
     Ok(String::from_utf8_lossy(&table).into_owned())
 }
 

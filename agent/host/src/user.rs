@@ -1,7 +1,7 @@
 //! The `slurm` user. slurmd authorises slurmctld by uid, so with another uid every job sticks in
 //! COMPLETING.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
@@ -57,7 +57,7 @@ impl UserChange {
             bail!("{self}, which is taken here by {:?}: give that user another uid first", other.name);
         }
         let Some(from) = self.from else { return Ok(()) };
-        let passwd = files::read_text(Path::new("/etc/passwd"), 64 << 20)?.unwrap_or_default();
+        let passwd = files::read_text("/etc/passwd", 64 << 20)?.unwrap_or_default();
         ensure!(
             passwd.lines().any(|line| line.starts_with("slurm:")),
             "{self}; it is not a local user, so change it in your directory service"
@@ -75,14 +75,11 @@ impl UserChange {
             None if uid().await?.is_some() => Ok(()),
             None => {
                 let has_group = run_named("getent", &["group", NAME]).await.is_ok();
-                let (uid, group) =
-                    (format!("--uid={}", self.to), if has_group { "--gid=slurm" } else { "--user-group" });
-                run_named(
-                    "useradd",
-                    &["--system", &uid, group, "--no-create-home", "--shell=/usr/sbin/nologin", NAME],
-                )
-                .await
-                .map(drop)
+                let group = if has_group { "--gid=slurm" } else { "--user-group" };
+                let uid = format!("--uid={}", self.to);
+                let options =
+                    ["--system", &uid, group, "--no-create-home", "--shell=/usr/sbin/nologin", NAME];
+                run_named("useradd", &options).await.map(drop)
             }
         }
     }
@@ -100,12 +97,10 @@ async fn renumber(from: u32, to: u32) -> anyhow::Result<()> {
     if uid().await? != Some(to) {
         run_named("usermod", &["--uid", &to.to_string(), NAME]).await?;
     }
-    let folders = OWNED.iter().map(PathBuf::from).filter(|folder| folder.exists());
-    let options =
-        ["-R".to_owned(), "-h".to_owned(), format!("--from={from}"), to.to_string()].map(PathBuf::from);
-    let arguments: Vec<PathBuf> = options.iter().cloned().chain(folders).collect();
-    if arguments.len() > options.len() {
-        run_named("chown", &arguments).await?;
+    let folders: Vec<&str> = OWNED.into_iter().filter(|folder| Path::new(folder).exists()).collect();
+    if !folders.is_empty() {
+        let options = ["-R", "-h", &format!("--from={from}"), &to.to_string()];
+        run_named("chown", &[&options[..], &folders].concat()).await?;
     }
     Ok(())
 }

@@ -49,18 +49,15 @@ mod tests {
 
     #[test]
     fn windows_go_by_the_named_zone() {
-        assert!(
-            open("UTC", "2026-07-04T02:00:00Z").unwrap() && !open("UTC", "2026-07-05T02:00:00Z").unwrap()
-        );
+        assert!(open("UTC", "2026-07-04T02:00:00Z").unwrap());
+        assert!(!open("UTC", "2026-07-05T02:00:00Z").unwrap());
         for zone in ["Mars/Olympus", "../../../etc/localtime"] {
             assert!(open(zone, "2026-07-04T02:00:00Z").unwrap_err().to_string().contains("rollout.timeZone"));
         }
         if !Path::new(ZONES).join("Asia/Tokyo").exists() {
             return eprintln!("skipped the rest: tzdata is not installed");
         }
-        assert!(
-            open("Asia/Tokyo", "2026-07-03T17:30:00Z").unwrap()
-                && !open("Asia/Tokyo", "2026-07-04T02:30:00Z").unwrap()
-        );
+        assert!(open("Asia/Tokyo", "2026-07-03T17:30:00Z").unwrap());
+        assert!(!open("Asia/Tokyo", "2026-07-04T02:30:00Z").unwrap());
     }
 }

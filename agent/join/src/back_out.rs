@@ -1,14 +1,16 @@
-//! Undoes a join that failed.
+//! Undoes a join that failed or was interrupted.
 
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{anyhow, bail, ensure};
+use futures::future::select_all;
 use sna_host::control::{ControlClient, ControlRequest};
 use sna_host::paths::{AGENT_UNIT, GATE, RUN_DIR};
 use sna_host::state::{StateFile, StateStore};
 use sna_host::systemd::Systemd;
 use sna_plan::Leave;
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::leave;
 use crate::migrate::OldSlurmd;
@@ -73,4 +75,26 @@ async fn undo(PartialJoin { mut state, client, daemon_started }: PartialJoin) ->
     }
     state.plan.leave = Some(leave);
     leave::finish_leave(&state, None, Some(&client), &systemd, &store).await
+}
+
+/// Turns Ctrl-C, a closed terminal and `kill` into errors, so that the join is undone.
+pub struct Interruptions([Signal; 3]);
+
+impl Interruptions {
+    pub fn catch() -> anyhow::Result<Self> {
+        Ok(Self([
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::hangup())?,
+        ]))
+    }
+
+    /// A signal that came earlier counts too.
+    pub async fn allow_in<T>(&mut self, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+        tokio::select! {
+            biased;
+            _ = select_all(self.0.iter_mut().map(|signal| Box::pin(signal.recv()))) => bail!("interrupted"),
+            outcome = work => outcome,
+        }
+    }
 }

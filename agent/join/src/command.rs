@@ -1,12 +1,10 @@
 //! `join`: check, then change, then follow the daemon; back out if it fails.
 
-use std::path::Path;
-
 use anyhow::{Context, ensure};
 use sna_api::member::Mode;
-use sna_host::control::{self};
+use sna_host::control;
 use sna_host::files;
-use sna_host::paths::{AGENT_UNIT, CONFIG_DIR};
+use sna_host::paths::AGENT_UNIT;
 use sna_host::settings::Settings;
 use sna_host::state::StateStore;
 use sna_host::systemd::{Activity, Systemd};
@@ -23,7 +21,7 @@ pub async fn join(
     show: ShowProgress<'_>,
 ) -> anyhow::Result<JoinOutcome> {
     control::require_root()?;
-    let settings = Settings::load(Path::new(CONFIG_DIR)).context("the host's settings are not valid")?;
+    let settings = Settings::system().context("the host's settings are not valid")?;
     ensure!(
         settings.mode() == Mode::Systemd,
         "`join` needs systemd: without it, make `slurm-node-agent run --token-file FILE` the container's command"

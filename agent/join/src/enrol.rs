@@ -82,35 +82,24 @@ async fn poll<T>(
 impl JoinClient {
     pub async fn new(credential: JoinCredential) -> anyhow::Result<Self> {
         let ((server, namespace), pool) = (credential.server_and_namespace(), credential.pool().to_owned());
-        Ok(match credential {
-            JoinCredential::Token(token) => Self {
-                claims: TokenClaims::of(&token.credential),
-                expires: Some(token.expires),
-                client: Credentials { server: server.clone(), namespace, token: token.credential }
-                    .connect()
-                    .await?,
-                server,
-                pool,
-            },
-            JoinCredential::Kubeconfig { config, .. } => Self {
-                client: client::connect(*config)?,
-                server,
-                pool,
-                claims: TokenClaims::default(),
-                expires: None,
-            },
-        })
+        let (client, claims, expires) = match credential {
+            JoinCredential::Token(JoinToken { credential: token, expires, .. }) => {
+                let credentials = Credentials { server: server.clone(), namespace, token };
+                (credentials.connect().await?, TokenClaims::of(&credentials.token), Some(expires))
+            }
+            JoinCredential::Kubeconfig { config, .. } => {
+                (client::connect(*config)?, TokenClaims::default(), None)
+            }
+        };
+        Ok(Self { client, server, pool, claims, expires })
     }
 
     fn explain(&self, error: KubeError) -> anyhow::Error {
         let again = format!("make a new one with `slurm-node-agent token create --nodeset {}`", self.pool);
         match (error.code(), self.expires) {
             (Some(401 | 403), _) if self.claims.kubernetes_node().or(self.claims.pod()).is_some() => {
-                anyhow!(
-                    "{error}. The chart gives {} its Role: check the values of the pool {}",
-                    self.claims.account(),
-                    self.pool
-                )
+                let (account, pool) = (self.claims.account(), &self.pool);
+                anyhow!("{error}. The chart gives {account} its Role: check the values of the pool {pool}")
             }
             (Some(401 | 403), Some(end)) if end <= sna_api::now() => {
                 anyhow!("the join token expired at {}: {again}", sna_api::format_time(end))
@@ -177,22 +166,11 @@ impl JoinClient {
         let keys = KeyPair::generate()?;
         let answer = self.ask(node, adopt, Some(keys.public_key())).await?;
         let token = keys.open(answer.credential.as_deref().unwrap_or_default())?;
-        Ok((
-            Credentials {
-                server: self.server.clone(),
-                namespace: self.client.default_namespace().to_owned(),
-                token,
-            },
-            answer,
-        ))
+        let namespace = self.client.default_namespace().to_owned();
+        Ok((Credentials { server: self.server.clone(), namespace, token }, answer))
     }
 
-    async fn ask(
-        &self,
-        node: &NodeName,
-        adopt: bool,
-        public_key: Option<String>,
-    ) -> anyhow::Result<JoinAnswer> {
+    async fn ask(&self, node: &NodeName, adopt: bool, key: Option<String>) -> anyhow::Result<JoinAnswer> {
         let addresses = network::local_addresses().into_iter().filter(|address| !address.is_loopback());
         let spec = RequestSpec {
             node: node.to_string(),
@@ -203,7 +181,7 @@ impl JoinClient {
             machine: machine::fingerprint(),
             adopt,
             addresses: addresses.take(64).map(|address| address.to_string()).collect(),
-            public_key,
+            public_key: key,
         };
         let name = format!("{node}-{}", sna_api::seal::random_id()?);
         let requests = Api::<JoinRequest>::default_namespaced(self.client.clone());

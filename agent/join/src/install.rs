@@ -22,13 +22,12 @@ pub async fn write(changes: &HostChanges, systemd: &Systemd) -> anyhow::Result<b
     changes.make_way()?;
     let (mut program, mut changed) = (std::env::current_exe()?, false);
     if changes.owns(Path::new(PROGRAM_PATH)) {
-        let bytes =
-            files::read(Path::new("/proc/self/exe"), MAX_PROGRAM_BYTES)?.context("/proc is not mounted")?;
+        let bytes = files::read("/proc/self/exe", MAX_PROGRAM_BYTES)?.context("/proc is not mounted")?;
         program = PROGRAM_PATH.into();
         changed = files::write(&program, &bytes, FileAccess { mode: 0o755, owner: None })?;
     }
     let unit = UNIT.replace("/usr/bin/slurm-node-agent", &slurmd_files::quote(&program.to_string_lossy()));
-    changed |= files::write(Path::new(UNIT_PATH), unit.as_bytes(), PUBLIC)?;
+    changed |= files::write(UNIT_PATH, unit.as_bytes(), PUBLIC)?;
     systemd.reload().await?;
     Ok(changed)
 }

@@ -29,11 +29,9 @@ pub async fn finish_leave(
     etc_hosts::set(Path::new(HOSTS), &etc_hosts::Entries::new())?;
     let under_systemd = state.host.mode == Mode::Systemd;
     let would_rejoin = state.host.settings.join.token_file.is_some() && state.departure() == Departure::Left;
+    let disable = would_rejoin || !changes.unit_was_enabled;
     // Before the files, one of which may be the unit.
-    if under_systemd
-        && (would_rejoin || !changes.unit_was_enabled)
-        && systemd.unit(AGENT_UNIT).await?.installed
-    {
+    if under_systemd && disable && systemd.unit(AGENT_UNIT).await?.installed {
         systemd.disable(AGENT_UNIT).await?;
         advice.extend(would_rejoin.then(|| {
             format!(
@@ -43,12 +41,11 @@ pub async fn finish_leave(
     }
     changes.undo_files()?;
     if Path::new(GATE).exists() || state.plan.joined {
-        if let Some(cache) =
-            bundle.map(|bundle| steps::spool_dir(bundle, &state.node).join(steps::CONF_CACHE))
-        {
+        if let Some(bundle) = bundle {
+            let cache = steps::spool_dir(bundle, &state.node).join(steps::CONF_CACHE);
             files::gone(std::fs::remove_dir_all(&cache), &cache)?;
         }
-        files::gone(std::fs::remove_file(GATE), Path::new(GATE))?;
+        files::remove(GATE)?;
     }
     if let Some(change) = changes.user
         && let Err(error) = change.undo().await
@@ -67,11 +64,9 @@ pub async fn finish_leave(
              `scontrol update nodename={name} state=resume`."
         )),
     }
-    // The member is then another machine's, which the goodbye would take out.
-    if !state.plan.displaced
-        && state.plan.is_from(&machine::fingerprint())
-        && !say_goodbye(state, client).await
-    {
+    // Another machine's member would be taken out by the goodbye.
+    let is_ours = !state.plan.displaced && state.plan.is_from(&machine::fingerprint());
+    if is_ours && !say_goodbye(state, client).await {
         let node = &state.node;
         advice.push(format!(
             "Kubernetes was not told. If the member is still there, run `slurm-node-agent remove {node}`."
@@ -96,7 +91,7 @@ pub async fn leave_without_daemon() -> anyhow::Result<Option<Vec<String>>> {
     // An agent that cannot finish joining by itself takes no requests.
     if never_began && state.host.mode == Mode::Systemd && Path::new(JOIN_PROBLEM).exists() {
         Systemd::default().stop(AGENT_UNIT).await?;
-        files::gone(std::fs::remove_file(JOIN_PROBLEM), Path::new(JOIN_PROBLEM))?;
+        files::remove(JOIN_PROBLEM)?;
     }
     let Some(_lock) = files::lock("agent.lock")? else { return Ok(None) };
     state.plan.leave.get_or_insert(Leave::BackOut { keep_record: true });

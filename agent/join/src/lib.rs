@@ -4,7 +4,6 @@ mod back_out;
 mod command;
 pub mod enrol;
 mod install;
-mod interruptions;
 pub mod leave;
 mod migrate;
 mod options;

@@ -55,12 +55,9 @@ impl OldSlurmd {
         let conf = files::read_text(&path, 16 << 20)?.map(|text| Conf::parse(&text));
         // Packages ship an example that names localhost.
         let elsewhere = conf.filter(|conf| {
+            let is_remote = |name: &String| !["localhost", "127.0.0.1"].contains(&name.as_str());
             conf.get("clustername") != Some(&bundle.cluster_name)
-                && (conf
-                    .controller_names()
-                    .iter()
-                    .any(|name| !["localhost", "127.0.0.1"].contains(&name.as_str()))
-                    || conf.get("include").is_some())
+                && (conf.controller_names().iter().any(is_remote) || conf.get("include").is_some())
         });
         let evidence = match (&elsewhere, serves) {
             (Some(conf), _) => {
@@ -85,14 +82,8 @@ impl OldSlurmd {
             (None, Some(scontrol)) if unit_runs => scontrol.own_name().await,
             _ => None,
         };
-        let node = node.map_or_else(machine::short_hostname, Ok)?;
-        Ok(Some(Self {
-            node: sna_plan::one_line(&node, 64),
-            running: unit_runs,
-            slurm_uids,
-            scontrol,
-            drained_by_us: Cell::new(false),
-        }))
+        let node = sna_plan::one_line(&node.map_or_else(machine::short_hostname, Ok)?, 64);
+        Ok(Some(Self { node, running: unit_runs, slurm_uids, scontrol, drained_by_us: Cell::new(false) }))
     }
 
     /// For a join that was cut off: the earlier slurmd may have been given new jobs since.
@@ -178,21 +169,17 @@ fn running_slurmd() -> Option<Vec<String>> {
     let root_of = |pid: &str| {
         Path::new("/proc").join(pid).join("root").metadata().ok().map(|meta| (meta.dev(), meta.ino()))
     };
-    let mut slurmds =
-        processes::list().into_iter().filter(|process| process.name == "slurmd" && process.uid == Some(0));
-    slurmds
-        .find(|process| root_of(&process.pid.to_string()) == root_of("self"))
-        .map(|process| process.arguments)
+    let mut of_root = processes::list().into_iter().filter(|process| process.uid == Some(0));
+    let slurmd = of_root
+        .find(|process| process.name == "slurmd" && root_of(&process.pid.to_string()) == root_of("self"));
+    Some(slurmd?.arguments)
 }
 
 /// The last `-N`, as getopt reads it, also after flags that take no value.
 fn named_in(arguments: &[String]) -> Option<String> {
     arguments.iter().enumerate().rev().find_map(|(index, argument)| {
-        match argument
-            .strip_prefix('-')?
-            .trim_start_matches(['b', 'c', 'D', 'M', 's', 'v', 'Z'])
-            .strip_prefix('N')?
-        {
+        let flags = argument.strip_prefix('-')?.trim_start_matches(['b', 'c', 'D', 'M', 's', 'v', 'Z']);
+        match flags.strip_prefix('N')? {
             "" => arguments.get(index + 1).cloned(),
             name => Some(name.to_owned()),
         }

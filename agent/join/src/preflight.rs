@@ -1,6 +1,5 @@
 //! Everything that `join` checks before it changes anything.
 
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail, ensure};
@@ -59,11 +58,8 @@ impl Preflight {
         let join_client = JoinClient::new(credential).await?;
         let (cluster, slurmd) = tokio::join!(join_client.bundle(), slurmd_release(&settings, systemd));
         let ((bundle, pool), release) = (cluster?, slurmd?);
-        show(&format!(
-            "Found the NodeSet {} of the Slurm cluster {}",
-            bundle.set_name,
-            sna_plan::one_line(&bundle.cluster_name, 64)
-        ));
+        let cluster = sna_plan::one_line(&bundle.cluster_name, 64);
+        show(&format!("Found the NodeSet {} of the Slurm cluster {cluster}", bundle.set_name));
 
         version::check(release, bundle.slurm_version.as_deref().and_then(Release::find))
             .map_err(anyhow::Error::msg)?;
@@ -80,10 +76,8 @@ impl Preflight {
         let names = ClusterAddresses::work_out(&bundle, None).await?;
         if let Err(error) = names.check().await {
             let doubt = pool.condition(AddressRoutable).filter(|condition| is_false(condition));
-            bail!(
-                "{error:#}{}",
-                doubt.map(|doubt| format!(". {}", doubt.message.trim_end_matches('.'))).unwrap_or_default()
-            );
+            let doubt = doubt.map(|doubt| format!(". {}", doubt.message.trim_end_matches('.')));
+            bail!("{error:#}{}", doubt.unwrap_or_default());
         }
         let answer = join_client.check(&node, options.migrate).await?;
         show(&format!(
@@ -162,11 +156,10 @@ impl Preflight {
             list.push(format!("move {} to {}", path.display(), changes::aside(&path).display()));
         }
         list.extend(files.iter().map(|file| format!("write {}", file.path.display())));
-        let features: Vec<String> =
-            sources.attributes().features.iter().map(|feature| feature.as_str().to_owned()).collect();
+
         list.push(format!(
             "start {SLURMD_UNIT} as the node {node} (features {}; {} MiB; {} GPUs), drained until Slurm confirms it",
-            features.join(","),
+            sources.attributes().features.into_iter().collect::<Vec<_>>().join(","),
             resources.real_memory_mib,
             resources.gpus.values().sum::<u32>()
         ));
@@ -180,7 +173,7 @@ async fn slurmd_release(settings: &Settings, systemd: &Systemd) -> anyhow::Resul
         settings.mode() != Mode::Systemd || systemd.unit(SLURMD_UNIT).await?.installed,
         "{SLURMD_UNIT} is missing or masked: install the unit that comes with Slurm, or unmask it"
     );
-    let version = programs::run(Path::new(&slurmd), &["-V"]).await.context("slurmd does not run")?;
+    let version = programs::run(&slurmd, &["-V"]).await.context("slurmd does not run")?;
     Release::find(&version)
         .ok_or_else(|| anyhow!("`{} -V` printed {version:?}, which is not a Slurm version", slurmd.display()))
 }

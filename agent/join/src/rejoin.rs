@@ -11,9 +11,8 @@ use sna_host::paths::{AGENT_UNIT, CONTROL_SOCKET, DROP_IN};
 use sna_host::state::{StateFile, StateStore};
 use sna_host::systemd::Systemd;
 
-use crate::back_out::{self, PartialJoin};
+use crate::back_out::{self, Interruptions, PartialJoin};
 use crate::enrol::{self, JoinClient, JoinCredential};
-use crate::interruptions::Interruptions;
 use crate::migrate::OldSlurmd;
 use crate::options::{JoinOptions, JoinOutcome, ShowProgress};
 use crate::{install, steps};
@@ -38,28 +37,21 @@ pub async fn rejoin(
             && (credentials.server.url == server.url
                 || !server.ca.is_empty() && credentials.server.ca == server.ca)
     });
-    if !same_cluster || credential.pool() != pool {
-        let other = if same_cluster {
-            format!("the NodeSet {}", credential.pool())
-        } else {
-            "another cluster".to_owned()
-        };
-        bail!(
-            "this host is a member of the NodeSet {pool}, and the token is for {other}: run `slurm-node-agent leave` first"
-        );
-    }
+    let other = if same_cluster { &format!("the NodeSet {}", credential.pool()) } else { "another cluster" };
+    ensure!(
+        same_cluster && credential.pool() == pool,
+        "this host is a member of the NodeSet {pool}, and the token is for {other}: run `slurm-node-agent leave` first"
+    );
     if let Some(name) = options.name.as_ref().filter(|name| *name != node) {
         bail!("this host has joined as {node}: run `slurm-node-agent leave` before joining as {name}");
     }
 
+    let pods_node = credential.kubernetes_node();
     let (works, tied) = match &credentials {
         Some(credentials) => {
             let members = Api::<NodeSetMember>::default_namespaced(credentials.connect().await?);
             match call(members.get(node.as_str())).await {
-                Ok(member) => (
-                    true,
-                    credential.kubernetes_node().is_none_or(|name| member.kubernetes_node() == Some(&name)),
-                ),
+                Ok(member) => (true, pods_node.is_none_or(|name| member.kubernetes_node() == Some(&name))),
                 // With Kubernetes down there is nothing to mend.
                 Err(error) => (error.code().is_none() && credentials.server == server, true),
             }
@@ -117,13 +109,8 @@ pub async fn rejoin(
         Ok(report) => Ok(JoinOutcome::Joined(Box::new(report))),
         Err(error) => {
             let daemon_started = Path::new(DROP_IN).exists() || Path::new(CONTROL_SOCKET).exists();
-            Err(back_out::after(
-                error,
-                Some(PartialJoin { state, client, daemon_started }),
-                old.as_ref(),
-                show,
-            )
-            .await)
+            let begun = PartialJoin { state, client, daemon_started };
+            Err(back_out::after(error, Some(begun), old.as_ref(), show).await)
         }
     }
 }

@@ -16,11 +16,9 @@ use sna_host::systemd::Systemd;
 use sna_plan::ConditionType::Healthy;
 use sna_plan::Phase;
 
-use crate::back_out::PartialJoin;
-use crate::enrol;
-use crate::enrol::JoinCredential;
+use crate::back_out::{Interruptions, PartialJoin};
+use crate::enrol::{self, JoinCredential};
 use crate::install;
-use crate::interruptions::Interruptions;
 use crate::options::{JoinOptions, ShowProgress};
 use crate::preflight::Preflight;
 
@@ -83,11 +81,8 @@ pub async fn take_identity(
 
     state.inherit(member, &answer)?;
     prepared.own_files.iter().for_each(|path| state.host.changes.claim(Path::new(path), true));
-    StateStore::system().save_all(
-        &credentials,
-        &PoolConfig { bundle: prepared.bundle.clone(), secrets },
-        state,
-    )?;
+    let pool_config = PoolConfig { bundle: prepared.bundle.clone(), secrets };
+    StateStore::system().save_all(&credentials, &pool_config, state)?;
     Ok(state.clone())
 }
 
@@ -140,11 +135,8 @@ pub async fn follow(
         report = next.map_err(|_| {
             let silent = report.slurm.state.iter().any(|flag| flag == "NOT_RESPONDING");
             let hint = if silent { ". Open slurmd's port, 6818 by default, to slurmctld" } else { "" };
-            anyhow!(
-                "the node is not ready after {} s: {}{hint}",
-                timeout.as_secs(),
-                report.summary().trim_end_matches('.')
-            )
+            let summary = report.summary().trim_end_matches('.');
+            anyhow!("the node is not ready after {} s: {summary}{hint}", timeout.as_secs())
         })??;
     }
 }

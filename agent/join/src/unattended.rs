@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use anyhow::Context;
 use sna_host::files;
-use sna_host::paths::CONFIG_DIR;
 use sna_host::settings::Settings;
 use sna_host::state::{StateFile, StateStore};
 use sna_host::systemd::Systemd;
@@ -35,8 +34,7 @@ pub async fn join_unattended(token_file: Option<&Path>) -> anyhow::Result<StateF
         }
         (None, None) => anyhow::bail!("a join is running on this host"),
         (None, Some(_)) => {
-            let settings =
-                Settings::load(Path::new(CONFIG_DIR)).context("the host's settings are not valid")?;
+            let settings = Settings::system().context("the host's settings are not valid")?;
             let path =
                 token_file.or(settings.join.token_file.as_deref()).context("join.token_file is not set")?;
             let credential = JoinCredential::Token(read_token(path)?);

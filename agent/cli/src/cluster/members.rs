@@ -87,11 +87,11 @@ pub async fn change_each(
     let outcomes: Vec<_> =
         futures::stream::iter(&members).map(&change).buffered(PARALLEL_CALLS).collect().await;
     let failures = outcomes.iter().filter(|outcome| outcome.is_err()).count();
-    let changed = futures::stream::iter(outcomes).try_collect().await;
-    if members.len() == 1 {
-        changed
-    } else {
-        changed.with_context(|| format!("{failures} of {} members failed", members.len()))
+    match outcomes.into_iter().collect() {
+        Err(error) if members.len() > 1 => {
+            Err(error).with_context(|| format!("{failures} of {} members failed", members.len()))
+        }
+        changed => changed,
     }
 }
 
@@ -127,9 +127,8 @@ pub async fn list(kube: &KubeArgs, args: &MembersArgs) -> anyhow::Result<()> {
     let header = ["NAME", "NODESET", "PHASE", "SLURM", "CPUS", "GPUS", "SLURMD", "INSTALLED", "REASON"]
         .map(String::from);
     let mark = |member: &NodeSetMember| Mark { column: 2, colour: output::phase_colour(member.phase()) };
-    output::marked_table(
-        [(header, None)].into_iter().chain(members.iter().map(|member| (row(member), Some(mark(member))))),
-    );
+    let rows = members.iter().map(|member| (row(member), Some(mark(member))));
+    output::marked_table([(header, None)].into_iter().chain(rows));
     if members.len() > 1 {
         let count = |phase| members.iter().filter(|member| member.phase() == phase).count();
         let phases = Phase::ALL.into_iter().filter(|phase| count(*phase) > 0);
@@ -145,11 +144,8 @@ fn row(member: &NodeSetMember) -> [String; 9] {
     let mirror = member.mirror().cloned().unwrap_or_default();
     let reason = match (member.phase(), member.condition(Ready)) {
         (Phase::Unknown | Phase::Joining | Phase::Leaving, Some(ready)) => &ready.message,
-        _ => member
-            .work()
-            .map(|work| &work.message)
-            .filter(|_| mirror.reason.is_empty())
-            .unwrap_or(&mirror.reason),
+        _ if !mirror.reason.is_empty() => &mirror.reason,
+        _ => member.work().map_or(&mirror.reason, |work| &work.message),
     };
     let version = |text: &str| if text.is_empty() { "-".to_owned() } else { text.to_owned() };
     [

@@ -31,9 +31,8 @@ pub async fn remove(kube: &KubeArgs, args: &RemoveArgs) -> anyhow::Result<()> {
         call_opt(api.delete(&member.name_any(), &DeleteParams::default().preconditions(this_one))).await?;
         // After the deletion, so that a failure cannot leave the mark for some later removal.
         if args.how.force {
-            let patch = Patch::Merge(
-                json!({"metadata": {"uid": member.uid(), "annotations": {FORCE_ANNOTATION: member.uid()}}}),
-            );
+            let mark = json!({"uid": member.uid(), "annotations": {FORCE_ANNOTATION: member.uid()}});
+            let patch = Patch::Merge(json!({"metadata": mark}));
             call_opt(api.patch(&member.name_any(), &PatchParams::default(), &patch)).await?;
         }
         Ok(member.clone())

@@ -35,14 +35,11 @@ impl RolloutKind {
     /// The times of the member's order, and of the last one that it served.
     fn times(self, member: &NodeSetMember) -> (u64, u64) {
         let (asked, work) = (member.spec.requests(), member.work());
-        match self {
-            Self::Reboot => {
-                (asked.reboot, RequestTime::seconds(work.and_then(|work| work.rebooted_for.as_ref())))
-            }
-            Self::Restart => {
-                (asked.restart, RequestTime::seconds(work.and_then(|work| work.restarted_for.as_ref())))
-            }
-        }
+        let (asked, served) = match self {
+            Self::Reboot => (asked.reboot, work.and_then(|work| work.rebooted_for.as_ref())),
+            Self::Restart => (asked.restart, work.and_then(|work| work.restarted_for.as_ref())),
+        };
+        (asked, RequestTime::seconds(served))
     }
 
     /// Why the member can never do this kind of work.
@@ -67,12 +64,9 @@ pub async fn run(kube: &KubeArgs, args: &RolloutArgs, kind: RolloutKind) -> anyh
     let client = super::connect(kube).await?;
     let mut chosen = members::choose(&client, &args.targets).await?;
     chosen.retain(|member| {
-        let exemption = kind.exemption(member).filter(|_| args.targets.all);
-        exemption
-            .inspect(|cause| {
-                output::progress(&format!("{} is left out, because {cause}.", member.name_any()))
-            })
-            .is_none()
+        let Some(cause) = kind.exemption(member).filter(|_| args.targets.all) else { return true };
+        output::progress(&format!("{} is left out, because {cause}.", member.name_any()));
+        false
     });
     if !args.cancel {
         check_all_can(&client, &chosen, kind).await?;
@@ -91,11 +85,8 @@ pub async fn run(kube: &KubeArgs, args: &RolloutArgs, kind: RolloutKind) -> anyh
         return Ok(());
     }
     let _bar = output::Bar::start(members.len());
-    output::within(
-        args.timeout,
-        wait::follow(&client, &members, Gone::IsFailure, |member| progress(member, kind)),
-    )
-    .await
+    let followed = wait::follow(&client, &members, Gone::IsFailure, |member| progress(member, kind));
+    output::within(args.timeout, followed).await
 }
 
 async fn check_all_can(client: &Client, members: &[NodeSetMember], kind: RolloutKind) -> anyhow::Result<()> {
@@ -127,10 +118,8 @@ fn progress(member: &NodeSetMember, kind: RolloutKind) -> anyhow::Result<WaitSta
     if let Some(failure) = work.failure.as_ref().filter(|_| member.grant().is_some()) {
         bail!("{name} has failed, which halts its pool's rollout until that is fixed: {failure}");
     }
-    if let Some(refusal) = member
-        .current(ConfigApplied)
-        .filter(|applied| is_false(applied) && applied.reason == WORK_REFUSED && served < asked)
-    {
+    let refusal = member.current(ConfigApplied).filter(|it| is_false(it) && it.reason == WORK_REFUSED);
+    if let Some(refusal) = refusal.filter(|_| served < asked) {
         bail!("{name}: {}", refusal.message);
     }
     let done = if kind == RolloutKind::Reboot { "has rebooted" } else { "has restarted slurmd" };

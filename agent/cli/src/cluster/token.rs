@@ -114,11 +114,7 @@ async fn create(
     );
     if let Some(url) = url {
         server.url = url;
-    } else if config
-        .cluster_url
-        .host()
-        .is_some_and(|host| ["localhost", "127.0.0.1", "[::1]"].contains(&host))
-    {
+    } else if matches!(config.cluster_url.host(), Some("localhost" | "127.0.0.1" | "[::1]")) {
         output::progress(&format!(
             "warning: other hosts cannot reach {}; use --server to give the API server's address as \
              hosts reach it",
@@ -146,9 +142,7 @@ async fn warn_of_pool(client: &Client, name: &str) {
     let judged = async {
         loop {
             match call(pools.get(name)).await {
-                Ok(pool) if pool.condition(Ready).is_some_and(is_known) => {
-                    return pool;
-                }
+                Ok(pool) if pool.condition(Ready).is_some_and(is_known) => return pool,
                 _ => tokio::time::sleep(Duration::from_millis(50)).await,
             }
         }

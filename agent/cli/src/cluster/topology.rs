@@ -54,12 +54,11 @@ impl Switch {
         let Some(((tier, name), rest)) = path.split_first() else {
             return self.hosts.push(member.name_any());
         };
-        let index =
-            self.children.binary_search_by(|child| child.name.as_str().cmp(name)).unwrap_or_else(|index| {
-                self.children
-                    .insert(index, Self { name: (*name).to_owned(), tier: *tier, ..Self::default() });
-                index
-            });
+        let found = self.children.binary_search_by(|child| child.name.as_str().cmp(name));
+        let (Ok(index) | Err(index)) = found;
+        if found.is_err() {
+            self.children.insert(index, Self { name: (*name).to_owned(), tier: *tier, ..Self::default() });
+        }
         if let Some(child) = self.children.get_mut(index) {
             child.add(member, rest);
         }
@@ -85,13 +84,10 @@ impl Drawing {
     fn of(members: &[NodeSetMember]) -> Self {
         let (mut tree, mut blocks) =
             (Switch { name: ROOT.to_owned(), ..Switch::default() }, Switch::default());
-        for (member, place) in
-            members.iter().filter_map(|member| Some((member, member.spec.topology_assignment()?)))
-        {
-            let (block, mut path): (Vec<_>, Vec<_>) = place
-                .by_tier()
-                .map(|(tier, name)| (Some(tier), name))
-                .partition(|(tier, _)| *tier == Some(0));
+        for member in members {
+            let Some(place) = member.spec.topology_assignment() else { continue };
+            let switches = place.by_tier().map(|(tier, name)| (Some(tier), name));
+            let (block, mut path): (Vec<_>, Vec<_>) = switches.partition(|(tier, _)| *tier == Some(0));
             path.dedup_by_key(|(_, name)| *name);
             path.reverse();
             tree.add(member, if path.is_empty() { &[(None, UNPLACED)] } else { &path });
@@ -119,10 +115,8 @@ impl Drawing {
 fn features(members: &[NodeSetMember], tier: usize) -> Vec<String> {
     let mut free: BTreeMap<String, u32> = BTreeMap::new();
     for member in members {
-        let name = member
-            .spec
-            .topology_assignment()
-            .and_then(|place| place.by_tier().find(|(number, _)| *number == tier));
+        let place = member.spec.topology_assignment();
+        let name = place.and_then(|place| place.by_tier().find(|(number, _)| *number == tier));
         let feature =
             name.and_then(|(_, name)| SwitchName::new(name)).map(|name| tier_feature(tier, name.as_str()));
         let in_slurm =
@@ -137,12 +131,8 @@ fn features(members: &[NodeSetMember], tier: usize) -> Vec<String> {
 }
 
 fn option(members: &[NodeSetMember], tier: usize, mode: TierMode) -> anyhow::Result<String> {
-    let top = members
-        .iter()
-        .filter_map(|member| member.spec.topology_assignment())
-        .map(|place| place.tiers.len())
-        .max();
-    let top = top.unwrap_or_default();
+    let places = members.iter().filter_map(|member| member.spec.topology_assignment());
+    let top = places.map(|place| place.tiers.len()).max().unwrap_or_default();
     ensure!(
         tier <= top.max(1),
         "the highest tier is {top}: add higher ones in the HostPool's spec.topology.switches"

@@ -33,9 +33,8 @@ pub enum Gone {
 
 /// The controller revokes the account only once the node is out of Slurm, and before the member goes.
 async fn confirm_removal(client: &Client, node: &str) -> anyhow::Result<()> {
-    let account =
-        call_opt(Api::<ServiceAccount>::default_namespaced(client.clone()).get_metadata(&host_object(node)))
-            .await;
+    let accounts = Api::<ServiceAccount>::default_namespaced(client.clone());
+    let account = call_opt(accounts.get_metadata(&host_object(node))).await;
     ensure!(
         account.ok().flatten().is_none(),
         "the member {node} was deleted together with its CRD, or lost its finalizer, so the host may \
@@ -105,15 +104,13 @@ pub async fn follow(
         }
         for name in changed {
             match pending.get(&name).map(&progress).transpose()? {
-                Some(WaitState::Done(outcome)) if liveness.is_live(&name, pending.len()).await? => {
+                Some(WaitState::Done(_)) if !liveness.is_live(&name, pending.len()).await? => {
+                    changes.show(&name, SILENT)
+                }
+                Some(WaitState::Done(outcome) | WaitState::PassedOver(outcome)) => {
                     output::line(&format!("{name} {outcome}"));
                     pending.remove(&name);
                 }
-                Some(WaitState::PassedOver(outcome)) => {
-                    output::line(&format!("{name} {outcome}"));
-                    pending.remove(&name);
-                }
-                Some(WaitState::Done(_)) => changes.show(&name, SILENT),
                 Some(WaitState::Waiting(cause)) => changes.show(&name, &cause),
                 None => {}
             }

@@ -20,11 +20,8 @@ pub async fn run(kube: &KubeArgs, args: DoctorArgs) -> anyhow::Result<ExitCode> 
         OutputFormat::Json => output::json(&report)?,
         OutputFormat::Text => output::print(&report::render(&report, output::wants_colour())),
     }
-    Ok(if report.count(CheckStatus::Failed) > 0 {
-        ExitCode::FAILURE
-    } else {
-        output::exit_code(report.is_inconclusive())
-    })
+    let has_failed = report.count(CheckStatus::Failed) > 0;
+    Ok(if has_failed { ExitCode::FAILURE } else { output::exit_code(report.is_inconclusive()) })
 }
 
 async fn examine(
@@ -46,10 +43,8 @@ async fn examine(
             let choose =
                 async |client: &kube::Client| crate::cluster::members::choose(client, &args.targets).await;
             let is_everything = args.targets.is_empty() || args.targets.all;
-            return Ok((
-                DoctorScope::Cluster,
-                (namespace, cluster::examine(config, choose, is_everything).await?),
-            ));
+            let checks = cluster::examine(config, choose, is_everything).await?;
+            return Ok((DoctorScope::Cluster, (namespace, checks)));
         }
     }
     Ok((DoctorScope::Host, host::examine().await?))

@@ -77,17 +77,13 @@ pub fn render(report: &DoctorReport, colour: bool) -> String {
         shown.iter().for_each(|check| row(&mut text, check, colour));
         if !rest.is_empty() {
             let subjects = listed(rest.iter().flat_map(|check| &check.subjects));
-            let _ = writeln!(
-                text,
-                "{:INDENT$}{subjects}these have similar results; to see them, give their names or use -o \
-                 json",
-                ""
-            );
+            let hint = "these have similar results; to see them, give their names or use -o json";
+            let _ = writeln!(text, "{:INDENT$}{subjects}{hint}", "");
         }
     }
     let names = |status| {
         let checks = report.checks.iter().filter(|check| check.verdict.status == status);
-        let mut names: Vec<&str> = checks.map(|check| check.name.as_str()).collect();
+        let mut names: Vec<String> = checks.map(|check| check.name.to_string()).collect();
         names.dedup();
         names.join(", ")
     };
@@ -105,7 +101,7 @@ pub fn render(report: &DoctorReport, colour: bool) -> String {
 fn row(text: &mut String, CheckResult { name, verdict, subjects }: &CheckResult, colour: bool) {
     let (word, style) = label(verdict.status);
     let style = if colour { style } else { Style::new() };
-    let (name, list) = (name.as_str(), listed(subjects.iter()));
+    let list = listed(subjects.iter());
     let _ = writeln!(text, "{style}{word:<7}{style:#}  {name:<14}  {list}{}", verdict.message());
     if let Some(fix) = verdict.fix() {
         let _ = writeln!(text, "{:INDENT$}{style}fix:{style:#} {fix}", "");
@@ -128,12 +124,8 @@ mod tests {
             let node = Some(format!("gpu{number:04}"));
             [(CheckName::Health, node.clone(), health), (CheckName::Agent, node, Verdict::ok("alive"))]
         });
-        let report = DoctorReport {
-            version: "",
-            scope: DoctorScope::Cluster,
-            subject: None,
-            checks: gather(verdicts),
-        };
+        let checks = gather(verdicts);
+        let report = DoctorReport { version: "", scope: DoctorScope::Cluster, subject: None, checks };
         let text = render(&report, false);
         assert_eq!(text.lines().count(), 15, "{text}");
         assert!(text.starts_with("ok       agent           gpu[0001-1000] (1000): alive\n"), "{text}");

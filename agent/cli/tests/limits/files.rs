@@ -51,7 +51,7 @@ fn settings() {
     make_fifo(&file);
     assert_refused(check(folder.path()), "is not a file");
     assert_refused(check(Path::new("/dev/zero")), "is not a file");
-    check(Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../node/samples/config-1.toml"))).unwrap();
+    check(Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../host/samples/config-1.toml"))).unwrap();
 }
 
 #[test]

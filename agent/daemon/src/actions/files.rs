@@ -6,11 +6,10 @@ use std::path::{Path, PathBuf};
 use anyhow::ensure;
 use futures::FutureExt;
 use sna_host::changes::HostChanges;
-use sna_host::files;
 use sna_host::network::ClusterAddresses;
 use sna_host::paths::HOSTS;
 use sna_host::slurmd_files::{self, ManagedFile};
-use sna_host::{etc_hosts, runner};
+use sna_host::{etc_hosts, files, runner};
 use sna_plan::node::{FilesRequest, KeyChoice};
 use tokio::task::spawn_blocking;
 
@@ -48,16 +47,12 @@ impl Daemon<'_> {
     fn plan_files(&self, files: FilesRequest) -> Option<FilePlan> {
         let (sources, host, pool) = (self.record_sources()?, &self.state.host, self.pool_config.as_ref()?);
         let (names, resources) = (host.names.clone()?, files.resources.as_ref()?);
-        let key = self
-            .previous_key
-            .as_ref()
-            .filter(|_| files.key == KeyChoice::Previous)
-            .unwrap_or(&pool.secrets.slurm_key);
+        let previous = self.previous_key.as_ref().filter(|_| files.key == KeyChoice::Previous);
+        let key = slurmd_files::key(&sources, previous.unwrap_or(&pool.secrets.slurm_key));
         let wanted =
             slurmd_files::configuration(&sources, host.mode, &self.state.node, &names.slurmctld, resources);
         Some(FilePlan {
-            wanted: wanted
-                .map(|wanted| wanted.into_iter().chain([slurmd_files::key(&sources, key)]).collect()),
+            wanted: wanted.map(|wanted| wanted.into_iter().chain([key]).collect()),
             in_the_way: if files.clear_the_way { slurmd_files::in_the_way(&sources) } else { Vec::new() },
             names,
             launcher: runner::launcher(host.mode),

@@ -22,8 +22,7 @@ impl Daemon<'_> {
     pub fn inspect_host(&self, asked: Vec<Hook>) -> ActionFuture {
         let (mut found, slurmd, hooks) = (self.answers.host.clone(), self.slurmd.clone(), self.hooks.clone());
         let (settings, is_sidecar) = (self.state.host.settings.clone(), self.is_sidecar());
-        let (pool, node, marker) =
-            (self.pool_config.clone(), self.state.node.clone(), self.reboot_required_file());
+        let (pool, spool, marker) = (self.pool_config.clone(), self.spool(), self.reboot_required_file());
         async move {
             let bundle = pool.as_ref().map(|pool| &pool.bundle);
             if !is_sidecar {
@@ -34,12 +33,14 @@ impl Daemon<'_> {
                 views.push(hooks.inspect(hook).await);
             }
             let unit = slurmd.state().await.inspect_err(|error| tracing::warn!("{error:#}")).ok();
-            let cache = bundle.map(|bundle| steps::spool_dir(bundle, &node).join(steps::CONF_CACHE));
+            let linked = Path::new(FETCHED_SLURM_CONF).parent().filter(|dir| dir.exists());
             found.read_fetched_conf(
-                Path::new(FETCHED_SLURM_CONF).parent().filter(|dir| dir.exists()).map(Into::into).or(cache),
+                linked.map(Into::into).or(spool.map(|spool| spool.join(steps::CONF_CACHE))),
             );
             found.physical_memory_mib = Some(machine::physical_memory_mib());
             let rollout = bundle.and_then(|bundle| bundle.rollout.as_ref());
+            let is_open = rollout.map_or(Ok(true), |rollout| windows::are_open(rollout, Timestamp::now()));
+            let slurmctld = bundle.and_then(|bundle| bundle.slurm_version.as_deref());
             found.view = HostView {
                 slurmd: unit.map_or(Slurmd::Unknown, |unit| match unit.activity {
                     Activity::Active => Slurmd::Running { since: unit.started },
@@ -47,18 +48,11 @@ impl Daemon<'_> {
                     Activity::Inactive => Slurmd::Stopped,
                     Activity::Failed => Slurmd::Failed,
                 }),
-                started_with: found
-                    .started_with
-                    .clone()
-                    .or_else(|| files::read_text(Path::new(GATE), 4096).ok()?),
-                objection: found
-                    .installed
-                    .objection(bundle.and_then(|bundle| bundle.slurm_version.as_deref())),
+                started_with: found.started_with.clone().or_else(|| files::read_text(GATE, 4096).ok()?),
+                objection: found.installed.objection(slurmctld),
                 hooks: views,
                 reboot_marker: marker.and_then(|marker| marker.metadata().ok()).map(|meta| meta.mtime()),
-                reboot_window: match rollout
-                    .map_or(Ok(true), |rollout| windows::are_open(rollout, Timestamp::now()))
-                {
+                reboot_window: match is_open {
                     Ok(true) => RebootWindow::Open,
                     Ok(false) => RebootWindow::Shut,
                     Err(error) => RebootWindow::Unknown(error.to_string()),
@@ -91,11 +85,8 @@ impl Daemon<'_> {
 impl Inspection {
     /// The folder has slurm.conf's included files too, and slurmd replaces each by a rename.
     fn read_fetched_conf(&mut self, folder: Option<PathBuf>) {
-        let Some((meta, entries)) =
-            folder.and_then(|folder| folder.metadata().ok().zip(folder.read_dir().ok()))
-        else {
-            return;
-        };
+        let Some(folder) = folder else { return };
+        let (Ok(meta), Ok(entries)) = (folder.metadata(), folder.read_dir()) else { return };
         let changed = Some((meta.mtime(), meta.mtime_nsec()));
         if std::mem::replace(&mut self.fetched_at, changed) == changed {
             return;

@@ -9,8 +9,7 @@ use sna_api::Bundle;
 use sna_host::desired::RecordSources;
 use sna_host::machine;
 use sna_host::network::ClusterAddresses;
-use sna_host::pool_config::PoolConfig;
-use sna_host::pool_config::fetch_pool_config;
+use sna_host::pool_config::{PoolConfig, fetch_pool_config};
 use sna_host::user::UserChange;
 
 use crate::answers::{ActionFuture, ActionOutput, Lookups};
@@ -24,11 +23,9 @@ impl Daemon<'_> {
         let inventory = self.sources.checks.inventory().filter(|_| to.is_some()).cloned();
         async move {
             let Some(pool) = pool else {
-                let error = Some(
-                    "the host has not yet received its pool's configuration (the bundle) from \
-                     Kubernetes"
-                        .to_owned(),
-                );
+                let cause =
+                    "the host has not yet received its pool's configuration (the bundle) from Kubernetes";
+                let error = Some(cause.to_owned());
                 return Ok(ActionOutput::Lookups(Box::new(Lookups { error, ..Lookups::default() })));
             };
             let bundle = &pool.bundle;
@@ -42,11 +39,9 @@ impl Daemon<'_> {
                 let config = read_destination(client, to.as_ref()?, here).await;
                 Some((to.clone()?, config.map_err(|error| format!("the host stays in {from}: {error:#}"))))
             };
-            let (user, names, destination) = tokio::join!(
-                UserChange::needed(bundle.slurm_uid),
-                find_names(bundle, host.names.as_ref()),
-                destination
-            );
+            let names = find_names(bundle, host.names.as_ref());
+            let (user, names, destination) =
+                tokio::join!(UserChange::needed(bundle.slurm_uid), names, destination);
             Ok(ActionOutput::Lookups(Box::new(Lookups {
                 error: names.as_ref().err().or(user.as_ref().err()).map(|error| format!("{error:#}")),
                 names: names.ok(),

@@ -6,7 +6,7 @@ use futures::FutureExt;
 use sna_host::{programs, slurmd_files};
 use sna_plan::NodeLookup;
 use sna_plan::node::{KeyVerdict, ProbeResult, Slurmd};
-use sna_slurm::SlurmError;
+use sna_slurm::{Scontrol, SlurmError};
 
 use crate::answers::{ActionFuture, ActionOutput};
 use crate::daemon::Daemon;
@@ -17,12 +17,11 @@ fn replying(probe: impl Future<Output = ProbeResult> + 'static) -> ActionFuture 
 
 impl Daemon<'_> {
     pub fn test_key(&mut self) -> ActionFuture {
-        let scontrol = self.scontrol().filter(|scontrol| scontrol.program.exists());
+        let has_conf = |scontrol: &Scontrol| scontrol.conf.as_ref().is_some_and(|conf| conf.exists());
+        let scontrol = self.scontrol().filter(|scontrol| scontrol.program.exists()).filter(has_conf);
         let (node, names) = (self.state.node.clone(), self.state.host.names.clone());
         replying(async move {
-            let has_conf =
-                scontrol.filter(|scontrol| scontrol.conf.as_ref().is_some_and(|conf| conf.exists()));
-            ProbeResult::Key(match (has_conf, names) {
+            ProbeResult::Key(match (scontrol, names) {
                 (Some(scontrol), _) => match scontrol.node(&node).await {
                     Ok(_) => KeyVerdict::Accepted,
                     Err(SlurmError::Unauthenticated(_)) => KeyVerdict::Refused,
@@ -54,21 +53,16 @@ impl Daemon<'_> {
             if let Some(names) = names
                 && let Err(cause) = names.check().await
             {
-                return ProbeResult::Diagnosis(format!(
-                    "slurmd is not registered because of the network: {cause:#}"
-                ));
+                let diagnosis = format!("slurmd is not registered because of the network: {cause:#}");
+                return ProbeResult::Diagnosis(diagnosis);
             }
             let path = slurmd_files::key_path(&settings);
             let key = path.metadata().map_or_else(
                 |error| error.kind().to_string(),
                 |meta| format!("owner uid {}, mode {:04o}", meta.uid(), meta.mode() & 0o7777),
             );
-            let version = match programs::slurmd(&settings) {
-                Ok(slurmd) => {
-                    programs::run(&slurmd, &["-V"]).await.unwrap_or_else(|error| format!("{error:#}"))
-                }
-                Err(error) => error.to_string(),
-            };
+            let version =
+                programs::slurmd_version(&settings).await.unwrap_or_else(|error| format!("{error:#}"));
             let what = if has_failed { "slurmd fails to start" } else { "slurmd is not registered" };
             ProbeResult::Diagnosis(format!(
                 "{what}, though slurmctld can be reached. Check the key {} ({key}; {version}), the clock{room} and {log}",

@@ -18,10 +18,8 @@ impl Daemon<'_> {
     pub fn scontrol(&mut self) -> Option<Scontrol> {
         let (settings, fetched) = (&self.state.host.settings, Path::new(FETCHED_SLURM_CONF));
         let may_run = matches!(self.answers.host.view.slurmd, Slurmd::Running { .. } | Slurmd::Unknown);
-        let spool = self.pool_config.as_ref().map(|pool| steps::spool_dir(&pool.bundle, &self.state.node));
-        let cached =
-            spool.map(|spool| spool.join(steps::CONF_CACHE).join("slurm.conf")).filter(|conf| conf.exists());
-        let Some(cached) = cached.filter(|_| !(may_run && fetched.exists())) else {
+        let cached = self.spool().map(|spool| spool.join(steps::CONF_CACHE).join("slurm.conf"));
+        let Some(cached) = cached.filter(|conf| conf.exists() && !(may_run && fetched.exists())) else {
             return programs::scontrol(settings, Some(fetched));
         };
         let (key, signer) = (slurmd_files::key_path(settings), &mut self.answers.routes.signer);

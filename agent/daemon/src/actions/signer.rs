@@ -1,6 +1,6 @@
 //! Signs for `scontrol` while slurmd, which usually does that, is stopped.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use sna_host::paths::SACK_SOCKET;
 use sna_host::{files, machine};
@@ -17,7 +17,7 @@ pub struct Signer {
 
 impl Signer {
     pub fn start(key: PathBuf) -> anyhow::Result<Self> {
-        files::gone(std::fs::remove_file(SACK_SOCKET), Path::new(SACK_SOCKET))?;
+        files::remove(SACK_SOCKET)?;
         let (listener, path, mut task) = (UnixListener::bind(SACK_SOCKET)?, key.clone(), JoinSet::new());
         task.spawn(async move {
             let host = machine::short_hostname().unwrap_or_default();

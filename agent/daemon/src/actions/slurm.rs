@@ -82,19 +82,17 @@ impl Routes {
     }
 
     async fn unreserve(&self, node: &NodeName, holder: ReservedBy) -> anyhow::Result<()> {
-        let deleted = self.ask(HEDGE, async |slurm| slurm.unreserve(node, holder).await).await;
-        deleted
+        let failed = || format!("the reservation {} could not be deleted", holder.name(node.as_str()));
+        self.ask(HEDGE, async |slurm| slurm.unreserve(node, holder).await)
+            .await
             .map(drop)
-            .with_context(|| format!("the reservation {} could not be deleted", holder.name(node.as_str())))
+            .with_context(failed)
     }
 }
 
 impl Daemon<'_> {
     pub fn route(&self) -> SlurmRoute {
-        match (
-            &self.answers.slurm.route,
-            self.pool_config.as_ref().and_then(|pool| pool.bundle.rest.as_ref()),
-        ) {
+        match (&self.answers.slurm.route, self.bundle().and_then(|bundle| bundle.rest.as_ref())) {
             (None, _) => SlurmRoute::Unreachable,
             (Some(Slurm::Scontrol(_)), _) => SlurmRoute::Scontrol,
             (Some(Slurm::Rest(_)), Some(RestRoute::Direct { .. })) => SlurmRoute::Direct,
@@ -104,10 +102,8 @@ impl Daemon<'_> {
 
     fn rest(&mut self) -> Result<Rest, SlurmError> {
         let no_route = |cause: &str| SlurmError::NoRoute(cause.to_owned());
-        let pool = self
-            .pool_config
-            .as_ref()
-            .ok_or_else(|| no_route("the host has not yet received its pool's configuration"))?;
+        let unconfigured = || no_route("the host has not yet received its pool's configuration");
+        let pool = self.pool_config.as_ref().ok_or_else(unconfigured)?;
         let route = pool.bundle.rest.as_ref().ok_or_else(|| no_route("the cluster has no RestApi"))?;
         let (cluster, routes) = (&self.sources.kube, &mut self.answers.routes);
         if let (RestRoute::Proxy { .. }, Connection::Lost(cause)) = (route, &cluster.contact) {
@@ -127,20 +123,14 @@ impl Daemon<'_> {
     /// Returns whether REST comes first.
     fn routes(&mut self, urgent: bool) -> (Routes, bool) {
         let node = self.state.node.clone();
-        if self
-            .pool_config
-            .as_ref()
-            .is_some_and(|pool| pool.bundle.set_names.iter().any(|set| set == node.as_str()))
-        {
+        if self.bundle().is_some_and(|bundle| bundle.set_names.iter().any(|set| set == node.as_str())) {
             let refusal =
                 format!("{node} is now also a NodeSet's name, so a change would reach all its nodes");
             return (Routes([(); 2].map(|()| Err(SlurmError::Refused(refusal.clone())))), false);
         }
         let rest = self.rest().map(Slurm::Rest);
-        let local = self
-            .scontrol()
-            .map(Slurm::Scontrol)
-            .ok_or_else(|| SlurmError::NoRoute("scontrol is not installed".into()));
+        let not_installed = || SlurmError::NoRoute("scontrol is not installed".into());
+        let local = self.scontrol().map(Slurm::Scontrol).ok_or_else(not_installed);
         let paused =
             self.answers.routes.rest_failed.is_some_and(|failed| urgent || failed.elapsed() < REST_PAUSE);
         (Routes(if paused { [local, rest] } else { [rest, local] }), !paused)
@@ -149,13 +139,9 @@ impl Daemon<'_> {
     pub fn read_slurm(&mut self, query: SlurmQuery) -> ActionFuture {
         let ((routes, tried_rest_first), name) = (self.routes(query.urgent), self.state.node.clone());
         let is_stand_in = matches!(self.slurmd, SlurmdRunner::StandIn(_));
-        let other = self
-            .answers
-            .slurm
-            .node
-            .as_ref()
-            .filter(|_| query.other_slurmd)
-            .and_then(|node| Some(SocketAddr::new(node.address.parse::<IpAddr>().ok()?, node.port)));
+        let recorded = self.answers.slurm.node.as_ref().filter(|_| query.other_slurmd);
+        let other =
+            recorded.and_then(|node| Some(SocketAddr::new(node.address.parse::<IpAddr>().ok()?, node.port)));
         async move {
             let other_slurmd = match other {
                 Some(address) => presence(network::connect(address).await.is_ok()),
@@ -195,23 +181,17 @@ impl Daemon<'_> {
     }
 
     pub fn update(&mut self, update: NodeUpdate) -> ActionFuture {
-        let needs_scontrol = update.attributes.instance_id.is_some();
-        let route = if needs_scontrol {
-            self.scontrol().map(Slurm::Scontrol)
-        } else {
-            self.answers.slurm.route.clone()
+        let route = match update.attributes.instance_id {
+            Some(_) => self.scontrol().map(Slurm::Scontrol),
+            None => self.answers.slurm.route.clone(),
         };
         let node = self.state.node.clone();
         without_output(async move {
             let slurm = route
                 .context("the node's InstanceId cannot be set in Slurm, because scontrol is not installed")?;
             let updated = slurm.update(&node, &update).await;
-            match update.state {
-                Some(state) => {
-                    updated.with_context(|| format!("the node could not be set to {state:?} in Slurm"))
-                }
-                None => Ok(updated?),
-            }
+            let Some(state) = update.state else { return Ok(updated?) };
+            updated.with_context(|| format!("the node could not be set to {state:?} in Slurm"))
         })
     }
 
@@ -222,11 +202,8 @@ impl Daemon<'_> {
             for holder in ReservedBy::ALL {
                 routes.unreserve(&node, holder).await?;
             }
-            route
-                .context("Slurm cannot be reached")?
-                .delete(&node)
-                .await
-                .context("the node could not be deleted in Slurm")
+            let slurm = route.context("Slurm cannot be reached")?;
+            slurm.delete(&node).await.context("the node could not be deleted in Slurm")
         })
     }
 }

@@ -7,6 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
+use serde_json::json;
 use sna_api::client::{Credentials, KubeError, call};
 use sna_api::names::{PRODUCT, host_object};
 use sna_api::token::{self, HOST_TOKEN_SECONDS, TokenClaims};
@@ -95,16 +96,14 @@ impl KubeSync {
     pub async fn beat(&self, client: &Client) -> Result<(), KubeError> {
         let seconds = (*self.heartbeat.borrow() * BEATS_PER_LEASE).as_secs();
         let sent = Timestamp::now();
-        let patch = Patch::Merge(
-            serde_json::json!({"spec": {"renewTime": MicroTime(sent), "leaseDurationSeconds": seconds}}),
-        );
+        let patch = json!({"spec": {"renewTime": MicroTime(sent), "leaseDurationSeconds": seconds}});
         let params = PatchParams { field_manager: Some(PRODUCT.to_owned()), ..PatchParams::default() };
         let leases = Api::<Lease>::default_namespaced(client.clone());
         let (name, may_write) = (host_object(self.node.as_str()), *self.may_write.borrow());
         if !may_write {
             return call(leases.get(&name)).await.map(drop);
         }
-        let lease = call(leases.patch(&name, &params, &patch)).await?;
+        let lease = call(leases.patch(&name, &params, &Patch::Merge(patch))).await?;
 
         // The API server stamps each manager's last write with its own clock.
         let ours = lease.managed_fields().iter().find(|entry| entry.manager.as_deref() == Some(PRODUCT));

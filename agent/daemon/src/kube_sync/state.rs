@@ -12,7 +12,7 @@ use sna_host::pool_config::PoolConfig;
 use sna_host::state::StateStore;
 use tokio::sync::watch;
 
-/// What the link has learnt.
+/// What the task that follows Kubernetes has learnt.
 #[derive(Clone, Default)]
 pub struct KubeCache {
     pub client: Option<Client>,
@@ -24,7 +24,7 @@ pub struct KubeCache {
     /// `member` is from a watch that still runs.
     pub member_is_watched: bool,
     pub pool_config: Option<Arc<PoolConfig>>,
-    /// The pool that `supply` is from.
+    /// The pool that `pool_config` is from.
     pub config_pool: String,
     /// The bundle's watch has answered.
     pub bundle_seen: bool,
@@ -50,32 +50,23 @@ impl KubeCache {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Connection {
     #[default]
     Connecting,
     Connected,
-    /// The credential is expired or revoked.
+    #[strum(
+        to_string = "the host's credential is expired or revoked: run `join` with a new token, or `leave`"
+    )]
     Refused,
+    #[strum(to_string = "{0}")]
     Lost(String),
 }
 
 impl Connection {
     pub fn after(error: &KubeError) -> Self {
         if matches!(error.code(), Some(401 | 403)) { Self::Refused } else { Self::Lost(error.to_string()) }
-    }
-}
-
-impl std::fmt::Display for Connection {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(match self {
-            Self::Connecting => "connecting",
-            Self::Connected => "connected",
-            Self::Refused => {
-                "the host's credential is expired or revoked: run `join` with a new token, or `leave`"
-            }
-            Self::Lost(cause) => cause,
-        })
     }
 }
 

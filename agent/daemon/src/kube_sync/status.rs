@@ -6,27 +6,13 @@ use serde_json::json;
 use sna_api::client::{KubeError, call};
 use sna_api::events::{self, Event};
 use sna_api::member::{AGENT_SILENT, MemberStatus, REMOVING};
-use sna_api::names::{NodeName, PRODUCT};
+use sna_api::names::PRODUCT;
 use sna_api::{NodeSetMember, conditions};
 use sna_plan::ConditionType::Ready;
 use tokio::sync::mpsc;
 
 use super::state::{KubeSync, StatusUpdate};
 use crate::retry::backoff;
-
-async fn write_status(
-    client: &Client,
-    node: &NodeName,
-    status: &MemberStatus,
-) -> Result<NodeSetMember, KubeError> {
-    let patch = Patch::Apply(json!({
-        "apiVersion": NodeSetMember::api_version(&()),
-        "kind": NodeSetMember::kind(&()),
-        "status": status,
-    }));
-    let members = Api::<NodeSetMember>::default_namespaced(client.clone());
-    call(members.patch_status(node.as_str(), &PatchParams::apply(PRODUCT).force(), &patch)).await
-}
 
 impl KubeSync {
     pub async fn keep_status(&self, client: &Client) {
@@ -40,10 +26,8 @@ impl KubeSync {
             let seen = cluster.borrow_and_update().member().filter(|member| member.has_host()).cloned();
             if let (Some(wanted), Some(seen)) = (wanted, seen) {
                 let version = &seen.metadata.resource_version;
-                let newest = written
-                    .as_ref()
-                    .filter(|(replaced, _)| replaced == version)
-                    .map_or(&*seen, |(_, member)| member);
+                let ours = written.as_ref().filter(|(replaced, _)| replaced == version);
+                let newest = ours.map_or(&*seen, |(_, member)| member);
                 match self.sync(client, wanted, newest).await {
                     Ok(Some(member)) => written = Some((version.clone(), member)),
                     Ok(None) => {}
@@ -77,13 +61,15 @@ impl KubeSync {
             return Ok(None);
         }
         // Otherwise the controller would undo this write at once.
-        if member
-            .condition(Ready)
-            .is_some_and(|ready| [AGENT_SILENT, REMOVING].contains(&ready.reason.as_str()))
-        {
+        let reason = member.condition(Ready).map(|ready| ready.reason.as_str());
+        if matches!(reason, Some(AGENT_SILENT | REMOVING)) {
             self.beat(client).await?;
         }
-        write_status(client, &self.node, &status).await.map(Some)
+        let (version, kind) = (NodeSetMember::api_version(&()), NodeSetMember::kind(&()));
+        let patch = Patch::Apply(json!({"apiVersion": version, "kind": kind, "status": status}));
+        let members = Api::<NodeSetMember>::default_namespaced(client.clone());
+        let params = PatchParams::apply(PRODUCT).force();
+        call(members.patch_status(self.node.as_str(), &params, &patch)).await.map(Some)
     }
 
     pub async fn record_events(&self, client: &Client, events: &mut mpsc::Receiver<Event>) {

@@ -11,8 +11,7 @@ use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use sna_api::names::bundle_object;
 use sna_api::{Bundle, NodeSetMember};
-use sna_host::pool_config::PoolConfig;
-use sna_host::pool_config::fetch_secrets;
+use sna_host::pool_config::{PoolConfig, fetch_secrets};
 
 use super::state::KubeSync;
 use crate::retry::backoff;
@@ -21,12 +20,8 @@ use crate::retry::backoff;
 /// reached, and other errors only slow it down.
 fn follow<K>(client: &Client, name: &str) -> impl Stream<Item = Option<K>> + use<K>
 where
-    K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>
-        + Clone
-        + Debug
-        + DeserializeOwned
-        + Send
-        + 'static,
+    K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
+    K: Clone + Debug + DeserializeOwned + Send + 'static,
 {
     let states = watcher::watch_object(Api::<K>::default_namespaced(client.clone()), name).default_backoff();
     states
@@ -92,11 +87,9 @@ impl KubeSync {
                 self.cluster.send_modify(|cluster| cluster.bundle_seen = true);
                 continue;
             };
-            let (bundle, refusal) = match Bundle::from_config_map(map) {
-                Ok(bundle) => (Some(bundle), None),
-                Err(error) => (None, Some(error.to_string())),
-            };
-            let outcome = self.complete(client, pool, bundle).await;
+            let bundle = Bundle::from_config_map(map);
+            let refusal = bundle.as_ref().err().map(ToString::to_string);
+            let outcome = self.complete(client, pool, bundle.ok()).await;
             if outcome.is_ok() {
                 pending = None;
             }
@@ -121,19 +114,16 @@ impl KubeSync {
         let held = Some(self.cluster.borrow())
             .filter(|cluster| cluster.config_pool == pool)
             .and_then(|cluster| cluster.pool_config.clone());
-        Ok(match (bundle, held) {
-            (Some(bundle), Some(held)) if held.secrets.fingerprint() == bundle.secrets_fingerprint => {
-                Some(PoolConfig { bundle, secrets: held.secrets.clone() })
-            }
-            (Some(bundle), _) => Some(PoolConfig { bundle, secrets: fetch_secrets(client, pool).await? }),
-            (None, Some(held)) => {
-                let secrets = fetch_secrets(client, pool).await?;
-                Some(PoolConfig {
-                    bundle: Bundle { secrets_fingerprint: secrets.fingerprint(), ..held.bundle.clone() },
-                    secrets,
-                })
-            }
-            (None, None) => None,
-        })
+        let Some(bundle) = bundle else {
+            let Some(held) = held else { return Ok(None) };
+            let secrets = fetch_secrets(client, pool).await?;
+            let bundle = Bundle { secrets_fingerprint: secrets.fingerprint(), ..held.bundle.clone() };
+            return Ok(Some(PoolConfig { bundle, secrets }));
+        };
+        let secrets = match held.filter(|held| held.secrets.fingerprint() == bundle.secrets_fingerprint) {
+            Some(held) => held.secrets.clone(),
+            None => fetch_secrets(client, pool).await?,
+        };
+        Ok(Some(PoolConfig { bundle, secrets }))
     }
 }

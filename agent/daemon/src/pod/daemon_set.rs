@@ -8,7 +8,7 @@ use anyhow::{Context, bail};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use sna_api::names::DAEMON_SET_PREFIX;
-use sna_host::control::{ControlClient, ControlRequest};
+use sna_host::control::{ControlClient, ControlRequest, StatusReport};
 use sna_host::paths::CONTROL_SOCKET;
 use sna_metrics::{Listen, ProbeResponse, Route};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -40,8 +40,7 @@ pub async fn run(options: &DaemonSetOptions) -> anyhow::Result<()> {
     let answer = async |route| match route {
         Route::Health => Ok("ok".to_owned()),
         Route::Ready => readiness.borrow().clone(),
-        Route::Metrics => match ControlClient::at(&host_path(CONTROL_SOCKET), &ControlRequest::Metrics).await
-        {
+        Route::Metrics => match ask_agent(ControlRequest::Metrics).await {
             Ok((_, report)) => Ok(report.metrics.unwrap_or_default()),
             Err(error) => Err(format!("{error:#}")),
         },
@@ -50,6 +49,10 @@ pub async fn run(options: &DaemonSetOptions) -> anyhow::Result<()> {
         () = sna_metrics::serve(listener, answer) => Ok(()),
         outcome = join_and_relay(options, &readiness) => outcome,
     }
+}
+
+async fn ask_agent(request: ControlRequest) -> anyhow::Result<(ControlClient, StatusReport)> {
+    ControlClient::at(&host_path(CONTROL_SOCKET), &request).await
 }
 
 async fn join_and_relay(
@@ -87,9 +90,8 @@ async fn join(options: &DaemonSetOptions, pid: &std::cell::Cell<Option<Pid>>) ->
     let mut token = super::join_token(DAEMON_SET_PREFIX, &options.pool)?;
     token.server.url = options.server.clone().unwrap_or(token.server.url);
     let mut command = Command::new("/proc/self/exe");
-    command
-        .args([host_namespaces::COMMAND, "join", "--token-file", "-", "--install"])
-        .args(&options.join_flags);
+    command.args([host_namespaces::COMMAND, "join", "--token-file", "-", "--install"]);
+    command.args(&options.join_flags);
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;
     pid.set(child.id().map(|id| Pid::from_raw(id.cast_signed())));
     // If it has ended already, its own message says why.
@@ -104,10 +106,10 @@ async fn join(options: &DaemonSetOptions, pid: &std::cell::Cell<Option<Pid>>) ->
         }
     }
     let status = child.wait().await?;
-    if !matches!(status.code(), Some(0 | JOINED_BUT_SICK)) {
-        bail!("{}", cause.unwrap_or_else(|| format!("join ended with {status}")));
+    match status.code() {
+        Some(0 | JOINED_BUT_SICK) => Ok(()),
+        _ => bail!("{}", cause.unwrap_or_else(|| format!("join ended with {status}"))),
     }
-    Ok(())
 }
 
 /// Returns once the host has left, which only a new pod undoes.
@@ -120,19 +122,14 @@ async fn relay(readiness: &watch::Sender<ProbeResponse>) {
         }
     };
     loop {
-        if let Ok((mut session, first)) =
-            ControlClient::at(&host_path(CONTROL_SOCKET), &ControlRequest::Status).await
-        {
+        if let Ok((mut session, first)) = ask_agent(ControlRequest::Status).await {
             let mut next = Some(first);
             while let Some(report) = next {
                 if report.left.is_some() {
                     let text = "The host has left. Delete this pod to join it again, or take the Node out of the DaemonSet.";
                     return show(Err(text.to_owned()), text.to_owned());
                 }
-                show(
-                    report.readiness(),
-                    format!("{} is {}. {}", report.node, report.phase, report.summary()),
-                );
+                show(report.readiness(), report.headline());
                 next = session.next_of_this_daemon().await.ok().flatten();
             }
         }

@@ -4,8 +4,6 @@ pub mod daemon_set;
 pub mod host_namespaces;
 pub(crate) mod sidecar;
 
-use std::path::Path;
-
 use anyhow::{Context, ensure};
 use sna_api::client::Server;
 use sna_api::token::{JoinToken, MAX_TOKEN_BYTES, TokenClaims};
@@ -18,8 +16,7 @@ fn join_token(account_prefix: &str, pool: &str) -> anyhow::Result<JoinToken> {
     let account = format!("{account_prefix}{pool}");
     let missing = || format!("this runs in a pod with the token of the ServiceAccount {account} mounted");
     let config = kube::Config::incluster().with_context(missing)?;
-    let credential =
-        files::read_text(Path::new(TOKEN_FILE), MAX_TOKEN_BYTES)?.with_context(missing)?.trim().to_owned();
+    let credential = files::read_text(TOKEN_FILE, MAX_TOKEN_BYTES)?.with_context(missing)?.trim().to_owned();
     let claims = TokenClaims::of(&credential);
     ensure!(
         claims.account() == account,

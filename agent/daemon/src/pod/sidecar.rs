@@ -42,10 +42,8 @@ pub async fn keep_enrolled(node: NodeName, pool: String, mut cluster: watch::Rec
     let mut pauses = retry_pauses(Duration::from_secs(60));
     let has_lost_it = |cluster: &KubeCache| cluster.contact == Connection::Refused;
     while cluster.wait_for(has_lost_it).await.is_ok() {
-        match enrol(&node, &pool)
-            .await
-            .and_then(|(_, credentials, _)| StateStore::system().save_credentials(&credentials))
-        {
+        let enrolled = enrol(&node, &pool).await;
+        match enrolled.and_then(|(_, credentials, _)| StateStore::system().save_credentials(&credentials)) {
             Ok(()) => {
                 pauses = retry_pauses(Duration::from_secs(60));
                 let taken_up = async { cluster.wait_for(|cluster| !has_lost_it(cluster)).await.is_ok() };

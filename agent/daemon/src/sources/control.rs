@@ -1,6 +1,5 @@
 //! Serves the control socket, through which commands on the host ask for things.
 
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -8,22 +7,25 @@ use sna_api::names::{check_reason, check_requester};
 use sna_host::control::{ControlReply, ControlRequest, ControlStream, StatusReport};
 use sna_host::files;
 use sna_host::paths::CONTROL_SOCKET;
-use sna_plan::node;
+use sna_plan::node::HostCommand;
 use tokio::net::UnixListener;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::timeout;
 
 use crate::status_server::Counters;
 
+const TOO_OLD: &str =
+    "the running agent is older than this command: run `systemctl restart slurm-node-agent`";
+
 /// Told once the request has been acted on.
 pub type Responder = oneshot::Sender<Result<(), String>>;
-pub type ControlCall = (node::HostCommand, Responder);
+pub type ControlCall = (HostCommand, Responder);
 
 pub fn listen(
     reports: watch::Receiver<StatusReport>,
     counters: Counters,
 ) -> anyhow::Result<mpsc::Receiver<ControlCall>> {
-    files::gone(std::fs::remove_file(CONTROL_SOCKET), Path::new(CONTROL_SOCKET))?;
+    files::remove(CONTROL_SOCKET)?;
     let listener =
         UnixListener::bind(CONTROL_SOCKET).with_context(|| format!("cannot listen on {CONTROL_SOCKET}"))?;
     let (calls, received) = mpsc::channel(8);
@@ -54,12 +56,8 @@ async fn converse(
         Ok(None) => return Ok(()),
         Ok(Some(ControlRequest::Metrics)) => {
             let report = reports.borrow().clone();
-            return lines
-                .send(&ControlReply::Ok(StatusReport {
-                    metrics: Some(counters.with_state(&report)?),
-                    ..report
-                }))
-                .await;
+            let metrics = Some(counters.with_state(&report)?);
+            return lines.send(&ControlReply::Ok(StatusReport { metrics, ..report })).await;
         }
         Ok(Some(request)) => match for_the_step(request) {
             Ok(Some(request)) => {
@@ -69,10 +67,7 @@ async fn converse(
             }
             checked => checked.err().map(|error| format!("{error:#}")),
         },
-        Err(_) => Some(
-            "the running agent is older than this command: run `systemctl restart slurm-node-agent`"
-                .to_owned(),
-        ),
+        Err(_) => Some(TOO_OLD.to_owned()),
     };
     if let Some(refusal) = refusal {
         return lines.send(&ControlReply::Err(refusal)).await;
@@ -92,16 +87,15 @@ async fn converse(
 }
 
 /// `None` for a request that the last report answers.
-fn for_the_step(request: ControlRequest) -> anyhow::Result<Option<node::HostCommand>> {
+fn for_the_step(request: ControlRequest) -> anyhow::Result<Option<HostCommand>> {
     Ok(Some(match request {
         ControlRequest::Status | ControlRequest::Metrics => return Ok(None),
-        ControlRequest::Drain { requester, reason } => node::HostCommand::Drain {
-            requester: check_requester(&requester)?,
-            reason: check_reason(&reason)?,
-        },
-        ControlRequest::Resume { requester } => node::HostCommand::Resume { requester },
-        ControlRequest::Leave(how) => node::HostCommand::Leave(how),
-        ControlRequest::CancelLeave => node::HostCommand::CancelLeave,
-        ControlRequest::AcceptHardware => node::HostCommand::AcceptHardware,
+        ControlRequest::Drain { requester, reason } => {
+            HostCommand::Drain { requester: check_requester(&requester)?, reason: check_reason(&reason)? }
+        }
+        ControlRequest::Resume { requester } => HostCommand::Resume { requester },
+        ControlRequest::Leave(how) => HostCommand::Leave(how),
+        ControlRequest::CancelLeave => HostCommand::CancelLeave,
+        ControlRequest::AcceptHardware => HostCommand::AcceptHardware,
     }))
 }

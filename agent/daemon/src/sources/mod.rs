@@ -19,8 +19,7 @@ use self::control::ControlCall;
 use self::folders::FolderWatch;
 use self::neighbors::NeighborWatcher;
 use crate::kube_sync::KubeCache;
-use crate::notify::tell_systemd;
-use crate::signals::Signals;
+use crate::signals::{Signals, tell_systemd};
 use crate::status_server::StatusServer;
 
 pub struct Sources {

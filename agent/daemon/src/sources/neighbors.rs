@@ -4,15 +4,16 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use sna_hardware::process;
-use sna_hardware::rdma::{self, PortState};
-use sna_hardware::{Inventory, neighbours};
+use sna_hardware::rdma::{PortState, RdmaFabric};
+use sna_hardware::{Inventory, neighbours, process};
 use sna_host::programs;
 use sna_plan::one_line;
 use sna_plan::topology::{LinkLayer, MAX_NEIGHBORS, Neighbor, Neighbors};
 use tokio::process::Command;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
+
+use crate::signals::send_if_new;
 
 const DEADLINE: Duration = Duration::from_secs(5);
 const MAX_OUTPUT_BYTES: u64 = 1 << 20;
@@ -32,20 +33,14 @@ impl NeighborQuery {
     pub fn new(inventory: &Inventory, interval: Duration) -> Self {
         // A virtual function may not send these queries, and its parent has the same cable.
         let adapters = inventory.rdma.iter().filter(|adapter| adapter.physical_function.is_none());
-        let ports = adapters.flat_map(|adapter| {
-            let ports = adapter.ports.iter();
-            let active = ports.filter(|port| {
-                port.fabric == rdma::RdmaFabric::InfiniBand && port.state == PortState::Active
-            });
-            active.map(|port| (adapter.name.clone(), port.number))
-        });
+        let ports = adapters.flat_map(|adapter| adapter.ports.iter().map(|port| (&adapter.name, port)));
+        let active = ports
+            .filter(|(_, port)| port.fabric == RdmaFabric::InfiniBand && port.state == PortState::Active);
+        let ports =
+            active.map(|(adapter, port)| (adapter.clone(), port.number)).take(MAX_NEIGHBORS).collect();
         let mut cliques = inventory.gpus.iter().filter_map(|gpu| gpu.fabric_clique.as_deref());
         let agreed = cliques.next().filter(|first| cliques.all(|other| other == *first));
-        Self {
-            interval,
-            ports: ports.take(MAX_NEIGHBORS).collect(),
-            clique: agreed.map(|clique| one_line(clique, 64)),
-        }
+        Self { interval, ports, clique: agreed.map(|clique| one_line(clique, 64)) }
     }
 }
 
@@ -96,8 +91,7 @@ async fn keep_looking(query: NeighborQuery, results: watch::Sender<Option<Neighb
             Err(error) => _ = seen.problem.get_or_insert_with(|| describe(&error)),
         }
         seen.neighbours.truncate(MAX_NEIGHBORS);
-        let seen = Some(seen);
-        results.send_if_modified(|old| std::mem::replace(old, seen.clone()) != seen);
+        send_if_new(&results, Some(seen));
         tokio::time::sleep(query.interval.mul_f64(0.85 + fastrand::f64() * 0.3)).await;
     }
 }

@@ -59,7 +59,7 @@ impl Daemon<'_> {
             boot_id: self.machine.boot_id.clone(),
             node: self.state.node.to_string(),
             nvml: Some(Arc::new(hardware::nvml_child)),
-            units: self.systemd.units(),
+            units: Arc::new(self.systemd.clone()),
             saved: self.state.host.health.clone(),
             policy,
             expect,

@@ -1,16 +1,19 @@
 //! Takes in each change that a source reports.
 
 mod checks;
-mod kubernetes;
-mod settings;
 
 use std::path::Path;
+use std::sync::Arc;
 
+use sna_api::member::MemberSpec;
 use sna_host::paths::{CONFIG_DIR, HOOKS_DIR, HOSTS};
+use sna_host::pool_config::PoolConfig;
+use sna_host::settings::Settings;
 use sna_host::steps;
 use sna_plan::node::Wake;
 
 use crate::daemon::Daemon;
+use crate::signals::send_if_new;
 use crate::sources::SourceChange;
 
 impl Daemon<'_> {
@@ -41,12 +44,63 @@ impl Daemon<'_> {
         Wake::Input
     }
 
+    fn apply_update(&mut self) {
+        let cluster = self.sources.updates.borrow_and_update().clone();
+        self.sources.checks.set_clock_skew(cluster.clock_skew);
+        let offered = cluster.pool_config.clone().filter(|_| cluster.config_pool == self.state.pool);
+        if let Some(pool_config) = offered.filter(|offered| self.pool_config.as_ref() != Some(offered)) {
+            self.adopt(pool_config);
+        }
+        // A member that is absent, or not yet taken up by the controller, is no order to do anything.
+        if let Some(member) = cluster.member().filter(|member| member.has_host()) {
+            self.state.host.standby = member.stands_by() && !self.is_sidecar();
+            let old = std::mem::replace(&mut self.state.host.spec, member.spec.lasting());
+            let new = &self.state.host.spec;
+            if old.node_set != new.node_set {
+                self.configuration_changed();
+            } else if *new != (MemberSpec { drain: new.drain.clone(), ..old }) {
+                self.sources.version += 1;
+            }
+        }
+        self.sources.kube = cluster;
+    }
+
+    pub fn adopt(&mut self, pool_config: Arc<PoolConfig>) {
+        let old_key =
+            self.pool_config.as_ref().filter(|_| !self.is_sidecar()).map(|old| old.secrets.slurm_key.clone());
+        // A key that was never taken is nothing to return to.
+        self.previous_key =
+            self.previous_key.take().or(old_key).filter(|key| *key != pool_config.secrets.slurm_key);
+        self.pool_config = Some(pool_config);
+        self.configuration_changed();
+    }
+
+    pub fn reload_settings(&mut self) {
+        let loaded = Settings::system();
+        self.sources.settings_error =
+            loaded.as_ref().err().map(|error| format!("{error:#}. The last valid settings stay in force"));
+        if let Some(settings) = loaded.ok().filter(|settings| *settings != self.state.host.settings) {
+            self.state.host.settings = settings;
+            self.configuration_changed();
+        }
+        let (settings, heartbeat) = (&self.state.host.settings, self.state.host.settings.heartbeat());
+        send_if_new(&self.to_kubernetes.heartbeat, heartbeat);
+        self.server.apply(settings);
+    }
+
+    /// The settings, the bundle or the pool have changed.
+    fn configuration_changed(&mut self) {
+        let sources = &mut self.sources;
+        (sources.version, sources.lookup_version) = (sources.version + 1, sources.lookup_version + 1);
+        (sources.files_changed, sources.checks.has_settings) = (true, false);
+    }
+
     /// Points the watches at what the step wants to hear of.
     pub fn follow(&mut self, idle: Option<bool>, watch_steps: bool) {
         if let Some(idle) = idle {
             self.sources.checks.set_idle(idle);
         }
-        let spool = self.pool_config.as_ref().map(|pool| steps::spool_dir(&pool.bundle, &self.state.node));
+        let spool = self.spool();
         let changed = std::mem::take(&mut self.sources.files_changed);
         if std::mem::replace(&mut self.sources.watches_steps, watch_steps) != watch_steps || changed {
             self.sources.spool.follow(spool.clone().filter(|_| watch_steps));

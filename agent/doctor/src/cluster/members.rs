@@ -19,6 +19,10 @@ use sna_plan::{Hold, HoldSource};
 
 use super::leases::Leases;
 use super::pools::PoolResults;
+use crate::CheckName::{
+    Address, Agent, Clock, Credential, FromSlurmctld, Gres, Health, Node, Settings, Slurmrestd, ToSlurmctld,
+    Uid, Versions,
+};
 use crate::verdicts::unreadable;
 use crate::{CheckName, CheckStatus, Verdict, ask, verdicts};
 
@@ -102,13 +106,8 @@ impl<'a> MemberChecks<'a> {
 
     pub fn evaluate(&self, member: &NodeSetMember) -> Vec<(CheckName, Verdict)> {
         if !member.has_host() {
-            return vec![(
-                CheckName::Agent,
-                Verdict::warning(
-                    "the member is declared, but no host has joined under its name",
-                    "run `join` on the host",
-                ),
-            )];
+            let message = "the member is declared, but no host has joined under its name";
+            return vec![(Agent, Verdict::warning(message, "run `join` on the host"))];
         }
         let node = member.name_any();
         let credential = self.identities.as_ref().map_or_else(unreadable, |all| all.evaluate(&node));
@@ -116,7 +115,7 @@ impl<'a> MemberChecks<'a> {
         let agent = match beat {
             Err(error) => unreadable(error),
             Ok(Some(_)) => Verdict::ok("renews its Lease"),
-            Ok(None) if credential.is_failed() => Verdict::needs(CheckName::Credential),
+            Ok(None) if credential.is_failed() => Verdict::needs(Credential),
             Ok(None) => Verdict::failed(
                 "the agent does not renew its Lease",
                 format!("check that the host is up, and {ON_HOST}"),
@@ -125,19 +124,19 @@ impl<'a> MemberChecks<'a> {
         let skew = beat.ok().flatten().and_then(|beat| beat.skew);
         // A silent agent's status is only its last word.
         let reported = (agent.status == CheckStatus::Ok).then_some(member);
-        let unheard = || Verdict::needs(CheckName::Agent);
+        let unheard = || Verdict::needs(Agent);
         let mut all = vec![
-            (CheckName::Credential, credential),
-            (CheckName::Agent, agent),
-            (CheckName::Clock, skew.map_or_else(unheard, verdicts::clock)),
-            (CheckName::Settings, reported.map_or_else(unheard, settings)),
-            (CheckName::Health, reported.map_or_else(unheard, health)),
+            (Credential, credential),
+            (Agent, agent),
+            (Clock, skew.map_or_else(unheard, verdicts::clock)),
+            (Settings, reported.map_or_else(unheard, settings)),
+            (Health, reported.map_or_else(unheard, health)),
         ];
         let mut from_slurm = self.by_slurm(member, reported);
         if member.agent().is_some_and(|agent| agent.mode == Mode::External) {
-            from_slurm.retain(|(name, _)| matches!(name, CheckName::FromSlurmctld | CheckName::Node));
+            from_slurm.retain(|(name, _)| matches!(name, FromSlurmctld | Node));
         } else {
-            all.push((CheckName::Uid, reported.map_or_else(unheard, uid)));
+            all.push((Uid, reported.map_or_else(unheard, uid)));
         }
         all.extend(from_slurm);
         all
@@ -153,19 +152,13 @@ impl<'a> MemberChecks<'a> {
         let Some(record) = reading.record() else {
             let (registered, cause) = match slurm.record {
                 RecordPresence::Missing => {
-                    (Verdict::failed("Slurm has no record of the node", ON_HOST), CheckName::ToSlurmctld)
+                    (Verdict::failed("Slurm has no record of the node", ON_HOST), ToSlurmctld)
                 }
-                _ => (Verdict::needs(CheckName::Slurmrestd), CheckName::Slurmrestd),
+                _ => (Verdict::needs(Slurmrestd), Slurmrestd),
             };
-            let rest = [
-                CheckName::Versions,
-                CheckName::Address,
-                CheckName::FromSlurmctld,
-                CheckName::Gres,
-                CheckName::Node,
-            ];
+            let rest = [Versions, Address, FromSlurmctld, Gres, Node];
             let rest = rest.map(|name| (name, Verdict::needs(cause)));
-            return rest.into_iter().chain([(CheckName::ToSlurmctld, registered)]).collect();
+            return rest.into_iter().chain([(ToSlurmctld, registered)]).collect();
         };
         let registered = match reported.and_then(|member| member.condition(Registered)) {
             Some(state) if is_false(state) && !record.invalid_registration => {
@@ -184,11 +177,11 @@ impl<'a> MemberChecks<'a> {
                 verdicts::translated(format!("Slurm recorded {} for several hosts", slurm.address))
             }
             Some(None) => Verdict::ok("Slurm has the host's own address"),
-            None => Verdict::needs(CheckName::Agent),
+            None => Verdict::needs(Agent),
         };
         let answered = match verdicts::from_slurmctld(record) {
-            silent if silent.is_failed() && address.is_failed() => Verdict::needs(CheckName::Address),
-            silent if silent.is_failed() && registered.is_failed() => Verdict::needs(CheckName::ToSlurmctld),
+            silent if silent.is_failed() && address.is_failed() => Verdict::needs(Address),
+            silent if silent.is_failed() && registered.is_failed() => Verdict::needs(ToSlurmctld),
             verdict => verdict,
         };
         let declared = member.agent().and_then(|agent| agent.resources.as_ref());
@@ -202,12 +195,12 @@ impl<'a> MemberChecks<'a> {
         };
         let slurmctld = pool.and_then(|pool| pool.bundle.as_ref()?.slurm_version.as_deref());
         vec![
-            (CheckName::Versions, verdicts::versions(&slurm.version, slurmctld)),
-            (CheckName::ToSlurmctld, registered),
-            (CheckName::Address, address),
-            (CheckName::FromSlurmctld, answered),
-            (CheckName::Gres, gres),
-            (CheckName::Node, verdicts::node(&slurm, reported.map_or(&[], holds))),
+            (Versions, verdicts::versions(&slurm.version, slurmctld)),
+            (ToSlurmctld, registered),
+            (Address, address),
+            (FromSlurmctld, answered),
+            (Gres, gres),
+            (Node, verdicts::node(&slurm, reported.map_or(&[], holds))),
         ]
     }
 }

@@ -16,7 +16,7 @@ use sna_api::{HostPool, JoinRequest, NodeSetMember};
 use self::leases::Leases;
 use self::members::{Identities, MemberChecks};
 use crate::verdicts::unreadable;
-use crate::{CheckName, CheckResult, Verdict, ask, gather, server_time};
+use crate::{CheckName, CheckResult, Verdict, about, ask, gather, server_time};
 
 const INSTALL: &str = "upgrade the chart, or run `slurm-node-agent crds | kubectl apply --server-side -f -`";
 const AFTER_THE_CRDS: [CheckName; 2] = [CheckName::Controller, CheckName::Pool];
@@ -38,10 +38,8 @@ pub async fn examine(
     match served {
         Ok(()) => verdicts.push((CheckName::Crds, Verdict::ok("installed"))),
         Err(error) if error.code() == Some(404) => {
-            verdicts.push((
-                CheckName::Crds,
-                Verdict::failed("a CRD of slurm-node-agent is not installed", INSTALL),
-            ));
+            let missing = Verdict::failed("a CRD of slurm-node-agent is not installed", INSTALL);
+            verdicts.push((CheckName::Crds, missing));
             verdicts.extend(AFTER_THE_CRDS.map(|name| (name, Verdict::needs(CheckName::Crds))));
             return Ok(gather(verdicts.into_iter().map(whole)));
         }
@@ -51,9 +49,8 @@ pub async fn examine(
         }
     }
 
-    let members = choose(&client);
     let (members, leases, identities) =
-        tokio::join!(members, Leases::read(&client, now), Identities::read(&client));
+        tokio::join!(choose(&client), Leases::read(&client, now), Identities::read(&client));
     let members = members?;
     anyhow::ensure!(is_everything || !members.is_empty(), "no member has those labels");
     let controller = leases.as_ref().map_or_else(unreadable, Leases::controller);
@@ -71,13 +68,6 @@ pub async fn examine(
     Ok(gather(verdicts.into_iter().map(whole).chain(of_pools).chain(of_members)))
 }
 
-fn about(
-    subject: String,
-    verdicts: Vec<(CheckName, Verdict)>,
-) -> impl Iterator<Item = (CheckName, Option<String>, Verdict)> {
-    verdicts.into_iter().map(move |(name, verdict)| (name, Some(subject.clone()), verdict))
-}
-
 fn unreached(verdict: Verdict) -> impl Iterator<Item = (CheckName, Verdict)> {
     let rest = [CheckName::Crds, CheckName::Policy].into_iter().chain(AFTER_THE_CRDS);
     rest.map(|name| (name, Verdict::needs(CheckName::Kubernetes))).chain([(CheckName::Kubernetes, verdict)])
@@ -90,12 +80,8 @@ async fn reach(config: anyhow::Result<Config>) -> Result<(Client, String, i64), 
     let config = config.map_err(|error| mend(format!("{error:#}")))?;
     let url = config.cluster_url.to_string().trim_end_matches('/').to_owned();
     let client = sna_api::client::connect(config).map_err(|error| mend(error.to_string()))?;
-    let time = server_time(&client).await.map_err(|error| {
-        Verdict::failed(
-            error.to_string(),
-            format!("check that {url} is the right cluster, and that this machine can reach it"),
-        )
-    })?;
+    let fix = format!("check that {url} is the right cluster, and that this machine can reach it");
+    let time = server_time(&client).await.map_err(|error| Verdict::failed(error.to_string(), fix))?;
     Ok((client, url, time.unwrap_or_else(|| sna_api::now().cast_signed())))
 }
 
@@ -118,22 +104,18 @@ async fn served_kinds(client: &Client) -> Result<(), KubeError> {
 async fn policy(client: &Client) -> Verdict {
     let policies = Api::<ValidatingAdmissionPolicy>::all(client.clone());
     let bindings = Api::<ValidatingAdmissionPolicyBinding>::all(client.clone());
-    let lacks = |what| {
-        Verdict::failed(
-            format!("the admission policy {what}, so a host could write other hosts' objects"),
-            INSTALL,
-        )
+    let denies = |binding: &ValidatingAdmissionPolicyBinding| {
+        let actions = binding.spec.iter().flat_map(|spec| &spec.validation_actions);
+        actions.flatten().any(|action| action == "Deny")
     };
-    match tokio::try_join!(ask(policies.get_metadata(PRODUCT)), ask(bindings.get(PRODUCT))) {
-        Ok((_, binding)) => {
-            let actions = binding.spec.and_then(|spec| spec.validation_actions).unwrap_or_default();
-            if actions.iter().any(|action| action == "Deny") {
-                Verdict::ok("in force")
-            } else {
-                lacks("denies nothing")
-            }
-        }
-        Err(error) if error.code() == Some(404) => lacks("or its binding is missing"),
-        Err(error) => unreadable(&error),
-    }
+    let what = match tokio::try_join!(ask(policies.get_metadata(PRODUCT)), ask(bindings.get(PRODUCT))) {
+        Ok((_, binding)) if denies(&binding) => return Verdict::ok("in force"),
+        Ok(_) => "denies nothing",
+        Err(error) if error.code() == Some(404) => "or its binding is missing",
+        Err(error) => return unreadable(&error),
+    };
+    Verdict::failed(
+        format!("the admission policy {what}, so a host could write other hosts' objects"),
+        INSTALL,
+    )
 }

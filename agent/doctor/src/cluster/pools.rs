@@ -116,21 +116,16 @@ fn advice(verdict: fn(String, String) -> Verdict, message: &str) -> Verdict {
 fn conditions(pool: Option<&HostPool>, controller: &Verdict) -> Verdict {
     let Some(pool) = pool else {
         let fix = "create it again; `slurm-node-agent token create --nodeset NAME` does";
-        return Verdict::warning(
-            "members name this HostPool, which does not exist, so no host can join it",
-            fix,
-        );
+        let message = "members name this HostPool, which does not exist, so no host can join it";
+        return Verdict::warning(message, fix);
     };
     if controller.is_failed() {
         return Verdict::needs(CheckName::Controller);
     }
-    let Some(config) =
-        pool.condition(ConfigValid).filter(|it| it.observed_generation == pool.metadata.generation)
-    else {
-        return Verdict::warning(
-            "the controller has not yet checked the pool's current spec",
-            "see the controller's log",
-        );
+    let current = pool.condition(ConfigValid).filter(|it| it.observed_generation == pool.metadata.generation);
+    let Some(config) = current else {
+        let message = "the controller has not yet checked the pool's current spec";
+        return Verdict::warning(message, "see the controller's log");
     };
     let doubts = [AddressRoutable, RoomForNodes].into_iter().filter_map(|kind| pool.condition(kind));
     match doubts.into_iter().find(|condition| is_false(condition)) {

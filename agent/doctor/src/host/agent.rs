@@ -1,7 +1,5 @@
 //! The agent, and what only it knows.
 
-use std::path::Path;
-
 use sna_api::conditions::{is_false, is_known};
 use sna_api::member::{Mode, PENDING};
 use sna_host::control::{ControlClient, ControlRequest, StatusReport};
@@ -9,9 +7,8 @@ use sna_host::paths::CONFIG_DIR;
 use sna_host::settings::Settings;
 use sna_plan::ConditionType::{ConfigApplied, Healthy};
 
-use super::results::HostResults;
 use super::saved::SavedHost;
-use crate::{CheckName, Verdict, within};
+use crate::{CheckName, Verdict, Verdicts, in_time};
 
 #[derive(PartialEq)]
 pub enum AgentFailure {
@@ -20,11 +17,11 @@ pub enum AgentFailure {
 }
 
 pub async fn ask() -> Result<StatusReport, AgentFailure> {
-    let asked = within(async { anyhow::Ok(ControlClient::open(&ControlRequest::Status).await) }).await;
+    let asked = in_time(ControlClient::open(&ControlRequest::Status)).await;
     asked.map_err(|_| AgentFailure::Hung)?.map(|(_, report)| report).map_err(|_| AgentFailure::Stopped)
 }
 
-pub fn evaluate(results: &mut HostResults, saved: &SavedHost, report: &Result<StatusReport, AgentFailure>) {
+pub fn evaluate(results: &mut Verdicts, saved: &SavedHost, report: &Result<StatusReport, AgentFailure>) {
     let restart = match saved.host.mode {
         Mode::Systemd => "run `systemctl restart slurm-node-agent`, which leaves slurmd and its jobs alone",
         Mode::Child => {
@@ -50,15 +47,13 @@ pub fn evaluate(results: &mut HostResults, saved: &SavedHost, report: &Result<St
 }
 
 fn settings(saved: &SavedHost, report: Option<&StatusReport>) -> Verdict {
-    if let Err(error) = Settings::load(Path::new(CONFIG_DIR)) {
+    if let Err(error) = Settings::system() {
         let fix = "fix the file until `slurm-node-agent config check` passes; the last good settings stay in \
              force";
         return Verdict::failed(format!("{error:#}"), fix);
     }
-    match report
-        .and_then(|report| report.condition(ConfigApplied))
-        .filter(|applied| is_false(applied) && applied.reason != PENDING)
-    {
+    let applied = report.and_then(|report| report.condition(ConfigApplied));
+    match applied.filter(|applied| is_false(applied) && applied.reason != PENDING) {
         Some(applied) => Verdict::warning(
             &applied.message,
             format!("fix that, and the agent tries again; see {}", saved.log("slurm-node-agent")),
@@ -78,9 +73,6 @@ fn health(report: &StatusReport) -> Verdict {
         0 => worst.message.clone(),
         more => format!("{} (and {more} more: see `slurm-node-agent status`)", worst.message),
     };
-    if worst.drains {
-        Verdict::failed(message, &worst.next_step)
-    } else {
-        Verdict::warning(message, &worst.next_step)
-    }
+    let verdict = if worst.drains { Verdict::failed } else { Verdict::warning };
+    verdict(message, &worst.next_step)
 }

@@ -22,10 +22,11 @@ pub fn key(saved: &SavedHost, pool_config: &PoolConfig, live: Option<&[u8]>) -> 
         (Err(error), _) => return Verdict::failed(format!("{error:#}"), rewrite),
         _ => return Verdict::failed(format!("{shown} is missing"), rewrite),
     };
-    let (wanted, whose) = live
-        .map_or((&pool_config.secrets.slurm_key[..], "the cluster's key, as it was last fetched"), |key| {
-            (key, "the cluster's")
-        });
+    let (wanted, whose) = match live {
+        Some(key) => (key, "the cluster's"),
+        None => (&pool_config.secrets.slurm_key[..], "the cluster's key, as it was last fetched"),
+    };
+    let (mode, owner) = (meta.mode() & 0o7777, meta.uid());
     let jwks = path.with_file_name("slurm.jwks");
     if bytes != wanted && StateStore::system().previous_key().is_ok_and(|key| key.as_ref() == Some(&bytes)) {
         Verdict::warning(
@@ -34,12 +35,9 @@ pub fn key(saved: &SavedHost, pool_config: &PoolConfig, live: Option<&[u8]>) -> 
         )
     } else if bytes != wanted {
         Verdict::failed(format!("{shown} differs from {whose}"), rewrite)
-    } else if meta.mode() & 0o007 != 0 {
+    } else if mode & 0o007 != 0 {
         Verdict::failed(
-            format!(
-                "{shown} has mode {:04o}, and slurmd does not start with a key open to others",
-                meta.mode() & 0o7777
-            ),
+            format!("{shown} has mode {mode:04o}, and slurmd does not start with a key open to others"),
             format!("run `chmod 600 {shown}`"),
         )
     } else if jwks.exists() {
@@ -47,11 +45,8 @@ pub fn key(saved: &SavedHost, pool_config: &PoolConfig, live: Option<&[u8]>) -> 
             format!("slurmd uses {} in place of slurm.key", jwks.display()),
             "move it away and restart slurmd, unless it holds the cluster's key",
         )
-    } else if ![0, uid].contains(&meta.uid()) {
-        Verdict::warning(
-            format!("{shown} belongs to uid {}", meta.uid()),
-            format!("run `chown {uid} {shown}`"),
-        )
+    } else if ![0, uid].contains(&owner) {
+        Verdict::warning(format!("{shown} belongs to uid {owner}"), format!("run `chown {uid} {shown}`"))
     } else {
         Verdict::ok(format!("{shown} is {whose}"))
     }

@@ -7,9 +7,8 @@ use sna_api::token::TokenClaims;
 use sna_api::{Bundle, NodeSetMember, format_time};
 use sna_host::paths::STATE_DIR;
 
-use super::results::HostResults;
-use super::saved::SavedHost;
-use crate::{CheckName, Verdict, ask, pool_objects, server_time, verdicts};
+use super::saved::{SavedHost, claims};
+use crate::{CheckName, Verdict, Verdicts, ask, pool_objects, server_time, verdicts};
 
 const JOIN_AGAIN: &str = "run `slurm-node-agent join` with a new token, or `leave` if the host was removed";
 const CHECK_CONTROLLER: &str = "run `slurm-node-agent doctor` with a kubeconfig, which checks the controller";
@@ -61,46 +60,33 @@ impl KubeLookup {
         Some(&self.pool()?.secrets.as_ref().ok()?.slurm_key)
     }
 
-    pub fn evaluate(&self, results: &mut HostResults, saved: &SavedHost) {
+    pub fn evaluate(&self, results: &mut Verdicts, saved: &SavedHost) {
         let url = saved.credentials.as_ref().map_or("", |credentials| &credentials.server.url);
         let unreachable = |error: &KubeError| {
-            Verdict::failed(
-                error.to_string(),
-                format!(
-                    "check the route, firewall and clock between this host and {url}; jobs run meanwhile"
-                ),
-            )
+            let fix = format!(
+                "check the route, firewall and clock between this host and {url}; jobs run meanwhile"
+            );
+            (Verdict::failed(error.to_string(), fix), Verdict::needs(CheckName::Kubernetes))
         };
-        let (kubernetes, credential, clock) = match self {
-            Self::NoClient(cause) => (
-                Verdict::needs(CheckName::Credential),
-                Verdict::failed(cause, JOIN_AGAIN),
-                Verdict::needs(CheckName::Credential),
-            ),
-            Self::Unreachable(error) => (
-                unreachable(error),
-                Verdict::needs(CheckName::Kubernetes),
-                Verdict::needs(CheckName::Kubernetes),
-            ),
-            Self::Answers { time, skew, pool } => {
-                let clock =
-                    skew.map_or_else(|| Verdict::skipped("the API server sent no date"), verdicts::clock);
-                let claims = saved
-                    .credentials
-                    .as_ref()
-                    .map(|credentials| TokenClaims::of(&credentials.token))
-                    .unwrap_or_default();
-                match pool {
-                    Err(error) if !matches!(error.code(), Some(401 | 403 | 404)) => {
-                        (unreachable(error), Verdict::needs(CheckName::Kubernetes), clock)
-                    }
-                    _ => {
-                        let now = time.map_or_else(sna_api::now, i64::unsigned_abs);
-                        let refusal = pool.as_ref().err().and_then(KubeError::code);
-                        (Verdict::ok(format!("{url} answers")), credential(&claims, now, refusal), clock)
-                    }
-                }
+        let (kubernetes, credential) = match self {
+            Self::NoClient(cause) => {
+                (Verdict::needs(CheckName::Credential), Verdict::failed(cause, JOIN_AGAIN))
             }
+            Self::Unreachable(error) => unreachable(error),
+            Self::Answers { pool: Err(error), .. } if !matches!(error.code(), Some(401 | 403 | 404)) => {
+                unreachable(error)
+            }
+            Self::Answers { time, pool, .. } => {
+                let now = time.map_or_else(sna_api::now, i64::unsigned_abs);
+                let refusal = pool.as_ref().err().and_then(KubeError::code);
+                (Verdict::ok(format!("{url} answers")), credential(&claims(&saved.credentials), now, refusal))
+            }
+        };
+        let clock = match self {
+            Self::NoClient(_) => Verdict::needs(CheckName::Credential),
+            Self::Unreachable(_) => Verdict::needs(CheckName::Kubernetes),
+            Self::Answers { skew: Some(skew), .. } => verdicts::clock(*skew),
+            Self::Answers { skew: None, .. } => Verdict::skipped("the API server sent no date"),
         };
         results.set(CheckName::Kubernetes, kubernetes);
         results.set(CheckName::Credential, credential);

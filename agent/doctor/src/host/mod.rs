@@ -6,7 +6,6 @@ mod files;
 mod gres;
 mod kubernetes;
 mod network;
-mod results;
 mod saved;
 mod slurm;
 mod slurmd;
@@ -15,11 +14,11 @@ use std::path::Path;
 
 use sna_api::member::Mode;
 use sna_host::paths::{JOIN_PROBLEM, STATE_DIR};
+use sna_host::programs;
 use sna_host::state::{NotJoined, StateStore};
 
-use self::results::HostResults;
 use self::saved::SavedHost;
-use crate::{CheckName, CheckResult, Verdict, gather, verdicts};
+use crate::{CheckName, CheckResult, Verdict, Verdicts, gather, verdicts, within};
 
 /// In a Slinky pod these are the operator's and the image's.
 const NOT_THE_SIDECARS: [CheckName; 11] = [
@@ -56,7 +55,7 @@ pub fn own_name() -> Option<String> {
 pub async fn examine() -> anyhow::Result<(Option<String>, Vec<CheckResult>)> {
     if !has_joined() {
         let advice = format!("{NotJoined}, or give doctor a kubeconfig to check a cluster");
-        let verdict = match sna_host::files::read_text(Path::new(JOIN_PROBLEM), 8192) {
+        let verdict = match sna_host::files::read_text(JOIN_PROBLEM, 8192) {
             Ok(Some(cause)) => Verdict::failed(
                 format!("the agent has not managed to join yet: {cause}"),
                 "fix that, and the agent tries again",
@@ -66,7 +65,7 @@ pub async fn examine() -> anyhow::Result<(Option<String>, Vec<CheckResult>)> {
         return Ok((None, gather([(CheckName::State, None, verdict)])));
     }
     sna_host::control::require_root()?;
-    let mut results = HostResults::default();
+    let mut results = Verdicts::default();
     let saved = SavedHost::read(&mut results);
     let client = match &saved.credentials {
         Ok(credentials) => credentials.connect().await.map_err(|error| error.to_string()),
@@ -79,7 +78,7 @@ pub async fn examine() -> anyhow::Result<(Option<String>, Vec<CheckResult>)> {
         let (network, uid, installed, inventory, process) = tokio::join!(
             network::probe(&saved, &pool_config.bundle),
             files::uid(&pool_config.bundle),
-            slurmd::installed_version(&saved),
+            within(programs::slurmd_version(saved.settings())),
             gres::discover(&saved),
             slurmd::process(saved.host.mode),
         );
@@ -116,10 +115,8 @@ pub async fn examine() -> anyhow::Result<(Option<String>, Vec<CheckResult>)> {
     }
     results.set(CheckName::Slurmrestd, view.route(&results, &saved));
     let holds = report.as_ref().map_or(&[][..], |report| &report.holds);
-    results.set(
-        CheckName::Node,
-        view.node().map_or_else(slurm::unseen, |node| verdicts::node(&node.mirror(), holds)),
-    );
+    let node = view.node().map(|node| verdicts::node(&node.mirror(), holds));
+    results.set(CheckName::Node, node.unwrap_or_else(slurm::unseen));
     let checks = gather(results.0.into_iter().map(|(name, verdict)| (name, None, verdict)));
     Ok((saved.node.map(|node| node.to_string()), checks))
 }

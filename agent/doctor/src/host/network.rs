@@ -12,10 +12,9 @@ use sna_host::programs;
 use sna_slurm::Node;
 use tokio::net::TcpStream;
 
-use super::results::HostResults;
 use super::saved::SavedHost;
 use super::slurm;
-use crate::{CheckName, Verdict, verdicts, within};
+use crate::{CheckName, Verdict, Verdicts, in_time, verdicts, within};
 
 const SLURMD_PORT: u16 = 6818;
 const SLURMDBD_PORT: u16 = 6819;
@@ -34,8 +33,11 @@ pub struct NetworkProbe {
     slurmdbd: Verdict,
 }
 
+#[derive(strum::Display)]
 enum ProbeFailure {
+    #[strum(to_string = "does not resolve on this host")]
     Unresolved,
+    #[strum(to_string = "leads to {0}: {1}")]
     Unreachable(IpAddr, String),
 }
 
@@ -43,19 +45,8 @@ enum ProbeFailure {
 async fn dial(name: &str, port: u16) -> Result<(), ProbeFailure> {
     let found = within(tokio::net::lookup_host((name, port))).await;
     let address = found.ok().and_then(Iterator::min).ok_or(ProbeFailure::Unresolved)?;
-    within(TcpStream::connect(address))
-        .await
-        .map(drop)
-        .map_err(|cause| ProbeFailure::Unreachable(address.ip(), cause))
-}
-
-impl std::fmt::Display for ProbeFailure {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Unresolved => f.write_str("does not resolve on this host"),
-            Self::Unreachable(address, cause) => write!(f, "leads to {address}: {cause}"),
-        }
-    }
+    let connected = within(TcpStream::connect(address)).await;
+    connected.map(drop).map_err(|cause| ProbeFailure::Unreachable(address.ip(), cause))
 }
 
 async fn connect(to: &Endpoint) -> Result<(), String> {
@@ -83,7 +74,7 @@ pub async fn probe(saved: &SavedHost, bundle: &Bundle) -> NetworkProbe {
     if let Some(scontrol) =
         programs::scontrol(saved.settings(), Some(conf)).filter(|tool| open && tool.program.exists())
     {
-        let hangs = within(async { anyhow::Ok(listens.is_ok() && scontrol.slurmd_hangs().await) });
+        let hangs = in_time(async { listens.is_ok() && scontrol.slurmd_hangs().await });
         let (answer, hangs) = tokio::join!(within(scontrol.ping()), hangs);
         // slurmd signs the ping, so without it the ping says nothing about slurmctld.
         slurmd_hangs = answer.is_err() && hangs != Ok(false);
@@ -94,7 +85,7 @@ pub async fn probe(saved: &SavedHost, bundle: &Bundle) -> NetworkProbe {
 }
 
 impl NetworkProbe {
-    pub fn evaluate(&self, results: &mut HostResults) {
+    pub fn evaluate(&self, results: &mut Verdicts) {
         results.set(CheckName::Names, self.names());
         results.set(CheckName::ToSlurmctld, self.to_slurmctld(results));
         results.set(CheckName::Slurmdbd, self.slurmdbd.clone());
@@ -117,7 +108,7 @@ impl NetworkProbe {
         }
     }
 
-    fn to_slurmctld(&self, results: &HostResults) -> Verdict {
+    fn to_slurmctld(&self, results: &Verdicts) -> Verdict {
         let slurmctld = &self.slurmctld;
         match (&self.direct, &self.ping) {
             (Err(cause), _) => Verdict::failed(
@@ -136,7 +127,7 @@ impl NetworkProbe {
     }
 
     /// Nothing harmless makes slurmctld call, so this adds a call from here to Slurm's own view.
-    pub fn calls_back(&self, results: &HostResults, node: Option<&Node>) -> Verdict {
+    pub fn calls_back(&self, results: &Verdicts, node: Option<&Node>) -> Verdict {
         if let Some(cause) = results.broken(&[CheckName::Slurmd, CheckName::Address]) {
             return Verdict::needs(cause);
         }
@@ -154,7 +145,7 @@ impl NetworkProbe {
     }
 }
 
-pub fn address(results: &HostResults, saved: &SavedHost, node: Option<&Node>) -> Verdict {
+pub fn address(results: &Verdicts, saved: &SavedHost, node: Option<&Node>) -> Verdict {
     // Until this slurmd has registered, the address may be that of the machine that it replaces.
     if let Some(cause) = results.broken(&[CheckName::Slurmd]) {
         return Verdict::needs(cause);

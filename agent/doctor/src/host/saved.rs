@@ -1,20 +1,20 @@
 //! What the host has saved.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
+use anyhow::Context;
 use sna_api::client::Credentials;
 use sna_api::member::Mode;
 use sna_api::names::{HOST_PREFIX, NodeName};
 use sna_api::token::TokenClaims;
-use sna_host::paths::{CONFIG_DIR, STATE_DIR};
+use sna_host::paths::STATE_DIR;
 use sna_host::pool_config::PoolConfig;
 use sna_host::settings::Settings;
 use sna_host::state::{HostState, StateStore};
 use sna_host::steps;
 use sna_slurm::conf::Conf;
 
-use super::results::HostResults;
-use crate::{CheckName, Verdict};
+use crate::{CheckName, Verdict, Verdicts};
 
 /// What the host has saved, as far as it can be read.
 pub struct SavedHost {
@@ -25,12 +25,11 @@ pub struct SavedHost {
 }
 
 impl SavedHost {
-    pub fn read(results: &mut HostResults) -> Self {
+    pub fn read(results: &mut Verdicts) -> Self {
         let store = StateStore::system();
         let credentials = store.credentials();
-        let pool_config = store.pool_config().map_err(|error| format!("{error:#}"));
-        let pool_config = pool_config
-            .and_then(|pool_config| pool_config.ok_or_else(|| "one of its files is missing".to_owned()));
+        let pool_config = store.pool_config().and_then(|found| found.context("one of its files is missing"));
+        let pool_config = pool_config.map_err(|error| format!("{error:#}"));
         let (node, host, verdict) = match store.state() {
             Ok(Some(state)) => {
                 let verdict = if state.plan.joined {
@@ -51,13 +50,12 @@ impl SavedHost {
                      --token-file FILE`, which waits for running jobs",
                 );
                 // The credential still says who the host is.
-                let claims = credentials
-                    .as_ref()
-                    .map(|credentials| TokenClaims::of(&credentials.token))
-                    .unwrap_or_default();
-                let node = claims.account().strip_prefix(HOST_PREFIX).and_then(|name| name.parse().ok());
+                let node = claims(&credentials)
+                    .account()
+                    .strip_prefix(HOST_PREFIX)
+                    .and_then(|name| name.parse().ok());
 
-                let settings = Settings::load(Path::new(CONFIG_DIR)).unwrap_or_default();
+                let settings = Settings::system().unwrap_or_default();
                 (node, HostState { mode: settings.mode(), settings, ..HostState::default() }, verdict)
             }
         };
@@ -72,7 +70,7 @@ impl SavedHost {
     /// slurmd's copy of a file of the cluster's. Unlike the link in /run, it outlasts slurmd.
     pub fn fetched_path(&self, name: &str) -> Option<PathBuf> {
         let spool = steps::spool_dir(&self.pool_config.as_ref().ok()?.bundle, self.node.as_ref()?);
-        Some(spool.join("conf-cache").join(name))
+        Some(spool.join(steps::CONF_CACHE).join(name))
     }
 
     pub fn fetched(&self, name: &str) -> Option<Conf> {
@@ -85,4 +83,9 @@ impl SavedHost {
             Mode::Child | Mode::External => "the container's log".to_owned(),
         }
     }
+}
+
+/// Empty if there is no credential.
+pub fn claims(credentials: &anyhow::Result<Credentials>) -> TokenClaims {
+    credentials.as_ref().map(|credentials| TokenClaims::of(&credentials.token)).unwrap_or_default()
 }

@@ -9,9 +9,8 @@ use sna_host::paths::FETCHED_SLURM_CONF;
 use sna_host::programs;
 use sna_slurm::{Node, Rest, SlurmError};
 
-use super::results::HostResults;
 use super::saved::SavedHost;
-use crate::{CheckName, Verdict, within};
+use crate::{CheckName, Verdict, Verdicts, in_time, within};
 
 /// A node is NOT_RESPONDING for about a second after every resume.
 const SETTLING: Duration = Duration::from_millis(1500);
@@ -41,11 +40,9 @@ async fn read_once(saved: &SavedHost, client: Option<&Client>) -> SlurmLookup {
     let by_rest = async {
         let (pool_config, client) = (saved.pool_config.as_ref().ok()?, client?);
         let route = pool_config.bundle.rest.as_ref()?;
-        let read = async {
-            anyhow::Ok(async { Rest::new(route, client, &pool_config.secrets.token)?.node(node).await }.await)
-        };
+        let read = async { Rest::new(route, client, &pool_config.secrets.token)?.node(node).await };
         let late = |cause| Err(SlurmError::NoRoute(format!("slurmrestd: {cause}")));
-        Some(within(read).await.unwrap_or_else(late))
+        Some(in_time(read).await.unwrap_or_else(late))
     };
     let by_scontrol = async {
         let scontrol = programs::scontrol(saved.settings(), Some(Path::new(FETCHED_SLURM_CONF)))?;
@@ -71,7 +68,7 @@ impl SlurmLookup {
         self.record.as_ref()?.as_ref()
     }
 
-    pub fn route(&self, results: &HostResults, saved: &SavedHost) -> Verdict {
+    pub fn route(&self, results: &Verdicts, saved: &SavedHost) -> Verdict {
         let Ok(pool_config) = &saved.pool_config else { return Verdict::needs(CheckName::Bundle) };
         let (way, rests_on) = match &pool_config.bundle.rest {
             Some(RestRoute::Direct { url, .. }) => (format!("at {url}"), &[][..]),

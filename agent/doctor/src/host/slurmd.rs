@@ -2,16 +2,14 @@
 
 use sna_api::Bundle;
 use sna_api::member::Mode;
-use sna_host::programs;
 use sna_host::runner::SlurmdRunner;
 use sna_host::systemd::{Activity, Systemd};
 use sna_slurm::Node;
 
 use super::network::NetworkProbe;
-use super::results::HostResults;
 use super::saved::SavedHost;
 use super::slurm::SlurmLookup;
-use crate::{CheckName, CheckStatus, Verdict, verdicts, within};
+use crate::{CheckName, CheckStatus, Verdict, Verdicts, verdicts, within};
 
 /// Each of these keeps a running slurmd from registering.
 const BEFORE_REGISTRATION: [CheckName; 6] = [
@@ -29,10 +27,6 @@ pub enum SlurmdLookup {
     /// What it is instead.
     Absent(&'static str),
     Unknown(String),
-}
-
-pub async fn installed_version(saved: &SavedHost) -> Result<String, String> {
-    within(async { programs::run(&programs::slurmd(saved.settings())?, &["-V"]).await }).await
 }
 
 pub fn versions(installed: &Result<String, String>, bundle: &Bundle, node: Option<&Node>) -> Verdict {
@@ -66,7 +60,7 @@ pub async fn process(mode: Mode) -> SlurmdLookup {
 }
 
 pub fn evaluate(
-    results: &HostResults,
+    results: &Verdicts,
     saved: &SavedHost,
     process: &SlurmdLookup,
     network: &NetworkProbe,
@@ -80,21 +74,17 @@ pub fn evaluate(
             return Verdict::failed(cause, "check systemd and D-Bus, which the agent needs");
         }
         SlurmdLookup::Absent(state) => {
-            let fix = match cause.or(results.broken(&[CheckName::Gres, CheckName::Agent, CheckName::Health]))
-            {
-                Some(cause) => {
-                    format!("fix `{}` first, and the agent starts slurmd; see {log}", cause.as_str())
-                }
+            let cause = cause.or(results.broken(&[CheckName::Gres, CheckName::Agent, CheckName::Health]));
+            let fix = match cause {
+                Some(cause) => format!("fix `{cause}` first, and the agent starts slurmd; see {log}"),
                 None => format!("see {log}; the agent keeps trying to start it"),
             };
             return Verdict::failed(format!("slurmd {state}"), fix);
         }
     };
     if network.slurmd_hangs {
-        return Verdict::failed(
-            "slurmd runs but does not answer",
-            format!("see {log}, and restart slurmd (running jobs continue)"),
-        );
+        let fix = format!("see {log}, and restart slurmd (running jobs continue)");
+        return Verdict::failed("slurmd runs but does not answer", fix);
     }
     let Some(record) = &view.record else {
         return Verdict::skipped("slurmd runs, and Slurm cannot be asked whether it has registered");

@@ -1,5 +1,6 @@
 //! Slurm's commands, run as the user for the jobs on one node.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use nix::unistd::{User, geteuid};
@@ -7,7 +8,6 @@ use sna_hardware::process::{self, ProgramOutput};
 use sna_slurm::{Node, Scontrol};
 use tokio::process::Command;
 
-use super::options::JobOptions;
 use crate::DEADLINE;
 
 /// The rest of the caller's environment is not the user's to see, and may name another job.
@@ -57,6 +57,15 @@ impl JobStatus {
             _ => None,
         }
     }
+}
+
+/// Whose jobs to try, and where.
+pub struct JobOptions {
+    pub user: String,
+    /// With none, one host is chosen.
+    pub nodes: BTreeSet<String>,
+    pub partition: Option<String>,
+    pub account: Option<String>,
 }
 
 pub struct Commands<'a> {

@@ -45,22 +45,17 @@ pub fn unanswered(job: &JobStatus) -> (CheckName, Verdict) {
             let message = format!("the job did not start in {} s ({reason})", QUEUE_PATIENCE.as_secs());
             (CheckName::Node, Verdict::warning(message, ELSEWHERE))
         }
-        ("RUNNING" | "CONFIGURING", "Prolog") => (
-            CheckName::Prolog,
-            Verdict::warning(
-                format!("the prolog had not ended after {seconds} s"),
-                "see what it waits for on the host",
-            ),
-        ),
+        ("RUNNING" | "CONFIGURING", "Prolog") => {
+            let message = format!("the prolog had not ended after {seconds} s");
+            (CheckName::Prolog, Verdict::warning(message, "see what it waits for on the host"))
+        }
         ("RUNNING" | "CONFIGURING" | "COMPLETING", _) => {
             (CheckName::Job, Verdict::failed(format!("the job was still {state} after {seconds} s"), on_host))
         }
         _ => {
             let message = format!("the job ended as {state} ({reason}, exit code {exit})");
-            (
-                CheckName::Job,
-                Verdict::failed(message, format!("check that the user exists on the host; {on_host}")),
-            )
+            let fix = format!("check that the user exists on the host; {on_host}");
+            (CheckName::Job, Verdict::failed(message, fix))
         }
     }
 }

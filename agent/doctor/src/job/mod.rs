@@ -5,13 +5,12 @@
 
 mod commands;
 mod findings;
-mod options;
 mod trial;
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, ensure};
 use futures::StreamExt;
 use nix::unistd::{User, geteuid};
 use sna_slurm::Node;
@@ -19,9 +18,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
 use self::commands::Commands;
-pub use self::options::JobOptions;
+pub use self::commands::JobOptions;
 use self::trial::Trial;
-use crate::{CheckName, CheckResult, Verdict, gather, within};
+use crate::{CheckName, CheckResult, Verdict, about, gather, within};
 
 const PARALLEL_JOBS: usize = 16;
 
@@ -34,25 +33,18 @@ pub async fn examine(options: &JobOptions, progress: &dyn Fn(&str)) -> anyhow::R
         missing => {
             let cause = missing.err().unwrap_or_else(|| "there is no such user".to_owned());
             let message = format!("{} cannot be found on this machine: {cause}", options.user);
-            return alone(
-                CheckName::User,
-                Verdict::failed(message, "check the name, and run this where the user logs in"),
-            );
+            let fix = "check the name, and run this where the user logs in";
+            return alone(CheckName::User, Verdict::failed(message, fix));
         }
     };
-    ensure!(
-        geteuid().is_root() || geteuid() == user.uid,
-        "only root and {} can try a job as that user",
-        user.name
-    );
+    let caller = geteuid();
+    ensure!(caller.is_root() || caller == user.uid, "only root and {} can try a job as that user", user.name);
     let known = match within(commands::scontrol().nodes()).await {
         Ok(known) => known,
         Err(cause) => {
             let fix = "run this where `sinfo` works, such as in a login pod, with Slurm's commands in PATH";
-            return alone(
-                CheckName::ToSlurmctld,
-                Verdict::failed(format!("Slurm cannot be asked: {cause}"), fix),
-            );
+            let message = format!("Slurm cannot be asked: {cause}");
+            return alone(CheckName::ToSlurmctld, Verdict::failed(message, fix));
         }
     };
     let nodes = choose(&known, &options.nodes)?;
@@ -67,10 +59,7 @@ pub async fn examine(options: &JobOptions, progress: &dyn Fn(&str)) -> anyhow::R
     let examine_one = async |node: &Node| {
         let commands = Commands::new(&user, options, node);
         let verdicts = Trial::run(node, &commands, interrupted.clone(), &prolog_failed).await;
-        verdicts
-            .into_iter()
-            .map(|(name, verdict)| (name, Some(node.name.clone()), verdict))
-            .collect::<Vec<_>>()
+        about(node.name.clone(), verdicts.0).collect::<Vec<_>>()
     };
     let verdicts =
         futures::stream::iter(nodes).map(&examine_one).buffer_unordered(PARALLEL_JOBS).concat().await;
@@ -83,20 +72,14 @@ fn choose<'a>(known: &'a [Node], names: &BTreeSet<String>) -> anyhow::Result<Vec
         let own = crate::host::own_name();
         let rank = |node: &&Node| {
             let record = node.record();
-            (
-                own.as_ref() != Some(&node.name),
-                node.is_slinky_pod(),
-                record.takes_no_job() || record.not_responding,
-                !record.idle,
-            )
+            let is_closed = record.takes_no_job() || record.not_responding;
+            (own.as_ref() != Some(&node.name), node.is_slinky_pod(), is_closed, !record.idle)
         };
         return Ok(vec![known.iter().min_by_key(rank).context("Slurm has no node")?]);
     }
     let find = |name: &String| {
-        known
-            .iter()
-            .find(|node| node.name == *name)
-            .ok_or_else(|| anyhow!("Slurm has no node {name}: see `sinfo -N`"))
+        let node = known.iter().find(|node| node.name == *name);
+        node.with_context(|| format!("Slurm has no node {name}: see `sinfo -N`"))
     };
     names.iter().map(find).collect()
 }

@@ -1,7 +1,6 @@
 //! Runs the jobs on one node, and cleans up after them.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use sna_api::names::NodeName;
@@ -12,14 +11,15 @@ use tokio::time::{Instant, sleep};
 
 use super::commands::{self, Commands, JobStatus, MEMORY_MIB, SRUN_PATIENCE};
 use super::findings::{self, ELSEWHERE, QUEUE_PATIENCE, RUN_PATIENCE, blames_prolog, prolog_failure};
-use crate::{CheckName, CheckStatus, DEADLINE, Verdict, verdicts, within};
+use crate::CheckName::{Cleanup, Home, Job, Prolog, Srun, User};
+use crate::{CheckName, CheckStatus, DEADLINE, Verdict, Verdicts, verdicts, within};
 
 const POLL: Duration = Duration::from_millis(250);
 
 pub struct Trial<'a> {
     node: &'a Node,
     commands: &'a Commands<'a>,
-    verdicts: BTreeMap<CheckName, Verdict>,
+    verdicts: Verdicts,
 }
 
 impl<'a> Trial<'a> {
@@ -28,8 +28,8 @@ impl<'a> Trial<'a> {
         commands: &'a Commands<'a>,
         mut interrupted: watch::Receiver<bool>,
         prolog_failed: &Cell<bool>,
-    ) -> BTreeMap<CheckName, Verdict> {
-        let mut trial = Self { node, commands, verdicts: BTreeMap::new() };
+    ) -> Verdicts {
+        let mut trial = Self { node, commands, verdicts: Verdicts::default() };
         let mut why = "no job has run";
         if *interrupted.borrow() {
             why = "interrupted";
@@ -44,27 +44,13 @@ impl<'a> Trial<'a> {
                 // A request that was on its way must arrive before it can be cancelled.
                 sleep(POLL * 2).await;
             }
-            prolog_failed.set(
-                prolog_failed.get() || trial.verdicts.get(&CheckName::Prolog).is_some_and(Verdict::is_failed),
-            );
-            trial.set(CheckName::Cleanup, clean_up(commands).await);
+            prolog_failed.set(prolog_failed.get() || trial.verdicts.broken(&[Prolog]).is_some());
+            trial.verdicts.set(Cleanup, clean_up(commands).await);
         }
-        for name in [
-            CheckName::Node,
-            CheckName::Prolog,
-            CheckName::Job,
-            CheckName::User,
-            CheckName::Home,
-            CheckName::Srun,
-            CheckName::Cleanup,
-        ] {
-            trial.verdicts.entry(name).or_insert_with(|| Verdict::skipped(why));
+        for name in [CheckName::Node, Prolog, Job, User, Home, Srun, Cleanup] {
+            trial.verdicts.0.entry(name).or_insert_with(|| Verdict::skipped(why));
         }
         trial.verdicts
-    }
-
-    fn set(&mut self, name: CheckName, verdict: Verdict) {
-        self.verdicts.insert(name, verdict);
     }
 
     fn can_take_a_job(&mut self) -> bool {
@@ -79,10 +65,10 @@ impl<'a> Trial<'a> {
             verdict => verdict,
         };
         if blames_prolog(node) {
-            self.set(CheckName::Prolog, prolog_failure(node));
+            self.verdicts.set(Prolog, prolog_failure(node));
         }
         let open = verdict.status == CheckStatus::Ok;
-        self.set(CheckName::Node, verdict);
+        self.verdicts.set(CheckName::Node, verdict);
         open
     }
 
@@ -91,21 +77,21 @@ impl<'a> Trial<'a> {
             Ok(id) => id,
             Err(cause) => {
                 let fix = "give an --account or --partition that the user may use, or fix what sbatch says";
-                return self.set(CheckName::Job, Verdict::failed(cause, fix));
+                return self.verdicts.set(Job, Verdict::failed(cause, fix));
             }
         };
         let (job, ran_for) = match self.follow(id).await {
             Ok(followed) => followed,
             Err(cause) => {
-                return self.set(CheckName::Job, Verdict::failed(cause, "check slurmctld, and try again"));
+                return self.verdicts.set(Job, Verdict::failed(cause, "check slurmctld, and try again"));
             }
         };
         let Some(faults) = job.faults() else { return self.explain(&job).await };
-        self.set(CheckName::Prolog, Verdict::ok("no prolog failed"));
-        self.set(CheckName::Job, Verdict::ok("a batch job ran"));
-        self.verdicts.extend(findings::identity(self.commands.user, faults));
+        self.verdicts.set(Prolog, Verdict::ok("no prolog failed"));
+        self.verdicts.set(Job, Verdict::ok("a batch job ran"));
+        self.verdicts.0.extend(findings::identity(self.commands.user, faults));
         let srun = self.try_srun(ran_for).await;
-        self.set(CheckName::Srun, srun);
+        self.verdicts.set(Srun, srun);
     }
 
     /// The job when it ended or patience did, and how long it had run.
@@ -136,13 +122,13 @@ impl<'a> Trial<'a> {
         // The drain may come a moment after the job's end.
         sleep(POLL).await;
         if let Some(node) = self.node_now().await {
-            self.set(CheckName::Node, verdicts::node(&node.mirror(), &[]));
+            self.verdicts.set(CheckName::Node, verdicts::node(&node.mirror(), &[]));
             if blames_prolog(&node) {
-                return self.set(CheckName::Prolog, prolog_failure(&node));
+                return self.verdicts.set(Prolog, prolog_failure(&node));
             }
         }
         let (name, verdict) = findings::unanswered(job);
-        self.set(name, verdict);
+        self.verdicts.set(name, verdict);
     }
 
     /// `ran_for` is the batch job's time, which includes a prolog's.
@@ -156,11 +142,10 @@ impl<'a> Trial<'a> {
         }
         let fix = "let the host reach this machine's own address, without NAT, on every TCP port or on slurm.conf's \
                    SrunPortRange: check firewalls, NetworkPolicies and the host's route to pods";
+        let has_echoed = |stdout: &[u8]| String::from_utf8_lossy(stdout).contains(&self.commands.job_name);
+        let is_pending = |states: Vec<String>| states.iter().any(|state| state == "PENDING");
         match self.commands.srun(SRUN_PATIENCE + DEADLINE + ran_for).await {
-            Ok(output)
-                if output.success
-                    && String::from_utf8_lossy(&output.stdout).contains(&self.commands.job_name) =>
-            {
+            Ok(output) if output.success && has_echoed(&output.stdout) => {
                 Verdict::ok("the host connects back to srun")
             }
             Ok(output) if output.text().contains("Unable to allocate resources") => {
@@ -170,13 +155,7 @@ impl<'a> Trial<'a> {
             Err(error) if error.kind() != std::io::ErrorKind::TimedOut => {
                 Verdict::failed(format!("srun does not run: {error}"), "put Slurm's commands in PATH")
             }
-            Err(_)
-                if self
-                    .commands
-                    .unfinished()
-                    .await
-                    .is_ok_and(|states| states.contains(&"PENDING".to_owned())) =>
-            {
+            Err(_) if self.commands.unfinished().await.is_ok_and(is_pending) => {
                 Verdict::skipped("srun got no allocation")
             }
             Err(_) => Verdict::failed(

@@ -2,19 +2,22 @@
 
 mod names;
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, anyhow, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 use sna_api::member::Mode;
 use sna_api::names::{Feature, NodeName};
 use sna_metrics::Listen;
 use sna_plan::health::{HostPolicy, Policy};
 
 use crate::files;
+use crate::paths::CONFIG_DIR;
 
 const DEFAULT_LISTEN: Listen = Listen::loopback(9817);
 const MAX_FILE_BYTES: usize = 256 * 1024;
@@ -120,17 +123,18 @@ pub struct HttpSettings {
 }
 
 impl Settings {
+    pub fn system() -> anyhow::Result<Self> {
+        Self::load(Path::new(CONFIG_DIR))
+    }
+
     /// Reads a folder laid out as `/etc/slurm-node-agent`. Every file in it is optional.
     pub fn load(folder: &Path) -> anyhow::Result<Self> {
         let mut settings = Self::default();
         for path in Self::files(folder)? {
-            settings = Self::load_file(&path)?.over(settings);
+            settings = Self::load_file(&path)?.over(settings)?;
         }
-        ensure!(
-            settings.node.features.len() <= MAX_FEATURES,
-            "{} sets over {MAX_FEATURES} features",
-            folder.display()
-        );
+        let features = settings.node.features.len();
+        ensure!(features <= MAX_FEATURES, "{} sets over {MAX_FEATURES} features", folder.display());
         Ok(settings)
     }
 
@@ -140,13 +144,8 @@ impl Settings {
         let mut paths: Vec<PathBuf> = match std::fs::read_dir(&drop_ins) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => Vec::new(),
             entries => {
-                let entries =
-                    entries.with_context(|| format!("cannot read {}", drop_ins.display()))?.flatten();
-                let visible = entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
-                visible
-                    .map(|entry| entry.path())
-                    .filter(|path| path.extension() == Some("toml".as_ref()))
-                    .collect()
+                let entries = entries.with_context(|| format!("cannot read {}", drop_ins.display()))?;
+                entries.flatten().map(|entry| entry.path()).filter(|path| is_drop_in(path)).collect()
             }
         };
         ensure!(paths.len() <= MAX_FILES, "{} has over {MAX_FILES} files", drop_ins.display());
@@ -186,14 +185,10 @@ impl Settings {
     /// Only what is set.
     pub fn to_toml(&self) -> anyhow::Result<String> {
         let mut tables = toml::Table::try_from(self)?;
-        tables.retain(|_, table| {
-            table.as_table_mut().is_some_and(|table| {
-                table.retain(|name, value| {
-                    name != "features" || value.as_array().is_some_and(|list| !list.is_empty())
-                });
-                !table.is_empty()
-            })
-        });
+        if let Some(toml::Value::Table(node)) = tables.get_mut("node") {
+            node.retain(|name, _| name != "features" || !self.node.features.is_empty());
+        }
+        tables.retain(|_, table| table.as_table().is_some_and(|table| !table.is_empty()));
         Ok(tables.to_string())
     }
 
@@ -211,59 +206,28 @@ impl Settings {
                 |path: &PathBuf| path.is_absolute() && !path.to_string_lossy().contains(char::is_control);
             ensure!(path.as_ref().is_none_or(usable), "{key} must be an absolute path");
         }
-        if self.kubernetes.heartbeat_seconds.is_some_and(|seconds| !(1..=600).contains(&seconds)) {
-            bail!("kubernetes.heartbeat_seconds must be from 1 to 600");
-        }
-        ensure!(
-            self.node.weight.is_none_or(|weight| weight <= 2_000_000_000),
-            "node.weight must be at most 2000000000"
-        );
-        ensure!(
-            self.node.features.len() <= MAX_FEATURES,
-            "node.features takes at most {MAX_FEATURES} features"
-        );
+        let (heartbeat, NodeSettings { weight, features, .. }) = (self.heartbeat().as_secs(), &self.node);
+        ensure!((1..=600).contains(&heartbeat), "kubernetes.heartbeat_seconds must be from 1 to 600");
+        ensure!(weight.unwrap_or(0) <= 2_000_000_000, "node.weight must be at most 2000000000");
+        ensure!(features.len() <= MAX_FEATURES, "node.features takes at most {MAX_FEATURES} features");
         self.health.0.validate().map_err(|cause| anyhow!("health: {cause}"))
     }
 
-    /// Features add up; any other setting replaces the lower one.
-    fn over(self, lower: Self) -> Self {
-        Self {
-            host: HostSettings {
-                root: self.host.root.or(lower.host.root),
-                kernel_log: self.host.kernel_log.or(lower.host.kernel_log),
-            },
-            node: NodeSettings {
-                name: self.node.name.or(lower.node.name),
-                features: [lower.node.features, self.node.features].concat(),
-                weight: self.node.weight.or(lower.node.weight),
-                address: self.node.address.or(lower.node.address),
-                offer_gpus: self.node.offer_gpus.or(lower.node.offer_gpus),
-            },
-            reserved: ReservedSettings {
-                cores: self.reserved.cores.or(lower.reserved.cores),
-                memory_mib: self.reserved.memory_mib.or(lower.reserved.memory_mib),
-            },
-            slurm: SlurmSettings {
-                slurmd: self.slurm.slurmd.or(lower.slurm.slurmd),
-                scontrol: self.slurm.scontrol.or(lower.slurm.scontrol),
-                conf_dir: self.slurm.conf_dir.or(lower.slurm.conf_dir),
-                mode: self.slurm.mode.or(lower.slurm.mode),
-            },
-            join: JoinSettings {
-                token_file: self.join.token_file.or(lower.join.token_file),
-                fix: self.join.fix.or(lower.join.fix),
-                migrate: self.join.migrate.or(lower.join.migrate),
-                accept_translated_address: self
-                    .join
-                    .accept_translated_address
-                    .or(lower.join.accept_translated_address),
-            },
-            http: HttpSettings { listen: self.http.listen.or(lower.http.listen) },
-            health: HostPolicy(lower.health.0.overlay(&self.health.0)),
-            kubernetes: KubernetesSettings {
-                heartbeat_seconds: self.kubernetes.heartbeat_seconds.or(lower.kubernetes.heartbeat_seconds),
-            },
+    /// Features add up, the health settings have rules of their own, and any other setting replaces the lower one.
+    fn over(self, lower: Self) -> serde_json::Result<Self> {
+        let mut tables = lower.tables()?;
+        for (name, table) in self.tables()? {
+            tables.entry(name).or_default().extend(table.into_iter().filter(|(_, value)| !value.is_null()));
         }
+        let mut merged: Self = serde_json::from_value(serde_json::to_value(tables)?)?;
+        merged.node.features = [lower.node.features, self.node.features].concat();
+        merged.health = HostPolicy(lower.health.0.overlay(&self.health.0));
+        Ok(merged)
+    }
+
+    /// As JSON, since a TOML value cannot hold every `u64`.
+    fn tables(&self) -> serde_json::Result<BTreeMap<String, Map<String, Value>>> {
+        serde_json::from_value(serde_json::to_value(self)?)
     }
 
     pub fn root(&self) -> &Path {
@@ -280,11 +244,11 @@ impl Settings {
 
     /// For a host that has yet to join.
     pub fn mode(&self) -> Mode {
-        let systemd = self
-            .slurm
-            .mode
-            .map_or_else(|| sd_notify::booted().unwrap_or(false), |mode| mode == HostMode::Systemd);
-        if systemd { Mode::Systemd } else { Mode::Child }
+        match self.slurm.mode {
+            Some(HostMode::Systemd) => Mode::Systemd,
+            None if sd_notify::booted().unwrap_or(false) => Mode::Systemd,
+            Some(HostMode::Child) | None => Mode::Child,
+        }
     }
 
     pub fn listen(&self) -> Listen {
@@ -298,6 +262,11 @@ impl Settings {
     pub fn heartbeat(&self) -> Duration {
         Duration::from_secs(self.kubernetes.heartbeat_seconds.unwrap_or(30).into())
     }
+}
+
+fn is_drop_in(path: &Path) -> bool {
+    let is_hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+    !is_hidden && path.extension() == Some("toml".as_ref())
 }
 
 fn in_plain_words(message: &str) -> String {

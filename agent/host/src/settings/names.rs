@@ -77,15 +77,10 @@ pub fn first_unknown<T: JsonSchema>(text: &str) -> Option<(usize, String)> {
         2.0 * strsim::jaro_winkler(&last(known), &last(&typed))
             + strsim::normalized_levenshtein(known, &typed) / 2.0
     };
-    let nearest = schema
-        .flatten("")
-        .into_iter()
-        .map(|(name, _)| name)
-        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))?;
-    Some((
-        offset,
-        format!("unknown setting `{}`; the nearest known one is `{nearest}`", sna_plan::one_line(&path, 60)),
-    ))
+    let known = schema.flatten("").into_iter().map(|(name, _)| name);
+    let nearest = known.max_by(|a, b| likeness(a).total_cmp(&likeness(b)))?;
+    let path = sna_plan::one_line(&path, 60);
+    Some((offset, format!("unknown setting `{path}`; the nearest known one is `{nearest}`")))
 }
 
 /// The rows of the manual's table. The health settings have a page of their own.

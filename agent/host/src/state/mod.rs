@@ -93,10 +93,9 @@ impl StateFile {
     }
 
     pub fn departure(&self) -> Departure {
-        if matches!(self.plan.leave, Some(Leave::BackOut { .. })) {
-            Departure::BackedOut
-        } else {
-            Departure::Left
+        match self.plan.leave {
+            Some(Leave::BackOut { .. }) => Departure::BackedOut,
+            _ => Departure::Left,
         }
     }
 }

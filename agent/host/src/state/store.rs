@@ -116,14 +116,9 @@ impl StateStore {
     }
 
     /// The state comes last, since it says that the host has joined.
-    pub fn save_all(
-        &self,
-        credentials: &Credentials,
-        pool_config: &PoolConfig,
-        state: &StateFile,
-    ) -> anyhow::Result<()> {
-        self.save_credentials(credentials)?;
-        self.save_pool_config(pool_config)?;
+    pub fn save_all(&self, login: &Credentials, pool: &PoolConfig, state: &StateFile) -> anyhow::Result<()> {
+        self.save_credentials(login)?;
+        self.save_pool_config(pool)?;
         self.save_state(state)
     }
 
@@ -158,8 +153,7 @@ impl Folder {
     }
 
     fn remove(&self, name: &str) -> anyhow::Result<()> {
-        let path = self.0.join(name);
-        files::gone(std::fs::remove_file(&path), &path)
+        files::remove(self.0.join(name))
     }
 
     fn state(&self) -> anyhow::Result<Option<StateFile>> {
@@ -197,13 +191,10 @@ impl Folder {
     /// Any bytes make a key, so only the bundle's fingerprint tells a damaged one.
     fn matching_pool_config(&self) -> anyhow::Result<Option<PoolConfig>> {
         let pool_config = self.pool_config()?;
-        let matches = |pool_config: &PoolConfig| {
-            pool_config.secrets.fingerprint() == pool_config.bundle.secrets_fingerprint
-        };
-        ensure!(
-            pool_config.as_ref().is_none_or(matches),
-            "the saved slurm.key and token do not match the saved bundle"
-        );
+        if let Some(PoolConfig { bundle, secrets }) = &pool_config {
+            let matches = secrets.fingerprint() == bundle.secrets_fingerprint;
+            ensure!(matches, "the saved slurm.key and token do not match the saved bundle");
+        }
         Ok(pool_config)
     }
 }
@@ -211,6 +202,7 @@ impl Folder {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::samples::kept::opens_whole;
 
     const FORMAT_1: &str = include_str!("../../samples/state-format-1.json");
 
@@ -221,24 +213,11 @@ mod tests {
         (folder, store)
     }
 
-    /// Every stored value must come back out; later versions may add to them.
-    fn assert_kept(stored: &serde_json::Value, saved: &serde_json::Value) {
-        use serde_json::Value::{Array, Object};
-        match (stored, saved) {
-            (Object(fields), _) => fields.iter().for_each(|(key, value)| assert_kept(value, &saved[key])),
-            (Array(stored), Array(saved)) if stored.len() == saved.len() => {
-                stored.iter().zip(saved).for_each(|(stored, saved)| assert_kept(stored, saved))
-            }
-            _ => assert_eq!(stored, saved),
-        }
-    }
-
     #[test]
     fn format_1_opens_whole() {
         for sample in [FORMAT_1, include_str!("../../samples/state-format-1-at-work.json")] {
             let (_folder, store) = store_with(sample);
-            let state = store.state().unwrap().unwrap();
-            assert_kept(&serde_json::from_str(sample).unwrap(), &serde_json::to_value(&state).unwrap());
+            assert_eq!(store.state().unwrap(), Some(opens_whole(sample)));
         }
     }
 
@@ -270,10 +249,8 @@ mod tests {
                 let whole = place.read(name).unwrap().unwrap();
                 place.write(name, &whole[..whole.len() / 2]).unwrap();
                 assert_eq!(store.state().unwrap().unwrap(), state);
-                assert!(
-                    store.credentials().unwrap() == credentials
-                        && store.pool_config().unwrap().unwrap() == pool_config
-                );
+                assert!(store.credentials().unwrap() == credentials);
+                assert!(store.pool_config().unwrap().unwrap() == pool_config);
                 assert_eq!(store.mend().unwrap(), restored);
                 assert_eq!(place.read(name).unwrap().unwrap(), whole);
             }

@@ -11,13 +11,16 @@ use futures::StreamExt;
 use systemd_zbus::{ManagerProxy, Mode};
 use tokio::sync::{Mutex, Notify};
 use zbus::Connection;
-use zbus::fdo::PropertiesProxy;
+use zbus::fdo::{PropertiesChangedStream, PropertiesProxy};
 use zbus::names::InterfaceName;
 use zbus::proxy::CacheProperties;
 use zbus::zvariant::{OwnedObjectPath, OwnedValue};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 const UNIT_INTERFACE: &str = "org.freedesktop.systemd1.Unit";
+
+type Manager = ManagerProxy<'static>;
+type Properties = HashMap<String, OwnedValue>;
 
 /// Connects on first use, and again after a failure, since D-Bus itself may restart.
 #[derive(Clone, Default)]
@@ -45,7 +48,7 @@ pub struct UnitStatus {
 }
 
 impl Systemd {
-    async fn call<T, F>(&self, what: &str, call: impl FnOnce(ManagerProxy<'static>) -> F) -> anyhow::Result<T>
+    async fn call<T, F>(&self, what: &str, call: impl FnOnce(Manager) -> F) -> anyhow::Result<T>
     where
         F: Future<Output = zbus::Result<T>>,
     {
@@ -69,7 +72,7 @@ impl Systemd {
     }
 
     pub async fn unit(&self, name: &str) -> anyhow::Result<UnitStatus> {
-        let read = |manager: ManagerProxy<'static>| async move {
+        let read = |manager: Manager| async move {
             let properties = properties(&manager, name).await?;
             Ok(properties.get_all(InterfaceName::from_static_str_unchecked(UNIT_INTERFACE)).await?)
         };
@@ -78,7 +81,7 @@ impl Systemd {
 
     /// Returns once the job is queued. Restarting slurmd takes as long as slurmctld is away.
     pub async fn restart(&self, name: &str) -> anyhow::Result<()> {
-        let restart = |manager: ManagerProxy<'static>| async move {
+        let restart = |manager: Manager| async move {
             // Our own backoff takes the place of the start limit.
             let _ = manager.reset_failed_unit(name).await;
             manager.restart_unit(name, Mode::Replace).await.map(drop)
@@ -87,10 +90,8 @@ impl Systemd {
     }
 
     pub async fn start(&self, name: &str) -> anyhow::Result<()> {
-        self.call(&format!("start {name}"), async |manager| {
-            manager.start_unit(name, Mode::Replace).await.map(drop)
-        })
-        .await
+        let start = async |manager: Manager| manager.start_unit(name, Mode::Replace).await;
+        self.call(&format!("start {name}"), start).await.map(drop)
     }
 
     /// Returns once the unit has stopped.
@@ -118,20 +119,14 @@ impl Systemd {
 
     /// An orderly reboot, as by `systemctl reboot`.
     pub async fn reboot(&self) -> anyhow::Result<()> {
-        let start = async |manager: ManagerProxy<'static>| {
-            manager
-                .inner()
-                .call_method("StartUnit", &("reboot.target", "replace-irreversibly"))
-                .await
-                .map(drop)
+        let start = async |manager: Manager| {
+            manager.inner().call_method("StartUnit", &("reboot.target", "replace-irreversibly")).await
         };
-        self.call("reboot the host", start).await
+        self.call("reboot the host", start).await.map(drop)
     }
 
     pub async fn is_shutting_down(&self) -> bool {
-        let read = async |manager: ManagerProxy<'static>| {
-            manager.inner().get_property::<String>("SystemState").await
-        };
+        let read = async |manager: Manager| manager.inner().get_property::<String>("SystemState").await;
         self.call("tell its state", read).await.is_ok_and(|state| state == "stopping")
     }
 
@@ -140,46 +135,42 @@ impl Systemd {
     }
 
     pub async fn enable(&self, name: &str) -> anyhow::Result<()> {
-        let enable = async |manager: ManagerProxy<'static>| {
-            manager.enable_unit_files(&[name], false, false).await.map(drop)
-        };
-        self.call(&format!("enable {name}"), enable).await
+        let enable = async |manager: Manager| manager.enable_unit_files(&[name], false, false).await;
+        self.call(&format!("enable {name}"), enable).await.map(drop)
     }
 
     pub async fn disable(&self, name: &str) -> anyhow::Result<()> {
-        self.call(&format!("disable {name}"), async |manager| {
-            manager.disable_unit_files(&[name], false).await.map(drop)
-        })
-        .await
+        let disable = async |manager: Manager| manager.disable_unit_files(&[name], false).await;
+        self.call(&format!("disable {name}"), disable).await.map(drop)
+    }
+
+    /// The unit's signals, which end with the connection.
+    async fn signals(&self, name: &str) -> Option<PropertiesChangedStream> {
+        let subscribe = |manager: Manager| async move {
+            let unit = properties(&manager, name).await?;
+            let signals = unit.receive_properties_changed_with_args(&[(0, UNIT_INTERFACE)]).await?;
+            // A second subscription on one connection is an error, and harmless.
+            let _ = manager.subscribe().await;
+            Ok(signals)
+        };
+        self.call("send signals", subscribe).await.inspect_err(|error| tracing::debug!("{error:#}")).ok()
     }
 
     /// Wakes `changed` whenever the unit may have changed, for as long as it is polled.
     pub async fn follow(&self, name: &str, changed: &Notify) {
         loop {
-            let subscribe = |manager: ManagerProxy<'static>| async move {
-                let signals = properties(&manager, name)
-                    .await?
-                    .receive_properties_changed_with_args(&[(0, UNIT_INTERFACE)])
-                    .await?;
-                // A second subscription on one connection is an error, and harmless.
-                let _ = manager.subscribe().await;
-                Ok(signals)
-            };
-            match self.call("send signals", subscribe).await {
-                Ok(mut signals) => {
+            if let Some(mut signals) = self.signals(name).await {
+                changed.notify_one();
+                while signals.next().await.is_some() {
                     changed.notify_one();
-                    while signals.next().await.is_some() {
-                        changed.notify_one();
-                    }
                 }
-                Err(error) => tracing::debug!("{error:#}"),
             }
             tokio::time::sleep(Duration::from_secs(2)).await;
         }
     }
 }
 
-async fn properties(manager: &ManagerProxy<'static>, name: &str) -> zbus::Result<PropertiesProxy<'static>> {
+async fn properties(manager: &Manager, name: &str) -> zbus::Result<PropertiesProxy<'static>> {
     let path = manager.load_unit(name).await?;
     PropertiesProxy::new(manager.inner().connection(), "org.freedesktop.systemd1", path).await
 }
@@ -191,11 +182,8 @@ impl UnitStatus {
     }
 
     /// Read as text, because systemd keeps adding states that the crate's enums reject.
-    fn from_properties(mut properties: HashMap<String, OwnedValue>) -> Self {
-        fn take<T: TryFrom<OwnedValue>>(
-            properties: &mut HashMap<String, OwnedValue>,
-            name: &str,
-        ) -> Option<T> {
+    fn from_properties(mut properties: Properties) -> Self {
+        fn take<T: TryFrom<OwnedValue>>(properties: &mut Properties, name: &str) -> Option<T> {
             properties.remove(name)?.try_into().ok()
         }
         let queued = take::<(u32, OwnedObjectPath)>(&mut properties, "Job").is_some_and(|(id, _)| id != 0);

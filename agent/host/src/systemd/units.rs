@@ -1,28 +1,22 @@
 //! Answers the health checks' questions about units.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::{BoxFuture, ready};
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
 use sna_health::{UnitState, Units};
-use systemd_zbus::ManagerProxy;
 use zbus::fdo::PropertiesChanged;
 use zbus::names::InterfaceName;
 
-use super::{Systemd, UNIT_INTERFACE, properties};
+use super::{Manager, Systemd, UNIT_INTERFACE, properties};
 
 /// Between attempts to subscribe. The checks still poll meanwhile.
 const RETRY: Duration = Duration::from_secs(5);
 
 impl Systemd {
-    pub fn units(&self) -> Arc<dyn Units> {
-        Arc::new(self.clone())
-    }
-
     async fn unit_state(&self, name: &str) -> anyhow::Result<UnitState> {
-        let read = |manager: ManagerProxy<'static>| async move {
+        let read = |manager: Manager| async move {
             let interface = InterfaceName::from_static_str_unchecked(UNIT_INTERFACE);
             let state = properties(&manager, name).await?.get(interface, "ActiveState").await?;
             if matches!(String::try_from(state)?.as_str(), "active" | "reloading" | "refreshing") {
@@ -37,20 +31,7 @@ impl Systemd {
 
     /// Yields at once, for what happened before the subscription. Ends with the connection.
     async fn unit_changes(&self, name: &str) -> BoxStream<'static, ()> {
-        let subscribe = |manager: ManagerProxy<'static>| async move {
-            let unit = properties(&manager, name).await?;
-            let signals = unit.receive_properties_changed_with_args(&[(0, UNIT_INTERFACE)]).await?;
-            // A second subscription on one connection is an error, and harmless.
-            let _ = manager.subscribe().await;
-            Ok(signals)
-        };
-        let signals = match self.call("send signals", subscribe).await {
-            Ok(signals) => signals,
-            Err(error) => {
-                tracing::debug!("{error:#}");
-                return stream::empty().boxed();
-            }
-        };
+        let Some(signals) = self.signals(name).await else { return stream::empty().boxed() };
         // Asking about a stopped unit loads it, which must not set off the next question.
         let mut last = None;
         let changes = signals.filter_map(move |signal| {

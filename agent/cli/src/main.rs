@@ -6,7 +6,6 @@ mod daemons;
 mod doctor;
 mod host;
 mod local;
-mod logging;
 mod manual;
 mod output;
 
@@ -29,7 +28,7 @@ fn main() -> ExitCode {
     )]
     let _ = rustls::crypto::ring::default_provider().install_default();
     block_on(cli).unwrap_or_else(|error| {
-        if logging::is_json() {
+        if daemons::logs_json() {
             tracing::error!("{error:#}")
         } else {
             output::progress(&format!("error: {error:#}"))

@@ -22,9 +22,9 @@ impl Daemon<'_> {
         let mut responders: Vec<_> = self.responders.into_values().collect();
         let mut advice = loop {
             // The task that follows Kubernetes may not have connected yet when an agent starts only to finish this.
-            let client = match (self.sources.kube.client.clone(), self.store.credentials()) {
-                (None, Ok(credentials)) => credentials.connect().await.ok(),
-                (client, _) => client,
+            let client = match self.sources.kube.client.clone() {
+                None => self.store.connect().await.ok(),
+                client => client,
             };
             let left = leave::finish_leave(&self.state, bundle, client.as_ref(), &self.systemd, &self.store);
             let error = match left.await {

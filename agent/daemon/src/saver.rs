@@ -74,10 +74,8 @@ impl Saver {
         }
     }
 
-    pub async fn changed(&mut self) {
-        if self.attempts.changed().await.is_err() {
-            std::future::pending().await
-        }
+    pub async fn changed(&mut self) -> Option<()> {
+        self.attempts.changed().await.ok()
     }
 
     /// Whether `changes` reach the disk with what has been ordered so far.

@@ -140,7 +140,7 @@ impl Daemon<'_> {
                 biased;
                 Some(ended) = self.running.next() => self.take_result(ended),
                 change = self.sources.next() => self.take_change(change),
-                () = self.saver.changed() => Wake::Input,
+                Some(()) = self.saver.changed() => Wake::Input,
                 () = sleep_until(due) => Wake::Timer,
             };
         }

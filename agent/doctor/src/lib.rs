@@ -10,6 +10,6 @@ pub mod job;
 mod verdicts;
 
 pub use calls::server_time;
-use calls::{DEADLINE, ask, in_time, pool_objects, within};
+use calls::{DEADLINE, ask, in_time, on_thread, pool_objects, within};
 pub use check::{CheckName, CheckResult, CheckStatus, Verdict, gather};
 use check::{Verdicts, about};

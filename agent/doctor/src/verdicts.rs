@@ -16,6 +16,10 @@ pub fn unreadable(error: &KubeError) -> Verdict {
     Verdict::skipped(format!("this cannot be checked: {error}"))
 }
 
+pub fn unseen() -> Verdict {
+    Verdict::skipped("the node could not be read from Slurm")
+}
+
 /// `skew` is how many seconds the host is ahead of the API server.
 pub fn clock(skew: i64) -> Verdict {
     let (size, side) = (skew.unsigned_abs(), if skew > 0 { "ahead of" } else { "behind" });
@@ -77,9 +81,7 @@ pub fn gpus(offered: u32, recorded: u32) -> Verdict {
 
 /// Whether Slurm would start a job on the node. A drain is somebody's decision, so only a warning.
 pub fn node(slurm: &SlurmMirror, holds: &[Hold]) -> Verdict {
-    let NodeLookup::Found(record) = slurm.reading() else {
-        return Verdict::skipped("the node could not be read from Slurm");
-    };
+    let NodeLookup::Found(record) = slurm.reading() else { return unseen() };
     let resume = "once that is fixed, run `scontrol update nodename=NODE state=resume`";
     let reason = &record.reason;
     let remedies = holds.iter().map(|hold| hold.with_remedy("NODE")).collect::<Vec<_>>().join("; ");

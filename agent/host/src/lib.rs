@@ -8,7 +8,6 @@ pub mod etc_hosts;
 pub mod files;
 pub mod hardware;
 pub mod hooks;
-pub mod installed;
 pub mod machine;
 pub mod network;
 pub mod paths;

@@ -31,7 +31,7 @@ pub fn are_open(rollout: &Rollout, now: Timestamp) -> anyhow::Result<bool> {
 
 fn zone(name: &str) -> anyhow::Result<TimeZone> {
     ensure!(Path::new(name).components().all(|part| matches!(part, Component::Normal(_))));
-    let bytes = files::read(&Path::new(ZONES).join(name), 1 << 20)?.context("no such file")?;
+    let bytes = files::read(Path::new(ZONES).join(name), 1 << 20)?.context("no such file")?;
     Ok(TimeZone::tzif(name, &bytes)?)
 }
 

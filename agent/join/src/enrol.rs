@@ -1,5 +1,6 @@
-//! The joining host's side of the exchange with the controller.
+//! The joining host's credential, and its side of the exchange with the controller.
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
@@ -12,10 +13,10 @@ use sna_api::conditions::{is_false, is_true};
 use sna_api::names::{NodeName, bundle_object};
 use sna_api::request::{JoinAnswer, RequestSpec};
 use sna_api::seal::KeyPair;
-use sna_api::token::{JoinToken, TokenClaims};
+use sna_api::token::{JoinToken, MAX_TOKEN_BYTES, TokenClaims};
 use sna_api::{Bundle, HostPool, JoinRequest, NodeSetMember};
 use sna_host::pool_config::fetch_secrets;
-use sna_host::{machine, network};
+use sna_host::{files, machine, network};
 use sna_plan::ConditionType::Ready;
 use tokio::time::{Instant, sleep};
 
@@ -51,6 +52,25 @@ impl JoinCredential {
             Self::Kubeconfig { config, .. } => (Server::of(config), config.default_namespace.clone()),
         }
     }
+}
+
+/// `-` is standard input.
+pub fn read_token(path: &Path) -> anyhow::Result<JoinToken> {
+    // An error about the path would print it.
+    ensure!(
+        !path.to_string_lossy().contains("sna1."),
+        "give a file's name, not the token: save it in a file, or pipe it in and give `-` as the name"
+    );
+    let bytes = match path.to_str() {
+        Some("-") => files::read_from(std::io::stdin(), MAX_TOKEN_BYTES).context("cannot read the token")?,
+        _ => files::read(path, MAX_TOKEN_BYTES)?.with_context(|| {
+            format!(
+                "{} does not exist: save the output of `slurm-node-agent token create` there",
+                path.display()
+            )
+        })?,
+    };
+    Ok(JoinToken::decode(&files::decode(&bytes))?)
 }
 
 pub struct JoinClient {

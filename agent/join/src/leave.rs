@@ -95,10 +95,7 @@ pub async fn leave_without_daemon() -> anyhow::Result<Option<Vec<String>>> {
     }
     let Some(_lock) = files::lock("agent.lock")? else { return Ok(None) };
     state.plan.leave.get_or_insert(Leave::BackOut { keep_record: true });
-    let client = match store.credentials() {
-        Ok(credentials) => credentials.connect().await.ok(),
-        Err(_) => None,
-    };
+    let client = store.connect().await.ok();
     let bundle = store.pool_config().ok().flatten().map(|pool_config| pool_config.bundle);
     finish_leave(&state, bundle.as_ref(), client.as_ref(), &Systemd::default(), &store).await.map(Some)
 }

@@ -10,10 +10,8 @@ mod options;
 mod preflight;
 mod rejoin;
 mod steps;
-mod token;
 pub mod unattended;
 
 pub use command::join;
-pub use enrol::JoinCredential;
+pub use enrol::{JoinCredential, read_token};
 pub use options::{JoinOptions, JoinOutcome};
-pub use token::read_token;

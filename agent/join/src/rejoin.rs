@@ -97,7 +97,7 @@ pub async fn rejoin(
     }
 
     let old = OldSlurmd::still_serving(&state, &systemd).await?;
-    let client = store.credentials()?.connect().await?;
+    let client = store.connect().await?;
     let finish = async {
         if let Some(old) = &old {
             old.drain_and_wait(show).await?;

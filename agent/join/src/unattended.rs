@@ -9,12 +9,11 @@ use sna_host::settings::Settings;
 use sna_host::state::{StateFile, StateStore};
 use sna_host::systemd::Systemd;
 
-use crate::enrol::JoinCredential;
+use crate::enrol::{JoinCredential, read_token};
 use crate::migrate::OldSlurmd;
 use crate::options::JoinOptions;
 use crate::preflight::Preflight;
 use crate::steps;
-use crate::token::read_token;
 
 /// How long one attempt waits for GPU drivers.
 const GPU_PATIENCE: Duration = Duration::from_secs(30);

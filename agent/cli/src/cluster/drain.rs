@@ -51,17 +51,12 @@ pub async fn drain(kube: &KubeArgs, args: &DrainArgs) -> anyhow::Result<()> {
         return Ok(());
     }
     let progress = |member: &NodeSetMember| {
-        ensure!(
-            member.spec.drain.contains_key(&args.requester),
-            "someone else lifted the drain of {} while this command was waiting",
-            member.name_any()
-        );
-        let done = slurm_shows(member, SlurmNode::drained) && member.current(Drained).is_some_and(is_true);
-        Ok(if done {
-            WaitState::Done("is drained.".to_owned())
-        } else {
-            WaitState::Waiting(wait::describe(member))
-        })
+        let (name, is_asked) = (member.name_any(), member.spec.drain.contains_key(&args.requester));
+        ensure!(is_asked, "someone else lifted the drain of {name} while this command was waiting");
+        if slurm_shows(member, SlurmNode::drained) && member.current(Drained).is_some_and(is_true) {
+            return Ok(WaitState::Done("is drained.".to_owned()));
+        }
+        Ok(WaitState::Waiting(wait::describe(member)))
     };
     output::within(args.wait.timeout, wait::follow(&client, &members, Gone::IsFailure, progress)).await
 }
@@ -99,14 +94,9 @@ fn still_held(member: &NodeSetMember) -> Option<String> {
         member.status.iter().flat_map(|status| &status.holds).filter(|hold| hold.source != HoldSource::Spec);
     let mut holds: Vec<String> =
         member.spec.holds().chain(reported.cloned()).map(|hold| hold.with_remedy(&node)).collect();
-    let foreign = member
-        .mirror()
-        .filter(|mirror| slurm_shows(member, SlurmNode::closed) && !mirror.reason.starts_with(REASON_PREFIX));
-    holds.extend(foreign.map(|mirror| {
-        format!(
-            "Slurm's own state {:?} (lift with `scontrol update nodename={node} state=resume`)",
-            mirror.reason
-        )
+    let reason = member.mirror().filter(|_| slurm_shows(member, SlurmNode::closed)).map(|it| &it.reason);
+    holds.extend(reason.filter(|reason| !reason.starts_with(REASON_PREFIX)).map(|reason| {
+        format!("Slurm's own state {reason:?} (lift with `scontrol update nodename={node} state=resume`)")
     }));
     (!holds.is_empty()).then(|| format!("stays drained, held by {}.", holds.join("; ")))
 }

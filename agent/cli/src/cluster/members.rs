@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, bail, ensure};
-use futures::{StreamExt, TryStreamExt};
+use futures::StreamExt;
 use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use serde::Serialize;
@@ -11,6 +11,7 @@ use serde_json::json;
 use sna_api::NodeSetMember;
 use sna_api::client::{KubeError, call, call_opt};
 use sna_api::member::{DrainRequest, MemberStatus};
+use sna_api::names::is_object_name;
 use sna_plan::ConditionType::Ready;
 use sna_plan::{Phase, SlurmNode};
 
@@ -27,10 +28,9 @@ pub fn api(client: &Client) -> Api<NodeSetMember> {
 /// All the members named, or none: a typo must not leave a change half made.
 pub async fn choose(client: &Client, targets: &Targets) -> anyhow::Result<Vec<NodeSetMember>> {
     let names = targets.expanded_names()?;
-    let mut params =
-        ListParams { label_selector: targets.selector.clone(), ..ListParams::default() }.limit(PAGE);
-    if let Some(name) = names.first().filter(|name| names.len() == 1 && sna_api::names::is_object_name(name))
-    {
+    let selected = ListParams { label_selector: targets.selector.clone(), ..ListParams::default() };
+    let mut params = selected.limit(PAGE);
+    if let Some(name) = names.first().filter(|name| names.len() == 1 && is_object_name(name)) {
         params = params.fields(&format!("metadata.name={name}"));
     }
     let mut found = BTreeMap::new();
@@ -76,11 +76,8 @@ pub async fn change_each(
     members: Vec<NodeSetMember>,
     change: impl AsyncFn(&NodeSetMember) -> Result<NodeSetMember, KubeError>,
 ) -> anyhow::Result<Vec<NodeSetMember>> {
-    ensure!(
-        !members.is_empty(),
-        "no member in namespace {} matches, so nothing was changed",
-        client.default_namespace()
-    );
+    let namespace = client.default_namespace();
+    ensure!(!members.is_empty(), "no member in namespace {namespace} matches, so nothing was changed");
     let change = async |member: &NodeSetMember| {
         change(member).await.with_context(|| format!("{} was not changed", member.name_any()))
     };

@@ -16,9 +16,8 @@ pub async fn remove(kube: &KubeArgs, args: &RemoveArgs) -> anyhow::Result<()> {
     let client = super::connect(kube).await?;
     let api = members::api(&client);
     let chosen = members::choose(&client, &args.targets).await?;
-    if let Some(pod) =
-        chosen.iter().filter(|member| member.phase() != Phase::Unknown).find_map(|member| member.pod())
-    {
+    let mut live = chosen.iter().filter(|member| member.phase() != Phase::Unknown);
+    if let Some(pod) = live.find_map(|member| member.pod()) {
         anyhow::bail!("{pod} is a Slinky pod, so nothing was changed: scale its NodeSet, or drain it");
     }
     for node in chosen.iter().filter_map(|member| member.kubernetes_node()) {

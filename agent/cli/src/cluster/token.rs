@@ -50,9 +50,8 @@ async fn revoke(client: &Client, ids: &[String]) -> anyhow::Result<()> {
             !id.contains("sna1."),
             "give the token's id from `slurm-node-agent token list`, not the token"
         );
-        tokens::get(client, id)
-            .await?
-            .with_context(|| format!("there is no token {id:?}: see `slurm-node-agent token list`"))?;
+        let token = tokens::get(client, id).await?;
+        token.with_context(|| format!("there is no token {id:?}: see `slurm-node-agent token list`"))?;
     }
     for id in ids {
         tokens::revoke(client, id).await?;

@@ -38,9 +38,8 @@ impl DoctorReport {
 
     /// A job that was asked for did not run, so the lack of a failure proves nothing.
     pub fn is_inconclusive(&self) -> bool {
-        self.checks
-            .iter()
-            .any(|check| check.name == CheckName::Srun && check.verdict.status == CheckStatus::Skipped)
+        let mut skipped = self.checks.iter().filter(|check| check.verdict.status == CheckStatus::Skipped);
+        skipped.any(|check| check.name == CheckName::Srun)
     }
 }
 

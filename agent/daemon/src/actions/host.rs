@@ -93,7 +93,7 @@ impl Inspection {
         }
         self.fetched_conf = ClusterTraits::default();
         for entry in entries.flatten().take(MAX_CONF_FILES) {
-            let text = files::read_text(&entry.path(), MAX_CONF_BYTES).ok().flatten().unwrap_or_default();
+            let text = files::read_text(entry.path(), MAX_CONF_BYTES).ok().flatten().unwrap_or_default();
             // A SPANK plugin may have an epilog of its own.
             let is_plugin =
                 |line: &str| line.split_whitespace().next().is_some_and(|word| !word.starts_with('#'));

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::net::{IpAddr, SocketAddr};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,14 +12,16 @@ use futures::future::select_ok;
 use sna_api::bundle::RestRoute;
 use sna_api::names::NodeName;
 use sna_host::control::SlurmRoute;
-use sna_host::network;
+use sna_host::paths::{FETCHED_SLURM_CONF, SACK_SOCKET};
 use sna_host::runner::SlurmdRunner;
-use sna_plan::node::{Presence, ReservedBy, SlurmQuery, SlurmView};
+use sna_host::{network, programs, slurmd_files, steps};
+use sna_plan::node::{Presence, ReservedBy, SlurmQuery, SlurmView, Slurmd};
 use sna_plan::{NodeLookup, Seconds};
-use sna_slurm::{Node, NodeUpdate, Rest, Slurm, SlurmError};
+use sna_slurm::{Node, NodeUpdate, Rest, Scontrol, Slurm, SlurmError};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use super::signer::Signer;
 use crate::answers::{ActionFuture, ActionOutput, SlurmAnswer, SlurmRoutes, without_output};
 use crate::daemon::Daemon;
 use crate::kube_sync::Connection;
@@ -29,6 +32,9 @@ const REST_PAUSE: Duration = Duration::from_secs(15);
 const HEDGE: Duration = Duration::from_secs(1);
 /// For the reservation, which does no harm twice.
 const QUICK_HEDGE: Duration = Duration::from_millis(100);
+
+/// Slurm 24.11 cannot be told where the socket is, and tries this one after slurmd's.
+const FALLBACK_SOCKET: &str = "/run/slurmdbd/sack.socket";
 
 impl SlurmRoutes {
     pub fn note(&mut self, answer: &SlurmAnswer) {
@@ -98,6 +104,29 @@ impl Daemon<'_> {
             (Some(Slurm::Rest(_)), Some(RestRoute::Direct { .. })) => SlurmRoute::Direct,
             (Some(Slurm::Rest(_)), _) => SlurmRoute::Proxy,
         }
+    }
+
+    /// Pointed at the configuration that slurmd fetched, so that no local file sends it to another cluster.
+    pub fn scontrol(&mut self) -> Option<Scontrol> {
+        let (settings, fetched) = (&self.state.host.settings, Path::new(FETCHED_SLURM_CONF));
+        let may_run = matches!(self.answers.host.view.slurmd, Slurmd::Running { .. } | Slurmd::Unknown);
+        let cached = self.spool().map(|spool| spool.join(steps::CONF_CACHE).join("slurm.conf"));
+        let Some(cached) = cached.filter(|conf| conf.exists() && !(may_run && fetched.exists())) else {
+            return programs::scontrol(settings, Some(fetched));
+        };
+        let (key, signer) = (slurmd_files::key_path(settings), &mut self.answers.routes.signer);
+        if signer.as_ref().is_none_or(|signer| signer.key != key) {
+            *signer = Signer::start(key)
+                .inspect_err(|error| tracing::warn!("cannot sign for scontrol: {error:#}"))
+                .ok();
+        }
+        if self.answers.host.installed.version().starts_with("24.") {
+            let fallback = Path::new(FALLBACK_SOCKET);
+            // A socket that is there already is a real slurmdbd's, which serves as well.
+            let _ = fallback.parent().map(std::fs::create_dir);
+            let _ = std::os::unix::fs::symlink(SACK_SOCKET, fallback);
+        }
+        Some(Scontrol { sack: Some(SACK_SOCKET.into()), ..programs::scontrol(settings, Some(&cached))? })
     }
 
     fn rest(&mut self) -> Result<Rest, SlurmError> {

@@ -42,12 +42,8 @@ impl HealthChecks {
         self.running.iter().for_each(|running| running.monitor.set_idle(idle));
     }
 
-    pub async fn changed(&mut self) {
-        if let Some(running) = &mut self.running
-            && running.reports.changed().await.is_ok()
-        {
-            return;
-        }
-        std::future::pending().await
+    /// `None` if no report can come.
+    pub async fn changed(&mut self) -> Option<()> {
+        self.running.as_mut()?.reports.changed().await.ok()
     }
 }

@@ -68,6 +68,7 @@ impl Sources {
         signals: Signals,
     ) -> anyhow::Result<Self> {
         let (runner, changed) = (slurmd.clone(), Arc::new(Notify::new()));
+        let watchdog = sd_notify::watchdog_enabled().map_or(Duration::from_secs(86_400), |limit| limit / 3);
         let sources = Self {
             kube: KubeCache::default(),
             updates,
@@ -81,9 +82,7 @@ impl Sources {
             spool: FolderWatch::default(),
             addresses: NetworkChanges::of_addresses(),
             listening: server.problem.subscribe(),
-            watchdog: tokio::time::interval(
-                sd_notify::watchdog_enabled().map_or(Duration::from_secs(86_400), |limit| limit / 3),
-            ),
+            watchdog: tokio::time::interval(watchdog),
             settings_error: None,
             host_is_stopping: false,
             version: 0,
@@ -105,8 +104,8 @@ impl Sources {
                 }
                 Ok(()) = self.updates.changed() => SourceChange::Kubernetes,
                 Some(call) = self.calls.recv() => SourceChange::Call(call),
-                () = self.checks.changed() => SourceChange::Observed,
-                () = self.neighbors.changed() => SourceChange::Observed,
+                Some(()) = self.checks.changed() => SourceChange::Observed,
+                Some(()) = self.neighbors.changed() => SourceChange::Observed,
                 Ok(()) = self.listening.changed() => SourceChange::Observed,
                 () = self.slurmd.notified() => SourceChange::Slurmd,
                 () = self.spool.changed() => SourceChange::Steps,

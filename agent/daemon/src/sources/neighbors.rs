@@ -67,13 +67,9 @@ impl NeighborWatcher {
         self.0.as_mut()?.results.borrow_and_update().clone()
     }
 
-    pub async fn changed(&mut self) {
-        if let Some(running) = &mut self.0
-            && running.results.changed().await.is_ok()
-        {
-            return;
-        }
-        std::future::pending().await
+    /// `None` if no result can come.
+    pub async fn changed(&mut self) -> Option<()> {
+        self.0.as_mut()?.results.changed().await.ok()
     }
 }
 

@@ -33,9 +33,7 @@ impl Leases {
         let fix = "check the controller's Deployment and log in this namespace. Jobs keep running without it, but no host can join or be removed";
         match self.renewals.get(CONTROLLER_LEASE) {
             Some(renewal) if renewal.is_live_at(self.now) => match self.leaderless_cluster() {
-                Some(cluster) => {
-                    Verdict::failed(format!("no replica leads the Slurm cluster {cluster}"), fix)
-                }
+                Some(name) => Verdict::failed(format!("no replica leads the Slurm cluster {name}"), fix),
                 None => Verdict::ok("renews its Lease"),
             },
             Some(_) => Verdict::failed("the controller has stopped renewing its Lease", fix),

@@ -37,12 +37,8 @@ pub struct Identities([HashSet<String>; 3]);
 
 impl Identities {
     pub async fn read(client: &Client) -> Result<Self, KubeError> {
-        let lists = tokio::try_join!(
-            names::<ServiceAccount>(client),
-            names::<Role>(client),
-            names::<RoleBinding>(client)
-        );
-        Ok(Self(lists?.into()))
+        let (accounts, roles) = (names::<ServiceAccount>(client), names::<Role>(client));
+        Ok(Self(tokio::try_join!(accounts, roles, names::<RoleBinding>(client))?.into()))
     }
 
     fn evaluate(&self, node: &str) -> Verdict {

@@ -91,17 +91,13 @@ pub async fn examine(
             None if conditions.is_failed() => Verdict::needs(CheckName::Pool),
             _ => published.verdict.clone(),
         };
-        let pool = PoolResults {
-            verdicts: vec![
-                (CheckName::Pool, conditions),
-                (CheckName::Bundle, bundle),
-                (CheckName::Slurmrestd, slurmrestd),
-            ],
-            bundle: published.bundle.clone(),
-            nodes: read.and_then(|read| read.clone().ok()),
-            mirrored,
-        };
-        (name.clone(), pool)
+        let verdicts = vec![
+            (CheckName::Pool, conditions),
+            (CheckName::Bundle, bundle),
+            (CheckName::Slurmrestd, slurmrestd),
+        ];
+        let nodes = read.and_then(|read| read.clone().ok());
+        (name.clone(), PoolResults { verdicts, bundle: published.bundle.clone(), nodes, mirrored })
     };
     Ok(names.iter().zip(&published).map(evaluate).collect())
 }

@@ -73,9 +73,8 @@ pub async fn uid(bundle: &Bundle) -> Verdict {
 pub fn slurm_conf(saved: &SavedHost, bundle: &Bundle) -> Verdict {
     let path = saved.settings().conf_dir().join("slurm.conf");
     let target = path.canonicalize().ok();
-    if target.is_none()
-        || target == saved.fetched_path("slurm.conf").and_then(|path| path.canonicalize().ok())
-    {
+    let fetched = saved.fetched_path("slurm.conf").and_then(|path| path.canonicalize().ok());
+    if target.is_none() || target == fetched {
         return Verdict::ok("no local slurm.conf hides the cluster's");
     }
     let conf = Conf::parse(&files::read_text(&path, 16 << 20).ok().flatten().unwrap_or_default());

@@ -6,18 +6,11 @@ use sna_api::Bundle;
 use sna_api::bundle::GresSupport;
 use sna_hardware::Inventory;
 use sna_host::desired::RecordSources;
-use sna_host::hardware;
 use sna_host::settings::ReservedSettings;
 use sna_slurm::Node;
 
 use super::saved::SavedHost;
-use super::slurm;
 use crate::{Verdict, verdicts};
-
-pub async fn discover(saved: &SavedHost) -> Result<Inventory, String> {
-    let root = saved.settings().root().to_owned();
-    crate::calls::on_thread(move || hardware::discover(&root, true)).await
-}
 
 pub fn check(
     saved: &SavedHost,
@@ -47,6 +40,6 @@ pub fn check(
     match (sources.resources(u64::MAX), node) {
         (Err(advice), _) => Verdict::from_advice(&advice),
         (Ok(offered), Some(node)) => verdicts::gpus(offered.gpus.values().sum(), node.gpu_count()),
-        (Ok(_), None) => slurm::unseen(),
+        (Ok(_), None) => verdicts::unseen(),
     }
 }

@@ -14,26 +14,19 @@ use std::path::Path;
 
 use sna_api::member::Mode;
 use sna_host::paths::{JOIN_PROBLEM, STATE_DIR};
-use sna_host::programs;
 use sna_host::state::{NotJoined, StateStore};
+use sna_host::{hardware, programs};
 
 use self::saved::SavedHost;
-use crate::{CheckName, CheckResult, Verdict, Verdicts, gather, verdicts, within};
+use crate::CheckName::{
+    Address, Bundle, Cgroup, FromSlurmctld, Gres, Key, Names, Node, SlurmConf, Slurmd, Slurmdbd, Slurmrestd,
+    State, ToSlurmctld, Uid, Versions,
+};
+use crate::{CheckName, CheckResult, Verdict, Verdicts, gather, on_thread, verdicts, within};
 
 /// In a Slinky pod these are the operator's and the image's.
-const NOT_THE_SIDECARS: [CheckName; 11] = [
-    CheckName::Key,
-    CheckName::Uid,
-    CheckName::Versions,
-    CheckName::Cgroup,
-    CheckName::Names,
-    CheckName::ToSlurmctld,
-    CheckName::Slurmd,
-    CheckName::Address,
-    CheckName::Gres,
-    CheckName::Slurmdbd,
-    CheckName::SlurmConf,
-];
+const NOT_THE_SIDECARS: [CheckName; 11] =
+    [Key, Uid, Versions, Cgroup, Names, ToSlurmctld, Slurmd, Address, Gres, Slurmdbd, SlurmConf];
 
 /// Whether this machine has joined, or its agent is trying to.
 pub fn is_host() -> bool {
@@ -62,7 +55,7 @@ pub async fn examine() -> anyhow::Result<(Option<String>, Vec<CheckResult>)> {
             ),
             _ => Verdict::from_advice(&advice),
         };
-        return Ok((None, gather([(CheckName::State, None, verdict)])));
+        return Ok((None, gather([(State, None, verdict)])));
     }
     sna_host::control::require_root()?;
     let mut results = Verdicts::default();
@@ -74,12 +67,12 @@ pub async fn examine() -> anyhow::Result<(Option<String>, Vec<CheckResult>)> {
     // A sidecar has no slurmd of its own to look at.
     let pool_config = saved.pool_config.as_ref().ok().filter(|_| saved.host.mode != Mode::External);
     let local = async {
-        let pool_config = pool_config?;
+        let (pool_config, root) = (pool_config?, saved.settings().root().to_owned());
         let (network, uid, installed, inventory, process) = tokio::join!(
             network::probe(&saved, &pool_config.bundle),
             files::uid(&pool_config.bundle),
             within(programs::slurmd_version(saved.settings())),
-            gres::discover(&saved),
+            on_thread(move || hardware::discover(&root, true)),
             slurmd::process(saved.host.mode),
         );
         Some((pool_config, network, uid, installed, inventory, process))
@@ -94,29 +87,29 @@ pub async fn examine() -> anyhow::Result<(Option<String>, Vec<CheckResult>)> {
     agent::evaluate(&mut results, &saved, &report);
     cluster.evaluate(&mut results, &saved);
     if let Some((pool_config, network, uid, installed, inventory, process)) = local {
-        results.set(CheckName::Key, files::key(&saved, pool_config, cluster.slurm_key()));
-        results.set(CheckName::Uid, uid);
-        results.set(CheckName::SlurmConf, files::slurm_conf(&saved, &pool_config.bundle));
-        results.set(CheckName::Cgroup, cgroup::check(&saved));
-        results.set(CheckName::Versions, slurmd::versions(&installed, &pool_config.bundle, view.node()));
-        results.set(CheckName::Gres, gres::check(&saved, &pool_config.bundle, &inventory, view.node()));
+        results.set(Key, files::key(&saved, pool_config, cluster.slurm_key()));
+        results.set(Uid, uid);
+        results.set(SlurmConf, files::slurm_conf(&saved, &pool_config.bundle));
+        results.set(Cgroup, cgroup::check(&saved));
+        results.set(Versions, slurmd::versions(&installed, &pool_config.bundle, view.node()));
+        results.set(Gres, gres::check(&saved, &pool_config.bundle, &inventory, view.node()));
         network.evaluate(&mut results);
-        results.set(CheckName::Slurmd, slurmd::evaluate(&results, &saved, &process, &network, &view));
-        results.set(CheckName::Address, network::address(&results, &saved, view.node()));
-        results.set(CheckName::FromSlurmctld, network.calls_back(&results, view.node()));
+        results.set(Slurmd, slurmd::evaluate(&results, &saved, &process, &network, &view));
+        results.set(Address, network::address(&results, &saved, view.node()));
+        results.set(FromSlurmctld, network.calls_back(&results, view.node()));
     } else {
         let why = match saved.host.mode {
             Mode::External => Verdict::skipped("Slinky's operator runs this slurmd"),
-            Mode::Systemd | Mode::Child => Verdict::needs(CheckName::Bundle),
+            Mode::Systemd | Mode::Child => Verdict::needs(Bundle),
         };
         NOT_THE_SIDECARS.into_iter().for_each(|name| results.set(name, why.clone()));
         let answered = view.node().map(|node| verdicts::from_slurmctld(&node.record()));
-        results.set(CheckName::FromSlurmctld, answered.unwrap_or_else(slurm::unseen));
+        results.set(FromSlurmctld, answered.unwrap_or_else(verdicts::unseen));
     }
-    results.set(CheckName::Slurmrestd, view.route(&results, &saved));
+    results.set(Slurmrestd, view.route(&results, &saved));
     let holds = report.as_ref().map_or(&[][..], |report| &report.holds);
     let node = view.node().map(|node| verdicts::node(&node.mirror(), holds));
-    results.set(CheckName::Node, node.unwrap_or_else(slurm::unseen));
+    results.set(Node, node.unwrap_or_else(verdicts::unseen));
     let checks = gather(results.0.into_iter().map(|(name, verdict)| (name, None, verdict)));
     Ok((saved.node.map(|node| node.to_string()), checks))
 }

@@ -13,7 +13,6 @@ use sna_slurm::Node;
 use tokio::net::TcpStream;
 
 use super::saved::SavedHost;
-use super::slurm;
 use crate::{CheckName, Verdict, Verdicts, in_time, verdicts, within};
 
 const SLURMD_PORT: u16 = 6818;
@@ -71,9 +70,8 @@ pub async fn probe(saved: &SavedHost, bundle: &Bundle) -> NetworkProbe {
     let conf = Path::new(FETCHED_SLURM_CONF);
     let open = direct.is_ok() && names.iter().all(|(_, dialled)| dialled.is_ok()) && conf.exists();
     let (mut ping, mut slurmd_hangs) = (None, false);
-    if let Some(scontrol) =
-        programs::scontrol(saved.settings(), Some(conf)).filter(|tool| open && tool.program.exists())
-    {
+    let scontrol = programs::scontrol(saved.settings(), Some(conf));
+    if let Some(scontrol) = scontrol.filter(|tool| open && tool.program.exists()) {
         let hangs = in_time(async { listens.is_ok() && scontrol.slurmd_hangs().await });
         let (answer, hangs) = tokio::join!(within(scontrol.ping()), hangs);
         // slurmd signs the ping, so without it the ping says nothing about slurmctld.
@@ -115,12 +113,15 @@ impl NetworkProbe {
                 format!("slurmctld cannot be reached at {slurmctld}: {cause}"),
                 "check that it runs and that no firewall is in the way, or set the HostPool's spec.slurmctld.address",
             ),
-            (_, Some(Err(_))) => results.broken(&[CheckName::Key, CheckName::Clock]).map(Verdict::needs).unwrap_or_else(|| {
-                Verdict::failed(
-                    format!("slurmctld takes connections at {slurmctld}, yet does not answer `scontrol ping`"),
+            (_, Some(Err(_))) => match results.broken(&[CheckName::Key, CheckName::Clock]) {
+                Some(cause) => Verdict::needs(cause),
+                None => Verdict::failed(
+                    format!(
+                        "slurmctld takes connections at {slurmctld}, yet does not answer `scontrol ping`"
+                    ),
                     "see slurmctld's log: it hangs, or it or slurmd runs with another key or clock and needs a restart",
-                )
-            }),
+                ),
+            },
             (_, Some(Ok(()))) => Verdict::ok(format!("slurmctld answers at {slurmctld}")),
             (_, None) => Verdict::ok(format!("slurmctld takes connections at {slurmctld}")),
         }
@@ -137,7 +138,7 @@ impl NetworkProbe {
                 format!("open TCP port {} in the host's firewall, and see slurmd's log", own.port),
             );
         }
-        let verdict = node.map_or_else(slurm::unseen, |node| verdicts::from_slurmctld(&node.record()));
+        let verdict = node.map_or_else(verdicts::unseen, |node| verdicts::from_slurmctld(&node.record()));
         // What spoils our messages to slurmctld spoils its own to us.
         let refused = matches!(self.ping, Some(Err(_))).then_some(CheckName::ToSlurmctld);
         let cause = results.broken(&[CheckName::Key, CheckName::Uid, CheckName::Clock]).or(refused);
@@ -150,7 +151,7 @@ pub fn address(results: &Verdicts, saved: &SavedHost, node: Option<&Node>) -> Ve
     if let Some(cause) = results.broken(&[CheckName::Slurmd]) {
         return Verdict::needs(cause);
     }
-    let Some(node) = node else { return slurm::unseen() };
+    let Some(node) = node else { return verdicts::unseen() };
     let Ok(recorded) = node.address.parse::<IpAddr>().map(|address| address.to_canonical()) else {
         return Verdict::skipped(format!("Slurm calls the node by the name {}", node.address));
     };

@@ -35,10 +35,8 @@ impl SavedHost {
                 let verdict = if state.plan.joined {
                     Verdict::ok(format!("joined to {} as {}", state.pool, state.node))
                 } else {
-                    Verdict::warning(
-                        "a join is under way or was cut short",
-                        "let it end, or run `join` again",
-                    )
+                    let fix = "let it end, or run `join` again";
+                    Verdict::warning("a join is under way or was cut short", fix)
                 };
                 (Some(state.node), state.host, verdict)
             }

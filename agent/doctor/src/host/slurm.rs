@@ -22,10 +22,6 @@ pub struct SlurmLookup {
     pub record: Option<Option<Node>>,
 }
 
-pub fn unseen() -> Verdict {
-    Verdict::skipped("the node could not be read from Slurm")
-}
-
 pub async fn read(saved: &SavedHost, client: Option<&Client>) -> SlurmLookup {
     let view = read_once(saved, client).await;
     if !view.node().is_some_and(|node| node.record().not_responding) {

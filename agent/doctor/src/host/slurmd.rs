@@ -9,17 +9,11 @@ use sna_slurm::Node;
 use super::network::NetworkProbe;
 use super::saved::SavedHost;
 use super::slurm::SlurmLookup;
+use crate::CheckName::{Agent, Cgroup, Clock, Gres, Health, Key, Names, ToSlurmctld, Versions};
 use crate::{CheckName, CheckStatus, Verdict, Verdicts, verdicts, within};
 
 /// Each of these keeps a running slurmd from registering.
-const BEFORE_REGISTRATION: [CheckName; 6] = [
-    CheckName::Key,
-    CheckName::Clock,
-    CheckName::Versions,
-    CheckName::Cgroup,
-    CheckName::Names,
-    CheckName::ToSlurmctld,
-];
+const BEFORE_REGISTRATION: [CheckName; 6] = [Key, Clock, Versions, Cgroup, Names, ToSlurmctld];
 
 pub enum SlurmdLookup {
     /// Since this time in Unix seconds.
@@ -74,7 +68,7 @@ pub fn evaluate(
             return Verdict::failed(cause, "check systemd and D-Bus, which the agent needs");
         }
         SlurmdLookup::Absent(state) => {
-            let cause = cause.or(results.broken(&[CheckName::Gres, CheckName::Agent, CheckName::Health]));
+            let cause = cause.or(results.broken(&[Gres, Agent, Health]));
             let fix = match cause {
                 Some(cause) => format!("fix `{cause}` first, and the agent starts slurmd; see {log}"),
                 None => format!("see {log}; the agent keeps trying to start it"),

@@ -20,14 +20,14 @@ use tokio::sync::watch;
 use self::commands::Commands;
 pub use self::commands::JobOptions;
 use self::trial::Trial;
-use crate::{CheckName, CheckResult, Verdict, about, gather, within};
+use crate::{CheckName, CheckResult, Verdict, about, gather, on_thread, within};
 
 const PARALLEL_JOBS: usize = 16;
 
 pub async fn examine(options: &JobOptions, progress: &dyn Fn(&str)) -> anyhow::Result<Vec<CheckResult>> {
     let alone = |name, verdict| Ok(gather([(name, None, verdict)]));
     let name = options.user.clone();
-    let found = crate::calls::on_thread(move || User::from_name(&name).map_err(|error| error.to_string()));
+    let found = on_thread(move || User::from_name(&name).map_err(|error| error.to_string()));
     let user = match found.await.flatten() {
         Ok(Some(user)) => user,
         missing => {

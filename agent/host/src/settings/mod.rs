@@ -286,7 +286,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         std::fs::create_dir(folder.path().join("conf.d")).unwrap();
         for (name, text) in [
-            ("config.toml", "\u{feff}[node]\r\nweight = 1\r\nfeatures = ['a']\r\n"),
+            ("config.toml", "\u{feff}[node]\r\nweight = 1\r\nfeatures = ['a']\r\n[reserved]\r\ncores = 2"),
             ("conf.d/20.toml", "node.weight = 3"),
             ("conf.d/10.toml", "node = {weight = 2, features = ['b']}"),
             ("conf.d/30.toml.rpmsave", "junk"),
@@ -295,7 +295,7 @@ mod tests {
             std::fs::write(folder.path().join(name), text).unwrap();
         }
         let settings = Settings::load(folder.path()).unwrap();
-        assert_eq!(settings.node.weight, Some(3));
+        assert_eq!((settings.node.weight, settings.reserved.cores), (Some(3), Some(2)));
         assert_eq!(settings.node.features.iter().map(Feature::as_str).collect::<Vec<_>>(), ["a", "b"]);
         assert_eq!(Settings::parse(&settings.to_toml().unwrap()).unwrap(), settings);
         assert_eq!(Settings::default().to_toml().unwrap(), "");

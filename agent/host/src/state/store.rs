@@ -100,6 +100,10 @@ impl StateStore {
             .with_context(|| format!("{}/{LOGIN} is missing", self.main.0.display()))
     }
 
+    pub async fn connect(&self) -> anyhow::Result<kube::Client> {
+        Ok(self.credentials()?.connect().await?)
+    }
+
     pub fn save_credentials(&self, credentials: &Credentials) -> anyhow::Result<()> {
         self.write(LOGIN, credentials.to_kubeconfig().as_bytes())
     }
@@ -144,12 +148,12 @@ impl StateStore {
 
 impl Folder {
     fn read(&self, name: &str) -> anyhow::Result<Option<Vec<u8>>> {
-        files::read(&self.0.join(name), MAX_BYTES)
+        files::read(self.0.join(name), MAX_BYTES)
     }
 
     fn write(&self, name: &str, bytes: &[u8]) -> anyhow::Result<()> {
         files::make_private_dir(&self.0)?;
-        files::write(&self.0.join(name), bytes, PRIVATE).map(drop)
+        files::write(self.0.join(name), bytes, PRIVATE).map(drop)
     }
 
     fn remove(&self, name: &str) -> anyhow::Result<()> {

@@ -15,13 +15,13 @@ const RETRY: Duration = Duration::from_secs(30);
 impl Daemon<'_> {
     /// Undoes the host's files, and tells every waiting command before the process ends.
     pub async fn finish_leave(mut self) {
-        // The task that follows Kubernetes must not write over the goodbye, nor the saver bring the state back.
+        // No status may be written over the goodbye, nor may the saver bring the state back.
         self.to_kubernetes.status.send_replace(None);
         self.saver.stop().await;
         let (bundle, reports) = (self.pool_config.as_ref().map(|pool| &pool.bundle), &self.server.reports);
         let mut responders: Vec<_> = self.responders.into_values().collect();
         let mut advice = loop {
-            // The task that follows Kubernetes may not have connected yet when an agent starts only to finish this.
+            // There may be no client yet when an agent starts only to finish this.
             let client = match self.sources.kube.client.clone() {
                 None => self.store.connect().await.ok(),
                 client => client,

@@ -86,7 +86,6 @@ pub async fn run(role: Role, listen: Option<Listen>) -> anyhow::Result<u8> {
     let (stop, hangup) = (stop_signal()?, signal(SignalKind::hangup())?);
     let shutdown = Arc::new(Notify::new());
     let signals = Signals { hangup, shutdown: shutdown.clone() };
-
     let stop = async {
         stop.await;
         // A stop of the agent alone drains nothing.

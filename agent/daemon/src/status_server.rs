@@ -50,8 +50,7 @@ impl StatusServer {
     }
 
     pub fn apply(&self, settings: &Settings) {
-        let wanted = self.fixed.unwrap_or(settings.listen());
-        send_if_new(&self.listen, wanted);
+        send_if_new(&self.listen, self.fixed.unwrap_or(settings.listen()));
     }
 
     /// A port that is taken must not keep a host out of Slurm, so it is reported and tried again.
@@ -149,7 +148,6 @@ fn state(report: &StatusReport) -> prometheus::Result<Registry> {
         "Holds that keep the node closed. The source is spec, host, health or agent.",
         ["source"],
     )?;
-
     for (source, name) in [(Spec, "spec"), (Host, "host"), (Health, "health"), (Agent, "agent")] {
         let count = report.holds.iter().filter(|hold| hold.source == source).count();
         holds.with_label_values(&[name]).set(count as i64);

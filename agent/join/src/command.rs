@@ -2,12 +2,11 @@
 
 use anyhow::{Context, ensure};
 use sna_api::member::Mode;
-use sna_host::control;
-use sna_host::files;
 use sna_host::paths::AGENT_UNIT;
 use sna_host::settings::Settings;
 use sna_host::state::StateStore;
 use sna_host::systemd::{Activity, Systemd};
+use sna_host::{control, files};
 
 use crate::enrol::JoinCredential;
 use crate::options::{JoinOptions, JoinOutcome, ShowProgress};

@@ -156,7 +156,6 @@ impl Preflight {
             list.push(format!("move {} to {}", path.display(), changes::aside(&path).display()));
         }
         list.extend(files.iter().map(|file| format!("write {}", file.path.display())));
-
         list.push(format!(
             "start {SLURMD_UNIT} as the node {node} (features {}; {} MiB; {} GPUs), drained until Slurm confirms it",
             sources.attributes().features.into_iter().collect::<Vec<_>>().join(","),

@@ -89,10 +89,8 @@ impl Routes {
 
     async fn unreserve(&self, node: &NodeName, holder: ReservedBy) -> anyhow::Result<()> {
         let failed = || format!("the reservation {} could not be deleted", holder.name(node.as_str()));
-        self.ask(HEDGE, async |slurm| slurm.unreserve(node, holder).await)
-            .await
-            .map(drop)
-            .with_context(failed)
+        let deleted = self.ask(HEDGE, async |slurm| slurm.unreserve(node, holder).await).await;
+        deleted.map(drop).with_context(failed)
     }
 }
 

@@ -83,9 +83,8 @@ impl Daemon<'_> {
             self.state.host.settings = settings;
             self.configuration_changed();
         }
-        let (settings, heartbeat) = (&self.state.host.settings, self.state.host.settings.heartbeat());
-        send_if_new(&self.to_kubernetes.heartbeat, heartbeat);
-        self.server.apply(settings);
+        send_if_new(&self.to_kubernetes.heartbeat, self.state.host.settings.heartbeat());
+        self.server.apply(&self.state.host.settings);
     }
 
     /// The settings, the bundle or the pool have changed.

@@ -31,7 +31,7 @@ pub fn are_open(rollout: &Rollout, now: Timestamp) -> anyhow::Result<bool> {
 
 fn zone(name: &str) -> anyhow::Result<TimeZone> {
     ensure!(Path::new(name).components().all(|part| matches!(part, Component::Normal(_))));
-    let bytes = files::read(&Path::new(ZONES).join(name), 1 << 20)?.context("no such file")?;
+    let bytes = files::read(Path::new(ZONES).join(name), 1 << 20)?.context("no such file")?;
     Ok(TimeZone::tzif(name, &bytes)?)
 }
 
@@ -49,18 +49,15 @@ mod tests {
 
     #[test]
     fn windows_go_by_the_named_zone() {
-        assert!(
-            open("UTC", "2026-07-04T02:00:00Z").unwrap() && !open("UTC", "2026-07-05T02:00:00Z").unwrap()
-        );
+        assert!(open("UTC", "2026-07-04T02:00:00Z").unwrap());
+        assert!(!open("UTC", "2026-07-05T02:00:00Z").unwrap());
         for zone in ["Mars/Olympus", "../../../etc/localtime"] {
             assert!(open(zone, "2026-07-04T02:00:00Z").unwrap_err().to_string().contains("rollout.timeZone"));
         }
         if !Path::new(ZONES).join("Asia/Tokyo").exists() {
             return eprintln!("skipped the rest: tzdata is not installed");
         }
-        assert!(
-            open("Asia/Tokyo", "2026-07-03T17:30:00Z").unwrap()
-                && !open("Asia/Tokyo", "2026-07-04T02:30:00Z").unwrap()
-        );
+        assert!(open("Asia/Tokyo", "2026-07-03T17:30:00Z").unwrap());
+        assert!(!open("Asia/Tokyo", "2026-07-04T02:30:00Z").unwrap());
     }
 }

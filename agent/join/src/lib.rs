@@ -4,17 +4,14 @@ mod back_out;
 mod command;
 pub mod enrol;
 mod install;
-mod interruptions;
 pub mod leave;
 mod migrate;
 mod options;
 mod preflight;
 mod rejoin;
 mod steps;
-mod token;
 pub mod unattended;
 
 pub use command::join;
-pub use enrol::JoinCredential;
+pub use enrol::{JoinCredential, read_token};
 pub use options::{JoinOptions, JoinOutcome};
-pub use token::read_token;

@@ -5,17 +5,15 @@ use std::time::Duration;
 
 use anyhow::Context;
 use sna_host::files;
-use sna_host::paths::CONFIG_DIR;
 use sna_host::settings::Settings;
 use sna_host::state::{StateFile, StateStore};
 use sna_host::systemd::Systemd;
 
-use crate::enrol::JoinCredential;
+use crate::enrol::{JoinCredential, read_token};
 use crate::migrate::OldSlurmd;
 use crate::options::JoinOptions;
 use crate::preflight::Preflight;
 use crate::steps;
-use crate::token::read_token;
 
 /// How long one attempt waits for GPU drivers.
 const GPU_PATIENCE: Duration = Duration::from_secs(30);
@@ -35,8 +33,7 @@ pub async fn join_unattended(token_file: Option<&Path>) -> anyhow::Result<StateF
         }
         (None, None) => anyhow::bail!("a join is running on this host"),
         (None, Some(_)) => {
-            let settings =
-                Settings::load(Path::new(CONFIG_DIR)).context("the host's settings are not valid")?;
+            let settings = Settings::system().context("the host's settings are not valid")?;
             let path =
                 token_file.or(settings.join.token_file.as_deref()).context("join.token_file is not set")?;
             let credential = JoinCredential::Token(read_token(path)?);

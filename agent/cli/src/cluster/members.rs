@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, bail, ensure};
-use futures::{StreamExt, TryStreamExt};
+use futures::StreamExt;
 use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use serde::Serialize;
@@ -11,6 +11,7 @@ use serde_json::json;
 use sna_api::NodeSetMember;
 use sna_api::client::{KubeError, call, call_opt};
 use sna_api::member::{DrainRequest, MemberStatus};
+use sna_api::names::is_object_name;
 use sna_plan::ConditionType::Ready;
 use sna_plan::{Phase, SlurmNode};
 
@@ -27,10 +28,9 @@ pub fn api(client: &Client) -> Api<NodeSetMember> {
 /// All the members named, or none: a typo must not leave a change half made.
 pub async fn choose(client: &Client, targets: &Targets) -> anyhow::Result<Vec<NodeSetMember>> {
     let names = targets.expanded_names()?;
-    let mut params =
-        ListParams { label_selector: targets.selector.clone(), ..ListParams::default() }.limit(PAGE);
-    if let Some(name) = names.first().filter(|name| names.len() == 1 && sna_api::names::is_object_name(name))
-    {
+    let selected = ListParams { label_selector: targets.selector.clone(), ..ListParams::default() };
+    let mut params = selected.limit(PAGE);
+    if let Some(name) = names.first().filter(|name| names.len() == 1 && is_object_name(name)) {
         params = params.fields(&format!("metadata.name={name}"));
     }
     let mut found = BTreeMap::new();
@@ -76,22 +76,19 @@ pub async fn change_each(
     members: Vec<NodeSetMember>,
     change: impl AsyncFn(&NodeSetMember) -> Result<NodeSetMember, KubeError>,
 ) -> anyhow::Result<Vec<NodeSetMember>> {
-    ensure!(
-        !members.is_empty(),
-        "no member in namespace {} matches, so nothing was changed",
-        client.default_namespace()
-    );
+    let namespace = client.default_namespace();
+    ensure!(!members.is_empty(), "no member in namespace {namespace} matches, so nothing was changed");
     let change = async |member: &NodeSetMember| {
         change(member).await.with_context(|| format!("{} was not changed", member.name_any()))
     };
     let outcomes: Vec<_> =
         futures::stream::iter(&members).map(&change).buffered(PARALLEL_CALLS).collect().await;
     let failures = outcomes.iter().filter(|outcome| outcome.is_err()).count();
-    let changed = futures::stream::iter(outcomes).try_collect().await;
-    if members.len() == 1 {
-        changed
-    } else {
-        changed.with_context(|| format!("{failures} of {} members failed", members.len()))
+    match outcomes.into_iter().collect() {
+        Err(error) if members.len() > 1 => {
+            Err(error).with_context(|| format!("{failures} of {} members failed", members.len()))
+        }
+        changed => changed,
     }
 }
 
@@ -127,9 +124,8 @@ pub async fn list(kube: &KubeArgs, args: &MembersArgs) -> anyhow::Result<()> {
     let header = ["NAME", "NODESET", "PHASE", "SLURM", "CPUS", "GPUS", "SLURMD", "INSTALLED", "REASON"]
         .map(String::from);
     let mark = |member: &NodeSetMember| Mark { column: 2, colour: output::phase_colour(member.phase()) };
-    output::marked_table(
-        [(header, None)].into_iter().chain(members.iter().map(|member| (row(member), Some(mark(member))))),
-    );
+    let rows = members.iter().map(|member| (row(member), Some(mark(member))));
+    output::marked_table([(header, None)].into_iter().chain(rows));
     if members.len() > 1 {
         let count = |phase| members.iter().filter(|member| member.phase() == phase).count();
         let phases = Phase::ALL.into_iter().filter(|phase| count(*phase) > 0);
@@ -145,11 +141,8 @@ fn row(member: &NodeSetMember) -> [String; 9] {
     let mirror = member.mirror().cloned().unwrap_or_default();
     let reason = match (member.phase(), member.condition(Ready)) {
         (Phase::Unknown | Phase::Joining | Phase::Leaving, Some(ready)) => &ready.message,
-        _ => member
-            .work()
-            .map(|work| &work.message)
-            .filter(|_| mirror.reason.is_empty())
-            .unwrap_or(&mirror.reason),
+        _ if !mirror.reason.is_empty() => &mirror.reason,
+        _ => member.work().map_or(&mirror.reason, |work| &work.message),
     };
     let version = |text: &str| if text.is_empty() { "-".to_owned() } else { text.to_owned() };
     [

@@ -16,9 +16,8 @@ pub async fn remove(kube: &KubeArgs, args: &RemoveArgs) -> anyhow::Result<()> {
     let client = super::connect(kube).await?;
     let api = members::api(&client);
     let chosen = members::choose(&client, &args.targets).await?;
-    if let Some(pod) =
-        chosen.iter().filter(|member| member.phase() != Phase::Unknown).find_map(|member| member.pod())
-    {
+    let mut live = chosen.iter().filter(|member| member.phase() != Phase::Unknown);
+    if let Some(pod) = live.find_map(|member| member.pod()) {
         anyhow::bail!("{pod} is a Slinky pod, so nothing was changed: scale its NodeSet, or drain it");
     }
     for node in chosen.iter().filter_map(|member| member.kubernetes_node()) {
@@ -31,9 +30,8 @@ pub async fn remove(kube: &KubeArgs, args: &RemoveArgs) -> anyhow::Result<()> {
         call_opt(api.delete(&member.name_any(), &DeleteParams::default().preconditions(this_one))).await?;
         // After the deletion, so that a failure cannot leave the mark for some later removal.
         if args.how.force {
-            let patch = Patch::Merge(
-                json!({"metadata": {"uid": member.uid(), "annotations": {FORCE_ANNOTATION: member.uid()}}}),
-            );
+            let mark = json!({"uid": member.uid(), "annotations": {FORCE_ANNOTATION: member.uid()}});
+            let patch = Patch::Merge(json!({"metadata": mark}));
             call_opt(api.patch(&member.name_any(), &PatchParams::default(), &patch)).await?;
         }
         Ok(member.clone())

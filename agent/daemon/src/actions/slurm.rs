@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::net::{IpAddr, SocketAddr};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,14 +12,16 @@ use futures::future::select_ok;
 use sna_api::bundle::RestRoute;
 use sna_api::names::NodeName;
 use sna_host::control::SlurmRoute;
-use sna_host::network;
+use sna_host::paths::{FETCHED_SLURM_CONF, SACK_SOCKET};
 use sna_host::runner::SlurmdRunner;
-use sna_plan::node::{Presence, ReservedBy, SlurmQuery, SlurmView};
+use sna_host::{network, programs, slurmd_files, steps};
+use sna_plan::node::{Presence, ReservedBy, SlurmQuery, SlurmView, Slurmd};
 use sna_plan::{NodeLookup, Seconds};
-use sna_slurm::{Node, NodeUpdate, Rest, Slurm, SlurmError};
+use sna_slurm::{Node, NodeUpdate, Rest, Scontrol, Slurm, SlurmError};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use super::signer::Signer;
 use crate::answers::{ActionFuture, ActionOutput, SlurmAnswer, SlurmRoutes, without_output};
 use crate::daemon::Daemon;
 use crate::kube_sync::Connection;
@@ -29,6 +32,9 @@ const REST_PAUSE: Duration = Duration::from_secs(15);
 const HEDGE: Duration = Duration::from_secs(1);
 /// For the reservation, which does no harm twice.
 const QUICK_HEDGE: Duration = Duration::from_millis(100);
+
+/// Slurm 24.11 cannot be told where the socket is, and tries this one after slurmd's.
+const FALLBACK_SOCKET: &str = "/run/slurmdbd/sack.socket";
 
 impl SlurmRoutes {
     pub fn note(&mut self, answer: &SlurmAnswer) {
@@ -82,19 +88,15 @@ impl Routes {
     }
 
     async fn unreserve(&self, node: &NodeName, holder: ReservedBy) -> anyhow::Result<()> {
+        let failed = || format!("the reservation {} could not be deleted", holder.name(node.as_str()));
         let deleted = self.ask(HEDGE, async |slurm| slurm.unreserve(node, holder).await).await;
-        deleted
-            .map(drop)
-            .with_context(|| format!("the reservation {} could not be deleted", holder.name(node.as_str())))
+        deleted.map(drop).with_context(failed)
     }
 }
 
 impl Daemon<'_> {
     pub fn route(&self) -> SlurmRoute {
-        match (
-            &self.answers.slurm.route,
-            self.pool_config.as_ref().and_then(|pool| pool.bundle.rest.as_ref()),
-        ) {
+        match (&self.answers.slurm.route, self.bundle().and_then(|bundle| bundle.rest.as_ref())) {
             (None, _) => SlurmRoute::Unreachable,
             (Some(Slurm::Scontrol(_)), _) => SlurmRoute::Scontrol,
             (Some(Slurm::Rest(_)), Some(RestRoute::Direct { .. })) => SlurmRoute::Direct,
@@ -102,12 +104,33 @@ impl Daemon<'_> {
         }
     }
 
+    /// Pointed at the configuration that slurmd fetched, so that no local file sends it to another cluster.
+    pub fn scontrol(&mut self) -> Option<Scontrol> {
+        let (settings, fetched) = (&self.state.host.settings, Path::new(FETCHED_SLURM_CONF));
+        let may_run = matches!(self.answers.host.view.slurmd, Slurmd::Running { .. } | Slurmd::Unknown);
+        let cached = self.spool().map(|spool| spool.join(steps::CONF_CACHE).join("slurm.conf"));
+        let Some(cached) = cached.filter(|conf| conf.exists() && !(may_run && fetched.exists())) else {
+            return programs::scontrol(settings, Some(fetched));
+        };
+        let (key, signer) = (slurmd_files::key_path(settings), &mut self.answers.routes.signer);
+        if signer.as_ref().is_none_or(|signer| signer.key != key) {
+            *signer = Signer::start(key)
+                .inspect_err(|error| tracing::warn!("cannot sign for scontrol: {error:#}"))
+                .ok();
+        }
+        if self.answers.host.installed.version().starts_with("24.") {
+            let fallback = Path::new(FALLBACK_SOCKET);
+            // A socket that is there already is a real slurmdbd's, which serves as well.
+            let _ = fallback.parent().map(std::fs::create_dir);
+            let _ = std::os::unix::fs::symlink(SACK_SOCKET, fallback);
+        }
+        Some(Scontrol { sack: Some(SACK_SOCKET.into()), ..programs::scontrol(settings, Some(&cached))? })
+    }
+
     fn rest(&mut self) -> Result<Rest, SlurmError> {
         let no_route = |cause: &str| SlurmError::NoRoute(cause.to_owned());
-        let pool = self
-            .pool_config
-            .as_ref()
-            .ok_or_else(|| no_route("the host has not yet received its pool's configuration"))?;
+        let unconfigured = || no_route("the host has not yet received its pool's configuration");
+        let pool = self.pool_config.as_ref().ok_or_else(unconfigured)?;
         let route = pool.bundle.rest.as_ref().ok_or_else(|| no_route("the cluster has no RestApi"))?;
         let (cluster, routes) = (&self.sources.kube, &mut self.answers.routes);
         if let (RestRoute::Proxy { .. }, Connection::Lost(cause)) = (route, &cluster.contact) {
@@ -127,20 +150,14 @@ impl Daemon<'_> {
     /// Returns whether REST comes first.
     fn routes(&mut self, urgent: bool) -> (Routes, bool) {
         let node = self.state.node.clone();
-        if self
-            .pool_config
-            .as_ref()
-            .is_some_and(|pool| pool.bundle.set_names.iter().any(|set| set == node.as_str()))
-        {
+        if self.bundle().is_some_and(|bundle| bundle.set_names.iter().any(|set| set == node.as_str())) {
             let refusal =
                 format!("{node} is now also a NodeSet's name, so a change would reach all its nodes");
             return (Routes([(); 2].map(|()| Err(SlurmError::Refused(refusal.clone())))), false);
         }
         let rest = self.rest().map(Slurm::Rest);
-        let local = self
-            .scontrol()
-            .map(Slurm::Scontrol)
-            .ok_or_else(|| SlurmError::NoRoute("scontrol is not installed".into()));
+        let not_installed = || SlurmError::NoRoute("scontrol is not installed".into());
+        let local = self.scontrol().map(Slurm::Scontrol).ok_or_else(not_installed);
         let paused =
             self.answers.routes.rest_failed.is_some_and(|failed| urgent || failed.elapsed() < REST_PAUSE);
         (Routes(if paused { [local, rest] } else { [rest, local] }), !paused)
@@ -149,13 +166,9 @@ impl Daemon<'_> {
     pub fn read_slurm(&mut self, query: SlurmQuery) -> ActionFuture {
         let ((routes, tried_rest_first), name) = (self.routes(query.urgent), self.state.node.clone());
         let is_stand_in = matches!(self.slurmd, SlurmdRunner::StandIn(_));
-        let other = self
-            .answers
-            .slurm
-            .node
-            .as_ref()
-            .filter(|_| query.other_slurmd)
-            .and_then(|node| Some(SocketAddr::new(node.address.parse::<IpAddr>().ok()?, node.port)));
+        let recorded = self.answers.slurm.node.as_ref().filter(|_| query.other_slurmd);
+        let other =
+            recorded.and_then(|node| Some(SocketAddr::new(node.address.parse::<IpAddr>().ok()?, node.port)));
         async move {
             let other_slurmd = match other {
                 Some(address) => presence(network::connect(address).await.is_ok()),
@@ -195,23 +208,17 @@ impl Daemon<'_> {
     }
 
     pub fn update(&mut self, update: NodeUpdate) -> ActionFuture {
-        let needs_scontrol = update.attributes.instance_id.is_some();
-        let route = if needs_scontrol {
-            self.scontrol().map(Slurm::Scontrol)
-        } else {
-            self.answers.slurm.route.clone()
+        let route = match update.attributes.instance_id {
+            Some(_) => self.scontrol().map(Slurm::Scontrol),
+            None => self.answers.slurm.route.clone(),
         };
         let node = self.state.node.clone();
         without_output(async move {
             let slurm = route
                 .context("the node's InstanceId cannot be set in Slurm, because scontrol is not installed")?;
             let updated = slurm.update(&node, &update).await;
-            match update.state {
-                Some(state) => {
-                    updated.with_context(|| format!("the node could not be set to {state:?} in Slurm"))
-                }
-                None => Ok(updated?),
-            }
+            let Some(state) = update.state else { return Ok(updated?) };
+            updated.with_context(|| format!("the node could not be set to {state:?} in Slurm"))
         })
     }
 
@@ -222,11 +229,8 @@ impl Daemon<'_> {
             for holder in ReservedBy::ALL {
                 routes.unreserve(&node, holder).await?;
             }
-            route
-                .context("Slurm cannot be reached")?
-                .delete(&node)
-                .await
-                .context("the node could not be deleted in Slurm")
+            let slurm = route.context("Slurm cannot be reached")?;
+            slurm.delete(&node).await.context("the node could not be deleted in Slurm")
         })
     }
 }

@@ -49,7 +49,11 @@ async fn exit_codes_are_those_of_nagios() {
 #[tokio::test]
 async fn output_is_bounded_and_a_changing_figure_is_no_news() {
     let host = Host::new();
-    script(&host, "loud", r#"echo >>"$here/runs"; printf $$; head -c 3000000 /dev/zero | tr '\0' x; exit 2"#);
+    script(
+        &host,
+        "loud",
+        r#"echo >>"$here/runs"; tr '\n' 9 <"$here/runs"; head -c 3000000 /dev/zero | tr '\0' x; exit 2"#,
+    );
     let monitor = host.start().await;
     let first = report(&monitor);
     assert!(first.findings[0].drains && first.findings[0].message.len() <= 240);

@@ -71,7 +71,11 @@ impl TrackedFault {
         fn words(fault: &Fault) -> impl Iterator<Item = char> {
             fault.message.chars().filter(|c| !c.is_ascii_digit() && !" .,-".contains(*c))
         }
-        let only_figures = fault.check == Check::Script && words(&fault).eq(words(&self.fault));
+        // Long messages are cut to one length, so a figure that gains a digit pushes a letter off the end.
+        let is_cut_alike = fault.message.chars().count() == self.fault.message.chars().count()
+            && words(&fault).zip(words(&self.fault)).all(|(new, old)| new == old);
+        let only_figures =
+            fault.check == Check::Script && (is_cut_alike || words(&fault).eq(words(&self.fault)));
         let recent = now.saturating_sub(self.unsaved.worded_at) < FIGURE_INTERVAL;
         if fault != self.fault && (self.unsaved.resumed || !(only_figures && recent)) {
             (self.fault, self.unsaved.worded_at) = (fault, now);

@@ -117,7 +117,7 @@ fn a_daemon_sets_pod_joins_only_its_own_node_and_never_opens_it_under_a_cordon()
     site.wait_for_reason(name, "cordon");
     assert_error(
         &site.kube().try_sh(format!("slurm-node-agent drain {name} --requester cordon --reason x")),
-        &["controller's"],
+        &["reserved for cordoned"],
     );
 
     // A clone with this machine's id, on another Node of that short name, does not get the member.

@@ -20,7 +20,7 @@ pub fn new(kind: ConditionType, holds: Option<bool>, reason: &str, message: impl
     }
 }
 
-pub fn find<'a>(conditions: &'a [Condition], kind: ConditionType) -> Option<&'a Condition> {
+pub fn find(conditions: &[Condition], kind: ConditionType) -> Option<&Condition> {
     conditions.iter().find(|condition| condition.type_ == <&str>::from(kind))
 }
 

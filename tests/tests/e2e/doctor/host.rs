@@ -192,6 +192,8 @@ fn faults_of_gpus_are_named() {
 
     // A record made while the cluster lacks GresTypes silently has no GPU.
     host.sh("systemctl stop slurmd");
+    // Slurm refuses to delete a node that is reserved, as this one is for its Xid.
+    site.scontrol("delete reservation=slurm-node-agent_n1");
     site.scontrol("delete nodename=n1");
     site.set_slurm_conf(&[("GresTypes", "")]);
     host.sh("systemctl start slurmd");

@@ -17,15 +17,11 @@ pub fn drain_for_absent_agent(record: &SlurmNode, holds: &[Hold]) -> Option<Stri
 }
 
 /// The controller's next move for a deleted member whose agent is gone.
+/// Unless the removal is forced, `Delete` waits until no job or reservation names the node.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Removal {
-    Drain {
-        reason: String,
-    },
-    SetDown {
-        reason: String,
-    },
-    /// Unless the removal is forced, only once no job or reservation names the node.
+    Drain { reason: String },
+    SetDown { reason: String },
     Delete,
     WaitForJobs,
 }

@@ -144,7 +144,8 @@ pub struct FilesRequest {
     pub restarts: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Hook {
     BeforeReboot,
     EnterStandby,
@@ -153,11 +154,7 @@ pub enum Hook {
 
 impl Hook {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::BeforeReboot => "before-reboot",
-            Self::EnterStandby => "enter-standby",
-            Self::LeaveStandby => "leave-standby",
-        }
+        self.into()
     }
 }
 

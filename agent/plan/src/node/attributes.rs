@@ -64,29 +64,19 @@ impl KeptAttributes {
     pub fn or(mut self, earlier: Self) -> Self {
         let or = |text: String, earlier| if text.is_empty() { earlier } else { text };
         self.features.extend(earlier.features);
-        Self {
-            features: self.features,
-            weight: self.weight.or(earlier.weight),
-            comment: or(self.comment, earlier.comment),
-            extra: or(self.extra, earlier.extra),
-        }
+        self.weight = self.weight.or(earlier.weight);
+        Self { comment: or(self.comment, earlier.comment), extra: or(self.extra, earlier.extra), ..self }
     }
 }
 
 impl LiveAttributes {
     /// What to send, apart from topology, so that the record has these values and those of others.
-    pub(super) fn update(
-        &self,
-        applied: &Self,
-        kept: &KeptAttributes,
-        record: &Attributes,
-    ) -> AttributeUpdate {
+    pub(super) fn diff(&self, applied: &Self, kept: &KeptAttributes, record: &Attributes) -> AttributeUpdate {
         let present: BTreeSet<&String> = record.features.iter().collect();
         let theirs = present.iter().copied().filter(|feature| !applied.features.contains(feature));
         let wanted: BTreeSet<&String> = theirs.chain(&self.features).chain(&kept.features).collect();
         let untouched = record.weight == applied.weight.unwrap_or(DEFAULT_WEIGHT);
-        let restore =
-            |kept: &String, present: &String| (present.is_empty() && !kept.is_empty()).then(|| kept.clone());
+        let restore = |kept: &str, now: &str| (now.is_empty() && !kept.is_empty()).then(|| kept.to_owned());
         AttributeUpdate {
             features: (wanted != present).then(|| wanted.into_iter().cloned().collect()),
             weight: match self.weight != applied.weight {
@@ -112,26 +102,20 @@ mod tests {
     fn features_that_others_set_are_kept() {
         let applied = LiveAttributes { features: names(&["cpu", "old"]), ..LiveAttributes::default() };
         let wanted = LiveAttributes { features: names(&["cpu", "new"]), ..LiveAttributes::default() };
-        let record = |features: &[&str]| Attributes { features: names(features), ..Attributes::default() };
-        let update = |applied, record| wanted.update(applied, &KeptAttributes::default(), &record);
-        assert_eq!(
-            update(&applied, record(&["theirs", "old", "cpu"])).features.unwrap(),
-            ["cpu", "new", "theirs"]
-        );
+        let record = |features: &[&str]| Attributes { features: names(features), ..Default::default() };
+        let update = |applied, record| wanted.diff(applied, &KeptAttributes::default(), &record);
+        let features = update(&applied, record(&["theirs", "old", "cpu"])).features;
+        assert_eq!(features.unwrap(), ["cpu", "new", "theirs"]);
         assert_eq!(update(&wanted, record(&["theirs", "new", "cpu"])), AttributeUpdate::default());
     }
 
     #[test]
     fn what_was_kept_yields_to_what_someone_has_set_since() {
         let ours = LiveAttributes::default();
-        let old =
-            Attributes { weight: 9, comment: "old".into(), extra: "{}".into(), ..Attributes::default() };
+        let old = Attributes { weight: 9, comment: "old".into(), extra: "{}".into(), ..Default::default() };
         let kept = KeptAttributes::of(&old, &ours).unwrap();
-        let update = ours.update(
-            &ours,
-            &kept,
-            &Attributes { weight: 1, comment: "new".into(), ..Attributes::default() },
-        );
+        let new = Attributes { weight: 1, comment: "new".into(), ..Default::default() };
+        let update = ours.diff(&ours, &kept, &new);
         assert_eq!((update.weight, update.comment, update.extra), (Some(9), None, Some("{}".into())));
     }
 }

@@ -87,18 +87,15 @@ pub enum Standby {
 impl Maintenance {
     /// Follows the controller's order. `problems` are what keeps the host out now.
     pub fn take(&mut self, grant: Option<&Grant>, problems: impl FnOnce() -> Vec<String>) {
-        match (grant.filter(|grant| self.finished.as_ref() != Some(&grant.id)), &mut self.active_grant) {
-            (None, _) => self.active_grant = None,
-            (Some(grant), Some(active))
-                if active.grant == *grant || active.grant.id == grant.id && active.changed =>
-            {
-                active.grant.work.clone_from(&grant.work)
+        let Some(grant) = grant.filter(|grant| self.finished.as_ref() != Some(&grant.id)).cloned() else {
+            return self.active_grant = None;
+        };
+        match &mut self.active_grant {
+            Some(active) if active.grant == grant || active.grant.id == grant.id && active.changed => {
+                active.grant.work = grant.work
             }
             // A grant that grows before any change is as good as new.
-            (Some(grant), _) => {
-                self.active_grant =
-                    Some(ActiveGrant { grant: grant.clone(), problems_before: problems(), changed: false })
-            }
+            active => *active = Some(ActiveGrant { grant, problems_before: problems(), changed: false }),
         }
     }
 
@@ -156,12 +153,8 @@ impl Maintenance {
     /// Any boot from here on counts, since the site's hook may itself reboot the host.
     pub fn begin_reboot(&mut self, needs: &NeededWork, requests: Requests, boot_id: &str) {
         let serves = if needs.repair { 0 } else { requests.reboot };
-        self.reboot = Some(RebootInProgress {
-            from_boot: boot_id.to_owned(),
-            serves,
-            repair: needs.repair,
-            prepared: false,
-        });
+        let from_boot = boot_id.to_owned();
+        self.reboot = Some(RebootInProgress { from_boot, serves, repair: needs.repair, prepared: false });
         self.mark_changed();
     }
 
@@ -205,33 +198,23 @@ impl Maintenance {
         }
     }
 
-    /// For a host without a disk, from what its member says. `away_under` is the grant that it rebooted with.
-    pub fn inherited(
-        repairs: u32,
-        finished: Option<String>,
-        away_under: Option<&Grant>,
-        now: Seconds,
-    ) -> Self {
-        let active_grant = away_under.map(|grant| ActiveGrant {
-            grant: grant.clone(),
-            problems_before: Vec::new(),
-            changed: true,
-        });
+    /// For a host without a disk, from what its member says. `grant` is the one that it rebooted with.
+    pub fn inherited(repairs: u32, finished: Option<String>, grant: Option<&Grant>, now: Seconds) -> Self {
+        let changed = |grant| ActiveGrant { grant, problems_before: Vec::new(), changed: true };
+        let active_grant = grant.cloned().map(changed);
         Self { repairs, last_repair: now, finished, active_grant, ..Self::default() }
     }
 
     /// Whether the change has brought on `problem`.
     pub fn has_caused(&self, problem: &str) -> bool {
-        self.active_grant
-            .as_ref()
-            .is_some_and(|active| active.changed && active.problems_before.iter().all(|old| old != problem))
+        let is_new = |active: &ActiveGrant| active.problems_before.iter().all(|old| old != problem);
+        self.active_grant.as_ref().is_some_and(|active| active.changed && is_new(active))
     }
 
     /// Nothing that the grant allows is left to do.
     pub fn is_done(&self, needs: &NeededWork) -> bool {
-        self.active_grant.is_some()
-            && !self.has_begun_reboot()
-            && !self.wants(needs).into_iter().any(|work| self.allows(work))
+        let has_work = self.wants(needs).into_iter().any(|work| self.allows(work));
+        self.active_grant.is_some() && !self.has_begun_reboot() && !has_work
     }
 
     pub fn release_grant(&mut self) {
@@ -243,15 +226,9 @@ impl Maintenance {
 mod tests {
     use super::*;
 
-    const REBOOT: NeededWork = NeededWork {
-        record: false,
-        reboot: true,
-        restart: false,
-        repair: false,
-        window_shut: false,
-        lent: false,
-        record_blocked: false,
-    };
+    fn reboot() -> NeededWork {
+        NeededWork { reboot: true, ..NeededWork::default() }
+    }
 
     fn granted(work: Work) -> (Maintenance, Grant) {
         let (mut maintenance, grant) = (Maintenance::default(), Grant { id: "g1".into(), work: vec![work] });
@@ -266,7 +243,7 @@ mod tests {
     #[test]
     fn a_reboot_counts_only_once_the_boot_has_changed() {
         let (mut maintenance, _) = granted(Work::Reboot);
-        maintenance.begin_reboot(&REBOOT, Requests { reboot: 7, restart: 0 }, "old");
+        maintenance.begin_reboot(&reboot(), Requests { reboot: 7, restart: 0 }, "old");
         let mut maintenance = saved(&maintenance);
         assert!(!maintenance.notice_boot("old", 100) && !maintenance.is_done(&NeededWork::default()));
         assert!(maintenance.has_begun_reboot());
@@ -278,26 +255,26 @@ mod tests {
     #[test]
     fn a_grant_allows_only_its_own_work_and_only_until_it_is_given_back() {
         let (maintenance, _) = granted(Work::Record);
-        assert!(!maintenance.drains_to_reboot(&REBOOT));
+        assert!(!maintenance.drains_to_reboot(&reboot()));
         let (mut maintenance, grant) = granted(Work::Reboot);
-        assert!(maintenance.drains_to_reboot(&REBOOT));
+        assert!(maintenance.drains_to_reboot(&reboot()));
         maintenance.release_grant();
         let mut maintenance = saved(&maintenance);
         maintenance.take(Some(&grant), Vec::new);
-        assert!(!maintenance.drains_to_reboot(&REBOOT));
-        assert_eq!(maintenance.wants(&REBOOT), [Work::Reboot]);
+        assert!(!maintenance.drains_to_reboot(&reboot()));
+        assert_eq!(maintenance.wants(&reboot()), [Work::Reboot]);
     }
 
     #[test]
     fn a_shut_window_keeps_a_host_from_asking_but_not_from_its_place() {
-        let needs = NeededWork { window_shut: true, ..REBOOT };
+        let needs = NeededWork { window_shut: true, ..reboot() };
         assert_eq!(Maintenance::default().wants(&needs), []);
         assert!(!granted(Work::Reboot).0.is_done(&needs));
     }
 
     #[test]
     fn work_that_cannot_go_on_gives_its_place_up() {
-        assert!(granted(Work::Reboot).0.is_done(&NeededWork { lent: true, ..REBOOT }));
+        assert!(granted(Work::Reboot).0.is_done(&NeededWork { lent: true, ..reboot() }));
         let blocked = NeededWork { record: true, record_blocked: true, ..NeededWork::default() };
         assert!(granted(Work::Record).0.is_done(&blocked));
     }
@@ -314,11 +291,8 @@ mod tests {
     #[test]
     fn a_repair_serves_no_request_and_is_counted_for_a_day() {
         let (mut maintenance, _) = granted(Work::Reboot);
-        maintenance.begin_reboot(
-            &NeededWork { repair: true, ..REBOOT },
-            Requests { reboot: 7, restart: 0 },
-            "old",
-        );
+        let repair = NeededWork { repair: true, ..reboot() };
+        maintenance.begin_reboot(&repair, Requests { reboot: 7, restart: 0 }, "old");
         maintenance.notice_boot("new", 100);
         maintenance.forget_old_repairs(99 + REPAIRS_FORGOTTEN);
         assert_eq!((maintenance.served.reboot, maintenance.repairs), (0, 1));

@@ -9,7 +9,6 @@
 mod absent;
 mod action;
 mod attributes;
-mod command;
 mod holds;
 pub mod maintenance;
 mod observation;
@@ -26,7 +25,6 @@ use std::time::Duration;
 pub use self::absent::{Removal, drain_for_absent_agent, remove_dead_host};
 pub use self::action::*;
 pub use self::attributes::{AttributeUpdate, LiveAttributes};
-pub use self::command::{HostCommand, Leave};
 pub use self::observation::*;
 pub use self::ownership::MAX_RECOVERIES;
 pub use self::resources::{ResourceBasis, Resources};

@@ -3,8 +3,10 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::maintenance::Requests;
-use super::{Finished, Hook, HostCommand, Leave, LiveAttributes, NodeLookup, ResourceBasis, Resources};
+use super::{Finished, Hook, LiveAttributes, NodeLookup, ResourceBasis, Resources};
 use crate::fleet::Grant;
 use crate::health::{Baseline, Finding};
 use crate::{Hold, Seconds};
@@ -45,6 +47,27 @@ pub enum Wake {
     Finished(Box<Finished>),
     /// From a command on the host, which waits for [`super::Action::Answer`] with this id.
     Request(u64, HostCommand),
+}
+
+/// What a command on the host can ask the agent for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum HostCommand {
+    Drain { requester: String, reason: String },
+    Resume { requester: String },
+    Leave(Leave),
+    CancelLeave,
+    AcceptHardware,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum Leave {
+    /// Wait for jobs and reservations.
+    Graceful,
+    /// Kill what runs, and finish even if Slurm cannot be reached.
+    Force,
+    /// Undo a failed join. A record that was there before it stays.
+    BackOut { keep_record: bool },
 }
 
 /// Who runs slurmd.

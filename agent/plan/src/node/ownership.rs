@@ -115,9 +115,13 @@ pub(super) struct ForeignDrain {
 impl DrainOwnership {
     pub fn owner(&self, record: &SlurmNode) -> DrainOwner {
         let reason = record.reason.as_str();
+        let is_slurms_down = record.power == Power::Rebooting || reason.ends_with("reboot issued");
+        let is_known_foreign = self.foreign.as_ref().is_some_and(|seen| seen.reason == reason);
+        let was_complaint = self.complaint.as_ref().is_some_and(|complaint| record.has_reason(complaint));
+        let is_complaint = record.invalid_registration && COMPLAINTS.iter().any(|it| reason.starts_with(it));
         if !record.closed() {
             DrainOwner::Nobody
-        } else if record.down && record.power.is_changing() && self.is_slurms_down(record) {
+        } else if record.down && record.power.is_changing() && is_slurms_down {
             DrainOwner::Reboot
         } else if self.is_slurms_drain(record) {
             DrainOwner::Foreign
@@ -126,24 +130,15 @@ impl DrainOwnership {
             // `scontrol reboot nextstate=DOWN` appends this to whatever reason there was.
             let asked_for = reason.ends_with(" : reboot complete");
             if record.down && (asked_for || !by_slurm) { DrainOwner::Foreign } else { DrainOwner::Agent }
-        } else if record.fail
-            || !record.reason_by_slurm
-            || self.foreign.as_ref().is_some_and(|seen| seen.reason == reason)
-        {
+        } else if record.fail || !record.reason_by_slurm || is_known_foreign {
             DrainOwner::Foreign
         } else if record.shows_outage() {
             DrainOwner::Outage
-        } else if self.complaint.as_ref().is_some_and(|complaint| record.has_reason(complaint))
-            || record.invalid_registration && COMPLAINTS.iter().any(|start| reason.starts_with(start))
-        {
+        } else if was_complaint || is_complaint {
             DrainOwner::Registration
         } else {
             DrainOwner::Foreign
         }
-    }
-
-    fn is_slurms_down(&self, record: &SlurmNode) -> bool {
-        record.power == Power::Rebooting || record.reason.ends_with("reboot issued")
     }
 
     /// Slurm has added DRAIN to our FAIL, or has drained an open node that still had our old reason.
@@ -203,7 +198,7 @@ impl DrainOwnership {
                 self.foreign = self.foreign.take().filter(|seen| seen.at_risk)
             }
         }
-        let was_ours = self.follow_own_drain(record, owner, context);
+        let was_ours = self.track_own_drain(record, owner, context);
         if owner == DrainOwner::Nobody {
             if std::mem::take(&mut self.gave_up) {
                 self.recoveries.clear();
@@ -221,12 +216,7 @@ impl DrainOwnership {
     }
 
     /// Returns whether our drain stood until now.
-    fn follow_own_drain(
-        &mut self,
-        record: &SlurmNode,
-        owner: DrainOwner,
-        context: &OwnershipContext,
-    ) -> bool {
+    fn track_own_drain(&mut self, record: &SlurmNode, owner: DrainOwner, context: &OwnershipContext) -> bool {
         let first_look = !std::mem::replace(&mut self.in_memory.has_looked, true);
         let stands = owner == DrainOwner::Agent && (record.drain || record.fail);
         self.in_memory.acknowledged.take_if(|(_, shown)| {
@@ -278,12 +268,11 @@ impl DrainOwnership {
         self.foreign.iter_mut().for_each(|foreign| foreign.at_risk = true);
     }
 
-    /// The mirror showed this drain while a write of ours was on its way.
-    pub fn suspect_lost(&mut self, reason: &str) {
-        if self.has_replaced_foreign(reason) {
-            return;
+    /// A drain that we have put back, or, `at_risk`, one that the mirror showed while our write was out.
+    pub fn note_foreign(&mut self, reason: &str, at_risk: bool) {
+        if !self.has_replaced_foreign(reason) {
+            self.foreign = Some(ForeignDrain { reason: reason.to_owned(), at_risk, ..Default::default() });
         }
-        self.foreign = Some(ForeignDrain { reason: reason.to_owned(), at_risk: true, ..Default::default() });
     }
 
     pub fn sending_drain(&mut self) {
@@ -293,13 +282,6 @@ impl DrainOwnership {
     pub fn drained(&mut self, reason: &str, at: Seconds) {
         (self.written, self.unsaved_since) = (Some(reason.to_owned()), Some(at));
         self.in_memory.acknowledged = Some((reason.to_owned(), None));
-    }
-
-    pub fn kept_foreign(&mut self, reason: &str) {
-        if self.has_replaced_foreign(reason) {
-            return;
-        }
-        self.foreign = Some(ForeignDrain { reason: reason.to_owned(), ..Default::default() });
     }
 
     pub fn sending_release(&mut self, now: Seconds) {

@@ -33,8 +33,7 @@ impl Resources {
     /// Whether a record made with `declared` can stand for these. Memory moves a little with each
     /// kernel, which is not worth a new record.
     pub(super) fn fit(&self, declared: &Self, record: Option<&SlurmNode>) -> bool {
-        let recorded_mib =
-            record.map_or(declared.real_memory_mib, |record| record.attributes.real_memory_mib);
+        let recorded_mib = record.map_or(declared.real_memory_mib, |it| it.attributes.real_memory_mib);
         self.real_memory_mib.abs_diff(recorded_mib) <= Self::MEMORY_STEP_MIB.max(recorded_mib / 1000)
             && *self == Self { real_memory_mib: self.real_memory_mib, ..declared.clone() }
     }

@@ -4,9 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::maintenance::Requests;
-use crate::ConditionType;
-use crate::Hold;
 use crate::fleet::Work;
+use crate::{ConditionType, Hold};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct NodeStatus {
@@ -39,7 +38,7 @@ impl NodeStatus {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
 pub enum Phase {
     Joining,
     Ready,
@@ -58,12 +57,6 @@ impl Phase {
         use Phase::*;
         [Joining, Ready, Draining, Drained, Standby, Down, Leaving, Unknown]
     };
-}
-
-impl std::fmt::Display for Phase {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        std::fmt::Debug::fmt(self, f)
-    }
 }
 
 /// `status.agent.work`, which explains each field.

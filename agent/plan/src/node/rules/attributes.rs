@@ -13,10 +13,10 @@ impl NodeReconciler<'_> {
     pub fn update_attributes(&mut self, record: &SlurmNode) -> Option<Action> {
         // What is kept then is for the next record, and this one's having it does not end the need.
         let is_going = self.is_rebuilding() && self.drained();
-        let desired = self.observed.config.desired.as_ref().filter(|_| !is_going)?;
+        let desired = self.desired().filter(|_| !is_going)?;
         let mut applied = self.saved.attributes.clone().unwrap_or_default();
         applied.features.extend(desired.tier_features.iter().cloned());
-        let mut update = desired.attributes.update(&applied, &self.saved.kept, &record.attributes);
+        let mut update = desired.attributes.diff(&applied, &self.saved.kept, &record.attributes);
         let pinned = self.observed.network.pinned.map(|address| address.to_string());
         update.address = pinned.filter(|address| *address != record.attributes.address);
         // Topology goes apart, since Slurm may refuse it and must still take the rest.
@@ -54,7 +54,7 @@ impl NodeReconciler<'_> {
     }
 
     fn next_topology(&self, record: &SlurmNode, applied: &LiveAttributes) -> Option<String> {
-        let desired = self.observed.config.desired.as_ref()?;
+        let desired = self.desired()?;
         let wanted = desired.attributes.topology.as_deref().unwrap_or_default();
         let last_sent = applied.topology.as_deref().unwrap_or_default();
         if !desired.topology_is_assigned {
@@ -78,7 +78,7 @@ impl NodeReconciler<'_> {
 
     /// The mirror shows the record away from the host's place, and no job that keeps it from there.
     pub fn awaits_topology(&self, mirror: &SlurmNode) -> bool {
-        let desired = self.observed.config.desired.as_ref().filter(|desired| desired.topology_is_assigned);
+        let desired = self.desired().filter(|desired| desired.topology_is_assigned);
         desired.and_then(|desired| desired.attributes.topology.as_deref()).is_some_and(|wanted| {
             let present = mirror.attributes.topology.as_deref().unwrap_or_default();
             Position(present).step_toward(Position(wanted), mirror.busy) != present

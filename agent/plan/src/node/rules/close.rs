@@ -8,11 +8,9 @@ use std::time::Duration;
 use super::NodeReconciler;
 use crate::node::holds::{DrainTiming, HoldCause};
 use crate::node::ownership::{DrainOwner, OwnershipChange, OwnershipContext};
-use crate::node::transient::{FailedAttempts, NodeIdentity};
-use crate::node::{
-    Action, ActionQueue, Jobs, KubeContact, Leave, NodeLookup, Power, Presence, ReservedBy, SlurmNode,
-};
-use crate::{BIRTH_REASON, Event, Hold, drain_reason};
+use crate::node::transient::FailedAttempts;
+use crate::node::{Action, ActionQueue, Jobs, Leave, Power, Presence, ReservedBy, SlurmNode};
+use crate::{BIRTH_REASON, Event};
 
 /// DRAIN goes first, since it needs one request less. The reservation waits for it only this long.
 pub const DRAIN_HEAD_START: Duration = Duration::from_millis(30);
@@ -35,6 +33,10 @@ impl NodeReconciler<'_> {
         self.record().is_some_and(|record| record.closed() || self.is_reserved())
     }
 
+    pub fn drain_owner(&self) -> Option<DrainOwner> {
+        self.record().map(|record| self.saved.ownership.owner(record))
+    }
+
     /// A job could start at this moment, against a hold that DRAIN can close the node for.
     pub fn drain_is_urgent(&self) -> bool {
         let open = self.record().is_some_and(|record| !record.closed()) && !self.is_reserved();
@@ -42,33 +44,23 @@ impl NodeReconciler<'_> {
         // No DRAIN is written while Slurm changes the host's power, so a mere poll need not hurry.
         let must_wait = self.record().is_some_and(|record| record.power.is_changing())
             && self.since(self.transient.active_at) >= RECENT;
-        open && shows_at_once && !must_wait && self.transient.identity == NodeIdentity::Ours
+        open && shows_at_once && !must_wait && self.name_is_ours()
     }
 
     /// When the reservation is to be asked for, if it is.
     pub fn reserve_at(&self) -> Option<Duration> {
-        let record_stays_drained =
-            self.saved.leave == Some(Leave::BackOut { keep_record: true }) && self.drained();
+        let stays_drained = self.saved.leave == Some(Leave::BackOut { keep_record: true }) && self.drained();
         let guards_opening = self.pinned_address().is_some()
             && self.record().is_some_and(|record| self.lift(record).is_some());
-        let wanted = (!self.holds.is_empty() || guards_opening)
-            && self.transient.identity == NodeIdentity::Ours
-            && self.observed.slurm.node != NodeLookup::Missing
-            && !record_stays_drained
-            && !self.transient.deleting_record;
-        if !wanted || self.is_reserved() || self.is_running(ActionQueue::Reservation) {
+        let is_gone = self.record_is_missing() || self.transient.deleting_record;
+        let wanted = (!self.holds.is_empty() || guards_opening) && self.name_is_ours() && !stays_drained;
+        if !wanted || is_gone || self.is_reserved() || self.is_running(ActionQueue::Reservation) {
             return None;
         }
-        let head_start = self.transient.round.began.filter(|_| {
-            self.drain_is_urgent()
-                && !self.observed.config.cluster.boots_nodes
-                && self.transient.round.changes == 0
-                || self.is_running(ActionQueue::Write)
-        });
-        Some(
-            self.retry_at(self.transient.reservation.not_made)
-                .max(head_start.map_or(Duration::ZERO, |at| at + DRAIN_HEAD_START)),
-        )
+        let drains_first = self.drain_is_urgent() && !self.observed.config.cluster.boots_nodes;
+        let yields = drains_first && self.transient.round.changes == 0 || self.is_running(ActionQueue::Write);
+        let head_start = self.transient.round.began.filter(|_| yields).map(|at| at + DRAIN_HEAD_START);
+        Some(self.retry_at(self.transient.reservation.not_made).max(head_start.unwrap_or_default()))
     }
 
     fn retry_at(&self, failures: Option<FailedAttempts>) -> Duration {
@@ -94,20 +86,17 @@ impl NodeReconciler<'_> {
         if read.overlapped || is_changing {
             return;
         }
-        let known = &mut self.transient.reservation;
+        let (slurm_is_away, api_unreachable) = (self.slurm_is_away(), !self.hears_kubernetes());
+        let (known, ownership) = (&mut self.transient.reservation, &mut self.saved.ownership);
         match (known.presence, shows_ours) {
             _ if answer != Presence::Unknown => {
                 (known.presence, known.checked_at) = (answer, self.now.uptime);
-                let ownership = &mut self.saved.ownership;
-                let api_unreachable = self.observed.kubernetes.contact != KubeContact::Current;
-                ownership.unaccounted |=
-                    answer == Presence::Present && !ownership.reserved && api_unreachable;
-                ownership.reserved = answer == Presence::Present;
+                let is_there = answer == Presence::Present;
+                ownership.unaccounted |= is_there && !ownership.reserved && api_unreachable;
+                ownership.reserved = is_there;
             }
             // slurmctld may come back from a crash without it.
-            (Presence::Present, None) if self.observed.slurm.node == NodeLookup::Unknown => {
-                known.presence = Presence::Unknown
-            }
+            (Presence::Present, None) if slurm_is_away => known.presence = Presence::Unknown,
             (Presence::Present, Some(false)) if is_old && asked => known.presence = Presence::Unknown,
             (Presence::Present, Some(false)) if is_old => self.ask(|query| query.reservation = true),
             (Presence::Absent | Presence::Unknown, Some(true)) if asked => known.presence = Presence::Present,
@@ -131,15 +120,14 @@ impl NodeReconciler<'_> {
                 ownership.forget_change();
             }
         }
+        let lifts_down = self.observed.config.cluster.registration_lifts_down;
+        let will_register = !self.observed.host.slurmd.is_stopped() && self.admitted() && !self.registered();
         let context = OwnershipContext {
             wall: self.now.wall,
             registered: self.registered(),
-            down_is_at_risk: self.observed.config.cluster.registration_lifts_down
-                && !self.observed.host.slurmd.is_stopped()
-                && self.admitted()
-                && !self.registered(),
+            down_is_at_risk: lifts_down && will_register,
             write_is_out: self.transient.late_write.unanswered_until.is_some(),
-            api_unreachable: self.observed.kubernetes.contact != KubeContact::Current,
+            api_unreachable: !self.hears_kubernetes(),
         };
         match self.saved.ownership.observe(record, &context) {
             // The operator lifts drains as its pods come and go.
@@ -178,19 +166,18 @@ impl NodeReconciler<'_> {
 
     /// The write that makes the node's state and reason what they should be.
     pub fn close(&mut self, record: &SlurmNode) -> Option<Action> {
-        let ownership = &self.saved.ownership;
+        let (ownership, cluster) = (&self.saved.ownership, self.observed.config.cluster);
         let owner = ownership.owner(record);
         // Slurm's complaint is the more useful reason, and it would come back at once.
         if record.invalid_registration || record.power.is_changing() {
             return None;
         }
+        let hides_foreign =
+            ownership.is_slurms_drain(record) || ownership.has_replaced_foreign(&record.reason);
+        let is_too_early = self.slurmctld_has_just_started() && !self.cannot_reserve();
         let action = match &ownership.foreign {
             // The reason that stands is ours, and would pass for our drain once we had forgotten why not.
-            Some(foreign)
-                if foreign.is_over_our_fail
-                    || ownership.is_slurms_drain(record)
-                    || ownership.has_replaced_foreign(&record.reason) =>
-            {
+            Some(foreign) if foreign.is_over_our_fail || hides_foreign => {
                 Action::KeepForeign { reason: foreign.reason.clone() }
             }
             _ if owner == DrainOwner::Foreign => return None,
@@ -202,17 +189,11 @@ impl NodeReconciler<'_> {
                 Action::KeepForeign { reason: foreign.reason.clone() }
             }
             _ if owner == DrainOwner::Outage && !self.may_resume() => return None,
-            _ if owner == DrainOwner::Nobody
-                && self.slurmctld_has_just_started()
-                && !self.cannot_reserve() =>
-            {
-                return None;
-            }
+            _ if owner == DrainOwner::Nobody && is_too_early => return None,
             _ => self.show_holds(record, owner)?,
         };
         // Without the reservation, Slurm could start to boot the node for a job before this write lands.
-        let could_boot =
-            self.observed.config.cluster.boots_nodes && !record.closed() && !self.holds.is_empty();
+        let could_boot = cluster.boots_nodes && !record.closed() && !self.holds.is_empty();
         if could_boot && !self.transient.read.was_reserved && !self.cannot_reserve() {
             // The end of that request brings a reading.
             if !self.is_running(ActionQueue::Reservation) {
@@ -231,8 +212,7 @@ impl NodeReconciler<'_> {
         if soonest == DrainTiming::OnceIdle && !stands && !is_idle && !self.cannot_reserve() {
             return None;
         }
-        let holds: Vec<Hold> = self.holds_for_reason().map(HoldCause::hold).collect();
-        let reason = drain_reason(&holds);
+        let reason = self.drain_reason();
         let fails =
             self.observed.config.cluster.runs_epilog && !record.down && (has_jobs || record.fail && !is_idle);
         let ownership = &mut self.saved.ownership;
@@ -254,16 +234,11 @@ impl NodeReconciler<'_> {
     pub fn may_open(&self, record: &SlurmNode) -> bool {
         let is_new_record = record.drain && record.reason.starts_with(BIRTH_REASON);
         // A record that was made anew may be that of a host that was removed meanwhile.
-        let unconfirmed = is_new_record && self.observed.kubernetes.contact != KubeContact::Current;
-        self.holds.is_empty()
-            && self.checks_passed()
-            && self.registered()
-            && !record.invalid_registration
-            && !self.is_misaddressed()
-            && !unconfirmed
-            && !self.saved.ownership.unaccounted
-            && !self.awaits_kubernetes()
-            && self.observed.shutdown.is_none()
+        let unconfirmed = is_new_record && !self.hears_kubernetes();
+        let may_be_held = unconfirmed || self.saved.ownership.unaccounted || self.awaits_kubernetes();
+        let is_reachable = self.registered() && !record.invalid_registration && !self.is_misaddressed();
+        let is_fit = self.holds.is_empty() && self.checks_passed() && self.observed.shutdown.is_none();
+        is_fit && is_reachable && !may_be_held
     }
 
     /// The address that we put back after each registration. Slurm asks for one when it is told to open the
@@ -299,9 +274,8 @@ impl NodeReconciler<'_> {
     pub fn release(&self, record: &SlurmNode) -> Option<Action> {
         let pinned = self.pinned_address();
         if self.has_state_to_lift(record) {
-            return self
-                .lift(record)
-                .filter(|_| pinned.is_none() || self.is_reserved() || self.cannot_reserve());
+            let is_covered = pinned.is_none() || self.is_reserved() || self.cannot_reserve();
+            return self.lift(record).filter(|_| is_covered);
         }
         let address_is_unsure =
             pinned.is_some_and(|pinned| record.awaits_registration || pinned != record.attributes.address);
@@ -315,10 +289,9 @@ impl NodeReconciler<'_> {
         // The controller deletes its own, unless it is down or gone. A member that shows the reservation
         // is newer than the drain which it was made for.
         let is_orphan = record.reserved_by == Some(ReservedBy::Controller)
-            && self.observed.kubernetes.contact == KubeContact::Current
+            && self.hears_kubernetes()
             && self.observed.kubernetes.mirror.record().is_some_and(|mirror| mirror.maintenance);
-        let holder =
-            self.is_reserved().then_some(ReservedBy::Agent).or(is_orphan.then_some(ReservedBy::Controller));
-        holder.filter(|_| may_delete).map(Action::Unreserve)
+        let holder = if self.is_reserved() { ReservedBy::Agent } else { ReservedBy::Controller };
+        (may_delete && (self.is_reserved() || is_orphan)).then_some(Action::Unreserve(holder))
     }
 }

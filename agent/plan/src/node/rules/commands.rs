@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::NodeReconciler;
 use crate::Event;
-use crate::node::transient::{CommandStage, NodeIdentity, PendingCommand};
+use crate::node::transient::{CommandStage, PendingCommand};
 use crate::node::{Action, ActionQueue, HostCommand, Leave, Storage};
 
 const MAX_HOLDS: usize = 16;
@@ -16,8 +16,7 @@ impl NodeReconciler<'_> {
         match self.apply(request) {
             Ok(stage) => {
                 self.transient.commands.push(PendingCommand { id, since: self.now.uptime, stage });
-                self.transient.host_is_known = false;
-                self.begin_round();
+                self.begin_round_with_inspection();
             }
             Err(refusal) => self.start(Action::Answer { id, result: Err(refusal) }),
         }
@@ -42,29 +41,21 @@ impl NodeReconciler<'_> {
                 }
             }
             HostCommand::Leave(_) if self.is_sidecar() => {
-                return Err(
-                    "this node is a Slinky pod, so it cannot leave. Scale its NodeSet down, or remove \
-                     the sidecar from the NodeSet"
-                        .into(),
-                );
+                let refusal = "this node is a Slinky pod, so it cannot leave. Scale its NodeSet down, or \
+                               remove the sidecar from the NodeSet";
+                return Err(refusal.into());
             }
             HostCommand::Leave(how) => {
                 if self.saved.leave != Some(Leave::Force) {
                     self.saved.leave = Some(*how);
                 }
-                self.events.push(Event::normal(
-                    "Leaving",
-                    "A command on the host has asked it to leave the cluster.",
-                ));
+                let text = "A command on the host has asked it to leave the cluster.";
+                self.events.push(Event::normal("Leaving", text));
             }
-            HostCommand::CancelLeave
-                if self.observed.kubernetes.member.as_ref().is_some_and(|member| member.deleted) =>
-            {
-                return Err(
-                    "the host's NodeSetMember was deleted, so leaving cannot be cancelled. Join again \
-                     once the host has left"
-                        .into(),
-                );
+            HostCommand::CancelLeave if self.member().is_some_and(|member| member.deleted) => {
+                let refusal = "the host's NodeSetMember was deleted, so leaving cannot be cancelled. Join \
+                               again once the host has left";
+                return Err(refusal.into());
             }
             HostCommand::CancelLeave => self.saved.leave = None,
             HostCommand::AcceptHardware => {
@@ -77,12 +68,12 @@ impl NodeReconciler<'_> {
         Ok(CommandStage::Applied)
     }
 
-    pub fn hardware_was_read(&mut self, outcome: Result<(), &String>) {
+    pub fn hardware_was_read(&mut self, error: Option<&String>) {
         let baseline = &self.observed.checks.baseline;
         for mut command in std::mem::take(&mut self.transient.commands) {
             if let CommandStage::Discovery(before) = &command.stage {
                 command.stage = CommandStage::Comparison(before != baseline);
-                if let Err(error) = outcome {
+                if let Some(error) = error {
                     self.start(Action::Answer { id: command.id, result: Err(error.clone()) });
                     continue;
                 }
@@ -120,14 +111,11 @@ impl NodeReconciler<'_> {
         for command in std::mem::take(&mut self.transient.commands) {
             let waits = (talks_to_slurm || self.saved.recheck.is_some())
                 && self.since(command.since) < ANSWER_TIMEOUT;
-            if matches!(command.stage, CommandStage::Comparison(_))
-                && self.transient.identity != NodeIdentity::Ours
-                && !talks_to_slurm
-            {
-                let result =
-                    Err("the node in Slurm may belong to another machine. See `slurm-node-agent status`"
-                        .to_owned());
-                self.start(Action::Answer { id: command.id, result });
+            let is_comparing = matches!(command.stage, CommandStage::Comparison(_));
+            if is_comparing && !self.name_is_ours() && !talks_to_slurm {
+                let refusal =
+                    "the node in Slurm may belong to another machine. See `slurm-node-agent status`";
+                self.start(Action::Answer { id: command.id, result: Err(refusal.to_owned()) });
             } else if command.stage == CommandStage::Applied && !waits {
                 self.start(Action::Answer { id: command.id, result: result.clone() });
             } else {

@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use super::NodeReconciler;
-use crate::ConditionType;
-use crate::Event;
 use crate::node::holds::HoldCause;
 use crate::node::{ConfigProblem, NodeCondition, NodeLookup, NodeStatus, Phase, Slurmd, Storage, WorkReport};
+use crate::{ConditionType, Event};
 
 /// A restart of the agent should not blank the member's status while its first checks run.
 const FIRST_CHECKS: Duration = Duration::from_secs(5);
@@ -53,9 +52,8 @@ impl NodeReconciler<'_> {
         let failure =
             new.work.failure.as_ref().filter(|_| old.is_none_or(|old| old.work.failure != new.work.failure));
         self.events.extend(failure.map(|failure| Event::warning("WorkFailed", sentence(failure))));
-        if before(ConditionType::Drained).is_some_and(|old| old.holds == Some(false))
-            && new.phase == Phase::Drained
-        {
+        let was_undrained = before(ConditionType::Drained).is_some_and(|old| old.holds == Some(false));
+        if was_undrained && new.phase == Phase::Drained {
             self.events.push(Event::normal("Drained", "No job is left on the node."));
         }
     }
@@ -69,17 +67,12 @@ impl NodeReconciler<'_> {
 
     fn blocker(&self) -> Option<String> {
         let fault = self.setup_faults().into_iter().next().map(|fault| fault.reason);
-        let failed =
-            self.transient.slurmd.diagnosis.clone().filter(|_| self.observed.host.slurmd == Slurmd::Failed);
+        let has_failed = self.observed.host.slurmd == Slurmd::Failed;
+        let failed = self.transient.slurmd.diagnosis.clone().filter(|_| has_failed);
         let unconfigured = self.files_problem().filter(|_| !self.is_configured() && self.checks_passed());
-        let displaced =
-            self.name_is_taken().then(|| self.name_taken_message()).filter(|_| !self.saved.claiming);
-        displaced
-            .or(fault)
-            .or_else(|| self.invalid_registration())
-            .or(failed)
-            .or(unconfigured)
-            .filter(|_| !self.saved.rebuild && self.saved.leave.is_none())
+        let displaced = (self.name_is_taken() && !self.saved.claiming).then(|| self.name_taken_message());
+        let blocker = displaced.or(fault).or_else(|| self.invalid_registration()).or(failed).or(unconfigured);
+        blocker.filter(|_| !self.saved.rebuild && self.saved.leave.is_none())
     }
 
     fn ready(&self, phase: Phase, work: &WorkReport) -> NodeCondition {
@@ -128,7 +121,7 @@ impl NodeReconciler<'_> {
         use ConfigProblem::*;
         let config = &self.observed.config;
         // Until the controller has seen a move, the host may not read the other pool's bundle.
-        let moving = self.observed.kubernetes.member.as_ref().is_some_and(|member| member.moving);
+        let moving = self.member().is_some_and(|member| member.moving);
         let unsaved = match &self.observed.storage {
             Storage::Failed(error) => Some(error.clone()),
             Storage::Saved | Storage::Saving => None,
@@ -147,12 +140,10 @@ impl NodeReconciler<'_> {
         let kind = ConditionType::ConfigApplied;
         match own.chain(config.problems.iter().cloned()).min_by_key(|(problem, _)| *problem) {
             Some((problem, text)) => condition(kind, Some(false), &format!("{problem:?}"), &text),
-            None if self.record().is_none() || config.desired.is_none() && !self.is_sidecar() => condition(
-                kind,
-                None,
-                "NotChecked",
-                "The settings have not been compared with the node in Slurm yet",
-            ),
+            None if self.record().is_none() || config.desired.is_none() && !self.is_sidecar() => {
+                let text = "The settings have not been compared with the node in Slurm yet";
+                condition(kind, None, "NotChecked", text)
+            }
             None => condition(kind, Some(true), "Applied", "The settings are in force"),
         }
     }

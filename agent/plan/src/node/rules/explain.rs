@@ -59,12 +59,10 @@ impl NodeReconciler<'_> {
         if let Some(error) = &self.observed.slurm.error {
             let unreadable = match self.holds_with_remedies().as_str() {
                 "" => format!("Slurm cannot be read: {error}"),
-                holds => {
-                    format!(
-                        "The node is held by {holds}, but it may still take jobs, because Slurm cannot be \
+                holds => format!(
+                    "The node is held by {holds}, but it may still take jobs, because Slurm cannot be \
                      read: {error}"
-                    )
-                }
+                ),
             };
             return diagnosis.as_ref().map_or(unreadable.clone(), |cause| format!("{cause}. {unreadable}"));
         }
@@ -74,26 +72,25 @@ impl NodeReconciler<'_> {
         if let Some(cause) = self.invalid_registration().or(diagnosis.clone()) {
             return cause;
         }
+        let node = &self.observed.node;
         let holds = Some(self.holds_with_remedies()).filter(|holds| !holds.is_empty());
+        let may_hide_a_hold = self.drain_owner() == Some(DrainOwner::Agent) || ownership.unaccounted;
+        let awaits_confirmation = may_hide_a_hold && !self.hears_kubernetes();
         match (self.record().map(|record| (ownership.owner(record), record)), holds) {
             (Some((DrainOwner::Foreign, record)), holds) => format!(
                 "Someone else has drained the node or set it DOWN, with the reason {:?}. The agent \
-                 leaves that in place: when the work is done, run `scontrol update nodename={} \
+                 leaves that in place: when the work is done, run `scontrol update nodename={node} \
                  state=resume`{}",
                 one_line(&record.reason, 300),
-                self.observed.node,
                 holds.map(|holds| format!(". The node is also held by {holds}")).unwrap_or_default()
             ),
             (_, Some(holds)) => format!("The node takes no new jobs, because it is held by {holds}"),
             _ if phase == Phase::Ready => "The node takes jobs".to_owned(),
-            (Some((_, record)), _) if record.reserved_by == Some(ReservedBy::Controller) => {
-                format!(
-                    "The controller has reserved the node for a drain in its NodeSetMember, which this \
-                     host has not seen yet. To open the node without Kubernetes, run `scontrol delete \
-                     reservation={}`",
-                    ReservedBy::Controller.name(&self.observed.node)
-                )
-            }
+            (Some((_, record)), _) if record.reserved_by == Some(ReservedBy::Controller) => format!(
+                "The controller has reserved the node for a drain in its NodeSetMember, which this host has \
+                 not seen yet. To open the node without Kubernetes, run `scontrol delete reservation={}`",
+                ReservedBy::Controller.name(node)
+            ),
             _ if self.is_sidecar() && complete => "Waiting for the pod's slurmd to register".to_owned(),
             _ if ownership.gave_up => self.gave_up_message(),
             _ if !complete => "Running the first health checks".to_owned(),
@@ -102,11 +99,7 @@ impl NodeReconciler<'_> {
                  with a new token, or `slurm-node-agent leave`"
                     .to_owned()
             }
-            (Some((owner, _)), _)
-                if contact != KubeContact::Current
-                    && self.registered()
-                    && (owner == DrainOwner::Agent || ownership.unaccounted) =>
-            {
+            (Some(_), _) if awaits_confirmation && self.registered() => {
                 "The node takes no jobs until Kubernetes can be reached, and confirms that the host was \
                  not removed or drained"
                     .to_owned()
@@ -117,19 +110,16 @@ impl NodeReconciler<'_> {
             _ if !self.registered() => "Waiting for slurmd to register".to_owned(),
             (Some((_, record)), _) if record.down && !self.may_resume() => format!(
                 "Slurm set the node DOWN ({}), and resumeAfterOutage is off. Run `scontrol update \
-                 nodename={} state=resume`",
-                one_line(&record.reason, 100),
-                self.observed.node
+                 nodename={node} state=resume`",
+                one_line(&record.reason, 100)
             ),
             // Slurm calls every node that it has just resumed silent, until it has answered once more.
             _ if self.transient.released_at.is_some_and(|at| self.since(at) < FIRST_PING) => {
                 "Waiting for Slurm to put the node in service".to_owned()
             }
             (Some((_, record)), _) if record.not_responding => {
-                format!(
-                    "Waiting for slurmctld to reach slurmd at {}",
-                    one_line(&record.attributes.address, 253)
-                )
+                let address = one_line(&record.attributes.address, 253);
+                format!("Waiting for slurmctld to reach slurmd at {address}")
             }
             _ => "Waiting for Slurm to put the node in service".to_owned(),
         }

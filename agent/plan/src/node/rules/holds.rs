@@ -72,6 +72,10 @@ impl NodeReconciler<'_> {
         self.observed.checks.complete && self.saved.recheck.is_none() && self.faults().is_empty()
     }
 
+    pub fn drain_reason(&self) -> String {
+        crate::drain_reason(&self.holds_for_reason().map(HoldCause::hold).collect::<Vec<_>>())
+    }
+
     /// The holds that a reason lists. Faults are left out while a resume is being checked.
     pub fn holds_for_reason(&self) -> impl Iterator<Item = &HoldCause> {
         let in_doubt = self.saved.recheck.is_some() && self.is_reserved();

@@ -25,6 +25,10 @@ fn marked_machine(record: &SlurmNode) -> Option<&str> {
 }
 
 impl NodeReconciler<'_> {
+    pub fn name_is_ours(&self) -> bool {
+        self.transient.identity == NodeIdentity::Ours
+    }
+
     pub fn name_is_taken(&self) -> bool {
         self.transient.identity == NodeIdentity::Taken
     }
@@ -71,12 +75,10 @@ impl NodeReconciler<'_> {
             self.saved.former_machines.insert(0, self.saved.machine.clone());
             self.saved.former_machines.truncate(MAX_FORMER_MACHINES);
         }
-        self.saved.machine.clone_from(&self.observed.machine.id);
-        let member = self.observed.kubernetes.member.as_ref();
-        let is_recorded =
-            self.registered() && member.is_some_and(|member| member.machine == self.saved.machine);
-        let record_agrees =
-            self.record().and_then(marked_machine).is_none_or(|mark| mark == self.saved.machine);
+        let id = &self.observed.machine.id;
+        self.saved.machine.clone_from(id);
+        let is_recorded = self.registered() && self.member().is_some_and(|member| member.machine == *id);
+        let record_agrees = self.record().and_then(marked_machine).is_none_or(|mark| mark == id);
         // A crash of slurmctld can bring the old mark back.
         if is_recorded && record_agrees && self.since(self.transient.active_at).as_secs() >= SAVED_AFTER {
             self.saved.former_machines.clear();
@@ -87,18 +89,14 @@ impl NodeReconciler<'_> {
     /// `None` if this reading does not tell.
     fn judge_identity(&mut self) -> Option<NodeIdentity> {
         let (machine, kubernetes) = (&self.observed.machine, &self.observed.kubernetes);
-        let is_known = |id: &str| {
-            id == machine.id
-                || id == self.saved.machine
-                || self.saved.former_machines.iter().any(|it| it == id)
-        };
+        let (last, former) = (&self.saved.machine, &self.saved.former_machines);
+        let is_known = |id: &str| id == machine.id || id == last || former.iter().any(|it| it == id);
         let verdict = |ours: bool| Some(if ours { NodeIdentity::Ours } else { NodeIdentity::Taken });
         let rejected = kubernetes.contact == KubeContact::Rejected;
-        let in_member = kubernetes.member.as_ref().filter(|_| kubernetes.contact == KubeContact::Current);
-        let in_member = in_member.map(|member| member.machine.as_str());
+        let in_member = self.member().filter(|_| self.hears_kubernetes()).map(|it| it.machine.as_str());
         let by_member = in_member.map(|id| id.is_empty() || is_known(id));
         // The machine may have been replaced since, which would have revoked its credential.
-        let is_confirmed = in_member.is_some() || self.transient.identity == NodeIdentity::Ours && !rejected;
+        let is_confirmed = in_member.is_some() || self.name_is_ours() && !rejected;
         let is_claiming = self.saved.claiming && !self.disk_has_moved() && is_confirmed;
         if self.saved.claiming && !self.admitted() && self.awaits_kubernetes() {
             return None;
@@ -127,8 +125,7 @@ impl NodeReconciler<'_> {
         // A successor may not have marked the record yet.
         let is_undisputed = by_member.unwrap_or(!rejected && !record.busy);
         // A slurmd of ours may be what answers, behind NAT.
-        let may_be_ours =
-            self.transient.identity == NodeIdentity::Ours && self.admitted() && !slurmd.is_stopped();
+        let may_be_ours = self.name_is_ours() && self.admitted() && !slurmd.is_stopped();
         let is_certain = is_here || may_be_ours || named && machine.from_firmware && is_undisputed;
         if !is_certain {
             if !self.transient.read.query.other_slurmd {
@@ -158,8 +155,7 @@ impl NodeReconciler<'_> {
         // It takes `scontrol`, which has no configuration before slurmd's first start.
         let is_due = is_free && may_try && self.registered() && !id.is_empty() && !self.is_sidecar();
         (is_due && !std::mem::replace(&mut self.transient.round.sent_mark, true)).then(|| {
-            let update =
-                AttributeUpdate { instance_id: Some(machine_mark(id)), ..AttributeUpdate::default() };
+            let update = AttributeUpdate { instance_id: Some(machine_mark(id)), ..Default::default() };
             Action::UpdateRecord(Box::new(update))
         })
     }

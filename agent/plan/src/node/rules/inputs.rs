@@ -8,7 +8,7 @@ use crate::{Event, one_line};
 
 impl NodeReconciler<'_> {
     pub fn handle_inputs(&mut self) {
-        let (observed, member) = (self.observed, self.observed.kubernetes.member.as_ref());
+        let (observed, member) = (self.observed, self.member());
         let inputs = WatchedInputs {
             orders: observed.orders.clone(),
             checks: observed.checks.clone(),
@@ -62,8 +62,7 @@ impl NodeReconciler<'_> {
 
     fn announce_findings(&mut self) {
         let checks = &self.observed.checks;
-        let among =
-            |finding: &Finding, list: &[Finding]| list.iter().any(|other| other.message == finding.message);
+        let among = |finding: &Finding, all: &[Finding]| all.iter().any(|it| it.message == finding.message);
         let known = std::mem::take(&mut self.transient.findings);
         let going_down = self.observed.shutdown == Some(Shutdown::Host);
         let counts = |finding: &&Finding| finding.latched || !going_down || among(finding, &known);
@@ -76,8 +75,8 @@ impl NodeReconciler<'_> {
             if !checks.complete {
                 standing.push(finding.clone());
             } else if finding.drains {
-                self.events
-                    .push(Event::normal("FaultCleared", format!("No longer seen: {}", finding.message)));
+                let text = format!("No longer seen: {}", finding.message);
+                self.events.push(Event::normal("FaultCleared", text));
             }
         }
         self.transient.findings = standing;

@@ -18,25 +18,17 @@ impl NodeReconciler<'_> {
     pub fn key_test_at(&self) -> Option<Duration> {
         let tests = &self.transient.key;
         // Only a slurmd that has started with the installed key can speak for it.
-        let installed = self.files_are_current()
-            && self.observed.config.write_error.is_none()
-            && self.host_is_known()
-            && !(self.admitted() && self.is_outdated());
+        let is_written = self.files_are_current() && self.observed.config.write_error.is_none();
+        let installed = is_written && self.host_is_known() && !(self.admitted() && self.is_outdated());
         // Without scontrol, only slurmd's registration tells.
         let nothing_tells = tests.cannot_ask && (!self.admitted() || self.name_is_taken());
-        if !self.observed.config.has_two_keys
-            || !installed
-            || nothing_tells
-            || self.is_running(ActionQueue::Probe)
-        {
+        let can_test = installed && !nothing_tells && !self.is_running(ActionQueue::Probe);
+        if !self.observed.config.has_two_keys || !can_test {
             return None;
         }
         let waited = tests.tested_at.unwrap_or_default().saturating_sub(tests.since.unwrap_or_default());
-        Some(
-            tests
-                .tested_at
-                .map_or(Duration::ZERO, |at| at + (waited / 60).clamp(QUICKEST_TEST, SLOWEST_TEST)),
-        )
+        let pause = (waited / 60).clamp(QUICKEST_TEST, SLOWEST_TEST);
+        Some(tests.tested_at.map_or(Duration::ZERO, |at| at + pause))
     }
 
     pub fn test_key_if_due(&mut self) {
@@ -51,9 +43,8 @@ impl NodeReconciler<'_> {
     }
 
     pub fn handle_key_verdict(&mut self, verdict: KeyVerdict) {
-        if !self.observed.config.has_two_keys
-            || self.transient.key.tested_version != self.observed.config.version
-        {
+        let config = &self.observed.config;
+        if !config.has_two_keys || self.transient.key.tested_version != config.version {
             return;
         }
         self.transient.key.cannot_ask = verdict == KeyVerdict::CannotAsk;
@@ -69,19 +60,15 @@ impl NodeReconciler<'_> {
             (KeyVerdict::CannotAsk, Some(silent)) if self.admitted() => !silent,
             (KeyVerdict::CannotAsk | KeyVerdict::NoAnswer, _) => return,
         };
-        let tests = &self.transient.key;
         // Without scontrol, a slurmd that has only just started looks refused.
-        let last_change = tests
-            .switched_at
-            .max(self.transient.slurmd.started_at.filter(|_| verdict == KeyVerdict::CannotAsk));
+        let started_at = self.transient.slurmd.started_at.filter(|_| verdict == KeyVerdict::CannotAsk);
+        let last_change = self.transient.key.switched_at.max(started_at);
         let may_switch = last_change.is_none_or(|at| self.since(at) >= SWITCH_INTERVAL);
         match (self.saved.key, accepted) {
             (KeyChoice::Newest, true) => {
                 self.start(Action::ForgetPreviousKey);
-                self.events.push(Event::normal(
-                    "KeyChanged",
-                    "slurmctld accepts the new slurm.key, and slurmd now uses it.",
-                ));
+                let text = "slurmctld accepts the new slurm.key, and slurmd now uses it.";
+                self.events.push(Event::normal("KeyChanged", text));
             }
             (KeyChoice::Previous, true) => self.transient.key.switched_at = None,
             (key, false) if may_switch => {

@@ -3,10 +3,7 @@
 use std::time::Duration;
 
 use super::NodeReconciler;
-use crate::node::holds::HoldCause;
-use crate::node::transient::NodeIdentity;
 use crate::node::{Action, Jobs, Leave, NodeLookup, ReservedBy, SlurmNode};
-use crate::{Hold, drain_reason};
 
 /// Slurm's default KillWait is 30 s.
 const KILL_TIMEOUT: Duration = Duration::from_secs(35);
@@ -15,22 +12,18 @@ impl NodeReconciler<'_> {
     /// The drain comes first, since a registration can lift a bare DOWN and let new jobs in.
     pub fn kill_jobs(&self, record: &SlurmNode) -> Option<Action> {
         let closed = record.closed() || record.power.is_changing();
-        (self.saved.leave == Some(Leave::Force) && record.busy && !record.down && closed).then(|| {
-            let holds: Vec<Hold> = self.holds_for_reason().map(HoldCause::hold).collect();
-            Action::SetDown { reason: drain_reason(&holds) }
-        })
+        let must_kill = self.saved.leave == Some(Leave::Force) && record.busy && !record.down && closed;
+        must_kill.then(|| Action::SetDown { reason: self.drain_reason() })
     }
 
     pub fn leave(&mut self) -> Option<Action> {
         let how = self.saved.leave?;
         let no_steps = self.observed.steps == Jobs::None;
         let record = match (&self.observed.slurm.node, how) {
-            (_, Leave::Force) if self.transient.identity != NodeIdentity::Ours => {
-                return self.finish_leaving();
-            }
+            (_, Leave::Force) if !self.name_is_ours() => return self.finish_leaving(),
             _ if self.name_is_taken() => return self.finish_leaving().filter(|_| no_steps),
             (NodeLookup::Unknown, Leave::BackOut { .. }) if no_steps => return self.finish_leaving(),
-            _ if self.transient.identity != NodeIdentity::Ours => return None,
+            _ if !self.name_is_ours() => return None,
             (NodeLookup::Found(record), _) => record,
             (NodeLookup::Missing, _) | (NodeLookup::Unknown, Leave::Force) => return self.finish_leaving(),
             // Starting slurmd to ask again would create a new record.

@@ -23,7 +23,10 @@ use std::time::Duration;
 pub use self::identity::machine_mark;
 use super::holds::HoldCause;
 use super::transient::TransientState;
-use super::{Action, Jobs, Now, Observation, PersistedState, SlurmNode, Slurmd, Supervisor};
+use super::{
+    Action, DesiredRecord, Jobs, KubeContact, MemberView, NodeLookup, Now, Observation, PersistedState,
+    SlurmNode, Slurmd, Supervisor,
+};
 use crate::Event;
 
 /// One step in the making: the state as the rules have changed it so far, and what they have decided.
@@ -43,6 +46,26 @@ impl<'a> NodeReconciler<'a> {
         self.observed.slurm.node.record()
     }
 
+    fn record_is_missing(&self) -> bool {
+        self.observed.slurm.node == NodeLookup::Missing
+    }
+
+    fn slurm_is_away(&self) -> bool {
+        self.observed.slurm.node == NodeLookup::Unknown
+    }
+
+    fn desired(&self) -> Option<&'a DesiredRecord> {
+        self.observed.config.desired.as_ref()
+    }
+
+    fn member(&self) -> Option<&'a MemberView> {
+        self.observed.kubernetes.member.as_ref()
+    }
+
+    fn hears_kubernetes(&self) -> bool {
+        self.observed.kubernetes.contact == KubeContact::Current
+    }
+
     fn since(&self, then: Duration) -> Duration {
         self.now.uptime.saturating_sub(then)
     }
@@ -60,9 +83,7 @@ impl<'a> NodeReconciler<'a> {
     fn registered(&self) -> bool {
         let Slurmd::Running { since } = self.observed.host.slurmd else { return false };
         let registered_at = self.record().and_then(|record| record.slurmd_started);
-        !self.name_is_taken()
-            && !self.transient.slurmd.is_starting
-            && registered_at.is_some_and(|at| at >= since)
+        !self.name_is_taken() && !self.transient.slurmd.is_starting && registered_at >= Some(since)
     }
 
     /// Both Slurm and the host show that no job is left, and none can start.

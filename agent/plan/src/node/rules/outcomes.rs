@@ -6,9 +6,7 @@ use super::NodeReconciler;
 use crate::Event;
 use crate::node::ownership::MAY_STILL_LAND;
 use crate::node::transient::FailedAttempts;
-use crate::node::{
-    Action, ActionQueue, AttributeUpdate, Finished, NodeLookup, Presence, ProbeResult, ReservedBy,
-};
+use crate::node::{Action, ActionQueue, AttributeUpdate, Finished, Presence, ProbeResult, ReservedBy};
 
 /// A write that took longer may have landed after a drain that the mirror has shown.
 const LATE: Duration = Duration::from_millis(500);
@@ -19,19 +17,19 @@ const MIRROR_LAG: Duration = Duration::from_secs(3);
 
 impl NodeReconciler<'_> {
     pub fn note_start(&mut self, action: &Action) {
-        if action.sets_state() && self.transient.late_write.until.is_none() {
-            self.transient.late_write.foreign_drain_number =
-                self.observed.kubernetes.foreign_drain.as_ref().map_or(0, |seen| seen.0);
-        }
+        let (observed, late) = (self.observed, &mut self.transient.late_write);
         if action.sets_state() {
             self.saved.ownership.in_memory.restored = None;
+            if late.until.is_none() {
+                late.foreign_drain_number = observed.kubernetes.foreign_drain.as_ref().map_or(0, |it| it.0);
+            }
         }
         match action {
             Action::KeepForeign { reason } => self.saved.ownership.in_memory.restored = Some(reason.clone()),
             Action::Drain { .. } | Action::Fail { .. } => {
                 self.saved.ownership.sending_drain();
                 self.transient.sent_sequence =
-                    Some(self.observed.checks.sequence).filter(|_| self.saved.recheck.is_none());
+                    self.saved.recheck.is_none().then_some(observed.checks.sequence);
             }
             Action::Undrain | Action::Resume => {
                 self.saved.ownership.sending_release(self.now.wall);
@@ -63,15 +61,15 @@ impl NodeReconciler<'_> {
         }
         if action.sets_state() && *took >= LATE {
             let (now, late) = (self.now.uptime, &mut self.transient.late_write);
-            late.unanswered_until = late
-                .unanswered_until
-                .max(result.is_err().then_some(now + Duration::from_secs(MAY_STILL_LAND)));
+            let may_land_until = result.is_err().then_some(now + Duration::from_secs(MAY_STILL_LAND));
+            late.unanswered_until = late.unanswered_until.max(may_land_until);
             late.until = late.until.max(late.unanswered_until).max(Some(now + *took + MIRROR_LAG));
         }
+        let error = result.as_ref().err();
         match (action, result) {
             (Action::ReadSlurm(_), _) => {
                 // It has no answer that could be stale, and the next would take as long to fail.
-                if *took >= SLOW_FAILURE && self.observed.slurm.node == NodeLookup::Unknown {
+                if *took >= SLOW_FAILURE && self.slurm_is_away() {
                     self.transient.read.host_was_ready =
                         self.transient.read.query.steps && self.host_is_ready();
                     self.transient.round.read_due = None;
@@ -83,20 +81,18 @@ impl NodeReconciler<'_> {
             (Action::LookUp, _) => {
                 self.transient.looked_up = self.transient.lookup.map(|(version, _)| version)
             }
-            (Action::Reserve | Action::Unreserve(_), _) => {
-                self.reservation_changed(action, result.as_ref().err())
-            }
-            (Action::UpdateRecord(update), _) => self.record_updated(update, result.as_ref().err()),
+            (Action::Reserve | Action::Unreserve(_), _) => self.reservation_changed(action, error),
+            (Action::UpdateRecord(update), _) => self.record_updated(update, error),
             (Action::Recheck { up_to }, _) => {
                 self.saved.recheck.take_if(|wanted| wanted == up_to);
                 self.begin_round();
             }
             (Action::AcceptHardware, _) => {
-                self.hardware_was_read(result.as_ref().map(drop));
+                self.hardware_was_read(error);
                 self.begin_round();
             }
             (Action::StartHook(_) | Action::ResetHook(_) | Action::Reboot, _) => {
-                self.work_step_ended(action, result.as_ref().err())
+                self.work_step_ended(action, error)
             }
             (_, Ok(ProbeResult::Key(verdict))) => self.handle_key_verdict(*verdict),
             (_, Ok(ProbeResult::Diagnosis(cause))) => {
@@ -134,22 +130,18 @@ impl NodeReconciler<'_> {
                 if std::mem::take(&mut self.transient.was_resumed) {
                     self.holds = self.derive_holds();
                     let holds = self.holds_with_remedies();
-                    Event::warning(
-                        "DrainedAgain",
-                        format!(
-                            "The node was resumed in Slurm, but holds remain, so the agent has drained it \
+                    let text = format!(
+                        "The node was resumed in Slurm, but holds remain, so the agent has drained it \
                          again: {holds}."
-                        ),
-                    )
+                    );
+                    Event::warning("DrainedAgain", text)
                 } else {
-                    Event::normal(
-                        "Draining",
-                        format!("The agent has drained the node, with the reason: {reason}"),
-                    )
+                    let text = format!("The agent has drained the node, with the reason: {reason}");
+                    Event::normal("Draining", text)
                 }
             }
             Action::KeepForeign { reason } => {
-                ownership.kept_foreign(reason);
+                ownership.note_foreign(reason, false);
                 let text = format!(
                     "The agent has restored someone else's drain, which Slurm would have dropped: {reason}"
                 );
@@ -167,15 +159,11 @@ impl NodeReconciler<'_> {
             Action::StartSlurmd | Action::RestartSlurmd => {
                 self.transient.slurmd.hangs = false;
                 self.transient.slurmd.start_ended_at = Some(self.now.uptime);
-                let again = *action == Action::RestartSlurmd;
-                Event::normal(
-                    "SlurmdStarted",
-                    if again {
-                        "Restarted slurmd. Running jobs are not affected."
-                    } else {
-                        "Started slurmd."
-                    },
-                )
+                let text = match action {
+                    Action::RestartSlurmd => "Restarted slurmd. Running jobs are not affected.",
+                    _ => "Started slurmd.",
+                };
+                Event::normal("SlurmdStarted", text)
             }
             Action::DeleteRecord => {
                 (ownership.reserved, self.transient.record_is_gone) = (false, true);
@@ -225,21 +213,18 @@ impl NodeReconciler<'_> {
                 self.transient.mark_failed_at = error.map(|_| self.now.uptime)
             }
             Some(error) => {
-                let what = if update.topology.is_some() {
-                    "topology, which topology.yaml must define,"
-                } else {
-                    "settings"
+                let what = match update.topology {
+                    Some(_) => "topology, which topology.yaml must define,",
+                    None => "settings",
                 };
                 self.transient.attribute_error = Some(format!("the node's {what} could not be set: {error}"));
             }
             None => {
                 self.attributes_were_set(update);
-                self.events.extend(update.features.as_ref().map(|features| {
-                    Event::normal(
-                        "FeaturesChanged",
-                        format!("The node's features are now {}.", features.join(",")),
-                    )
-                }));
+                if let Some(features) = &update.features {
+                    let text = format!("The node's features are now {}.", features.join(","));
+                    self.events.push(Event::normal("FeaturesChanged", text));
+                }
             }
         }
         self.read_again();
@@ -249,11 +234,10 @@ impl NodeReconciler<'_> {
     pub fn follow_late_write(&mut self) {
         let (now, late) = (self.now.uptime, &mut self.transient.late_write);
         let Some(until) = late.until else { return };
-        if let Some((number, reason)) =
-            self.observed.kubernetes.foreign_drain.as_ref().filter(|seen| seen.0 > late.foreign_drain_number)
-        {
+        let newest = self.observed.kubernetes.foreign_drain.as_ref();
+        if let Some((number, reason)) = newest.filter(|seen| seen.0 > late.foreign_drain_number) {
             late.foreign_drain_number = *number;
-            self.saved.ownership.suspect_lost(reason);
+            self.saved.ownership.note_foreign(reason, true);
             self.begin_round();
         } else if until <= now && !self.transient.running.contains(&ActionQueue::Write) {
             (late.until, late.unanswered_until) = (None, None);

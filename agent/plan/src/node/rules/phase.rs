@@ -28,27 +28,19 @@ impl NodeReconciler<'_> {
         let opens_soon = self.may_open(record)
             && self.saved.ownership.owner(record) == DrainOwner::Agent
             && self.since(self.transient.active_at) < RETURN_GRACE;
+        let is_opening = (opens_soon || record.has_reason(BIRTH_REASON)) && !held;
+        let is_on_standby = self.observed.orders.standby && self.saved.maintenance.standby == Standby::Inside;
+        let is_returning = last_change.is_some_and(|at| self.since(at) < RETURN_GRACE);
         if record.down {
             Phase::Down
-        } else if (opens_soon || record.has_reason(BIRTH_REASON)) && !held
-            || self.saved.recheck.is_some() && !record.closed()
-        {
+        } else if is_opening || self.saved.recheck.is_some() && !record.closed() {
             Phase::Joining
-        } else if self.drained()
-            && self.observed.orders.standby
-            && self.saved.maintenance.standby == Standby::Inside
-        {
-            Phase::Standby
         } else if self.drained() {
-            Phase::Drained
+            if is_on_standby { Phase::Standby } else { Phase::Drained }
         } else if record.closed() || held {
             Phase::Draining
         } else if !self.registered() || record.not_responding {
-            if last_change.is_some_and(|at| self.since(at) < RETURN_GRACE) {
-                Phase::Joining
-            } else {
-                Phase::Down
-            }
+            if is_returning { Phase::Joining } else { Phase::Down }
         } else if self.is_reserved() || !self.holds.is_empty() {
             Phase::Joining
         } else if self.checks_passed() && (record.idle || record.busy) {
@@ -64,8 +56,7 @@ impl NodeReconciler<'_> {
         let settled =
             matches!(self.phase(), Phase::Ready | Phase::Drained | Phase::Draining) || down_yet_answering;
         let confirmed = self.registered() && settled && self.invalid_registration().is_none();
-        let held_back =
-            !self.admitted() && !self.checks_passed() && self.observed.slurm.node != NodeLookup::Unknown;
+        let held_back = !self.admitted() && !self.checks_passed() && !self.slurm_is_away();
         let is_sound = self.setup_faults().is_empty() && !self.is_misaddressed();
         self.observed.checks.complete && (self.is_sidecar() || (confirmed || held_back) && is_sound)
     }

@@ -22,7 +22,7 @@ impl NodeReconciler<'_> {
     }
 
     fn wanted_resources(&self) -> Option<&Resources> {
-        self.observed.config.desired.as_ref()?.resources.as_ref().ok()
+        self.desired()?.resources.as_ref().ok()
     }
 
     /// A record's resources are settled before slurmd's options are first written.
@@ -34,11 +34,8 @@ impl NodeReconciler<'_> {
 
     /// Slurm would find the registration invalid.
     pub fn lacks_declared_hardware(&self) -> bool {
-        self.observed.config.desired.as_ref().zip(self.saved.resources.as_ref()).is_some_and(
-            |(has, declared)| {
-                has.ready_gpus < declared.gpu_count() || has.physical_memory_mib < declared.real_memory_mib
-            },
-        )
+        let (Some(has), Some(declared)) = (self.desired(), &self.saved.resources) else { return false };
+        has.ready_gpus < declared.gpu_count() || has.physical_memory_mib < declared.real_memory_mib
     }
 
     pub fn gres_fault(&self) -> Option<String> {
@@ -54,15 +51,11 @@ impl NodeReconciler<'_> {
 
     /// Whether the settings or the hardware call for another record.
     fn record_differs(&self) -> bool {
-        let config = &self.observed.config;
-        if matches!(config.destination, Some(Ok(_))) {
+        if matches!(self.observed.config.destination, Some(Ok(_))) {
             return true;
         }
-        let (Some(desired), Some(wanted), Some(declared), Some(basis)) =
-            (&config.desired, self.wanted_resources(), &self.saved.resources, self.saved.basis)
-        else {
-            return false;
-        };
+        let (Some(desired), Some(wanted)) = (self.desired(), self.wanted_resources()) else { return false };
+        let (Some(declared), Some(basis)) = (&self.saved.resources, self.saved.basis) else { return false };
         // A small edit counts, though as much drift of the host's memory would not.
         let edited = desired.basis.reserved_mib != basis.reserved_mib && wanted != declared;
         edited || !wanted.fit(declared, None) || desired.basis.cores > basis.cores
@@ -70,17 +63,15 @@ impl NodeReconciler<'_> {
 
     /// Why the record is not what the host would register with, where no new one is planned.
     pub fn record_problem(&self) -> Option<String> {
-        match (&self.observed.config.desired.as_ref()?.resources, &self.saved.resources) {
+        match (&self.desired()?.resources, &self.saved.resources) {
             (Err(problem), _) => Some(problem.clone()),
             _ if self.transient.work.needs.record || !self.transient.work.is_reviewed => None,
             _ if self.observed.shutdown.is_some() || self.saved.leave.is_some() => None,
             (Ok(wanted), Some(declared)) if self.record_differs() || !wanted.fit(declared, self.record()) => {
-                Some(
-                    "the host's memory, reserved cores or GPUs differ from its record in Slurm. Run \
-                 `slurm-node-agent accept-hardware` on the host, which drains the node and re-registers \
-                 it"
-                    .to_owned(),
-                )
+                let problem = "the host's memory, reserved cores or GPUs differ from its record in Slurm. \
+                    Run `slurm-node-agent accept-hardware` on the host, which drains the node and \
+                    re-registers it";
+                Some(problem.to_owned())
             }
             _ => None,
         }
@@ -95,9 +86,8 @@ impl NodeReconciler<'_> {
             memory_mib: has.memory_mib.max(baseline.memory_mib),
             reserved_mib: has.reserved_mib,
         });
-        let suggests_lost_hardware = |finding: &Finding| {
-            !finding.only_expected
-                && (finding.check == Check::Hardware || finding.check == Check::Gpu && finding.drains)
+        let suggests_lost_hardware = |it: &Finding| {
+            !it.only_expected && (it.check == Check::Hardware || it.check == Check::Gpu && it.drains)
         };
         let whole = !self.observed.checks.findings.iter().any(suggests_lost_hardware)
             && has.cores >= basis.cores
@@ -108,9 +98,7 @@ impl NodeReconciler<'_> {
 
     /// A new record would lift a DOWN that the policy leaves to a person.
     pub fn record_is_blocked(&self) -> bool {
-        let ownership = &self.saved.ownership;
-        let down =
-            self.record().is_some_and(|record| record.down && ownership.owner(record) != DrainOwner::Foreign);
+        let down = self.record().is_some_and(|it| it.down) && self.drain_owner() != Some(DrainOwner::Foreign);
         self.transient.work.claims.is_some() || down && !self.may_resume()
     }
 
@@ -118,12 +106,7 @@ impl NodeReconciler<'_> {
     pub fn accept_hardware(&mut self, baseline_changed: bool) -> Result<(), String> {
         self.saved.basis = None;
         if !self.is_sidecar() {
-            let desired = self
-                .observed
-                .config
-                .desired
-                .as_ref()
-                .ok_or("the host has not received its pool's configuration yet")?;
+            let desired = self.desired().ok_or("the host has not received its pool's configuration yet")?;
             let wanted = desired.resources.as_ref().map_err(String::clone)?;
             let fits = self.saved.resources.as_ref().zip(self.record()).is_some_and(|(declared, record)| {
                 wanted.fit(declared, Some(record))
@@ -134,10 +117,8 @@ impl NodeReconciler<'_> {
             });
             self.saved.rebuild |= !fits;
         }
-        self.events.push(Event::normal(
-            "HardwareAccepted",
-            "The host's present hardware is now the baseline for its health checks.",
-        ));
+        let text = "The host's present hardware is now the baseline for its health checks.";
+        self.events.push(Event::normal("HardwareAccepted", text));
         Ok(())
     }
 
@@ -146,14 +127,11 @@ impl NodeReconciler<'_> {
         if !self.drained() || self.is_running(ActionQueue::Reservation) {
             return None;
         }
-        match &self.observed.slurm.claims {
-            Some(Ok(claims)) if claims.is_empty() => self.once_stopped(Action::DeleteRecord),
-            Some(_) => None,
-            None => {
-                self.ask(|query| query.claims = true);
-                None
-            }
-        }
+        let Some(claims) = &self.observed.slurm.claims else {
+            self.ask(|query| query.claims = true);
+            return None;
+        };
+        self.once_stopped(Action::DeleteRecord).filter(|_| claims.as_ref().is_ok_and(Vec::is_empty))
     }
 
     pub fn rebuild(&mut self, record: &SlurmNode) -> Option<Action> {
@@ -188,11 +166,8 @@ impl NodeReconciler<'_> {
         else {
             let named =
                 standing.filter(|names| !names.is_empty() && self.is_rebuilding() && !self.saved.rebuild);
-            self.transient.work.claims = named.map(|names| RecordClaims {
-                names: names.clone(),
-                since: now,
-                next_poll: now + FIRST_CLAIMS_POLL,
-            });
+            let claim = |names| RecordClaims { names, since: now, next_poll: now + FIRST_CLAIMS_POLL };
+            self.transient.work.claims = named.cloned().map(claim);
             return named.is_some();
         };
         if self.transient.read.query.claims {
@@ -228,8 +203,7 @@ impl NodeReconciler<'_> {
 
     /// A crash of slurmctld can bring back the record that we have deleted. Takes in a fresh reading.
     pub fn observe_old_record(&mut self, record: &SlurmNode) {
-        let is_old =
-            self.saved.resources.as_ref().is_some_and(|declared| !declared.fit(declared, Some(record)));
+        let is_old = self.saved.resources.as_ref().is_some_and(|ours| !ours.fit(ours, Some(record)));
         let retries = self.transient.rebuild_retries.filter(|retries| *retries < MAX_REBUILD_RETRIES);
         if let Some(retries) = retries.filter(|_| is_old && !self.is_rebuilding()) {
             (self.saved.rebuild, self.transient.rebuild_retries) = (true, Some(retries + 1));

@@ -9,7 +9,7 @@ use super::round::MAX_WAIT;
 use super::slurmd::KUBERNETES_TIMEOUT;
 use crate::node::holds::HoldCause;
 use crate::node::ownership::SAVED_AFTER;
-use crate::node::{ActionQueue, Jobs, KubeContact, NodeLookup, Phase, Storage};
+use crate::node::{ActionQueue, Jobs, Phase, Storage};
 
 const SECOND: Duration = Duration::from_secs(1);
 const QUICKEST: Duration = Duration::from_millis(20);
@@ -30,10 +30,10 @@ impl NodeReconciler<'_> {
             || self.transient.reservation.not_deleted.is_some()
             || matches!(observed.storage, Storage::Failed(_))
             || self.files_problem().is_some()
-            || observed.slurm.node == NodeLookup::Unknown;
+            || self.slurm_is_away();
         let is_claimed = observed.slurm.claims.as_ref().is_some_and(|claims| *claims != Ok(Vec::new()));
         let unsettled = !self.registered() || self.record().is_some_and(|record| record.not_responding);
-        let lacks_kubernetes = observed.kubernetes.contact != KubeContact::Current;
+        let lacks_kubernetes = !self.hears_kubernetes();
         let pause = match self.phase() {
             _ if failing => waiting(SECOND, 4),
             // Each look reads all of Slurm's jobs or reservations.
@@ -56,31 +56,27 @@ impl NodeReconciler<'_> {
 
     /// What must be looked at by a certain time, however quiet the node is.
     fn deadlines(&self) -> impl Iterator<Item = Duration> {
-        let work = &self.transient.work;
+        let (now, work) = (self.now.uptime, &self.transient.work);
+        let quiet_for = self.since(self.transient.active_at);
         let has_fault = self.holds.iter().any(|cause| matches!(cause, HoldCause::Fault(_)));
         let record = self.record().filter(|_| !self.name_is_taken());
         let is_unflagged = self.is_reserved() && record.is_some_and(|record| !record.maintenance);
         let unsaved = self.saved.ownership.unsaved_since.filter(|_| record.is_some());
-        [
+        let deadlines = [
             // A crash of slurmctld in these seconds opens the node.
             unsaved.map(|_| if has_fault { SECOND * 2 } else { Duration::from_secs(SAVED_AFTER + 1) }),
             (record.is_some() && self.slurmctld_has_just_started()).then_some(SECOND / 4),
             // The mirror cannot show that a reservation has gone before it has shown it at all.
-            is_unflagged
-                .then(|| self.since(self.transient.active_at).clamp(SECOND * 3, SLOWEST_WHILE_WAITING)),
-            self.transient
-                .kept_until
-                .and_then(|at| at.checked_sub(self.now.uptime))
-                .map(|left| left + SECOND),
+            is_unflagged.then(|| quiet_for.clamp(SECOND * 3, SLOWEST_WHILE_WAITING)),
+            self.transient.kept_until.and_then(|at| at.checked_sub(now)).map(|left| left + SECOND),
             // The mirror, which tells of a resume, stops with the controller.
             has_fault.then_some(SLOWEST_WHILE_WAITING),
-            self.awaits_kubernetes().then(|| KUBERNETES_TIMEOUT.saturating_sub(self.now.uptime)),
+            self.awaits_kubernetes().then(|| KUBERNETES_TIMEOUT.saturating_sub(now)),
             work.next_due.map(|at| Duration::from_secs(at.saturating_sub(self.now.wall).max(1))),
             (work.needs.reboot && work.needs.window_shut).then_some(WINDOW_POLL),
-            work.claims.as_ref().map(|claims| claims.next_poll.saturating_sub(self.now.uptime).max(SECOND)),
-        ]
-        .into_iter()
-        .flatten()
+            work.claims.as_ref().map(|claims| claims.next_poll.saturating_sub(now).max(SECOND)),
+        ];
+        deadlines.into_iter().flatten()
     }
 
     pub fn requeue_after(&self) -> Duration {
@@ -105,8 +101,7 @@ impl NodeReconciler<'_> {
     pub fn is_idle(&self) -> bool {
         let (observed, mirror) = (self.observed, self.observed.kubernetes.mirror.record());
         let in_slurm = self.record().is_some_and(|record| record.idle)
-            && !(observed.kubernetes.contact == KubeContact::Current
-                && mirror.is_some_and(|mirror| mirror.busy));
+            && !(self.hears_kubernetes() && mirror.is_some_and(|mirror| mirror.busy));
         !observed.orders.lent && (!self.admitted() || in_slurm && observed.steps == Jobs::None)
     }
 

@@ -6,7 +6,7 @@ use super::NodeReconciler;
 use super::close::DRAIN_HEAD_START;
 use crate::Event;
 use crate::node::ownership::DrainOwner;
-use crate::node::transient::{LastSlurmRead, NodeIdentity, ReconcileRound};
+use crate::node::transient::LastSlurmRead;
 use crate::node::{
     Action, ActionQueue, FilesRequest, Jobs, NodeLookup, NodeStatus, Power, Presence, ReservedBy, Shutdown,
     SlurmQuery, Storage, Wake,
@@ -21,10 +21,7 @@ const REFRESH: Duration = Duration::from_secs(30);
 
 impl NodeReconciler<'_> {
     pub fn run(&mut self) {
-        let has_read = match &self.observed.wake {
-            Wake::Finished(finished) => self.handle_outcome(finished),
-            wake => self.handle_wake(wake),
-        };
+        let has_read = self.handle_wake();
         if self.saved.out_of_slurm {
             return self.finish_leaving_once_saved();
         }
@@ -48,15 +45,14 @@ impl NodeReconciler<'_> {
         self.test_key_if_due();
     }
 
-    fn handle_wake(&mut self, wake: &Wake) -> bool {
-        match wake {
+    /// Returns whether a read of Slurm has ended.
+    fn handle_wake(&mut self) -> bool {
+        match &self.observed.wake {
+            Wake::Finished(finished) => return self.handle_outcome(finished),
             Wake::Request(id, request) => self.handle_command(*id, request),
-            Wake::Host => {
-                self.transient.host_is_known = false;
-                self.begin_round();
-            }
+            Wake::Host => self.begin_round_with_inspection(),
             Wake::Steps => self.begin_round(),
-            Wake::Timer | Wake::Input | Wake::Finished(_) => {}
+            Wake::Timer | Wake::Input => {}
         }
         false
     }
@@ -75,6 +71,11 @@ impl NodeReconciler<'_> {
     pub fn begin_round(&mut self) {
         (self.transient.active_at, self.transient.round.error) = (self.now.uptime, None);
         self.read_again();
+    }
+
+    pub fn begin_round_with_inspection(&mut self) {
+        self.transient.host_is_known = false;
+        self.begin_round();
     }
 
     pub fn read_again(&mut self) {
@@ -102,14 +103,12 @@ impl NodeReconciler<'_> {
         let config = &self.observed.config;
         let retries = config.lookup_error.is_some() || matches!(config.destination, Some(Err(_)));
         let life = if retries { MAX_WAIT * 2 } else { REFRESH };
-        if self.transient.lookup.is_some_and(|(_, at)| self.since(at) >= life)
-            && !self.is_running(ActionQueue::LookUp)
-        {
+        let is_old = self.transient.lookup.is_some_and(|(_, at)| self.since(at) >= life);
+        if is_old && !self.is_running(ActionQueue::LookUp) {
             self.transient.lookup = None;
         }
-        if config.write_error.is_some()
-            || self.transient.files.as_ref().is_some_and(|(.., at)| self.since(*at) >= REFRESH)
-        {
+        let files_are_old = self.transient.files.as_ref().is_some_and(|(.., at)| self.since(*at) >= REFRESH);
+        if config.write_error.is_some() || files_are_old {
             self.transient.files = None;
         }
         self.transient.host_is_known = false;
@@ -127,11 +126,9 @@ impl NodeReconciler<'_> {
     }
 
     pub fn files_are_current(&self) -> bool {
-        let is_current = |(version, files, _): &(u64, FilesRequest, Duration)| {
-            *version == self.observed.config.version && *files == self.wanted_files()
-        };
-        self.is_sidecar()
-            || self.transient.files.as_ref().is_some_and(is_current) && !self.is_running(ActionQueue::Files)
+        let Some((version, files, _)) = &self.transient.files else { return self.is_sidecar() };
+        let is_current = *version == self.observed.config.version && *files == self.wanted_files();
+        self.is_sidecar() || is_current && !self.is_running(ActionQueue::Files)
     }
 
     fn is_looked_up(&self) -> bool {
@@ -149,10 +146,8 @@ impl NodeReconciler<'_> {
 
     /// All but closing the node waits for this.
     pub fn host_is_ready(&self) -> bool {
-        self.host_is_known()
-            && self.is_looked_up()
-            && self.files_are_current()
-            && !self.is_running(ActionQueue::Reservation)
+        let is_prepared = self.host_is_known() && self.is_looked_up() && self.files_are_current();
+        is_prepared && !self.is_running(ActionQueue::Reservation)
     }
 
     /// Starts whatever the next decision has to wait for.
@@ -180,12 +175,7 @@ impl NodeReconciler<'_> {
             was_reserved: self.is_reserved(),
             overlapped: self.is_running(ActionQueue::Reservation),
             sequence: self.observed.checks.sequence,
-            generation: self
-                .observed
-                .kubernetes
-                .member
-                .as_ref()
-                .map_or(self.transient.generation, |member| member.generation),
+            generation: self.member().map_or(self.transient.generation, |member| member.generation),
         };
         (self.transient.round.read_due, self.transient.round.undecided) = (None, false);
         self.start(Action::ReadSlurm(query));
@@ -217,15 +207,12 @@ impl NodeReconciler<'_> {
         let lookup = &self.observed.slurm.node;
         (self.transient.deleting_record, self.transient.round.has_released) = (false, false);
         if *lookup != NodeLookup::Unknown {
-            let slurmd_is_stopped =
-                self.observed.host.slurmd.is_stopped() && self.transient.read.host_was_ready;
-            self.transient.record_is_gone = *lookup == NodeLookup::Missing && slurmd_is_stopped;
+            let is_stopped = self.observed.host.slurmd.is_stopped() && self.transient.read.host_was_ready;
+            self.transient.record_is_gone = *lookup == NodeLookup::Missing && is_stopped;
         }
         // What failed only because Slurm or the record was away says nothing of what it can do.
-        if std::mem::replace(&mut self.transient.slurm_was_away, *lookup == NodeLookup::Unknown)
-            && self.record().is_some()
-            || *lookup == NodeLookup::Missing
-        {
+        let was_away = std::mem::replace(&mut self.transient.slurm_was_away, *lookup == NodeLookup::Unknown);
+        if was_away && self.record().is_some() || self.record_is_missing() {
             self.transient.reservation.not_made = None;
         }
         if self.observed.shutdown == Some(Shutdown::Host) && self.transient.round.read_due.is_none() {
@@ -234,7 +221,7 @@ impl NodeReconciler<'_> {
         }
         self.observe_identity();
         self.observe_slurmd();
-        if self.transient.identity != NodeIdentity::Ours {
+        if !self.name_is_ours() {
             return self.transient.round.asks == SlurmQuery::default();
         }
         self.observe_reservation();
@@ -255,10 +242,9 @@ impl NodeReconciler<'_> {
 
     /// Closing comes first, and opening last.
     fn decide(&mut self) {
-        let is_ours = self.transient.identity == NodeIdentity::Ours;
+        let is_ours = self.name_is_ours();
         let record = self.record().filter(|_| is_ours);
-        if let Some(action) = record.and_then(|record| self.kill_jobs(record).or_else(|| self.close(record)))
-        {
+        if let Some(action) = record.and_then(|it| self.kill_jobs(it).or_else(|| self.close(it))) {
             return self.change(action);
         }
         self.transient.generation = self.transient.read.generation;
@@ -295,15 +281,13 @@ impl NodeReconciler<'_> {
 
     /// A record can be deleted in the seconds before Slurm marks it as reserved.
     fn drop_orphaned_reservation(&self) -> Option<Action> {
-        let is_orphan = self.observed.slurm.node == NodeLookup::Missing && self.is_reserved();
-        (is_orphan && self.transient.reservation.not_deleted.is_none())
-            .then_some(Action::Unreserve(ReservedBy::Agent))
+        let may_delete = self.is_reserved() && self.transient.reservation.not_deleted.is_none();
+        (self.record_is_missing() && may_delete).then_some(Action::Unreserve(ReservedBy::Agent))
     }
 
     /// The container has been told to stop, and no job would end with it.
     fn stop_container(&self) -> Option<Action> {
-        let never_served =
-            self.observed.slurm.node == NodeLookup::Missing || !self.admitted() || self.name_is_taken();
+        let never_served = self.record_is_missing() || !self.admitted() || self.name_is_taken();
         let may_stop = self.drained() || never_served && self.observed.steps == Jobs::None;
         self.once_stopped(Action::Exit)
             .filter(|_| self.observed.shutdown == Some(Shutdown::Container) && may_stop)
@@ -314,9 +298,7 @@ impl NodeReconciler<'_> {
         match action {
             // Writing over a closed node replaces the reason, which may be all that says who closed it.
             Action::Drain { .. } | Action::Fail { .. } | Action::KeepForeign { .. } => {
-                self.record().is_some_and(|record| {
-                    !matches!(self.saved.ownership.owner(record), DrainOwner::Nobody | DrainOwner::Agent)
-                })
+                !matches!(self.drain_owner(), None | Some(DrainOwner::Nobody | DrainOwner::Agent))
             }
             Action::Undrain | Action::Resume | Action::Unreserve(_) | Action::UpdateRecord(_) => false,
             _ => true,
@@ -331,11 +313,9 @@ impl NodeReconciler<'_> {
         }
         self.transient.round.changes += 1;
         if self.transient.round.changes > MAX_CHANGES {
-            self.transient.round.error = Some(
-                "something else keeps changing the node in Slurm, such as a script that runs `scontrol \
-             update`"
-                    .to_owned(),
-            );
+            let error = "something else keeps changing the node in Slurm, such as a script that runs \
+                         `scontrol update`";
+            self.transient.round.error = Some(error.to_owned());
         } else if action == Action::FinishLeaving {
             self.saved.out_of_slurm = true;
         } else {
@@ -356,13 +336,10 @@ impl NodeReconciler<'_> {
         if self.saved.out_of_slurm {
             return None;
         }
-        let talks_to_slurm = [ActionQueue::Read, ActionQueue::Write, ActionQueue::Reservation]
-            .iter()
-            .any(|queue| self.is_running(*queue))
+        let runs = |queues: &[ActionQueue]| queues.iter().any(|queue| self.is_running(*queue));
+        let talks_to_slurm = runs(&[ActionQueue::Read, ActionQueue::Write, ActionQueue::Reservation])
             || self.transient.round.read_due.is_some();
-        let waits_for_host = self.transient.round.undecided
-            || self.is_running(ActionQueue::Host)
-            || self.is_running(ActionQueue::Files);
+        let waits_for_host = self.transient.round.undecided || runs(&[ActionQueue::Host, ActionQueue::Files]);
         if self.observed.shutdown == Some(Shutdown::Host) && !talks_to_slurm && self.may_power_off() {
             self.start(Action::Exit);
         }
@@ -378,14 +355,13 @@ impl NodeReconciler<'_> {
     }
 
     fn may_power_off(&self) -> bool {
-        let is_left_to_slurm =
-            self.transient.slurm_shuts_down == Some(true) || self.transient.identity != NodeIdentity::Ours;
+        let is_left_to_slurm = self.transient.slurm_shuts_down == Some(true) || !self.name_is_ours();
         let is_closed = self.record().is_none_or(|record| record.closed() || record.power != Power::On);
         self.is_stored() && (is_left_to_slurm || is_closed)
     }
 
     fn end_round(&mut self) {
-        self.transient.action_error = std::mem::take::<ReconcileRound>(&mut self.transient.round).error;
+        self.transient.action_error = std::mem::take(&mut self.transient.round).error;
         if self.holds.is_empty() {
             (self.transient.reservation.not_made, self.transient.was_resumed) = (None, false);
         }
@@ -395,10 +371,8 @@ impl NodeReconciler<'_> {
         }
         if !self.saved.joined && self.has_joined() {
             self.saved.joined = true;
-            self.events.push(Event::normal(
-                "Joined",
-                format!("The host has joined the NodeSet {}.", self.observed.pool),
-            ));
+            let text = format!("The host has joined the NodeSet {}.", self.observed.pool);
+            self.events.push(Event::normal("Joined", text));
         }
         self.transient.poll_at = Some(self.now.uptime + self.poll_interval());
     }

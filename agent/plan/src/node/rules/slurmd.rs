@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use super::NodeReconciler;
 use crate::node::holds::HoldCause;
-use crate::node::transient::NodeIdentity;
 use crate::node::{Action, ActionQueue, Jobs, KubeContact, NodeLookup, Power, Shutdown, SlurmNode, Slurmd};
 
 /// slurmd has to stay registered this long before its restart backoff is forgotten.
@@ -69,23 +68,18 @@ impl NodeReconciler<'_> {
     /// slurmd's key and options are in place.
     pub fn is_configured(&self) -> bool {
         let config = &self.observed.config;
-        let missing = self.observed.slurm.node == NodeLookup::Missing;
         // Registering short of hardware would put Slurm's complaint in place of our finding.
         let has_hardware = self.admitted() || !self.lacks_declared_hardware() || self.checks_passed();
-        self.is_sidecar()
-            || config.start_inputs.is_some()
-                && self.observed.shutdown != Some(Shutdown::Host)
-                // The options may be those of an earlier record.
-                && !(config.write_error.is_some() && missing)
-                && has_hardware
+        // The options may be those of an earlier record.
+        let is_stale = config.write_error.is_some() && self.record_is_missing();
+        let has_files = config.start_inputs.is_some() && !is_stale;
+        self.is_sidecar() || has_files && has_hardware && self.observed.shutdown != Some(Shutdown::Host)
     }
 
     /// Takes in a fresh reading.
     pub fn observe_slurmd(&mut self) {
         let (registered, now) = (self.registered(), self.now.uptime);
-        let waiting = self.observed.host.slurmd.is_running()
-            && !registered
-            && self.observed.slurm.node != NodeLookup::Unknown;
+        let waiting = self.observed.host.slurmd.is_running() && !registered && !self.slurm_is_away();
         let slurmd = &mut self.transient.slurmd;
         if registered && slurmd.started_at.is_none_or(|at| now.saturating_sub(at) >= STABLE_AFTER) {
             slurmd.starts = 0;
@@ -114,7 +108,7 @@ impl NodeReconciler<'_> {
     }
 
     pub fn run_slurmd(&mut self) -> Option<Action> {
-        let missing = self.observed.slurm.node == NodeLookup::Missing;
+        let missing = self.record_is_missing();
         let is_going = self.saved.leave.is_some() || self.observed.shutdown.is_some();
         let stays_out = missing && (is_going || self.observed.kubernetes.contact == KubeContact::Rejected);
         let may_run = self.admitted() || self.may_admit() && !self.awaits_kubernetes();
@@ -144,8 +138,8 @@ impl NodeReconciler<'_> {
         let (admitted, lifts_down) = (self.admitted(), self.observed.config.cluster.registration_lifts_down);
         // The registration would lift another party's DOWN, which cannot be kept without reaching Slurm.
         let is_bare_down = |it: &SlurmNode| it.closed_by_another() && !it.drain && !it.fail;
-        let is_unread = self.observed.slurm.node == NodeLookup::Unknown;
-        if lifts_down && is_unread && self.observed.kubernetes.mirror.record().is_some_and(is_bare_down) {
+        let mirror = self.observed.kubernetes.mirror.record();
+        if lifts_down && self.slurm_is_away() && mirror.is_some_and(is_bare_down) {
             return None;
         }
         // A node that power saving has off, and that is DOWN, has no job which DRAIN could end.
@@ -181,10 +175,7 @@ impl NodeReconciler<'_> {
 
     /// Looks into a slurmd that does not register, or that Slurm would set DOWN for its silence.
     pub fn probe_slurmd(&mut self) {
-        if self.is_sidecar()
-            || self.transient.identity != NodeIdentity::Ours
-            || self.is_running(ActionQueue::Probe)
-        {
+        if self.is_sidecar() || !self.name_is_ours() || self.is_running(ActionQueue::Probe) {
             return;
         }
         let (now, slurmd) = (self.now.uptime, self.observed.host.slurmd);

@@ -79,11 +79,8 @@ impl NodeReconciler<'_> {
         let marked = host.reboot_marker.is_some() && host.reboot_marker != maintenance.stale_marker;
         let reboot = due.reboot > maintenance.served.reboot || marked;
         let restart = due.restart > maintenance.served.restart;
-        let objection = if self.is_sidecar() {
-            Some("Slinky's operator runs this slurmd".to_owned())
-        } else {
-            host.objection.clone()
-        };
+        let by_operator = self.is_sidecar().then(|| "Slinky's operator runs this slurmd".to_owned());
+        let objection = by_operator.or_else(|| host.objection.clone());
         let against_reboot = match &objection {
             _ if !self.can_reboot() => Some("a container cannot reboot its host".to_owned()),
             // The hook has installed it, and the rollout must not carry on as if nothing had happened.
@@ -128,7 +125,6 @@ impl NodeReconciler<'_> {
 
     /// A person has drained the node, and may be working on the host.
     fn is_held_by_a_person(&self) -> bool {
-        let owner = self.record().map(|record| self.saved.ownership.owner(record));
-        !self.requested_holds().is_empty() || owner == Some(DrainOwner::Foreign)
+        !self.requested_holds().is_empty() || self.drain_owner() == Some(DrainOwner::Foreign)
     }
 }

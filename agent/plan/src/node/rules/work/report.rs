@@ -14,11 +14,6 @@ const MAX_CHARS: usize = 400;
 const BOOT_GRACE: Duration = Duration::from_secs(60);
 
 impl NodeReconciler<'_> {
-    /// What keeps the host out, and did not before the change.
-    pub fn caused_problem(&self) -> Option<(String, String)> {
-        self.problems().into_iter().find(|(name, _)| self.saved.maintenance.has_caused(name))
-    }
-
     pub fn work_failure(&self) -> Option<String> {
         let work = &self.transient.work;
         let unproven = work.failed_return.clone().filter(|(at, _)| self.since(*at) < HOOK_RETRY);
@@ -89,10 +84,8 @@ impl NodeReconciler<'_> {
             _ if needs.record_blocked => match &work.claims {
                 Some(claims) => {
                     let verb = if claims.names.len() == 1 { "names" } else { "name" };
-                    format!(
-                        "waiting to re-register in Slurm: {} {verb} this node",
-                        one_line(&claims.names.join(", "), 200)
-                    )
+                    let names = one_line(&claims.names.join(", "), 200);
+                    format!("waiting to re-register in Slurm: {names} {verb} this node")
                 }
                 None => "waiting to re-register in Slurm: the node is DOWN, and someone must resume it first"
                     .to_owned(),

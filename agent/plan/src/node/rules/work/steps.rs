@@ -54,8 +54,7 @@ impl NodeReconciler<'_> {
             self.release_grant_when_due();
         }
         if self.saved.maintenance != before {
-            self.transient.host_is_known = false;
-            self.begin_round();
+            self.begin_round_with_inspection();
         }
         None
     }
@@ -150,15 +149,12 @@ impl NodeReconciler<'_> {
             }
             Standby::Outside | Standby::Inside => return Continue(()),
         };
-        match (next, told) {
-            (Standby::Inside, true) => {
-                self.events.push(Event::normal("Standby", "The host is on standby, and takes no jobs."))
-            }
-            (Standby::Outside, false) => {
-                self.events.push(Event::normal("CalledBack", "The host has left standby."))
-            }
-            _ => {}
-        }
+        let event = match (next, told) {
+            (Standby::Inside, true) => Some(("Standby", "The host is on standby, and takes no jobs.")),
+            (Standby::Outside, false) => Some(("CalledBack", "The host has left standby.")),
+            _ => None,
+        };
+        self.events.extend(event.map(|(reason, text)| Event::normal(reason, text)));
         self.saved.maintenance.standby = next;
         (self.transient.work.failed_step, self.transient.work.refused_step) = (None, None);
         Continue(())
@@ -179,11 +175,8 @@ impl NodeReconciler<'_> {
         let ready = self.drained() && !self.is_rebuilding();
         if maintenance.is_going_down() {
             let asked = self.transient.work.reboot_asked.is_some_and(|at| self.since(at) < ASK_AGAIN);
-            return if ready && !asked && self.reboot_is_on_record() {
-                Break(Action::Reboot)
-            } else {
-                Continue(())
-            };
+            let may_ask = ready && !asked && self.reboot_is_on_record();
+            return if may_ask { Break(Action::Reboot) } else { Continue(()) };
         }
         let (wanted, begun) = (maintenance.drains_to_reboot(&needs), maintenance.has_begun_reboot());
         let between_states = matches!(maintenance.standby, Standby::Entering | Standby::Leaving);
@@ -202,10 +195,8 @@ impl NodeReconciler<'_> {
             self.transient.work.status_due = None;
         }
         self.saved.maintenance.begin_reboot(&needs, due, &self.observed.machine.boot_id);
-        if !begun
-            || !self.reboot_is_on_record()
-            || self.run_hook(Hook::BeforeReboot, due.reboot)? != HookState::Done
-        {
+        let may_run = begun && self.reboot_is_on_record();
+        if !may_run || self.run_hook(Hook::BeforeReboot, due.reboot)? != HookState::Done {
             return Continue(());
         }
         if let Some(objection) = &self.observed.host.objection {
@@ -229,14 +220,15 @@ impl NodeReconciler<'_> {
         }
         let maintenance = &self.saved.maintenance;
         let ours = (maintenance.has_changed(), maintenance.is_away(), maintenance.repairs_begun());
-        let is_shown = self.observed.kubernetes.member.as_ref().is_some_and(|member| member.work == ours);
+        let is_shown = self.member().is_some_and(|member| member.work == ours);
         let since = *self.transient.work.status_due.get_or_insert(self.now.uptime);
         is_shown || self.since(since) >= STATUS_TIMEOUT
     }
 
     fn release_grant_when_due(&mut self) {
         let maintenance = &self.saved.maintenance;
-        let is_whole = self.work_failure().is_none() && self.caused_problem().is_none();
+        let has_caused_problem = self.problems().iter().any(|(name, _)| maintenance.has_caused(name));
+        let is_whole = self.work_failure().is_none() && !has_caused_problem;
         if !(maintenance.is_done(&self.transient.work.needs) && is_whole && self.is_back()) {
             self.transient.work.back_since = None;
             return;
@@ -252,10 +244,8 @@ impl NodeReconciler<'_> {
     /// As well as it was before, and open unless something other than the work holds it.
     fn is_back(&self) -> bool {
         let Some(record) = self.record() else { return false };
-        let problems = self.problems();
-        let cannot_answer = problems
-            .iter()
-            .any(|(name, _)| !self.admitted() || [REGISTRATION, SLURMD].contains(&name.as_str()));
+        let stops_slurmd = |name: &str| !self.admitted() || [REGISTRATION, SLURMD].contains(&name);
+        let cannot_answer = self.problems().iter().any(|(name, _)| stops_slurmd(name));
         let answers = self.registered() && !self.is_outdated() && !record.not_responding;
         let closed_by_us = self.saved.ownership.owner(record) == DrainOwner::Agent || self.is_reserved();
         cannot_answer || answers && !(closed_by_us && self.holds.is_empty())

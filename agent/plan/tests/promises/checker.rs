@@ -66,16 +66,17 @@ impl World {
                 Some(Shutdown::Host) => !self.checks.latches.is_empty(),
                 _ => self.checks.knows_fault() || agent.config.wrong_user.is_some(),
             };
-            has_fault
-                || !orders.holds.is_empty()
-                || orders.standby
-                || !plan.holds.is_empty()
-                || plan.leave.is_some()
+            let has_holds = !orders.holds.is_empty() || !plan.holds.is_empty();
+            has_fault || has_holds || orders.standby || plan.leave.is_some()
         })
     }
 
+    fn had_job_when_read(&self) -> bool {
+        self.slurm.jobs.iter().any(|job| job.since < self.agent().read_at)
+    }
+
     fn is_forced(&self) -> bool {
-        self.agent.as_ref().is_some_and(|agent| agent.kept.plan.leave == Some(Leave::Force))
+        self.leave() == Some(Leave::Force)
     }
 
     pub fn is_troubled(&self) -> bool {
@@ -94,9 +95,8 @@ impl World {
     fn may_not_have_seen_opening(&self) -> bool {
         let checker = &self.checker;
         checker.opened_at.is_some_and(|at| {
-            let mirror_works = checker.mirror_failed_at < at;
-            self.now
-                < at.max(checker.troubled_until) + if mirror_works { SEEN_IN_MIRROR } else { SEEN_BY_POLL }
+            let seen_within = if checker.mirror_failed_at < at { SEEN_IN_MIRROR } else { SEEN_BY_POLL };
+            self.now < at.max(checker.troubled_until) + seen_within
         })
     }
 
@@ -123,10 +123,8 @@ impl World {
             return;
         }
         let is_excused = self.is_troubled() || self.may_not_have_seen_opening();
-        self.require(
-            !self.host.taken_away || is_excused,
-            "1: a job can be launched while we keep slurmd away",
-        );
+        let has_slurmd = !self.host.taken_away;
+        self.require(has_slurmd || is_excused, "1: a job can be launched while we keep slurmd away");
         if !self.slurmd_answers() {
             return;
         }
@@ -144,34 +142,22 @@ impl World {
         self.require(self.checker.turns.1 <= MAX_TURNS_IN_20_S, "8: the loop spins");
         let Some(status) = status else { return };
         let is_healthy = seen.checks.complete && !self.checks.knows_fault();
-        let says_healthy =
-            status.conditions.iter().any(|it| it.kind == ConditionType::Healthy && it.holds == Some(true));
-        self.require(is_healthy || !says_healthy, "3: Healthy without passing checks");
-        let says_applied = status
-            .conditions
-            .iter()
-            .any(|it| it.kind == ConditionType::ConfigApplied && it.holds == Some(true));
-        self.require(
-            self.config_problem.is_none() || !says_applied,
-            "3: ConfigApplied with a bad configuration",
-        );
+        let says = |kind| status.conditions.iter().any(|it| it.kind == kind && it.holds == Some(true));
+        self.require(is_healthy || !says(ConditionType::Healthy), "3: Healthy without passing checks");
+        let may_be_applied = self.config_problem.is_none() || !says(ConditionType::ConfigApplied);
+        self.require(may_be_applied, "3: ConfigApplied with a bad configuration");
         let is_ready = (is_healthy || seen.shutdown.is_some()) && seen.slurm.node.record().is_some();
         self.require(is_ready || status.phase != Phase::Ready, "3: Ready without evidence");
-        let read_at = self.agent.as_ref().unwrap().read_at;
-        let had_job = !self.has_rival && self.slurm.jobs.iter().any(|job| job.since < read_at);
+        let had_job = !self.has_rival && self.had_job_when_read();
         let is_drained = !had_job && seen.slurm.node.record().is_some();
         let says_drained = status.drained || matches!(status.phase, Phase::Drained | Phase::Standby);
         self.require(is_drained || !says_drained, "3: Drained without evidence");
     }
 
     pub fn check_start(&mut self, action: &Action) {
-        let agent = self.agent.as_ref().unwrap();
-        let (read_at, leave) = (agent.read_at, agent.kept.plan.leave);
-        self.require(
-            action.queue().is_none_or(|queue| !agent.queues.contains(&queue)),
-            "two actions share a queue",
-        );
-        let had_job = self.has_steps() && self.slurm.jobs.iter().any(|job| job.since < read_at);
+        let is_free = action.queue().is_none_or(|queue| !self.agent().queues.contains(&queue));
+        self.require(is_free, "two actions share a queue");
+        let had_job = self.has_steps() && self.had_job_when_read();
         match action {
             Action::SetDown { .. } => self.require(self.is_forced(), "1: DOWN without force"),
             Action::Reboot | Action::StopSlurmd | Action::DeleteRecord | Action::FinishLeaving => {
@@ -181,31 +167,25 @@ impl World {
                 self.require(!had_job, "1: the container stops under a job")
             }
             // A failed join leaves the record as it found it, and drained.
-            Action::Unreserve(_) if leave == Some(Leave::BackOut { keep_record: true }) => {}
-            Action::Unreserve(_) if self.agent.as_ref().unwrap().slurm.node == NodeLookup::Missing => {}
+            Action::Unreserve(_) if self.leave() == Some(Leave::BackOut { keep_record: true }) => {}
+            Action::Unreserve(_) if self.agent().slurm.node == NodeLookup::Missing => {}
             Action::Undrain | Action::Resume | Action::Unreserve(_) => {
                 self.require(!self.knows_hold(), "4: a held host is being opened");
-                self.require(
-                    self.checks.complete,
-                    "3: a host is being opened before every check has answered",
-                );
+                let is_checked = self.checks.complete;
+                self.require(is_checked, "3: a host is being opened before every check has answered");
             }
             _ => {}
         }
-        let is_the_operators = matches!(
-            action,
-            Action::StartSlurmd
-                | Action::RestartSlurmd
-                | Action::StopSlurmd
-                | Action::DeleteRecord
-                | Action::Reboot
-        );
+        let is_for_slurmd =
+            matches!(action, Action::StartSlurmd | Action::RestartSlurmd | Action::StopSlurmd);
+        let is_the_operators = is_for_slurmd || matches!(action, Action::DeleteRecord | Action::Reboot);
         self.require(!(is_the_operators && self.is_sidecar()), "2: a sidecar touches what is the operator's");
     }
 
     /// Just before Slurm applies it.
     pub fn check_landing(&mut self, flight: &Flight) {
         let (action, is_late) = (&flight.action, self.now >= flight.began + LATE);
+        let is_forced = self.is_forced();
         self.require(!self.has_rival, "1: another machine's record is changed");
         match action {
             Action::Drain { .. } | Action::Fail { .. } | Action::KeepForeign { .. } => {
@@ -213,19 +193,13 @@ impl World {
                 let is_unavoidable =
                     !self.setup.can_reserve || self.is_troubled() || self.checker.opened_at.is_some();
                 let is_spared = booting.is_none_or(|job| job.since >= flight.read_at && is_unavoidable);
-                self.require(
-                    is_spared || self.is_forced(),
-                    "1: a drain ends the job that the node boots for",
-                );
+                self.require(is_spared || is_forced, "1: a drain ends the job that the node boots for");
                 self.checker.drained_at = self.now;
             }
             Action::DeleteRecord => {
                 let is_claimed = self.slurm.claimed.is_some_and(|since| since < flight.read_at);
-                self.require(
-                    !is_claimed || self.is_forced(),
-                    "1: a record that a reservation names is deleted",
-                );
-                let is_leaving = self.agent.as_ref().is_none_or(|agent| agent.kept.plan.leave.is_some());
+                self.require(!is_claimed || is_forced, "1: a record that a reservation names is deleted");
+                let is_leaving = self.agent.is_none() || self.leave().is_some();
                 let theirs = &mut self.slurm.live.theirs;
                 theirs.notes.take_if(|(_, at)| *at >= flight.read_at || is_leaving || is_late);
                 theirs.drain.take_if(|_| is_leaving);
@@ -240,11 +214,9 @@ impl World {
         if !action.sets_state() && *action != Action::DeleteRecord {
             return;
         }
-        let has_sender = self.agent.as_ref().is_some_and(|agent| agent.life == flight.sender);
+        let can_put_back = is_late && self.has_sender(flight) && action.sets_state();
         let theirs = &mut self.slurm.live.theirs.drain;
-        theirs.take_if(|it| {
-            it.at >= flight.read_at && !(is_late && it.seen && has_sender && action.sets_state())
-        });
+        theirs.take_if(|it| it.at >= flight.read_at && !(it.seen && can_put_back));
         let Some(theirs) = theirs else { return };
         let opens = matches!(action, Action::Undrain | Action::Resume) && theirs.at < flight.read_at;
         theirs.lost = !matches!(action, Action::KeepForeign { .. });
@@ -270,11 +242,10 @@ impl World {
     }
 
     pub fn note_seen(&mut self, lookup: &NodeLookup) {
-        let Some((theirs, record)) = self.slurm.live.theirs.drain.as_mut().zip(lookup.record()) else {
-            return;
-        };
-        theirs.seen |=
-            record.closed() && theirs.reason.as_ref().is_none_or(|it| record.reason.starts_with(it));
+        if let (Some(theirs), Some(record)) = (&mut self.slurm.live.theirs.drain, lookup.record()) {
+            let has_reason = theirs.reason.as_ref().is_none_or(|it| record.reason.starts_with(it));
+            theirs.seen |= record.closed() && has_reason;
+        }
     }
 
     pub fn note_agents_end(&mut self) {
@@ -288,7 +259,7 @@ impl World {
 
     /// Just before Slurm drains the node for it, which does nothing to a node that has DRAIN.
     pub fn note_failed_epilog(&mut self) {
-        let node = self.slurm.live.node.as_ref().unwrap();
+        let node = self.node();
         let is_in_round_trip = self.now < self.checker.drained_at + ON_ITS_WAY || self.is_troubled();
         let is_ours = node.reason.starts_with(sna_plan::REASON_PREFIX);
         if !node.drain || is_ours && !is_in_round_trip && !node.reboot_requested {
@@ -299,10 +270,9 @@ impl World {
 
     /// Latches that a reason names are shown. A resume forgives those, and only those.
     pub fn note_shown(&mut self, is_resumed: bool) {
-        let reason =
-            self.slurm.live.node.as_ref().filter(|node| node.closed()).map_or("", |node| &node.reason);
+        let closed = self.slurm.live.node.as_ref().filter(|node| node.closed());
         for latch in &mut self.checks.latches {
-            latch.shown |= reason.contains(&latch.message());
+            latch.shown |= closed.is_some_and(|node| node.reason.contains(&latch.message()));
             latch.forgiven |= latch.shown && is_resumed;
         }
     }

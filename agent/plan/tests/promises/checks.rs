@@ -44,15 +44,9 @@ impl Latch {
 }
 
 fn finding(check: Check, message: &str) -> Finding {
-    let drains = check != Check::Link;
-    Finding {
-        check,
-        message: message.into(),
-        next_step: format!("mend the {}", check.name()),
-        drains,
-        only_expected: message == BELOW_EXPECT,
-        ..Finding::default()
-    }
+    let (drains, only_expected) = (check != Check::Link, message == BELOW_EXPECT);
+    let next_step = format!("mend the {}", check.name());
+    Finding { check, message: message.into(), next_step, drains, only_expected, ..Finding::default() }
 }
 
 impl Checks {

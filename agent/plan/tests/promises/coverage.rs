@@ -14,23 +14,12 @@ use sna_plan::node::maintenance::Requests;
 use sna_plan::node::*;
 
 /// The variants that the daemon never passes, by field.
-const NEVER_PASSED: [(&str, &[&str]); 6] = [
+const NEVER_PASSED: &[(&str, &[&str])] = &[
     // Only a failed join on the host backs out.
     ("MemberView.leave", &["BackOut"]),
     // The step works these out itself.
-    (
-        "ConfigView.problems",
-        &[
-            "StateNotSaved",
-            "FilesNotWritten",
-            "KeyOnTrial",
-            "RefusedBySlurm",
-            "RecordDiffers",
-            "MoveRefused",
-            "WorkRefused",
-            "Pending",
-        ],
-    ),
+    ("ConfigView.problems", &["StateNotSaved", "FilesNotWritten", "KeyOnTrial", "RefusedBySlurm"]),
+    ("ConfigView.problems", &["RecordDiffers", "MoveRefused", "WorkRefused", "Pending"]),
     // A host always has its pool's feature.
     ("LiveAttributes.features", &["empty"]),
     // The controller makes no grant for no work.
@@ -80,9 +69,8 @@ impl Coverage {
     pub fn gaps(&self) -> Vec<String> {
         let mut gaps = Vec::new();
         for ((field, position), values) in &self.0 {
-            let never =
-                NEVER_PASSED.iter().find(|(name, _)| name == field).map_or(&[][..], |(_, never)| never);
-            let missed = values.variants.iter().filter(|(name, seen)| !**seen && !never.contains(name));
+            let is_exempt = |name| NEVER_PASSED.iter().any(|(of, never)| of == field && never.contains(name));
+            let missed = values.variants.iter().filter(|(name, seen)| !**seen && !is_exempt(*name));
             gaps.extend(missed.map(|(name, _)| format!("{field} is never {name}")));
             if values.variants.is_empty() && values.plain.len() < 2 {
                 gaps.push(format!("{field} (part {position}) is always {:?}", values.plain));

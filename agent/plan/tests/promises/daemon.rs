@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use sna_plan::node::{
     self, Action, ActionQueue, ClusterTraits, ConfigView, DesiredRecord, HostAddresses, HostView, Jobs,
-    KubeView, LiveAttributes, Machine, Now, Observation, PersistedState, ResourceBasis, Resources, SlurmView,
-    StepState, Storage, Wake,
+    KubeView, Leave, LiveAttributes, Machine, Now, Observation, PersistedState, ResourceBasis, Resources,
+    SlurmView, StepState, Storage, Wake,
 };
 
 use crate::host::address;
@@ -61,6 +61,14 @@ pub struct Agent {
 }
 
 impl World {
+    pub fn agent(&self) -> &Agent {
+        self.agent.as_ref().unwrap()
+    }
+
+    pub fn leave(&self) -> Option<Leave> {
+        self.agent.as_ref()?.kept.plan.leave
+    }
+
     pub fn features(&self, Kept { pool, spec, .. }: &Kept) -> Vec<String> {
         let tier = self.setup.assigns_topology.then(|| format!("tier{}", spec.feature));
         [format!("pool{pool}"), format!("feature{}", spec.feature)].into_iter().chain(tier).collect()
@@ -101,10 +109,8 @@ impl World {
         self.save();
         let Some(observation) = self.observe(wake) else { return };
         let agent = self.agent.as_mut().unwrap();
-        let now = Now {
-            wall: wall(self.now).saturating_add_signed(self.host.clock_skew),
-            uptime: Duration::from_millis(self.now - agent.started),
-        };
+        let wall = wall(self.now).saturating_add_signed(self.host.clock_skew);
+        let now = Now { wall, uptime: Duration::from_millis(self.now - agent.started) };
         if let Some(coverage) = &mut self.coverage {
             coverage.note_wake(&observation.wake);
             // Noting all of it costs more than the step, and most of it lasts for several turns.
@@ -115,8 +121,8 @@ impl World {
         let step = node::step(&agent.state, &observation, now);
         agent.kept.plan.clone_from(&step.state.saved);
         agent.timer = self.now + step.requeue_after.as_nanos().div_ceil(1_000_000) as Ms;
-        (agent.state, agent.idle, agent.watches_steps) =
-            (step.state, step.idle.unwrap_or(agent.idle), step.watch_steps);
+        agent.idle = step.idle.unwrap_or(agent.idle);
+        (agent.state, agent.watches_steps) = (step.state, step.watch_steps);
         self.save();
         self.check_turn(&observation, step.status.as_ref());
         for event in step.events {
@@ -135,9 +141,8 @@ impl World {
     }
 
     pub fn save(&mut self) {
-        let Some(agent) = self.agent.as_mut().filter(|it| !it.is_saving && it.kept != it.tried.0) else {
-            return;
-        };
+        let is_due = |agent: &&mut Agent| !agent.is_saving && agent.kept != agent.tried.0;
+        let Some(agent) = self.agent.as_mut().filter(is_due) else { return };
         agent.is_saving = true;
         let kept = Box::new(agent.kept.clone());
         let delay = self.dice.between(1, if self.disk == Disk::Slow { 4000 } else { 12 });
@@ -205,16 +210,15 @@ impl World {
     fn observe(&mut self, wake: Wake) -> Option<Observation> {
         let jitter = self.dice.below(1000) as f64 / 1000.0;
         let (agent, setup) = (self.agent.as_ref()?, &self.setup);
+        let is_moving = agent.kept.spec.pool != agent.kept.pool;
+        let problem = self.config_problem.map(|problem| (problem, "it is wrong".into()));
+        let (id, boot_id) = (self.machine_id(), self.host.boot.to_string());
         Some(Observation {
             wake,
             node: format!("n{}", 1 + setup.seed % 2),
             pool: format!("pool{}", agent.kept.pool),
             supervisor: setup.supervisor,
-            machine: Machine {
-                id: self.machine_id(),
-                from_firmware: setup.id_from_firmware,
-                boot_id: self.host.boot.to_string(),
-            },
+            machine: Machine { id, from_firmware: setup.id_from_firmware, boot_id },
             shutdown: self.host.shutdown,
             slurm: agent.slurm.clone(),
             steps: agent.steps,
@@ -225,22 +229,14 @@ impl World {
                 lookup_version: agent.lookup_version,
                 desired: self.desired(agent),
                 has_two_keys: agent.kept.previous_key.is_some() && !self.is_sidecar(),
-                destination: agent
-                    .config
-                    .destination
-                    .clone()
-                    .filter(|_| agent.kept.spec.pool != agent.kept.pool),
+                destination: agent.config.destination.clone().filter(|_| is_moving),
                 cluster: ClusterTraits {
                     registration_lifts_down: setup.return_to_service == 2,
                     runs_epilog: setup.runs_epilog,
                     boots_nodes: setup.boots_nodes,
                     has_rest_api: !setup.lacks_rest_api,
                 },
-                problems: self
-                    .config_problem
-                    .iter()
-                    .map(|problem| (*problem, "it is wrong".into()))
-                    .collect(),
+                problems: problem.into_iter().collect(),
                 ..agent.config.clone()
             },
             checks: self.checks.view(setup.has_idle_scripts),

@@ -6,6 +6,7 @@ use sna_plan::node::{
 };
 use sna_plan::{Hold, HoldSource};
 
+use crate::checks::Checks;
 use crate::daemon::Disk;
 use crate::execute::Mishap;
 use crate::host::address;
@@ -135,9 +136,8 @@ impl World {
                 let is_lost = std::mem::replace(&mut slurm.live, slurm.saved.clone()) != slurm.saved;
                 slurm.started = now;
                 let node = slurm.live.node.as_mut();
-                slurm.jobs.retain(|job| {
-                    node.as_ref().is_some_and(|it| it.powering_up == (job.stage == Stage::Booting))
-                });
+                let powering_up = node.as_ref().map(|node| node.powering_up);
+                slurm.jobs.retain(|job| powering_up == Some(job.stage == Stage::Booting));
                 if let Some(node) = node.filter(|_| self.host.has_registered) {
                     // slurmctld asks every slurmd to register anew.
                     self.host.has_registered = false;
@@ -170,25 +170,27 @@ impl World {
     }
 
     fn happen_to_record(&mut self, event: &Event) {
-        let (now, keeps_reason, has_steps) = (self.now, self.keeps_reason(), self.has_steps());
-        match event {
-            Event::EpilogFails if has_steps && self.setup.runs_epilog => self.note_failed_epilog(),
-            Event::AdminResumes if !self.slurm.live.node.as_ref().unwrap().invalid => self.note_shown(true),
-            _ => {}
+        let (now, keeps_reason) = (self.now, self.keeps_reason());
+        let epilog_fails = *event == Event::EpilogFails && self.has_steps() && self.setup.runs_epilog;
+        if epilog_fails {
+            self.note_failed_epilog();
+        } else if *event == Event::AdminResumes && !self.node().invalid {
+            self.note_shown(true);
         }
         let (tables, jobs) = (&mut self.slurm.live, &mut self.slurm.jobs);
         let (node, before) = (tables.node.as_mut().unwrap(), jobs.len());
+        let (is_up, boots_nodes) = (self.host.is_on && !node.is_cycling(), self.setup.boots_nodes);
         match *event {
             Event::JobsEnd | Event::EpilogFails => {
-                if *event == Event::EpilogFails && has_steps && self.setup.runs_epilog {
+                if epilog_fails {
                     node.drain_for_epilog(now);
                 }
                 jobs.retain(|job| matches!(job.stage, Stage::Booting | Stage::Gone));
             }
-            Event::Suspend => jobs
-                .iter_mut()
-                .filter(|job| job.stage == Stage::Running)
-                .for_each(|job| job.stage = Stage::Suspended),
+            Event::Suspend => {
+                let running = jobs.iter_mut().filter(|job| job.stage == Stage::Running);
+                running.for_each(|job| job.stage = Stage::Suspended);
+            }
             Event::AdminDrains(ticket) | Event::AdminSetsDown(ticket) => {
                 let reason = format!("ticket {ticket}");
                 match event {
@@ -220,23 +222,15 @@ impl World {
                 (tables.node, tables.theirs) = (None, Theirs::default());
                 self.note_opened_by_another();
             }
-            Event::AdminReboots(asap) if self.host.is_on && !node.is_cycling() && !node.down => {
+            Event::AdminReboots(asap) if is_up && !node.down => {
                 (node.reboot_requested, node.resume_after_reboot) = (true, asap);
                 if asap && !node.closed() {
                     node.set_reason("Reboot ASAP", false, now);
                 }
                 node.drain |= asap;
             }
-            Event::AdminPowersDown if self.setup.boots_nodes && self.host.is_on && !node.is_cycling() => {
-                node.power_down_requested = true
-            }
-            Event::PowerSave
-                if self.setup.boots_nodes
-                    && jobs.is_empty()
-                    && self.host.is_on
-                    && !node.closed()
-                    && !node.is_cycling() =>
-            {
+            Event::AdminPowersDown if boots_nodes && is_up => node.power_down_requested = true,
+            Event::PowerSave if boots_nodes && is_up && jobs.is_empty() && !node.closed() => {
                 node.powered_down = true;
                 self.shut_down(true);
             }
@@ -260,11 +254,10 @@ impl World {
                 host.shutdown = Some(Shutdown::Container);
                 self.turn(Wake::Input);
             }
-            Event::AgentRestarts | Event::AgentDies if host.shutdown.is_none() => {
+            Event::AgentDies if host.shutdown.is_none() => self.stop_agent(),
+            Event::AgentRestarts if host.shutdown.is_none() => {
                 self.stop_agent();
-                if *event == Event::AgentRestarts {
-                    self.start_agent();
-                }
+                self.start_agent();
             }
             Event::SlurmdCrashes if host.slurmd.is_running() => {
                 host.taken_away = false;
@@ -319,19 +312,13 @@ impl World {
                 self.checks.latch(code);
                 self.turn(Wake::Input);
             }
-            Event::MountLost(on)
-            | Event::LinkDown(on)
-            | Event::LacksGpu(on)
-            | Event::ExpectsMore(on)
-            | Event::ChecksHang(on) => {
-                match event {
-                    Event::MountLost(_) => self.checks.mount_is_lost = on,
-                    Event::LinkDown(_) => self.checks.link_is_down = on,
-                    // A GPU that has fallen off the bus returns only with a boot.
-                    Event::LacksGpu(_) => host.lacks_gpu = on || host.lacks_gpu && host.is_on,
-                    Event::ExpectsMore(_) => self.checks.expects_more = on,
-                    _ => self.checks.hang = on,
-                }
+            Event::MountLost(lost) => self.recheck_after(|checks| checks.mount_is_lost = lost),
+            Event::LinkDown(down) => self.recheck_after(|checks| checks.link_is_down = down),
+            Event::ExpectsMore(more) => self.recheck_after(|checks| checks.expects_more = more),
+            Event::ChecksHang(hang) => self.recheck_after(|checks| checks.hang = hang),
+            Event::LacksGpu(lacks) => {
+                // A GPU that has fallen off the bus returns only with a boot.
+                host.lacks_gpu = lacks || host.lacks_gpu && host.is_on;
                 self.run_checks();
             }
             Event::Local(ref request) if self.agent.is_some() => {
@@ -345,6 +332,11 @@ impl World {
         }
     }
 
+    fn recheck_after(&mut self, change: impl FnOnce(&mut Checks)) {
+        change(&mut self.checks);
+        self.run_checks();
+    }
+
     /// Either another machine joins under the name, or the original goes on and this host is its copy.
     fn admit_rival(&mut self, how: &Event) {
         if self.has_rival || self.slurm.is_away || !self.on_disk.plan.joined || self.on_disk.plan.claiming {
@@ -355,12 +347,10 @@ impl World {
         if *how == Event::Cloned && supervisor == Supervisor::Agent && !id_from_firmware && lacks_rest_api {
             return;
         }
-        let (machine, own_address) = match how {
-            Event::Cloned => (self.machine_id(), self.host.address),
-            _ => ("rival".to_owned(), 250),
-        };
+        let (mut machine, mut own_address) = ("rival".to_owned(), 250);
         if *how == Event::Cloned {
-            self.host.machine += u32::from(self.setup.id_from_firmware);
+            (machine, own_address) = (self.machine_id(), self.host.address);
+            self.host.machine += u32::from(id_from_firmware);
             self.host.address += 1;
         }
         let mut node = Node { slurmd_started: Some(wall(self.now)), ..Node::default() };
@@ -394,8 +384,10 @@ impl World {
             }
             Event::Lent(lent) => orders.lent = lent && orders.standby,
             Event::Paused(paused) => orders.rollout.iter_mut().for_each(|rollout| rollout.paused = paused),
-            Event::OrderReboot(delay, of_pool) => self.requests(of_pool).reboot = now + delay,
-            Event::OrderRestart(delay, of_pool) => self.requests(of_pool).restart = now + delay,
+            Event::OrderReboot(delay, true) => orders.pool.reboot = now + delay,
+            Event::OrderReboot(delay, false) => orders.own.reboot = now + delay,
+            Event::OrderRestart(delay, true) => orders.pool.restart = now + delay,
+            Event::OrderRestart(delay, false) => orders.own.restart = now + delay,
             Event::Remove(how) => (kube.member.leave, kube.member.deleted) = (Some(how), true),
             Event::PoolKey(key) => kube.spec.key = key,
             Event::ReservedMemory(mib) => kube.spec.reserved_mib = mib,
@@ -403,7 +395,6 @@ impl World {
             Event::MoveToPool(pool) if !is_sidecar => kube.spec.pool = pool,
             _ => return,
         }
-        let kube = &mut self.kubernetes;
         kube.member.generation = Some(kube.member.generation.unwrap_or(0) + i64::from(kube.spec != before));
         self.hear_kubernetes();
     }

@@ -1,23 +1,17 @@
 //! Single stories about whose drain the node is under, and who lifts it.
 
-use sna_plan::node::{
-    Action, ActionQueue, HostCommand, KubeContact, Leave, MAX_RECOVERIES, Phase, Supervisor,
-};
+use sna_plan::node::{ActionQueue, HostCommand, KubeContact, Leave, MAX_RECOVERIES, Phase, Supervisor};
 
 use crate::daemon::Disk;
 use crate::events::Event::*;
-use crate::execute::Mishap;
-use crate::story::{AGES, MINUTE, SETTLE, serving, usual};
+use crate::execute::{Mishap, is_for_slurm};
+use crate::story::{AGES, MINUTE, SETTLE, after, serving, usual};
 use crate::world::Setup;
 
 #[test]
 fn an_idle_agent_reads_slurm_every_five_minutes() {
-    let mut world = serving(usual());
-    world.then(&[Submit(50), Wait(1_800_000), JobsEnd, Wait(1_800_000)]);
-    let to_slurm = |action: &&Action| {
-        matches!(action.queue(), Some(ActionQueue::Read | ActionQueue::Reservation | ActionQueue::Write))
-    };
-    assert!(world.actions.iter().filter(to_slurm).count() <= 14);
+    let world = after(&[Submit(50), Wait(1_800_000), JobsEnd, Wait(1_800_000)]);
+    assert!(world.actions.iter().filter(|action| is_for_slurm(action)).count() <= 14);
 }
 
 #[test]
@@ -25,14 +19,8 @@ fn a_drain_that_was_never_saved_is_lifted_only_once_kubernetes_is_back() {
     for supervisor in [Supervisor::Systemd, Supervisor::Slinky] {
         let mut world = serving(Setup { supervisor, ..usual() });
         world.then(&[Storage(Disk::Full), SpecHold(0, true), SETTLE, Kubernetes(KubeContact::Unreachable)]);
-        world.then(&[
-            ControllerDown(true),
-            AgentRestarts,
-            MINUTE,
-            Storage(Disk::Quick),
-            AgentRestarts,
-            MINUTE,
-        ]);
+        world.then(&[ControllerDown(true), AgentRestarts, MINUTE]);
+        world.then(&[Storage(Disk::Quick), AgentRestarts, MINUTE]);
         assert!(world.node().drain && world.slurm.is_reserved());
         assert!(world.then(&[SpecHold(0, false), Kubernetes(KubeContact::Current), SETTLE]).takes_jobs());
     }
@@ -59,25 +47,16 @@ fn the_policy_can_forbid_resuming() {
 
 #[test]
 fn scontrol_reboot_is_left_to_finish() {
-    let mut world = serving(usual());
-    world.then(&[
-        Submit(1),
-        SETTLE,
-        SpecHold(0, true),
-        SETTLE,
-        AdminReboots(false),
-        SpecHold(0, false),
-        SETTLE,
-    ]);
+    let mut world = after(&[Submit(1), SETTLE, SpecHold(0, true), SETTLE]);
+    world.then(&[AdminReboots(false), SpecHold(0, false), SETTLE]);
     assert!(world.node().reboot_requested);
     assert!(world.then(&[JobsEnd, AGES]).takes_jobs() && world.host.boot == 2);
 }
 
 #[test]
 fn a_failed_read_does_not_hide_an_administrators_drain() {
-    let mut world = serving(usual());
-    world.then(&[AdminDrains(1), Next(ActionQueue::Read, Mishap::Refused), MountLost(true), SETTLE]);
-    world.then(&[MountLost(false), SETTLE]);
+    let mut world = after(&[AdminDrains(1), Next(ActionQueue::Read, Mishap::Refused)]);
+    world.then(&[MountLost(true), SETTLE, MountLost(false), SETTLE]);
     assert_eq!((world.node().reason.as_str(), world.writes()), ("ticket 1", 0));
 }
 
@@ -106,24 +85,21 @@ fn a_registration_does_not_lift_an_administrators_down() {
 
 #[test]
 fn a_lost_reply_leaves_no_stale_reason() {
-    let mut world = serving(usual());
-    world.then(&[SpecHold(0, true), SETTLE, Next(ActionQueue::Write, Mishap::ReplyLost), SpecHold(1, true)]);
-    world.then(&[Wait(100), SpecHold(1, false), SETTLE]);
+    let mut world = after(&[SpecHold(0, true), SETTLE, Next(ActionQueue::Write, Mishap::ReplyLost)]);
+    world.then(&[SpecHold(1, true), Wait(100), SpecHold(1, false), SETTLE]);
     assert_eq!(world.node().reason, "slurm-node-agent: team0: work");
 }
 
 #[test]
 fn a_resume_is_noticed_after_a_lost_reply() {
-    let mut world = serving(usual());
-    world.then(&[Next(ActionQueue::Write, Mishap::ReplyLost), Xid(79), AGES]);
+    let mut world = after(&[Next(ActionQueue::Write, Mishap::ReplyLost), Xid(79), AGES]);
     assert!(world.then(&[AdminResumes, SETTLE]).takes_jobs());
 }
 
 #[test]
 fn dying_in_a_drain_does_not_disown_an_outage() {
     for lived in (0..60).step_by(4) {
-        let mut world = serving(usual());
-        world.then(&[AgentDies, SlurmdCrashes, AGES, HostBroken(true), AgentRestarts, SETTLE]);
+        let mut world = after(&[AgentDies, SlurmdCrashes, AGES, HostBroken(true), AgentRestarts, SETTLE]);
         world.then(&[SpecHold(0, true), Wait(lived), AgentRestarts, SETTLE, SpecHold(0, false)]);
         assert!(world.then(&[HostBroken(false), AGES]).takes_jobs());
     }
@@ -139,8 +115,7 @@ fn a_forced_leave_lets_no_new_job_in() {
 
 #[test]
 fn slurms_complaint_does_not_replace_an_administrators_drain_for_good() {
-    let mut world = serving(usual());
-    world.then(&[AdminDrains(1), SETTLE, PowerCut, LacksMemory(true), PowerOn, MINUTE]);
+    let mut world = after(&[AdminDrains(1), SETTLE, PowerCut, LacksMemory(true), PowerOn, MINUTE]);
     world.then(&[Local(HostCommand::AcceptHardware), MINUTE]);
     assert!(world.node().drain && !world.node().invalid && world.node().reason == "ticket 1");
 }
@@ -150,8 +125,7 @@ fn a_sidecar_only_sets_and_lifts_its_own_drain() {
     let mut world = serving(Setup { supervisor: Supervisor::Slinky, ..usual() });
     assert!(world.then(&[MountLost(true), SETTLE]).node().drain);
     assert!(world.then(&[MountLost(false), SETTLE]).takes_jobs());
-    assert!(
-        world.then(&[PowerCut, AGES, PowerOn, MountLost(true), SETTLE, MountLost(false), AGES]).node().down
-    );
+    world.then(&[PowerCut, AGES, PowerOn, MountLost(true), SETTLE, MountLost(false), AGES]);
+    assert!(world.node().down);
     assert_eq!(world.writes(), 2);
 }

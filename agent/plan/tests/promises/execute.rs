@@ -9,6 +9,7 @@ use sna_plan::node::{
 };
 
 use crate::coverage::action_name;
+use crate::daemon::Agent;
 use crate::host::Installed;
 use crate::world::{Due, Ms, World, wall};
 
@@ -47,8 +48,8 @@ pub enum Output {
 type Outcome = Result<Output, String>;
 const DONE: Outcome = Ok(Output::Reply(ProbeResult::Done));
 
-fn presence(is_there: bool) -> Presence {
-    if is_there { Presence::Present } else { Presence::Absent }
+pub fn is_for_slurm(action: &Action) -> bool {
+    matches!(action.queue(), Some(ActionQueue::Read | ActionQueue::Reservation | ActionQueue::Write))
 }
 
 fn done_if(succeeds: bool, error: &str) -> Outcome {
@@ -57,11 +58,10 @@ fn done_if(succeeds: bool, error: &str) -> Outcome {
 
 impl World {
     pub fn execute(&mut self, action: Action) {
-        if !matches!(action, Action::InspectHost { .. } | Action::LookUp | Action::WriteFiles(_)) {
-            self.note(|| match &action {
-                Action::ReadSlurm(_) => "  reads Slurm".into(),
-                action => format!("  {action:?}"),
-            });
+        match &action {
+            Action::InspectHost { .. } | Action::LookUp | Action::WriteFiles(_) => {}
+            Action::ReadSlurm(_) => self.note(|| "  reads Slurm".into()),
+            action => self.note(|| format!("  {action:?}")),
         }
         self.check_start(&action);
         let Some(queue) = action.queue() else { return self.execute_at_once(&action) };
@@ -76,11 +76,9 @@ impl World {
             _ => LEG,
         };
         let mut delay = self.dice.between(1, slowest);
-        let is_for_systemd =
-            queue == ActionQueue::Host && !matches!(flight.action, Action::InspectHost { .. });
-        if is_for_systemd && self.host.systemd_refuses
-            || self.refused.take_if(|it| *it == action_name(&flight.action)).is_some()
-        {
+        let is_inspection = matches!(flight.action, Action::InspectHost { .. });
+        let systemd_refuses = self.host.systemd_refuses && queue == ActionQueue::Host && !is_inspection;
+        if systemd_refuses || self.refused.take_if(|it| *it == action_name(&flight.action)).is_some() {
             if queue == ActionQueue::Write {
                 self.note_trouble(self.now + LEG);
             }
@@ -100,9 +98,7 @@ impl World {
                 Some(TIMEOUT).filter(|_| delay >= TIMEOUT)
             }
         };
-        if mishap.is_some()
-            && matches!(queue, ActionQueue::Read | ActionQueue::Reservation | ActionQueue::Write)
-        {
+        if mishap.is_some() && is_for_slurm(&flight.action) {
             self.note_trouble(self.now + fails_after.unwrap_or(0).max(delay));
         }
         if let Some(after) = fails_after {
@@ -133,16 +129,14 @@ impl World {
         self.save();
     }
 
+    pub fn has_sender(&self, flight: &Flight) -> bool {
+        self.agent.as_ref().is_some_and(|agent| agent.life == flight.sender)
+    }
+
     pub fn land(&mut self, flight: Flight) {
-        let is_awaited =
-            !flight.is_abandoned && self.agent.as_ref().is_some_and(|it| it.life == flight.sender);
+        let is_awaited = !flight.is_abandoned && self.has_sender(&flight);
         let outcome = match flight.action.queue().unwrap() {
-            ActionQueue::Read | ActionQueue::Reservation | ActionQueue::Write
-                if self.slurm.is_away || self.routes_are_cut =>
-            {
-                Err("Slurm cannot be reached".into())
-            }
-            ActionQueue::Read | ActionQueue::Reservation | ActionQueue::Write => self.land_in_slurm(&flight),
+            _ if is_for_slurm(&flight.action) => self.land_in_slurm(&flight),
             ActionQueue::Recheck if self.checks.hang && is_awaited => {
                 return self.after(1000, Due::Lands(flight));
             }
@@ -159,13 +153,14 @@ impl World {
 
     /// Only `scontrol` can set an InstanceId.
     pub fn cannot_be_sent(&self, action: &Action) -> bool {
-        self.setup.lacks_scontrol
-            && matches!(action, Action::UpdateRecord(update) if update.instance_id.is_some())
+        let sets_id = matches!(action, Action::UpdateRecord(update) if update.instance_id.is_some());
+        sets_id && self.setup.lacks_scontrol
     }
 
     fn read(&self, query: SlurmQuery) -> SlurmView {
         let slurm = &self.slurm;
-        let asked = |asked: bool, is_there: bool| if asked { presence(is_there) } else { Presence::Unknown };
+        let presence = |is_there| if is_there { Presence::Present } else { Presence::Absent };
+        let asked = |asked, is_there| if asked { presence(is_there) } else { Presence::Unknown };
         SlurmView {
             node: slurm.look_up(self.now),
             error: None,
@@ -181,6 +176,9 @@ impl World {
     }
 
     fn land_in_slurm(&mut self, flight: &Flight) -> Outcome {
+        if self.slurm.is_away || self.routes_are_cut {
+            return Err("Slurm cannot be reached".into());
+        }
         if let Action::ReadSlurm(query) = flight.action {
             return Ok(Output::Slurm(Box::new(self.read(query)), self.now));
         }
@@ -218,7 +216,6 @@ impl World {
             }
             (Action::Undrain, Some(node)) => return done_if(node.undrain(keeps_reason), "invalid state"),
             (Action::Resume, Some(node)) => return done_if(node.resume(keeps_reason), "invalid state"),
-
             (Action::UpdateRecord(update), Some(node)) => node.update(update),
             (action, _) => panic!("{action:?} is not for Slurm"),
         }
@@ -228,6 +225,7 @@ impl World {
     fn land_on_host(&mut self, action: &Action) -> Outcome {
         let (host, is_broken) = (&self.host, self.host.is_broken);
         let reply = |reply| Ok(Output::Reply(reply));
+        let is_systemd = self.setup.supervisor == Supervisor::Systemd;
         match action {
             Action::InspectHost { hooks } => {
                 let state = |hook| match host.systemd_unreadable {
@@ -246,11 +244,7 @@ impl World {
                         (false, true) => RebootWindow::Shut,
                         (false, false) => RebootWindow::Open,
                     },
-                    slurmd_log: if self.setup.supervisor == Supervisor::Systemd {
-                        "the journal"
-                    } else {
-                        "the log"
-                    },
+                    slurmd_log: if is_systemd { "the journal" } else { "the log" },
                 })));
             }
             Action::StartSlurmd | Action::RestartSlurmd if is_broken => {
@@ -275,17 +269,13 @@ impl World {
             Action::ResetHook(hook) => self.host.hooks[*hook as usize] = None,
             Action::Reboot => self.after(LEG * 2, Due::Shutdown),
             Action::WriteFiles(files) => self.write_files(files),
-            Action::TestKey if self.slurm.is_away => return reply(ProbeResult::Key(KeyVerdict::NoAnswer)),
-            Action::TestKey if self.setup.lacks_scontrol => {
-                return reply(ProbeResult::Key(KeyVerdict::CannotAsk));
-            }
             Action::TestKey => {
-                let is_taken =
-                    host.installed.as_ref().is_some_and(|installed| installed.key == self.slurm.key);
-                return reply(ProbeResult::Key(if is_taken {
-                    KeyVerdict::Accepted
-                } else {
-                    KeyVerdict::Refused
+                let is_taken = host.installed.as_ref().is_some_and(|it| it.key == self.slurm.key);
+                return reply(ProbeResult::Key(match is_taken {
+                    _ if self.slurm.is_away => KeyVerdict::NoAnswer,
+                    _ if self.setup.lacks_scontrol => KeyVerdict::CannotAsk,
+                    true => KeyVerdict::Accepted,
+                    false => KeyVerdict::Refused,
                 }));
             }
             Action::ProbeSlurmd if host.hangs && !self.setup.lacks_scontrol => {
@@ -307,31 +297,21 @@ impl World {
     }
 
     fn write_files(&mut self, files: &FilesRequest) {
-        let agent = self.agent.as_ref().unwrap();
-        if let Some(resources) =
-            files.resources.clone().filter(|_| agent.has_inventory && !self.host.is_broken)
-        {
-            let key = agent
-                .kept
-                .previous_key
-                .filter(|_| files.key == KeyChoice::Previous)
-                .unwrap_or(agent.kept.spec.key);
-            self.host.installed = Some(Installed {
-                key,
-                restarts: files.restarts,
-                resources,
-                features: self.features(&agent.kept),
-            });
+        let Agent { kept, has_inventory, .. } = self.agent();
+        if let Some(resources) = files.resources.clone().filter(|_| *has_inventory && !self.host.is_broken) {
+            let key = kept.previous_key.filter(|_| files.key == KeyChoice::Previous).unwrap_or(kept.spec.key);
+            let features = self.features(kept);
+            self.host.installed = Some(Installed { key, restarts: files.restarts, resources, features });
         }
     }
 
     /// Leaves the answer where the next observation finds it.
     pub fn end(&mut self, Flight { action, began, .. }: Flight, outcome: Outcome) {
         let outcome = match outcome {
-            Err(error) if action.queue() == Some(ActionQueue::Read) => Ok(Output::Slurm(
-                Box::new(SlurmView { error: Some(error), ..SlurmView::default() }),
-                self.now,
-            )),
+            Err(error) if action.queue() == Some(ActionQueue::Read) => {
+                let view = SlurmView { error: Some(error), ..SlurmView::default() };
+                Ok(Output::Slurm(Box::new(view), self.now))
+            }
             outcome => outcome,
         };
         if let Ok(Output::Slurm(view, _)) = &outcome {

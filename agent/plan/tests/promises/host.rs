@@ -108,12 +108,10 @@ impl World {
 
     /// slurmctld reaches the slurmd of this host.
     pub fn slurmd_answers(&self) -> bool {
-        let (host, node) = (&self.host, self.slurm.live.node.as_ref());
-        host.slurmd.is_running()
-            && host.has_registered
-            && !host.hangs
-            && self.slurmd_has_key()
-            && node.is_some_and(|node| node.attributes.address.parse() == Ok(address(host.address)))
+        let (host, own) = (&self.host, address(self.host.address));
+        let is_addressed = self.record().is_some_and(|node| node.attributes.address.parse() == Ok(own));
+        let has_key = self.slurmd_has_key();
+        host.slurmd.is_running() && host.has_registered && !host.hangs && has_key && is_addressed
     }
 
     pub fn set_slurmd(&mut self, state: Slurmd) {
@@ -173,11 +171,11 @@ impl World {
 
     /// slurmd answers Slurm's request first, and registers a moment later.
     pub fn register_on_request(&mut self) {
-        let (is_ours, host) = (self.slurmd_answers() && !self.has_rival, &self.host);
+        let is_ours = self.slurmd_answers() && !self.has_rival;
         let Some(node) = self.slurm.live.node.as_mut().filter(|_| is_ours || self.has_rival) else { return };
         if std::mem::take(&mut node.awaits_registration) && is_ours {
-            node.attributes.address =
-                address(if host.behind_nat { GATEWAY } else { host.address }).to_string();
+            let source = if self.host.behind_nat { GATEWAY } else { self.host.address };
+            node.attributes.address = address(source).to_string();
         }
     }
 

@@ -5,14 +5,13 @@ use sna_plan::node::{Action, ActionQueue, HostCommand, KubeContact, Leave};
 use crate::events::Event::*;
 use crate::execute::Mishap;
 use crate::slurm::Stage;
-use crate::story::{AGES, MINUTE, SETTLE, serving, usual};
+use crate::story::{AGES, MINUTE, SETTLE, after, serving, usual};
 use crate::world::Setup;
 
 #[test]
 fn a_resume_does_not_clear_a_fault_that_came_after_it() {
     for controller_is_down in [false, true] {
-        let mut world = serving(usual());
-        world.then(&[ControllerDown(controller_is_down), Xid(79), SETTLE, Submit(50)]);
+        let mut world = after(&[ControllerDown(controller_is_down), Xid(79), SETTLE, Submit(50)]);
         world.then(&[AdminResumes, Xid(48), MINUTE]);
         assert_eq!((world.latched(), world.jobs_started), (vec![48], 0));
     }
@@ -20,16 +19,14 @@ fn a_resume_does_not_clear_a_fault_that_came_after_it() {
 
 #[test]
 fn a_drain_that_a_crash_takes_back_is_no_resume() {
-    let mut world = serving(usual());
-    world.then(&[Wait(100), Xid(79), Wait(1000), SlurmCrashes, SETTLE]);
+    let world = after(&[Wait(100), Xid(79), Wait(1000), SlurmCrashes, SETTLE]);
     assert_eq!(world.latched(), [79]);
     assert!(world.node().drain && world.slurm.is_reserved());
 }
 
 #[test]
 fn a_fault_outlasts_the_administrators_drain_that_it_came_under() {
-    let mut world = serving(usual());
-    world.then(&[AdminDrains(1), Submit(50), SETTLE, Xid(79), SETTLE]);
+    let mut world = after(&[AdminDrains(1), Submit(50), SETTLE, Xid(79), SETTLE]);
     assert_eq!(world.node().reason, "ticket 1");
     world.then(&[AdminResumes, SETTLE]);
     assert_eq!((world.latched(), world.jobs_started), (vec![79], 0));
@@ -37,8 +34,7 @@ fn a_fault_outlasts_the_administrators_drain_that_it_came_under() {
 
 #[test]
 fn a_host_that_slurm_reboots_and_resumes_is_checked_first() {
-    let mut world = serving(usual());
-    world.then(&[AdminReboots(true), Submit(50), Wait(10_000), MountLost(true), MINUTE]);
+    let mut world = after(&[AdminReboots(true), Submit(50), Wait(10_000), MountLost(true), MINUTE]);
     assert_eq!(world.jobs_started, 0);
     assert_ne!(world.then(&[MountLost(false), SETTLE]).jobs_started, 0);
 }
@@ -54,8 +50,7 @@ fn a_hold_set_while_the_host_is_off_holds_without_kubernetes() {
 fn a_machine_whose_name_was_taken_stays_out() {
     for how in [Replaced, Cloned] {
         for contact in [KubeContact::Current, KubeContact::Unreachable, KubeContact::Rejected] {
-            let mut world = serving(usual());
-            world.then(&[PowerCut, how.clone(), Submit(1), Kubernetes(contact), PowerOn, MINUTE]);
+            let mut world = after(&[PowerCut, how.clone(), Submit(1), Kubernetes(contact), PowerOn, MINUTE]);
             world.then(&[Local(HostCommand::Leave(Leave::Graceful)), SETTLE]);
             assert_eq!((world.count(&Action::StartSlurmd), world.writes()), (0, 0));
             assert!(world.host.has_left && world.slurm.jobs.len() == 1);
@@ -91,8 +86,7 @@ fn a_reboot_by_slurm_ends_open() {
 
 #[test]
 fn a_new_key_waits_for_slurmctld() {
-    let mut world = serving(usual());
-    world.then(&[Submit(50), PoolKey(1), MINUTE, AgentRestarts, MINUTE]);
+    let mut world = after(&[Submit(50), PoolKey(1), MINUTE, AgentRestarts, MINUTE]);
     assert!(world.takes_jobs() && world.count(&Action::RestartSlurmd) == 0);
     assert!(world.then(&[SlurmTakesKey, MINUTE]).takes_jobs());
     assert_eq!((world.on_disk.previous_key, world.slurm.jobs.len()), (None, 2));
@@ -111,14 +105,9 @@ fn an_epilog_that_fails_while_we_hold_the_node_keeps_it_closed() {
 #[test]
 fn a_late_release_puts_back_the_drain_that_it_lifted() {
     for delay in [8000, 40_000] {
-        let mut world = serving(usual());
-        world.then(&[
-            SpecHold(0, true),
-            SETTLE,
-            Submit(50),
-            Next(ActionQueue::Write, Mishap::Delayed(delay)),
-        ]);
-        world.then(&[SpecHold(0, false), Wait(1000), AdminDrains(1), AGES]);
+        let mut world = after(&[SpecHold(0, true), SETTLE, Submit(50)]);
+        world.then(&[Next(ActionQueue::Write, Mishap::Delayed(delay)), SpecHold(0, false)]);
+        world.then(&[Wait(1000), AdminDrains(1), AGES]);
         assert!(world.node().drain && world.node().reason == "ticket 1" && world.jobs_started == 0);
     }
 }

@@ -1,7 +1,6 @@
 //! The member, the pool and the controller.
 
 use sna_plan::fleet::Grant;
-use sna_plan::node::maintenance::Requests;
 use sna_plan::node::{KubeContact, KubeView, MemberView, NodeLookup, NodeStatus, Orders, SlurmNode, Wake};
 
 use crate::world::World;
@@ -71,11 +70,8 @@ impl World {
 
     /// The agent's watch delivers whatever has changed.
     pub fn hear_kubernetes(&mut self) {
-        let (Some(agent), kube) = (self.agent.as_mut().filter(|it| it.has_connected), &self.kubernetes)
-        else {
-            return;
-        };
-        let view = &mut agent.kubernetes;
+        let Some(agent) = self.agent.as_mut().filter(|it| it.has_connected) else { return };
+        let (kube, view) = (&self.kubernetes, &mut agent.kubernetes);
         let is_current = kube.contact == KubeContact::Current;
         let member = Some(&kube.member).filter(|_| !kube.is_uninstalled);
         let is_same =
@@ -110,10 +106,5 @@ impl World {
             kube.status = Some(status.clone());
         }
         self.statuses.push(status);
-    }
-
-    pub fn requests(&mut self, of_pool: bool) -> &mut Requests {
-        let orders = &mut self.kubernetes.spec.orders;
-        if of_pool { &mut orders.pool } else { &mut orders.own }
     }
 }

@@ -56,6 +56,7 @@ const KINDS: u64 = 55;
 fn any_events(kind: u64, dice: &mut Dice) -> Vec<Event> {
     let (on, either, small) = (dice.percent(45), dice.percent(50), dice.below(2) as u32);
     let requester = dice.pick(&["admin", "script"]).to_owned();
+    let queues = [ActionQueue::Read, ActionQueue::Write, ActionQueue::Write, ActionQueue::Reservation];
     let mishaps = [Mishap::Refused, Mishap::ReplyLost, Mishap::Delayed(8000), Mishap::Delayed(40_000)];
     vec![match kind {
         0 => Submit(dice.pick(&[1, 1, 50])),
@@ -70,10 +71,7 @@ fn any_events(kind: u64, dice: &mut Dice) -> Vec<Event> {
         9 => SlurmAway(on),
         10 => SlurmCrashes,
         11 => RoutesCut(on),
-        12 | 13 => Next(
-            dice.pick(&[ActionQueue::Read, ActionQueue::Write, ActionQueue::Write, ActionQueue::Reservation]),
-            dice.pick(&mishaps),
-        ),
+        12 | 13 => Next(dice.pick(&queues), dice.pick(&mishaps)),
         14 => dice.pick(&[SlurmTakesKey, PoolKey(small)]),
         15 | 16 => AdminDrains(small),
         17 => AdminSetsDown(small),
@@ -89,16 +87,9 @@ fn any_events(kind: u64, dice: &mut Dice) -> Vec<Event> {
         27 => dice.pick(&[Objection(on), WindowShut(on), WindowInvalid(on), RebootRequired, HookEdited]),
         28 => ClockSkew(dice.pick(&[0, -7200, 50, 90_000])),
         29 => {
-            let change = dice.pick(&[
-                LacksMemory(on),
-                LacksCores(on),
-                LacksGpu(on),
-                NewBoard,
-                NewBoard,
-                Replaced,
-                Cloned,
-            ]);
-            let mut events = vec![PowerCut, change, Wait(dice.pick(&[5000, 400_000])), PowerOn];
+            let changes =
+                [LacksMemory(on), LacksCores(on), LacksGpu(on), NewBoard, NewBoard, Replaced, Cloned];
+            let mut events = vec![PowerCut, dice.pick(&changes), Wait(dice.pick(&[5000, 400_000])), PowerOn];
             if dice.percent(30) {
                 events.extend([Wait(1000), Local(HostCommand::AcceptHardware)]);
             }
@@ -113,12 +104,10 @@ fn any_events(kind: u64, dice: &mut Dice) -> Vec<Event> {
             let order = if how == Leave::Force { Leave::Force } else { Leave::Graceful };
             dice.pick(&[Local(HostCommand::Leave(how)), Local(HostCommand::CancelLeave), Remove(order)])
         }
-        35 => Kubernetes(dice.pick(&[
-            KubeContact::Current,
-            KubeContact::Current,
-            KubeContact::Unreachable,
-            KubeContact::Rejected,
-        ])),
+        35 => {
+            use KubeContact::{Current, Rejected, Unreachable};
+            Kubernetes(dice.pick(&[Current, Current, Unreachable, Rejected]))
+        }
         36 => dice.pick(&[ControllerDown(on), BudgetSpent(on), Paused(on)]),
         37 => dice.pick(&[Standby(on), Standby(on), Lent(on)]),
         38 => OrderReboot(dice.pick(&[0, 30]), either),
@@ -136,21 +125,18 @@ fn any_events(kind: u64, dice: &mut Dice) -> Vec<Event> {
             dice.pick(&[BadConfig(on.then_some(problem)), BadConfig(Some(problem)), Uninstalled(on)])
         }
         49 | 50 | 53 => {
-            let (action, causes) = dice.pick(
-                &[
-                    ("LookUp", &[Feature(small)][..]),
-                    ("WriteFiles", &[Feature(small)]),
-                    ("TestKey", &[PoolKey(small)]),
-                    ("ProbeSlurmd", &[SlurmdHangs]),
-                    ("Diagnose", &[HostBroken(on), SlurmdCrashes]),
-                    ("Recheck", &[Local(HostCommand::Resume { requester })]),
-                    ("AcceptHardware", &[Local(HostCommand::AcceptHardware)]),
-                    ("Resume", &[PowerCut, PowerOn]),
-                    ("Reboot", &[OrderReboot(0, either)]),
-                    ("StartHook", &[Standby(on)]),
-                ]
-                .map(|(action, causes)| (action, causes.to_vec())),
-            );
+            let (action, causes) = dice.pick(&[
+                ("LookUp", vec![Feature(small)]),
+                ("WriteFiles", vec![Feature(small)]),
+                ("TestKey", vec![PoolKey(small)]),
+                ("ProbeSlurmd", vec![SlurmdHangs]),
+                ("Diagnose", vec![HostBroken(on), SlurmdCrashes]),
+                ("Recheck", vec![Local(HostCommand::Resume { requester })]),
+                ("AcceptHardware", vec![Local(HostCommand::AcceptHardware)]),
+                ("Resume", vec![PowerCut, PowerOn]),
+                ("Reboot", vec![OrderReboot(0, either)]),
+                ("StartHook", vec![Standby(on)]),
+            ]);
             return [vec![Refuse(action)], causes, vec![Wait(dice.below(20_000))]].concat();
         }
         51 => {
@@ -201,36 +187,30 @@ fn any_run(seed: u64) -> (Setup, Vec<Event>) {
     (setup, events)
 }
 
-fn run(mut world: World, events: &[Event]) -> World {
+fn run(mut world: World, events: &[Event], to_rest: bool) -> World {
     world.play(events);
-    world.come_to_rest();
+    if to_rest {
+        world.come_to_rest();
+    }
     world
 }
 
 /// Drops every event that the failure does not need, and tells what is left.
 fn explain(seed: u64, broken: &str) -> String {
     let (setup, mut events) = any_run(seed);
-    let breaks_early = |events: &[Event]| {
-        let mut world = World::new(setup, false);
-        world.play(events);
-        world.checker.broken
-    };
-    let (is_early, began) = (breaks_early(&events).is_some(), Instant::now());
+    let outcome = |events: &[Event], to_rest| run(World::new(setup, false), events, to_rest).checker.broken;
+    let (is_early, began) = (outcome(&events, false).is_some(), Instant::now());
     for size in [32, 16, 8, 4, 2, 2, 1] {
         for start in (1..events.len()).step_by(size).rev().take_while(|_| began.elapsed() < SHRINKING) {
             let mut fewer = events.clone();
             fewer.drain(start.min(events.len())..(start + size).min(events.len()));
-            let outcome = if is_early {
-                breaks_early(&fewer)
-            } else {
-                run(World::new(setup, false), &fewer).checker.broken
-            };
-            if outcome.as_deref() == Some(broken) {
+            if outcome(&fewer, !is_early).as_deref() == Some(broken) {
                 events = fewer;
             }
         }
     }
-    format!("{}\nseed {seed}: {broken}\n{setup:?}\n{events:?}", run(World::new(setup, true), &events).tell())
+    let history = run(World::new(setup, true), &events, true).tell();
+    format!("{history}\nseed {seed}: {broken}\n{setup:?}\n{events:?}")
 }
 
 #[derive(Default)]
@@ -250,16 +230,14 @@ static SUMMARY: std::sync::LazyLock<Summary> = std::sync::LazyLock::new(|| {
         let mut world = World::new(setup, false);
         // More runs are for finding faults, and noting the inputs would slow them.
         world.coverage = (seeds() == (0..SEEDS)).then(|| std::mem::take(&mut summary.coverage));
-        let world = run(world, &events);
+        let world = run(world, &events, true);
         summary.coverage = world.coverage.unwrap_or_default();
         summary.actions.extend(world.actions.iter().map(action_name));
         summary.phases.extend(world.statuses.iter().map(|status| status.phase.to_string()));
         summary.jobs += world.jobs_started;
-        world
-            .checker
-            .broken
-            .into_iter()
-            .for_each(|what| summary.failures.entry(what).or_default().push(seed));
+        if let Some(what) = world.checker.broken {
+            summary.failures.entry(what).or_default().push(seed);
+        }
     }
     summary
 });

@@ -4,44 +4,68 @@ use sna_plan::node::{Action, ActionQueue, HostCommand, KubeContact, Leave, Super
 
 use crate::events::Event::*;
 use crate::execute::Mishap;
-use crate::story::{AGES, MINUTE, SETTLE, serving, usual};
+use crate::story::{AGES, MINUTE, SETTLE, after, serving, usual};
 use crate::world::Setup;
+
+/// One test for each set-up and its events, after which the run must come to rest.
+macro_rules! ends_at_rest {
+    ($($name:ident: $setup:expr, $events:expr;)*) => {$(
+        #[test]
+        fn $name() {
+            serving($setup).then(&$events).ends_at_rest();
+        }
+    )*};
+}
+
+ends_at_rest! {
+    one_reading_has_both_the_claims_and_the_other_slurmd:
+        Setup { id_from_firmware: false, ..usual() },
+        [Local(HostCommand::AcceptHardware), SlurmAway(true), MINUTE, AddressChanges];
+    a_new_record_during_a_reboot_by_slurm_keeps_an_administrators_drain:
+        usual(),
+        [Submit(1), SETTLE, AdminReboots(false), AdminDrains(1), ReservedMemory(512), SETTLE, JobsEnd];
+    a_displaced_host_answers_commands_and_comes_to_rest:
+        usual(),
+        [Xid(64), Wait(500), PowerCut, Cloned, PowerOn, Local(HostCommand::AcceptHardware)];
+    a_copy_with_the_same_id_waits_until_it_can_read_slurm:
+        Setup { id_from_firmware: false, ..usual() },
+        [PowerCut, Cloned, RoutesCut(true), PowerOn, MINUTE];
+    a_reservation_deleted_without_a_reply_leaves_the_agent_quiet:
+        usual(),
+        [MountLost(true), SETTLE, Next(ActionQueue::Reservation, Mishap::ReplyLost), MountLost(false),
+         SETTLE];
+    a_copy_that_cannot_list_its_addresses_stays_out:
+        Setup { id_from_firmware: false, ..usual() },
+        [PowerCut, Cloned, AddressesUnreadable(true), PowerOn, MINUTE];
+    a_copy_of_a_container_without_a_firmware_id_waits_until_it_can_read_slurm:
+        Setup { supervisor: Supervisor::Agent, id_from_firmware: false, ..usual() },
+        [PowerCut, Cloned, RoutesCut(true), PowerOn, MINUTE];
+    a_displaced_host_without_scontrol_stops_testing_the_key:
+        Setup { lacks_scontrol: true, ..usual() },
+        [PowerCut, Replaced, PoolKey(1), PowerOn];
+    a_refused_step_is_forgotten_once_it_is_not_wanted:
+        usual(),
+        [SystemdRefuses(true), Standby(true), SETTLE, Standby(false), SystemdRefuses(false)];
+    a_host_that_slurm_has_turned_off_gets_its_new_record_without_a_reservation:
+        Setup { can_reserve: false, boots_nodes: true, ..usual() },
+        [ClaimsUnreadable(true), ReservedMemory(512), SETTLE, AdminPowersDown, MINUTE];
+    a_faulty_host_that_slurm_has_turned_off_waits_quietly_without_a_reservation:
+        Setup { can_reserve: false, boots_nodes: true, ..usual() },
+        [PowerSave, MINUTE, MountLost(true)];
+}
 
 #[test]
 fn a_reservation_that_goes_before_the_record_shows_it_is_made_again() {
-    let mut world = serving(usual());
-    world.then(&[Xid(79), SETTLE, AdminDeletesReservation, Wait(4500), AdminDeletesReservation, Wait(8000)]);
-    assert!(world.slurm.is_reserved());
+    let mut world = after(&[Xid(79), SETTLE, AdminDeletesReservation, Wait(4500)]);
+    assert!(world.then(&[AdminDeletesReservation, Wait(8000)]).slurm.is_reserved());
 }
 
 #[test]
 fn slurmd_stays_stopped_until_its_record_is_deleted() {
     for (event, starts) in [(Local(HostCommand::Leave(Leave::Graceful)), 0), (ReservedMemory(512), 1)] {
-        let mut world = serving(usual());
-        world.then(&[MINUTE, event, MINUTE]);
+        let world = after(&[MINUTE, event, MINUTE]);
         assert_eq!((world.count(&Action::StopSlurmd), world.count(&Action::StartSlurmd)), (1, starts));
     }
-}
-
-#[test]
-fn one_reading_has_both_the_claims_and_the_other_slurmd() {
-    let mut world = serving(Setup { id_from_firmware: false, ..usual() });
-    world.then(&[Local(HostCommand::AcceptHardware), SlurmAway(true), MINUTE, AddressChanges]).ends_at_rest();
-}
-
-#[test]
-fn a_new_record_during_a_reboot_by_slurm_keeps_an_administrators_drain() {
-    let mut world = serving(usual());
-    world.then(&[Submit(1), SETTLE, AdminReboots(false), AdminDrains(1), ReservedMemory(512), SETTLE]);
-    world.then(&[JobsEnd]).ends_at_rest();
-}
-
-#[test]
-fn a_displaced_host_answers_commands_and_comes_to_rest() {
-    let mut world = serving(usual());
-    world
-        .then(&[Xid(64), Wait(500), PowerCut, Cloned, PowerOn, Local(HostCommand::AcceptHardware)])
-        .ends_at_rest();
 }
 
 #[test]
@@ -60,25 +84,6 @@ fn a_host_behind_nat_starts_slurmd_under_an_administrators_down() {
 }
 
 #[test]
-fn a_copy_with_the_same_id_waits_until_it_can_read_slurm() {
-    let mut world = serving(Setup { id_from_firmware: false, ..usual() });
-    world.then(&[PowerCut, Cloned, RoutesCut(true), PowerOn, MINUTE]).ends_at_rest();
-}
-
-#[test]
-fn a_reservation_deleted_without_a_reply_leaves_the_agent_quiet() {
-    let mut world = serving(usual());
-    world.then(&[
-        MountLost(true),
-        SETTLE,
-        Next(ActionQueue::Reservation, Mishap::ReplyLost),
-        MountLost(false),
-        SETTLE,
-    ]);
-    world.ends_at_rest();
-}
-
-#[test]
 fn a_down_that_only_the_mirror_showed_survives_a_start_of_slurmd() {
     let mut world = serving(Setup { return_to_service: 2, ..usual() });
     world.then(&[RoutesCut(true), AdminSetsDown(1), SETTLE, SlurmdCrashes, SETTLE, RoutesCut(false), MINUTE]);
@@ -87,26 +92,18 @@ fn a_down_that_only_the_mirror_showed_survives_a_start_of_slurmd() {
 
 #[test]
 fn a_comment_survives_two_new_records_in_a_row() {
-    let mut world = serving(usual());
-    world.then(&[AdminNotes(5), ReservedMemory(512)]);
-    while world.count(&Action::StartSlurmd) == 0 || world.slurm.live.node.is_none() {
-        world.then(&[Wait(1)]);
-    }
+    let mut world = after(&[AdminNotes(5), ReservedMemory(512)]);
+    world.wait_until(1, |world| world.count(&Action::StartSlurmd) > 0 && world.record().is_some());
     world.then(&[ReservedMemory(1024), MINUTE]);
-    assert_eq!(
-        (world.count(&Action::DeleteRecord), world.node().attributes.comment.as_str()),
-        (2, "comment 5")
-    );
+    assert_eq!(world.count(&Action::DeleteRecord), 2);
+    assert_eq!(world.node().attributes.comment, "comment 5");
 }
 
 #[test]
 fn a_new_record_and_its_comment_survive_a_crash_of_slurmctld() {
     for delay in (0..6000).step_by(500) {
-        let mut world = serving(usual());
-        world.then(&[AdminNotes(5), MINUTE, ReservedMemory(512)]);
-        while world.count(&Action::StartSlurmd) == 0 {
-            world.then(&[Wait(10)]);
-        }
+        let mut world = after(&[AdminNotes(5), MINUTE, ReservedMemory(512)]);
+        world.wait_until(10, |world| world.count(&Action::StartSlurmd) > 0);
         world.then(&[Wait(delay), SlurmCrashes, AGES]);
         let set = &world.node().attributes;
         let expected = ("comment 5", crate::host::MEMORY_MIB - 512);
@@ -116,48 +113,23 @@ fn a_new_record_and_its_comment_survive_a_crash_of_slurmctld() {
 
 #[test]
 fn a_new_record_is_reserved_at_once_after_an_outage() {
-    let mut world = serving(usual());
-    world.then(&[RoutesCut(true), MountLost(true), MINUTE, AdminDeletesRecord, RoutesCut(false), SETTLE]);
-    assert!(world.slurm.is_reserved());
+    let mut world = after(&[RoutesCut(true), MountLost(true), MINUTE, AdminDeletesRecord]);
+    assert!(world.then(&[RoutesCut(false), SETTLE]).slurm.is_reserved());
 }
 
 #[test]
 fn a_drain_that_is_put_back_late_yields_to_a_newer_one() {
-    let mut world = serving(usual());
-    world.then(&[
-        Next(ActionQueue::Write, Mishap::Delayed(8000)),
-        SpecHold(0, true),
-        Wait(1000),
-        AdminDrains(0),
-    ]);
-    world.then(&[Next(ActionQueue::Write, Mishap::Delayed(8000)), Wait(9000), AdminDrains(1), MINUTE]);
+    let mut world = after(&[Next(ActionQueue::Write, Mishap::Delayed(8000)), SpecHold(0, true)]);
+    world.then(&[Wait(1000), AdminDrains(0), Next(ActionQueue::Write, Mishap::Delayed(8000))]);
+    world.then(&[Wait(9000), AdminDrains(1), MINUTE]);
     assert_eq!(world.node().reason, "ticket 1");
-}
-
-#[test]
-fn a_copy_that_cannot_list_its_addresses_stays_out() {
-    let mut world = serving(Setup { id_from_firmware: false, ..usual() });
-    world.then(&[PowerCut, Cloned, AddressesUnreadable(true), PowerOn, MINUTE]).ends_at_rest();
-}
-
-#[test]
-fn a_copy_of_a_container_without_a_firmware_id_waits_until_it_can_read_slurm() {
-    let mut world = serving(Setup { supervisor: Supervisor::Agent, id_from_firmware: false, ..usual() });
-    world.then(&[PowerCut, Cloned, RoutesCut(true), PowerOn, MINUTE]).ends_at_rest();
 }
 
 #[test]
 fn a_second_new_board_serves_before_the_first_is_recorded() {
     for contact in [KubeContact::Current, KubeContact::Unreachable] {
-        let mut world = serving(usual());
-        world.then(&[
-            Kubernetes(KubeContact::Unreachable),
-            HostBroken(true),
-            PowerCut,
-            NewBoard,
-            PowerOn,
-            MINUTE,
-        ]);
+        let mut world = after(&[Kubernetes(KubeContact::Unreachable), HostBroken(true)]);
+        world.then(&[PowerCut, NewBoard, PowerOn, MINUTE]);
         world.then(&[PowerCut, NewBoard, HostBroken(false), Kubernetes(contact), PowerOn, MINUTE]);
         assert!(world.takes_jobs() && world.node().attributes.instance_id.starts_with("machine2"));
     }
@@ -176,18 +148,14 @@ fn two_starts_of_slurmctld_in_one_second_are_no_resume() {
 
 #[test]
 fn a_resume_counts_as_soon_as_the_drain_is_back_after_a_crash() {
-    let mut world = serving(usual());
-    world.then(&[Wait(100), Xid(79), Wait(1000), SlurmCrashes, SpecHold(0, true)]);
-    while !world.node().drain {
-        world.then(&[Wait(50)]);
-    }
+    let mut world = after(&[Wait(100), Xid(79), Wait(1000), SlurmCrashes, SpecHold(0, true)]);
+    world.wait_until(50, |world| world.node().drain);
     assert!(world.then(&[Wait(50), AdminResumes, SETTLE]).latched().is_empty());
 }
 
 #[test]
 fn a_release_that_lands_after_the_agent_has_restarted_is_no_resume() {
-    let mut world = serving(usual());
-    world.then(&[SpecHold(0, true), SETTLE, Next(ActionQueue::Write, Mishap::Delayed(40_000))]);
+    let mut world = after(&[SpecHold(0, true), SETTLE, Next(ActionQueue::Write, Mishap::Delayed(40_000))]);
     world.then(&[SpecHold(0, false), Wait(3000), AgentRestarts, Wait(5000), Xid(79), MINUTE]);
     assert_eq!(world.latched(), [79]);
 }
@@ -197,33 +165,6 @@ fn a_host_without_scontrol_or_a_record_finds_the_new_key() {
     let mut world = serving(Setup { lacks_scontrol: true, ..usual() });
     world.then(&[PowerCut, AdminDeletesRecord, PoolKey(1), SlurmTakesKey, PowerOn, AGES]);
     assert!(world.takes_jobs());
-}
-
-#[test]
-fn a_displaced_host_without_scontrol_stops_testing_the_key() {
-    let mut world = serving(Setup { lacks_scontrol: true, ..usual() });
-    world.then(&[PowerCut, Replaced, PoolKey(1), PowerOn]).ends_at_rest();
-}
-
-#[test]
-fn a_refused_step_is_forgotten_once_it_is_not_wanted() {
-    let mut world = serving(usual());
-    world
-        .then(&[SystemdRefuses(true), Standby(true), SETTLE, Standby(false), SystemdRefuses(false)])
-        .ends_at_rest();
-}
-
-#[test]
-fn a_host_that_slurm_has_turned_off_gets_its_new_record_without_a_reservation() {
-    let mut world = serving(Setup { can_reserve: false, boots_nodes: true, ..usual() });
-    world.then(&[ClaimsUnreadable(true), ReservedMemory(512), SETTLE, AdminPowersDown, MINUTE]);
-    world.ends_at_rest();
-}
-
-#[test]
-fn a_faulty_host_that_slurm_has_turned_off_waits_quietly_without_a_reservation() {
-    let mut world = serving(Setup { can_reserve: false, boots_nodes: true, ..usual() });
-    world.then(&[PowerSave, MINUTE, MountLost(true)]).ends_at_rest();
 }
 
 #[test]
@@ -254,9 +195,7 @@ fn a_second_restart_of_slurmd_waits_for_the_next_second() {
     for seed in 0..10 {
         let mut world = serving(Setup { seed, ..usual() });
         world.then(&[SpecHold(0, true), SETTLE, AddressChanges]);
-        while world.announced.last() != Some(&"SlurmdStarted") {
-            world.then(&[Wait(10)]);
-        }
+        world.wait_until(10, |world| world.announced.last() == Some(&"SlurmdStarted"));
         let first = world.host.slurmd;
         world.then(&[Wait(400), AddressChanges, SETTLE]);
         assert!(world.count(&Action::RestartSlurmd) == 2 && world.host.slurmd != first);

@@ -30,39 +30,25 @@ impl World {
         if self.host.hangs && self.setup.lacks_scontrol {
             self.play(&[SlurmdCrashes]);
         }
-        self.play(&[
-            GresUnknown(false),
-            ClaimsUnreadable(false),
-            DetailsUnreadable(false),
-            Uninstalled(false),
-        ]);
-        self.play(&[
-            SystemdUnreadable(false),
-            AddressesUnreadable(false),
-            WindowInvalid(false),
-            BadConfig(None),
-        ]);
+        self.play(&[GresUnknown(false), ClaimsUnreadable(false), DetailsUnreadable(false)]);
+        self.play(&[Uninstalled(false), SystemdUnreadable(false), AddressesUnreadable(false)]);
+        self.play(&[WindowInvalid(false), BadConfig(None)]);
         self.play(&[SlurmAway(false), RoutesCut(false), Claim(false), SlurmTakesKey, Nat(false)]);
         self.play(&[Storage(Disk::Quick), HostBroken(false), HostSlow(false), StepsUnreadable(false)]);
         self.play(&[WrongUser(false), Objection(false), WindowShut(false), ChecksHang(false), ClockSkew(0)]);
-        self.play(&[
-            Kubernetes(KubeContact::Current),
-            ControllerDown(false),
-            BudgetSpent(false),
-            Paused(false),
-        ]);
+        self.play(&[Kubernetes(KubeContact::Current), ControllerDown(false)]);
+        self.play(&[BudgetSpent(false), Paused(false)]);
         for _ in 0..3 {
             self.play(&[PowerOn, JobsEnd]);
             self.start_agent();
             self.play(&[Wait(40_000), JobsEnd]);
         }
         // Slurm waits for a boot that has failed, or that it has forgotten.
-        if self.slurm.live.node.as_ref().is_some_and(|node| node.is_cycling() || node.reboot_issued) {
+        if self.record().is_some_and(|node| node.is_cycling() || node.reboot_issued) {
             self.play(&[Reboots, Wait(60_000), JobsEnd]);
         }
         // As the fault's message asks for a record that was made without its GPUs.
-        if self.setup.gpus > 0 && self.slurm.live.node.as_ref().is_some_and(|node| node.attributes.gpus == 0)
-        {
+        if self.setup.gpus > 0 && self.record().is_some_and(|node| node.attributes.gpus == 0) {
             self.play(&[Local(HostCommand::AcceptHardware)]);
         }
         self.play(&[Wait(SETTLING / 2), JobsEnd, Wait(SETTLING / 2)]);
@@ -76,11 +62,8 @@ impl World {
             self.require(!self.host.slurmd.is_running(), "rest: slurmd runs on a host that is out");
             return self.check_quiet(50);
         }
-        let leave = self.agent.as_ref().and_then(|agent| agent.kept.plan.leave);
-        self.require(
-            leave.is_none_or(|how| self.is_sidecar() && how != Leave::Force),
-            "rest: the host never leaves",
-        );
+        let may_stay = self.leave().is_none_or(|how| self.is_sidecar() && how != Leave::Force);
+        self.require(may_stay, "rest: the host never leaves");
         self.check_theirs();
         if self.knows_hold() {
             self.check_closed();
@@ -114,26 +97,17 @@ impl World {
     }
 
     fn check_closed(&mut self) {
-        let tables = self.slurm.live.clone();
-        let Some(node) = tables.node else { return };
-        let is_cycling = node.is_cycling() || node.reboot_issued;
-        self.require(
-            tables.ours.is_some() || !self.setup.can_reserve,
-            "rest: a held node has no reservation",
-        );
-        let shows_why = node.drain || node.down || is_cycling;
+        let Some(node) = self.record() else { return };
+        let shows_why = node.drain || node.down || node.is_cycling() || node.reboot_issued;
+        let is_reserved = self.slurm.live.ours.is_some();
+        self.require(is_reserved || !self.setup.can_reserve, "rest: a held node has no reservation");
         self.require(shows_why, "rest: a held node has no DRAIN");
     }
 
     fn lift_holds(&mut self) {
         let resume = |requester: &str| Local(HostCommand::Resume { requester: requester.into() });
-        self.play(&[
-            SpecHold(0, false),
-            SpecHold(1, false),
-            Standby(false),
-            MountLost(false),
-            ExpectsMore(false),
-        ]);
+        self.play(&[SpecHold(0, false), SpecHold(1, false), Standby(false)]);
+        self.play(&[MountLost(false), ExpectsMore(false)]);
         self.play(&[resume("admin"), resume("script"), Wait(200_000), JobsEnd, Wait(200_000)]);
     }
 
@@ -141,7 +115,7 @@ impl World {
     fn waits_for_a_person(&self) -> bool {
         let may_resume =
             self.setup.resume_after_outage && !self.is_sidecar() && !self.announced.contains(&"NotResumed");
-        self.slurm.live.node.as_ref().is_some_and(|node| {
+        self.record().is_some_and(|node| {
             let is_outage = ["Not responding", "Node unexpectedly rebooted"].contains(&node.reason.as_str());
             let is_ours = node.reason.starts_with(REASON_PREFIX) || is_outage && !node.drain;
             node.closed() && !is_ours || node.down && !may_resume
@@ -150,13 +124,9 @@ impl World {
 
     fn check_open(&mut self) {
         self.require(!self.slurm.is_reserved(), "rest: a healthy node keeps a reservation");
-        self.require(self.slurm.is_open() && self.slurmd_answers(), "rest: a healthy node stays closed");
-        let is_done =
-            |status: &sna_plan::node::NodeStatus| status.phase == Phase::Ready && !status.work.pending;
-        self.require(
-            self.statuses.last().is_some_and(is_done),
-            "rest: a healthy node is not Ready, or has work left",
-        );
+        self.require(self.takes_jobs(), "rest: a healthy node stays closed");
+        let is_done = self.statuses.last().is_some_and(|it| it.phase == Phase::Ready && !it.work.pending);
+        self.require(is_done, "rest: a healthy node is not Ready, or has work left");
     }
 
     fn check_quiet(&mut self, most_reads: usize) {

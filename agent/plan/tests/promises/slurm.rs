@@ -229,15 +229,10 @@ impl Node {
         set.features = update.features.unwrap_or(set.features.clone());
         set.weight = update.weight.unwrap_or(set.weight);
         set.topology = update.topology.or(set.topology.take());
-        let texts = [
-            (&mut set.address, update.address),
-            (&mut set.comment, update.comment),
-            (&mut set.extra, update.extra),
-            (&mut set.instance_id, update.instance_id),
-        ];
-        for (text, new) in texts {
-            *text = new.unwrap_or(text.clone());
-        }
+        set.address = update.address.unwrap_or(set.address.clone());
+        set.comment = update.comment.unwrap_or(set.comment.clone());
+        set.extra = update.extra.unwrap_or(set.extra.clone());
+        set.instance_id = update.instance_id.unwrap_or(set.instance_id.clone());
     }
 
     fn drop_reason_if_open(&mut self, keeps_reason: bool) {
@@ -286,8 +281,7 @@ impl Slurm {
     /// One line for the history.
     pub fn describe(&self) -> String {
         let stages: Vec<_> = self.jobs.iter().map(|job| job.stage).collect();
-        let none = Node::default();
-        let node = self.live.node.as_ref().unwrap_or(&none);
+        let node = self.live.node.clone().unwrap_or_default();
         let others = [
             (self.is_away, "away"),
             (self.live.node.is_none(), "no-record"),

@@ -4,7 +4,7 @@ use sna_plan::node::{Action, ActionQueue};
 
 use crate::events::Event;
 use crate::slurm::Node;
-use crate::world::{Setup, World};
+use crate::world::{Ms, Setup, World};
 
 /// Long enough for any round, and for slurmctld to save what it changed.
 pub const SETTLE: Event = Event::Wait(20_000);
@@ -25,6 +25,13 @@ pub fn serving(setup: Setup) -> World {
     world
 }
 
+/// The usual host, once it has served and these events have happened.
+pub fn after(events: &[Event]) -> World {
+    let mut world = serving(usual());
+    world.then(events);
+    world
+}
+
 impl World {
     pub fn then(&mut self, events: &[Event]) -> &mut Self {
         self.play(events);
@@ -33,6 +40,12 @@ impl World {
         self.history = Some(Vec::new());
         assert_eq!(self.checker.broken, None);
         self
+    }
+
+    pub fn wait_until(&mut self, pause: Ms, is_done: impl Fn(&Self) -> bool) {
+        while !is_done(self) {
+            self.then(&[Event::Wait(pause)]);
+        }
     }
 
     pub fn ends_at_rest(&mut self) {
@@ -45,7 +58,7 @@ impl World {
     }
 
     pub fn node(&self) -> &Node {
-        self.slurm.live.node.as_ref().unwrap()
+        self.record().unwrap()
     }
 
     pub fn latched(&self) -> Vec<u32> {

@@ -58,11 +58,8 @@ pub struct Setup {
 
 impl Setup {
     pub fn rollout(&self) -> RolloutPolicy {
-        RolloutPolicy {
-            paused: false,
-            repair_reboots: self.repair_reboots,
-            min_ready_seconds: self.min_ready_seconds,
-        }
+        let Self { repair_reboots, min_ready_seconds, .. } = *self;
+        RolloutPolicy { paused: false, repair_reboots, min_ready_seconds }
     }
 }
 
@@ -145,6 +142,10 @@ impl World {
         world.after(1000, Due::Second);
         world.boot();
         world
+    }
+
+    pub fn record(&self) -> Option<&Node> {
+        self.slurm.live.node.as_ref()
     }
 
     pub fn is_sidecar(&self) -> bool {
@@ -251,12 +252,11 @@ impl World {
                 (agent.has_inventory, agent.version) = (true, agent.version + 1);
                 self.run_checks();
             }
-            Due::Wake(wake) => {
-                if matches!(wake, Wake::Steps) {
-                    self.agent.as_mut().unwrap().steps = self.read_steps();
-                }
-                self.turn(wake);
+            Due::Wake(Wake::Steps) => {
+                self.agent.as_mut().unwrap().steps = self.read_steps();
+                self.turn(Wake::Steps);
             }
+            Due::Wake(wake) => self.turn(wake),
         }
     }
 

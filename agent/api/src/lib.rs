@@ -25,19 +25,9 @@ pub use member::NodeSetMember;
 pub use partition::Partition;
 pub use pool::HostPool;
 pub use request::JoinRequest;
+pub use sna_plan::{format_time, parse_time};
 
 /// Seconds since the Unix epoch.
 pub fn now() -> u64 {
     std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs())
-}
-
-/// Formats Unix seconds as RFC 3339.
-pub fn format_time(seconds: u64) -> String {
-    let time = i64::try_from(seconds).ok().and_then(|s| k8s_openapi::jiff::Timestamp::from_second(s).ok());
-    time.map_or_else(|| "never".to_owned(), |time| time.to_string())
-}
-
-/// Reads RFC 3339 as Unix seconds.
-pub fn parse_time(text: &str) -> Option<u64> {
-    u64::try_from(text.parse::<k8s_openapi::jiff::Timestamp>().ok()?.as_second()).ok()
 }

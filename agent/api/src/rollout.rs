@@ -2,27 +2,13 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use sna_plan::fleet::{Grant, Work};
+pub use sna_plan::RequestTime;
+use sna_plan::fleet::Grant;
+pub use sna_plan::node::WorkStatus;
 use sna_plan::node::maintenance::Requests;
 
 /// A key of `spec.drain` that also takes the host out of every rollout.
 pub const SKIP: &str = "skip";
-
-/// A time at which work is requested. To repeat the work, set a later time. An earlier time does nothing.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[schemars(inline)]
-pub struct RequestTime(#[schemars(extend("format" = "date-time"))] String);
-
-impl RequestTime {
-    pub fn at(seconds: u64) -> Self {
-        Self(crate::format_time(seconds))
-    }
-
-    /// 0 for none.
-    pub fn seconds(moment: Option<&Self>) -> u64 {
-        moment.and_then(|moment| crate::parse_time(&moment.0)).unwrap_or_default()
-    }
-}
 
 /// When and how hosts reboot, restart slurmd and apply changes.
 #[serde_with::skip_serializing_none]
@@ -144,42 +130,6 @@ pub struct Disruption {
     /// When the host began to reboot or restart (RFC 3339).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub away_since: Option<String>,
-}
-
-/// The host's planned work.
-#[serde_with::skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", default)]
-pub struct WorkStatus {
-    /// The work for which the host wants its turn: Record (to re-register in Slurm), Reboot or Restart.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 8))]
-    pub wants: Vec<Work>,
-    /// What the host is doing, or what it is waiting for.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    #[schemars(length(max = 512))]
-    pub message: String,
-    /// The host still has to re-register, reboot or restart slurmd, or is doing so now.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub pending: bool,
-    /// The host has begun the work. So far it may only have run the site's hook.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub begun: bool,
-    /// The host is out of service for the work, and has not come back yet.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub away: bool,
-    /// What has gone wrong. If it is this host's turn, the failure halts the pool's rollout.
-    #[schemars(length(max = 512))]
-    pub failure: Option<String>,
-    /// The id of the last turn that the host has finished.
-    #[schemars(length(max = 32))]
-    pub finished: Option<String>,
-    /// The latest rebootAt for which the host has rebooted.
-    pub rebooted_for: Option<RequestTime>,
-    /// The latest restartAt for which the host has restarted slurmd.
-    pub restarted_for: Option<RequestTime>,
-    /// How many times in a row the host has rebooted to repair a fault.
-    pub repairs: u32,
 }
 
 #[cfg(test)]

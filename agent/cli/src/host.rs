@@ -5,9 +5,11 @@ use std::process::ExitCode;
 use anstyle::AnsiColor;
 use anyhow::{Context, ensure};
 use sna_api::conditions::{is_false, is_true};
+use sna_host::control::ControlRequest::Command;
 use sna_host::control::{ControlClient, ControlRequest, SlurmRoute, StatusReport};
 use sna_join::{JoinCredential, JoinOutcome};
 use sna_plan::ConditionType::{ConfigApplied, Drained, Registered};
+use sna_plan::node::HostCommand;
 use sna_plan::{HoldSource, Leave, Phase};
 
 use crate::args::{self, KubeArgs, OutputFormat, WaitArgs};
@@ -111,7 +113,7 @@ async fn conclude(
 }
 
 pub async fn drain(kube: &KubeArgs, args: args::DrainArgs) -> anyhow::Result<()> {
-    let request = ControlRequest::Drain { requester: args.requester, reason: args.reason };
+    let request = Command(HostCommand::Drain { requester: args.requester, reason: args.reason });
     let is_drained = |report: &StatusReport| report.condition(Drained).is_some_and(is_true);
     conclude(ask_about_this_host(kube, &request).await?, &args.wait, is_drained).await.map(drop)
 }
@@ -122,7 +124,7 @@ fn has_settled(report: &StatusReport) -> bool {
 }
 
 pub async fn resume(kube: &KubeArgs, args: args::ResumeArgs) -> anyhow::Result<ExitCode> {
-    let request = ControlRequest::Resume { requester: args.requester };
+    let request = Command(HostCommand::Resume { requester: args.requester });
     let phase = conclude(ask_about_this_host(kube, &request).await?, &args.wait, has_settled).await?;
     Ok(output::exit_code(args.wait.wait && phase != Phase::Ready))
 }
@@ -130,7 +132,7 @@ pub async fn resume(kube: &KubeArgs, args: args::ResumeArgs) -> anyhow::Result<E
 pub async fn accept_hardware(wait: &WaitArgs) -> anyhow::Result<()> {
     let is_done =
         |report: &StatusReport| has_settled(report) && report.condition(Registered).is_some_and(is_true);
-    conclude(ControlClient::open(&ControlRequest::AcceptHardware).await?, wait, is_done).await.map(drop)
+    conclude(ControlClient::open(&Command(HostCommand::AcceptHardware)).await?, wait, is_done).await.map(drop)
 }
 
 pub async fn leave(args: &args::LeaveArgs) -> anyhow::Result<()> {
@@ -140,7 +142,7 @@ pub async fn leave(args: &args::LeaveArgs) -> anyhow::Result<()> {
         return Ok(());
     }
     let how = if args.how.force { Leave::Force } else { Leave::Graceful };
-    let request = if args.cancel { ControlRequest::CancelLeave } else { ControlRequest::Leave(how) };
+    let request = Command(if args.cancel { HostCommand::CancelLeave } else { HostCommand::Leave(how) });
     let (mut session, report) = match ControlClient::open(&request).await {
         Err(error) if error.is::<sna_host::state::NotJoined>() && !args.cancel => {
             output::line("This host has not joined a cluster, so there is nothing to undo.");

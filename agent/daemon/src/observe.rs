@@ -12,7 +12,7 @@ use sna_host::{network, steps};
 use sna_plan::Leave;
 use sna_plan::node::{
     ChecksView, ClusterTraits, ConfigProblem, ConfigView, DesiredRecord, HostAddresses, Jobs, KubeContact,
-    KubeView, MemberView, Observation, Orders, ResourceBasis, RolloutPolicy, Shutdown, Supervisor, Wake,
+    KubeView, MemberView, Observation, Orders, ResourceBasis, RolloutPolicy, Shutdown, Wake,
 };
 
 use crate::daemon::Daemon;
@@ -31,11 +31,7 @@ impl Daemon<'_> {
             wake,
             node: self.state.node.to_string(),
             pool: self.state.pool.clone(),
-            supervisor: match mode {
-                Mode::Systemd => Supervisor::Systemd,
-                Mode::Child => Supervisor::Agent,
-                Mode::External => Supervisor::Slinky,
-            },
+            mode,
             machine: self.machine.clone(),
             shutdown: self.sources.host_is_stopping.then_some(Shutdown::Host).or_else(|| {
                 (mode == Mode::Child && Path::new(SHUTTING_DOWN).exists()).then_some(Shutdown::Container)

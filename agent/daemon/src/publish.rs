@@ -3,11 +3,10 @@
 use sd_notify::NotifyState;
 use sna_api::conditions;
 use sna_api::member::{AgentStatus, MemberStatus, RecordPresence, SlurmMirror};
-use sna_api::rollout::{RequestTime, WorkStatus};
 use sna_host::control::StatusReport;
 use sna_host::hardware;
 use sna_plan::ConditionType::Ready;
-use sna_plan::node::{NodeStatus, WorkReport};
+use sna_plan::node::NodeStatus;
 use sna_plan::{Event, HoldSource, NodeLookup, one_line};
 
 use crate::daemon::Daemon;
@@ -18,24 +17,6 @@ use crate::signals::{send_if_new, tell_systemd};
 const MAX_LISTED_HOLDS: usize = 40;
 const MAX_LISTED_FAULTS: usize = 4;
 const MAX_REPORTED_HOLDS: usize = 256;
-
-fn work_status(work: WorkReport) -> WorkStatus {
-    let WorkReport { wants, message, pending, begun, away, failure, finished, served, repairs } = work;
-    let [rebooted_for, restarted_for] =
-        [served.reboot, served.restart].map(|at| (at > 0).then(|| RequestTime::at(at)));
-    WorkStatus {
-        wants,
-        message,
-        pending,
-        begun,
-        away,
-        failure,
-        finished,
-        rebooted_for,
-        restarted_for,
-        repairs,
-    }
-}
 
 impl Daemon<'_> {
     pub fn announce(&self, event: Event) {
@@ -63,7 +44,7 @@ impl Daemon<'_> {
             route: self.route(),
             kubernetes: self.sources.kube.contact.to_string(),
             joined: self.state.plan.joined,
-            work: work_status(status.work),
+            work: status.work,
             blocker: status.blocker,
             left: None,
             metrics: None,

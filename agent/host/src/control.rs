@@ -12,7 +12,8 @@ use sna_api::member::{HardwareSummary, Mode, SlurmMirror};
 use sna_api::rollout::WorkStatus;
 use sna_plan::ConditionType::{Healthy, Ready};
 use sna_plan::health::Finding;
-use sna_plan::{Hold, Leave, Phase};
+use sna_plan::node::HostCommand;
+use sna_plan::{Hold, Phase};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::time::{Instant, sleep};
@@ -31,18 +32,10 @@ const ANSWER_DEADLINE: Duration = Duration::from_secs(180);
 #[serde(rename_all = "camelCase")]
 pub enum ControlRequest {
     Status,
-    Drain {
-        requester: String,
-        reason: String,
-    },
-    Resume {
-        requester: String,
-    },
-    Leave(Leave),
-    CancelLeave,
-    AcceptHardware,
     /// One report, with `metrics`.
     Metrics,
+    #[serde(untagged)]
+    Command(HostCommand),
 }
 
 pub type ControlReply = Result<StatusReport, String>;

@@ -56,7 +56,8 @@ async fn undo(PartialJoin { mut state, client, daemon_started }: PartialJoin) ->
     let (store, systemd) = (StateStore::system(), Systemd::default());
     let leave = Leave::BackOut { keep_record: state.host.record_existed };
     if daemon_started {
-        if let Ok((mut session, mut report)) = ControlClient::open(&ControlRequest::Leave(leave)).await {
+        let request = ControlRequest::Command(sna_plan::node::HostCommand::Leave(leave));
+        if let Ok((mut session, mut report)) = ControlClient::open(&request).await {
             loop {
                 match (report.left.take(), &report.blocker) {
                     (Some(advice), _) => return Ok(advice),

@@ -7,12 +7,14 @@ pub mod health;
 mod holds;
 pub mod node;
 pub mod partition;
+mod time;
 pub mod topology;
 
 pub use condition::ConditionType;
 pub use event::Event;
 pub use holds::{BIRTH_REASON, CORDON, Hold, HoldSource, REASON_PREFIX, drain_reason, one_line};
 pub use node::{Leave, NodeLookup, Phase, SlurmNode};
+pub use time::{RequestTime, format_time, parse_time};
 
 /// Seconds since the Unix epoch.
 pub type Seconds = u64;

@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use sna_plan::ConditionType::Ready;
 use sna_plan::health::HealthBackup;
+pub use sna_plan::node::Mode;
 use sna_plan::node::Resources;
 use sna_plan::{Hold, Phase};
 
@@ -163,18 +164,6 @@ pub struct AgentStatus {
     pub health: Option<HealthBackup>,
     /// The agent's last word: Left, or BackedOut of a join that failed.
     pub departure: Option<Departure>,
-}
-
-/// Who runs slurmd.
-// No variant has a doc comment, which would turn the schema into a `oneOf`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Mode {
-    Child,
-    External,
-    #[default]
-    #[serde(other)]
-    Systemd,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -14,8 +14,7 @@ use tokio::time::timeout;
 
 use crate::status_server::Counters;
 
-const TOO_OLD: &str =
-    "the running agent is older than this command: run `systemctl restart slurm-node-agent`";
+const UNREADABLE: &str = "the agent cannot read this request: run `systemctl restart slurm-node-agent`";
 
 /// Told once the request has been acted on.
 pub type Responder = oneshot::Sender<Result<(), String>>;
@@ -59,15 +58,9 @@ async fn converse(
             let metrics = Some(counters.with_state(&report)?);
             return lines.send(&ControlReply::Ok(StatusReport { metrics, ..report })).await;
         }
-        Ok(Some(request)) => match for_the_step(request) {
-            Ok(Some(request)) => {
-                let (responder, answer) = oneshot::channel();
-                let _ = calls.send((request, responder)).await;
-                answer.await.unwrap_or_else(|_| Err("the agent has stopped".to_owned())).err()
-            }
-            checked => checked.err().map(|error| format!("{error:#}")),
-        },
-        Err(_) => Some(TOO_OLD.to_owned()),
+        Ok(Some(ControlRequest::Status)) => None,
+        Ok(Some(ControlRequest::Command(command))) => carry_out(command, &calls).await.err(),
+        Err(_) => Some(UNREADABLE.to_owned()),
     };
     if let Some(refusal) = refusal {
         return lines.send(&ControlReply::Err(refusal)).await;
@@ -86,16 +79,12 @@ async fn converse(
     }
 }
 
-/// `None` for a request that the last report answers.
-fn for_the_step(request: ControlRequest) -> anyhow::Result<Option<HostCommand>> {
-    Ok(Some(match request {
-        ControlRequest::Status | ControlRequest::Metrics => return Ok(None),
-        ControlRequest::Drain { requester, reason } => {
-            HostCommand::Drain { requester: check_requester(&requester)?, reason: check_reason(&reason)? }
-        }
-        ControlRequest::Resume { requester } => HostCommand::Resume { requester },
-        ControlRequest::Leave(how) => HostCommand::Leave(how),
-        ControlRequest::CancelLeave => HostCommand::CancelLeave,
-        ControlRequest::AcceptHardware => HostCommand::AcceptHardware,
-    }))
+async fn carry_out(mut command: HostCommand, calls: &mpsc::Sender<ControlCall>) -> Result<(), String> {
+    if let HostCommand::Drain { requester, reason } = &mut command {
+        *requester = check_requester(requester).map_err(|error| error.to_string())?;
+        *reason = check_reason(reason).map_err(|error| error.to_string())?;
+    }
+    let (responder, answer) = oneshot::channel();
+    let _ = calls.send((command, responder)).await;
+    answer.await.unwrap_or_else(|_| Err("the agent has stopped".to_owned()))
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{AttributeUpdate, ReservedBy, Resources};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantNames)]
 pub enum Action {
     ReadSlurm(SlurmQuery),
 

@@ -32,7 +32,7 @@ use self::rules::NodeReconciler;
 pub use self::rules::machine_mark;
 pub use self::slurm_node::{Attributes, NodeLookup, Power, ReservedBy, SlurmNode};
 pub use self::state::{PersistedState, StepState};
-pub use self::status::{NodeCondition, NodeStatus, Phase, WorkReport};
+pub use self::status::{NodeCondition, NodeStatus, Phase, WorkStatus};
 use crate::Event;
 
 #[derive(Debug)]

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::maintenance::Requests;
@@ -16,7 +17,7 @@ pub struct Observation {
     pub wake: Wake,
     pub node: String,
     pub pool: String,
-    pub supervisor: Supervisor,
+    pub mode: Mode,
     pub machine: Machine,
     pub shutdown: Option<Shutdown>,
     pub slurm: SlurmView,
@@ -50,7 +51,8 @@ pub enum Wake {
 }
 
 /// What a command on the host can ask the agent for.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub enum HostCommand {
     Drain { requester: String, reason: String },
     Resume { requester: String },
@@ -71,13 +73,15 @@ pub enum Leave {
 }
 
 /// Who runs slurmd.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Supervisor {
+// No variant has a doc comment, which would turn the schema into a `oneOf`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    Child,
+    External,
     #[default]
+    #[serde(other)]
     Systemd,
-    Agent,
-    /// slurmd and the record are the operator's, and only our own holds are ours.
-    Slinky,
 }
 
 #[derive(Clone, Debug, Default)]

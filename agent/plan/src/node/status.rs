@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::maintenance::Requests;
+use crate::RequestTime;
 use crate::fleet::Work;
 use crate::{ConditionType, Hold};
 
@@ -13,7 +13,7 @@ pub struct NodeStatus {
     pub conditions: Vec<NodeCondition>,
     /// The faults come first.
     pub holds: Vec<Hold>,
-    pub work: WorkReport,
+    pub work: WorkStatus,
     /// A fault that waiting will not mend.
     pub blocker: Option<String>,
     pub drained: bool,
@@ -59,16 +59,38 @@ impl Phase {
     };
 }
 
-/// `status.agent.work`, which explains each field.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct WorkReport {
+/// The host's planned work.
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct WorkStatus {
+    /// The work for which the host wants its turn: Record (to re-register in Slurm), Reboot or Restart.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8))]
     pub wants: Vec<Work>,
+    /// What the host is doing, or what it is waiting for.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 512))]
     pub message: String,
+    /// The host still has to re-register, reboot or restart slurmd, or is doing so now.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub pending: bool,
+    /// The host has begun the work. So far it may only have run the site's hook.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub begun: bool,
+    /// The host is out of service for the work, and has not come back yet.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub away: bool,
+    /// What has gone wrong. If it is this host's turn, the failure halts the pool's rollout.
+    #[schemars(length(max = 512))]
     pub failure: Option<String>,
+    /// The id of the last turn that the host has finished.
+    #[schemars(length(max = 32))]
     pub finished: Option<String>,
-    pub served: Requests,
+    /// The latest rebootAt for which the host has rebooted.
+    pub rebooted_for: Option<RequestTime>,
+    /// The latest restartAt for which the host has restarted slurmd.
+    pub restarted_for: Option<RequestTime>,
+    /// How many times in a row the host has rebooted to repair a fault.
     pub repairs: u32,
 }

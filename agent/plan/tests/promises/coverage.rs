@@ -54,7 +54,7 @@ impl Coverage {
         wake.note(("Observation.wake", 0), self);
         if let Wake::Finished(finished) = wake {
             let result = finished.result.as_ref().map(drop).map_err(drop);
-            result.note((action_name(&finished.action), 0), self);
+            result.note(((&finished.action).into(), 0), self);
         }
     }
 
@@ -132,7 +132,7 @@ plain!(Action, Check, Hold, Work);
 structs! {
     Now { wall uptime }
     Observation {
-        wake node pool supervisor machine shutdown slurm steps host network config checks orders kubernetes
+        wake node pool mode machine shutdown slurm steps host network config checks orders kubernetes
         storage jitter
     }
     Finished { action result took }
@@ -177,7 +177,7 @@ enums! {
     Leave { Graceful, Force, BackOut { keep_record } }
     ProbeResult { Done, Key(verdict), SlurmdHangs, Diagnosis(cause) }
     KeyVerdict { Accepted, Refused, NoAnswer, CannotAsk }
-    Supervisor { Systemd, Agent, Slinky }
+    Mode { Systemd, Child, External }
     Shutdown { Host, Container }
     Jobs { None, Some, Unknown }
     Presence { Present, Absent, Unknown }
@@ -216,25 +216,6 @@ impl Input for (bool, bool, u32) {
         self.1.note((field, 1), coverage);
         self.2.note((field, 2), coverage);
     }
-}
-
-/// A new action does not compile until it is listed, and then fails the test until a run reaches it.
-macro_rules! actions {
-    ($($name:ident)*) => {
-        pub const ACTIONS: &[&str] = &[$(stringify!($name)),*];
-
-        pub fn action_name(action: &Action) -> &'static str {
-            match action {
-                $(Action::$name { .. } => stringify!($name),)*
-            }
-        }
-    };
-}
-
-actions! {
-    ReadSlurm Reserve Unreserve Drain Fail KeepForeign Undrain Resume SetDown UpdateRecord DeleteRecord
-    InspectHost StartSlurmd RestartSlurmd StopSlurmd StartHook ResetHook Reboot LookUp WriteFiles TestKey
-    ProbeSlurmd Diagnose Recheck AcceptHardware ForgetPreviousKey EnterPool Answer FinishLeaving Exit
 }
 
 #[test]

@@ -217,7 +217,7 @@ impl World {
             wake,
             node: format!("n{}", 1 + setup.seed % 2),
             pool: format!("pool{}", agent.kept.pool),
-            supervisor: setup.supervisor,
+            mode: setup.mode,
             machine: Machine { id, from_firmware: setup.id_from_firmware, boot_id },
             shutdown: self.host.shutdown,
             slurm: agent.slurm.clone(),

@@ -1,8 +1,8 @@
 //! What people, jobs and accidents do.
 
 use sna_plan::node::{
-    ActionQueue, ConfigProblem, HostCommand, KubeContact, Leave, NodeLookup, Shutdown, Slurmd, Supervisor,
-    Wake, machine_mark,
+    ActionQueue, ConfigProblem, HostCommand, KubeContact, Leave, Mode, NodeLookup, Shutdown, Slurmd, Wake,
+    machine_mark,
 };
 use sna_plan::{Hold, HoldSource};
 
@@ -250,7 +250,7 @@ impl World {
                 self.power_off();
             }
             Event::PowerOn => self.boot(),
-            Event::ContainerStops if self.setup.supervisor == Supervisor::Agent && self.agent.is_some() => {
+            Event::ContainerStops if self.setup.mode == Mode::Child && self.agent.is_some() => {
                 host.shutdown = Some(Shutdown::Container);
                 self.turn(Wake::Input);
             }
@@ -297,7 +297,7 @@ impl World {
             Event::WrongUser(wrong) => host.wrong_user = wrong,
             Event::Objection(objects) => host.objects = objects,
             Event::WindowShut(shut) => host.window_shut = shut,
-            Event::RebootRequired if self.setup.supervisor == Supervisor::Systemd => {
+            Event::RebootRequired if self.setup.mode == Mode::Systemd => {
                 host.reboot_marker = Some(self.now as i64);
                 self.wake_soon(Wake::Host);
             }
@@ -343,8 +343,8 @@ impl World {
             return;
         }
         // Only Slurm tells such a container from its copy, and it cannot read Slurm before slurmd has started.
-        let Setup { supervisor, id_from_firmware, lacks_rest_api, .. } = self.setup;
-        if *how == Event::Cloned && supervisor == Supervisor::Agent && !id_from_firmware && lacks_rest_api {
+        let Setup { mode, id_from_firmware, lacks_rest_api, .. } = self.setup;
+        if *how == Event::Cloned && mode == Mode::Child && !id_from_firmware && lacks_rest_api {
             return;
         }
         let (mut machine, mut own_address) = ("rival".to_owned(), 250);

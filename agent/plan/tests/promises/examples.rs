@@ -1,6 +1,6 @@
 //! Single stories about whose drain the node is under, and who lifts it.
 
-use sna_plan::node::{ActionQueue, HostCommand, KubeContact, Leave, MAX_RECOVERIES, Phase, Supervisor};
+use sna_plan::node::{ActionQueue, HostCommand, KubeContact, Leave, MAX_RECOVERIES, Mode, Phase};
 
 use crate::daemon::Disk;
 use crate::events::Event::*;
@@ -16,8 +16,8 @@ fn an_idle_agent_reads_slurm_every_five_minutes() {
 
 #[test]
 fn a_drain_that_was_never_saved_is_lifted_only_once_kubernetes_is_back() {
-    for supervisor in [Supervisor::Systemd, Supervisor::Slinky] {
-        let mut world = serving(Setup { supervisor, ..usual() });
+    for mode in [Mode::Systemd, Mode::External] {
+        let mut world = serving(Setup { mode, ..usual() });
         world.then(&[Storage(Disk::Full), SpecHold(0, true), SETTLE, Kubernetes(KubeContact::Unreachable)]);
         world.then(&[ControllerDown(true), AgentRestarts, MINUTE]);
         world.then(&[Storage(Disk::Quick), AgentRestarts, MINUTE]);
@@ -122,7 +122,7 @@ fn slurms_complaint_does_not_replace_an_administrators_drain_for_good() {
 
 #[test]
 fn a_sidecar_only_sets_and_lifts_its_own_drain() {
-    let mut world = serving(Setup { supervisor: Supervisor::Slinky, ..usual() });
+    let mut world = serving(Setup { mode: Mode::External, ..usual() });
     assert!(world.then(&[MountLost(true), SETTLE]).node().drain);
     assert!(world.then(&[MountLost(false), SETTLE]).takes_jobs());
     world.then(&[PowerCut, AGES, PowerOn, MountLost(true), SETTLE, MountLost(false), AGES]);

@@ -4,11 +4,9 @@ use std::time::Duration;
 
 use sna_plan::node::{
     Action, ActionQueue, FilesRequest, Finished, HookState, HookView, HostView, Jobs, KeyChoice, KeyVerdict,
-    Presence, ProbeResult, RebootWindow, ReservedBy, Shutdown, SlurmQuery, SlurmView, Slurmd, Supervisor,
-    Wake,
+    Mode, Presence, ProbeResult, RebootWindow, ReservedBy, Shutdown, SlurmQuery, SlurmView, Slurmd, Wake,
 };
 
-use crate::coverage::action_name;
 use crate::daemon::Agent;
 use crate::host::Installed;
 use crate::world::{Due, Ms, World, wall};
@@ -78,7 +76,7 @@ impl World {
         let mut delay = self.dice.between(1, slowest);
         let is_inspection = matches!(flight.action, Action::InspectHost { .. });
         let systemd_refuses = self.host.systemd_refuses && queue == ActionQueue::Host && !is_inspection;
-        if systemd_refuses || self.refused.take_if(|it| *it == action_name(&flight.action)).is_some() {
+        if systemd_refuses || self.refused.take_if(|it| *it == <&str>::from(&flight.action)).is_some() {
             if queue == ActionQueue::Write {
                 self.note_trouble(self.now + LEG);
             }
@@ -225,7 +223,7 @@ impl World {
     fn land_on_host(&mut self, action: &Action) -> Outcome {
         let (host, is_broken) = (&self.host, self.host.is_broken);
         let reply = |reply| Ok(Output::Reply(reply));
-        let is_systemd = self.setup.supervisor == Supervisor::Systemd;
+        let is_systemd = self.setup.mode == Mode::Systemd;
         match action {
             Action::InspectHost { hooks } => {
                 let state = |hook| match host.systemd_unreadable {

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use sna_plan::BIRTH_REASON;
 use sna_plan::health::Baseline;
-use sna_plan::node::{Attributes, HookState, Resources, Shutdown, Slurmd, Supervisor, Wake};
+use sna_plan::node::{Attributes, HookState, Mode, Resources, Shutdown, Slurmd, Wake};
 
 use crate::slurm::{Node, Stage};
 use crate::world::{Due, Ms, World, wall};
@@ -182,7 +182,7 @@ impl World {
     /// An orderly one. Only an agent under systemd hears of it.
     pub fn shut_down(&mut self, stays_off: bool) {
         self.host.stays_off = stays_off;
-        if self.setup.supervisor != Supervisor::Systemd || self.agent.is_none() {
+        if self.setup.mode != Mode::Systemd || self.agent.is_none() {
             return self.power_off();
         }
         if self.host.shutdown.replace(Shutdown::Host).is_none() {

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use sna_plan::node::{ActionQueue, ConfigProblem, HostCommand, KubeContact, Leave, Phase, Supervisor};
+use sna_plan::node::{Action, ActionQueue, ConfigProblem, HostCommand, KubeContact, Leave, Mode, Phase};
+use strum::VariantNames;
 
 use crate::checks::XID_64;
-use crate::coverage::{ACTIONS, Coverage, action_name};
+use crate::coverage::Coverage;
 use crate::daemon::Disk;
 use crate::dice::Dice;
 use crate::events::Event::{self, *};
@@ -25,10 +26,10 @@ fn seeds() -> Range<u64> {
 }
 
 fn any_setup(seed: u64, dice: &mut Dice) -> Setup {
-    use Supervisor::*;
+    use Mode::*;
     Setup {
         seed,
-        supervisor: dice.pick(&[Systemd, Systemd, Systemd, Systemd, Agent, Slinky]),
+        mode: dice.pick(&[Systemd, Systemd, Systemd, Systemd, Child, External]),
         return_to_service: dice.pick(&[0, 1, 2, 2]),
         can_reserve: dice.percent(85),
         runs_epilog: dice.percent(50),
@@ -159,7 +160,7 @@ fn rare_events(seed: u64, setup: &Setup) -> Vec<Event> {
         2 => vec![Refuse("DeleteRecord"), ReservedMemory(512), Wait(10_000)],
         3 | 4 => vec![Refuse("Resume"), PowerCut, Wait(400_000), PowerOn, Wait(10_000)],
         5 | 6 => under_a_job(AdminPowersDown),
-        7..12 if setup.supervisor == Supervisor::Agent => under_a_job(ContainerStops),
+        7..12 if setup.mode == Mode::Child => under_a_job(ContainerStops),
         _ => Vec::new(),
     }
 }
@@ -232,7 +233,7 @@ static SUMMARY: std::sync::LazyLock<Summary> = std::sync::LazyLock::new(|| {
         world.coverage = (seeds() == (0..SEEDS)).then(|| std::mem::take(&mut summary.coverage));
         let world = run(world, &events, true);
         summary.coverage = world.coverage.unwrap_or_default();
-        summary.actions.extend(world.actions.iter().map(action_name));
+        summary.actions.extend(world.actions.iter().map(<&str>::from));
         summary.phases.extend(world.statuses.iter().map(|status| status.phase.to_string()));
         summary.jobs += world.jobs_started;
         if let Some(what) = world.checker.broken {
@@ -257,7 +258,7 @@ fn the_runs_vary_every_input_and_reach_every_action_and_phase() {
         return;
     }
     assert_eq!(SUMMARY.coverage.gaps(), [""; 0]);
-    let missed: Vec<_> = ACTIONS.iter().filter(|name| !SUMMARY.actions.contains(*name)).collect();
+    let missed: Vec<_> = Action::VARIANTS.iter().filter(|name| !SUMMARY.actions.contains(*name)).collect();
     assert!(missed.is_empty(), "never reached: {missed:?}");
     assert_eq!(SUMMARY.phases, Phase::ALL.map(|phase| phase.to_string()).into());
     assert!(u64::from(SUMMARY.jobs) > SEEDS, "only {} jobs started", SUMMARY.jobs);

@@ -1,6 +1,6 @@
 //! What the random runs have found.
 
-use sna_plan::node::{Action, ActionQueue, HostCommand, KubeContact, Leave, Supervisor};
+use sna_plan::node::{Action, ActionQueue, HostCommand, KubeContact, Leave, Mode};
 
 use crate::events::Event::*;
 use crate::execute::Mishap;
@@ -38,7 +38,7 @@ ends_at_rest! {
         Setup { id_from_firmware: false, ..usual() },
         [PowerCut, Cloned, AddressesUnreadable(true), PowerOn, MINUTE];
     a_copy_of_a_container_without_a_firmware_id_waits_until_it_can_read_slurm:
-        Setup { supervisor: Supervisor::Agent, id_from_firmware: false, ..usual() },
+        Setup { mode: Mode::Child, id_from_firmware: false, ..usual() },
         [PowerCut, Cloned, RoutesCut(true), PowerOn, MINUTE];
     a_displaced_host_without_scontrol_stops_testing_the_key:
         Setup { lacks_scontrol: true, ..usual() },

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use sna_plan::node::{
-    Action, ActionQueue, ConfigProblem, Hook, HookState, KubeContact, NodeStatus, RolloutPolicy, Slurmd,
-    Supervisor, Wake,
+    Action, ActionQueue, ConfigProblem, Hook, HookState, KubeContact, Mode, NodeStatus, RolloutPolicy,
+    Slurmd, Wake,
 };
 
 use crate::checker::Checker;
@@ -33,7 +33,7 @@ pub fn wall(now: Ms) -> u64 {
 pub struct Setup {
     /// For how long each thing takes.
     pub seed: u64,
-    pub supervisor: Supervisor,
+    pub mode: Mode,
     pub return_to_service: u8,
     pub can_reserve: bool,
     pub runs_epilog: bool,
@@ -149,7 +149,7 @@ impl World {
     }
 
     pub fn is_sidecar(&self) -> bool {
-        self.setup.supervisor == Supervisor::Slinky
+        self.setup.mode == Mode::External
     }
 
     pub fn keeps_reason(&self) -> bool {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::NodeReconciler;
 use crate::node::holds::HoldCause;
-use crate::node::{ConfigProblem, NodeCondition, NodeLookup, NodeStatus, Phase, Slurmd, Storage, WorkReport};
+use crate::node::{ConfigProblem, NodeCondition, NodeLookup, NodeStatus, Phase, Slurmd, Storage, WorkStatus};
 use crate::{ConditionType, Event};
 
 /// A restart of the agent should not blank the member's status while its first checks run.
@@ -75,7 +75,7 @@ impl NodeReconciler<'_> {
         blocker.filter(|_| !self.saved.rebuild && self.saved.leave.is_none())
     }
 
-    fn ready(&self, phase: Phase, work: &WorkReport) -> NodeCondition {
+    fn ready(&self, phase: Phase, work: &WorkStatus) -> NodeCondition {
         let ready = (phase != Phase::Unknown).then_some(phase == Phase::Ready);
         let message = match self.transient.action_error.as_ref().or(work.failure.as_ref()) {
             Some(problem) => format!("{} Now failing: {problem}", sentence(&self.explain(phase))),
@@ -117,7 +117,7 @@ impl NodeReconciler<'_> {
         condition(ConditionType::Healthy, holds, reason, message)
     }
 
-    fn config_applied(&self, work: &WorkReport) -> NodeCondition {
+    fn config_applied(&self, work: &WorkStatus) -> NodeCondition {
         use ConfigProblem::*;
         let config = &self.observed.config;
         // Until the controller has seen a move, the host may not read the other pool's bundle.

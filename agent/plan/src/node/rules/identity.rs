@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::NodeReconciler;
 use crate::node::ownership::SAVED_AFTER;
 use crate::node::transient::NodeIdentity;
-use crate::node::{Action, AttributeUpdate, KubeContact, NodeLookup, Presence, SlurmNode, Supervisor};
+use crate::node::{Action, AttributeUpdate, KubeContact, Mode, NodeLookup, Presence, SlurmNode};
 use crate::{Event, one_line};
 
 const MARK_SUFFIX: &str = ".slurm-node-agent";
@@ -102,8 +102,7 @@ impl NodeReconciler<'_> {
             return None;
         }
         // A container has no slurm.conf for `scontrol` until its slurmd has started.
-        let can_read_slurm =
-            self.observed.supervisor == Supervisor::Systemd || self.observed.config.cluster.has_rest_api;
+        let can_read_slurm = self.observed.mode == Mode::Systemd || self.observed.config.cluster.has_rest_api;
         let record = match &self.observed.slurm.node {
             NodeLookup::Found(record) => record,
             _ if is_claiming => return verdict(true),

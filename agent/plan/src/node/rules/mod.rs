@@ -24,8 +24,8 @@ pub use self::identity::machine_mark;
 use super::holds::HoldCause;
 use super::transient::TransientState;
 use super::{
-    Action, DesiredRecord, Jobs, KubeContact, MemberView, NodeLookup, Now, Observation, PersistedState,
-    SlurmNode, Slurmd, Supervisor,
+    Action, DesiredRecord, Jobs, KubeContact, MemberView, Mode, NodeLookup, Now, Observation, PersistedState,
+    SlurmNode, Slurmd,
 };
 use crate::Event;
 
@@ -71,7 +71,7 @@ impl<'a> NodeReconciler<'a> {
     }
 
     fn is_sidecar(&self) -> bool {
-        self.observed.supervisor == Supervisor::Slinky
+        self.observed.mode == Mode::External
     }
 
     /// slurmd has been let into Slurm since this boot.

@@ -5,7 +5,7 @@ use crate::health::Finding;
 use crate::node::maintenance::{NeededWork, Requests};
 use crate::node::ownership::DrainOwner;
 use crate::node::rules::NodeReconciler;
-use crate::node::{RebootWindow, Slurmd, Supervisor};
+use crate::node::{Mode, RebootWindow, Slurmd};
 
 impl NodeReconciler<'_> {
     /// Takes in a fresh reading of a host that has been inspected.
@@ -47,7 +47,7 @@ impl NodeReconciler<'_> {
     }
 
     fn can_reboot(&self) -> bool {
-        self.observed.supervisor == Supervisor::Systemd
+        self.observed.mode == Mode::Systemd
     }
 
     fn note_requests(&mut self) {

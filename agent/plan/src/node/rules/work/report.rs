@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use super::HOOK_RETRY;
+use crate::RequestTime;
 use crate::fleet::Work;
-use crate::node::WorkReport;
+use crate::node::WorkStatus;
 use crate::node::maintenance::Standby;
 use crate::node::rules::NodeReconciler;
 use crate::one_line;
@@ -30,7 +31,7 @@ impl NodeReconciler<'_> {
         work.failed_step.clone().or(unproven.map(|(_, cause)| cause)).or(caused.map(|(_, message)| message))
     }
 
-    pub fn work_report(&self) -> WorkReport {
+    pub fn work_report(&self) -> WorkStatus {
         let (needs, maintenance) = (&self.transient.work.needs, &self.saved.maintenance);
         let gave_up = self.transient.work.gave_up_repair.then(|| {
             format!(
@@ -39,7 +40,8 @@ impl NodeReconciler<'_> {
                 maintenance.repairs()
             )
         });
-        WorkReport {
+        let time = |at| (at > 0).then(|| RequestTime::at(at));
+        WorkStatus {
             wants: maintenance.wants(needs),
             message: self.describe_work().unwrap_or_default(),
             pending: needs.record || needs.reboot || needs.restart || maintenance.has_changed(),
@@ -47,7 +49,8 @@ impl NodeReconciler<'_> {
             away: maintenance.is_away(),
             failure: self.work_failure().or(gave_up).map(|failure| one_line(&failure, MAX_CHARS)),
             finished: maintenance.finished.clone(),
-            served: maintenance.served,
+            rebooted_for: time(maintenance.served.reboot),
+            restarted_for: time(maintenance.served.restart),
             repairs: maintenance.repairs_begun(),
         }
     }

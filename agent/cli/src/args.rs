@@ -98,7 +98,7 @@ pub enum Command {
     /// Do nothing until told to stop, as a drain guard's pod does
     #[command(hide = true)]
     Pause,
-    /// Show this host's state, and why it takes no jobs if it does not
+    /// Show this host's state, and anything that keeps jobs off it
     Status(OutputArgs),
     /// Test each link between Kubernetes, Slurm and the hosts, and say how to fix what is broken
     Doctor(DoctorArgs),
@@ -210,7 +210,7 @@ impl Targets {
 
 #[derive(Args)]
 pub struct WaitArgs {
-    /// Return only when it is done
+    /// Wait until the change has taken effect. For a drain, that is when the last job has ended
     #[arg(long)]
     pub wait: bool,
     /// Stop waiting after this long, and fail. The change itself is not cancelled
@@ -233,7 +233,7 @@ pub struct DrainArgs {
     /// Why, in one line; Slurm shows it
     #[arg(long, value_name = "TEXT", value_parser = check_reason, allow_hyphen_values = true)]
     pub reason: String,
-    /// A name for who wants this drain. `resume` lifts only the drain of the requester that it is given
+    /// Who is asking for the drain. Give `resume` the same name to lift it
     #[arg(long, default_value = "admin", value_parser = check_requester)]
     pub requester: String,
     #[command(flatten)]

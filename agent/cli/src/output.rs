@@ -139,9 +139,7 @@ pub async fn within<T>(
     let Some(limit) = limit else { return wait.await };
     let late = |_| {
         let limit = humantime::format_duration(limit);
-        anyhow::anyhow!(
-            "not done after {limit}, so this command stops waiting; the change continues in the background"
-        )
+        anyhow::anyhow!("not done after {limit}, so this command stops waiting; the request stays in place")
     };
     tokio::time::timeout(limit, wait).await.map_err(late)?
 }

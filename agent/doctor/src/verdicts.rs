@@ -94,7 +94,10 @@ pub fn node(slurm: &SlurmMirror, holds: &[Hold]) -> Verdict {
     } else if record.closed() {
         let fix = match holds {
             _ if !reason.starts_with(REASON_PREFIX) => resume,
-            [] => "`slurm-node-agent status` on the host says how to lift each hold",
+            [] => {
+                "check that the host's agent runs; `slurm-node-agent status` there says how to lift each \
+                 hold"
+            }
             _ => &remedies,
         };
         Verdict::warning(format!("{}: {reason}", if record.down { "DOWN" } else { "drained" }), fix)

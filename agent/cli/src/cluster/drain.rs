@@ -96,7 +96,10 @@ fn still_held(member: &NodeSetMember) -> Option<String> {
         member.spec.holds().chain(reported.cloned()).map(|hold| hold.with_remedy(&node)).collect();
     let reason = member.mirror().filter(|_| slurm_shows(member, SlurmNode::closed)).map(|it| &it.reason);
     holds.extend(reason.filter(|reason| !reason.starts_with(REASON_PREFIX)).map(|reason| {
-        format!("Slurm's own state {reason:?} (lift with `scontrol update nodename={node} state=resume`)")
+        format!(
+            "a drain in Slurm with the reason {reason:?} (lift with `scontrol update nodename={node} \
+             state=resume`)"
+        )
     }));
     (!holds.is_empty()).then(|| format!("stays drained, held by {}.", holds.join("; ")))
 }

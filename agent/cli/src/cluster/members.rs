@@ -139,9 +139,11 @@ fn row(member: &NodeSetMember) -> [String; 9] {
     let hardware = member.status.as_ref().and_then(|status| status.hardware.as_ref());
     let count = |count: Option<u32>| count.map_or("-".to_owned(), |count| count.to_string());
     let mirror = member.mirror().cloned().unwrap_or_default();
-    let reason = match (member.phase(), member.condition(Ready)) {
+    let is_unanswered = !member.spec.drain.is_empty() && member.current(Ready).is_none();
+    let reason: &str = match (member.phase(), member.condition(Ready)) {
         (Phase::Unknown | Phase::Joining | Phase::Leaving, Some(ready)) => &ready.message,
         _ if !mirror.reason.is_empty() => &mirror.reason,
+        _ if is_unanswered => "a drain is requested, and the agent has not acted on it yet",
         _ => member.work().map_or(&mirror.reason, |work| &work.message),
     };
     let version = |text: &str| if text.is_empty() { "-".to_owned() } else { text.to_owned() };

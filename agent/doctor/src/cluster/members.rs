@@ -162,7 +162,9 @@ impl<'a> MemberChecks<'a> {
             }
             _ if slurm.version.is_empty() => Verdict::failed("slurmd has not registered", ON_HOST),
             Some(state) if is_true(state) => Verdict::ok("slurmd has registered"),
-            _ => Verdict::skipped("a slurmd has registered, and only the agent knows whether it still runs"),
+            _ => Verdict::skipped(
+                "slurmd has registered, but without the agent it is not known whether slurmd still runs",
+            ),
         };
         let sharing = self.addresses.get(&slurm.address).copied().unwrap_or_default();
         let address = match reported.map(|member| fault(member, ADDRESS_HOLD)) {

@@ -36,10 +36,9 @@ pub fn evaluate(results: &mut Verdicts, saved: &SavedHost, report: &Result<Statu
         Err(AgentFailure::Stopped) if results.broken(&[CheckName::State]).is_some() => {
             Verdict::needs(CheckName::State)
         }
-        Err(AgentFailure::Stopped) => Verdict::failed(
-            "the agent is not running, so neither a fault nor a drain request can close this node",
-            fix,
-        ),
+        Err(AgentFailure::Stopped) => {
+            Verdict::failed("the agent is not running, so a fault cannot close this node", fix)
+        }
     };
     results.set(CheckName::Agent, agent);
     results.set(CheckName::Settings, settings(saved, report.as_ref().ok()));

@@ -87,7 +87,8 @@ impl TrackedFault {
             self.fault.clone();
         let (drains, latched) = (self.drains(policy), self.is_latched());
         if !latched && self.unsaved.turning_since.is_some() {
-            next_step = "it is no longer seen, and ends once it has been gone for dampingSeconds".to_owned();
+            next_step =
+                "this is now fixed, and clears once it has stayed fixed for dampingSeconds".to_owned();
         } else if latched {
             next_step += if self.fault.needs_part() { ", then run " } else { ", then reboot or run " };
             if drains {

@@ -52,7 +52,7 @@ impl Checker<'_> {
     fn reported<'a>(&'a self, node: &'a str, entries: &[Entry]) -> Vec<ClosedPeriod<'a>> {
         let closure = |(index, found): (usize, &Entry)| {
             let (ends, prefix) = match found.event.as_str() {
-                "FaultFound" => ("FaultCleared", "No longer seen: "),
+                "FaultFound" => ("FaultCleared", "Cleared: "),
                 "HoldSeen" => ("HoldLifted", "No longer held by "),
                 _ => return None,
             };

@@ -104,8 +104,8 @@ async fn follow_heartbeat(context: &Context, member: &NodeSetMember) -> anyhow::
     if member.agent().is_none() && !member.has_unreadable_status() {
         return Ok(None);
     }
-    let message = "The agent has not renewed its Lease. The node is not drained because of this. Check that \
-         the host is up and that its agent is running.";
+    let message = "The agent has not renewed its Lease. The node stays open or closed, as it was. Check that the \
+         host is up and that its agent is running.";
     if mark_unknown(context, member, AGENT_SILENT, message).await? {
         context.publish_event(member, Event::warning(AGENT_SILENT, message)).await;
     }

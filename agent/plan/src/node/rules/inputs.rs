@@ -75,7 +75,7 @@ impl NodeReconciler<'_> {
             if !checks.complete {
                 standing.push(finding.clone());
             } else if finding.drains {
-                let text = format!("No longer seen: {}", finding.message);
+                let text = format!("Cleared: {}", finding.message);
                 self.events.push(Event::normal("FaultCleared", text));
             }
         }

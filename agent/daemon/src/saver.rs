@@ -35,6 +35,7 @@ struct SaveAttempt {
 }
 
 pub struct Saver {
+    pub is_paused: watch::Sender<bool>,
     wanted: watch::Sender<Arc<Contents>>,
     attempts: watch::Receiver<SaveAttempt>,
     task: JoinHandle<()>,
@@ -52,7 +53,8 @@ impl Saver {
         let (wanted, orders) = watch::channel(contents.clone());
         let (outcomes, attempts) =
             watch::channel(SaveAttempt { tried: contents.clone(), on_disk: contents, error: None });
-        Self { wanted, attempts, task: tokio::spawn(keep_saved(store, orders, outcomes)) }
+        let (is_paused, paused) = watch::channel(false);
+        Self { is_paused, wanted, attempts, task: tokio::spawn(keep_saved(store, orders, paused, outcomes)) }
     }
 
     pub fn save(&self, state: &StateFile, pool: &Option<Arc<PoolConfig>>, key: &Option<Vec<u8>>) {
@@ -91,7 +93,7 @@ impl Saver {
 
     /// Nothing is written after this.
     pub async fn stop(self) {
-        drop(self.wanted);
+        drop((self.wanted, self.is_paused));
         let _ = self.task.await;
     }
 }
@@ -99,6 +101,7 @@ impl Saver {
 async fn keep_saved(
     store: StateStore,
     mut orders: watch::Receiver<Arc<Contents>>,
+    mut paused: watch::Receiver<bool>,
     outcomes: watch::Sender<SaveAttempt>,
 ) {
     loop {
@@ -107,6 +110,7 @@ async fn keep_saved(
             changed = orders.changed() => if changed.is_err() { return },
             () = tokio::time::sleep(RETRY), if last.error.is_some() => {}
         }
+        let _ = paused.wait_for(|is_paused| !is_paused).await;
         let (tried, store) = (orders.borrow_and_update().clone(), store.clone());
         let Ok(attempt) = spawn_blocking(move || write(&store, tried, &last)).await else { return };
         // If this fails too, the status has the cause.

@@ -124,7 +124,10 @@ impl Daemon<'_> {
 
             send_if_new(&self.to_kubernetes.may_write, step.may_write_member);
             events.extend(step.events);
-            events.drain(..).for_each(|event| self.announce(event));
+            send_if_new(&self.saver.is_paused, step.is_urgent);
+            if !step.is_urgent {
+                events.drain(..).for_each(|event| self.announce(event));
+            }
             // Before the actions, one of which may be the answer that a command prints this status with.
             step.status.into_iter().for_each(|status| self.publish(status));
             self.follow(step.idle, step.watch_steps);

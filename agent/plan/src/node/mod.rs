@@ -48,6 +48,8 @@ pub struct Step {
     pub idle: Option<bool>,
     /// Wake with [`Wake::Steps`] when a job step comes or goes.
     pub watch_steps: bool,
+    /// A drain is on its way to Slurm. Saving and announcing would slow it, so they wait for a later step.
+    pub is_urgent: bool,
     /// Wake with [`Wake::Timer`] after this long at the latest.
     pub requeue_after: Duration,
 }
@@ -71,6 +73,7 @@ pub fn step(state: &StepState, observation: &Observation, now: Now) -> Step {
         idle: (reconciler.admitted() || observation.host.slurmd != Slurmd::Unknown)
             .then(|| reconciler.is_idle()),
         watch_steps: reconciler.watches_steps(),
+        is_urgent: reconciler.drain_has_head_start(),
         requeue_after: reconciler.requeue_after(),
         state: StepState { saved: reconciler.saved, transient: reconciler.transient },
         actions: reconciler.actions,

@@ -47,6 +47,11 @@ impl NodeReconciler<'_> {
         open && shows_at_once && !must_wait && self.name_is_ours()
     }
 
+    pub fn drain_has_head_start(&self) -> bool {
+        self.drain_is_urgent()
+            && self.transient.round.began.is_some_and(|at| self.since(at) < DRAIN_HEAD_START)
+    }
+
     /// When the reservation is to be asked for, if it is.
     pub fn reserve_at(&self) -> Option<Duration> {
         let stays_drained = self.saved.leave == Some(Leave::BackOut { keep_record: true }) && self.drained();

@@ -25,7 +25,15 @@ fn faults_of_members_are_named() {
     let (on_n1, on_n2, on_n3) = (&*on("n1"), &*on("n2"), &*on("n3"));
     let faults =
         [("clock", on_n1), ("uid", on_n1), ("address", on_n2), ("agent", on_n3), ("from-slurmctld", on_n3)];
-    finds(&kube, DOCTOR, &faults).and("skipped", &[("health", on_n3)]);
+    let report = wait_for("doctor to find every fault", || {
+        // Just after a join, Slurm can take one blocked call for answered, and would not call again for minutes.
+        if !site.node("n3").unwrap().is("NOT_RESPONDING") {
+            make_slurmctld_call(&site, "n3");
+        }
+        let report = Report::of(&kube, DOCTOR);
+        if report.fails_only(&faults) { Ok(report) } else { Err(report.summary()) }
+    });
+    report.and("skipped", &[("health", on_n3)]);
     Report::of(&kube, &format!("{DOCTOR} n1")).and("warning", &[("settings", "node.name")]);
     Report::of(&kube, &format!("{DOCTOR} n2")).failing(&[("address", "10.77.0.99")]);
     assert_error(&kube.try_sh(format!("{DOCTOR} 'n[3-4]'")), &["no member n4"]);

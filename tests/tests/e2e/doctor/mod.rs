@@ -111,7 +111,12 @@ fn unblock(host: &Host) {
 fn block_slurmctlds_calls(site: &Site, host: &Host) {
     // Slurm may send its call by way of another node.
     block(host, "input", &format!("ip saddr != {{ {}, 127.0.0.1 }} tcp dport 6818", host.ip()));
-    let node = host.name();
+    make_slurmctld_call(site, host.name());
+}
+
+/// Slurm shows the node as NOT_RESPONDING from now until it takes the call for answered.
+#[track_caller]
+fn make_slurmctld_call(site: &Site, node: &str) {
     site.scontrol(&format!("update nodename={node} state=drain reason=test"));
     site.scontrol(&format!("update nodename={node} state=undrain"));
 }

@@ -71,6 +71,12 @@ pub async fn reconcile(
 
     if !needs_hold {
         if known.map_or(in_maintenance, |known| known == HoldReservation::Requested) {
+            // An agent that is cut off from Slurm reports the drain before it has made its own reservation.
+            let is_drained = !member.spec.drain.is_empty() && mirror != NodeLookup::Missing;
+            if is_drained && !slurm.is_reserved(&node, ReservedBy::Agent).await? {
+                record(HoldReservation::Requested);
+                return Ok(Some(RECHECK));
+            }
             slurm.unreserve(&node, ReservedBy::Controller).await?;
         }
         if known.is_some() || mirror != NodeLookup::Unknown {

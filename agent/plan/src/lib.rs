@@ -10,7 +10,7 @@ pub mod partition;
 mod time;
 pub mod topology;
 
-pub use condition::ConditionType;
+pub use condition::{ConditionType, NODE_IS_OPEN};
 pub use event::Event;
 pub use holds::{BIRTH_REASON, CORDON, Hold, HoldSource, REASON_PREFIX, drain_reason, one_line};
 pub use node::{Leave, NodeLookup, Phase, SlurmNode};

@@ -1,9 +1,16 @@
 //! A requested hold keeps jobs off until its requester lifts it, and lifts nobody else's drain.
 
-use sna_tests::wait_for;
+use sna_tests::{Host, wait_for};
 
 use crate::support::faults::*;
 use crate::support::*;
+
+/// The direct route is plain HTTP, so that writes can be stopped while reads pass.
+fn stop_posts(host: &Host, verdict: &str) {
+    // "POST", after a TCP header with timestamps.
+    let rule = format!("tcp dport 6820 @th,256,32 0x504f5354 {verdict}");
+    host.sh(format!("nft 'table ip lab {{ chain out {{ type filter hook output priority 0; {rule}; }}; }}'"));
+}
 
 #[test]
 fn a_resume_in_slurm_never_lets_a_job_onto_a_held_node() {
@@ -57,15 +64,37 @@ fn a_host_drained_while_off_takes_no_job_after_a_boot_without_kubernetes() {
     site.wait_until_unreserved(name);
 }
 
-/// The direct route is plain HTTP, so that the write can be held back while the read before it passes.
+#[test]
+fn a_drain_closes_the_node_of_an_agent_that_cannot_write_to_slurm() {
+    let site = Site::only_by(Route::Direct);
+    let host = site.join(1);
+    stop_posts(&host, "reject with tcp reset");
+    site.cli("drain n1 --reason 'replace DIMM'");
+    site.wait_for_reservation("n1", "slurm-node-agent_n1_spec");
+    site.wait_for_message("n1", "Ready", "replace DIMM");
+    let job = site.submit_job("n1");
+
+    // A new leader knows of the reservation only from Slurm, and must keep it too.
+    site.restart_controller();
+    site.wait_for_node("n1", "to show the reservation", |node| node.is("MAINTENANCE"));
+    site.assert_kept_waiting(&job);
+    host.sh("systemctl kill --signal=KILL slurm-node-agent; systemctl stop slurm-node-agent");
+    site.assert_kept_waiting(&job);
+
+    host.sh("nft delete table ip lab; systemctl start slurm-node-agent");
+    site.wait_for_reason("n1", "replace DIMM");
+    site.cli("resume n1");
+    job.finish();
+    site.wait_until_unreserved("n1");
+}
+
 #[test]
 fn a_release_that_lands_late_does_not_lift_an_administrators_drain() {
     let site = Site::only_by(Route::Direct);
     let host = site.join(1);
     site.cli("drain n1 --reason ours --wait");
     let job = site.submit_job("n1");
-    // "POST", after a TCP header with timestamps.
-    host.sh("nft 'table ip lab { chain out { type filter hook output priority 0; tcp dport 6820 @th,256,32 0x504f5354 counter drop; }; }'");
+    stop_posts(&host, "counter drop");
     site.cli("resume n1");
     wait_for("the release to be under way", || {
         let rules = host.sh("nft list table ip lab");

@@ -9,10 +9,11 @@ use std::time::{Duration, Instant};
 
 use kube::ResourceExt;
 use sna_api::NodeSetMember;
+use sna_api::conditions::is_known;
 use sna_api::names::NodeName;
-use sna_plan::ConditionType::Ready;
+use sna_plan::ConditionType::Drained;
 use sna_plan::node::{ReservedBy, drain_for_absent_agent};
-use sna_plan::{NodeLookup, Phase};
+use sna_plan::{NODE_IS_OPEN, NodeLookup, Phase};
 use sna_slurm::{MAX_CLOCK_SKEW, NodeUpdate, Slurm, SlurmError, StateChange};
 
 use crate::shared::context::Context;
@@ -45,10 +46,10 @@ impl HoldReservations {
     }
 }
 
-fn awaits_agent(member: &NodeSetMember) -> bool {
-    let has_acted =
-        member.current(Ready).is_some() && !matches!(member.phase(), Phase::Unknown | Phase::Ready);
-    !member.spec.drain.is_empty() && !has_acted
+/// The phase does not tell: an agent that cannot write to Slurm reports `Draining` for a node that is open.
+fn agent_has_closed(member: &NodeSetMember) -> bool {
+    let is_closed = member.current(Drained).is_some_and(|it| is_known(it) && it.reason != NODE_IS_OPEN);
+    is_closed && member.phase() != Phase::Unknown
 }
 
 /// Returns when to look again, if the member does not change before.
@@ -60,7 +61,8 @@ pub async fn reconcile(
     let (name, mirror) =
         (member.name_any(), member.mirror().map(|mirror| mirror.reading()).unwrap_or_default());
     // A new record is created drained, and its agent opens it only once it has heard from Kubernetes.
-    let needs_hold = awaits_agent(member) && mirror != NodeLookup::Missing;
+    let is_held = !member.spec.drain.is_empty() && mirror != NodeLookup::Missing;
+    let needs_hold = is_held && !agent_has_closed(member);
     let rest = context.rest(member.pool());
     let (Some(slurm), Ok(node)) = (rest.map(Slurm::Rest), name.parse::<NodeName>()) else {
         return Ok(needs_hold.then_some(GRACE));
@@ -71,9 +73,8 @@ pub async fn reconcile(
 
     if !needs_hold {
         if known.map_or(in_maintenance, |known| known == HoldReservation::Requested) {
-            // An agent that is cut off from Slurm reports the drain before it has made its own reservation.
-            let is_drained = !member.spec.drain.is_empty() && mirror != NodeLookup::Missing;
-            if is_drained && !slurm.is_reserved(&node, ReservedBy::Agent).await? {
+            // Anyone's resume lifts a DRAIN, so only the agent's reservation replaces ours.
+            if is_held && !slurm.is_reserved(&node, ReservedBy::Agent).await? {
                 record(HoldReservation::Requested);
                 return Ok(Some(RECHECK));
             }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::NodeReconciler;
 use crate::node::holds::HoldCause;
 use crate::node::{ConfigProblem, NodeCondition, NodeLookup, NodeStatus, Phase, Slurmd, Storage, WorkStatus};
-use crate::{ConditionType, Event};
+use crate::{ConditionType, Event, NODE_IS_OPEN};
 
 /// A restart of the agent should not blank the member's status while its first checks run.
 const FIRST_CHECKS: Duration = Duration::from_secs(5);
@@ -155,7 +155,7 @@ impl NodeReconciler<'_> {
             Some(_) if self.is_closed() => {
                 (Some(false), "JobsRunning", "No new job can start, but some jobs are still running")
             }
-            Some(_) => (Some(false), "Open", "The node is not drained, so Slurm may start jobs on it"),
+            Some(_) => (Some(false), NODE_IS_OPEN, "The node is not drained, so Slurm may start jobs on it"),
         };
         condition(ConditionType::Drained, holds, reason, message)
     }

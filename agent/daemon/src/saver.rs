@@ -35,7 +35,7 @@ struct SaveAttempt {
 }
 
 pub struct Saver {
-    pub is_paused: watch::Sender<bool>,
+    is_paused: watch::Sender<bool>,
     wanted: watch::Sender<Arc<Contents>>,
     attempts: watch::Receiver<SaveAttempt>,
     task: JoinHandle<()>,
@@ -55,6 +55,10 @@ impl Saver {
             watch::channel(SaveAttempt { tried: contents.clone(), on_disk: contents, error: None });
         let (is_paused, paused) = watch::channel(false);
         Self { is_paused, wanted, attempts, task: tokio::spawn(keep_saved(store, orders, paused, outcomes)) }
+    }
+
+    pub fn set_paused(&self, is_paused: bool) {
+        crate::signals::send_if_new(&self.is_paused, is_paused);
     }
 
     pub fn save(&self, state: &StateFile, pool: &Option<Arc<PoolConfig>>, key: &Option<Vec<u8>>) {

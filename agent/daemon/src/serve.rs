@@ -124,7 +124,7 @@ impl Daemon<'_> {
 
             send_if_new(&self.to_kubernetes.may_write, step.may_write_member);
             events.extend(step.events);
-            send_if_new(&self.saver.is_paused, step.is_urgent);
+            self.saver.set_paused(step.is_urgent);
             if !step.is_urgent {
                 events.drain(..).for_each(|event| self.announce(event));
             }

@@ -17,8 +17,7 @@ impl NodeReconciler<'_> {
         let mut applied = self.saved.attributes.clone().unwrap_or_default();
         applied.features.extend(desired.tier_features.iter().cloned());
         let mut update = desired.attributes.diff(&applied, &self.saved.kept, &record.attributes);
-        let pinned = self.observed.network.pinned.map(|address| address.to_string());
-        update.address = pinned.filter(|address| *address != record.attributes.address);
+        update.address = self.pinned_address().filter(|address| *address != record.attributes.address);
         // Topology goes apart, since Slurm may refuse it and must still take the rest.
         let topology =
             AttributeUpdate { topology: self.next_topology(record, &applied), ..Default::default() };

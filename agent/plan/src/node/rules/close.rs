@@ -248,7 +248,7 @@ impl NodeReconciler<'_> {
 
     /// The address that we put back after each registration. Slurm asks for one when it is told to open the
     /// node, and would lose a job that it sent to the wrong address meanwhile, so the reservation covers that.
-    fn pinned_address(&self) -> Option<String> {
+    pub fn pinned_address(&self) -> Option<String> {
         self.observed.network.pinned.filter(|_| !self.is_sidecar()).map(|address| address.to_string())
     }
 

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use super::NodeReconciler;
-use super::close::DRAIN_HEAD_START;
 use crate::Event;
 use crate::node::ownership::DrainOwner;
 use crate::node::transient::LastSlurmRead;
@@ -152,10 +151,12 @@ impl NodeReconciler<'_> {
 
     /// Starts whatever the next decision has to wait for.
     fn start_reads(&mut self) {
-        let Some(began) = self.transient.round.began else { return };
+        if self.transient.round.began.is_none() {
+            return;
+        }
         let urgent = self.drain_is_urgent();
         // On a busy host, each of these would cost the drain a millisecond.
-        if !(urgent && !self.transient.round.undecided && self.since(began) < DRAIN_HEAD_START) {
+        if !self.drain_has_head_start() || self.transient.round.undecided {
             self.refresh_host();
         }
         let (round, is_ready) = (&self.transient.round, self.host_is_ready());

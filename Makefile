@@ -23,7 +23,7 @@ export SNA_BIN ?= $(TARGET)/debug/slurm-node-agent
 .NOTPARALLEL:
 .DEFAULT_GOAL := build
 
-include packaging/packages.mk helm/chart.mk fuzz/fuzz.mk tests/chaos.mk
+include packaging/packages.mk helm/chart.mk fuzz/fuzz.mk tests/chaos.mk tests/slinky.mk tests/vm/vm.mk
 
 build: toolchain
 	cargo build --workspace $(BUILD_FLAGS)

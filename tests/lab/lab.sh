@@ -15,6 +15,8 @@
 #   by-hand HOST           join HOST to Slurm without the agent
 #   kubelet HOST           make a worker a Kubernetes Node, with the image; the chart is in /lab/chart
 #   cable HOST SWITCH      plug a worker into a switch, both with lldpd; - pulls the cable
+#   accounting             start slurmdbd on ctl, and enforce associations
+#   overlay ...            put the pods behind an overlay's routes and NAT
 # shellcheck source-path=SCRIPTDIR
 set -euo pipefail
 
@@ -36,13 +38,15 @@ source "$HERE/lib/kube.sh"
 source "$HERE/lib/kubelet.sh"
 source "$HERE/lib/network.sh"
 source "$HERE/lib/slurm.sh"
+source "$HERE/lib/accounting.sh"
+source "$HERE/lib/overlay.sh"
 source "$HERE/lib/product.sh"
 source "$HERE/lib/lifecycle.sh"
 
 [[ $NAME_SUFFIX =~ ^[[:alnum:]-]*$ ]] || die "SNA_LAB_NAME may hold only letters, digits and -"
 
 usage() {
-    sed -n '2,17s/^# \?//p' "$SELF" >&2
+    sed -n '/^# shellcheck/q; 2,$s/^# \?//p' "$SELF" >&2
     exit 2
 }
 
@@ -54,7 +58,7 @@ with)
     "${@:2}"
     exit
     ;;
-build | up | down | status | fresh | install | _keep | _init) ;;
+build | up | down | status | fresh | install | accounting | overlay | _keep | _init) ;;
 reboot | poweroff | boot | reset | swap-board | by-hand | kubelet) (($# == 2)) || usage ;;
 cable | clone) (($# == 3)) || usage ;;
 set-conf) (($# > 1)) || usage ;;
@@ -100,6 +104,8 @@ set-conf) set_slurm_conf "${@:2}" ;;
 by-hand) join_by_hand "$2" ;;
 kubelet) start_kubelet "$2" ;;
 cable) cable "$2" "$3" ;;
+accounting) start_accounting "${@:2}" ;;
+overlay) start_overlay "${@:2}" ;;
 _keep) keep ;;
 _init) init "${@:2}" ;;
 esac

@@ -313,6 +313,9 @@ pub struct JoinArgs {
     /// The node's name in Slurm [default: node.name, or the short host name in lower case]
     #[arg(long)]
     pub name: Option<NodeName>,
+    /// What this host is for
+    #[arg(long, value_enum, default_value = "compute")]
+    pub role: HostRole,
     /// Run the checks and list every change, making none
     #[arg(long)]
     pub dry_run: bool,
@@ -324,6 +327,14 @@ pub struct JoinArgs {
     /// Undo the join if Slurm has not opened the node after this long
     #[arg(long, default_value = "90s", value_parser = duration)]
     pub timeout: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum HostRole {
+    /// It runs jobs, as a Slurm node
+    Compute,
+    /// Users submit jobs from it. It gets sackd and the key, and is no Slurm node
+    Login,
 }
 
 #[derive(Args)]

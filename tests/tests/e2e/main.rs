@@ -8,6 +8,7 @@
 #[macro_use]
 mod support;
 
+mod accounting;
 mod api_server;
 mod bad_input;
 mod chaos;
@@ -19,18 +20,24 @@ mod fleet;
 mod foreign;
 mod gpus;
 mod health;
+mod hosts;
 mod identity;
 mod joining;
 mod kubelet;
 mod lab;
+mod login;
 mod modes;
 mod outages;
+mod overlay;
 mod packages;
 mod partitions;
 mod promises;
 mod removal;
 mod settings;
+mod slinky;
+mod stand_in;
 mod strange_objects;
 mod topology;
 mod upgrade;
+mod vm;
 mod watching;

@@ -1,0 +1,2 @@
+# shellcheck shell=bash
+# slurmdbd and its database, on host ctl.

@@ -1,0 +1,2 @@
+# shellcheck shell=bash
+# The routes and NAT of an overlay network.

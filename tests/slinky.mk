@@ -1,0 +1,1 @@
+# The tests with Slinky's real operator. See docs/lab.md.

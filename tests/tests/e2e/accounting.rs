@@ -1,0 +1,1 @@
+//! A cluster with slurmdbd, which enforces associations.

@@ -1,0 +1,1 @@
+//! Hosts as sites really have them.

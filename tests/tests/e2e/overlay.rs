@@ -1,0 +1,1 @@
+//! A cluster whose pods are on an overlay network.

@@ -1,0 +1,1 @@
+//! Slinky's real operator and chart.

@@ -1,0 +1,1 @@
+//! The lab's stand-in for Slinky, against what the real one made.

@@ -1,0 +1,1 @@
+# A host in a virtual machine. See docs/lab.md.

@@ -36,7 +36,8 @@ impl SlurmNode {
         self.is("IDLE") && self.state.iter().all(|state| state == "IDLE" || state == "DYNAMIC_NORM")
     }
 
-    fn parse(node: &Value) -> Self {
+    /// One entry of `nodes` in the output of `scontrol --json`.
+    pub fn parse(node: &Value) -> Self {
         let text = |key: &str| node[key].as_str().unwrap_or_default().to_owned();
         let list = |key: &str| serde_json::from_value(node[key].clone()).unwrap_or_default();
         // Numbers that can be unset come as {"set": ..., "number": ...}.

@@ -1,13 +1,15 @@
 //! Everything that `join` checks before it changes anything.
 
+mod failures;
+
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, anyhow, bail, ensure};
-use sna_api::Bundle;
+use anyhow::{Context, anyhow, ensure};
 use sna_api::conditions::is_false;
 use sna_api::member::{MemberSpec, Mode};
 use sna_api::names::NodeName;
 use sna_api::request::JoinAnswer;
+use sna_api::{Bundle, HostPool};
 use sna_hardware::Inventory;
 use sna_host::desired::RecordSources;
 use sna_host::network::ClusterAddresses;
@@ -19,6 +21,7 @@ use sna_host::{changes, hardware, machine, programs, slurmd_files};
 use sna_plan::ConditionType::AddressRoutable;
 use sna_slurm::version::{self, Release};
 
+use self::failures::Failures;
 use crate::enrol::{JoinClient, JoinCredential};
 use crate::install;
 use crate::migrate::OldSlurmd;
@@ -55,40 +58,37 @@ impl Preflight {
             tokio::task::spawn_blocking(move || hardware::discover(&root, true))
         };
         let discovery = discover();
-        let join_client = JoinClient::new(credential).await?;
-        let (cluster, slurmd) = tokio::join!(join_client.bundle(), slurmd_release(&settings, systemd));
-        let ((bundle, pool), release) = (cluster?, slurmd?);
+        let mut failures = Failures::default();
+        let cluster = async {
+            let join_client = JoinClient::new(credential).await?;
+            let (bundle, pool) = join_client.bundle().await?;
+            anyhow::Ok((join_client, bundle, pool))
+        };
+        let (cluster, release) = tokio::join!(cluster, slurmd_release(&settings, systemd));
+        let (cluster, release) = (failures.note(cluster), failures.note(release));
+        failures.note(slurmd_files::check_not_shared(settings.conf_dir()));
+        let Some((join_client, bundle, pool)) = cluster else { return Err(failures.into_error()) };
         let cluster = sna_plan::one_line(&bundle.cluster_name, 64);
         show(&format!("Found the NodeSet {} of the Slurm cluster {cluster}", bundle.set_name));
 
-        version::check(release, bundle.slurm_version.as_deref().and_then(Release::find))
-            .map_err(anyhow::Error::msg)?;
-        slurmd_files::check_not_shared(settings.conf_dir())?;
-        let old_slurmd = OldSlurmd::find(&settings, &bundle, options.migrate, systemd).await?;
-        let user_change = UserChange::needed(bundle.slurm_uid).await?;
-        if let Some(change) = user_change {
-            change.check_possible().await?;
-            ensure!(
-                options.fix,
-                "{change}, so jobs would never complete: run `join` again with --fix, or set join.fix"
-            );
+        if let Some(release) = release {
+            failures.note(version::check(release, bundle.slurm_version.as_deref().and_then(Release::find)));
         }
-        let names = ClusterAddresses::work_out(&bundle, None).await?;
-        if let Err(error) = names.check().await {
-            let doubt = pool.condition(AddressRoutable).filter(|condition| is_false(condition));
-            let doubt = doubt.map(|doubt| format!(". {}", doubt.message.trim_end_matches('.')));
-            bail!("{error:#}{}", doubt.unwrap_or_default());
+        let old_slurmd = failures.note(OldSlurmd::find(&settings, &bundle, options.migrate, systemd).await);
+        let user_change = failures.note(check_user(&bundle, options.fix).await);
+        let names = failures.note(reach_slurmctld(&bundle, &pool).await);
+        let answer = failures.note(join_client.check(&node, options.migrate).await);
+        if let Some(release) = release.filter(|_| failures.is_empty()) {
+            show(&format!(
+                "Checked slurmd {release}, the slurm user, the clock, slurmctld at {} and the name {node}",
+                bundle.slurmctld
+            ));
         }
-        let answer = join_client.check(&node, options.migrate).await?;
-        show(&format!(
-            "Checked slurmd {release}, the slurm user, the clock, slurmctld at {} and the name {node}",
-            bundle.slurmctld
-        ));
 
         let mut inventory = discovery.await?;
         let unready =
             |inventory: &Inventory| settings.offers_gpus() && inventory.gres().iter().any(|gpu| !gpu.ready);
-        if unready(&inventory) && !options.dry_run {
+        if unready(&inventory) && !options.dry_run && failures.is_empty() {
             show("Waiting for the GPUs' driver and device files");
             let deadline = Instant::now() + options.timeout;
             while unready(&inventory) && Instant::now() < deadline {
@@ -96,6 +96,15 @@ impl Preflight {
                 inventory = discover().await?;
             }
         }
+        let spec = &MemberSpec::default();
+        let sources = RecordSources { bundle: &bundle, settings: &settings, spec, inventory: &inventory };
+        failures.note(sources.resources(machine::physical_memory_mib()));
+        let (Some(old_slurmd), Some(user_change), Some(names), Some(answer), true) =
+            (old_slurmd, user_change, names, answer, failures.is_empty())
+        else {
+            return Err(failures.into_error());
+        };
+
         let (unit, own_files) = match settings.mode() {
             Mode::Systemd => match systemd.unit(AGENT_UNIT).await? {
                 unit if unit.installed => (Some(unit), vec![]),
@@ -164,6 +173,21 @@ impl Preflight {
         ));
         Ok(list)
     }
+}
+
+async fn check_user(bundle: &Bundle, fix: bool) -> anyhow::Result<Option<UserChange>> {
+    let Some(change) = UserChange::needed(bundle.slurm_uid).await? else { return Ok(None) };
+    change.check_possible().await?;
+    ensure!(fix, "{change}, so jobs would never complete: run `join` again with --fix, or set join.fix");
+    Ok(Some(change))
+}
+
+async fn reach_slurmctld(bundle: &Bundle, pool: &HostPool) -> anyhow::Result<ClusterAddresses> {
+    let names = ClusterAddresses::work_out(bundle, None).await?;
+    let Err(error) = names.check().await else { return Ok(names) };
+    let doubt = pool.condition(AddressRoutable).filter(|condition| is_false(condition));
+    let doubt = doubt.map(|doubt| format!(". {}", doubt.message.trim_end_matches('.')));
+    Err(anyhow!("{error:#}{}", doubt.unwrap_or_default()))
 }
 
 async fn slurmd_release(settings: &Settings, systemd: &Systemd) -> anyhow::Result<Release> {

@@ -1,5 +1,7 @@
 //! Kubernetes clients whose every call has a deadline.
 
+mod proxy;
+
 use std::time::Duration;
 
 use kube::config::{KubeConfigOptions, Kubeconfig};
@@ -19,9 +21,48 @@ pub struct Server {
     pub ca: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tls_server_name: Option<String>,
+    /// Each host has its own, so a join token carries none.
+    #[serde(skip)]
+    pub proxy: HttpProxy,
+}
+
+/// The way to the API server. A host keeps the one that it joined by, since the daemon does not have the
+/// environment of `join`.
+#[derive(Clone, Default)]
+pub enum HttpProxy {
+    #[default]
+    FromEnvironment,
+    Direct,
+    Url(String),
+}
+
+impl HttpProxy {
+    fn url(&self) -> Option<&str> {
+        if let Self::Url(url) = self { Some(url) } else { None }
+    }
+}
+
+/// A host that has no proxy on record has not changed its way by finding that it needs none.
+impl PartialEq for HttpProxy {
+    fn eq(&self, other: &Self) -> bool {
+        self.url() == other.url()
+    }
+}
+
+/// The URL may hold a password.
+impl std::fmt::Debug for HttpProxy {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.url().map_or("no proxy on record", |_| "a proxy"))
+    }
 }
 
 impl Server {
+    /// Settles the proxy by this process's environment.
+    pub fn as_reached_from_here(&self) -> Self {
+        let proxy = self.url.parse().ok().and_then(|url| proxy::for_server(&url));
+        Self { proxy: proxy.map_or(HttpProxy::Direct, HttpProxy::Url), ..self.clone() }
+    }
+
     pub fn of(config: &Config) -> Self {
         use base64::Engine;
         let base64 = base64::engine::general_purpose::STANDARD;
@@ -35,6 +76,10 @@ impl Server {
             url: config.cluster_url.to_string().trim_end_matches('/').to_owned(),
             ca: base64.encode(pem),
             tls_server_name: config.tls_server_name.clone(),
+            proxy: match config.proxy_url.as_ref().filter(|_| !proxy::is_exempt(&config.cluster_url)) {
+                Some(url) => HttpProxy::Url(url.to_string()),
+                None => HttpProxy::Direct,
+            },
         }
     }
 }
@@ -97,6 +142,11 @@ pub async fn call_opt<T>(request: impl Future<Output = kube::Result<T>>) -> Resu
 }
 
 pub fn connect(mut config: Config) -> Result<Client, KubeError> {
+    config.proxy_url.take_if(|_| proxy::is_exempt(&config.cluster_url));
+    build(config)
+}
+
+fn build(mut config: Config) -> Result<Client, KubeError> {
     config.connect_timeout = Some(CONNECT_DEADLINE);
     // A repeated Slurm write would act on a stale reading; callers retry with their own backoff.
     config.default_retry = false;
@@ -105,10 +155,13 @@ pub fn connect(mut config: Config) -> Result<Client, KubeError> {
 
 impl Credentials {
     pub fn to_kubeconfig(&self) -> String {
-        let Server { url, ca, tls_server_name } = &self.server;
+        let Server { url, ca, tls_server_name, proxy } = &self.server;
         let mut cluster = serde_json::Map::from_iter([("server".to_owned(), json!(url))]);
         cluster.extend((!ca.is_empty()).then(|| ("certificate-authority-data".to_owned(), json!(ca))));
         cluster.extend(tls_server_name.as_ref().map(|name| ("tls-server-name".to_owned(), json!(name))));
+        if !matches!(proxy, HttpProxy::FromEnvironment) {
+            cluster.insert("proxy-url".to_owned(), json!(proxy.url().unwrap_or_default()));
+        }
         let config = json!({
             "apiVersion": "v1",
             "kind": "Config",
@@ -132,6 +185,11 @@ impl Credentials {
                     url: cluster.server?,
                     ca: cluster.certificate_authority_data.unwrap_or_default(),
                     tls_server_name: cluster.tls_server_name,
+                    proxy: match cluster.proxy_url {
+                        None => HttpProxy::FromEnvironment,
+                        Some(url) if url.is_empty() => HttpProxy::Direct,
+                        Some(url) => HttpProxy::Url(url),
+                    },
                 },
                 namespace: config.contexts.into_iter().next()?.context?.namespace?,
                 token: config.auth_infos.into_iter().next()?.auth_info?.token?.expose_secret().to_owned(),
@@ -144,7 +202,16 @@ impl Credentials {
         let unusable = |error: &(dyn std::error::Error + 'static)| KubeError::Kubeconfig(root_cause(error));
         let kubeconfig = serde_json::from_str(&self.to_kubeconfig()).map_err(|error| unusable(&error))?;
         let config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await;
-        connect(config.map_err(|error| unusable(&error))?)
+        let mut config = config.map_err(|error| unusable(&error))?;
+        match &self.server.proxy {
+            HttpProxy::FromEnvironment => connect(config),
+            proxy => {
+                let proxy_url = proxy.url().map(str::parse::<http::Uri>).transpose();
+                let proxy_url = proxy_url.map_err(|error| unusable(&error))?;
+                config.proxy_url = proxy_url;
+                build(config)
+            }
+        }
     }
 }
 
@@ -154,8 +221,8 @@ mod tests {
 
     #[test]
     fn a_login_survives_its_kubeconfig() {
-        let server =
-            Server { url: "https://k8s:6443".into(), ca: "Q0E=".into(), tls_server_name: Some("api".into()) };
+        let (tls_server_name, proxy) = (Some("api".into()), HttpProxy::Url("http://proxy:3128".into()));
+        let server = Server { url: "https://k8s:6443".into(), ca: "Q0E=".into(), tls_server_name, proxy };
         let login = Credentials { server, namespace: "slurm".into(), token: "secret".into() };
         assert!(Credentials::from_kubeconfig(&login.to_kubeconfig()).unwrap() == login);
         let cut = login.to_kubeconfig().replace("\"users\"", "users\"");

@@ -138,7 +138,7 @@ mod tests {
     fn token() -> JoinToken {
         JoinToken {
             id: "ab12".into(),
-            server: Server { url: "https://k8s:6443".into(), ca: "Q0E=".into(), tls_server_name: None },
+            server: Server { url: "https://k8s:6443".into(), ca: "Q0E=".into(), ..Server::default() },
             namespace: "slurm".into(),
             pool: "cpu".into(),
             slurm_name: "c".into(),

@@ -48,7 +48,7 @@ impl JoinCredential {
 
     pub fn server_and_namespace(&self) -> (Server, String) {
         match self {
-            Self::Token(token) => (token.server.clone(), token.namespace.clone()),
+            Self::Token(token) => (token.server.as_reached_from_here(), token.namespace.clone()),
             Self::Kubeconfig { config, .. } => (Server::of(config), config.default_namespace.clone()),
         }
     }

@@ -15,7 +15,7 @@ const REQUEST: &str = include_str!("../../samples/joinrequest-v1alpha1.json");
 
 fn server() -> Server {
     let tls_server_name = Some("kubernetes".into());
-    Server { url: "https://192.0.2.1:6443".into(), ca: "Q0E=".into(), tls_server_name }
+    Server { url: "https://192.0.2.1:6443".into(), ca: "Q0E=".into(), tls_server_name, ..Server::default() }
 }
 
 #[test]

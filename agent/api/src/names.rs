@@ -12,6 +12,8 @@ pub const FINALIZER: &str = "slurm-node-agent.io/leave";
 pub const FORCE_ANNOTATION: &str = "slurm-node-agent.io/force-removal";
 /// On a member that lost its finalizer with the controller. The value is its uid.
 pub const RELEASED_ANNOTATION: &str = "slurm-node-agent.io/released";
+/// On a member: at its join, the host could not reach some of the cluster's pods.
+pub const NO_ROUTE_TO_PODS_ANNOTATION: &str = "slurm-node-agent.io/no-route-to-pods";
 pub const POOL_LABEL: &str = "slurm-node-agent.io/pool";
 pub const MANAGER_LABEL: &str = "app.kubernetes.io/managed-by";
 pub const COMPONENT_LABEL: &str = "app.kubernetes.io/component";

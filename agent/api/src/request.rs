@@ -2,6 +2,8 @@
 //!
 //! A kind of its own means that a join token needs no right to write members or read Secrets.
 
+use std::net::SocketAddr;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::{CustomResource, Resource};
 use schemars::JsonSchema;
@@ -72,6 +74,11 @@ pub struct RequestSpec {
     /// Take over a Slurm node of this name at one of those addresses.
     #[serde(default)]
     pub adopt: bool,
+    /// Join as a login host, which is no Slurm node.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub login: bool,
+    /// Whether the host reached the pods that the answer to its check named.
+    pub reaches_pods: Option<bool>,
     /// From a DaemonSet's pod: its Node. The admission policy compares it with the pod's token.
     #[schemars(length(max = 253), pattern(r"^[a-z0-9][a-z0-9.-]*$"))]
     pub kubernetes_node: Option<String>,
@@ -98,4 +105,54 @@ pub struct JoinAnswer {
     pub record_existed: bool,
     /// This machine held the name last.
     pub same_machine: bool,
+    /// In the answer to a check: whom the host should try to reach.
+    pub paths: Option<PathSurvey>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct PathSurvey {
+    /// Whether Slurm sends its messages to nodes through other nodes: Now, WhenGrown, Never or Unknown.
+    pub relaying: Relaying,
+    /// Samples of the cluster's nodes and pods.
+    pub groups: Vec<PeerGroup>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Relaying {
+    Now,
+    WhenGrown,
+    Never,
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+/// Machines that a host is likely to reach all of, or none of.
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PeerGroup {
+    /// WorkerPods, LoginPods, SlurmctldPods or Hosts.
+    pub kind: PeerKind,
+    /// Their NodeSet's name in Slurm, if they have one.
+    pub name: String,
+    /// A few of them, each as address:port.
+    pub addresses: Vec<String>,
+    /// A partition in which one job can get both them and the host.
+    pub shared_partition: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub enum PeerKind {
+    WorkerPods,
+    LoginPods,
+    SlurmctldPods,
+    Hosts,
+}
+
+impl PeerGroup {
+    pub fn sockets(&self) -> impl Iterator<Item = SocketAddr> {
+        self.addresses.iter().filter_map(|address| address.parse().ok())
+    }
 }

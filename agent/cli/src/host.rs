@@ -4,15 +4,17 @@ use std::process::ExitCode;
 
 use anstyle::AnsiColor;
 use anyhow::{Context, ensure};
+use serde::Serialize;
 use sna_api::conditions::{is_false, is_true};
 use sna_host::control::ControlRequest::Command;
 use sna_host::control::{ControlClient, ControlRequest, SlurmRoute, StatusReport};
+use sna_host::state::StateStore;
 use sna_join::{JoinCredential, JoinOutcome};
 use sna_plan::ConditionType::{ConfigApplied, Drained, Registered};
 use sna_plan::node::HostCommand;
 use sna_plan::{HoldSource, Leave, Phase};
 
-use crate::args::{self, KubeArgs, OutputFormat, WaitArgs};
+use crate::args::{self, HostRole, KubeArgs, OutputFormat, WaitArgs};
 use crate::cluster;
 use crate::output::{self, Mark, StatusLines};
 
@@ -20,6 +22,7 @@ pub async fn join(kube: &KubeArgs, args: args::JoinArgs) -> anyhow::Result<ExitC
     sna_host::control::require_root()?;
     let options = sna_join::JoinOptions {
         name: args.name.clone(),
+        login: args.role == HostRole::Login,
         dry_run: args.dry_run,
         fix: args.consent.fix,
         migrate: args.consent.migrate,
@@ -37,6 +40,7 @@ pub async fn join(kube: &KubeArgs, args: args::JoinArgs) -> anyhow::Result<ExitC
     };
     let StatusReport { node, node_set, slurm, .. } = &*report;
     let outcome = match (report.phase, &slurm.partitions[..]) {
+        _ if options.login => format!("{node} has joined, and is no Slurm node. {}", report.summary()),
         (Phase::Ready, []) => format!(
             "{node} has joined {node_set}, but no partition includes it. Set partition.enabled for that NodeSet in Slinky's values."
         ),
@@ -167,6 +171,14 @@ pub async fn leave(args: &args::LeaveArgs) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// The output of `status -o json`.
+#[derive(Serialize)]
+struct StatusWithRole {
+    #[serde(flatten)]
+    report: StatusReport,
+    role: &'static str,
+}
+
 pub async fn status(format: OutputFormat) -> anyhow::Result<()> {
     let (mut session, mut report) = ControlClient::open(&ControlRequest::Status).await?;
     if report.conditions.is_empty() {
@@ -174,8 +186,10 @@ pub async fn status(format: OutputFormat) -> anyhow::Result<()> {
             .await
             .unwrap_or(Ok(report))?;
     }
+    let is_login =
+        StateStore::system().state().ok().flatten().is_some_and(|state| state.host.login.is_some());
     if format == OutputFormat::Json {
-        return output::json(&report);
+        return output::json(&StatusWithRole { role: if is_login { "login" } else { "compute" }, report });
     }
     let slurm = &report.slurm;
     let route = match report.route {
@@ -194,6 +208,11 @@ pub async fn status(format: OutputFormat) -> anyhow::Result<()> {
         ("Hardware", report.hardware.as_ref().map(ToString::to_string).unwrap_or_default()),
         ("Kubernetes", report.kubernetes.clone()),
     ];
+    if is_login {
+        rows.retain(|(name, _)| !matches!(*name, "Node" | "Slurm"));
+        let host = format!("{}, with the key of the NodeSet {}", report.node, report.node_set);
+        rows.insert(0, ("Login host", host));
+    }
     let unapplied = report.condition(ConfigApplied).filter(|config| is_false(config));
     rows.extend(unapplied.map(|config| ("Settings", config.message.clone())));
     for finding in &report.findings {

@@ -4,6 +4,8 @@
 //! wake the loop, and `updates` take each change in. `observe` lays the inputs side by side for
 //! [`sna_plan::node::step`]. `execute` starts the step's `actions`, each as a future of its own, whose end wakes
 //! the loop in turn. `saver` writes the state on a thread, and `kube_sync` follows Kubernetes.
+//!
+//! A login host has no node, and so a small loop of its own, in `login`.
 
 mod actions;
 mod answers;
@@ -12,6 +14,7 @@ mod daemon;
 mod execute;
 mod kube_sync;
 mod leave;
+mod login;
 mod observe;
 pub mod pod;
 mod publish;

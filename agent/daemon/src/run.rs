@@ -23,7 +23,7 @@ use crate::serve::serve;
 use crate::signals::{Signals, stop_signal, tell_systemd};
 use crate::status_server::StatusServer;
 use crate::unwatched::close_unwatched;
-use crate::{container, pod};
+use crate::{container, login, pod};
 
 const SHUTDOWN_QUESTION: Duration = Duration::from_secs(2);
 /// How long a shutdown waits for the node to be closed in Slurm.
@@ -67,6 +67,7 @@ pub async fn run(role: Role, listen: Option<Listen>) -> anyhow::Result<u8> {
         (settings, _) => settings.context("the host's settings are not valid")?,
     };
     let mode = state.as_ref().map_or(settings.mode(), |state| state.host.mode);
+    let is_login = state.as_ref().is_some_and(|state| state.host.login.is_some());
     let mut joins_itself = true;
     if let Role::Host { token_file, supervised } = &role {
         joins_itself = token_file.is_some() || settings.join.token_file.is_some();
@@ -90,7 +91,8 @@ pub async fn run(role: Role, listen: Option<Listen>) -> anyhow::Result<u8> {
         stop.await;
         // A stop of the agent alone drains nothing.
         let systemd = Systemd::default();
-        if mode == Mode::Systemd && timeout(SHUTDOWN_QUESTION, systemd.is_shutting_down()).await == Ok(true) {
+        let has_node = mode == Mode::Systemd && !is_login;
+        if has_node && timeout(SHUTDOWN_QUESTION, systemd.is_shutting_down()).await == Ok(true) {
             shutdown.notify_one();
             tokio::time::sleep(SHUTDOWN_PATIENCE).await;
         }
@@ -100,6 +102,9 @@ pub async fn run(role: Role, listen: Option<Listen>) -> anyhow::Result<u8> {
             Some(state) if state.plan.joined || state.plan.leave.is_some() || !joins_itself => state,
             _ => join_unattended(&role).await,
         };
+        if state.host.login.is_some() {
+            return login::serve(state, &server, signals.hangup).await;
+        }
         // A new container has its state in a volume, and the image's own slurm user.
         if let Some(change) = state.host.changes.user.filter(|_| state.host.mode == Mode::Child)
             && let Err(error) = change.apply().await

@@ -1,14 +1,16 @@
 //! Names, addresses and reachability.
 
+use std::io::ErrorKind;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::anyhow;
-use futures::future::join_all;
+use futures::future::{join_all, select_ok};
 use serde::{Deserialize, Serialize};
 use sna_api::Bundle;
 use sna_api::bundle::Endpoint;
+use sna_api::request::{PeerGroup, PeerKind};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
@@ -16,6 +18,8 @@ use crate::etc_hosts::{self, Entries};
 use crate::paths::HOSTS;
 
 const DEADLINE: Duration = Duration::from_secs(4);
+const MAX_PROBED_GROUPS: usize = 40;
+const MAX_PROBES_PER_GROUP: usize = 4;
 
 enum Lookup {
     Found(IpAddr),
@@ -116,6 +120,26 @@ pub async fn connect(address: SocketAddr) -> Result<(), String> {
     let connected =
         timeout(DEADLINE, TcpStream::connect(address)).await.map_err(|_| "no answer".to_owned())?;
     connected.map(drop).map_err(|error| error.kind().to_string())
+}
+
+/// The groups of which no peer takes a connection. All are tried at once, under one deadline.
+pub async fn unreached(groups: &[PeerGroup]) -> Vec<PeerGroup> {
+    let own = local_addresses();
+    let probe = async |group: &PeerGroup| {
+        // A refusal shows the route, which is all that counts for a pod that is no node.
+        let is_node = matches!(group.kind, PeerKind::WorkerPods | PeerKind::Hosts);
+        let dial = async |peer: SocketAddr| match TcpStream::connect(peer).await {
+            Err(error) if is_node || error.kind() != ErrorKind::ConnectionRefused => Err(()),
+            _ => Ok(()),
+        };
+        let others: Vec<_> =
+            group.sockets().filter(|peer| !own.contains(&peer.ip())).take(MAX_PROBES_PER_GROUP).collect();
+        let dials = others.iter().map(|peer| Box::pin(dial(*peer)));
+        let is_reached = others.is_empty() || matches!(timeout(DEADLINE, select_ok(dials)).await, Ok(Ok(_)));
+        let addresses = others.iter().map(ToString::to_string).collect();
+        (!is_reached).then(|| PeerGroup { addresses, ..group.clone() })
+    };
+    join_all(groups.iter().take(MAX_PROBED_GROUPS).map(probe)).await.into_iter().flatten().collect()
 }
 
 pub fn local_addresses() -> Vec<IpAddr> {

@@ -1,5 +1,7 @@
 //! `join`: check, then change, then follow the daemon; back out if it fails.
 
+use std::fs::File;
+
 use anyhow::{Context, ensure};
 use sna_api::member::Mode;
 use sna_host::paths::AGENT_UNIT;
@@ -8,7 +10,8 @@ use sna_host::state::StateStore;
 use sna_host::systemd::{Activity, Systemd};
 use sna_host::{control, files};
 
-use crate::enrol::JoinCredential;
+use crate::enrol::{JoinClient, JoinCredential};
+use crate::login::LoginPreflight;
 use crate::options::{JoinOptions, JoinOutcome, ShowProgress};
 use crate::preflight::Preflight;
 use crate::steps::{attempt, node_name};
@@ -31,20 +34,42 @@ pub async fn join(
         return rejoin::rejoin(state, credential, options, show).await;
     }
     let node = node_name(options, &settings, &credential)?;
+    let warn = |client: &JoinClient| {
+        client.path_warnings().iter().for_each(|text| show(&format!("warning: {text}")))
+    };
+    let mut begun = None;
+    if options.login {
+        let prepared = LoginPreflight::check(node, credential, settings, options, &systemd, show).await?;
+        warn(&prepared.join_client);
+        if options.dry_run {
+            return Ok(JoinOutcome::Planned(prepared.changes()?));
+        }
+        let _lock = take_over(&store, &systemd).await?;
+        return match prepared.attempt(options, &mut begun, &systemd, show).await {
+            Ok(report) => Ok(JoinOutcome::Joined(Box::new(report))),
+            Err(error) => Err(back_out::after(error, begun, None, show).await),
+        };
+    }
     let prepared = Preflight::check(node, credential, settings, options, &systemd, show).await?;
+    warn(&prepared.join_client);
     if options.dry_run {
         return Ok(JoinOutcome::Planned(prepared.changes()?));
     }
-
-    // It may be trying in vain to join by itself.
-    if prepared.unit.is_some_and(|unit| unit.activity != Activity::Inactive) && store.state()?.is_none() {
-        systemd.stop(AGENT_UNIT).await?;
-    }
-    let _lock = files::lock("join.lock")?.context("another join is running on this host")?;
-    ensure!(store.state()?.is_none(), "another join has just run on this host: run this one again");
-    let mut begun = None;
+    let _lock = take_over(&store, &systemd).await?;
     match attempt(&prepared, options, &mut begun, &systemd, show).await {
         Ok(report) => Ok(JoinOutcome::Joined(Box::new(report))),
         Err(error) => Err(back_out::after(error, begun, prepared.old_slurmd.as_ref(), show).await),
     }
+}
+
+/// Makes this the only join on the host, for as long as the lock is held.
+async fn take_over(store: &StateStore, systemd: &Systemd) -> anyhow::Result<File> {
+    // The agent may be trying in vain to join by itself.
+    let agent = systemd.unit(AGENT_UNIT).await?;
+    if agent.installed && agent.activity != Activity::Inactive && store.state()?.is_none() {
+        systemd.stop(AGENT_UNIT).await?;
+    }
+    let lock = files::lock("join.lock")?.context("another join is running on this host")?;
+    ensure!(store.state()?.is_none(), "another join has just run on this host: run this one again");
+    Ok(lock)
 }

@@ -1,6 +1,7 @@
 //! The joining host's credential, and its side of the exchange with the controller.
 
 use std::path::Path;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
@@ -19,6 +20,8 @@ use sna_host::pool_config::fetch_secrets;
 use sna_host::{files, machine, network};
 use sna_plan::ConditionType::Ready;
 use tokio::time::{Instant, sleep};
+
+use crate::paths::{self, PathResults};
 
 const CONTROLLER_DEADLINE: Duration = Duration::from_secs(30);
 /// Slurm's credentials live 60 s, with no leeway.
@@ -81,6 +84,9 @@ pub struct JoinClient {
     claims: TokenClaims,
     /// When the token ends.
     expires: Option<u64>,
+    login: bool,
+    /// What the check has found, which the enrolment passes on.
+    paths: OnceLock<PathResults>,
 }
 
 /// Polls quickly at first, since the controller usually answers in milliseconds.
@@ -111,7 +117,11 @@ impl JoinClient {
                 (client::connect(*config)?, TokenClaims::default(), None)
             }
         };
-        Ok(Self { client, server, pool, claims, expires })
+        Ok(Self { client, server, pool, claims, expires, login: false, paths: OnceLock::new() })
+    }
+
+    pub fn for_login(self, login: bool) -> Self {
+        Self { login, ..self }
     }
 
     fn explain(&self, error: KubeError) -> anyhow::Error {
@@ -177,12 +187,21 @@ impl JoinClient {
         )
     }
 
-    /// Asks whether the host could join. It changes nothing.
+    /// Asks whether the host could join, and tests its paths to the other nodes. It changes nothing.
     pub async fn check(&self, node: &NodeName, adopt: bool) -> anyhow::Result<JoinAnswer> {
-        self.ask(node, adopt, None).await
+        let answer = self.ask(node, adopt, None).await?;
+        let _ = self.paths.set(paths::check(&answer, self.login).await?);
+        Ok(answer)
+    }
+
+    /// The broken paths that the check has found, and that do not stop the join.
+    pub fn path_warnings(&self) -> &[String] {
+        self.paths.get().map_or(&[], |paths| &paths.warnings)
     }
 
     pub async fn enrol(&self, node: &NodeName, adopt: bool) -> anyhow::Result<(Credentials, JoinAnswer)> {
+        // For a join that nobody watches.
+        self.path_warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
         let keys = KeyPair::generate()?;
         let answer = self.ask(node, adopt, Some(keys.public_key())).await?;
         let token = keys.open(answer.credential.as_deref().unwrap_or_default())?;
@@ -200,6 +219,8 @@ impl JoinClient {
             pod: self.claims.pod(),
             machine: machine::fingerprint(),
             adopt,
+            login: self.login,
+            reaches_pods: self.paths.get().and_then(|paths| paths.reaches_pods),
             addresses: addresses.take(64).map(|address| address.to_string()).collect(),
             public_key: key,
         };

@@ -16,6 +16,8 @@ use sna_host::systemd::Systemd;
 use sna_host::{etc_hosts, machine, runner, steps};
 use sna_plan::{Leave, Phase};
 
+use crate::login::sackd;
+
 /// Returns what is left for a person to do.
 pub async fn finish_leave(
     state: &StateFile,
@@ -39,6 +41,11 @@ pub async fn finish_leave(
             )
         }));
     }
+    // A join that ended before it took the unit over has left the site's sackd alone.
+    let login = state.host.login.filter(|_| changes.owns(Path::new(sackd::UNIT_PATH)));
+    if login.is_some() {
+        sackd::retire(systemd).await?;
+    }
     changes.undo_files()?;
     if Path::new(GATE).exists() || state.plan.joined {
         if let Some(bundle) = bundle {
@@ -54,6 +61,9 @@ pub async fn finish_leave(
     }
     if under_systemd {
         systemd.reload().await?;
+    }
+    if let Some(login) = login {
+        sackd::restore(login, systemd).await?;
     }
 
     match (&changes.migrated_from, state.plan.leave) {

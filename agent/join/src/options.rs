@@ -9,6 +9,8 @@ use sna_host::settings::Settings;
 #[derive(Clone, Default)]
 pub struct JoinOptions {
     pub name: Option<NodeName>,
+    /// As a login host, and not as a node.
+    pub login: bool,
     pub dry_run: bool,
     pub fix: bool,
     pub migrate: bool,

@@ -28,6 +28,11 @@ pub async fn rejoin(
         plan.leave.is_none(),
         "this host is leaving: wait with `slurm-node-agent leave`, or run `leave --cancel`"
     );
+    let role = if host.login.is_some() { "login" } else { "compute" };
+    ensure!(
+        options.login == host.login.is_some(),
+        "this host has joined as a {role} host: give `--role {role}`, or run `slurm-node-agent leave` first"
+    );
     let (store, systemd) = (StateStore::system(), Systemd::default());
     let credentials = store.credentials().ok();
     let (server, namespace) = credential.server_and_namespace();
@@ -63,9 +68,10 @@ pub async fn rejoin(
     if works && tied {
         show(&format!("This host has already joined as {node}"));
     } else {
-        let join_client = JoinClient::new(credential).await?;
+        let join_client = JoinClient::new(credential).await?.for_login(options.login);
         join_client.bundle().await?;
         join_client.check(node, true).await?;
+        join_client.path_warnings().iter().for_each(|text| show(&format!("warning: {text}")));
         changes.push("replace the host's credential, and restart the agent".to_owned());
         if !options.dry_run {
             let working_server = credentials.filter(|_| works).map(|old| old.server);

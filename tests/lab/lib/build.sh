@@ -7,6 +7,7 @@ ROOTFS_PACKAGES=(
     systemd systemd-sysv dbus mount passwd iproute2 procps curl jq nftables hwloc-nox etcd-server libfaketime socat
     rpm libseccomp2
     slurmd slurmctld slurmrestd slurm-client slurm-wlm-jwt-plugin
+    sackd slurmdbd slurm-wlm-mysql-plugin mariadb-server-core
 )
 DEBIAN_KEYRING=/usr/share/keyrings/debian-archive-keyring.gpg
 
@@ -103,7 +104,7 @@ make_rootfs() {
         --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt=force-unsafe-io \
         --include="${ROOTFS_PACKAGES[*]}" \
         --customize-hook='chroot "$1" sh -c "groupmod -g 401 slurm && usermod -u 401 slurm"' \
-        --customize-hook='chroot "$1" systemctl disable slurmd slurmctld slurmrestd etcd getty@tty1'
+        --customize-hook='chroot "$1" systemctl disable slurmd slurmctld slurmrestd sackd slurmdbd etcd getty@tty1'
     # Configless would send Debian's plugstack.conf, which Slurm cannot parse, to every node.
     rm -rf "$new"/etc/slurm/plugstack.conf* "$new/etc/resolv.conf"
     : >"$new/etc/resolv.conf"

@@ -1,1 +1,74 @@
-//! A cluster with slurmdbd, which enforces associations.
+//! A cluster with slurmdbd, in which every job needs an association.
+
+use sna_tests::wait_for;
+
+use crate::core::{drain, join, leave};
+use crate::login::{doctor_finds, join_login_host};
+use crate::support::sharing::SharedLab;
+use crate::support::*;
+
+static WITH_ACCOUNTING: SharedLab = SharedLab::new(with_accounting);
+
+/// The last worker is a login host.
+fn with_accounting() -> Site {
+    let site = Site::new();
+    site.start_accounting();
+    site.wait_for_bundle(POOL, |bundle| bundle["slurmdbd"]["address"] == "10.77.0.2");
+    join_login_host(&site, 12);
+    site
+}
+
+macro_rules! core_scenarios {
+    ($($module:ident::$test:ident),*) => {$(
+        #[test]
+        fn $test() {
+            $module::$test(&Site::shared(&WITH_ACCOUNTING));
+        }
+    )*};
+}
+
+core_scenarios!(
+    join::a_rebooted_host_returns_by_itself,
+    drain::the_job_finishes_and_only_then_is_the_member_drained,
+    drain::an_administrators_drain_survives_ours,
+    drain::killing_the_agent_mid_drain_loses_nothing,
+    leave::leaving_waits_for_jobs_and_restores_the_host,
+    leave::leaving_waits_for_a_reservation,
+    leave::deleting_the_member_takes_the_host_out
+);
+
+#[test]
+fn two_hosts_share_a_job_and_a_user_is_held_to_an_association() {
+    const AS_ADA: &str = "cd /; setpriv --reuid ada --regid ada --init-groups";
+    let site = with_accounting();
+    join::two_hosts_join_and_share_a_job(&site);
+    let (login, n1) = (site.host(12), site.host(1));
+    for host in [&login, &n1, &site.host(2), &site.ctl()] {
+        host.sh("useradd -m -u 2000 ada");
+    }
+    assert_has(&login.try_sh(format!("{AS_ADA} srun true")).stderr, &["Invalid account"]);
+    assert_has(&doctor_finds(&login, "--job --user ada n1", "failed").join("\n"), &["Invalid account"]);
+
+    login.sh("sacctmgr -i add account physics; sacctmgr -i add user ada account=physics");
+    wait_for("ada's association to reach slurmctld", || {
+        let output = login.try_sh(format!("{AS_ADA} srun -J first -N2 true"));
+        if output.success() { Ok(()) } else { Err(output.to_string()) }
+    });
+    assert_has(
+        &doctor_finds(&login, "--job --user ada n1", "ok").join("\n"),
+        &["job: a batch", "srun: the host"],
+    );
+    for host in [&login, &n1] {
+        wait_for("sacct to show the job", || {
+            let jobs = host.sh("sacct -anPX --name first -o user,account,state");
+            if jobs.contains("ada|physics|COMPLETED") { Ok(()) } else { Err(jobs) }
+        });
+        assert_has(&doctor_finds(host, "", "ok").join("\n"), &["slurm-accounting takes connections"]);
+    }
+
+    // Our reservation is for a user, whom Slurm looks up among the associations.
+    site.cli("drain n1 --reason fan --wait");
+    site.wait_until_reserved("n1");
+    site.cli("resume n1 --wait");
+    site.runs_a_job("n1");
+}

@@ -47,6 +47,11 @@ pub const WORK_REFUSED: &str = "WorkRefused";
         "self.spec.nodeSet == oldSelf.spec.nodeSet || !has(oldSelf.status) || !has(oldSelf.status.agent) \
          || oldSelf.status.agent.mode != 'external'"
     ).message("nodeSet cannot change for a Slinky pod"),
+    validation = Rule::new(
+        "!has(self.spec.assigned) || !has(self.spec.assigned.login) || !self.spec.assigned.login \
+         || self.spec.nodeSet == oldSelf.spec.nodeSet && (!has(self.spec.drain) || size(self.spec.drain) == 0) \
+         && !has(self.spec.rebootAt) && !has(self.spec.restartAt)"
+    ).message("a login host is no Slurm node, so it takes no drain, rebootAt, restartAt or other nodeSet"),
     printcolumn = r#"{"name":"NodeSet","type":"string","jsonPath":".spec.nodeSet"}"#,
     printcolumn = r#"{"name":"Phase","type":"string","jsonPath":".status.phase"}"#,
     printcolumn = r#"{"name":"Slurm","type":"string","jsonPath":".status.slurm.state[0]"}"#,
@@ -150,6 +155,9 @@ pub struct Assigned {
     /// The Slinky pod that the agent is a sidecar in. Slinky's operator owns slurmd and the record.
     #[schemars(length(max = 253), pattern(r"^[a-z0-9][a-z0-9.-]*$"))]
     pub pod: Option<String>,
+    /// The host is a login host. It runs sackd, and is no Slurm node.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub login: bool,
     /// The features that put the host in the Partitions that select it by label.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 1024))]
@@ -233,6 +241,11 @@ impl NodeSetMember {
 
     pub fn pod(&self) -> Option<&str> {
         self.spec.assigned.as_ref()?.pod.as_deref()
+    }
+
+    /// Its host submits jobs and is no Slurm node, so it counts in nothing that is about nodes.
+    pub fn is_login(&self) -> bool {
+        self.spec.assigned.as_ref().is_some_and(|assigned| assigned.login)
     }
 
     /// The controller's finalizer marks a member whose host has joined.

@@ -54,6 +54,17 @@ pub async fn choose(client: &Client, targets: &Targets) -> anyhow::Result<Vec<No
     Ok(found.into_values().collect())
 }
 
+/// [`choose`], for work on Slurm nodes. A login host is refused if it is named, and else left out.
+pub async fn choose_nodes(client: &Client, targets: &Targets) -> anyhow::Result<Vec<NodeSetMember>> {
+    let mut members = choose(client, targets).await?;
+    for login in members.extract_if(.., |member| member.is_login()) {
+        let what = format!("{} is a login host and no Slurm node", login.name_any());
+        ensure!(targets.names.is_empty(), "{what}, so nothing was changed");
+        output::progress(&format!("{what}, so it is left out."));
+    }
+    Ok(members)
+}
+
 /// Merges `spec` into the member's, and returns the member as it then is.
 pub async fn patch_spec(
     client: &Client,
@@ -98,6 +109,7 @@ pub async fn change_each(
 struct Listed {
     name: String,
     node_set: String,
+    role: &'static str,
     labels: BTreeMap<String, String>,
     drain: BTreeMap<String, DrainRequest>,
     #[serde(flatten)]
@@ -110,6 +122,7 @@ pub async fn list(kube: &KubeArgs, args: &MembersArgs) -> anyhow::Result<()> {
     if args.format.output == OutputFormat::Json {
         let listed = members.into_iter().map(|member| Listed {
             name: member.name_any(),
+            role: if member.is_login() { "login" } else { "compute" },
             labels: member.labels().clone(),
             status: MemberStatus { phase: Some(member.phase()), ..member.status.unwrap_or_default() },
             node_set: member.spec.node_set,
@@ -142,6 +155,7 @@ fn row(member: &NodeSetMember) -> [String; 9] {
     let is_unanswered = !member.spec.drain.is_empty() && member.current(Ready).is_none();
     let reason: &str = match (member.phase(), member.condition(Ready)) {
         (Phase::Unknown | Phase::Joining | Phase::Leaving, Some(ready)) => &ready.message,
+        (Phase::Down, Some(ready)) if member.is_login() => &ready.message,
         _ if !mirror.reason.is_empty() => &mirror.reason,
         _ if is_unanswered => "a drain is requested, and the agent has not acted on it yet",
         _ => member.work().map_or(&mirror.reason, |work| &work.message),
@@ -151,7 +165,7 @@ fn row(member: &NodeSetMember) -> [String; 9] {
         member.name_any(),
         member.spec.node_set.clone(),
         member.phase().to_string(),
-        mirror.describe_state(),
+        if member.is_login() { "login host".to_owned() } else { mirror.describe_state() },
         count(hardware.map(|hardware| hardware.cpus)),
         count(hardware.map(|hardware| hardware.gpus)),
         version(&mirror.version),

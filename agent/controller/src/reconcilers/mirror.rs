@@ -56,7 +56,9 @@ async fn follow(context: Arc<Context>, cluster: ClusterKey) {
         connections
             .retain(|pool, connection| connection.cluster() == cluster && led.term_of_pool(pool).is_some());
         let mut members = context.members.state();
-        members.retain(|member| member.has_joined() && connections.contains_key(member.pool()));
+        members.retain(|member| {
+            member.has_joined() && !member.is_login() && connections.contains_key(member.pool())
+        });
         let started = Instant::now();
         let bulk = match connections.values().next().map(|connection| &connection.rest) {
             Some(Ok(rest)) => read(rest, &members).await,

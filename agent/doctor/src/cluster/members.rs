@@ -14,7 +14,7 @@ use sna_api::client::KubeError;
 use sna_api::conditions::{is_false, is_true};
 use sna_api::member::{Mode, PENDING, RecordPresence, SlurmMirror};
 use sna_api::names::{Component, host_object};
-use sna_plan::ConditionType::{ConfigApplied, Healthy, Registered};
+use sna_plan::ConditionType::{ConfigApplied, Healthy, Ready, Registered};
 use sna_plan::{Hold, HoldSource};
 
 use super::leases::Leases;
@@ -126,8 +126,12 @@ impl<'a> MemberChecks<'a> {
             (Agent, agent),
             (Clock, skew.map_or_else(unheard, verdicts::clock)),
             (Settings, reported.map_or_else(unheard, settings)),
-            (Health, reported.map_or_else(unheard, health)),
         ];
+        if member.is_login() {
+            all.push((ToSlurmctld, reported.map_or_else(unheard, submits)));
+            return all;
+        }
+        all.push((Health, reported.map_or_else(unheard, health)));
         let mut from_slurm = self.by_slurm(member, reported);
         if member.agent().is_some_and(|agent| agent.mode == Mode::External) {
             from_slurm.retain(|(name, _)| matches!(name, FromSlurmctld | Node));
@@ -209,6 +213,14 @@ fn holds(member: &NodeSetMember) -> &[Hold] {
 
 fn fault<'a>(member: &'a NodeSetMember, name: &str) -> Option<&'a Hold> {
     holds(member).iter().find(|hold| hold.source == HoldSource::Health && hold.name == name)
+}
+
+fn submits(member: &NodeSetMember) -> Verdict {
+    match member.condition(Ready) {
+        Some(ready) if is_true(ready) => Verdict::ok("slurmctld answers the login host"),
+        Some(ready) if is_false(ready) => Verdict::failed(&ready.message, ON_HOST),
+        _ => Verdict::skipped("the agent has not asked slurmctld yet"),
+    }
 }
 
 fn uid(member: &NodeSetMember) -> Verdict {

@@ -1,4 +1,5 @@
-//! Names, both directions between this host and slurmctld, address translation and slurmdbd.
+//! Names, both directions between this host and slurmctld, address translation, the paths to other nodes,
+//! and slurmdbd.
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::Path;
@@ -6,10 +7,13 @@ use std::path::Path;
 use futures::future::join_all;
 use sna_api::Bundle;
 use sna_api::bundle::Endpoint;
-use sna_host::network::{ClusterAddresses, local_addresses};
+use sna_api::request::PeerKind;
+use sna_host::network::{self, ClusterAddresses, local_addresses};
 use sna_host::paths::{FETCHED_SLURM_CONF, HOSTS};
 use sna_host::programs;
-use sna_slurm::Node;
+use sna_slurm::conf::Conf;
+use sna_slurm::paths::{self, NodeSample};
+use sna_slurm::{Node, Scontrol};
 use tokio::net::TcpStream;
 
 use super::saved::SavedHost;
@@ -30,6 +34,7 @@ pub struct NetworkProbe {
     own_port: (Endpoint, Result<(), String>),
     pub slurmd_hangs: bool,
     slurmdbd: Verdict,
+    paths: Verdict,
 }
 
 #[derive(strum::Display)]
@@ -59,7 +64,7 @@ pub async fn probe(saved: &SavedHost, bundle: &Bundle) -> NetworkProbe {
     let own = saved.settings().node.address.or_else(|| in_use.and_then(ClusterAddresses::source));
     let own = Endpoint {
         address: own.unwrap_or(Ipv4Addr::LOCALHOST.into()).to_string(),
-        port: saved.fetched("slurm.conf").and_then(|conf| conf.number("slurmdport")).unwrap_or(SLURMD_PORT),
+        port: fetched_conf(saved).and_then(|conf| conf.number("slurmdport")).unwrap_or(SLURMD_PORT),
         names: Vec::new(),
     };
     let names =
@@ -70,22 +75,57 @@ pub async fn probe(saved: &SavedHost, bundle: &Bundle) -> NetworkProbe {
     let conf = Path::new(FETCHED_SLURM_CONF);
     let open = direct.is_ok() && names.iter().all(|(_, dialled)| dialled.is_ok()) && conf.exists();
     let (mut ping, mut slurmd_hangs) = (None, false);
+    let mut paths = Verdict::skipped("the other nodes cannot be listed with `scontrol`");
     let scontrol = programs::scontrol(saved.settings(), Some(conf));
     if let Some(scontrol) = scontrol.filter(|tool| open && tool.program.exists()) {
-        let hangs = in_time(async { listens.is_ok() && scontrol.slurmd_hangs().await });
-        let (answer, hangs) = tokio::join!(within(scontrol.ping()), hangs);
+        let hangs =
+            in_time(async { saved.host.login.is_none() && listens.is_ok() && scontrol.slurmd_hangs().await });
+        let (answer, hangs, tried) =
+            tokio::join!(within(scontrol.ping()), hangs, try_paths(saved, bundle, &scontrol));
+        paths = tried.unwrap_or(paths);
         // slurmd signs the ping, so without it the ping says nothing about slurmctld.
         slurmd_hangs = answer.is_err() && hangs != Ok(false);
         let signed = answer.is_ok() || listens.is_ok() && !slurmd_hangs;
         ping = signed.then_some(answer);
     }
-    NetworkProbe { slurmctld, direct, names, ping, own_port: (own, listens), slurmd_hangs, slurmdbd }
+    NetworkProbe { slurmctld, direct, names, ping, own_port: (own, listens), slurmd_hangs, slurmdbd, paths }
+}
+
+/// The slurm.conf that slurmd or sackd has fetched.
+fn fetched_conf(saved: &SavedHost) -> Option<Conf> {
+    let by_sackd = || Some(Conf::parse(&sna_host::files::read_text(FETCHED_SLURM_CONF, 16 << 20).ok()??));
+    if saved.host.login.is_some() { by_sackd() } else { saved.fetched("slurm.conf") }
+}
+
+/// Connects to a few nodes of each NodeSet.
+async fn try_paths(saved: &SavedHost, bundle: &Bundle, scontrol: &Scontrol) -> Option<Verdict> {
+    let mut nodes = within(scontrol.nodes()).await.ok()?;
+    let is_own = |node: &mut Node| saved.node.as_ref().is_some_and(|own| own.as_str() == node.name);
+    let partitions = nodes.extract_if(.., is_own).next().map(|own| own.partitions).unwrap_or_default();
+    let survey = NodeSample::of(&nodes, &bundle.set_names).survey(fetched_conf(saved).as_ref(), &partitions);
+    let unreached = network::unreached(&survey.groups).await;
+    let faults = match saved.host.login {
+        Some(_) => paths::login_faults(&unreached),
+        None => paths::node_faults(survey.relaying, &unreached),
+    };
+    Some(match faults.first() {
+        Some(fault) if fault.harms_jobs => Verdict::failed(&fault.message, &fault.fix),
+        Some(fault) => Verdict::warning(&fault.message, &fault.fix),
+        None if unreached.iter().any(|group| group.kind == PeerKind::WorkerPods) => Verdict::warning(
+            "the host cannot reach pods, so `srun` to it hangs in any pod that lacks hostNetwork",
+            paths::SUBMIT_ELSEWHERE,
+        ),
+        None if survey.groups.is_empty() => Verdict::skipped("Slurm has no other node that responds"),
+        None if unreached.is_empty() => Verdict::ok("the host reaches nodes of every NodeSet"),
+        None => Verdict::ok("the host reaches the nodes that it has to"),
+    })
 }
 
 impl NetworkProbe {
     pub fn evaluate(&self, results: &mut Verdicts) {
         results.set(CheckName::Names, self.names());
         results.set(CheckName::ToSlurmctld, self.to_slurmctld(results));
+        results.set(CheckName::Paths, self.paths.clone());
         results.set(CheckName::Slurmdbd, self.slurmdbd.clone());
     }
 
@@ -170,7 +210,7 @@ async fn slurmdbd(saved: &SavedHost, bundle: &Bundle) -> Verdict {
     // The bundle lacks a slurmdbd for which the controller found no address.
     let named = bundle.slurmdbd.as_ref().map(|to| (to.names.first().unwrap_or(&to.address).clone(), to.port));
     let named = named.or_else(|| {
-        let conf = saved.fetched("slurm.conf")?;
+        let conf = fetched_conf(saved)?;
         let port = conf.number("accountingstorageport").unwrap_or(SLURMDBD_PORT);
         Some((conf.get("accountingstoragehost")?.to_owned(), port))
     });

@@ -42,7 +42,7 @@ pub async fn examine(options: &JobOptions, progress: &dyn Fn(&str)) -> anyhow::R
     let known = match within(commands::scontrol().nodes()).await {
         Ok(known) => known,
         Err(cause) => {
-            let fix = "run this where `sinfo` works, such as in a login pod, with Slurm's commands in PATH";
+            let fix = "run this where `sinfo` works, such as in a login pod or on a login host, with Slurm's commands in PATH";
             let message = format!("Slurm cannot be asked: {cause}");
             return alone(CheckName::ToSlurmctld, Verdict::failed(message, fix));
         }

@@ -141,7 +141,8 @@ impl<'a> Trial<'a> {
             );
         }
         let fix = "let the host reach this machine's own address, without NAT, on every TCP port or on slurm.conf's \
-                   SrunPortRange: check firewalls, NetworkPolicies and the host's route to pods";
+                   SrunPortRange: check firewalls and NetworkPolicies. On an overlay network no pod can be reached \
+                   that way, so run the login pods with hostNetwork, or use a host that has joined with `--role login`";
         let has_echoed = |stdout: &[u8]| String::from_utf8_lossy(stdout).contains(&self.commands.job_name);
         let is_pending = |states: Vec<String>| states.iter().any(|state| state == "PENDING");
         match self.commands.srun(SRUN_PATIENCE + DEADLINE + ran_for).await {

@@ -42,6 +42,9 @@ pub struct StateFile {
 #[serde(rename_all = "camelCase", default)]
 pub struct HostState {
     pub mode: Mode,
+    /// Present on a login host.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub login: Option<LoginHost>,
     pub accept_translated_address: bool,
     pub record_existed: bool,
     /// The member's spec as last seen.
@@ -57,6 +60,14 @@ pub struct HostState {
     pub network: Option<sna_plan::topology::Neighbors>,
     pub health: FaultTracker,
     pub changes: HostChanges,
+}
+
+/// How a login host was before it joined.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct LoginHost {
+    pub sackd_was_enabled: bool,
+    pub sackd_was_running: bool,
 }
 
 impl StateFile {

@@ -2,7 +2,7 @@ use crate::support::*;
 
 by_both_routes!(the_job_finishes_and_only_then_is_the_member_drained, Site::shared_by);
 
-fn the_job_finishes_and_only_then_is_the_member_drained(site: &Site) {
+pub fn the_job_finishes_and_only_then_is_the_member_drained(site: &Site) {
     let name = site.name(1);
     site.join(1);
     let job = site.start_job(name);
@@ -26,7 +26,7 @@ fn the_job_finishes_and_only_then_is_the_member_drained(site: &Site) {
 
 by_both_routes!(an_administrators_drain_survives_ours, Site::shared_by);
 
-fn an_administrators_drain_survives_ours(site: &Site) {
+pub fn an_administrators_drain_survives_ours(site: &Site) {
     let name = site.name(1);
     site.join(1);
     let untouched = || {
@@ -53,7 +53,7 @@ fn an_administrators_drain_survives_ours(site: &Site) {
 
 by_both_routes!(killing_the_agent_mid_drain_loses_nothing, Site::shared_by);
 
-fn killing_the_agent_mid_drain_loses_nothing(site: &Site) {
+pub fn killing_the_agent_mid_drain_loses_nothing(site: &Site) {
     let name = site.name(1);
     let host = site.join(1);
     let (job, slurmd) = (site.start_job(name), slurmd_pid(&host));

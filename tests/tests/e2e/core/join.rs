@@ -2,7 +2,7 @@ use crate::support::*;
 
 by_both_routes!(two_hosts_join_and_share_a_job, Site::only_by);
 
-fn two_hosts_join_and_share_a_job(site: &Site) {
+pub fn two_hosts_join_and_share_a_job(site: &Site) {
     let [n1, _] = site.join_all([1, 2]);
     // `join` returns only when the node can take a job.
     assert!(site.node("n2").unwrap().is_available());
@@ -40,7 +40,7 @@ fn two_hosts_join_and_share_a_job(site: &Site) {
 by_both_routes!(a_rebooted_host_returns_by_itself, Site::shared_by);
 
 /// Scenario 14.
-fn a_rebooted_host_returns_by_itself(site: &Site) {
+pub fn a_rebooted_host_returns_by_itself(site: &Site) {
     let name = site.name(1);
     let host = site.join(1);
     site.reboot_unexpectedly(&host);

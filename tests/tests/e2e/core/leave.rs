@@ -2,7 +2,7 @@ use crate::support::*;
 
 by_both_routes!(leaving_waits_for_jobs_and_restores_the_host, Site::shared_by);
 
-fn leaving_waits_for_jobs_and_restores_the_host(site: &Site) {
+pub fn leaving_waits_for_jobs_and_restores_the_host(site: &Site) {
     let name = site.name(1);
     let host = site.prepare(1);
     host.sh("echo 'an older key' >/etc/slurm/slurm.key; chmod 400 /etc/slurm/slurm.key; printf '10.9.9.9 no-newline' >>/etc/hosts");
@@ -28,7 +28,7 @@ fn leaving_waits_for_jobs_and_restores_the_host(site: &Site) {
 
 by_both_routes!(leaving_waits_for_a_reservation, Site::shared_by);
 
-fn leaving_waits_for_a_reservation(site: &Site) {
+pub fn leaving_waits_for_a_reservation(site: &Site) {
     let name = site.name(1);
     let host = site.join(1);
     site.scontrol(&format!(
@@ -47,7 +47,7 @@ fn leaving_waits_for_a_reservation(site: &Site) {
 
 by_both_routes!(deleting_the_member_takes_the_host_out, Site::shared_by);
 
-fn deleting_the_member_takes_the_host_out(site: &Site) {
+pub fn deleting_the_member_takes_the_host_out(site: &Site) {
     let name = site.name(1);
     let host = site.prepare(1);
     let before = snapshot(&host);

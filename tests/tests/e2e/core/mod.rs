@@ -1,5 +1,5 @@
 //! Joining, draining and leaving, by both REST routes. These also run on the oldest supported Slurm.
 
-mod drain;
-mod join;
-mod leave;
+pub mod drain;
+pub mod join;
+pub mod leave;

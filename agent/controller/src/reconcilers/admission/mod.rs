@@ -1,6 +1,7 @@
 //! Answers JoinRequests: who may take which name.
 
 mod requesters;
+mod survey;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,12 +16,13 @@ use kube::runtime::{Controller, watcher};
 use serde_json::json;
 use sna_api::client::call;
 use sna_api::events::Event;
-use sna_api::names::{Component, NodeName, POOL_LABEL, host_object};
+use sna_api::names::{Component, NO_ROUTE_TO_PODS_ANNOTATION, NodeName, POOL_LABEL, host_object};
 use sna_api::request::JoinAnswer;
 use sna_api::token::HOST_TOKEN_SECONDS;
 use sna_api::{HostPool, JoinRequest, NodeSetMember};
 
 use self::requesters::{JoinError, Requester, refuse};
+use self::survey::Surveyor;
 use crate::shared::context::{Context, PoolConnection, ReconcileError, delete};
 use crate::shared::identity::{self, HostAccess, MemberBeforeJoin, annotation};
 use crate::shared::{problem, slinky, watching};
@@ -34,21 +36,27 @@ pub async fn run(context: Arc<Context>) {
         tracing::warn!(node = request.spec.node, %error, "Cannot answer a join request.");
         Action::requeue(Duration::from_millis(500))
     };
+    let surveyor = Arc::new(Surveyor::default());
     Controller::new(context.api::<JoinRequest>(), watcher::Config::default())
         .trigger_backoff(watching::backoff())
         .with_config(Config::default().concurrency(8))
         .reconcile_all_on(context.leadership_changes())
-        .run(as_leader, retry, context)
+        .run(|request, context| as_leader(request, context, surveyor.clone()), retry, context)
         .for_each(|_| async {})
         .await;
 }
 
-async fn as_leader(request: Arc<JoinRequest>, context: Arc<Context>) -> Result<Action, ReconcileError> {
-    let outcome = context.led().run_for_pool(&request.spec.pool, reconcile(&request, &context)).await;
+async fn as_leader(
+    request: Arc<JoinRequest>,
+    context: Arc<Context>,
+    surveyor: Arc<Surveyor>,
+) -> Result<Action, ReconcileError> {
+    let outcome =
+        context.led().run_for_pool(&request.spec.pool, reconcile(&request, &context, &surveyor)).await;
     Ok(outcome.transpose()?.unwrap_or_else(Action::await_change))
 }
 
-async fn reconcile(request: &JoinRequest, context: &Context) -> anyhow::Result<Action> {
+async fn reconcile(request: &JoinRequest, context: &Context, surveyor: &Surveyor) -> anyhow::Result<Action> {
     let created = request.creation_timestamp().map(|time| time.0.as_second().unsigned_abs());
     let age = created.map_or(0, |created| sna_api::now().saturating_sub(created));
     // By then the host has read its answer or given up.
@@ -58,7 +66,7 @@ async fn reconcile(request: &JoinRequest, context: &Context) -> anyhow::Result<A
     }
     // An identity that nobody collects would hold the name.
     if request.status.is_none() && age < ANSWER_WITHIN {
-        let answer = match answer(context, request).await {
+        let answer = match answer(context, request, surveyor).await {
             Ok(answer) => answer,
             Err(JoinError::Refused(refusal)) => {
                 tracing::info!(node = request.spec.node, refusal, "Refused a join request.");
@@ -72,7 +80,11 @@ async fn reconcile(request: &JoinRequest, context: &Context) -> anyhow::Result<A
     Ok(Action::requeue(Duration::from_secs(125)))
 }
 
-async fn answer(context: &Context, request: &JoinRequest) -> Result<JoinAnswer, JoinError> {
+async fn answer(
+    context: &Context,
+    request: &JoinRequest,
+    surveyor: &Surveyor,
+) -> Result<JoinAnswer, JoinError> {
     let pool = &request.spec.pool;
     let node: NodeName =
         request.spec.node.parse().or_else(|error| refuse(format!("{error}. {OTHER_NAME}.")))?;
@@ -94,8 +106,8 @@ async fn answer(context: &Context, request: &JoinRequest) -> Result<JoinAnswer, 
     }
     let member = context.get::<NodeSetMember>(node.as_str()).await?;
     match &member {
-        Some(member) => check_member(member, pool, is_sidecar)?,
-        None if matches!(requester, Requester::Person { declared_only: true }) => {
+        Some(member) => check_member(member, pool, is_sidecar, request.spec.login)?,
+        None if matches!(requester, Requester::Person { declared_only: true, .. }) => {
             return refuse(format!(
                 "The join token is only for declared members. Create the NodeSetMember {node} with \
                  spec.nodeSet set to {pool}, then join again."
@@ -129,11 +141,14 @@ async fn answer(context: &Context, request: &JoinRequest) -> Result<JoinAnswer, 
         let token = grant(context, request, &requester, &connection, member, account).await?;
         context.metrics.answered_join(true);
         answer.credential = Some(seal(&token)?);
+    } else if !is_sidecar {
+        let survey = surveyor.survey(context, &connection).await;
+        answer.paths = survey.inspect_err(|error| tracing::warn!(%error, "Cannot name a host's peers.")).ok();
     }
     Ok(answer)
 }
 
-fn check_member(member: &NodeSetMember, pool: &str, is_sidecar: bool) -> Result<(), JoinError> {
+fn check_member(member: &NodeSetMember, pool: &str, is_sidecar: bool, login: bool) -> Result<(), JoinError> {
     let (node, declared) = (member.name_any(), member.pool());
     if member.is_deleted() || member.has_departed() {
         refuse(format!(
@@ -144,6 +159,20 @@ fn check_member(member: &NodeSetMember, pool: &str, is_sidecar: bool) -> Result<
         refuse(format!(
             "The member {node} belongs to the NodeSet {declared}, and this token is for {pool}. Use a token \
              from `slurm-node-agent token create --nodeset {declared}`, or remove the member."
+        ))
+    } else if member.has_host() && member.is_login() != login {
+        let role = if member.is_login() { "login" } else { "compute" };
+        refuse(format!(
+            "The member {node} is a {role} host. Join with `--role {role}`, or remove the member."
+        ))
+    } else if login
+        && (!member.spec.drain.is_empty()
+            || member.spec.reboot_at.is_some()
+            || member.spec.restart_at.is_some())
+    {
+        refuse(format!(
+            "The member {node} has a drain, rebootAt or restartAt, which a login host cannot have. Remove them \
+             from its spec."
         ))
     } else if is_sidecar && member.has_joined() && member.pod().is_none() {
         refuse(format!(
@@ -205,6 +234,10 @@ async fn check_slurm(
     let is_ours = |found: &sna_slurm::Node| request.spec.addresses.contains(&found.address);
     let rest = connection.rest.as_ref().map_err(|error| unreadable(error.clone()))?;
     match rest.node(node).await.map_err(|error| unreadable(error.to_string()))? {
+        Some(_) if request.spec.login => refuse(format!(
+            "Slurm has a node {node}, and a login host needs a name of its own. {OTHER_NAME}."
+        )),
+        None if request.spec.login => Ok(false),
         Some(found) if !same_machine && !is_ours(&found) && found.record().busy => refuse(format!(
             "Slurm has jobs on the node {node} at {}, and they would be lost if this host took the name. \
              Join once they have ended, or once Slurm has set that node DOWN.",
@@ -260,6 +293,11 @@ async fn grant(
         }
         None => call(context.api().create(&PostParams::default(), &requester.new_member(node, pool))).await?,
     };
+    let is_marked = member.annotations().contains_key(NO_ROUTE_TO_PODS_ANNOTATION);
+    if request.spec.reaches_pods == Some(is_marked) {
+        let annotations = json!({NO_ROUTE_TO_PODS_ANNOTATION: (!is_marked).then_some("true")});
+        context.patch(&member, json!({"metadata": {"annotations": annotations}})).await?;
+    }
     let name = host_object(node);
     let made_for = account.as_ref().map(|old| old.annotations().get(annotation::REQUEST));
     let resumed = made_for == Some(request.metadata.uid.as_ref());

@@ -37,6 +37,7 @@ pub enum Requester {
     /// A join token's holder, or whoever an administrator's own RBAC lets create JoinRequests.
     Person {
         declared_only: bool,
+        login: bool,
     },
     DaemonSet(Box<nodes::NodeCordon>),
     /// With its pod's name.
@@ -55,9 +56,10 @@ impl Requester {
             (Some(pool), _) | (_, Some(pool)) if pool != spec.pool => {
                 refuse(format!("The pod's account is for the NodeSet {pool}, not {}.", spec.pool))
             }
+            (Some(_), _) | (_, Some(_)) if spec.login => refuse("A pod cannot join a login host."),
             (Some(_), _) => check_node(context, spec).await,
             (_, Some(_)) => check_pod(context, spec).await,
-            _ => Ok(Self::Person { declared_only: false }),
+            _ => Ok(Self::Person { declared_only: false, login: spec.login }),
         }
     }
 
@@ -76,7 +78,9 @@ impl Requester {
             NodeSetMember::new(node, MemberSpec { node_set: pool.to_owned(), ..MemberSpec::default() });
         member.finalizers_mut().push(FINALIZER.to_owned());
         match self {
-            Self::Person { .. } => {}
+            Self::Person { login, .. } => {
+                member.spec.assigned = login.then(|| Assigned { login: true, ..Assigned::default() });
+            }
             Self::DaemonSet(node) => {
                 member.spec.assigned =
                     Some(Assigned { kubernetes_node: Some(node.name_any()), ..Assigned::default() });
@@ -99,11 +103,13 @@ impl Requester {
     ) -> Result<NodeSetMember, KubeError> {
         let spec = match self {
             Self::DaemonSet(node) => json!({
-                "assigned": {"kubernetesNode": node.name_any(), "pod": null},
+                "assigned": {"kubernetesNode": node.name_any(), "pod": null, "login": null},
                 "drain": {CORDON: nodes::drain_request(node)},
             }),
-            Self::Sidecar(pod) => json!({"assigned": {"pod": pod}}),
-            Self::Person { .. } if member.pod().is_some() => json!({"assigned": {"pod": null}}),
+            Self::Sidecar(pod) => json!({"assigned": {"pod": pod, "login": null}}),
+            Self::Person { login, .. } if member.pod().is_some() || member.is_login() != *login => {
+                json!({"assigned": {"pod": null, "login": login.then_some(true)}})
+            }
             Self::Person { .. } => return Ok(member),
         };
         let patch = Patch::Merge(json!({"spec": spec}));
@@ -136,7 +142,7 @@ async fn check_token(context: &Context, spec: &RequestSpec, id: &str) -> Result<
         Some(token) if token.node_set != *pool => {
             refuse(format!("The join token is for the NodeSet {}, not {pool}. {again}", token.node_set))
         }
-        Some(token) => Ok(Requester::Person { declared_only: token.declared_only }),
+        Some(token) => Ok(Requester::Person { declared_only: token.declared_only, login: spec.login }),
     }
 }
 

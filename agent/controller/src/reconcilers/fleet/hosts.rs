@@ -10,7 +10,7 @@ use sna_plan::ConditionType::Registered;
 use sna_plan::fleet::{FleetHost, Grant};
 use sna_plan::{HoldSource, Phase, REASON_PREFIX, SlurmNode};
 
-/// In name order. A member whose `nodeSet` has only just been edited counts where it holds a grant.
+/// In name order, without login hosts. A member whose `nodeSet` has only just been edited counts where it holds a grant.
 pub fn members_of<'a>(pool: &HostPool, everyone: &'a [Arc<NodeSetMember>]) -> Vec<&'a NodeSetMember> {
     let (name, disruptions) =
         (pool.name_any(), pool.status.as_ref().map_or(&[][..], |status| &status.fleet.disruptions));
@@ -21,7 +21,8 @@ pub fn members_of<'a>(pool: &HostPool, everyone: &'a [Arc<NodeSetMember>]) -> Ve
             *member.pool() == name
         }
     };
-    let mut members: Vec<_> = everyone.iter().map(|member| &**member).filter(belongs).collect();
+    let mut members: Vec<_> =
+        everyone.iter().map(|member| &**member).filter(|member| !member.is_login()).filter(belongs).collect();
     members.sort_by_key(|member| member.metadata.name.as_ref());
     members
 }

@@ -4,6 +4,7 @@
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
 mod audit;
+mod clusters;
 mod firmware;
 mod host;
 mod job;

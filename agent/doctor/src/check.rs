@@ -35,6 +35,7 @@ pub enum CheckName {
     Names,
     ToSlurmctld,
     Slurmd,
+    Sackd,
     Address,
     FromSlurmctld,
     Paths,

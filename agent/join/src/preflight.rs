@@ -1,6 +1,6 @@
 //! Everything that `join` checks before it changes anything.
 
-mod failures;
+pub mod failures;
 
 use std::time::{Duration, Instant};
 

@@ -8,6 +8,7 @@ mod limits;
 mod number;
 pub mod options;
 mod partitions;
+pub mod paths;
 pub mod reader;
 mod reservation;
 mod rest;

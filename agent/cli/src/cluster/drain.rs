@@ -24,7 +24,7 @@ async fn set_request(
     requester: &str,
     request: Option<DrainRequest>,
 ) -> anyhow::Result<Vec<NodeSetMember>> {
-    let chosen = members::choose(client, targets).await?;
+    let chosen = members::choose_nodes(client, targets).await?;
     members::change_each(client, chosen, async |member| {
         if member.spec.drain.get(requester) == request.as_ref() {
             return Ok(member.clone());

@@ -62,7 +62,7 @@ impl RolloutKind {
 
 pub async fn run(kube: &KubeArgs, args: &RolloutArgs, kind: RolloutKind) -> anyhow::Result<()> {
     let client = super::connect(kube).await?;
-    let mut chosen = members::choose(&client, &args.targets).await?;
+    let mut chosen = members::choose_nodes(&client, &args.targets).await?;
     chosen.retain(|member| {
         let Some(cause) = kind.exemption(member).filter(|_| args.targets.all) else { return true };
         output::progress(&format!("{} is left out, because {cause}.", member.name_any()));

@@ -31,7 +31,7 @@ pub fn answer(context: &Context, route: Route) -> ProbeResponse {
 fn text(context: &Context, mut pools: Vec<HostPool>) -> prometheus::Result<String> {
     let (led, mut members) = (context.led(), context.members.state());
     pools.retain(|pool| context.leads_pool(&pool.name_any()));
-    members.retain(|member| context.leads_pool(member.pool()));
+    members.retain(|member| !member.is_login() && context.leads_pool(member.pool()));
     let clusters = led.cluster_map.iter().flat_map(|cluster_map| &cluster_map.clusters);
     let clusters =
         clusters.map(|name| (name.as_str(), led.term(&LeaderScope::Cluster(name.clone())).is_some()));

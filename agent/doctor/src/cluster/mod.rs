@@ -2,6 +2,7 @@
 
 mod leases;
 mod members;
+mod paths;
 mod pools;
 
 use k8s_openapi::api::admissionregistration::v1::{
@@ -62,10 +63,11 @@ pub async fn examine(
         verdicts.push((CheckName::Pool, Verdict::warning(message, fix)));
     }
 
+    let of_paths = paths::examine(&client, &members, &pools).await;
     let fleet = MemberChecks::new(&members, &pools, leases, identities);
     let of_pools = pools.iter().flat_map(|(name, pool)| about(name.clone(), pool.verdicts.clone()));
     let of_members = members.iter().flat_map(|member| about(member.name_any(), fleet.evaluate(member)));
-    Ok(gather(verdicts.into_iter().map(whole).chain(of_pools).chain(of_members)))
+    Ok(gather(verdicts.into_iter().map(whole).chain(of_pools).chain(of_members).chain(of_paths)))
 }
 
 fn unreached(verdict: Verdict) -> impl Iterator<Item = (CheckName, Verdict)> {

@@ -5,6 +5,7 @@ mod cgroup;
 mod files;
 mod gres;
 mod kubernetes;
+mod login;
 mod network;
 mod saved;
 mod slurm;
@@ -64,6 +65,11 @@ pub async fn examine() -> anyhow::Result<(Option<String>, Vec<CheckResult>)> {
         Ok(credentials) => credentials.connect().await.map_err(|error| error.to_string()),
         Err(error) => Err(format!("{error:#}")),
     };
+    if saved.host.login.is_some() {
+        login::examine(&mut results, &saved, &client).await;
+        let checks = gather(results.0.into_iter().map(|(name, verdict)| (name, None, verdict)));
+        return Ok((saved.node.map(|node| node.to_string()), checks));
+    }
     // A sidecar has no slurmd of its own to look at.
     let pool_config = saved.pool_config.as_ref().ok().filter(|_| saved.host.mode != Mode::External);
     let local = async {

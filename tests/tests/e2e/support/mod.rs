@@ -5,7 +5,7 @@ pub mod faults;
 pub mod gpu_host;
 pub mod labs;
 pub mod replicas;
-mod sharing;
+pub mod sharing;
 
 use std::ops::Deref;
 use std::sync::Arc;

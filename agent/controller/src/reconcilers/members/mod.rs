@@ -82,7 +82,7 @@ async fn reconcile(
     if departure == Some(Departure::Left) {
         return delete(context, member).await.map(|()| Action::await_change());
     }
-    if mirror_lags(member) {
+    if !member.is_login() && mirror_lags(member) {
         context.mirror_stale.send_replace(());
     }
     // Slurm being away must not keep a silent host from being reported.

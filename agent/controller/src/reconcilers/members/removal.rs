@@ -75,6 +75,7 @@ pub async fn reconcile(context: &Context, member: &NodeSetMember) -> anyhow::Res
     }
 
     let outcome = match remove_from_slurm(context, member, force).await {
+        Ok(None) if member.is_login() => Event::normal("Removed", "The login host's credential is revoked."),
         Ok(None) => Event::normal(
             "Removed",
             "The node has been deleted from Slurm, and the host's credential is revoked.",
@@ -113,7 +114,9 @@ async fn remove_from_slurm(
     member: &NodeSetMember,
     force: bool,
 ) -> Result<Option<String>, SlurmError> {
-    let Ok(node) = member.name_any().parse::<NodeName>() else { return Ok(None) };
+    let (Ok(node), false) = (member.name_any().parse::<NodeName>(), member.is_login()) else {
+        return Ok(None);
+    };
     let connection =
         context.pool(member.pool()).ok_or_else(|| SlurmError::NoRoute("the pool has no bundle".into()))?;
     if connection.bundle.set_names.iter().any(|set| set == node.as_str()) {

@@ -32,7 +32,7 @@ pub fn members(context: &Context, objects: &SlinkyObjects, controller: &str) -> 
     let connected = context.pools.borrow().clone().into_iter();
     pools.extend(connected.filter_map(|(name, pool)| (pool.bundle.controller == controller).then_some(name)));
     let mut members = context.members.state();
-    members.retain(|member| pools.contains(member.pool()) && member.pod().is_none());
+    members.retain(|member| pools.contains(member.pool()) && member.pod().is_none() && !member.is_login());
     members
 }
 

@@ -56,7 +56,7 @@ fn switches(spec: &TopologySpec, neighbors: &Neighbors) -> BTreeSet<SwitchName> 
 /// The pools' hosts by name. Slinky's operator sets the Topology of its pods.
 pub fn of(context: &Context, pools: &[HostPool], nodes: &mut NodeCache) -> Vec<TopologyHost> {
     let mut members = context.members.state();
-    members.retain(|member| member.has_host() && member.pod().is_none());
+    members.retain(|member| member.has_host() && member.pod().is_none() && !member.is_login());
     members.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
     let (mut hosts, mut seen) = (Vec::new(), Vec::new());
     for pool in pools {

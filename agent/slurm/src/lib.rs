@@ -14,6 +14,7 @@ mod reservation;
 mod rest;
 pub mod sack;
 mod scontrol;
+mod transport;
 pub mod version;
 mod wire;
 

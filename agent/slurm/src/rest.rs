@@ -1,41 +1,37 @@
-//! slurmrestd, directly or through the API server's Service proxy.
+//! slurmrestd's API.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use http::{HeaderValue, Method, Request, StatusCode};
-use http_body_util::BodyExt;
+use http::{HeaderValue, Method, Request};
 use serde_json::{Value as Json, json};
 use sna_api::bundle::RestRoute;
-use sna_api::client::root_cause;
 use sna_api::names::NodeName;
+use sna_plan::Seconds;
 use sna_plan::partition::PartitionUpdate;
-use sna_plan::{Seconds, one_line};
 
-use crate::reader::{Limits, ReplyReader};
+use crate::reader::Limits;
+use crate::transport::Transport;
 use crate::wire::{Reply, required};
 use crate::{Job, Node, NodeUpdate, Partitions, Reservation, SlurmError, partitions, reservation};
 
 const VERSIONS: [&str; 4] = ["v0.0.45", "v0.0.44", "v0.0.43", "v0.0.42"];
 const FIRST_WITH_RESERVATIONS: &str = "v0.0.44";
+/// Slinky's operator calls this port, whatever the Service says.
+const SLURMRESTD_PORT: u16 = 6820;
 /// slurmrestd takes 10 s to report a dead slurmctld, and that answer is worth waiting for.
 const DEADLINE: Duration = Duration::from_secs(15);
 const LIST_DEADLINE: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub struct Rest {
-    transport: Transport,
-    base: String,
+    transports: Vec<Transport>,
+    /// The transport that answered last.
+    preferred: Arc<AtomicUsize>,
     token: HeaderValue,
     version: Arc<AtomicUsize>,
-}
-
-#[derive(Clone)]
-enum Transport {
-    Proxy(kube::Client),
-    Direct(reqwest::Client),
 }
 
 /// Every node, from one read.
@@ -50,16 +46,19 @@ impl Rest {
         let mut token = HeaderValue::from_str(token)
             .map_err(|_| SlurmError::Unauthenticated("the pool's Slurm token is malformed".to_owned()))?;
         token.set_sensitive(true);
-        let (transport, base) = match route {
-            RestRoute::Proxy { service, port } => (
-                Transport::Proxy(kube.clone()),
-                format!("/api/v1/namespaces/{}/services/{service}:{port}/proxy", kube.default_namespace()),
-            ),
-            RestRoute::Direct { url, ca } => {
-                (Transport::Direct(direct(url, ca)?), url.trim_end_matches('/').to_owned())
-            }
-        };
-        Ok(Self { transport, base, token, version: Arc::default() })
+        let transports = vec![Transport::new(route, kube)?];
+        Ok(Self { transports, preferred: Arc::default(), token, version: Arc::default() })
+    }
+
+    /// For a pod of the cluster that `kube` leads to. It calls slurmrestd's Service itself, because the API
+    /// server may be unable to. The proxy stays for a network policy that lets only the API server in.
+    pub fn in_cluster(route: &RestRoute, kube: &kube::Client, token: &str) -> Result<Self, SlurmError> {
+        let mut rest = Self::new(route, kube, token)?;
+        if let RestRoute::Proxy { service, .. } = route {
+            let url = format!("http://{service}.{}.svc:{SLURMRESTD_PORT}", kube.default_namespace());
+            rest.transports.insert(0, Transport::new(&RestRoute::Direct { url, ca: String::new() }, kube)?);
+        }
+        Ok(rest)
     }
 
     pub async fn node(&self, name: &NodeName) -> Result<Option<Node>, SlurmError> {
@@ -119,14 +118,42 @@ impl Rest {
         node: &NodeName,
         start: Seconds,
     ) -> Result<(), SlurmError> {
+        self.reserve(name, node.as_str(), reservation::COMMENT, start).await
+    }
+
+    /// Keeps new jobs off every node of the cluster. Returns false if it had to act, since a job may have
+    /// started just before.
+    pub async fn keep_all_reserved(&self, name: &str, comment: &str) -> Result<bool, SlurmError> {
+        let (nodes, found) = (self.overview().await?.nodes, self.reservation(name).await?);
+        let is_open = |node: &&Node| found.as_ref().is_none_or(|found| !found.is_in_force_for(&node.name));
+        let Some(open) = nodes.iter().find(is_open) else { return Ok(true) };
+        // slurmrestd cannot add a node that has joined since.
+        self.release_all(name).await?;
+        self.reserve(name, "ALL", comment, open.read_at.saturating_sub(1)).await.map(|()| false)
+    }
+
+    pub async fn release_all(&self, name: &str) -> Result<(), SlurmError> {
+        match self.delete_reservation(name).await {
+            Err(SlurmError::NoSuchReservation) => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    async fn reserve(
+        &self,
+        name: &str,
+        nodes: &str,
+        comment: &str,
+        start: Seconds,
+    ) -> Result<(), SlurmError> {
         let body = json!({
             "name": name,
-            "node_list": [node.as_str()],
+            "node_list": [nodes],
             "users": [reservation::USER],
             "flags": ["MAINT", "IGNORE_JOBS"],
             "start_time": {"set": true, "number": start},
             "duration": {"set": true, "number": reservation::MINUTES},
-            "comment": reservation::COMMENT,
+            "comment": comment,
         });
         self.change_reservation(Method::POST, "reservation", Some(body)).await
     }
@@ -150,7 +177,7 @@ impl Rest {
     }
 
     /// Or a later time, if its statistics have been reset since.
-    pub(crate) async fn slurmctld_started(&self) -> Result<Option<Seconds>, SlurmError> {
+    pub async fn slurmctld_started(&self) -> Result<Option<Seconds>, SlurmError> {
         let statistics = self.call(Method::GET, "diag/", None).await?.statistics;
         Ok(statistics.and_then(|statistics| statistics.req_time_start.get()))
     }
@@ -180,7 +207,7 @@ impl Rest {
         self.call_in("slurm", method, path, body).await
     }
 
-    /// Tries the API version that last worked, then the others.
+    /// A read that finds no way tries the next transport. A write does not, since it may have arrived.
     async fn call_in(
         &self,
         api: &str,
@@ -188,97 +215,53 @@ impl Rest {
         path: &str,
         body: Option<Json>,
     ) -> Result<Reply, SlurmError> {
+        let tries = if method == Method::GET { self.transports.len() } else { 1 };
+        let first = self.preferred.load(Ordering::Relaxed);
+        let mut causes = Vec::new();
+        for (index, transport) in self.transports.iter().enumerate().cycle().skip(first).take(tries) {
+            match self.call_by(transport, api, &method, path, body.as_ref()).await {
+                Err(SlurmError::NoRoute(cause)) => causes.push(cause),
+                answer => {
+                    self.preferred.store(index, Ordering::Relaxed);
+                    return answer;
+                }
+            }
+        }
+        causes.sort();
+        Err(SlurmError::NoRoute(causes.join("; ")))
+    }
+
+    /// Tries the API version that last worked, then the others.
+    async fn call_by(
+        &self,
+        transport: &Transport,
+        api: &str,
+        method: &Method,
+        path: &str,
+        body: Option<&Json>,
+    ) -> Result<Reply, SlurmError> {
         let (deadline, limits) =
             if path.ends_with('/') { (LIST_DEADLINE, Limits::LIST) } else { (DEADLINE, Limits::ONE) };
         let first = self.version.load(Ordering::Relaxed);
         for (index, version) in VERSIONS.iter().enumerate().cycle().skip(first).take(VERSIONS.len()) {
             let request = Request::builder()
-                .method(&method)
-                .uri(format!("{}/{api}/{version}/{path}", self.base))
+                .method(method)
+                .uri(format!("{}/{api}/{version}/{path}", transport.base))
                 .header("X-SLURM-USER-TOKEN", &self.token)
                 .header(http::header::ACCEPT, "application/json")
                 .header(http::header::CONTENT_TYPE, "application/json")
-                .body(body.as_ref().map(|body| body.to_string().into_bytes()).unwrap_or_default())
-                .map_err(|error| self.no_route(&error.to_string()))?;
-            let sent = tokio::time::timeout(deadline, self.send(request, limits)).await;
+                .body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default())
+                .map_err(|error| transport.no_route(&error.to_string()))?;
+            let sent = tokio::time::timeout(deadline, transport.send(request, limits)).await;
             let (status, body) =
-                sent.map_err(|_| self.no_route(&format!("no answer in {} s", deadline.as_secs())))??;
-            if let Some(reply) = self.interpret(status, body).transpose() {
+                sent.map_err(|_| transport.no_route(&format!("no answer in {} s", deadline.as_secs())))??;
+            if let Some(reply) = transport.interpret(status, body).transpose() {
                 self.version.store(index, Ordering::Relaxed);
                 return reply;
             }
         }
-        Err(self.no_route(
+        Err(transport.no_route(
             "it serves none of the API versions v0.0.42 to v0.0.45; Slurm 24.11 or later is needed",
         ))
     }
-
-    /// `None` when the server does not know this API version.
-    fn interpret(&self, status: StatusCode, body: ReplyReader) -> Result<Option<Reply>, SlurmError> {
-        let head = String::from_utf8_lossy(body.head()).into_owned();
-        let text = || one_line(&format!("HTTP {}: {head}", status.as_u16()), 200);
-        match body.finish() {
-            Ok(reply) if reply.kind == "Status" => Err(self.no_route(&one_line(&reply.message, 300))),
-            Ok(reply) if reply.meta.is_some() && (status.is_success() || !reply.errors.is_empty()) => {
-                reply.checked().map(Some)
-            }
-            _ if status == StatusCode::NOT_FOUND => Ok(None),
-            _ if matches!(status.as_u16(), 401 | 511) => Err(SlurmError::Unauthenticated(text())),
-            Err(error) if status.is_success() => Err(error),
-            _ => Err(self.no_route(&text())),
-        }
-    }
-
-    async fn send(
-        &self,
-        request: Request<Vec<u8>>,
-        limits: Limits,
-    ) -> Result<(StatusCode, ReplyReader), SlurmError> {
-        let failed = |error: &(dyn std::error::Error + 'static)| self.no_route(&root_cause(error));
-        let mut reader = ReplyReader::new(limits);
-        let status = match &self.transport {
-            Transport::Proxy(client) => {
-                let response = client.send(request.map(Into::into)).await.map_err(|error| failed(&error))?;
-                let (head, mut body) = response.into_parts();
-                while let Some(frame) = body.frame().await.transpose().map_err(|error| failed(&error))?
-                    && frame.data_ref().is_none_or(|bytes| reader.feed(bytes))
-                {}
-                head.status
-            }
-            Transport::Direct(client) => {
-                let request = request.try_into().map_err(|error: reqwest::Error| failed(&error))?;
-                let mut response = client.execute(request).await.map_err(|error| failed(&error))?;
-                while let Some(bytes) = response.chunk().await.map_err(|error| failed(&error))?
-                    && reader.feed(&bytes)
-                {}
-                response.status()
-            }
-        };
-        Ok((status, reader))
-    }
-
-    fn no_route(&self, cause: &str) -> SlurmError {
-        SlurmError::NoRoute(match self.transport {
-            Transport::Proxy(_) => format!("slurmrestd cannot be reached through the API server: {cause}"),
-            Transport::Direct(_) => format!("slurmrestd cannot be reached at {}: {cause}", self.base),
-        })
-    }
-}
-
-fn direct(url: &str, ca: &str) -> Result<reqwest::Client, SlurmError> {
-    let unusable =
-        |error: reqwest::Error| SlurmError::NoRoute(format!("restApi is not usable: {}", root_cause(&error)));
-    // A redirect or a proxy from the environment would be handed the token.
-    let mut builder = reqwest::Client::builder()
-        .redirect(reqwest::redirect::Policy::none())
-        .no_proxy()
-        .connect_timeout(Duration::from_secs(4));
-    if !ca.is_empty() || url.starts_with("http:") {
-        let roots = reqwest::Certificate::from_pem_bundle(ca.as_bytes()).map_err(unusable)?;
-        if roots.is_empty() && !ca.is_empty() {
-            return Err(SlurmError::NoRoute("restApi.ca holds no PEM certificate".to_owned()));
-        }
-        builder = builder.tls_certs_only(roots);
-    }
-    builder.build().map_err(unusable)
 }

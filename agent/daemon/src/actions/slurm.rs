@@ -10,6 +10,7 @@ use anyhow::Context;
 use futures::FutureExt;
 use futures::future::select_ok;
 use sna_api::bundle::RestRoute;
+use sna_api::member::Mode;
 use sna_api::names::NodeName;
 use sna_host::control::SlurmRoute;
 use sna_host::paths::{FETCHED_SLURM_CONF, SACK_SOCKET};
@@ -142,7 +143,8 @@ impl Daemon<'_> {
             return Ok(rest.clone());
         }
         let client = cluster.client.as_ref().ok_or_else(|| no_route("the host has no usable kubeconfig"))?;
-        let rest = Rest::new(route, client, &pool.secrets.token)?;
+        let connect = if self.state.host.mode == Mode::External { Rest::in_cluster } else { Rest::new };
+        let rest = connect(route, client, &pool.secrets.token)?;
         (routes.rest, routes.rest_failed) = (Some((rest.clone(), pool.clone(), cluster.session)), None);
         Ok(rest)
     }

@@ -126,7 +126,7 @@ async fn relay(readiness: &watch::Sender<ProbeResponse>) {
             let mut next = Some(first);
             while let Some(report) = next {
                 if report.left.is_some() {
-                    let text = "The host has left. Delete this pod to join it again, or take the Node out of the DaemonSet.";
+                    let text = "The host has left. To join it again, run `slurm-node-agent readmit NAME` and delete this pod.";
                     return show(Err(text.to_owned()), text.to_owned());
                 }
                 show(report.readiness(), report.headline());

@@ -79,6 +79,13 @@ pub fn fingerprint(parts: &[&[u8]]) -> String {
     hash.finish().as_ref().iter().take(16).map(|byte| format!("{byte:02x}")).collect()
 }
 
+/// As long as the one that Slinky's chart makes.
+pub fn random_slurm_key() -> Result<Vec<u8>, SealError> {
+    let mut bytes = vec![0; 1024];
+    SystemRandom::new().fill(&mut bytes)?;
+    Ok(bytes)
+}
+
 /// Ten random hex digits.
 pub fn random_id() -> Result<String, SealError> {
     let mut bytes = [0; 5];

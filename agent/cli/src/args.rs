@@ -56,6 +56,8 @@ pub enum Command {
         #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:9818")]
         listen: Listen,
     },
+    /// Print the Helm values that Slinky's release lacks for hosts, and what they will restart. It changes nothing
+    Setup(SetupArgs),
     /// Create, list and revoke join tokens
     #[command(subcommand)]
     Token(TokenCommand),
@@ -71,7 +73,9 @@ pub enum Command {
     Reboot(RolloutArgs),
     /// Restart slurmd on the named hosts a few at a time. Running jobs continue
     Restart(RolloutArgs),
-    /// Let another machine, or a reinstalled one, take a member's name
+    /// Replace slurm.key. This waits for all running jobs, and then restarts every pod of Slinky's
+    RotateKey(RotateKeyArgs),
+    /// Let another machine, or a reinstalled one, take a member's name, or let the DaemonSet join a removed host again
     Readmit {
         /// The member's name
         name: NodeName,
@@ -216,6 +220,40 @@ pub struct WaitArgs {
     /// Stop waiting after this long, and fail. The change itself is not cancelled
     #[arg(long, requires = "wait", value_parser = duration)]
     pub timeout: Option<Duration>,
+}
+
+#[derive(Args)]
+pub struct ControllerChoice {
+    /// Slinky's Controller object, if the namespace has several
+    #[arg(long, value_name = "NAME")]
+    pub controller: Option<String>,
+}
+
+#[derive(Args)]
+pub struct SetupArgs {
+    #[command(flatten)]
+    pub cluster: ControllerChoice,
+    /// The name in Slurm of a NodeSet that hosts will join. You can give several [default: hosts, if the release has no NodeSet]
+    #[arg(long, value_name = "NAME", value_parser = object_name)]
+    pub nodeset: Vec<String>,
+    /// Hosts and pods reach each other directly and without NAT, so leave out the values for an overlay network
+    #[arg(long)]
+    pub routable_pods: bool,
+}
+
+#[derive(Args)]
+pub struct RotateKeyArgs {
+    #[command(flatten)]
+    pub cluster: ControllerChoice,
+    /// Return at once, while the work continues in the background
+    #[arg(long, conflicts_with = "timeout")]
+    pub no_wait: bool,
+    /// Stop waiting after this long, and fail. The work continues in the background
+    #[arg(long, value_parser = duration)]
+    pub timeout: Option<Duration>,
+    /// Cancel a change that is still waiting for jobs
+    #[arg(long, conflicts_with = "no_wait")]
+    pub cancel: bool,
 }
 
 #[derive(Args)]

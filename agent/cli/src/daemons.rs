@@ -14,7 +14,8 @@ use crate::{cluster, output};
 
 pub async fn controller(kube: &KubeArgs, listen: Listen) -> anyhow::Result<()> {
     start_logs();
-    let (stop, client) = (sna_daemon::stop_signal()?, cluster::connect(kube).await?);
+    let (stop, config) = (sna_daemon::stop_signal()?, cluster::config(kube).await?);
+    let client = sna_api::client::connect(config.clone())?;
     let stop = async {
         stop.await;
         // An uninstall has taken its rights by now, and does this itself.
@@ -22,7 +23,7 @@ pub async fn controller(kube: &KubeArgs, listen: Listen) -> anyhow::Result<()> {
             tracing::debug!(%error, "the namespace was not looked at");
         }
     };
-    sna_controller::run(client.clone(), listen, stop).await
+    sna_controller::run(config, listen, stop).await
 }
 
 pub async fn agent(args: args::RunArgs) -> anyhow::Result<ExitCode> {

@@ -57,6 +57,8 @@ async fn run(Cli { kube, command }: Cli) -> anyhow::Result<ExitCode> {
             output::print(&manifests::render().map_err(anyhow::Error::from_boxed)?)
         }
         Command::Controller { listen } => daemons::controller(&kube, listen).await?,
+        Command::Setup(args) => cluster::setup::run(&kube, &args).await?,
+        Command::RotateKey(args) => cluster::rotate_key::run(&kube, &args).await?,
         Command::Token(command) => cluster::token::run(&kube, command).await?,
         Command::Members(args) => cluster::members::list(&kube, &args).await?,
         Command::Topology(args) => cluster::topology::run(&kube, &args).await?,

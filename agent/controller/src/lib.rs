@@ -10,26 +10,30 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use anyhow::{Context as _, bail};
+use kube::Api;
 use kube::api::ListParams;
 use kube::runtime::{Controller, WatchStreamExt, reflector, watcher};
-use kube::{Api, Client};
 use sna_api::NodeSetMember;
 use sna_api::client::call_opt;
 
-use crate::reconcilers::{accounts, admission, cordons, fleet, members, mirror, partitions, pools, topology};
+use crate::reconcilers::{
+    accounts, admission, cordons, fleet, key_change, members, mirror, partitions, pools, topology,
+};
 use crate::shared::context::Context;
 pub use crate::shared::exporter::reference as metrics_reference;
 pub use crate::shared::identity::revoke;
-pub use crate::shared::tokens;
 pub use crate::shared::uninstall::{release_if_terminating, release_members};
 use crate::shared::{election, exporter, watching};
+pub use crate::shared::{key_request, removed_nodes, setup, tokens};
 
-/// Runs in the client's namespace until `stop`.
+/// Runs in the configuration's namespace until `stop`.
 pub async fn run(
-    client: Client,
+    config: kube::Config,
     listen: sna_metrics::Listen,
     stop: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
+    let in_cluster = kube::Config::incluster().is_ok_and(|own| own.cluster_url == config.cluster_url);
+    let client = sna_api::client::connect(config)?;
     let api: Api<NodeSetMember> = Api::default_namespaced(client.clone());
     let (mut stop, one) = (pin!(stop), ListParams::default().limit(1));
     let listed = tokio::select! {
@@ -42,7 +46,7 @@ pub async fn run(
     let (store, writer) = reflector::store();
     let changes = watching::events(api, watcher::Config::default()).reflect(writer).applied_objects();
     let members = Controller::for_stream(changes, store).trigger_backoff(watching::backoff());
-    let context = Arc::new(Context::new(client, members.store())?);
+    let context = Arc::new(Context::new(client, in_cluster, members.store())?);
     let listener = listen.bind().await?;
     let (namespace, replica) = (context.namespace(), &context.replica.name);
     tracing::info!(namespace, replica, "The controller is running.");
@@ -57,6 +61,7 @@ pub async fn run(
         () = admission::run(context.clone()) => {}
         () = cordons::run(&context) => {}
         () = topology::run(&context) => {}
+        () = key_change::run(&context) => {}
         () = accounts::run(&context) => {}
         () = sna_metrics::serve(listener, async |route| exporter::answer(&context, route)) => {}
     }

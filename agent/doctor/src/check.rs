@@ -20,6 +20,7 @@ pub enum CheckName {
     Crds,
     Policy,
     Controller,
+    Exposure,
     Pool,
     Partitions,
     Bundle,

@@ -5,6 +5,8 @@ mod liveness;
 pub mod members;
 pub mod remove;
 pub mod roll;
+pub mod rotate_key;
+pub mod setup;
 pub mod token;
 pub mod topology;
 mod wait;

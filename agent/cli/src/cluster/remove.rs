@@ -20,11 +20,6 @@ pub async fn remove(kube: &KubeArgs, args: &RemoveArgs) -> anyhow::Result<()> {
     if let Some(pod) = live.find_map(|member| member.pod()) {
         anyhow::bail!("{pod} is a Slinky pod, so nothing was changed: scale its NodeSet, or drain it");
     }
-    for node in chosen.iter().filter_map(|member| member.kubernetes_node()) {
-        output::progress(&format!(
-            "warning: while the DaemonSet selects the Node {node}, its pod joins the host again at its next start"
-        ));
-    }
     let members = members::change_each(&client, chosen, async |member| {
         let this_one = Preconditions { uid: member.uid(), resource_version: None };
         call_opt(api.delete(&member.name_any(), &DeleteParams::default().preconditions(this_one))).await?;
@@ -52,6 +47,12 @@ pub async fn remove(kube: &KubeArgs, args: &RemoveArgs) -> anyhow::Result<()> {
 
 pub async fn readmit(kube: &KubeArgs, name: &NodeName) -> anyhow::Result<()> {
     let client = super::connect(kube).await?;
+    if sna_controller::removed_nodes::forget(&client, name.as_str()).await? {
+        output::line(&format!(
+            "The DaemonSet may join {name} again. To have it do so now, delete its pod there."
+        ));
+        return Ok(());
+    }
     members::choose(&client, &Targets { names: vec![name.to_string()], ..Targets::default() }).await?;
     sna_controller::revoke(&client, name.as_str()).await?;
     output::line(&format!(

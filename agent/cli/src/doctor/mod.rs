@@ -5,7 +5,7 @@ mod report;
 use std::process::ExitCode;
 
 use anyhow::ensure;
-use sna_doctor::{CheckResult, CheckStatus, cluster, host, job};
+use sna_doctor::{CheckName, CheckResult, CheckStatus, Verdict, cluster, host, job};
 
 use self::report::{DoctorReport, DoctorScope};
 use crate::args::{DoctorArgs, KubeArgs, OutputFormat};
@@ -43,9 +43,27 @@ async fn examine(
             let choose =
                 async |client: &kube::Client| crate::cluster::members::choose(client, &args.targets).await;
             let is_everything = args.targets.is_empty() || args.targets.all;
-            let checks = cluster::examine(config, choose, is_everything).await?;
+            let client =
+                config.as_ref().ok().and_then(|config| sna_api::client::connect(config.clone()).ok());
+            let (checks, exposure) =
+                tokio::join!(cluster::examine(config, choose, is_everything), exposure(client));
+            let mut checks = checks?;
+            checks.extend(sna_doctor::gather([(CheckName::Exposure, None, exposure)]));
+            checks.sort_by_key(|check| check.name);
             return Ok((DoctorScope::Cluster, (namespace, checks)));
         }
     }
     Ok((DoctorScope::Host, host::examine().await?))
+}
+
+async fn exposure(client: Option<kube::Client>) -> Verdict {
+    let Some(client) = client else { return Verdict::needs(CheckName::Kubernetes) };
+    match sna_controller::setup::public_services(&client).await {
+        Ok(names) if names.is_empty() => Verdict::ok("no load balancer of Slurm's is open to the internet"),
+        Ok(names) => Verdict::warning(
+            format!("the load balancer of {} may be open to the internet", names.join(" and of ")),
+            "apply the values that `slurm-node-agent setup` prints",
+        ),
+        Err(error) => Verdict::skipped(error.to_string()),
+    }
 }

@@ -16,6 +16,7 @@ pub mod accounts;
 pub mod admission;
 pub mod cordons;
 pub mod fleet;
+pub mod key_change;
 pub mod members;
 pub mod mirror;
 pub mod partitions;

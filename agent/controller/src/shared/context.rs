@@ -14,6 +14,7 @@ use kube::{Api, Client, CustomResourceExt, Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use sna_api::bundle::RestRoute;
 use sna_api::client::{KubeError, call, call_opt};
 use sna_api::events::{self, Event};
 use sna_api::{Bundle, HostPool, NodeSetMember};
@@ -41,6 +42,8 @@ pub type Written<K> = Result<Option<K>, KubeError>;
 
 pub struct Context {
     pub client: Client,
+    /// The controller runs in a pod of the cluster that it serves.
+    pub in_cluster: bool,
     pub members: Store<NodeSetMember>,
     pub replica: Replica,
     /// Changes when this replica gains or loses anything, and when a pool changes its cluster.
@@ -116,13 +119,14 @@ pub async fn delete<K: NamespacedObject>(client: &Client, name: &str) -> Result<
 pub struct ReconcileError(#[from] anyhow::Error);
 
 impl Context {
-    pub fn new(client: Client, members: Store<NodeSetMember>) -> anyhow::Result<Self> {
+    pub fn new(client: Client, in_cluster: bool, members: Store<NodeSetMember>) -> anyhow::Result<Self> {
         let leadership = watch::Sender::default();
         Ok(Self {
             replica: Replica::new(client.default_namespace())?,
             heartbeats: Heartbeats::new(&client, leadership.subscribe()),
             leadership,
             client,
+            in_cluster,
             members,
             pools: watch::Sender::default(),
             polls: watch::Sender::default(),
@@ -172,6 +176,11 @@ impl Context {
 
     pub fn pool(&self, name: &str) -> Option<Arc<PoolConnection>> {
         self.pools.borrow().get(name).cloned()
+    }
+
+    pub fn connect_to_slurm(&self, route: &RestRoute, token: &str) -> Result<Rest, String> {
+        let connect = if self.in_cluster { Rest::in_cluster } else { Rest::new };
+        connect(route, &self.client, token).map_err(|error| error.to_string())
     }
 
     pub fn rest(&self, pool: &str) -> Option<Rest> {

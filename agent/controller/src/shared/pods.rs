@@ -20,6 +20,49 @@ pub struct PodPlacement {
     pub node_name: Option<String>,
 }
 
+/// A pod, with only the Secrets that it mounts.
+#[derive(Resource, Clone, Debug, Deserialize)]
+#[resource(inherit = v1::Pod)]
+pub struct PodMounts {
+    pub metadata: ObjectMeta,
+    spec: PodVolumes,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct PodVolumes {
+    volumes: Vec<VolumeSecrets>,
+}
+
+/// A volume, or one source of a projected volume.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct VolumeSecrets {
+    secret: SecretName,
+    projected: ProjectedSources,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct SecretName {
+    #[serde(alias = "secretName")]
+    name: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct ProjectedSources {
+    sources: Vec<VolumeSecrets>,
+}
+
+impl PodMounts {
+    pub fn has_secret(&self, name: &str) -> bool {
+        let volumes = &self.spec.volumes;
+        let projected = volumes.iter().flat_map(|volume| &volume.projected.sources);
+        volumes.iter().chain(projected).any(|source| source.secret.name == name)
+    }
+}
+
 /// A pod to create. Its spec is passed on as the template has it.
 #[derive(Resource, Clone, Debug, Default, Deserialize, Serialize)]
 #[resource(inherit = v1::Pod)]

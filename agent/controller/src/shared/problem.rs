@@ -20,6 +20,7 @@ pub enum PoolReason {
     InvalidConfig,
     KeyNotFound,
     KeyNotUsable,
+    LoadBalancerPending,
     MaxNodeCountReached,
     NoAddress,
     NoFailure,

@@ -5,15 +5,17 @@ use std::collections::BTreeMap;
 use jsonwebtoken::{EncodingKey, Header};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
 use serde::Serialize;
 use sna_api::bundle::{PoolSecrets, SLURM_KEY, TOKEN_KEY};
 use sna_api::client::KubeError;
 use sna_api::names::{Component, PRODUCT, bundle_object};
 use sna_api::token::TokenClaims;
+use sna_slurm::Rest;
 
 use crate::shared::context::{Context, apply};
 use crate::shared::problem::{PoolReason, ResolveError, problem};
-use crate::shared::slinky::{Controller, KeyReference};
+use crate::shared::slinky::{Controller, KeyReference, SlinkyObjects};
 
 /// Long, so that the direct route outlives a Kubernetes outage. A host holds slurm.key anyway.
 const LIFETIME: u64 = 24 * 3600;
@@ -62,7 +64,30 @@ pub async fn published(context: &Context, pool: &str) -> Result<Option<PoolSecre
     Ok(secret.and_then(|secret| PoolSecrets::from_secret(&secret).ok()))
 }
 
-pub async fn read_key(context: &Context, key: &KeyReference, field: &str) -> Result<Vec<u8>, ResolveError> {
+/// By a pool's route if there is one. A cluster of pods alone has none.
+pub async fn connect(
+    context: &Context,
+    objects: &SlinkyObjects,
+    controller: &Controller,
+) -> Result<Result<Rest, String>, KubeError> {
+    let name = controller.name_any();
+    let pools = context.pools.borrow().clone();
+    let mut bundles = pools.values().map(|connection| &connection.bundle);
+    let of_pool = bundles.find_map(|bundle| bundle.rest.clone().filter(|_| bundle.controller == name));
+    let Some(route) = of_pool.or_else(|| objects.proxy_route(&name)) else {
+        return Ok(Err("the Slurm cluster has no RestApi".to_owned()));
+    };
+    let token = match read_key(context, controller.spec.jwt_key(), "jwtKeyRef").await {
+        Ok(key) => {
+            mint(&key, sna_api::now()).map_err(|error| format!("jwt.key cannot sign a token: {error}"))
+        }
+        Err(ResolveError::PoolProblem(problem)) => Err(problem.message),
+        Err(ResolveError::Kube(error)) => return Err(error),
+    };
+    Ok(token.and_then(|token| context.connect_to_slurm(&route, &token)))
+}
+
+async fn read_key(context: &Context, key: &KeyReference, field: &str) -> Result<Vec<u8>, ResolveError> {
     let secret = match key.name.as_str() {
         "" => None,
         name => context.get::<Secret>(name).await?,
@@ -78,7 +103,7 @@ pub async fn read_key(context: &Context, key: &KeyReference, field: &str) -> Res
     })
 }
 
-pub fn mint(key: &[u8], issued: u64) -> jsonwebtoken::errors::Result<String> {
+fn mint(key: &[u8], issued: u64) -> jsonwebtoken::errors::Result<String> {
     #[derive(Serialize)]
     struct SlurmClaims {
         sun: &'static str,

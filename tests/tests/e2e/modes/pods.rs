@@ -109,6 +109,16 @@ fn a_daemon_sets_pod_joins_only_its_own_node_and_never_opens_it_under_a_cordon()
     assert_restored(&host, &before);
     host.sh("test ! -e /usr/local/bin/slurm-node-agent");
 
+    // The next pod does not undo the removal, unless it is told that it may.
+    drop(pod);
+    let pod = run_as_pod(&host, "daemonset");
+    wait_for_progress(&pod, &format!("run `slurm-node-agent readmit {name}`"));
+    site.assert_gone(name);
+    assert_restored(&host, &before);
+    assert_has(&site.cli(&format!("readmit {name}")), &["may join"]);
+    wait_for_readiness(&host, "ok");
+    host.sh("/usr/local/bin/slurm-node-agent leave");
+
     // A host that has joined already gets tied to its Node.
     drop(pod);
     host.sh(JOIN);

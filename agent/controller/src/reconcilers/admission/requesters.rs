@@ -14,7 +14,7 @@ use crate::shared::context::Context;
 use crate::shared::identity::annotation;
 use crate::shared::nodes::{self, HOSTNAME_OVERRIDE};
 use crate::shared::pods::Pod;
-use crate::shared::{slinky, tokens};
+use crate::shared::{removed_nodes, slinky, tokens};
 
 /// Why a JoinRequest is not granted.
 pub enum JoinError {
@@ -164,6 +164,12 @@ async fn check_node(context: &Context, spec: &RequestSpec) -> Result<Requester, 
         return refuse(format!(
             "A DaemonSet joins a host under its Node's name. To allow another name, run `kubectl annotate \
              node {name} {HOSTNAME_OVERRIDE}={wanted}`."
+        ));
+    }
+    if removed_nodes::contains(context, wanted, &node).await? {
+        return refuse(format!(
+            "The host {wanted} was removed from Slurm, so the DaemonSet does not join it again. To bring it \
+             back, run `slurm-node-agent readmit {wanted}`."
         ));
     }
     Ok(Requester::DaemonSet(Box::new(node)))

@@ -15,6 +15,7 @@ use sna_slurm::{NodeUpdate, Slurm, SlurmError, StateChange};
 use super::status::mark_unknown;
 use crate::shared::context::Context;
 use crate::shared::identity::{self, MemberBackup, annotation};
+use crate::shared::removed_nodes;
 
 const POLL: Duration = Duration::from_secs(3);
 const SLOWEST_POLL: Duration = Duration::from_secs(120);
@@ -74,6 +75,7 @@ pub async fn reconcile(context: &Context, member: &NodeSetMember) -> anyhow::Res
         return Ok(Requeue::await_change());
     }
 
+    removed_nodes::add(context, member).await?;
     let outcome = match remove_from_slurm(context, member, force).await {
         Ok(None) if member.is_login() => Event::normal("Removed", "The login host's credential is revoked."),
         Ok(None) => Event::normal(

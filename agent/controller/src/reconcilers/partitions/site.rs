@@ -10,7 +10,6 @@ use sna_slurm::Rest;
 use sna_slurm::conf::Conf;
 
 use crate::shared::context::Context;
-use crate::shared::problem::ResolveError;
 use crate::shared::secrets;
 use crate::shared::slinky::files::{self, ConfigTexts};
 use crate::shared::slinky::{self, Controller, SlinkyObjects};
@@ -62,7 +61,7 @@ pub async fn read(
     Ok(Ok(ClusterSetup {
         has_accounting: conf.get("accountingstoragetype").is_some_and(|kind| kind.ends_with("slurmdbd")),
         missing_steps: missing_steps(controller, &conf, site.includes),
-        rest: connect(context, objects, controller).await?,
+        rest: secrets::connect(context, objects, controller).await?,
         site,
     }))
 }
@@ -130,28 +129,6 @@ fn missing_steps(controller: &Controller, conf: &Conf, includes: usize) -> Vec<P
         ));
     }
     steps
-}
-
-/// By a pool's route if there is one. A cluster of pods alone has none.
-async fn connect(
-    context: &Context,
-    objects: &SlinkyObjects,
-    controller: &Controller,
-) -> Result<Result<Rest, String>, KubeError> {
-    let name = controller.name_any();
-    let pools = context.pools.borrow().clone();
-    let mut bundles = pools.values().map(|connection| &connection.bundle);
-    let of_pool = bundles.find_map(|bundle| bundle.rest.clone().filter(|_| bundle.controller == name));
-    let Some(route) = of_pool.or_else(|| objects.proxy_route(&name)) else {
-        return Ok(Err("the Slurm cluster has no RestApi".to_owned()));
-    };
-    let token = match secrets::read_key(context, controller.spec.jwt_key(), "jwtKeyRef").await {
-        Ok(key) => secrets::mint(&key, sna_api::now())
-            .map_err(|error| format!("jwt.key cannot sign a token: {error}")),
-        Err(ResolveError::PoolProblem(problem)) => Err(problem.message),
-        Err(ResolveError::Kube(error)) => return Err(error),
-    };
-    Ok(token.and_then(|token| Rest::new(&route, &context.client, &token).map_err(|error| error.to_string())))
 }
 
 #[cfg(test)]

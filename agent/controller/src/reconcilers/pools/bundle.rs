@@ -8,6 +8,7 @@ use sna_api::pool::PoolSpec;
 use sna_slurm::conf::Conf;
 use sna_slurm::extra_conf;
 
+use super::service;
 use super::status::ResolveReport;
 use crate::shared::context::Context;
 use crate::shared::problem::{PoolProblem, PoolReason, ResolveError, problem};
@@ -125,8 +126,6 @@ async fn slurmctld(
     conf: &Conf,
     pool: &PoolSpec,
 ) -> Result<(Endpoint, Option<PoolProblem>), ResolveError> {
-    const FIX: &str = "Set controller.service.spec to {type: LoadBalancer, externalTrafficPolicy: Local} in \
-         Slinky's values, or set this pool's spec.slurmctld.address.";
     let external = controller.spec.external.then_some(&controller.spec.external_config);
     let port = match external.and_then(|config| config.port).filter(|port| *port != 0) {
         Some(port) => u16::try_from(port).map_err(|_| {
@@ -146,39 +145,8 @@ async fn slurmctld(
         return Ok((endpoint(address), None));
     }
 
-    let name = format!("{}-controller", controller.name_any());
-    let service = context.get::<Service>(&name).await?.unwrap_or_default();
-    let Some((address, balanced)) = address_of(&service) else {
-        let message = format!("The Service {name} has no address that hosts can reach. {FIX}");
-        return Err(problem(PoolReason::NoAddress, message));
-    };
-    let mut ports = service.spec.iter().flat_map(|spec| spec.ports.iter().flatten());
-    if !ports.any(|offered| offered.port == i32::from(port)) {
-        let message = format!(
-            "The Service {name} does not offer port {port}, which slurm.conf tells every node to use. Unset \
-             controller.service.port in Slinky's values, or set this pool's spec.slurmctld.address."
-        );
-        return Err(problem(PoolReason::NoAddress, message));
-    }
-    let warning = (!balanced).then(|| PoolProblem {
-        reason: PoolReason::ClusterAddressOnly,
-        source: None,
-        message: format!(
-            "The Service {name} has only the cluster address {address}, which most hosts cannot reach. \
-             {FIX}"
-        ),
-    });
+    let (address, warning) = service::slurmctld_address(context, controller, port).await?;
     Ok((endpoint(&address), warning))
-}
-
-/// The Service's address, and whether it is a load balancer's.
-fn address_of(service: &Service) -> Option<(String, bool)> {
-    let ingress = service.status.as_ref().and_then(|status| status.load_balancer.as_ref()?.ingress.as_ref());
-    let balancer =
-        ingress.into_iter().flatten().find_map(|ingress| ingress.ip.clone().or(ingress.hostname.clone()));
-    let inside = service.spec.as_ref().and_then(|spec| spec.cluster_ip.clone());
-    let inside = inside.filter(|ip| ip != "None" && !ip.is_empty());
-    balancer.map(|address| (address, true)).or(inside.map(|address| (address, false)))
 }
 
 /// Slinky names slurmdbd by its bare Service name, which `sacct` on a host cannot resolve.
@@ -191,16 +159,14 @@ async fn slurmdbd(
     let Some(host) = conf.get("accountingstoragehost").filter(|host| bundle::is_host(host)) else {
         return Ok(None);
     };
-    let wanted = controller.spec.accounting_ref.as_ref().map(|accounting| &accounting.name);
-    let accounting = objects.accountings.iter().find(|found| found.metadata.name.as_ref() == wanted);
     // An external slurmdbd gets that name too, and no Service.
-    let address = match accounting.filter(|found| found.spec.external) {
+    let address = match objects.accounting_of(controller).filter(|found| found.spec.external) {
         Some(found) => {
             Some(found.spec.external_config.host.clone()).filter(|address| bundle::is_host(address))
         }
         None => {
             let service = context.get::<Service>(host.split('.').next().unwrap_or(host)).await?;
-            service.as_ref().and_then(address_of).map(|(address, _)| address)
+            service.as_ref().and_then(service::address_of).map(|(address, _)| address)
         }
     };
     let port = conf.number("accountingstorageport").unwrap_or(SLURMDBD_PORT);

@@ -1,6 +1,7 @@
 //! Keeps each pool's bundle and status current.
 
 mod bundle;
+mod service;
 mod status;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,12 +19,11 @@ use sna_api::conditions::is_true;
 use sna_api::names::{Component, POOL_LABEL, bundle_object};
 use sna_api::{Bundle, HostPool};
 use sna_plan::ConditionType::Ready;
-use sna_slurm::Rest;
 use tokio::time::{Instant, sleep_until};
 
 use self::status::ResolveReport;
 use crate::shared::context::{Context, PoolConnection, apply, delete};
-use crate::shared::election::{ClusterMap, Leadership};
+use crate::shared::election::{ClusterMap, LeaderScope, Leadership};
 use crate::shared::problem::ResolveError;
 use crate::shared::slinky::{self, SlinkyObjects};
 use crate::shared::{secrets, watching};
@@ -91,6 +91,10 @@ async fn reconcile_all(context: &Context, led: &mut Leadership) -> anyhow::Resul
         pools.iter().map(HostPool::name_any).chain(published.keys().copied().cloned()).collect();
     context.pools.send_if_modified(|all| all.extract_if(.., |name, _| !names.contains(name)).count() > 0);
     let mut outcome = Ok(());
+    for controller in &objects.controllers {
+        let scope = LeaderScope::Cluster(controller.name_any());
+        outcome = led.run(&scope, service::update(context, controller)).await.unwrap_or(Ok(())).and(outcome);
+    }
     for name in &names {
         let pool = pools.iter_mut().find(|pool| pool.name_any() == *name);
         let last = published.get(name).and_then(Option::as_ref);
@@ -208,7 +212,7 @@ fn is_connected(context: &Context, pool: &str, bundle: &Bundle) -> bool {
 
 fn connect(context: &Context, pool: &str, bundle: Bundle, secrets: &PoolSecrets) {
     let rest = match &bundle.rest {
-        Some(route) => Rest::new(route, &context.client, &secrets.token).map_err(|error| error.to_string()),
+        Some(route) => context.connect_to_slurm(route, &secrets.token),
         None => Err("the Slurm cluster has no RestApi".to_owned()),
     };
     let connection = Arc::new(PoolConnection { bundle, rest });

@@ -14,6 +14,8 @@ pub struct Replica {
     pub id: String,
     /// As the holder of a Lease.
     pub name: String,
+    /// In a pod, the pod's name.
+    pub host: String,
     _slot: Option<UnixDatagram>,
 }
 
@@ -24,7 +26,7 @@ impl Replica {
             Some((id, slot)) => (id, Some(slot)),
             None => (random_id()?, None),
         };
-        Ok(Self { name: format!("{}/{id}", host.trim()), id, _slot: slot })
+        Ok(Self { name: format!("{}/{id}", host.trim()), host: host.trim().to_owned(), id, _slot: slot })
     }
 }
 

@@ -1,6 +1,7 @@
 //! The fields that we read from Slinky's objects, 1.0 to 1.3.
 
 pub mod files;
+pub mod service;
 
 use kube::api::{ApiResource, GroupVersionKind, ListParams, NotUsed, Object};
 use kube::{Api, Client, ResourceExt};
@@ -9,11 +10,13 @@ use serde::de::DeserializeOwned;
 use sna_api::bundle::RestRoute;
 use sna_api::client::{KubeError, call, call_opt};
 
+use self::service::ServiceValues;
 use crate::shared::pods::Pod;
 
 pub type NodeSet = Object<NodeSetSpec, NotUsed>;
 pub type Controller = Object<ControllerSpec, NotUsed>;
 pub type SlinkyRestApi = Object<RestApiSpec, NotUsed>;
+pub type LoginSet = Object<LoginSetSpec, NotUsed>;
 pub type Accounting = Object<AccountingSpec, NotUsed>;
 
 // Each kind, with its plural.
@@ -21,6 +24,7 @@ pub const NODE_SET: (&str, &str) = ("NodeSet", "nodesets");
 pub const CONTROLLER: (&str, &str) = ("Controller", "controllers");
 pub const REST_API: (&str, &str) = ("RestApi", "restapis");
 const ACCOUNTING: (&str, &str) = ("Accounting", "accountings");
+const LOGIN_SET: (&str, &str) = ("LoginSet", "loginsets");
 /// The kinds whose changes can change a bundle.
 pub const KINDS: [(&str, &str); 4] = [NODE_SET, CONTROLLER, REST_API, ACCOUNTING];
 
@@ -56,8 +60,9 @@ struct PodTemplateFields {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(rename_all = "camelCase", default)]
 struct PodSpecFields {
+    host_network: bool,
     hostname: String,
 }
 
@@ -73,6 +78,14 @@ pub struct ControllerSpec {
     /// Absent before Slinky 1.2, which always reconfigures in place.
     inplace_reconfigure: Option<bool>,
     pub accounting_ref: Option<SlinkyReference>,
+    pub service: ServiceValues,
+    pub slurmctld: ContainerImage,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct ContainerImage {
+    pub image: String,
 }
 
 impl ControllerSpec {
@@ -111,8 +124,22 @@ pub struct RestApiSpec {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct AccountingSpec {
+    pub service: ServiceValues,
     pub external: bool,
     pub external_config: ExternalConfig,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct LoginSetSpec {
+    pub controller_ref: SlinkyReference,
+    template: PodTemplateFields,
+}
+
+impl LoginSetSpec {
+    pub fn has_host_network(&self) -> bool {
+        self.template.spec.host_network
+    }
 }
 
 pub fn resource((kind, plural): (&str, &str)) -> ApiResource {
@@ -130,6 +157,10 @@ where
 
 pub async fn node_sets(client: &Client) -> Result<Vec<NodeSet>, KubeError> {
     list(client, NODE_SET).await
+}
+
+pub async fn login_sets(client: &Client) -> Result<Vec<LoginSet>, KubeError> {
+    list(client, LOGIN_SET).await
 }
 
 /// Slinky's objects in one namespace.
@@ -153,6 +184,26 @@ impl SlinkyObjects {
 
     pub fn controller(&self, name: &str) -> Option<&Controller> {
         self.controllers.iter().find(|controller| controller.name_any() == name)
+    }
+
+    /// The Controller of that name, or else the only one.
+    pub fn choose_controller(&self, name: Option<&str>) -> anyhow::Result<&Controller> {
+        let is_wanted = |found: &&Controller| name.is_none_or(|name| found.name_any() == name);
+        let wanted: Vec<&Controller> = self.controllers.iter().filter(is_wanted).collect();
+        let all: Vec<String> = self.controllers.iter().map(ResourceExt::name_any).collect();
+        match wanted[..] {
+            [one] => Ok(one),
+            _ if all.is_empty() => anyhow::bail!(
+                "this namespace has no Controller of Slinky's: give the Slinky release's namespace with -n"
+            ),
+            _ => anyhow::bail!("choose one of Slinky's Controllers with --controller: {}", all.join(", ")),
+        }
+    }
+
+    /// The Accounting object that the Controller refers to.
+    pub fn accounting_of(&self, controller: &Controller) -> Option<&Accounting> {
+        let wanted = controller.spec.accounting_ref.as_ref()?;
+        self.accountings.iter().find(|found| found.name_any() == wanted.name)
     }
 
     pub fn node_sets_of<'a>(&'a self, controller: &'a str) -> impl Iterator<Item = &'a NodeSet> {

@@ -53,6 +53,9 @@ spec:
                 nullable: true
                 pattern: ^[a-z0-9][a-z0-9.-]*$
                 type: string
+              login:
+                description: Join as a login host, which is no Slurm node.
+                type: boolean
               machine:
                 default: ""
                 description: A hash of the machine's DMI UUID, by which a reinstalled host reclaims its name.
@@ -80,6 +83,10 @@ spec:
                 maxLength: 64
                 nullable: true
                 type: string
+              reachesPods:
+                description: Whether the host reached the pods that the answer to its check named.
+                nullable: true
+                type: boolean
               requester:
                 default: ""
                 description: >-
@@ -103,6 +110,52 @@ spec:
                 default: false
                 description: The member was there before this request.
                 type: boolean
+              paths:
+                description: "In the answer to a check: whom the host should try to reach."
+                nullable: true
+                properties:
+                  groups:
+                    default: []
+                    description: Samples of the cluster's nodes and pods.
+                    items:
+                      description: Machines that a host is likely to reach all of, or none of.
+                      properties:
+                        addresses:
+                          description: A few of them, each as address:port.
+                          items:
+                            type: string
+                          type: array
+                        kind:
+                          description: WorkerPods, LoginPods, SlurmctldPods or Hosts.
+                          enum:
+                          - WorkerPods
+                          - LoginPods
+                          - SlurmctldPods
+                          - Hosts
+                          type: string
+                        name:
+                          description: Their NodeSet's name in Slurm, if they have one.
+                          type: string
+                        sharedPartition:
+                          description: A partition in which one job can get both them and the host.
+                          nullable: true
+                          type: string
+                      required:
+                      - addresses
+                      - kind
+                      - name
+                      type: object
+                    type: array
+                  relaying:
+                    default: Unknown
+                    description: "Whether Slurm sends its messages to nodes through other nodes: Now, WhenGrown, Never or Unknown."
+                    enum:
+                    - Now
+                    - WhenGrown
+                    - Never
+                    - Unknown
+                    type: string
+                type: object
               recordExisted:
                 default: false
                 description: Slurm had a node of this name before this request.

@@ -118,6 +118,9 @@ spec:
                     required:
                     - uid
                     type: object
+                  login:
+                    description: The host is a login host. It runs sackd, and is no Slurm node.
+                    type: boolean
                   movingFrom:
                     description: The pool that the host is in until it has moved to nodeSet.
                     maxLength: 63
@@ -785,6 +788,10 @@ spec:
           rule: >-
             self.spec.nodeSet == oldSelf.spec.nodeSet || !has(oldSelf.status) ||
             !has(oldSelf.status.agent) || oldSelf.status.agent.mode != 'external'
+        - message: >-
+            a login host is no Slurm node, so it takes no drain, rebootAt, restartAt or
+            other nodeSet
+          rule: "!has(self.spec.assigned) || !has(self.spec.assigned.login) || !self.spec.assigned.login || self.spec.nodeSet == oldSelf.spec.nodeSet && (!has(self.spec.drain) || size(self.spec.drain) == 0) && !has(self.spec.rebootAt) && !has(self.spec.restartAt)"
     served: true
     storage: true
     subresources:

@@ -96,7 +96,9 @@ create_slinky() {
 {apiVersion: v1, kind: Secret, metadata: {name: slurm-auth-jwt}, data: {jwt.key: "$(base64 -w0 jwt.key)"}}
 ---
 {apiVersion: v1, kind: ConfigMap, metadata: {name: slurm-config},
- data: {slurm.conf: $(jq -Rs . slurm.conf), cgroup.conf: $(jq -Rs . cgroup.conf)}}
+ data: {slurm.conf: $(jq -Rs . slurm.conf)}}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: slurm-config-extra}, data: {cgroup.conf: $(jq -Rs . cgroup.conf)}}
 END
     } | kubectl create --validate=false -f - 2>"$STATE/errors" || { cat "$STATE/errors" >&2 && exit 1; }
     set_status services/slurm-controller '{"loadBalancer":{"ingress":[{"ip":"10.77.0.2"}]}}'

@@ -1,7 +1,8 @@
 # shellcheck shell=bash
-# Slurm's control plane, on host ctl, set up as Slinky 1.3 does.
+# Slurm's control plane, on host ctl, set up as Slinky 1.2.1 does.
 
 CTL_POD=slurm-controller-0
+# Slinky 1.3 names the pod so.
 CTL_POD_DNS=$CTL_POD.slurm-controller-internal.slurm
 CTL_SERVICE_DNS=slurm-controller.slurm
 CTL_HOSTS_LINE="10.77.0.2 $CTL_POD_DNS $CTL_SERVICE_DNS"
@@ -9,31 +10,37 @@ CTL_HOSTS_LINE="10.77.0.2 $CTL_POD_DNS $CTL_SERVICE_DNS"
 make_slurm_files() {
     head -c 1024 /dev/urandom >"$SHARED/slurm.key"
     head -c 1024 /dev/urandom >"$SHARED/jwt.key"
-    # SchedulerParameters is the lab's own: it only takes the pauses out of scheduling.
+    cp "$HERE/slinky.sh" "$SHARED/"
+    # slinky.sh goes by the headings. The Controller in slinky-objects.yaml has the same extraConf.
     cat >"$SHARED/slurm.conf" <<END
 ClusterName=slurm_slurm
 SlurmUser=slurm
-SlurmdUser=root
-SlurmctldHost=$CTL_POD($CTL_POD_DNS)
-SlurmctldAddr=$CTL_SERVICE_DNS
+SlurmctldHost=$CTL_POD($CTL_SERVICE_DNS)
 SlurmctldPort=6817
+StateSaveLocation=/var/spool/slurmctld/slurm_slurm
+SlurmdUser=root
 SlurmdPort=6818
-StateSaveLocation=/var/spool/slurmctld
 SlurmdSpoolDir=/var/spool/slurmd
 MaxNodeCount=1024
-GresTypes=gpu
+SlurmctldLogFile=/var/log/slurm/slurmctld.log
+SlurmSchedLogFile=/var/log/slurm/slurmctld.log
+SlurmdLogFile=/var/log/slurm/slurmd.log
 AuthType=auth/slurm
 CredType=cred/slurm
 AuthAltTypes=auth/jwt
 AuthAltParameters=jwt_key=/etc/slurm/jwt.key
 AuthInfo=use_client_ids
 SlurmctldParameters=enable_configless,reconfig_on_restart
-ProctrackType=proctrack/linuxproc
-SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1
+AccountingStorageType=accounting_storage/none
+### NODESET & PARTITION ###
 NodeSet=cpu Feature=cpu
 PartitionName=cpu Nodes=cpu Default=YES
 NodeSet=gpu Feature=gpu
 PartitionName=gpu Nodes=gpu
+### EXTRA CONFIG ###
+GresTypes=gpu
+ProctrackType=proctrack/linuxproc
+SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1
 END
     # Slinky says cgroup/v2, but that plugin refuses a hybrid kernel and needs controllers.
     echo CgroupPlugin=disabled >"$SHARED/cgroup.conf"
@@ -44,13 +51,16 @@ prepare_ctl() {
     mkdir -p "$disk"/{etc/slurm,var/spool}
     for file in slurm.key jwt.key; do install -m 600 -o 401 -g 401 "$SHARED/$file" "$disk/etc/slurm/"; done
     cp "$SHARED"/{slurm,cgroup}.conf "$disk/etc/slurm/"
-    install -d -o 401 -g 401 "$disk/var/spool/slurmctld"
+    install -d -o 401 -g 401 "$disk"/var/{spool/slurmctld{,/slurm_slurm},log/slurm}
     echo "$CTL_HOSTS_LINE" >>"$disk/etc/hosts"
     enable_unit ctl /usr/lib/systemd/system/slurmctld.service
-    # In place of Debian's unit, which would run as root.
+    # In place of Debian's unit, which would run as root. Like its pod, it has only two of the files.
     add_unit ctl slurmrestd <<'END'
 [Service]
 User=nobody
+RuntimeDirectory=slurmrestd-etc
+ExecStartPre=+nsenter -t 1 -m install -m 600 -o nobody /etc/slurm/slurm.conf /etc/slurm/slurm.key /run/slurmrestd-etc/
+BindReadOnlyPaths=/run/slurmrestd-etc:/etc/slurm
 Environment=SLURM_JWT=daemon SLURMRESTD_SECURITY=disable_unshare_files,disable_unshare_sysv
 ExecStart=/usr/sbin/slurmrestd -s openapi/slurmctld 10.77.0.2:6820
 END
@@ -72,9 +82,7 @@ set_slurm_conf() {
         [[ ${key,,} =~ ^(nodeset|nodename|partitionname)$ ]] || conf=$(grep -vi "^$key=" <<<"$conf")
         [[ $setting == "$key=" ]] || conf+=$'\n'$setting
     done
-    on ctl sh -c 'cat >/etc/slurm/slurm.conf' <<<"$conf"
-    on kube sh -c 'jq -Rs "{data: {\"slurm.conf\": .}}" | kubectl patch configmap slurm-config --patch-file /dev/stdin' \
-        <<<"$conf" >/dev/null
+    on ctl bash /lab/slinky.sh set-conf <<<"$conf"
     # As Slinky does; reconfig_on_restart carries the change to each slurmd.
     on ctl systemctl stop slurmctld
     await_slurm

@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 use sna_plan::partition::{Definition, PartitionOptions, PartitionState};
 
 pub const FINALIZER: &str = "slurm-node-agent.io/drain";
-/// The file that slurm.conf includes.
+/// The file in which the partitions once were, and which slurm.conf may still include.
 pub const FILE: &str = "sna-partitions.conf";
 
-/// The ConfigMap that holds [`FILE`] for a Slinky Controller.
+/// The ConfigMap that records the published partitions of a Slinky Controller, and holds [`FILE`].
 pub fn config_map(controller: &str) -> String {
     format!("sna-partitions-{controller}")
 }
@@ -73,9 +73,9 @@ pub struct PartitionStatus {
     #[serde(default)]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
-    /// The Controller whose file has the partition.
+    /// The Controller whose slurm.conf has the partition.
     pub controller: Option<String>,
-    /// The last good definition, which is the one in the file.
+    /// The last good definition, which is the one in slurm.conf.
     pub published: Option<Definition>,
     /// The state in Slurm. Absent while Slurm does not show the partition.
     pub state: Option<PartitionState>,

@@ -12,9 +12,19 @@ pub const TIER_LABEL_PREFIX: &str = "topology.slurm-node-agent.io/tier-";
 pub const SLINKY_ANNOTATION: &str = "topology.slinky.slurm.net/spec";
 pub const FILE: &str = "topology.yaml";
 
-/// The ConfigMap for a Slinky Controller's `configFileRefs`.
+/// Our own ConfigMap, which holds the original of a Slinky Controller's [`FILE`].
 pub fn config_map(controller: &str) -> String {
     format!("sna-topology-{controller}")
+}
+
+/// The ConfigMap that Slinky's chart makes of its value `configFiles`. slurmctld gets [`FILE`] from there.
+pub fn chart_config_map(controller: &str) -> String {
+    format!("{controller}-config-extra")
+}
+
+/// Tells our [`FILE`] from one of the site's own.
+pub fn is_ours(text: &str) -> bool {
+    text.starts_with(sna_plan::topology::FILE_HEADER)
 }
 
 pub fn tier_feature(tier: usize, switch: &str) -> String {

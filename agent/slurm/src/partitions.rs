@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 use sna_plan::partition::{
-    Key, NameSet, ObservedPartition, OptionMap, PartitionState, PartitionUpdate, Value,
+    Key, NameSet, ObservedPartition, OptionMap, PartitionState, PartitionUpdate, Value, node_list,
 };
 
 use crate::limits::{ListItem, NAME_WEIGHT};
@@ -203,7 +203,10 @@ impl PartitionInfo {
 /// The body of a POST, which needs v0.0.45.
 pub(crate) fn to_json(update: &PartitionUpdate) -> Json {
     let joined = |names: &NameSet| Vec::from_iter(names.clone()).join(",");
-    let mut fields = vec![("name", json!(update.name)), ("nodes/configured", json!(joined(&update.sets)))];
+    let mut fields = vec![
+        ("name", json!(update.name)),
+        ("nodes/configured", json!(node_list(&update.name, &update.sets))),
+    ];
     fields.extend(update.state.map(|state| ("partition/state", json!([state.word()]))));
     let flag = |(key, name): &(Key, &str)| {
         let set = *update.settings.get(key)? == Value::Flag(true);

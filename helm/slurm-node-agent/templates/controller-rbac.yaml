@@ -14,6 +14,10 @@ rules:
   - apiGroups: [slinky.slurm.net]
     resources: [controllers, nodesets, restapis, accountings]
     verbs: [list, watch]
+  # A Partition reaches slurm.conf as a NodeSet with no pods. controller-policy.yaml allows no other.
+  - apiGroups: [slinky.slurm.net]
+    resources: [nodesets]
+    verbs: [create, patch, delete]
   - apiGroups: [slurm-node-agent.io]
     resources: [hostpools]
     verbs: [get, list, watch]
@@ -49,13 +53,14 @@ rules:
     verbs: [create]
   - apiGroups: [""]
     resources: [services]
-    verbs: [get, list, watch]
+    verbs: [get, list, watch, patch]
   - apiGroups: [""]
     resources: [services/proxy]
     verbs: [get, create, delete]
+  # An annotation makes the kubelet refresh slurmctld's files. controller-policy.yaml allows no other change.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list]
+    verbs: [get, list, patch]
   {{- with include "sna.guardedPools" $ }}
   - apiGroups: [""]
     resources: [pods]

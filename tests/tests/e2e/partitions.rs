@@ -1,94 +1,35 @@
-//! Partitions. The tests stand in for the kubelet's mount of the file and for Slinky's reconfigure,
-//! and so choose when Slurm loads which revision.
+//! Partitions. The tests drive the stand-in for Slinky step by step, and so choose when Slurm loads
+//! which revision of slurm.conf.
 
-use serde_json::Value;
-use sna_tests::{Job, wait_for};
+use sna_tests::wait_for;
 
-use crate::support::{JOIN, Site, assert_has, condition, text};
-
-const FILE: &str = "/etc/slurm/sna-partitions.conf";
+use crate::support::slinky::{OUR_NODE_SETS, partition_manifest as manifest};
+use crate::support::{JOIN, POOL, Site, assert_has};
 
 impl Site {
-    #[track_caller]
-    fn set_partition(&self, name: &str, spec: &str) {
-        self.apply(&manifest(name, spec));
-    }
-
     #[track_caller]
     fn patch_partition(&self, name: &str, spec: &str) {
         self.kubectl(&format!("patch partition {name} --type merge -p '{{\"spec\": {spec}}}'"));
     }
 
-    /// Waits for a condition that answers the present spec, and returns its message.
-    #[track_caller]
-    fn wait_for_partition(&self, name: &str, kind: &str, reason: &str) -> String {
-        wait_for(&format!("{kind} of the Partition {name} to say {reason}"), || {
-            let partition: Value = self.kube().json(format!("kubectl get partition {name} -o json"));
-            let found = condition(&partition, kind);
-            let current = found["observedGeneration"] == partition["metadata"]["generation"];
-            (current && found["reason"] == reason)
-                .then(|| text(&found["message"]))
-                .ok_or(partition["status"].to_string())
-        })
-    }
-
+    /// The lines of our partitions in slurm.conf, once they pass the test.
     #[track_caller]
     fn wait_for_file(&self, test: impl Fn(&str) -> bool) -> String {
-        wait_for("the partitions' file", || {
-            let file = self.kubectl(r"get configmap sna-partitions-slurm --ignore-not-found -o 'jsonpath={.data.sna-partitions\.conf}'");
-            if !file.is_empty() && test(&file) { Ok(file + "\n") } else { Err(file) }
-        })
+        let ours = |conf: &str| -> String {
+            let lines = conf.lines().filter(|line| line.contains("feature{"));
+            lines.map(|line| format!("{line}\n")).collect()
+        };
+        ours(&self.wait_for_slurm_conf(|conf| test(&ours(conf))))
     }
 
-    /// Mounts the file once it passes the test, and reconfigures.
+    /// Mounts slurm.conf once those lines pass the test, and reconfigures.
     #[track_caller]
     fn load_file(&self, test: impl Fn(&str) -> bool) -> String {
         let file = self.wait_for_file(test);
-        self.ctl().write(FILE, &file);
+        self.mount_files();
         self.scontrol("reconfigure");
         file
     }
-
-    #[track_caller]
-    fn restart_slurmctld(&self) {
-        self.ctl().sh("systemctl reset-failed slurmctld; systemctl restart slurmctld; scontrol ping");
-    }
-
-    /// The one-time steps of the docs.
-    #[track_caller]
-    fn include_file(&self) {
-        self.ctl().write(FILE, "");
-        let conf = self
-            .ctl()
-            .sh("echo Include sna-partitions.conf >>/etc/slurm/slurm.conf; cat /etc/slurm/slurm.conf");
-        let patch = serde_json::json!({"data": {"slurm.conf": conf}});
-        self.kubectl(&format!(
-            r#"patch controller slurm --type merge -p '{{"spec": {{"inplaceReconfigure": true, "configFileRefs": [{{"name": "sna-partitions-slurm"}}]}}}}'
-            kubectl patch configmap slurm-config -p '{patch}'"#
-        ));
-    }
-
-    /// `shown` is the state and the nodes.
-    #[track_caller]
-    fn wait_for_sinfo(&self, name: &str, shown: &str) {
-        wait_for(&format!("sinfo to show {name} as {shown:?}"), || {
-            let output = self.ctl().try_sh(format!("sinfo -hp {name} -o '%a %N'"));
-            if output.success() && output.stdout.trim() == shown { Ok(()) } else { Err(output.to_string()) }
-        });
-    }
-
-    #[track_caller]
-    fn start_job_in(&self, partition: &str, node: &str) -> Job {
-        let job = self.submit_job_with(&format!("-p {partition} -w {node}"));
-        job.wait_until_running();
-        job
-    }
-}
-
-fn manifest(name: &str, spec: &str) -> String {
-    format!(
-        "{{apiVersion: slurm-node-agent.io/v1alpha1, kind: Partition, metadata: {{name: {name}}}, spec: {spec}}}"
-    )
 }
 
 #[test]
@@ -97,11 +38,7 @@ fn no_moment_of_a_partitions_life_costs_a_job() {
     site.join(1);
     site.new_token("gpu");
     site.prepare(2).sh(JOIN);
-    site.kubectl(r#"patch controller slurm --type merge -p '{"spec": {"inplaceReconfigure": false}}'"#);
     site.set_partition("batch", "{nodeSets: [slurm-worker-cpu, gpu]}");
-    let steps = site.wait_for_partition("batch", "Ready", "NotMounted");
-    assert_has(&steps, &["configFileRefs", "Include sna-partitions.conf", "inplaceReconfigure"]);
-    site.include_file();
 
     // Published but not loaded, it takes no job.
     site.wait_for_partition("batch", "Ready", "AwaitingReconfigure");
@@ -114,7 +51,7 @@ fn no_moment_of_a_partitions_life_costs_a_job() {
     // The state applies at once, and again when a restart with the older file has lost it.
     site.patch_partition("batch", r#"{"state": "Drain"}"#);
     site.wait_for_sinfo("batch", "drain n[1-2]");
-    site.restart_slurmctld();
+    site.restart_slurm();
     site.wait_for_sinfo("batch", "drain n[1-2]");
 
     // n2 stays for its jobs, by its NodeSet and then by its label.
@@ -127,7 +64,7 @@ fn no_moment_of_a_partitions_life_costs_a_job() {
         &["n2", &format!("job {}", jobs[1].id())],
     );
     site.kubectl("label nsm n2 rack=7");
-    site.load_file(|file| file.contains("Nodes=sna_batch_hosts,sna_cpu_set State=UP"));
+    site.load_file(|file| file.contains("Nodes=cpu,sna-managed,feature{partition_batch} State=UP"));
     site.wait_for_sinfo("batch", "up n[1-2]");
     assert_has(&site.host(2).sh("cat /var/lib/slurm-node-agent/state.json"), &["partitionFeatures"]);
     jobs[1].finish();
@@ -144,7 +81,7 @@ fn no_moment_of_a_partitions_life_costs_a_job() {
     site.wait_for_sinfo("batch", "drain n1");
     site.load_file(|file| file.contains("State=DRAIN"));
     jobs[0].finish();
-    site.restart_slurmctld();
+    site.restart_slurm();
     assert_has(
         &site.wait_for_partition("batch", "Ready", "AwaitingJobs"),
         &[&format!("job {}", queued.id())],
@@ -155,6 +92,7 @@ fn no_moment_of_a_partitions_life_costs_a_job() {
     site.load_file(|file| !file.contains("PartitionName"));
     site.kubectl("wait partition batch --for delete --timeout 30s");
     assert!(!site.scontrol("show partition").contains("batch"));
+    assert_eq!(site.kubectl(&format!("get nodesets {OUR_NODE_SETS} -o name")), "");
 }
 
 #[test]
@@ -168,7 +106,6 @@ fn slurm_takes_every_option_and_no_bad_partition_reaches_it() {
         ["MaxTime=2-00:00:00", "Hidden=YES", "FORCE:2", "DefMemPerCPU=10", "PriorityTier=3", "guests"];
     let site = Site::new();
     site.host(1).join_by_hand();
-    site.include_file();
     let bad = [
         ("qos", "{options: {allowQos: [long]}}", "UnknownQos"),
         ("set", "{nodeSets: [nosuch]}", "NodeSetNotFound"),
@@ -221,24 +158,86 @@ fn slurm_takes_every_option_and_no_bad_partition_reaches_it() {
     site.wait_for_partition("good", "Ready", "ClosedByHand");
     assert_has(&site.scontrol("show partition good"), &["State=DOWN", "MaxNodes=UNLIMITED"]);
 
-    // The last good definition outlives its NodeSet, its ConfigMap and its CRD.
+    // The last good definition outlives the NodeSet that it names, a deletion of ours, its ConfigMap and its CRD.
     site.kubectl("delete nodeset slurm-worker-gpu");
     site.patch_partition("good", r#"{"options": null}"#);
     assert_has(&site.wait_for_partition("good", "Ready", "NodeSetNotFound"), &["last good"]);
+    site.kubectl(&format!("delete nodesets {OUR_NODE_SETS} --wait=false"));
+    let has_ledger = || {
+        wait_for("the ledger", || {
+            let map = site.kubectl("get configmap sna-partitions-slurm --ignore-not-found -o yaml");
+            if map.contains("EXCLUSIVE") { Ok(()) } else { Err(map) }
+        });
+    };
     site.kubectl("delete configmap sna-partitions-slurm");
-    let line = file.lines().last().unwrap();
-    site.wait_for_file(|file| file.ends_with(line));
+    has_ledger();
     site.kubectl("delete crd partitions.slurm-node-agent.io --timeout 30s");
     site.restart_controller();
-    site.set_pool(r#"{"weight": 2}"#);
-    site.load_file(|file| file.ends_with(line));
-
-    // With both copies gone, an empty file would kill the job.
     site.kubectl("delete configmap sna-partitions-slurm");
-    site.kube()
-        .sh("until journalctl -u sna-controller | grep -q 'had the partition good'; do sleep 0.1; done");
-    assert_eq!(site.kubectl("get configmap sna-partitions-slurm --ignore-not-found"), "");
+    has_ledger();
+    site.kube().sh("systemctl stop sna-controller; slurm-node-agent release-members");
+    site.load_file(|now| now == file);
+    site.restart_slurm();
+    site.wait_for_sinfo("good", "up");
     job.finish();
+}
+
+#[test]
+fn on_stock_values_a_partition_needs_no_step_and_its_node_sets_are_no_pools() {
+    let site = Site::new();
+    site.set_pool(r#"{"features": ["wide"]}"#);
+    site.join(1);
+    site.new_token("gpu");
+    site.prepare(2).sh(JOIN);
+    let bundle = || site.kubectl(&format!("get configmap sna-pool-{POOL} -o 'jsonpath={{.data}}'"));
+    let before = bundle();
+    site.run_slinky();
+
+    // Slinky gives the partition a NodeSet that selects the feature of its name, and n1 has that.
+    site.set_partition("wide", "{nodeSets: [gpu]}");
+    site.wait_for_partition("wide", "Ready", "InForce");
+    site.wait_for_sinfo("wide", "up n2");
+    let job = site.start_job_in("wide", "n2");
+    site.restart_slurm();
+    site.wait_for_partition("wide", "Ready", "InForce");
+    assert_eq!(bundle(), before);
+    assert_has(&site.kube().try_sh("slurm-node-agent token create --nodeset wide").stderr, &["NodeSet"]);
+    let (host, join) = (site.host(3), format!("{JOIN} --name wide"));
+    site.refuses(&host, &join, &["for a Partition"]);
+    job.finish();
+
+    // An Include of the site's own keeps slurmrestd from starting.
+    let doctor = || site.kube().try_sh("slurm-node-agent doctor").stdout;
+    assert_has(&doctor(), &["slurmrestd can read all of slurm.conf"]);
+    site.kubectl(r#"patch configmap slurm-config-extra -p '{"data": {"site.conf": "MinJobAge=600"}}'"#);
+    site.edit_extra_conf(|conf| format!("{conf}\nInclude site.conf"));
+    site.wait_for_slurm_conf(|conf| conf.contains("Include"));
+    assert_has(&doctor(), &["includes site.conf", "slurmrestd will not start again"]);
+}
+
+#[test]
+fn slurmctlds_pod_is_annotated_when_a_file_that_it_mounts_changes() {
+    let site = Site::new();
+    site.apply(
+        "apiVersion: v1
+kind: Pod
+metadata:
+  name: slurm-controller-0
+  labels: {app.kubernetes.io/name: slurmctld, app.kubernetes.io/instance: slurm}
+spec:
+  schedulerName: none
+  containers: [{name: slurmctld, image: never-run}]
+  volumes: [{name: slurm-etc, projected: {sources: [configMap: {name: slurm-config}, configMap: {name: slurm-config-extra}]}}]",
+    );
+    let mut seen = vec![String::new()];
+    for map in ["slurm-config-extra", "slurm-config"] {
+        site.kubectl(&format!(r#"patch configmap {map} -p '{{"data": {{"mpi.conf": "PMIxDebug=0"}}}}'"#));
+        let new = wait_for("the annotation to change", || {
+            let now = site.kubectl(r"get pod slurm-controller-0 -o 'jsonpath={.metadata.annotations.slurm-node-agent\.io/files}'");
+            if seen.contains(&now) { Err(now) } else { Ok(now) }
+        });
+        seen.push(new);
+    }
 }
 
 mod core {
@@ -248,7 +247,6 @@ mod core {
     fn a_state_applies_at_once_or_the_status_says_that_slurm_is_too_old() {
         let site = Site::new();
         let too_old = site.scontrol("--version").contains(" 24.");
-        site.include_file();
         site.set_partition(
             "batch",
             "{nodeSets: [cpu], options: {maxTime: '1:00:00', overSubscribe: 'YES:3', defMemPerCPU: 9}}",

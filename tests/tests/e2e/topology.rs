@@ -1,5 +1,5 @@
-//! Hosts find their switches, and Slurm places jobs by them. `load_file` stands in for Slinky, which
-//! would mount the ConfigMap and reconfigure.
+//! Hosts find their switches, and Slurm places jobs by them. `load_file` has the stand-in for Slinky
+//! mount the ConfigMaps, and reconfigures.
 
 use serde_json::{Value, json};
 use sna_tests::{Host, wait_for};
@@ -7,7 +7,8 @@ use sna_tests::{Host, wait_for};
 use crate::support::gpu_host::{INCLUDE, nvml_gpus, set_nvml};
 use crate::support::*;
 
-const MAP: &str = "sna-topology-slurm";
+const ORIGINAL: &str = "sna-topology-slurm";
+const MAP: &str = "slurm-config-extra";
 const GPU_POOL: &str = "slurm-worker-gpu";
 /// Everything that means something in YAML, a hostlist or a constraint, and a number that overflows.
 const ODD_SWITCH: &str = "007: [b|c], {x} #99999999999999999999999";
@@ -49,7 +50,8 @@ fn wait_for_output(host: &Host, command: &str, parts: &[&str]) -> String {
 #[track_caller]
 fn mount_file(site: &Site, part: &str) {
     let get = format!(r"kubectl get configmap {MAP} -o 'jsonpath={{.data.topology\.yaml}}'");
-    site.ctl().write("/etc/slurm/topology.yaml", wait_for_output(&site.kube(), &get, &[part]));
+    wait_for_output(&site.kube(), &get, &[part]);
+    site.mount_files();
 }
 
 #[track_caller]
@@ -89,12 +91,20 @@ fn slurm_follows_the_cables_and_jobs_follow_the_tiers() {
         join_watchful(&site, number)
     });
     let unasked = site.member("n1").to_string() + &site.kubectl("get configmaps");
-    assert!(["leaf-a", "tier", MAP].iter().all(|part| !unasked.contains(part)), "{unasked}");
+    assert!(["leaf-a", "tier", ORIGINAL].iter().all(|part| !unasked.contains(part)), "{unasked}");
 
     // Each step of the set-up says what the next is.
+    refer_to(&site, &[], false);
     site.set_pool(r#"{"topology": {}}"#);
-    assert_has(&wait_for_topology(&site, POOL, "NotReferenced", 3), &[MAP, "configFileRefs"]);
+    assert_has(&wait_for_topology(&site, POOL, "NotReferenced", 3), &[MAP, "configFiles"]);
+    let set_file = |text| {
+        site.kubectl(&format!(r#"patch configmap {MAP} -p '{{"data": {{"topology.yaml": {text}}}}}'"#))
+    };
+    set_file(r#""the-sites-own""#);
     refer_to(&site, &[MAP], false);
+    wait_for_topology(&site, POOL, "OtherTopologyFile", 3);
+    assert_has(&site.kubectl(&format!("get configmap {MAP} -o yaml")), &["the-sites-own"]);
+    set_file("null");
     wait_for_topology(&site, POOL, "NoInplaceReconfigure", 3);
     refer_to(&site, &[MAP], true);
     load_file(&site, "leaf-a");
@@ -134,6 +144,14 @@ fn slurm_follows_the_cables_and_jobs_follow_the_tiers() {
     assert_has(&site.scontrol("show topology"), &["leaf-c Level=0 LinkSpeed=0 Nodes=n2"]);
     site.cli("resume n1");
     wait_for_job(&site, &hard, &["JobState=COMPLETED", " NodeList=n[1,3] ", "Restarts=0"]);
+
+    // The file comes back even while slurmctld is down for want of it.
+    site.ctl().sh("systemctl stop slurmctld");
+    site.restart_controller();
+    wait_for_topology(&site, POOL, "SlurmUnreachable", 3);
+    set_file("null");
+    mount_file(&site, "leaf-c");
+    restart_slurmctld(&site);
 
     // A lost neighbour moves nothing, nor does a restart of the agent after it.
     hosts[0].cable("-");
@@ -247,7 +265,7 @@ fn rails_make_one_leaf_and_a_clique_one_block() {
         "patch hostpool {GPU_POOL} --type merge -p '{}'",
         json!({"spec": {"topology": topology}})
     ));
-    refer_to(&site, &["slurm-config-extra", MAP], true);
+    refer_to(&site, &[MAP], true);
     load_file(&site, "nvl-12ab-34.7");
     wait_for_topology(&site, GPU_POOL, "TreeUnused", 1);
     let neighbours = site.member("n1")["status"]["network"]["neighbours"].to_string();
@@ -257,7 +275,8 @@ fn rails_make_one_leaf_and_a_clique_one_block() {
     let leaf = text(&drawn["tree"]["children"][0]["children"][0]["name"]);
     assert!(leaf.starts_with("rail1_and1_"), "{drawn}");
     assert_eq!(drawn["blocks"][0]["hosts"], json!(["n1"]));
-    site.kubectl(&format!("delete configmap {MAP}"));
+    site.kubectl(&format!("delete configmap {ORIGINAL}"));
+    wait_for_output(&site.kube(), &format!("kubectl get configmap {ORIGINAL} -o yaml"), &["nvl-12ab-34.7"]);
     mount_file(&site, "nvl-12ab-34.7");
     site.set_slurm_conf(&[("PartitionName", "nvl Nodes=gpu Topology=block")]);
     wait_for_topology(&site, GPU_POOL, "InForce", 1);
@@ -283,13 +302,10 @@ fn rails_make_one_leaf_and_a_clique_one_block() {
     assert_has(&outside.stderr, &["allocation failure"]);
 
     // A Partition can keep out of the tree.
-    site.apply(
-        "{apiVersion: slurm-node-agent.io/v1alpha1, kind: Partition, metadata: {name: loose}, \
-         spec: {nodeSets: [cpu], options: {topology: flat}}}",
-    );
-    let file = r"kubectl get configmap sna-partitions-slurm -o 'jsonpath={.data.sna-partitions\.conf}'";
-    site.ctl().write("/etc/slurm/loose.conf", wait_for_output(&site.kube(), file, &["Topology=flat"]));
-    site.ctl().sh("cat /etc/slurm/loose.conf >>/etc/slurm/slurm.conf; scontrol reconfigure");
+    site.set_partition("loose", "{nodeSets: [cpu], options: {topology: flat}}");
+    site.wait_for_slurm_conf(|conf| conf.contains("Topology=flat"));
+    site.mount_files();
+    site.restart_slurm();
     site.ctl().sh("srun -p loose -N 2 --mem 1 true");
 }
 
@@ -309,7 +325,7 @@ mod core {
         site.set_pool(r#"{"topology": {}}"#);
         let (reason, part) = if is_old { ("SlurmTooOld", "need 25.05") } else { ("NotReferenced", MAP) };
         assert_has(&wait_for_topology(&site, POOL, reason, 1), &[part]);
-        load_file(&site, "leaf-a");
+        assert!(!site.kubectl(&format!("get configmap {MAP} -o yaml")).contains("topology.yaml"));
         let options =
             wait_for_output(&site.kube(), "slurm-node-agent topology --highest-tier 1", &["leaf-a"]);
         assert_eq!(site.ctl().sh(format!("srun {} hostname", options.trim())), "n1");

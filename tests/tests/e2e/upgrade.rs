@@ -1,6 +1,7 @@
 //! A cluster of the last release is upgraded under its jobs. `make released` builds that release.
 
-use sna_tests::Lab;
+use serde_json::json;
+use sna_tests::{Lab, wait_for};
 
 use crate::support::faults::*;
 use crate::support::*;
@@ -77,4 +78,90 @@ fn jobs_holds_and_latches_survive_an_upgrade_from_the_last_release() {
         site.wait_for_phase(host.name(), "Ready");
         site.wait_until_unreserved(host.name());
     }
+}
+
+/// After every change of a ConfigMap, slurmctld is restarted with whatever is there.
+#[test]
+fn partitions_and_topology_move_out_of_the_patched_set_up_under_their_jobs() {
+    const EXTRA: &str = "slurm-config-extra";
+    let site = site_of_the_last_release();
+    site.join_all([1, 2]);
+    let refer_to = |maps: &[&str]| {
+        let maps: Vec<_> = maps.iter().map(|name| json!({"name": name})).collect();
+        let patch = json!({"spec": {"configFileRefs": maps, "inplaceReconfigure": true}});
+        site.kubectl(&format!("patch controller slurm --type merge -p '{patch}'"));
+    };
+    let wait_for_map = |map: &str, part: &str| {
+        wait_for(&format!("{map} to have {part:?}"), || {
+            let text =
+                site.kubectl(&format!("get configmap {map} --ignore-not-found -o 'jsonpath={{.data}}'"));
+            if text.contains(part) { Ok(()) } else { Err(text) }
+        });
+    };
+
+    // That release's steps, on a release of Slinky with no configFiles.
+    site.kubectl(r#"patch configmap slurm-config -p '{"data": {"cgroup.conf": "CgroupPlugin=disabled"}}'"#);
+    site.kubectl(&format!("delete configmap {EXTRA}"));
+    site.kubectl("label nsm n2 rack=7");
+    site.set_pool(r#"{"topology": {}}"#);
+    site.set_partition("racked", "{memberSelector: {matchLabels: {rack: '7'}}, state: Up}");
+    wait_for_map("sna-topology-slurm", "unplaced");
+    refer_to(&["sna-partitions-slurm", "sna-topology-slurm"]);
+    site.set_partition("batch", "{nodeSets: [cpu], options: {topology: tree, defMemPerCPU: 9}}");
+    wait_for_map("sna-partitions-slurm", "PartitionName=batch");
+    site.edit_extra_conf(|conf| format!("{conf}\nInclude sna-partitions.conf"));
+    site.wait_for_slurm_conf(|conf| conf.contains("Include"));
+    site.mount_files();
+    site.scontrol("reconfigure");
+    site.wait_for_sinfo("racked", "up n2");
+    wait_for("the nodes to have a Topology", || {
+        let nodes = site.scontrol("show nodes");
+        if nodes.matches("Topology=tree").count() == 2 { Ok(()) } else { Err(nodes) }
+    });
+    let running = [site.start_job_in("batch", "n1"), site.start_job_in("racked", "n2")];
+    let queued = site.submit_job_with("-p batch --hold");
+    let restart = || {
+        site.wait_for_slurm_conf(|_| true);
+        site.mount_files();
+        site.ctl().sh("systemctl reset-failed slurmctld; systemctl restart slurmctld; scontrol ping");
+        assert!(running.iter().all(|job| job.state() == "RUNNING") && queued.state() == "PENDING");
+        site.wait_for_sinfo("batch", "up n[1-2]");
+        site.wait_for_sinfo("racked", "up n2");
+    };
+    let doctor = |parts: &[&str]| {
+        let output = site.kube().try_sh("slurm-node-agent doctor");
+        assert_eq!(output.code, 1, "{output}");
+        assert_has(&output.stdout.split_whitespace().collect::<Vec<_>>().join(" "), parts);
+    };
+
+    site.kube().install();
+    assert_has(&site.wait_for_partition("batch", "Ready", "Moving"), &["Keep the Include"]);
+    doctor(&["slurmrestd will not start again", "change nothing yet"]);
+    wait_for_map("sna-partitions-slurm", "KeepPartInfo");
+    assert!(!site.wait_for_slurm_conf(|_| true).contains("PartitionName=batch"));
+    restart();
+    site.wait_for_slurm_conf(|conf| conf.contains("PartitionName=sna-moved"));
+    restart();
+    wait_for_map("sna-partitions-slurm", "Remove the Include");
+    restart();
+    site.wait_for_slurm_conf(|conf| !conf.contains("sna-moved"));
+    restart();
+    for name in ["batch", "racked"] {
+        site.wait_for_partition(name, "Ready", "InForce");
+    }
+    assert_has(&site.scontrol("show partition batch"), &["DefMemPerCPU=9", "Topology=tree", "sna-managed"]);
+    doctor(&["remove that Include", "take the patch out"]);
+
+    // The upgrade of Slinky's chart finds its ConfigMap ready to adopt.
+    assert_has(
+        &site.kubectl(&format!("get configmap {EXTRA} -o yaml")),
+        &["topology.yaml", "meta.helm.sh/release-name: slurm", "managed-by: Helm"],
+    );
+    site.edit_extra_conf(|conf| conf.replace("\nInclude sna-partitions.conf", ""));
+    refer_to(&[EXTRA]);
+    restart();
+    site.restart_slurm();
+    site.cli("doctor");
+    site.scontrol(&format!("release {}", queued.id()));
+    running.iter().chain([&queued]).for_each(|job| job.finish());
 }

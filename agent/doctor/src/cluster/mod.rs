@@ -1,5 +1,6 @@
 //! `doctor` with a kubeconfig. It only reads.
 
+mod includes;
 mod leases;
 mod members;
 mod pools;
@@ -65,7 +66,8 @@ pub async fn examine(
     let fleet = MemberChecks::new(&members, &pools, leases, identities);
     let of_pools = pools.iter().flat_map(|(name, pool)| about(name.clone(), pool.verdicts.clone()));
     let of_members = members.iter().flat_map(|member| about(member.name_any(), fleet.evaluate(member)));
-    Ok(gather(verdicts.into_iter().map(whole).chain(of_pools).chain(of_members)))
+    let of_clusters = if is_everything { includes::examine(&client).await } else { Vec::new() };
+    Ok(gather(verdicts.into_iter().map(whole).chain(of_clusters).chain(of_pools).chain(of_members)))
 }
 
 fn unreached(verdict: Verdict) -> impl Iterator<Item = (CheckName, Verdict)> {

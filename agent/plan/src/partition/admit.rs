@@ -1,7 +1,8 @@
-//! What may enter the file, and what must leave it because the cluster has changed.
+//! What may enter slurm.conf, and what must leave it because the cluster has changed.
 
 use super::PartitionReason::*;
-use super::names::{CLOSED, DELETING, hosts_set, is_plain};
+use super::handover::{PROBES, is_from_file};
+use super::names::{MANAGED, MARKERS, is_plain};
 use super::{
     Definition, DesiredPartition, EntryStage, PartitionInputs, PartitionProblem, PartitionReason,
     PartitionState, PartitionTable, TableEntry,
@@ -9,7 +10,7 @@ use super::{
 use crate::topology::FIRST_WITH_TOPOLOGY_FILE;
 
 /// The table is stored in an annotation, which holds 256 KiB.
-const MAX_FILE_BYTES: usize = 64 * 1024;
+const MAX_TOTAL_BYTES: usize = 64 * 1024;
 
 fn refuse(reason: PartitionReason, message: impl Into<String>) -> Result<(), PartitionProblem> {
     Err(reason.problem(message))
@@ -45,20 +46,22 @@ pub(super) fn check(
         check_topology(old.is_some_and(|old| old.definition.options.topology.is_some()), inputs)?;
     }
 
-    let line = TableEntry { definition: definition.clone(), ..TableEntry::default() }.line(name);
-    let replaced = old.map_or(0, |entry| entry.line(name).len());
+    let line = TableEntry { definition: definition.clone(), ..TableEntry::default() }.config(name);
+    let replaced = old.map_or(0, |entry| entry.config(name).len());
     if old.is_none_or(|old| old.definition.options != definition.options)
-        && table.render().len() + line.len() > MAX_FILE_BYTES + replaced
+        && table.render().len() + line.len() > MAX_TOTAL_BYTES + replaced
     {
-        let message = "The partitions' file would exceed 64 KiB. Shorten the lists of groups, accounts or \
+        let message = "The partitions' lines would exceed 64 KiB. Shorten the lists of groups, accounts or \
             QOS in the Partitions.";
         return refuse(TooLarge, message);
     }
 
     // slurmctld does not start with a NodeSet that is named as a node.
-    let mut names = &definition.sets(name) - &(&table.sets | &table.needed_sets());
+    let mut names = &definition.sets() - &(&table.sets | &table.needed_sets());
+    // Slurm has no node of a name that is a NodeSet's already.
+    names.retain(|name| !inputs.site.node_sets.contains(name));
     if old.is_none() {
-        names.extend([name, CLOSED, DELETING].map(str::to_owned));
+        names.extend(MARKERS.map(str::to_owned).into_iter().chain([name.clone()]));
     }
     let nodes = inputs.slurm.and(inputs.details).map(|details| &details.nodes);
     match nodes.map(|nodes| names.iter().find(|name| nodes.contains_key(*name))) {
@@ -75,15 +78,14 @@ pub(super) fn check(
 }
 
 fn check_name(name: &str, inputs: &PartitionInputs) -> Result<(), PartitionProblem> {
-    let foreign = inputs.observed(name).is_some_and(|observed| !observed.sets.contains(&hosts_set(name)));
+    let foreign = inputs
+        .observed(name)
+        .is_some_and(|observed| !observed.sets.contains(MANAGED) && !is_from_file(name, &observed.sets));
     let holder = if inputs.site.partitions.contains(name) || foreign {
         "partition"
-    } else if inputs.site.node_sets.contains(name) {
+    } else if inputs.site.node_sets.contains(name) || MARKERS.contains(&name) || PROBES.contains(&name) {
         // Slinky may be told to give it a partition of the same name.
         "NodeSet"
-    } else if inputs.site.includes > 1 {
-        let message = "slurm.conf includes the partitions' file twice. Remove one Include.";
-        return refuse(IncludedTwice, message);
     } else {
         return Ok(());
     };
@@ -123,8 +125,8 @@ fn check_qos(
 fn check_topology(is_published: bool, inputs: &PartitionInputs) -> Result<(), PartitionProblem> {
     match inputs.slurm.map(|slurm| slurm.has_topologies) {
         _ if !inputs.site.has_our_topology => {
-            let message = "spec.options.topology needs the controller's topology.yaml, and no other, in the \
-                Controller's configFileRefs. Set spec.topology in a HostPool, and follow the steps in its \
+            let message = "spec.options.topology needs the controller's topology.yaml, and no other, among \
+                slurmctld's files. Set spec.topology in a HostPool, and follow the steps in its \
                 status.topology.";
             refuse(NoTopologyFile, message)
         }

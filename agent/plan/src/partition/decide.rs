@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::names::{CLOSED, DELETING, alias, feature, feature_of_set, is_plain};
+use super::names::{DELETING, MANAGED, feature};
 use super::{
     Definition, DesiredPartition, EntryStage, NameSet, PartitionInputs, PartitionJob, PartitionOutcome,
     PartitionProblem, PartitionReason, PartitionState, PartitionTable, PartitionUpdate, TableEntry, Wait,
@@ -41,7 +41,9 @@ pub fn decide(old: &PartitionTable, inputs: &PartitionInputs) -> PartitionPlan {
         plan.advance(&name, entry, inputs);
     }
     plan.assign_features(&carriers, inputs);
-    if plan.table.lines() != old.lines() {
+    if plan.table.entries.is_empty() {
+        plan.table.sets.clear();
+    } else if plan.table.lines() != old.lines() {
         plan.revise_sets(old, inputs);
     }
     plan
@@ -118,21 +120,17 @@ impl PartitionPlan {
                 changes.waits.into_iter().filter(|wait| !outcome.waits.contains(wait)).collect();
             outcome.waits.extend(new_waits);
             self.wants_details |= changes.wants_details;
-            // Without the Include, what Slurm shows will not outlast a reconfigure.
-            let safe = |update: &PartitionUpdate| {
-                inputs.site.includes > 0 || update.state.is_some_and(|state| !state.accepts())
-            };
-            self.updates.extend(changes.updates.into_iter().filter(safe));
+            self.updates.extend(changes.updates);
         }
         self.table.entries.insert(name.to_owned(), entry);
     }
 
     /// The features of a partition that is refused, deleted or without a Partition stay as they
-    /// are, until neither the file nor Slurm has it.
+    /// are, until neither slurm.conf nor Slurm has it.
     fn assign_features(&mut self, carriers: &BTreeMap<String, NameSet>, inputs: &PartitionInputs) {
-        let observed = inputs.slurm.iter().flat_map(|slurm| slurm.partitions.values());
-        let loaded = observed.flat_map(|observed| &observed.sets).map(|set| feature_of_set(set));
-        let in_use: NameSet = loaded.chain(self.table.entries.keys().map(|name| feature(name))).collect();
+        let observed = inputs.slurm.iter().flat_map(|slurm| &slurm.partitions);
+        let loaded = observed.filter(|(_, observed)| observed.sets.contains(MANAGED)).map(|(name, _)| name);
+        let in_use: NameSet = loaded.chain(self.table.entries.keys()).map(|name| feature(name)).collect();
         for (name, host) in inputs.hosts {
             let kept = host.assigned.iter().filter(|feature| {
                 !carriers.contains_key(*feature) && (inputs.slurm.is_none() || in_use.contains(*feature))
@@ -145,21 +143,15 @@ impl PartitionPlan {
         }
     }
 
-    /// Only when the file changes anyway, since each change costs a reconfigure.
+    /// Only when slurm.conf changes anyway, since each change costs a reconfigure.
     fn revise_sets(&mut self, old: &PartitionTable, inputs: &PartitionInputs) {
-        // Defined ahead of need, so that a partition can take them on at run time.
-        let spare =
-            inputs.site.node_sets.iter().map(|set| alias(set)).chain([CLOSED, DELETING].map(str::to_owned));
-        let spare = spare.filter(|set| {
-            let free = inputs.details.is_some_and(|details| !details.nodes.contains_key(set));
-            is_plain(set) && (free || old.sets.contains(set))
-        });
         let named = old.sets.iter().filter(|set| {
             let mut observed = inputs.slurm.iter().flat_map(|slurm| slurm.partitions.values());
-            inputs.slurm.is_none() || observed.any(|observed| observed.sets.contains(*set))
+            inputs.slurm.is_none()
+                || observed.any(|observed| observed.sets.contains(MANAGED) && observed.sets.contains(*set))
         });
         let needed = &old.needed_sets() | &self.table.needed_sets();
-        self.table.sets = spare.chain(named.cloned()).chain(needed).collect();
+        self.table.sets = named.cloned().chain(needed).collect();
     }
 }
 
@@ -168,7 +160,7 @@ fn retire(name: &str, stage: EntryStage, inputs: &PartitionInputs) -> Option<(En
     let Some(slurm) = inputs.slurm else { return Some((stage, Wait::SlurmUnknown)) };
     let Some(observed) = slurm.partitions.get(name) else {
         // An open revision may still be on its way to slurmctld.
-        return (stage == EntryStage::Closing && inputs.site.includes > 0).then_some((stage, Wait::Load));
+        return (stage == EntryStage::Closing).then_some((stage, Wait::Load));
     };
     let may_have_it =
         |job: &&PartitionJob| job.partitions.contains(name) || slurm.kills_shared_jobs && job.needs == 0;

@@ -1,6 +1,6 @@
 //! Which nodes a partition gains, and which it may let go.
 
-use super::names::{aliased, feature};
+use super::names::{MARKERS, feature};
 use super::{DesiredPartition, NameSet, PartitionInputs, Wait};
 
 pub(super) struct Membership {
@@ -11,7 +11,7 @@ pub(super) struct Membership {
     pub wants_details: bool,
 }
 
-/// `published` are the NodeSets that the file gives the partition now.
+/// `published` are the NodeSets that slurm.conf gives the partition now.
 pub(super) fn decide(
     desired: &DesiredPartition,
     published: &NameSet,
@@ -21,7 +21,7 @@ pub(super) fn decide(
     let own = feature(name);
     let observed = inputs.observed(name);
     let sets = observed.iter().flat_map(|observed| &observed.sets);
-    let loaded: NameSet = sets.filter_map(|set| aliased(set)).map(str::to_owned).collect();
+    let loaded: NameSet = sets.filter(|set| !MARKERS.contains(&set.as_str())).cloned().collect();
     let carriers = inputs.carrying(&[own.clone()].into());
     let by_set = inputs.carrying(&loaded);
     let assigned = inputs.hosts.iter().filter(|(_, host)| host.assigned.contains(&own));

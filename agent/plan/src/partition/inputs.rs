@@ -30,11 +30,14 @@ pub struct DesiredPartition {
     pub reached: Option<PartitionState>,
 }
 
-/// Slurm's configuration, less our own file.
+/// Slurm's configuration, less our own partitions.
 #[derive(Clone, Debug, Default)]
 pub struct SiteConfig {
-    /// How often our file is included.
-    pub includes: usize,
+    /// It includes the file in which the partitions once were.
+    pub includes_file: bool,
+    pub has_reconfig_flags: bool,
+    /// Slinky reconfigures Slurm when any of its files changes.
+    pub reconfigures_in_place: bool,
     pub partitions: NameSet,
     pub default_partition: Option<String>,
     pub partition_qos: NameSet,

@@ -1,8 +1,8 @@
-//! Brings a running slurmctld in line with the file, ahead of the next reconfigure.
+//! Brings a running slurmctld in line with slurm.conf, ahead of the next reconfigure.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use super::names::{CLOSED, DELETING, feature_of_set, hosts_set};
+use super::names::{CLOSED, DELETING, MANAGED, feature};
 use super::{
     EntryStage, Key, NameSet, ObservedPartition, OptionMap, PartitionInputs, PartitionState, TableEntry,
     Value, Wait,
@@ -12,8 +12,7 @@ use super::{
 #[derive(Clone, Debug, PartialEq)]
 pub struct PartitionUpdate {
     pub name: String,
-    /// Always sent. Slurm then selects the nodes anew, and it cannot create the partition, as it
-    /// otherwise would, unless the file that defines these is loaded.
+    /// Always sent, with the partition's feature. Slurm then selects the nodes anew.
     pub sets: NameSet,
     pub state: Option<PartitionState>,
     pub settings: OptionMap,
@@ -41,7 +40,7 @@ pub(super) fn changes_for(
     };
     let ours = |observed: &&ObservedPartition| {
         // `scontrol update nodes=` wipes out the NodeSets. A namesake's last revision is not ours.
-        (observed.sets.contains(&hosts_set(name)) || reached.is_some())
+        (observed.sets.contains(MANAGED) || reached.is_some())
             && (entry.stage != EntryStage::Live || !observed.sets.contains(DELETING))
     };
     let Some(observed) = slurm.partitions.get(name).filter(ours) else {
@@ -57,8 +56,8 @@ pub(super) fn changes_for(
 
     let markers: NameSet =
         observed.sets.iter().filter(|set| [CLOSED, DELETING].contains(&set.as_str())).cloned().collect();
-    let sets = &entry.definition.sets(name) | &markers;
-    let selected = inputs.carrying(&sets.iter().map(|set| feature_of_set(set)).collect());
+    let sets = &entry.definition.sets() | &markers;
+    let selected = inputs.carrying(&sets.iter().cloned().chain([feature(name)]).collect());
     let is_misplaced = |node: &String| selected.contains(node) != observed.nodes.contains(node);
     let moves = sets != observed.sets || inputs.nodes().into_iter().any(|(node, _)| is_misplaced(node));
     let dropped = &observed.nodes - &selected;
@@ -75,7 +74,7 @@ pub(super) fn changes_for(
         }
     }
     if state != observed.state || !settings.is_empty() {
-        let sets = if observed.sets.contains(&hosts_set(name)) { &observed.sets } else { &sets }.clone();
+        let sets = if observed.sets.contains(MANAGED) { &observed.sets } else { &sets }.clone();
         let state = Some(state).filter(|state| *state != observed.state);
         updates.push(PartitionUpdate { name: name.to_owned(), sets, state, settings });
     }

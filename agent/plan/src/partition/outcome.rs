@@ -15,7 +15,7 @@ pub struct PartitionOutcome {
 pub enum Wait {
     /// Slurm cannot be read.
     SlurmUnknown,
-    /// Slurm has yet to load the file's present revision.
+    /// Slurm has yet to load the present revision of slurm.conf.
     Load,
     /// Slurm shows these options otherwise.
     Changes(Vec<String>),
@@ -48,18 +48,16 @@ pub enum PartitionReason {
     FileNotUsable,
     InForce,
     Included,
-    IncludedTwice,
     InvalidName,
     InvalidOption,
     InvalidSelector,
     KeepPartInfo,
+    Moving,
     NameTaken,
-    NoInplaceReconfigure,
     NoTopologyFile,
     NodeSetNotFound,
     NotChecked,
-    NotIncluded,
-    NotMounted,
+    NotWritten,
     OtherController,
     QosNotChecked,
     RelativeQosShared,

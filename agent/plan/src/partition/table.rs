@@ -1,14 +1,15 @@
-//! What we have published, and the file that is made from it.
+//! What we have published, and the NodeSets that are made from it.
 //!
-//! The file names no node and none of Slinky's NodeSets, since either may go away. It has NodeSets
-//! of its own, which select by feature and may be empty.
+//! A partition names no node, since a node may go away. So may a NodeSet of the site's, and therefore
+//! each one that is named has a twin of ours. Slurm takes two definitions of one NodeSet.
 
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::names::{CLOSED, DELETING, alias, feature_of_set, hosts_set, is_plain};
+use super::handover::is_file_set;
+use super::names::{CLOSED, DELETING, MANAGED, is_plain, node_list};
 use super::{NameSet, PartitionOptions, PartitionState};
 
 const FORMAT: u32 = 1;
@@ -29,9 +30,9 @@ pub struct Definition {
 pub enum EntryStage {
     #[default]
     Live,
-    /// Deleted. It stays in the file, closed, until its jobs are gone.
+    /// Deleted. It stays in slurm.conf, closed, until its jobs are gone.
     Closing,
-    /// Out of the file, and put back if a job turns up before Slurm drops it.
+    /// Out of slurm.conf, and put back if a job turns up before Slurm drops it.
     Removed,
 }
 
@@ -53,10 +54,18 @@ pub struct TableEntry {
 pub struct PartitionTable {
     format: u32,
     pub entries: BTreeMap<String, TableEntry>,
-    /// The file's NodeSets. Each outlives its use, since Slurm's saved state may still name it.
+    /// The NodeSets that we keep defined. Each outlives its use, since Slurm's saved state may still name it.
     pub sets: NameSet,
     /// Counted in a comment, which makes Slinky reconfigure Slurm.
     pub reloads: u32,
+}
+
+/// A Slinky NodeSet with no pods. Slinky writes `NodeSet=NAME Feature=NAME` for it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeSetDefinition {
+    pub name: String,
+    /// What Slinky writes after `PartitionName=NAME Nodes=NAME`. Slurm takes the last `Nodes=`.
+    pub partition: Option<String>,
 }
 
 impl Default for PartitionTable {
@@ -66,9 +75,9 @@ impl Default for PartitionTable {
 }
 
 impl Definition {
-    /// The file's NodeSets that give the partition its nodes.
-    pub(super) fn sets(&self, name: &str) -> NameSet {
-        self.node_sets.iter().map(|set| alias(set)).chain([hosts_set(name)]).collect()
+    /// The NodeSets that the partition has in any state.
+    pub(super) fn sets(&self) -> NameSet {
+        self.node_sets.iter().cloned().chain([MANAGED.to_owned()]).collect()
     }
 }
 
@@ -79,22 +88,22 @@ impl TableEntry {
         self.definition.state.and(most)
     }
 
-    /// What follows `Nodes=`.
-    pub fn nodes(&self, name: &str) -> NameSet {
+    /// The NodeSets in `Nodes=`.
+    pub fn sets(&self) -> NameSet {
         let marker = match (self.stage, self.state()) {
             (EntryStage::Live, PartitionState::Up) => None,
             (EntryStage::Live, _) => Some(CLOSED.to_owned()),
             _ => Some(DELETING.to_owned()),
         };
-        self.definition.sets(name).into_iter().chain(marker).collect()
+        self.definition.sets().into_iter().chain(marker).collect()
     }
 
-    pub(super) fn line(&self, name: &str) -> String {
-        let nodes = Vec::from_iter(self.nodes(name)).join(",");
+    pub(super) fn config(&self, name: &str) -> String {
+        let nodes = node_list(name, &self.sets());
         let settings = self.definition.options.settings().unwrap_or_default();
         let options: String =
             settings.iter().filter_map(|(key, value)| Some(format!(" {}", key.pair(value)?))).collect();
-        format!("PartitionName={name} Nodes={nodes} State={}{options}\n", self.state().word())
+        format!("Nodes={nodes} State={}{options}", self.state().word())
     }
 }
 
@@ -121,20 +130,33 @@ impl PartitionTable {
     }
 
     pub(super) fn needed_sets(&self) -> NameSet {
-        self.published().flat_map(|(name, entry)| entry.nodes(name)).collect()
+        self.published().flat_map(|(_, entry)| entry.sets()).collect()
     }
 
     pub(super) fn lines(&self) -> String {
-        self.published().map(|(name, entry)| entry.line(name)).collect()
+        self.published()
+            .map(|(name, entry)| format!("PartitionName={name} {}\n", entry.config(name)))
+            .collect()
     }
 
-    /// The file that slurm.conf includes.
+    /// Each comes after those that it names, so that slurm.conf is valid however many of them are written.
+    pub fn node_sets(&self) -> Vec<NodeSetDefinition> {
+        let sets = (&self.sets | &self.needed_sets()).into_iter().filter(|set| !is_file_set(set));
+        let sets = sets.map(|name| NodeSetDefinition { name, partition: None });
+        let mut comment = (self.reloads > 0).then(|| format!(" # Reloads: {}", self.reloads));
+        let partitions = self.published().map(|(name, entry)| NodeSetDefinition {
+            name: name.clone(),
+            partition: Some(entry.config(name) + &comment.take().unwrap_or_default()),
+        });
+        sets.chain(partitions).collect()
+    }
+
+    /// What Slinky writes into slurm.conf for them.
     pub fn render(&self) -> String {
-        let set = |set: &String| format!("NodeSet={set} Feature={}\n", feature_of_set(set));
-        let sets: String = (&self.sets | &self.needed_sets()).iter().map(set).collect();
-        let (reloads, lines) = (self.reloads, self.lines());
-        format!(
-            "# Written by slurm-node-agent from Partitions. Do not edit. Reloads: {reloads}\n{sets}{lines}"
-        )
+        let lines = |NodeSetDefinition { name, partition }: NodeSetDefinition| {
+            let partition = partition.map(|config| format!("PartitionName={name} Nodes={name} {config}\n"));
+            format!("NodeSet={name} Feature={name}\n{}", partition.unwrap_or_default())
+        };
+        self.node_sets().into_iter().map(lines).collect()
     }
 }

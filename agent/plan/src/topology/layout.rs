@@ -15,6 +15,7 @@ pub const MAX_SWITCHES: usize = 1000;
 
 /// The first release of Slurm that reads the file, and knows `Topology=`.
 pub const FIRST_WITH_TOPOLOGY_FILE: &str = "25.05";
+pub const FILE_HEADER: &str = "# Written by slurm-node-agent, which undoes any edit.";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -217,7 +218,7 @@ impl SwitchLayout {
             |name: &str, default: bool| format!("- topology: \"{name}\"\n  cluster_default: {default}\n");
         let flat = |name: &str, default: bool| head(name, default) + "  flat: true\n";
 
-        let mut text = "# Written by slurm-node-agent, which undoes any edit.\n---\n".to_owned();
+        let mut text = format!("{FILE_HEADER}\n---\n");
         text += &flat(FLAT, !self.tree_is_default);
         text += &(head(TREE, self.tree_is_default) + "  tree:\n    switches:\n");
         for switch in [&SwitchName::root()].into_iter().chain(self.parents.keys()) {

@@ -9,7 +9,7 @@ mod position;
 mod uplinks;
 
 pub use groups::{Leaf, group};
-pub use layout::{DesiredTopology, FIRST_WITH_TOPOLOGY_FILE, MAX_SWITCHES, SwitchLayout};
+pub use layout::{DesiredTopology, FILE_HEADER, FIRST_WITH_TOPOLOGY_FILE, MAX_SWITCHES, SwitchLayout};
 pub use name::SwitchName;
 pub use neighbors::{LinkLayer, MAX_NEIGHBORS, Neighbor, Neighbors};
 pub use position::{BLOCK, FLAT, Position, ROOT, TREE, UNPLACED};

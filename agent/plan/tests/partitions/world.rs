@@ -61,7 +61,6 @@ impl World {
         Self {
             slurm: ObservedSlurm { updatable, ..ObservedSlurm::default() },
             site: SiteConfig {
-                includes: 1,
                 node_sets: names(&SETS),
                 qos: Some([("long".into(), false)].into()),
                 ..SiteConfig::default()
@@ -132,17 +131,17 @@ impl World {
         PartitionInputs { desired, site, hosts, slurm: Some(slurm), details: None }
     }
 
-    fn nodes_of(&self, sets: &NameSet) -> NameSet {
-        self.selected(&sets.iter().map(|set| feature_of_set(set)).collect())
+    fn nodes_of(&self, name: &str, sets: &NameSet) -> NameSet {
+        self.selected(&sets.iter().cloned().chain([feature(name)]).collect())
     }
 
     fn reconfigure(&mut self) {
         let file = &self.revisions[0];
         let load = |(name, entry): (&String, &TableEntry)| {
-            let (sets, given) = (entry.nodes(name), entry.definition.options.settings().unwrap());
+            let (sets, given) = (entry.sets(), entry.definition.options.settings().unwrap());
             let setting = |key: Key| (key, given.get(&key).cloned().or(key.slurm_default()).unwrap());
             let settings = [Key::Default, Key::MaxNodes, Key::AllowQos].map(setting).into();
-            let nodes = self.nodes_of(&sets);
+            let nodes = self.nodes_of(name, &sets);
             (name.clone(), ObservedPartition { nodes, sets, state: entry.state(), settings })
         };
         self.slurm.partitions = file.published().map(load).collect();
@@ -192,12 +191,16 @@ impl World {
 
     fn update(&mut self, update: PartitionUpdate) {
         assert!(self.slurm.updatable);
-        let nodes = self.nodes_of(&update.sets);
+        let nodes = self.nodes_of(&update.name, &update.sets);
         let observed =
             self.slurm.partitions.get_mut(&update.name).expect("a partition was created at run time");
         observed.state = update.state.unwrap_or(observed.state);
         observed.settings.extend(update.settings);
-        if update.sets.iter().all(|set| self.loaded.contains(&format!("NodeSet={set} "))) {
+        if update
+            .sets
+            .iter()
+            .all(|set| SETS.contains(&set.as_str()) || self.loaded.contains(&format!("NodeSet={set} ")))
+        {
             (observed.sets, observed.nodes) = (update.sets, nodes);
         }
     }
@@ -206,8 +209,10 @@ impl World {
         let text = self.table.render();
         assert!(text.matches("Default=YES").count() <= 1, "{text}");
         assert!(self.site.qos.as_ref().unwrap().contains_key("long") || !text.contains("long"), "{text}");
+        // Slinky may write slurm.conf after any one of the NodeSets.
         for (name, entry) in self.table.published() {
-            assert!(entry.nodes(name).iter().all(|set| text.contains(&format!("NodeSet={set} "))), "{text}");
+            let before = text.split(&format!("PartitionName={name} ")).next().unwrap();
+            assert!(entry.sets().iter().all(|set| before.contains(&format!("NodeSet={set} "))), "{text}");
         }
     }
 }

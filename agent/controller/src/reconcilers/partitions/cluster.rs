@@ -1,4 +1,4 @@
-//! The loop for one Slurm cluster: read, decide, store the file, then act.
+//! The loop for one Slurm cluster: read, decide, store the ledger, then act.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,16 +7,18 @@ use std::time::Duration;
 use futures::StreamExt;
 use kube::{CustomResourceExt, ResourceExt};
 use serde_json::json;
+use sna_api::client::KubeError;
 use sna_api::{NodeSetMember, Partition};
 use sna_plan::partition::{
-    DesiredPartition, NameSet, PartitionInputs, PartitionOutcome, PartitionPlan, PartitionProblem,
-    PartitionReason, PartitionTable, PartitionUpdate, decide,
+    DesiredPartition, EMPTIED_FILE, HandoverStep, NameSet, PartitionInputs, PartitionOutcome, PartitionPlan,
+    PartitionProblem, PartitionReason, PartitionTable, PartitionUpdate, decide, hand_over, is_file_loaded,
 };
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::desired;
-use super::file::PartitionConfigMap;
+use super::ledger::PartitionLedger;
+use super::node_sets::OwnNodeSets;
 use super::reading::{SlurmSnapshot, SnapshotReader};
 use super::site::{self, ClusterSetup};
 use super::status::{self, PartitionReport};
@@ -33,7 +35,6 @@ const INTERVAL_WHILE_CHANGING: Duration = Duration::from_secs(1);
 const RESEND_AFTER: Duration = Duration::from_secs(5);
 /// A job may keep a step waiting for days.
 const MAX_EXTRA_PAUSE: Duration = Duration::from_secs(30);
-const LOST_FILE_TIMEOUT: Duration = Duration::from_secs(60);
 
 struct ClusterPartitions {
     context: Arc<Context>,
@@ -43,8 +44,6 @@ struct ClusterPartitions {
     wants_details: bool,
     /// The last plan's outcomes, and since when they have been so.
     outcomes: (BTreeMap<String, PartitionOutcome>, Instant),
-    /// When Slurm last answered, or this replica began to lead.
-    last_read: Instant,
     /// Why nothing could be decided in the last reconcile. There may be no Partition to say so.
     stalled: Option<PartitionProblem>,
     /// The updates of the last plan, when each was sent, and why Slurm refused it.
@@ -60,7 +59,6 @@ pub async fn follow(context: Arc<Context>, name: String, mut changes: watch::Rec
         reader: SnapshotReader::default(),
         wants_details: false,
         outcomes: (BTreeMap::new(), Instant::now()),
-        last_read: Instant::now(),
         stalled: None,
         sent: Vec::new(),
     };
@@ -76,7 +74,6 @@ pub async fn follow(context: Arc<Context>, name: String, mut changes: watch::Rec
         let outcome = led.run(&scope, cluster.reconcile(&mut setup)).await.unwrap_or_else(|| {
             // Another leader may change anything meanwhile.
             (setup, cluster.reader, cluster.wants_details) = (None, SnapshotReader::default(), false);
-            cluster.last_read = Instant::now();
             Ok(Instant::now() + INTERVAL)
         });
         let due = outcome.unwrap_or_else(|error| {
@@ -117,6 +114,9 @@ impl ClusterPartitions {
             Ok(due) => return Ok(due),
             Err(problem) => problem,
         };
+        if !self.exists() {
+            OwnNodeSets::read(&context, &self.name).await?.release_deleted(&context).await?;
+        }
         for partition in &mut partitions {
             let published = partition.status.as_ref().is_some_and(|status| status.published.is_some());
             if partition.is_deleted() && !(self.exists() && published) {
@@ -125,7 +125,8 @@ impl ClusterPartitions {
                 status::write_stalled(&context, partition, &problem).await?;
             }
         }
-        Ok(Instant::now() + INTERVAL)
+        Ok(Instant::now()
+            + if problem.reason == PartitionReason::Moving { INTERVAL_WHILE_CHANGING } else { INTERVAL })
     }
 
     /// The cluster's Partitions, less those that go with their CRD or namespace: nobody has asked
@@ -153,8 +154,11 @@ impl ClusterPartitions {
         for partition in partitions.iter_mut().filter(|partition| !partition.is_deleted()) {
             set_finalizer(&context.client, partition, true).await?;
         }
-        let mut file = PartitionConfigMap::read(&context, &self.name).await?;
-        let old = match file.table(partitions) {
+        let (mut ledger, node_sets) = tokio::try_join!(
+            PartitionLedger::read(&context, &self.name),
+            OwnNodeSets::read(&context, &self.name)
+        )?;
+        let mut old = match ledger.table(partitions, node_sets.entries()) {
             Ok(table) => table,
             Err(problem) => return Ok(Err(problem)),
         };
@@ -164,35 +168,48 @@ impl ClusterPartitions {
             .iter()
             .map(|partition| desired::partition(partition, &self.objects, &self.name, &members))
             .collect();
-        let unused = file.has_table()
+        let unused = ledger.is_settled()
+            && node_sets.is_empty()
             && desired.is_empty()
             && old.entries.is_empty()
             && hosts.values().all(|host| host.assigned.is_empty());
         let snapshot = if unused { Err(String::new()) } else { self.read_slurm(setup, &old, &desired).await };
 
         let slurm = snapshot.as_ref().ok().map(|snapshot| &snapshot.slurm);
-        if slurm.is_some() {
-            self.last_read = Instant::now();
-        } else if !file.has_table()
-            && setup.site.includes > 0
-            && let Some(problem) = self.lost_file_problem()
-        {
-            return Ok(Err(problem));
-        }
         let details = self.reader.details.as_ref();
         let inputs = PartitionInputs { desired: &desired, site: &setup.site, hosts: &hosts, slurm, details };
-        let plan = decide(&old, &inputs);
-        let known = old.entries.keys().chain(plan.table.entries.keys()).chain(&setup.site.partitions);
-        if let Err(problem) = file.check_accounted_for(&known.cloned().collect(), slurm) {
-            self.wants_details = plan.wants_details;
-            return Ok(Err(problem));
+        if let Some(step) = hand_over(ledger.file(), !node_sets.is_empty(), &mut old, &inputs) {
+            self.wants_details = true;
+            return Ok(Err(take_step(&context, step, &mut ledger, &node_sets, &old).await?));
         }
+        // Until then, a slurm.conf that includes the file may still be in force.
+        let is_spent = setup.site.includes_file || !is_file_loaded(&inputs);
+        let file = match ledger.file() {
+            Some(file) if !is_spent => Some(file.to_owned()),
+            None if !setup.site.includes_file => None,
+            _ => Some(EMPTIED_FILE.to_owned()),
+        };
+        let plan = decide(&old, &inputs);
         if self.outcomes.0 != plan.outcomes {
             self.outcomes = (plan.outcomes.clone(), Instant::now());
         }
         self.reader.extra_pause = (self.outcomes.1.elapsed() / 4).min(MAX_EXTRA_PAUSE);
-        file.write(&context, &plan.table).await?;
+        ledger.write(&context, &plan.table, file.as_deref()).await?;
         let updated = self.update(setup, &plan).await;
+        let mut definitions = plan.table.node_sets();
+        // As they were admitted, since one may take what an older one has just given up.
+        definitions.sort_by_key(|set| {
+            (set.partition.is_some(), desired.iter().position(|desired| desired.name == set.name))
+        });
+        let published = async {
+            node_sets.write(&context, &definitions, &plan.table).await?;
+            node_sets.delete_others(&context, &definitions, &old).await
+        };
+        let mut missing_steps = setup.missing_steps.clone();
+        match published.await {
+            Err(error) if error.code() == Some(409) => return Err(error.into()),
+            published => missing_steps.extend(published.err().map(not_written)),
+        }
         assign_features(&context, &plan.assignments).await;
 
         // A status from before the long lists were read would be replaced a moment later.
@@ -207,7 +224,7 @@ impl ClusterPartitions {
                 controller: &self.name,
                 plan: &plan,
                 snapshot: &snapshot,
-                missing_steps: &setup.missing_steps,
+                missing_steps: &missing_steps,
                 rejection,
             };
             let gone = partition.is_deleted() && !plan.table.entries.contains_key(&name);
@@ -228,16 +245,6 @@ impl ClusterPartitions {
             () if settled || snapshot.is_err() => now + INTERVAL,
             () => now + INTERVAL_WHILE_CHANGING,
         }))
-    }
-
-    /// Only Slurm can tell of a partition that a lost file had and no Partition has. But slurmctld may
-    /// be down for want of that very file, so it is not waited for long unless it has told of one.
-    fn lost_file_problem(&self) -> Option<PartitionProblem> {
-        let message = "The ConfigMap of the partitions is missing or has lost its annotation, and Slurm \
-             cannot be asked which partitions it defined. Check that slurmctld and slurmrestd are running.";
-        let unknown = || PartitionReason::SlurmUnknown.problem(message);
-        let known = self.stalled.clone().filter(|problem| problem.reason == PartitionReason::FileNotUsable);
-        known.or_else(|| (self.last_read.elapsed() < LOST_FILE_TIMEOUT).then(unknown))
     }
 
     async fn read_slurm(
@@ -272,6 +279,25 @@ impl ClusterPartitions {
         }
         updated
     }
+}
+
+fn not_written(error: KubeError) -> PartitionProblem {
+    PartitionReason::NotWritten.problem(format!(
+        "The NodeSets that put the partitions into slurm.conf cannot be written: {error}. Check that Slinky's \
+         webhook runs, and that the controller may create, patch and delete NodeSets."
+    ))
+}
+
+/// Returns what the Partitions' status is to say.
+async fn take_step(
+    context: &Context,
+    step: HandoverStep,
+    ledger: &mut PartitionLedger,
+    node_sets: &OwnNodeSets,
+    table: &PartitionTable,
+) -> anyhow::Result<PartitionProblem> {
+    ledger.write(context, table, Some(&step.file)).await?;
+    Ok(node_sets.write(context, &step.node_sets, table).await.map_or_else(not_written, |()| step.status))
 }
 
 async fn assign_features(context: &Context, assignments: &BTreeMap<String, NameSet>) {

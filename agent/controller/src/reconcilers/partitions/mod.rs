@@ -2,7 +2,8 @@
 
 mod cluster;
 mod desired;
-mod file;
+mod ledger;
+mod node_sets;
 mod reading;
 mod site;
 mod status;
@@ -24,7 +25,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::shared::context::Context;
-use crate::shared::partitions::list;
+use crate::shared::partitions::{list, own_node_sets};
 use crate::shared::slinky::{self, Controller, SlinkyObjects};
 use crate::shared::watching::changes;
 
@@ -75,13 +76,20 @@ pub async fn run(context: &Arc<Context>) {
     }
 }
 
-/// Slinky's objects, and the Controllers that a Partition is for or that take our file.
+/// Slinky's objects, and the Controllers that a Partition or one of our NodeSets is for, or that mount our file.
 async fn clusters_in_use(context: &Context) -> Result<(Arc<SlinkyObjects>, BTreeSet<String>), KubeError> {
-    let (objects, partitions) =
-        tokio::try_join!(SlinkyObjects::read(&context.client), list(&context.client))?;
+    let (objects, partitions, sets) = tokio::try_join!(
+        SlinkyObjects::read(&context.client),
+        list(&context.client),
+        own_node_sets(&context.client)
+    )?;
     let mounts_ours = |controller: &&Controller| controller.spec.mounts(&config_map(&controller.name_any()));
     let mounting = objects.controllers.iter().filter(mounts_ours);
     let named = partitions.iter().map(|partition| desired::controller_of(partition, &objects));
-    let clusters = mounting.map(ResourceExt::name_any).chain(named).collect();
+    let clusters = mounting
+        .map(ResourceExt::name_any)
+        .chain(named)
+        .chain(sets.iter().map(|set| node_sets::controller_of(set).to_owned()))
+        .collect();
     Ok((Arc::new(objects), clusters))
 }

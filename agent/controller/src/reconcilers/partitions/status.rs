@@ -126,7 +126,7 @@ impl PartitionReport<'_> {
     }
 
     fn describe(&self, wait: &Wait) -> (PartitionReason, String) {
-        const RELOAD: &str = "for the partitions' file to reach slurmctld and for Slinky to reconfigure it";
+        const RELOAD: &str = "for Slinky to write slurm.conf and for slurmctld to load it";
         match wait {
             Wait::SlurmUnknown => match self.snapshot {
                 Err(cause) => (SlurmUnknown, format!("Slurm cannot be read: {cause}.")),

@@ -112,6 +112,16 @@ impl TopologyHost {
         self.undecided && self.invalid_annotation.is_none()
     }
 
+    /// As far as is known while Slurm cannot be read.
+    pub fn has_topology_in_slurm(&self) -> bool {
+        self.member.mirror().is_some_and(|mirror| !mirror.topology.is_empty())
+            || self
+                .member
+                .spec
+                .topology_assignment()
+                .is_some_and(|assignment| !assignment.topology.is_empty())
+    }
+
     /// Or is not meant to be.
     pub fn is_in_tree(&self) -> bool {
         let mirror = self.member.mirror().filter(|mirror| mirror.record != RecordPresence::Missing);

@@ -125,13 +125,20 @@ impl ClusterTopology {
         let next = self.files.layout().next(&desired);
         *planning_time += started.elapsed();
 
-        // Slurm's records decide what the file must keep. But its pod cannot start without the ConfigMap.
+        // Slurm's records decide what the file must keep. But slurmctld may be down for want of the file.
         let informed = summary.is_some() && !hosts.iter().any(TopologyHost::awaits_its_node);
         let may_write = informed || self.files.is_missing();
+        let none_asks = self.pools.iter().all(|pool| pool.spec.topology.is_none());
+        let wants_copy = report.blocker.is_none() && !none_asks
+            || self.files.names_the_tree()
+            || hosts.iter().any(TopologyHost::has_topology_in_slurm);
         match next {
             Ok((mut layout, refused)) if may_write => {
                 // Before any host is told of a name in it.
-                let written = self.write_file(context, &mut layout, &hosts).await;
+                let mut written = self.write_file(context, &mut layout, &hosts).await;
+                if written.is_ok() {
+                    written = self.files.copy_to_chart(context, wants_copy).await;
+                }
                 report.failure = written.err().map(|error| format!("{error:#}"));
                 report.refused = refused;
                 report.is_used = layout.tree_is_default || self.files.names_the_tree();
@@ -146,8 +153,11 @@ impl ClusterTopology {
             Ok(_) => {}
             Err(cause) => report.blocker = Some(TopologyBlocker::Record(cause)),
         }
+        if !may_write || matches!(report.blocker, Some(TopologyBlocker::Record(_))) {
+            report.failure =
+                self.files.copy_to_chart(context, wants_copy).await.err().map(|error| format!("{error:#}"));
+        }
         report.labels_denied = nodes.labels_denied();
-        let none_asks = self.pools.iter().all(|pool| pool.spec.topology.is_none());
         let recorded = summary.is_none_or(|summary| summary.topologies.keys().any(|name| !name.is_empty()));
         report.file_is_needed =
             self.files.referenced && none_asks && (recorded || !self.files.named.is_empty());

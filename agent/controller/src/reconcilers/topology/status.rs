@@ -65,7 +65,7 @@ fn names(hosts: &[&TopologyHost]) -> String {
 
 impl TopologyBlocker {
     fn explain(&self, files: &TopologyFiles) -> (TopologyReason, String) {
-        let (controller, name) = (&files.controller, files.name());
+        let controller = &files.controller;
         match self {
             Self::Unread => (
                 SlurmUnreachable,
@@ -84,17 +84,19 @@ impl TopologyBlocker {
             Self::OtherFile { other, .. } => (
                 OtherTopologyFile,
                 format!(
-                    "The Controller {controller} already has a topology file, in the ConfigMap {other}. In \
-                     one edit of its spec.configFileRefs, replace that with the ConfigMap {name}. Until \
-                     then, the switch tiers are available only as node features and labels."
+                    "The Controller {controller} already has a topology file, in the ConfigMap {other}. \
+                     Remove it from configFiles in Slinky's values, and the controller puts its own in its \
+                     place. Until then, the switch tiers are available only as node features and labels."
                 ),
             ),
             Self::NotReferenced => (
                 NotReferenced,
                 format!(
-                    "slurmctld does not mount topology.yaml. Add the ConfigMap {name} to \
-                     spec.configFileRefs of the Controller {controller}. Until then, the switch tiers are \
-                     available only as node features and labels."
+                    "slurmctld does not mount the ConfigMap {}, to which the controller adds topology.yaml. \
+                     Slinky's chart makes it once configFiles in its values is not empty, and \
+                     `slurm-node-agent setup` prints such values. Until then, the switch tiers are available \
+                     only as node features and labels.",
+                    files.name()
                 ),
             ),
             Self::Record(cause) => {
@@ -146,7 +148,7 @@ pub fn of(
             pending => format!("these nodes have a Topology: {}", names(pending)),
         };
         let message = format!(
-            "Topology is turned off for this pool. Keep the ConfigMap {} in configFileRefs while {users}.",
+            "Topology is turned off for this pool. Keep topology.yaml in the ConfigMap {} while {users}.",
             files.name()
         );
         (Withdrawing, message)

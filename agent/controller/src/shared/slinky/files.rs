@@ -8,6 +8,7 @@ use kube::api::{Patch, PatchParams, PostParams};
 use serde_json::json;
 use sna_api::client::{KubeError, call};
 use sna_api::names::{COMPONENT_LABEL, MANAGER_LABEL, PRODUCT};
+use sna_api::topology;
 
 use super::Controller;
 use crate::shared::context::Context;
@@ -31,19 +32,24 @@ pub async fn read(context: &Context, config_map: &str) -> Result<ConfigTexts, Ku
 }
 
 pub fn has_topology(texts: &ConfigTexts) -> bool {
-    texts.contains_key(sna_api::topology::FILE) || texts.contains_key("topology.conf")
+    texts.contains_key(topology::FILE) || texts.contains_key("topology.conf")
+}
+
+/// Whether these have a topology that the site has written.
+pub fn has_other_topology(texts: &ConfigTexts) -> bool {
+    texts.get(topology::FILE).is_some_and(|text| !topology::is_ours(text))
+        || texts.contains_key("topology.conf")
 }
 
 /// A kind of file that we publish.
 pub struct ConfigMapKind {
     pub file: &'static str,
     pub component: &'static str,
-    /// Holds what the file is made from. A second key would be mounted too, and each change to it
-    /// would reconfigure Slurm.
+    /// Holds what we have published.
     pub annotation: &'static str,
 }
 
-/// A ConfigMap of ours. It has no owner and is never deleted, since slurmctld does not start without it.
+/// A ConfigMap of ours. It has no owner and is never deleted, since a Controller may still mount it.
 pub struct ManagedConfigMap {
     kind: ConfigMapKind,
     name: String,
@@ -72,7 +78,12 @@ impl ManagedConfigMap {
     }
 
     /// Fails if the ConfigMap has changed since it was read, so that nothing in it is lost.
-    pub async fn write(&mut self, context: &Context, text: &str, annotation: &str) -> anyhow::Result<()> {
+    pub async fn write(
+        &mut self,
+        context: &Context,
+        text: Option<&str>,
+        annotation: &str,
+    ) -> anyhow::Result<()> {
         let map = json!({
             "metadata": {
                 "name": self.name,
@@ -80,7 +91,7 @@ impl ManagedConfigMap {
                 "labels": {MANAGER_LABEL: PRODUCT, COMPONENT_LABEL: self.kind.component},
                 "annotations": {self.kind.annotation: annotation},
             },
-            "data": {self.kind.file: text},
+            "data": BTreeMap::from_iter(text.map(|text| (self.kind.file, text))),
         });
         let api = context.api::<ConfigMap>();
         self.stored = Some(match self.stored {

@@ -17,7 +17,7 @@ use sna_api::NodeSetMember;
 use sna_api::client::call_opt;
 
 use crate::reconcilers::{
-    accounts, admission, cordons, fleet, key_change, members, mirror, partitions, pools, topology,
+    accounts, admission, cordons, fleet, key_change, members, mirror, mounts, partitions, pools, topology,
 };
 use crate::shared::context::Context;
 pub use crate::shared::exporter::reference as metrics_reference;
@@ -57,6 +57,7 @@ pub async fn run(
         () = pools::run(&context) => {}
         () = fleet::run(&context) => {}
         () = partitions::run(&context) => {}
+        () = mounts::run(&context) => {}
         () = mirror::run(&context) => {}
         () = admission::run(context.clone()) => {}
         () = cordons::run(&context) => {}

@@ -14,6 +14,7 @@ metadata:
 rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, delete]}
   - {apiGroups: [slurm-node-agent.io], resources: [nodesetmembers, partitions], verbs: [get, list, patch]}
+  - {apiGroups: [slinky.slurm.net], resources: [nodesets], verbs: [list, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -6,9 +6,11 @@
 //! | `admission` | JoinRequests | members, identities |
 //! | `cordons` | Nodes | `spec.drain.cordon`, guard pods |
 //! | `fleet` | HostPools, members | grants, standby, taints, the totals in pool status |
+//! | `key_change` | the request of `rotate-key`, Slurm | a reservation of all nodes, Slinky's key Secret, its pods |
 //! | `members` | members, Leases | leave orders, finalizers, `Unknown`, reservations for drains that no agent has acted on |
 //! | `mirror` | Slurm | `status.slurm` |
-//! | `partitions` | Partitions, slurm.conf, Slurm | the included file, partitions in Slurm, members' features |
+//! | `mounts` | the ConfigMaps that slurmctld mounts | an annotation of slurmctld's pods |
+//! | `partitions` | Partitions, slurm.conf, Slurm | NodeSets with no pods, partitions in Slurm, members' features |
 //! | `pools` | Slinky's objects, HostPools | bundles, pool status |
 //! | `topology` | the hosts' neighbors, Nodes | topology.yaml, `spec.assigned.place`, tier labels, `status.topology` |
 
@@ -19,6 +21,7 @@ pub mod fleet;
 pub mod key_change;
 pub mod members;
 pub mod mirror;
+pub mod mounts;
 pub mod partitions;
 pub mod pools;
 pub mod topology;

@@ -6,6 +6,7 @@ pub mod gpu_host;
 pub mod labs;
 pub mod replicas;
 pub mod sharing;
+pub mod slinky;
 
 use std::ops::Deref;
 use std::sync::Arc;

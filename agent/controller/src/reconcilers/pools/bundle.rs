@@ -11,6 +11,7 @@ use sna_slurm::extra_conf;
 use super::service;
 use super::status::ResolveReport;
 use crate::shared::context::Context;
+use crate::shared::partitions::site_node_sets;
 use crate::shared::problem::{PoolProblem, PoolReason, ResolveError, problem};
 use crate::shared::slinky::{self, Controller, NodeSet, SlinkyObjects, files};
 
@@ -61,7 +62,7 @@ pub async fn resolve(
 
     let siblings = objects.node_sets_of(&controller_name);
     let mut set_names: Vec<String> =
-        siblings.map(slinky::slurm_name).chain(conf.all("nodeset").map(Into::into)).collect();
+        siblings.map(slinky::slurm_name).chain(site_node_sets(conf).map(Into::into)).collect();
     set_names.sort();
     set_names.dedup();
     let external = controller.spec.external;

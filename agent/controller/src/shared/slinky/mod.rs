@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use sna_api::bundle::RestRoute;
 use sna_api::client::{KubeError, call, call_opt};
+use sna_api::names::{MANAGER_LABEL, PRODUCT};
 
 use self::service::ServiceValues;
 use crate::shared::pods::Pod;
@@ -155,8 +156,15 @@ where
     Ok(call_opt(api.list(&ListParams::default())).await?.map(|list| list.items).unwrap_or_default())
 }
 
+/// The site's. Those that we make for partitions have no nodes of their own.
 pub async fn node_sets(client: &Client) -> Result<Vec<NodeSet>, KubeError> {
-    list(client, NODE_SET).await
+    let mut sets = list(client, NODE_SET).await?;
+    sets.retain(|set| !is_ours(set));
+    Ok(sets)
+}
+
+fn is_ours(set: &NodeSet) -> bool {
+    set.labels().get(MANAGER_LABEL).is_some_and(|manager| manager == PRODUCT)
 }
 
 pub async fn login_sets(client: &Client) -> Result<Vec<LoginSet>, KubeError> {
@@ -258,7 +266,10 @@ pub fn slurm_name_of_pod(pod: &Pod) -> Option<String> {
 pub async fn holder_of(client: &Client, node: &str) -> Result<Option<String>, KubeError> {
     let pods: Api<Pod> = Api::default_namespaced(client.clone());
     let workers = ListParams::default().labels("app.kubernetes.io/name=slurmd");
-    let (pods, sets) = tokio::try_join!(call(pods.list(&workers)), node_sets(client))?;
+    let (pods, sets) = tokio::try_join!(call(pods.list(&workers)), list(client, NODE_SET))?;
+    if let Some(set) = sets.iter().find(|set| is_ours(set) && slurm_name(set).eq_ignore_ascii_case(node)) {
+        return Ok(Some(format!("the NodeSet {}, which is there for a Partition", set.name_any())));
+    }
     let pod = pods.iter().find(|pod| slurm_name_of_pod(pod).as_deref() == Some(node));
     let set = sets.iter().find(|set| names_replica(set, node));
     let pod = pod.map(|pod| format!("the Slinky pod {}", pod.name_any()));

@@ -2,10 +2,15 @@
 //!
 //! Fields are only ever added, with defaults, so that hosts and controllers upgrade in any order.
 
+mod gres;
+mod needs;
+
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use serde::{Deserialize, Serialize};
 use sna_plan::health::{Expect, Policy};
 
+pub use self::gres::{GpuOptions, GresConf, GresLine};
+pub use self::needs::HostNeeds;
 use crate::names::Feature;
 use crate::rollout::Rollout;
 
@@ -27,6 +32,10 @@ pub struct Bundle {
     /// Every Slurm NodeSet name in the cluster.
     pub set_names: Vec<String>,
     pub slurmctld: Endpoint,
+    /// The addresses of an external cluster's other controllers, which have slurmctld's port.
+    pub backup_slurmctlds: Vec<String>,
+    /// slurmctld runs outside Kubernetes, so only the files that slurmd fetches tell its whole configuration.
+    pub external: bool,
     pub slurmdbd: Option<Endpoint>,
     /// slurmctld's release, once it has answered.
     pub slurm_version: Option<String>,
@@ -38,6 +47,9 @@ pub struct Bundle {
     pub runs_epilog: bool,
     pub max_node_count: Option<u32>,
     pub gres: GresSupport,
+    pub gres_conf: GresConf,
+    pub gpus: GpuOptions,
+    pub needs: HostNeeds,
     pub rest: Option<RestRoute>,
     pub node: NodeOptions,
     pub expect: Expect,
@@ -171,7 +183,7 @@ impl Bundle {
     pub fn validated(self) -> Result<Self, BundleError> {
         let endpoints = [Some(&self.slurmctld), self.slurmdbd.as_ref()];
         let hosts = endpoints.into_iter().flatten().flat_map(|to| to.names.iter().chain([&to.address]));
-        if let Some(host) = hosts.into_iter().find(|host| !is_host(host)) {
+        if let Some(host) = hosts.chain(&self.backup_slurmctlds).find(|host| !is_host(host)) {
             let host = sna_plan::one_line(host, 80);
             return Err(BundleError::Malformed(format!("{host:?} is not a host name")));
         }

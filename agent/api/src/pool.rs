@@ -8,6 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use sna_plan::fleet::MaxUnavailable;
 use sna_plan::health::{Expect, Policy};
 
+use crate::bundle::GpuOptions;
 use crate::names::Feature;
 use crate::rollout::{Disruption, Lending, Rollout};
 
@@ -50,6 +51,9 @@ pub struct PoolSpec {
     /// The cores and memory that each host keeps back from jobs. After a change, hosts re-register in
     /// Slurm, at most maxUnavailable at a time.
     pub reserved: Option<Reserved>,
+    /// The GPUs' Slurm types, and their shards or MPS units. After a change, hosts re-register in Slurm, at
+    /// most maxUnavailable at a time.
+    pub gpus: Option<GpuOptions>,
     /// The hardware that each host must have. A host with less is drained.
     pub expect: Option<Expect>,
     /// The health checks' settings, and what each check does about a fault.
@@ -128,6 +132,11 @@ pub struct Slurmctld {
         "message": "address is an IP address or DNS name without a port; the port is slurm.conf's SlurmctldPort",
     }]))]
     pub address: String,
+    /// The addresses of an external cluster's backup controllers. Hosts also find these in the slurm.conf that
+    /// they have fetched, so list them for hosts that must join while the primary is down.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8), inner(length(max = 253)))]
+    pub backups: Vec<String>,
     /// The uid that slurmctld runs as, which the `slurm` user must have on every host. Default 401.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 2_000_000_000))]

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
+use sna_api::bundle::HostNeeds;
 use sna_host::changes::HostChanges;
+use sna_host::needs::{NeedsCheck, Shortfalls};
 use sna_host::network::ClusterAddresses;
 use sna_host::pool_config::PoolConfig;
 use sna_host::programs::InstalledSlurmd;
@@ -70,8 +72,19 @@ pub struct Inspection {
     pub started_with: Option<String>,
     pub physical_memory_mib: Option<u64>,
     pub fetched_conf: ClusterTraits,
+    pub fetched: FetchedConf,
+    pub needs_check: NeedsCheck,
+    pub shortfalls: Shortfalls,
     /// When the folder of the fetched files last changed.
     pub fetched_at: Option<(i64, i64)>,
+}
+
+/// From the files that slurmd has fetched. Only they tell of an external cluster.
+#[derive(Clone, Default, PartialEq)]
+pub struct FetchedConf {
+    pub needs: HostNeeds,
+    /// Empty unless there are several.
+    pub controllers: Vec<String>,
 }
 
 #[derive(Default)]

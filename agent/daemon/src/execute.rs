@@ -129,6 +129,7 @@ impl Daemon<'_> {
                 self.answers.slurm = *answer;
             }
             ActionOutput::Host(inspection) => {
+                self.sources.version += u64::from(inspection.fetched != self.answers.host.fetched);
                 self.answers.host = *inspection;
                 self.read_addresses();
             }

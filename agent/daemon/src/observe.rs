@@ -57,6 +57,7 @@ impl Daemon<'_> {
 
     pub fn record_sources(&self) -> Option<RecordSources<'_>> {
         Some(RecordSources {
+            node: self.state.node.as_str(),
             bundle: self.bundle().filter(|_| !self.is_sidecar())?,
             settings: &self.state.host.settings,
             spec: &self.state.host.spec,
@@ -101,7 +102,7 @@ impl Daemon<'_> {
             (ConfigProblem::NotListening, self.sources.listening.borrow().clone()),
             (ConfigProblem::NameDiffers, renamed),
         ];
-        let fetched = self.answers.host.fetched_conf;
+        let (fetched, shortfalls) = (self.answers.host.fetched_conf, &self.answers.host.shortfalls);
         ConfigView {
             version: self.sources.version,
             lookup_version: self.sources.lookup_version,
@@ -112,6 +113,8 @@ impl Daemon<'_> {
             wrong_user: lookups
                 .wrong_user
                 .map(|change| format!("{change} (run `usermod -u {} slurm`)", change.to)),
+            unmet_need: Some(shortfalls.missing.join("; ")).filter(|text| !text.is_empty()),
+            unreadable_conf: shortfalls.unknown_keys.clone(),
             has_two_keys: self.previous_key.is_some(),
             destination: self.destination().map(|destination| {
                 let rollout =

@@ -16,18 +16,22 @@ pub struct GresDevice {
     pub ready: bool,
 }
 
-pub(crate) fn devices(gpu: &Gpu) -> Vec<GresDevice> {
-    let Some(instances) = &gpu.mig_instances else {
-        let (kind, files) = (gpu.gres_type.clone(), gpu.device_files.clone());
-        return vec![GresDevice { kind, files, ready: gpu.ready }];
-    };
-    let kind = |profile: &str| gpu.gres_type.as_ref().and(slurm_type(&format!("{} {profile}", gpu.model)));
-    let devices = instances.iter().map(|instance| GresDevice {
-        kind: instance.profile.as_deref().and_then(kind),
-        files: instance.device_files.clone(),
-        ready: instance.ready,
-    });
-    devices.collect()
+impl GresDevice {
+    /// The GPU itself, or its MIG instances.
+    pub fn all_of(gpu: &Gpu) -> Vec<Self> {
+        let Some(instances) = &gpu.mig_instances else {
+            let (kind, files) = (gpu.gres_type.clone(), gpu.device_files.clone());
+            return vec![Self { kind, files, ready: gpu.ready }];
+        };
+        let kind =
+            |profile: &str| gpu.gres_type.as_ref().and(slurm_type(&format!("{} {profile}", gpu.model)));
+        let devices = instances.iter().map(|instance| Self {
+            kind: instance.profile.as_deref().and_then(kind),
+            files: instance.device_files.clone(),
+            ready: instance.ready,
+        });
+        devices.collect()
+    }
 }
 
 /// AutoDetect lower-cases the driver's name, turns spaces into `_`, and accepts any part of the

@@ -6,6 +6,7 @@
 //!
 //! [`process`] and [`deadline`] put limits on child processes and threads, for the whole agent.
 
+mod affinity;
 pub mod counters;
 pub mod cpu;
 pub mod deadline;
@@ -31,12 +32,13 @@ use serde::{Deserialize, Serialize};
 
 pub use crate::cpu::Cpu;
 pub use crate::gpu::Gpu;
-use crate::gpu::OtherGpu;
+use crate::gpu::{NotOffered, OtherGpu};
 pub use crate::gres::GresDevice;
 pub use crate::memory::Memory;
 use crate::net::Bond;
 pub use crate::net::Nic;
 use crate::nvml::NvmlReport;
+use crate::pci::PciAddress;
 pub use crate::rdma::RdmaAdapter;
 use crate::sysfs::Dir;
 
@@ -60,7 +62,30 @@ pub struct Inventory {
 impl Inventory {
     /// In PCI order, including the devices that are not ready yet.
     pub fn gres(&self) -> Vec<GresDevice> {
-        self.gpus.iter().flat_map(gres::devices).collect()
+        self.gpus.iter().flat_map(GresDevice::all_of).collect()
+    }
+
+    /// Moves the GPUs at these addresses to those that are never offered.
+    pub fn leave_out(&mut self, addresses: &[PciAddress]) {
+        let left_out = self.gpus.extract_if(.., |gpu| addresses.contains(&gpu.pci_address));
+        self.other_gpus.extend(left_out.map(|gpu| gpu::set_aside(gpu, NotOffered::LeftOut)));
+    }
+
+    pub fn left_out(&self) -> impl Iterator<Item = &OtherGpu> {
+        self.other_gpus.iter().filter(|gpu| gpu.reason == NotOffered::LeftOut)
+    }
+
+    /// A GPU that is left out, and that jobs would get all the same. Slurm tells a job its GPUs by their places
+    /// among those that are offered, and CUDA and AutoDetect count every card of the model that has a driver.
+    pub fn left_out_in_vain(&self) -> Option<PciAddress> {
+        let displaces = |card: &OtherGpu, gpu: &Gpu| {
+            let is_twin = (&card.pci_id, &card.driver) == (&gpu.pci_id, &gpu.driver) && card.driver.is_some();
+            let follows_a_gap = gpu.minor.is_some_and(|minor| minor as usize >= self.gpus.len());
+            is_twin && (card.pci_address < gpu.pci_address || follows_a_gap)
+        };
+        self.left_out()
+            .find(|card| self.gpus.iter().any(|gpu| displaces(card, gpu)))
+            .map(|card| card.pci_address)
     }
 }
 
@@ -84,9 +109,10 @@ pub fn discover_with_report(root: &Path, nvml: NvmlSource) -> (Inventory, Option
     let nvidia = gpu::procfs::read(root, &mut warnings);
     let root = Dir::root(root);
     let nodes = numa::read(&root);
-    let cpu = cpu::read(&root, &nodes, &mut warnings);
+    let (cpu, sockets) = cpu::read(&root, &nodes, &mut warnings);
     let memory = memory::read(&root, &nodes, &nvidia, &mut warnings);
-    let (mut gpus, other_gpus) = gpu::read(&root, &nvidia, &mut warnings);
+    let (mut gpus, mut other_gpus) = gpu::read(&root, &nvidia, &mut warnings);
+    gpu::set_console_aside(&root, &mut gpus, &mut other_gpus);
     let report = match nvml {
         NvmlSource::Child(command, deadline) if gpus.iter().any(|gpu| gpu.vendor == gpu::Vendor::Nvidia) => {
             Some(nvml::query(command, deadline))
@@ -94,6 +120,7 @@ pub fn discover_with_report(root: &Path, nvml: NvmlSource) -> (Inventory, Option
         _ => None,
     };
     gpu::complete(&root, &mut gpus, report.as_ref(), &mut warnings);
+    affinity::set(&root, &mut gpus, &cpu, &sockets, &nodes);
     let (nics, bonds) = net::read(&root);
     let rdma = rdma::read(&root, &mut warnings);
     (Inventory { cpu, memory, gpus, other_gpus, nics, bonds, rdma, warnings }, report)

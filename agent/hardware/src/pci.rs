@@ -19,7 +19,7 @@ pub struct PciAddress {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("not a PCI address")]
+#[error("not a PCI address, such as 0000:3b:00.0")]
 pub struct InvalidPciAddress;
 
 impl FromStr for PciAddress {

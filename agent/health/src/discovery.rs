@@ -34,9 +34,18 @@ pub struct Discovery {
 }
 
 impl Discovery {
-    pub fn read(root: &Path, nvml: Option<CommandFactory>, deadline: Duration) -> Self {
+    pub fn read(
+        root: &Path,
+        nvml: Option<CommandFactory>,
+        deadline: Duration,
+        left_out: &[PciAddress],
+    ) -> Self {
         let source = nvml.map_or(NvmlSource::Off, |command| NvmlSource::Child(command(), deadline));
-        let (inventory, nvml) = discover_with_report(root, source);
+        let (mut inventory, mut nvml) = discover_with_report(root, source);
+        inventory.leave_out(left_out);
+        nvml.take_if(|_| {
+            !left_out.is_empty() && inventory.gpus.iter().all(|gpu| gpu.vendor != Vendor::Nvidia)
+        });
         Self { inventory, nvml, memory_errors: counters::uncorrected_memory_errors(&Dir::root(root)) }
     }
 

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use crate::check::{HealthCheck, LogView};
 use crate::checks;
-use crate::discovery::{Discovery, HARDWARE, HardwareView, NVML};
+use crate::discovery::{Discovery, HARDWARE, HardwareView, NVML, gpu_name};
 use crate::kernel::reader::{self, LogBatch};
 use crate::netlink::NetworkChanges;
 use crate::network::{Flaps, LINKS, NETWORK, NetworkReading, NetworkView};
@@ -243,7 +243,8 @@ impl Engine {
     }
 
     fn take_log(&mut self, batch: LogBatch) {
-        for fault in batch.faults {
+        let left_out: Vec<String> = self.context.left_out_gpus.iter().copied().map(gpu_name).collect();
+        for fault in batch.faults.into_iter().filter(|fault| !left_out.contains(&fault.device)) {
             let check = self.checks.iter().find(|(name, _)| *name == fault.check);
             if self.tracker.record(fault, &self.inputs.policy, self.epoch.elapsed())
                 && let Some(source) = check.and_then(|(_, check)| check.probe_after_kernel_fault())
@@ -311,9 +312,9 @@ impl Engine {
 }
 
 fn hardware_probe(context: &ProbeContext, policy: &Policy) -> Probe {
-    let (root, nvml) = (context.root.clone(), context.nvml.clone());
+    let (root, nvml, left_out) = (context.root.clone(), context.nvml.clone(), context.left_out_gpus.clone());
     let deadline = policy.gpu_timeout().unwrap_or(nvml::DEADLINE);
-    let read = move || Box::new(Discovery::read(&root, nvml.clone(), deadline));
+    let read = move || Box::new(Discovery::read(&root, nvml.clone(), deadline, &left_out));
     let apply = |found, _: &_| vec![ProbeEffect::Hardware(found)];
     let probe = Probe::on_thread(HARDWARE, deadline + DISCOVERY_MARGIN, read, apply);
     Probe { second_source: Some(NVML), ..probe }

@@ -45,6 +45,7 @@ impl Monitor {
             root: setup.root,
             scripts: ScriptDir { dir: setup.checks_dir, owner: setup.script_owner, node: setup.node },
             nvml: setup.nvml,
+            left_out_gpus: setup.left_out_gpus,
             supervisor,
             units: setup.units,
             clock_skew: their_skew,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
+use sna_hardware::pci::PciAddress;
 use sna_plan::health::{Expect, FaultTracker, Policy};
 use tokio::sync::watch;
 
@@ -26,6 +27,8 @@ pub struct MonitorSetup {
     pub node: String,
     /// Makes the command that prints the JSON of [`sna_hardware::nvml::read`].
     pub nvml: Option<CommandFactory>,
+    /// GPUs that jobs do not get, and whose faults do not count.
+    pub left_out_gpus: Vec<PciAddress>,
     pub units: Arc<dyn Units>,
     pub saved: FaultTracker,
     pub policy: Policy,
@@ -38,6 +41,7 @@ pub struct ProbeContext {
     pub root: PathBuf,
     pub scripts: ScriptDir,
     pub nvml: Option<CommandFactory>,
+    pub left_out_gpus: Vec<PciAddress>,
     /// Makes the command that calls [`crate::supervise`].
     pub supervisor: CommandFactory,
     pub units: Arc<dyn Units>,

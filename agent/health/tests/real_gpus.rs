@@ -33,6 +33,7 @@ async fn healthy_gpus_pass_and_one_too_few_does_not() {
         command
     };
     let monitor = Monitor::start(MonitorSetup {
+        left_out_gpus: Vec::new(),
         root: "/".into(),
         kernel_log: "/dev/kmsg".into(),
         checks_dir: "/nonexistent".into(),

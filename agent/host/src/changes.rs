@@ -66,7 +66,12 @@ impl HostChanges {
             replaced,
             original: fingerprint(path).map(|fingerprint| Original { aside: aside(path), fingerprint }),
         });
-        let missing: Vec<&Path> = path.ancestors().skip(1).take_while(|folder| !folder.exists()).collect();
+        path.parent().into_iter().for_each(|folder| self.claim_folder(folder));
+    }
+
+    /// Notes that `folder` is about to be made, if it is missing.
+    pub fn claim_folder(&mut self, folder: &Path) {
+        let missing: Vec<&Path> = folder.ancestors().take_while(|folder| !folder.exists()).collect();
         for folder in missing.into_iter().rev() {
             if !self.folders.iter().any(|known| known == folder) {
                 self.folders.push(folder.to_owned());

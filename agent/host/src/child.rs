@@ -15,6 +15,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::files::{self, PRIVATE};
 use crate::paths::{ARGUMENTS, SLURMD_PROCESS};
+use crate::site_options::SiteOptions;
 use crate::systemd::{Activity, UnitStatus};
 
 const STOP_PATIENCE: Duration = Duration::from_secs(20);
@@ -75,10 +76,15 @@ impl SlurmdChild {
         let mut words = text.lines();
         let program = words.next().context("slurmd has no options yet")?;
         // The site's come first, so that ours win where both set something.
-        let site_options = std::env::var("SLURMD_OPTIONS").unwrap_or_default();
+        let site_options = SiteOptions::parse(&std::env::var("SLURMD_OPTIONS").unwrap_or_default());
+        for option in site_options.harmful.iter().filter(|option| *option != "-D") {
+            tracing::warn!(
+                "{option} in SLURMD_OPTIONS is left out, because it would stop slurmd or end its jobs"
+            );
+        }
         let started = sna_api::now();
         let mut command = Command::new(program);
-        command.arg("-D").args(site_options.split_whitespace()).args(words);
+        command.arg("-D").args(site_options.kept).args(words).env_remove("SLURM_CONF_SERVER");
         // A group of its own keeps a terminal's Ctrl-C from it.
         command.stdin(Stdio::null()).process_group(0);
         let mut child = command.spawn().with_context(|| format!("cannot run {program}"))?;

@@ -1,20 +1,20 @@
 //! What the record should be: the bundle, the host's settings and the member's spec, laid over the
 //! hardware.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use sna_api::Bundle;
-use sna_api::bundle::GresSupport;
 use sna_api::member::{MemberSpec, Resources};
 use sna_api::names::Feature;
 use sna_hardware::{GresDevice, Inventory};
 use sna_plan::health::memory_tolerance_mib;
 use sna_plan::node::LiveAttributes;
-use sna_slurm::options::UNTYPED;
 
+use crate::gres::GpuOffer;
 use crate::settings::Settings;
 
 pub struct RecordSources<'a> {
+    pub node: &'a str,
     pub bundle: &'a Bundle,
     pub settings: &'a Settings,
     pub spec: &'a MemberSpec,
@@ -27,7 +27,7 @@ impl RecordSources<'_> {
     }
 
     pub fn features(&self) -> Vec<Feature> {
-        let Self { bundle, settings, spec, inventory } = self;
+        let Self { bundle, settings, spec, inventory, .. } = self;
         // A discovered feature that is also a NodeSet's name would put the host in that set.
         let discovered = inventory.features().into_iter().filter(|feature| {
             !bundle.set_names.contains(feature) && (settings.offers_gpus() || !feature.starts_with("gpu_"))
@@ -54,7 +54,11 @@ impl RecordSources<'_> {
     }
 
     pub fn gres(&self) -> Vec<GresDevice> {
-        if self.settings.offers_gpus() { self.inventory.gres() } else { Vec::new() }
+        self.gpu_offer().devices()
+    }
+
+    fn gpu_offer(&self) -> GpuOffer<'_> {
+        GpuOffer::new(self.node, self.bundle, self.inventory, self.settings.offers_gpus())
     }
 
     /// `physical_mib` is what slurmd will report, which RealMemory must never exceed.
@@ -85,67 +89,14 @@ impl RecordSources<'_> {
             real_memory_mib: most.map_or(offered, |most| most.min(offered)),
             reserved_cores,
             tmp_disk_mib: bundle.node.tmp_disk_mib,
-            gpus: self.gpus()?,
+            ..self.gpu_offer().resources()?
         })
     }
 
-    /// Slurm does not take typed and untyped GPUs on one node, so all have a type or none does.
-    fn gres_typed_alike(&self) -> Vec<GresDevice> {
-        let mut devices = self.gres();
-        if devices.iter().any(|device| device.kind.is_none()) {
-            devices.iter_mut().for_each(|device| device.kind = None);
-        }
-        devices
-    }
-
-    fn gpus(&self) -> Result<BTreeMap<String, u32>, String> {
-        let devices = self.gres_typed_alike();
-        if let Some(problem) = gres_problem(&self.bundle.gres).filter(|_| !devices.is_empty()) {
-            return Err(problem);
-        }
-        let waiting = devices.iter().filter(|device| !device.ready).count();
-        if waiting > 0 {
-            return Err(format!(
-                "{waiting} of the host's {} GPUs have no driver or device file yet: load the driver, or set \
-                 node.offer_gpus = false to join without GPUs",
-                devices.len()
-            ));
-        }
-
-        let mut counts = BTreeMap::new();
-        for device in devices {
-            *counts.entry(device.kind.unwrap_or_else(|| UNTYPED.to_owned())).or_default() += 1;
-        }
-        Ok(counts)
-    }
-
     /// The host's own part of gres.conf.
-    pub fn gres_lines(&self) -> String {
-        let line = |device: &GresDevice| {
-            let kind = device.kind.as_ref().map(|kind| format!(" Type={kind}")).unwrap_or_default();
-            let key = if device.files.len() > 1 { "MultipleFiles" } else { "File" };
-            format!("Name=gpu{kind} {key}={}\n", device.files.join(","))
-        };
-        self.gres_typed_alike().iter().filter(|device| device.ready).map(line).collect()
+    pub fn gres_lines(&self, with_details: bool) -> String {
+        self.gpu_offer().lines(with_details)
     }
-}
-
-fn gres_problem(support: &GresSupport) -> Option<String> {
-    const GRES_CONF: &str = "configFiles.\"gres.conf\" to \"AutoDetect=nvidia\" (or nvml, rsmi, oneapi)";
-    let (lacks, mend) = match support {
-        GresSupport::NoGresTypes => (
-            "GresTypes=gpu",
-            format!(
-                "controller.extraConfMap.GresTypes to gpu (or add it to controller.extraConf) and {GRES_CONF}"
-            ),
-        ),
-        GresSupport::NoGresConf => ("a gres.conf that describes GPUs", GRES_CONF.to_owned()),
-        GresSupport::Unknown | GresSupport::Central | GresSupport::Include(_) => return None,
-    };
-    Some(format!(
-        "the cluster lacks {lacks}, so Slurm would drop this host's GPUs: in Slinky's values set {mend}, or set \
-         node.offer_gpus = false to join without them"
-    ))
 }
 
 #[cfg(test)]
@@ -157,7 +108,7 @@ mod tests {
         bundle.node.reserved_memory_mib = reserved_mib;
         inventory.memory.host_mib = host_mib;
         let (settings, spec) = Default::default();
-        RecordSources { bundle: &bundle, settings: &settings, spec: &spec, inventory: &inventory }
+        RecordSources { node: "n1", bundle: &bundle, settings: &settings, spec: &spec, inventory: &inventory }
             .resources(1 << 30)
     }
 

@@ -14,7 +14,8 @@ use tokio::process::Command;
 use crate::settings::Settings;
 
 /// Not the caller's PATH, so that `join` and the daemon find the same program.
-const FOLDERS: [&str; 6] = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
+pub const FOLDERS: [&str; 6] =
+    ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
 const DEADLINE: Duration = Duration::from_secs(30);
 
 pub fn find(name: &str) -> Option<PathBuf> {
@@ -24,6 +25,12 @@ pub fn find(name: &str) -> Option<PathBuf> {
 pub fn slurmd(settings: &Settings) -> anyhow::Result<PathBuf> {
     let found = settings.slurm.slurmd.clone().or_else(|| find("slurmd")).filter(|path| path.is_file());
     found.context("slurmd is not installed: install it, or give its path as slurm.slurmd in config.toml")
+}
+
+/// Changes whenever slurmd's file is replaced.
+pub fn slurmd_file(settings: &Settings) -> Option<[i64; 3]> {
+    let meta = slurmd(settings).ok()?.metadata().ok()?;
+    Some([meta.ino().cast_signed(), meta.ctime(), meta.ctime_nsec()])
 }
 
 /// What `slurmd -V` prints.
@@ -60,8 +67,7 @@ pub struct InstalledSlurmd {
 
 impl InstalledSlurmd {
     pub async fn refresh(&mut self, settings: &Settings) {
-        let found = slurmd(settings).ok().and_then(|path| path.metadata().ok());
-        let file = found.map(|meta| [meta.ino().cast_signed(), meta.ctime(), meta.ctime_nsec()]);
+        let file = slurmd_file(settings);
         // A failure may be a library that is being replaced.
         if file == self.file && matches!(self.version, Some(Ok(_))) {
             return;

@@ -13,9 +13,25 @@ use crate::desired::RecordSources;
 use crate::files::{FileAccess, PUBLIC};
 use crate::paths::GATE;
 use crate::settings::Settings;
+use crate::site_options::SiteOptions;
+use crate::site_unit::SiteUnit;
 use crate::{changes, programs, runner};
 
 const HEADER: &str = "# Written by slurm-node-agent, which overwrites changes and removes it on `leave`.\n";
+
+/// What slurmd must run with, whatever the site's unit says. With another Type it does not start, and with
+/// another KillMode a restart ends its jobs.
+pub const SERVICE_SETTINGS: [(&str, &str); 7] = [
+    ("Type", "notify"),
+    ("PIDFile", ""),
+    ("RemainAfterExit", "no"),
+    ("KillMode", "process"),
+    ("Delegate", "yes"),
+    ("WatchdogSec", "0"),
+    ("RuntimeMaxSec", "infinity"),
+];
+/// In the drop-in, in place of the variable, when that has an option that slurmd must not get.
+const FILTERED: &str = "# The site's SLURMD_OPTIONS are written out here, without";
 
 pub struct ManagedFile {
     pub path: PathBuf,
@@ -68,13 +84,16 @@ pub fn configuration(
     mode: Mode,
     name: &NodeName,
     slurmctld: &Endpoint,
+    backups: &[String],
     resources: &Resources,
 ) -> anyhow::Result<Vec<ManagedFile>> {
     let (features, weight) = (sources.features(), sources.attributes().weight);
-    let options = SlurmdOptions { name, slurmctld, features: &features, weight, resources };
+    let options = SlurmdOptions { name, slurmctld, backups, features: &features, weight, resources };
     let (slurmd, arguments) = (programs::slurmd(sources.settings)?, options.arguments());
     let text = match mode {
-        Mode::Systemd => drop_in(&slurmd, &arguments),
+        Mode::Systemd => {
+            drop_in(&slurmd, &key_path(sources.settings), &SiteUnit::read().options(), &arguments)
+        }
         Mode::Child | Mode::External => format!("{}\n{}\n", slurmd.display(), arguments.join("\n")),
     };
     let mut files =
@@ -89,7 +108,7 @@ pub fn configuration(
             "the cluster's gres.conf includes {path:?}: include a file in {} with \"gres\" in its name instead",
             folder.display()
         );
-        let bytes = format!("{HEADER}{}", sources.gres_lines()).into_bytes();
+        let bytes = format!("{HEADER}{}", sources.gres_lines(resources.gpu_details)).into_bytes();
         files.push(ManagedFile { path, bytes, access: PUBLIC });
     }
     Ok(files)
@@ -100,25 +119,44 @@ pub fn option<'a>(launcher: &'a str, name: &str) -> Option<&'a str> {
     launcher.split_whitespace().skip_while(|word| *word != name).nth(1)
 }
 
-/// The site's `$SLURMD_OPTIONS` come first, so that ours win where both set something.
-fn drop_in(slurmd: &Path, arguments: &[String]) -> String {
-    let arguments: Vec<String> =
-        arguments.iter().map(|argument| quote(&argument.replace('$', "$$"))).collect();
+/// Whether this drop-in keeps an option of the site's from slurmd.
+pub fn filters_options(launcher: &str) -> bool {
+    launcher.contains(FILTERED)
+}
+
+/// The site's options come first, so that ours win where both set something.
+fn drop_in(slurmd: &Path, key: &Path, site: &SiteOptions, arguments: &[String]) -> String {
+    let words = |words: &[String]| {
+        words.iter().map(|word| quote(&word.replace('$', "$$"))).collect::<Vec<_>>().join(" ")
+    };
+    let (note, site_options) = match &site.harmful[..] {
+        [] => (String::new(), "$SLURMD_OPTIONS".to_owned()),
+        harmful => (format!("{FILTERED} ({}).\n", harmful.join(",")), words(&site.kept)),
+    };
+    let settings: String = SERVICE_SETTINGS.iter().map(|(key, value)| format!("{key}={value}\n")).collect();
     format!(
         "{HEADER}[Unit]\n\
          # At boot, the agent starts slurmd once the host's checks pass.\n\
-         ConditionPathExists={GATE}\n\n\
+         ConditionPathExists={GATE}\n\
+         RefuseManualStart=no\n\
+         RefuseManualStop=no\n\
+         StopWhenUnneeded=no\n\n\
          [Service]\n\
+         {settings}\
+         Environment={}\n\
+         UnsetEnvironment=SLURM_CONF SLURM_CONF_SERVER SLURM_SACK_JWKS\n\
+         {note}\
          ExecStart=\n\
-         ExecStart={} --systemd $SLURMD_OPTIONS {}\n",
+         ExecStart={} --systemd {site_options} {}\n",
+        quote(&format!("SLURM_SACK_KEY={}", key.display())),
         quote(&slurmd.to_string_lossy()),
-        arguments.join(" ")
+        words(arguments)
     )
 }
 
 /// One word of a unit's command line, with no specifier or escape left to expand.
 pub fn quote(word: &str) -> String {
-    if !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "/._:-".contains(c)) {
+    if !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "/._:,-".contains(c)) {
         return word.to_owned();
     }
     let escape = |c: char| match c {
@@ -136,8 +174,12 @@ mod tests {
 
     #[test]
     fn text_stays_text_in_a_unit() {
-        let unit =
-            drop_in(Path::new("/opt/my slurm/slurmd"), &["-Z".into(), "a \"b\" 5%n $X\\\nExecStop=x".into()]);
+        let unit = drop_in(
+            Path::new("/opt/my slurm/slurmd"),
+            Path::new("/k"),
+            &SiteOptions::default(),
+            &["-Z".into(), "a \"b\" 5%n $X\\\nExecStop=x".into()],
+        );
         assert_eq!(
             unit.lines().last().unwrap(),
             r#"ExecStart="/opt/my slurm/slurmd" --systemd $SLURMD_OPTIONS -Z "a \"b\" 5%%n $$X\\\x0aExecStop=x""#

@@ -2,6 +2,7 @@
 
 mod failures;
 
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, ensure};
@@ -12,14 +13,18 @@ use sna_api::request::JoinAnswer;
 use sna_api::{Bundle, HostPool};
 use sna_hardware::Inventory;
 use sna_host::desired::RecordSources;
-use sna_host::network::ClusterAddresses;
+use sna_host::needs::{self, NeedsCheck};
+use sna_host::network::{ClusterAddresses, connect};
 use sna_host::paths::{AGENT_UNIT, HOSTS, SLURMD_UNIT, STATE_DIR};
 use sna_host::settings::Settings;
+use sna_host::site_unit::SiteUnit;
 use sna_host::systemd::{Systemd, UnitStatus};
 use sna_host::user::UserChange;
-use sna_host::{changes, hardware, machine, programs, slurmd_files};
+use sna_host::{changes, hardware, machine, programs, slurmd_files, unit_problems};
 use sna_plan::ConditionType::AddressRoutable;
 use sna_slurm::version::{self, Release};
+use tokio::net::lookup_host;
+use tokio::time::timeout;
 
 use self::failures::Failures;
 use crate::enrol::{JoinClient, JoinCredential};
@@ -54,8 +59,12 @@ impl Preflight {
         show: ShowProgress<'_>,
     ) -> anyhow::Result<Self> {
         let discover = || {
-            let root = settings.root().to_owned();
-            tokio::task::spawn_blocking(move || hardware::discover(&root, true))
+            let (root, left_out) = (settings.root().to_owned(), settings.node.exclude_gpus.clone());
+            tokio::task::spawn_blocking(move || {
+                let mut inventory = hardware::discover(&root, true);
+                inventory.leave_out(&left_out);
+                inventory
+            })
         };
         let discovery = discover();
         let mut failures = Failures::default();
@@ -67,12 +76,22 @@ impl Preflight {
         let (cluster, release) = tokio::join!(cluster, slurmd_release(&settings, systemd));
         let (cluster, release) = (failures.note(cluster), failures.note(release));
         failures.note(slurmd_files::check_not_shared(settings.conf_dir()));
+        if settings.mode() == Mode::Systemd {
+            let bundle = cluster.as_ref().map(|(_, bundle, _)| bundle);
+            unit_problems::find(&settings, bundle, systemd)
+                .await
+                .iter()
+                .for_each(|problem| failures.add(problem));
+            show_ignored_options(show);
+        }
         let Some((join_client, bundle, pool)) = cluster else { return Err(failures.into_error()) };
         let cluster = sna_plan::one_line(&bundle.cluster_name, 64);
         show(&format!("Found the NodeSet {} of the Slurm cluster {cluster}", bundle.set_name));
 
         if let Some(release) = release {
             failures.note(version::check(release, bundle.slurm_version.as_deref().and_then(Release::find)));
+            let lacks = NeedsCheck::default().run(&settings, vec![bundle.needs.clone()]).await;
+            lacks.unknown_keys.iter().chain(&lacks.missing).for_each(|lack| failures.add(lack));
         }
         let old_slurmd = failures.note(OldSlurmd::find(&settings, &bundle, options.migrate, systemd).await);
         let user_change = failures.note(check_user(&bundle, options.fix).await);
@@ -97,7 +116,13 @@ impl Preflight {
             }
         }
         let spec = &MemberSpec::default();
-        let sources = RecordSources { bundle: &bundle, settings: &settings, spec, inventory: &inventory };
+        let sources = RecordSources {
+            node: node.as_str(),
+            bundle: &bundle,
+            settings: &settings,
+            spec,
+            inventory: &inventory,
+        };
         failures.note(sources.resources(machine::physical_memory_mib()));
         let (Some(old_slurmd), Some(user_change), Some(names), Some(answer), true) =
             (old_slurmd, user_change, names, answer, failures.is_empty())
@@ -134,10 +159,17 @@ impl Preflight {
     /// Every change that joining makes, in order.
     pub fn changes(&self) -> anyhow::Result<Vec<String>> {
         let Self { node, bundle, settings, inventory, .. } = self;
-        let sources = RecordSources { bundle, settings, spec: &MemberSpec::default(), inventory };
+        let sources =
+            RecordSources { node: node.as_str(), bundle, settings, spec: &MemberSpec::default(), inventory };
         let resources = sources.resources(machine::physical_memory_mib()).map_err(anyhow::Error::msg)?;
-        let mut files =
-            slurmd_files::configuration(&sources, settings.mode(), node, &bundle.slurmctld, &resources)?;
+        let mut files = slurmd_files::configuration(
+            &sources,
+            settings.mode(),
+            node,
+            &bundle.slurmctld,
+            &bundle.backup_slurmctlds,
+            &resources,
+        )?;
         files.insert(0, slurmd_files::key(&sources, &[]));
 
         let mut list = Vec::new();
@@ -165,6 +197,9 @@ impl Preflight {
             list.push(format!("move {} to {}", path.display(), changes::aside(&path).display()));
         }
         list.extend(files.iter().map(|file| format!("write {}", file.path.display())));
+        let log_file = needs::log_file(&bundle.needs, node.as_str());
+        let log_folder = log_file.as_deref().and_then(Path::parent).filter(|folder| !folder.exists());
+        list.extend(log_folder.map(|folder| format!("create {}/ for slurmd's log", folder.display())));
         list.push(format!(
             "start {SLURMD_UNIT} as the node {node} (features {}; {} MiB; {} GPUs), drained until Slurm confirms it",
             sources.attributes().features.into_iter().collect::<Vec<_>>().join(","),
@@ -172,6 +207,17 @@ impl Preflight {
             resources.gpus.values().sum::<u32>()
         ));
         Ok(list)
+    }
+}
+
+fn show_ignored_options(show: ShowProgress<'_>) {
+    let unit = SiteUnit::read();
+    let harmful = unit.options().harmful.join(" ");
+    if let Some(line) = unit.variable("SLURMD_OPTIONS").filter(|_| !harmful.is_empty()) {
+        show(&format!(
+            "Leaving out {harmful} of SLURMD_OPTIONS in {}, which would stop slurmd or end its jobs",
+            line.place()
+        ));
     }
 }
 
@@ -185,6 +231,15 @@ async fn check_user(bundle: &Bundle, fix: bool) -> anyhow::Result<Option<UserCha
 async fn reach_slurmctld(bundle: &Bundle, pool: &HostPool) -> anyhow::Result<ClusterAddresses> {
     let names = ClusterAddresses::work_out(bundle, None).await?;
     let Err(error) = names.check().await else { return Ok(names) };
+    for backup in &bundle.backup_slurmctlds {
+        let found =
+            timeout(Duration::from_secs(4), lookup_host((backup.as_str(), bundle.slurmctld.port))).await;
+        if let Some(address) = found.into_iter().flatten().flatten().next()
+            && connect(address).await.is_ok()
+        {
+            return Ok(names);
+        }
+    }
     let doubt = pool.condition(AddressRoutable).filter(|condition| is_false(condition));
     let doubt = doubt.map(|doubt| format!(". {}", doubt.message.trim_end_matches('.')));
     Err(anyhow!("{error:#}{}", doubt.unwrap_or_default()))

@@ -1,19 +1,49 @@
 //! The few things that we read from slurm.conf and gres.conf.
 
+use std::collections::BTreeSet;
+
 use sna_api::bundle::GresSupport;
+
+const MAX_INCLUDES: usize = 256;
 
 /// A Slurm configuration file, as `Key=Value` pairs by line.
 #[derive(Debug, Default)]
 pub struct Conf {
     /// Keys are in lower case. `Include FILE` is the pair `include`, `FILE`.
     lines: Vec<Vec<(String, String)>>,
+    /// As they are spelled, in the form of [`sna_api::bundle::HostNeeds::keys`].
+    pub keys: BTreeSet<String>,
 }
 
 impl Conf {
     pub fn parse(text: &str) -> Self {
         let text = encoding_rs::UTF_8.decode(text.as_bytes()).0.replace("\r\n", "\n").replace("\\\n", "");
         let lines = text.lines().map(|line| pairs(line.split('#').next().unwrap_or_default()));
-        Self { lines: lines.filter(|line| !line.is_empty()).collect() }
+        let mut conf = Self::default();
+        for mut line in lines {
+            let Some(((first, _), others)) = line.split_first() else { continue };
+            let others = others.iter().map(|(key, _)| format!("{first} {key}"));
+            conf.keys.extend(others.chain([first.clone()]).filter(|key| key != "include"));
+            line.iter_mut().for_each(|(key, _)| key.make_ascii_lowercase());
+            conf.lines.push(line);
+        }
+        conf
+    }
+
+    /// A file with the files that it includes by name, which slurmctld sends along.
+    pub fn load(name: &str, read: &dyn Fn(&str) -> Option<String>) -> Option<Self> {
+        let (mut conf, mut seen) = (Self::parse(&read(name)?), vec![name.to_owned()]);
+        while seen.len() < MAX_INCLUDES {
+            let is_new = |name: &&str| !name.contains('/') && !seen.iter().any(|seen| seen == name);
+            let Some(next) = conf.all("include").find(is_new).map(str::to_owned) else { break };
+            conf.append(Self::parse(&read(&next).unwrap_or_default()));
+            seen.push(next);
+        }
+        Some(conf)
+    }
+
+    pub(crate) fn lines(&self) -> &[Vec<(String, String)>] {
+        &self.lines
     }
 
     /// The values of the lines that start with `key`, given in lower case.
@@ -33,6 +63,7 @@ impl Conf {
     /// Adds the lines of an included file.
     pub fn append(&mut self, included: Self) {
         self.lines.extend(included.lines);
+        self.keys.extend(included.keys);
     }
 
     /// The values of `key` anywhere in a line.
@@ -50,12 +81,17 @@ impl Conf {
         self.get(key)?.split('-').next()?.parse().ok()
     }
 
-    /// Every name by which slurmd may look for slurmctld. With `host(address)` only the address counts.
-    pub fn controller_names(&self) -> Vec<String> {
+    /// The primary, and then its backups. With `host(address)` only the address counts.
+    pub fn controllers(&self) -> impl Iterator<Item = &str> {
         let hosts = self.all("slurmctldhost").chain(self.all("controlmachine"));
-        let hosts =
-            hosts.map(|host| host.split_once('(').map_or(host, |(_, address)| address.trim_end_matches(')')));
-        let mut names: Vec<String> = hosts.chain(self.get("slurmctldaddr")).map(str::to_owned).collect();
+        let hosts = hosts.chain(self.get("backupaddr").or(self.get("backupcontroller")));
+        hosts.map(|host| host.split_once('(').map_or(host, |(_, address)| address.trim_end_matches(')')))
+    }
+
+    /// Every name by which slurmd may look for slurmctld.
+    pub fn controller_names(&self) -> Vec<String> {
+        let mut names: Vec<String> =
+            self.controllers().chain(self.get("slurmctldaddr")).map(str::to_owned).collect();
         names.sort();
         names.dedup();
         names
@@ -63,6 +99,12 @@ impl Conf {
 
     pub fn runs_epilog(&self) -> bool {
         self.anywhere("epilog").any(|path| !path.is_empty())
+    }
+
+    /// How long slurmd may spend on HealthCheckProgram before it registers.
+    pub fn health_check_seconds(&self) -> u32 {
+        let program = self.get("healthcheckprogram").filter(|path| !path.is_empty());
+        program.map_or(0, |_| self.number("healthchecktimeout").unwrap_or(60))
     }
 
     /// Whether Slurm can boot a node for a job.
@@ -108,7 +150,7 @@ fn pairs(line: &str) -> Vec<(String, String)> {
             Some(quoted) => quoted.split_once('"').unwrap_or((quoted, "")),
             None => after.split_once(char::is_whitespace).unwrap_or((after, "")),
         };
-        pairs.push((key.trim().to_ascii_lowercase(), value.to_owned()));
+        pairs.push((key.trim().to_owned(), value.to_owned()));
         rest = after;
     }
     pairs

@@ -3,8 +3,10 @@
 pub mod conf;
 mod error;
 pub mod extra_conf;
+pub mod gres_conf;
 pub mod hostlist;
 mod limits;
+pub mod needs;
 mod number;
 pub mod options;
 mod partitions;

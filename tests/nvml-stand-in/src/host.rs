@@ -45,6 +45,8 @@ pub struct Device {
     pub slowdowns: Vec<Slowdown>,
     /// Whether each link is active.
     pub nvlinks: Vec<bool>,
+    /// The PCI address at the far end of each link.
+    pub nvlink_peers: Vec<String>,
 }
 
 /// How every query about a device ends.

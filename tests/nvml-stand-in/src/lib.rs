@@ -117,10 +117,12 @@ device_queries! {
     nvmlDeviceGetSerial(gpu, out: *mut c_char, size: c_uint) => Some(put_text(out, size, gpu.serial.as_ref()?));
     nvmlDeviceGetMinorNumber(gpu, out: *mut c_uint) => Some(put(out, gpu.minor?));
     nvmlDeviceGetPciInfo_v3(gpu, out: *mut nvmlPciInfo_t) => {
-        // NVML writes a longer domain than the kernel does, and capitals.
-        let address = format!("{:0>16}", gpu.pci_address.as_ref()?.to_uppercase());
         let bus_id = &mut out.as_mut()?.busId;
-        Some(put_text(bus_id.as_mut_ptr(), bus_id.len() as c_uint, &address))
+        Some(put_text(bus_id.as_mut_ptr(), bus_id.len() as c_uint, &bus_id_of(gpu.pci_address.as_ref()?)))
+    };
+    nvmlDeviceGetNvLinkRemotePciInfo_v2(gpu, link: c_uint, out: *mut nvmlPciInfo_t) => {
+        let (bus_id, peer) = (&mut out.as_mut()?.busId, gpu.nvlink_peers.get(link as usize)?);
+        Some(put_text(bus_id.as_mut_ptr(), bus_id.len() as c_uint, &bus_id_of(peer)))
     };
     nvmlDeviceGetMemoryInfo_v2(gpu, out: *mut nvmlMemory_v2_t) => {
         let (memory, total) = (out.as_mut()?, gpu.memory_mib? << 20);
@@ -161,6 +163,11 @@ device_queries! {
         }
         Some(SUCCESS)
     };
+}
+
+/// NVML writes a longer domain than the kernel does, and capitals.
+fn bus_id_of(address: &str) -> String {
+    format!("{:0>16}", address.to_uppercase())
 }
 
 fn field(gpu: &Device, id: u32) -> Option<u64> {

@@ -21,6 +21,8 @@ const MAX_BYTES: usize = 1 << 20;
 struct FilePlan {
     wanted: anyhow::Result<Vec<ManagedFile>>,
     in_the_way: Vec<PathBuf>,
+    /// slurmd does not make it, and nor do all its packages.
+    log_folder: Option<PathBuf>,
     names: ClusterAddresses,
     launcher: &'static Path,
     key_path: PathBuf,
@@ -49,11 +51,20 @@ impl Daemon<'_> {
         let (names, resources) = (host.names.clone()?, files.resources.as_ref()?);
         let previous = self.previous_key.as_ref().filter(|_| files.key == KeyChoice::Previous);
         let key = slurmd_files::key(&sources, previous.unwrap_or(&pool.secrets.slurm_key));
-        let wanted =
-            slurmd_files::configuration(&sources, host.mode, &self.state.node, &names.slurmctld, resources);
+        let fetched = self.answers.host.fetched.controllers.iter().filter(|_| pool.bundle.external);
+        let backups: Vec<String> = pool.bundle.backup_slurmctlds.iter().chain(fetched).cloned().collect();
+        let wanted = slurmd_files::configuration(
+            &sources,
+            host.mode,
+            &self.state.node,
+            &names.slurmctld,
+            &backups,
+            resources,
+        );
         Some(FilePlan {
             wanted: wanted.map(|wanted| wanted.into_iter().chain([key]).collect()),
             in_the_way: if files.clear_the_way { slurmd_files::in_the_way(&sources) } else { Vec::new() },
+            log_folder: self.slurmd_log_file().and_then(|file| Some(file.parent()?.to_owned())),
             names,
             launcher: runner::launcher(host.mode),
             key_path: slurmd_files::key_path(&host.settings),
@@ -69,6 +80,7 @@ impl FilePlan {
         let mut changes = self.changes.clone();
         self.wanted.iter().flatten().for_each(|file| changes.claim(&file.path, true));
         self.in_the_way.iter().for_each(|path| changes.claim(path, false));
+        self.log_folder.iter().for_each(|folder| changes.claim_folder(folder));
         if changes != self.changes {
             return (WrittenFiles { claims: Some(changes), ..WrittenFiles::default() }, false);
         }
@@ -94,13 +106,16 @@ impl FilePlan {
     /// Read back from the files, since a write may have failed.
     fn start_inputs(&self) -> Option<String> {
         let unit = files::read_text(self.launcher, MAX_BYTES).ok()??;
-        let server = slurmd_files::option(&unit, "--conf-server")?;
+        // A running slurmd knows the backups from slurm.conf.
+        let server = slurmd_files::option(&unit, "--conf-server")?.split(',').next()?;
         let entries = etc_hosts::own_entries(Path::new(HOSTS)).unwrap_or_default();
         let addresses: BTreeSet<_> =
             self.names.slurmctld.names.iter().filter_map(|name| entries.get(name)).collect();
         let key = files::read(&self.key_path, MAX_BYTES).ok()??;
         let inputs =
             sna_api::seal::fingerprint(&[&key, server.as_bytes(), format!("{addresses:?}").as_bytes()]);
+        // A running slurmd may have the harmful option, and would keep it through a reconfigure.
+        let inputs = if slurmd_files::filters_options(&unit) { format!("{inputs}-filtered") } else { inputs };
         Some(match self.files.restarts {
             0 => inputs,
             count => format!("{inputs}+{count}"),

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use futures::FutureExt;
 use k8s_openapi::jiff::Timestamp;
+use sna_api::bundle::is_host;
 use sna_host::files::{self, PRIVATE};
 use sna_host::paths::{FETCHED_SLURM_CONF, GATE};
 use sna_host::systemd::Activity;
@@ -12,17 +13,19 @@ use sna_host::{machine, steps, windows};
 use sna_plan::node::{ClusterTraits, Hook, HostView, RebootWindow, Slurmd};
 use sna_slurm::conf::Conf;
 
-use crate::answers::{ActionFuture, ActionOutput, Inspection};
+use crate::answers::{ActionFuture, ActionOutput, FetchedConf, Inspection};
 use crate::daemon::Daemon;
 
 const MAX_CONF_BYTES: usize = 16 << 20;
 const MAX_CONF_FILES: usize = 256;
+const MAX_CONTROLLERS: usize = 16;
 
 impl Daemon<'_> {
     pub fn inspect_host(&self, asked: Vec<Hook>) -> ActionFuture {
         let (mut found, slurmd, hooks) = (self.answers.host.clone(), self.slurmd.clone(), self.hooks.clone());
         let (settings, is_sidecar) = (self.state.host.settings.clone(), self.is_sidecar());
         let (pool, spool, marker) = (self.pool_config.clone(), self.spool(), self.reboot_required_file());
+        let has_joined = self.state.plan.joined;
         async move {
             let bundle = pool.as_ref().map(|pool| &pool.bundle);
             if !is_sidecar {
@@ -34,9 +37,16 @@ impl Daemon<'_> {
             }
             let unit = slurmd.state().await.inspect_err(|error| tracing::warn!("{error:#}")).ok();
             let linked = Path::new(FETCHED_SLURM_CONF).parent().filter(|dir| dir.exists());
-            found.read_fetched_conf(
-                linked.map(Into::into).or(spool.map(|spool| spool.join(steps::CONF_CACHE))),
-            );
+            // Until slurmd has run for this cluster, the files may be those of an earlier one.
+            if has_joined || unit.is_some_and(|unit| unit.activity == Activity::Active) {
+                found.read_fetched_conf(
+                    linked.map(Into::into).or(spool.map(|spool| spool.join(steps::CONF_CACHE))),
+                );
+            }
+            if let Some(bundle) = bundle.filter(|_| !is_sidecar) {
+                let needs = vec![bundle.needs.clone(), found.fetched.needs.clone()];
+                found.shortfalls = found.needs_check.run(&settings, needs).await;
+            }
             found.physical_memory_mib = Some(machine::physical_memory_mib());
             let rollout = bundle.and_then(|bundle| bundle.rollout.as_ref());
             let is_open = rollout.map_or(Ok(true), |rollout| windows::are_open(rollout, Timestamp::now()));
@@ -62,6 +72,13 @@ impl Daemon<'_> {
             Ok(ActionOutput::Host(Box::new(found)))
         }
         .boxed_local()
+    }
+
+    /// Where slurm.conf has slurmd write its log.
+    pub fn slurmd_log_file(&self) -> Option<PathBuf> {
+        let mut all =
+            self.bundle().map(|bundle| &bundle.needs).into_iter().chain([&self.answers.host.fetched.needs]);
+        all.find_map(|needs| sna_host::needs::log_file(needs, self.state.node.as_str()))
     }
 
     pub fn start_slurmd(&self, again: bool) -> ActionFuture {
@@ -91,7 +108,14 @@ impl Inspection {
         if std::mem::replace(&mut self.fetched_at, changed) == changed {
             return;
         }
-        self.fetched_conf = ClusterTraits::default();
+        let read = |name: &str| files::read_text(folder.join(name), MAX_CONF_BYTES).ok()?;
+        let conf = Conf::load("slurm.conf", &read).unwrap_or_default();
+        let mut controllers: Vec<String> =
+            conf.controllers().filter(|name| is_host(name)).map(Into::into).collect();
+        controllers.truncate(if controllers.len() > 1 { MAX_CONTROLLERS } else { 0 });
+        self.fetched = FetchedConf { needs: sna_slurm::needs::of(&conf, &read), controllers };
+        self.fetched_conf =
+            ClusterTraits { health_check_seconds: conf.health_check_seconds(), ..ClusterTraits::default() };
         for entry in entries.flatten().take(MAX_CONF_FILES) {
             let text = files::read_text(entry.path(), MAX_CONF_BYTES).ok().flatten().unwrap_or_default();
             // A SPANK plugin may have an epilog of its own.

@@ -19,6 +19,7 @@ impl Daemon<'_> {
     pub fn look_up(&self) -> ActionFuture {
         let (pool, host, from) = (self.pool_config.clone(), self.state.host.clone(), self.state.pool.clone());
         let (client, wrong_user) = (self.sources.kube.client.clone(), self.answers.lookups.wrong_user);
+        let node = self.state.node.clone();
         let to = Some(host.spec.node_set.clone()).filter(|to| *to != from && !to.is_empty());
         let inventory = self.sources.checks.inventory().filter(|_| to.is_some()).cloned();
         async move {
@@ -30,6 +31,7 @@ impl Daemon<'_> {
             };
             let bundle = &pool.bundle;
             let here = inventory.as_ref().map(|inventory| RecordSources {
+                node: node.as_str(),
                 bundle,
                 settings: &host.settings,
                 spec: &host.spec,

@@ -1,9 +1,12 @@
 //! Questions about a slurmd that is not as it should be.
 
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
 use futures::FutureExt;
-use sna_host::{programs, slurmd_files};
+use sna_api::member::Mode;
+use sna_host::site_unit::SiteUnit;
+use sna_host::{last_words, programs, slurmd_files};
 use sna_plan::NodeLookup;
 use sna_plan::node::{KeyVerdict, ProbeResult, Slurmd};
 use sna_slurm::{Scontrol, SlurmError};
@@ -43,13 +46,24 @@ impl Daemon<'_> {
         })
     }
 
-    /// Tells a key failure from a network failure.
+    /// Tells a key failure from a network failure, and passes on what slurmd has logged.
     pub fn diagnose(&self) -> ActionFuture {
         let (settings, names, log) =
             (self.state.host.settings.clone(), self.state.host.names.clone(), self.slurmd.log());
         let has_failed = self.answers.host.view.slurmd == Slurmd::Failed;
         let room = if self.answers.slurm.view.node == NodeLookup::Missing { ", MaxNodeCount" } else { "" };
+        let (slurmd, has_unit) = (self.slurmd.clone(), self.state.host.mode == Mode::Systemd);
+        let own_log =
+            has_unit.then(|| SiteUnit::read().options()).and_then(|it| it.log_file().map(PathBuf::from));
+        let log_file = own_log.or(self.slurmd_log_file());
         replying(async move {
+            let since = slurmd.state().await.map_or(0, |unit| unit.started);
+            let said = last_words::read(has_unit, log_file.as_deref(), since).await;
+            if let Some(said) = said.as_ref().filter(|_| has_failed) {
+                return ProbeResult::Diagnosis(format!(
+                    "slurmd fails to start, and its log ends with: {said}"
+                ));
+            }
             if let Some(names) = names
                 && let Err(cause) = names.check().await
             {
@@ -65,8 +79,9 @@ impl Daemon<'_> {
                 programs::slurmd_version(&settings).await.unwrap_or_else(|error| format!("{error:#}"));
             let what = if has_failed { "slurmd fails to start" } else { "slurmd is not registered" };
             ProbeResult::Diagnosis(format!(
-                "{what}, though slurmctld can be reached. Check the key {} ({key}; {version}), the clock{room} and {log}",
-                path.display()
+                "{what}, though slurmctld can be reached. Check the key {} ({key}; {version}), the clock{room} and {log}{}",
+                path.display(),
+                said.map(|said| format!(", which ends with: {said}")).unwrap_or_default()
             ))
         })
     }

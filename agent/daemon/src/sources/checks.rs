@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use sna_hardware::Inventory;
+use sna_hardware::pci::PciAddress;
 use sna_health::{HealthReport, Monitor};
 use tokio::sync::watch;
 
@@ -22,6 +23,7 @@ pub struct RunningMonitor {
     pub taken: watch::Receiver<Option<HealthReport>>,
     /// The root and the kernel log, which a monitor cannot change.
     pub paths: [PathBuf; 2],
+    pub left_out_gpus: Vec<PciAddress>,
 }
 
 impl HealthChecks {

@@ -45,9 +45,22 @@ impl Daemon<'_> {
     fn configure_checks(&mut self) {
         let settings = &self.state.host.settings;
         let paths = [settings.root().to_owned(), settings.kernel_log().to_owned()];
-        let expect = self.pool_config.as_ref().map(|pool| pool.bundle.expect.clone()).unwrap_or_default();
-        let policy = self.policy();
-        if let Some(running) = self.sources.checks.running.as_ref().filter(|running| running.paths == paths) {
+        let mut expect = self.pool_config.as_ref().map(|pool| pool.bundle.expect.clone()).unwrap_or_default();
+        // GPUs that no job gets are no reason to drain.
+        let is_offered = self
+            .state
+            .plan
+            .resources
+            .iter()
+            .flat_map(|declared| declared.gpus.values())
+            .any(|count| *count > 0);
+        if !settings.offers_gpus() && !is_offered {
+            expect.gpus = Some(0);
+        }
+        let (policy, left_out_gpus) = (self.policy(), settings.node.exclude_gpus.clone());
+        let is_current =
+            |running: &&RunningMonitor| running.paths == paths && running.left_out_gpus == left_out_gpus;
+        if let Some(running) = self.sources.checks.running.as_ref().filter(is_current) {
             return running.monitor.set_policy(policy, expect);
         }
         let [root, kernel_log] = paths.clone();
@@ -59,6 +72,7 @@ impl Daemon<'_> {
             boot_id: self.machine.boot_id.clone(),
             node: self.state.node.to_string(),
             nvml: Some(Arc::new(hardware::nvml_child)),
+            left_out_gpus: left_out_gpus.clone(),
             units: Arc::new(self.systemd.clone()),
             saved: self.state.host.health.clone(),
             policy,
@@ -69,8 +83,13 @@ impl Daemon<'_> {
         let checks = &mut self.sources.checks;
         monitor.set_clock_skew(checks.clock_skew);
         checks.report.complete = false;
-        checks.running =
-            Some(RunningMonitor { reports: monitor.reports(), taken: monitor.reports(), monitor, paths });
+        checks.running = Some(RunningMonitor {
+            reports: monitor.reports(),
+            taken: monitor.reports(),
+            monitor,
+            paths,
+            left_out_gpus,
+        });
     }
 
     fn sync_neighbors(&mut self) {

@@ -5,10 +5,11 @@ mod checks;
 use std::path::Path;
 use std::sync::Arc;
 
-use sna_api::member::MemberSpec;
+use sna_api::member::{MemberSpec, Mode};
 use sna_host::paths::{CONFIG_DIR, HOOKS_DIR, HOSTS};
 use sna_host::pool_config::PoolConfig;
 use sna_host::settings::Settings;
+use sna_host::site_unit::SiteUnit;
 use sna_host::steps;
 use sna_plan::node::Wake;
 
@@ -114,7 +115,10 @@ impl Daemon<'_> {
                 spool.map(|spool| spool.join(steps::CONF_CACHE)),
                 self.reboot_required_file(),
             ];
-            self.sources.files.follow(always.into_iter().chain(others.into_iter().flatten()));
+            // The drop-in keeps a harmful option in SLURMD_OPTIONS from slurmd.
+            let unit = (self.state.host.mode == Mode::Systemd).then(SiteUnit::read);
+            let options = unit.iter().flat_map(SiteUnit::environment_files);
+            self.sources.files.follow(always.into_iter().chain(others.into_iter().flatten()).chain(options));
         }
     }
 }

@@ -36,7 +36,16 @@ pub fn check(
     // With nothing reserved, only the GPUs can be at fault.
     let mut settings = saved.settings().clone();
     settings.reserved = ReservedSettings { cores: Some(0), memory_mib: Some(0) };
-    let sources = RecordSources { bundle, settings: &settings, spec: &saved.host.spec, inventory };
+    let (mut inventory, name) = (inventory.clone(), saved.node.as_ref().map(|name| name.as_str()));
+    inventory.leave_out(&settings.node.exclude_gpus);
+    let inventory = &inventory;
+    let sources = RecordSources {
+        node: name.unwrap_or_default(),
+        bundle,
+        settings: &settings,
+        spec: &saved.host.spec,
+        inventory,
+    };
     match (sources.resources(u64::MAX), node) {
         (Err(advice), _) => Verdict::from_advice(&advice),
         (Ok(offered), Some(node)) => verdicts::gpus(offered.gpus.values().sum(), node.gpu_count()),

@@ -36,7 +36,8 @@ pub struct Cpu {
 /// The `topology` directory of each online CPU.
 type Online<'a> = BTreeMap<u32, Option<Dir<'a>>>;
 
-pub(crate) fn read(root: &Dir, nodes: &[NumaNode], warnings: &mut Vec<String>) -> Cpu {
+/// Also returns the CPUs of each socket, in hwloc's order.
+pub(crate) fn read(root: &Dir, nodes: &[NumaNode], warnings: &mut Vec<String>) -> (Cpu, Vec<Vec<u32>>) {
     // The first CPU's entry is enough, and the kernel is slow to produce the others.
     let cpuinfo = root.text_up_to("proc/cpuinfo", 8 << 10).unwrap_or_default();
     let identity = CpuIdentity::parse(&cpuinfo);
@@ -74,7 +75,7 @@ pub(crate) fn read(root: &Dir, nodes: &[NumaNode], warnings: &mut Vec<String>) -
     let offline = present.len().saturating_sub(online.len());
     let intel_all_online = identity.vendor == Some(CpuVendor::Intel) && offline == 0;
     let count = |n: usize| u32::try_from(n).unwrap_or(u32::MAX);
-    Cpu {
+    let cpu = Cpu {
         sockets: count(socket_count),
         cores: count(cores.groups.len() + cores.unknown.len()),
         threads: count(online.len()),
@@ -85,7 +86,8 @@ pub(crate) fn read(root: &Dir, nodes: &[NumaNode], warnings: &mut Vec<String>) -
         vendor: identity.vendor,
         microarchitecture: identity.microarchitecture,
         instruction_sets: identity.instruction_sets,
-    }
+    };
+    (cpu, sockets.groups)
 }
 
 fn online<'a>(root: &Dir, present: &[(u32, Dir<'a>)]) -> Online<'a> {

@@ -17,6 +17,9 @@ pub struct Gpu {
     /// Vendor and device, such as `10de:2330`.
     pub pci_id: Option<String>,
     pub numa_node: Option<u32>,
+    /// Absent if it is equally near to several sockets, or the sockets differ.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub affinity: Option<GpuAffinity>,
     pub uuid: Option<String>,
     #[serde(rename = "memoryMiB")]
     pub memory_mib: Option<u64>,
@@ -30,6 +33,9 @@ pub struct Gpu {
     /// `None` unless MIG is on.
     pub mig_instances: Option<Vec<MigInstance>>,
     pub nvlinks: Option<NvLinks>,
+    /// The device at the far end of each active NVLink, which is a GPU or a switch.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub nvlink_peers: Vec<PciAddress>,
     /// The cluster UUID and clique id of a multi-node NVLink domain, joined by a dot.
     pub fabric_clique: Option<String>,
 }
@@ -44,6 +50,15 @@ pub struct MigInstance {
     pub memory_mib: Option<u64>,
     pub device_files: Vec<String>,
     pub ready: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct GpuAffinity {
+    /// Counted from 0, as Slurm does.
+    pub socket: u32,
+    /// How many NUMA nodes the host has, if the GPU is near only one of several in its socket.
+    pub sub_numa_nodes: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -92,6 +107,8 @@ pub enum NotOffered {
     /// Named in the NVIDIA driver's `NVreg_ExcludedGpus`.
     #[strum(to_string = "excluded by the driver")]
     Excluded,
+    #[strum(to_string = "named in node.exclude_gpus")]
+    LeftOut,
 }
 
 impl Vendor {
@@ -109,7 +126,7 @@ pub(super) fn unnamed(vendor: Vendor, pci_id: Option<&str>) -> String {
     format!("{vendor} GPU {}", pci_id.unwrap_or_default()).trim_end().to_owned()
 }
 
-pub(super) fn set_aside(gpu: Gpu, reason: NotOffered) -> OtherGpu {
+pub(crate) fn set_aside(gpu: Gpu, reason: NotOffered) -> OtherGpu {
     let Gpu { vendor, pci_address, pci_id, driver, .. } = gpu;
     OtherGpu { vendor, pci_address, pci_id, driver, reason }
 }

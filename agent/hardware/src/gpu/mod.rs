@@ -6,8 +6,9 @@ mod models;
 mod nvidia;
 pub(crate) mod procfs;
 
-pub use self::device::{Gpu, MigInstance, NotOffered, NvLinks, OtherGpu, Vendor};
-use self::device::{set_aside, unnamed};
+pub(crate) use self::device::set_aside;
+use self::device::unnamed;
+pub use self::device::{Gpu, GpuAffinity, MigInstance, NotOffered, NvLinks, OtherGpu, Vendor};
 use self::procfs::ProcGpu;
 use crate::nvml::NvmlReport;
 use crate::pci::{self, PciAddress};
@@ -56,6 +57,19 @@ pub(crate) fn read(
     }
     nvidia::add_proc(nvidia_proc, &mut gpus, &mut others, warnings);
     (gpus, others)
+}
+
+/// The card that shows the console, if it has no compute driver while a card of another model has. On its
+/// own it cannot be told from a GPU whose driver is late.
+pub(crate) fn set_console_aside(root: &Dir, gpus: &mut Vec<Gpu>, others: &mut Vec<OtherGpu>) {
+    let is_bound =
+        |gpu: &Gpu| gpu.driver.as_deref().is_some_and(|driver| gpu.vendor.drivers().contains(&driver));
+    let working: Vec<_> = gpus.iter().filter(|gpu| is_bound(gpu)).map(|gpu| gpu.pci_id.clone()).collect();
+    let is_console = |gpu: &mut Gpu| {
+        let is_odd = !working.is_empty() && !working.contains(&gpu.pci_id) && gpu.family.is_none();
+        is_odd && root.parse(&format!("sys/bus/pci/devices/{}/boot_vga", gpu.pci_address)) == Some(1)
+    };
+    others.extend(gpus.extract_if(.., is_console).map(|gpu| set_aside(gpu, NotOffered::DisplayOnly)));
 }
 
 /// Adds NVML's answer, and decides which GPUs a job could use now.

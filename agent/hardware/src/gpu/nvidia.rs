@@ -48,6 +48,7 @@ pub(super) fn add_nvml(report: &NvmlReport, gpus: &mut Vec<Gpu>, warnings: &mut 
         gpu.driver_version = report.driver_version.clone().or(gpu.driver_version);
         let (active, total) = (seen.nvlinks.iter().filter(|link| link.active).count(), seen.nvlinks.len());
         gpu.nvlinks = (total > 0).then_some(NvLinks { active, total });
+        gpu.nvlink_peers.clone_from(&seen.nvlink_peers);
         gpu.fabric_clique = seen.fabric.as_ref().and_then(clique);
         gpus.push(gpu);
     }

@@ -76,8 +76,13 @@ impl GpuQueries {
     fn gpu(&mut self, device: &Device) -> NvmlGpu {
         let link =
             |index| Some(NvLink { index, active: self.get(device.link_wrapper_for(index).is_active())? });
+        let nvlinks: Vec<NvLink> = (0..COUNT_LIMIT).filter_map(link).collect();
+        // A switch that a virtual machine cannot see gives an error, which is no fault.
+        let peer =
+            |link: &NvLink| device.link_wrapper_for(link.index).remote_pci_info().ok()?.bus_id.parse().ok();
         NvmlGpu {
-            nvlinks: (0..COUNT_LIMIT).filter_map(link).collect(),
+            nvlink_peers: nvlinks.iter().filter(|link| link.active).filter_map(peer).collect(),
+            nvlinks,
             pci_address: self.get(device.pci_info()).and_then(|pci| pci.bus_id.parse().ok()),
             model: self.get(device.name()),
             uuid: self.get(device.uuid()),

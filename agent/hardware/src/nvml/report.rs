@@ -63,6 +63,8 @@ pub struct NvmlGpu {
     pub retired_pages: Option<RetiredPages>,
     pub slowdowns: Option<Vec<Slowdown>>,
     pub nvlinks: Vec<NvLink>,
+    /// The device at the far end of each active link.
+    pub nvlink_peers: Vec<PciAddress>,
     pub fabric: Option<NvmlFabric>,
 }
 

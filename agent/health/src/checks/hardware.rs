@@ -1,10 +1,11 @@
 //! The counts of GPUs, CPUs and memory, and MIG layouts, against what is expected.
 
 use sna_hardware::Inventory;
+use sna_hardware::pci::PciAddress;
 use sna_plan::health::{Baseline, Check, Expect, Fault, memory_tolerance_mib};
 
 use crate::check::HealthCheck;
-use crate::discovery::{ACCEPT, CORRECT_EXPECT, HardwareView, mig_layout};
+use crate::discovery::{ACCEPT, CORRECT_EXPECT, HardwareView, gpu_name, mig_layout};
 
 #[derive(Default)]
 pub struct HardwareCheck;
@@ -16,7 +17,7 @@ impl HealthCheck for HardwareCheck {
             count(&found.inventory, baseline, expect)
                 .map(|fault| fault.only_expected_if(unchanged).immediate())
         });
-        faults.into_iter().flatten().collect()
+        faults.into_iter().flatten().chain(still_offered(&found.inventory, baseline)).collect()
     }
 
     fn nvml_faults(&self, hardware: &HardwareView) -> Vec<Fault> {
@@ -30,16 +31,31 @@ impl HealthCheck for HardwareCheck {
     }
 }
 
+/// The checks no longer watch a GPU that is left out, so no job may get it.
+fn still_offered(inventory: &Inventory, baseline: &Baseline) -> Option<Fault> {
+    let was_offered = |address: &PciAddress| baseline.gpus.iter().any(|gpu| gpu.pci == address.to_string());
+    let (address, step) = match inventory.left_out_in_vain() {
+        Some(address) => (address, "unbind its driver"),
+        None => (inventory.left_out().map(|gpu| gpu.pci_address).find(was_offered)?, ACCEPT),
+    };
+    let what = "is in node.exclude_gpus, but jobs would still get it";
+    Some(Fault::new(Check::Hardware, &gpu_name(address), what, step).kind("left-out").immediate())
+}
+
 /// By count, because a virtual machine's PCI addresses can change with each boot.
 fn gpus(inventory: &Inventory, baseline: &Baseline, expect: &Expect) -> Option<Fault> {
-    let (found, wanted) =
-        (inventory.gpus.len(), expect.gpus.map_or(baseline.gpus.len(), |gpus| gpus as usize));
+    let left_out: Vec<_> = inventory.left_out().map(|gpu| gpu.pci_address.to_string()).collect();
+    let had = || baseline.gpus.iter().map(|gpu| &gpu.pci).filter(|pci| !left_out.contains(pci));
+    let (found, wanted) = match expect.gpus {
+        Some(installed) => (inventory.gpus.len() + left_out.len(), installed as usize),
+        None => (inventory.gpus.len(), had().count()),
+    };
     if found >= wanted {
         return None;
     }
     let present: Vec<_> = inventory.gpus.iter().map(|gpu| gpu.pci_address.to_string()).collect();
     let gone: Vec<_> =
-        baseline.gpus.iter().map(|gpu| &gpu.pci).filter(|pci| !present.contains(pci)).cloned().collect();
+had().filter(|pci| !present.contains(pci)).cloned().collect();
     let names =
         if gone.is_empty() { String::new() } else { format!("; the host has lost {}", gone.join(", ")) };
     let step =

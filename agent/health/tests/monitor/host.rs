@@ -196,6 +196,7 @@ impl Host {
             command
         };
         MonitorSetup {
+            left_out_gpus: Vec::new(),
             root: self.path(""),
             kernel_log: self.path("kmsg"),
             checks_dir: self.path("checks.d"),

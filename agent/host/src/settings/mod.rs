@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use sna_api::member::Mode;
 use sna_api::names::{Feature, NodeName};
+use sna_hardware::pci::PciAddress;
 use sna_metrics::Listen;
 use sna_plan::health::{HostPolicy, Policy};
 
@@ -61,6 +62,10 @@ pub struct NodeSettings {
     pub address: Option<IpAddr>,
     /// `false` joins without the host's GPUs.
     offer_gpus: Option<bool>,
+    /// The PCI addresses of GPUs that are neither offered to jobs nor checked, such as `["0000:03:00.0"]`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<String>")]
+    pub exclude_gpus: Vec<PciAddress>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -136,7 +136,7 @@ pub struct SlurmQuery {
 pub struct FilesRequest {
     pub resources: Option<Resources>,
     pub key: KeyChoice,
-    /// The list of GPUs stays whole while one is missing, for the jobs that use the others.
+    /// The list of GPUs stays as the record has it, for the jobs that use them.
     pub keep_gres: bool,
     /// Only at the join: what an administrator puts there afterwards is theirs.
     pub clear_the_way: bool,

@@ -27,7 +27,7 @@ pub use self::action::*;
 pub use self::attributes::{AttributeUpdate, LiveAttributes};
 pub use self::observation::*;
 pub use self::ownership::MAX_RECOVERIES;
-pub use self::resources::{ResourceBasis, Resources};
+pub use self::resources::{CpuLayout, ResourceBasis, Resources};
 use self::rules::NodeReconciler;
 pub use self::rules::machine_mark;
 pub use self::slurm_node::{Attributes, NodeLookup, Power, ReservedBy, SlurmNode};

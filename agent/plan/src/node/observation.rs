@@ -224,6 +224,10 @@ pub struct ConfigView {
     pub lookup_error: Option<String>,
     /// The `slurm` user is not as the cluster needs it.
     pub wrong_user: Option<String>,
+    /// What the cluster's configuration calls for, and the host lacks.
+    pub unmet_need: Option<String>,
+    /// slurmd would not start with the cluster's slurm.conf.
+    pub unreadable_conf: Option<String>,
     /// The pool has a new slurm.key, and the previous one is still kept.
     pub has_two_keys: bool,
     /// The pool that `spec.nodeSet` names, while the host is in another: its orders, or why not.
@@ -260,6 +264,8 @@ pub struct ClusterTraits {
     pub boots_nodes: bool,
     /// Slurm can be read before slurmd has fetched the slurm.conf that `scontrol` needs.
     pub has_rest_api: bool,
+    /// How long a new slurmd may run HealthCheckProgram, which it does before it registers.
+    pub health_check_seconds: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -140,6 +140,8 @@ pub struct SlurmdState {
     /// The host's address at that start.
     pub started_from: Option<IpAddr>,
     pub unregistered_since: Option<Duration>,
+    /// The last one that was seen registered.
+    pub registered: Option<super::Slurmd>,
     pub hangs: bool,
     pub probe_at: Option<Duration>,
     pub diagnose_at: Option<Duration>,
@@ -177,7 +179,8 @@ pub struct WatchedInputs {
     pub shutdown: Option<Shutdown>,
     pub contact: KubeContact,
     pub member: Option<MemberView>,
-    pub wrong_user: Option<String>,
+    /// The `slurm` user, and what the cluster's configuration calls for.
+    pub setup_faults: [Option<String>; 3],
     pub destination: Option<bool>,
     pub addresses: [Option<IpAddr>; 2],
     /// Only its changes are news, and only if the record that we read differs.

@@ -61,10 +61,11 @@ impl World {
     pub fn knows_hold(&self) -> bool {
         self.agent.as_ref().is_some_and(|agent| {
             let (orders, plan) = (&agent.kept.spec.orders, &agent.kept.plan);
+            let flaws = [&agent.config.wrong_user, &agent.config.unmet_need, &agent.config.unreadable_conf];
             // Units stop as a host goes down.
             let has_fault = match self.host.shutdown {
                 Some(Shutdown::Host) => !self.checks.latches.is_empty(),
-                _ => self.checks.knows_fault() || agent.config.wrong_user.is_some(),
+                _ => self.checks.knows_fault() || flaws.iter().any(|flaw| flaw.is_some()),
             };
             let has_holds = !orders.holds.is_empty() || !plan.holds.is_empty();
             has_fault || has_holds || orders.standby || plan.leave.is_some()
@@ -169,6 +170,10 @@ impl World {
             // A failed join leaves the record as it found it, and drained.
             Action::Unreserve(_) if self.leave() == Some(Leave::BackOut { keep_record: true }) => {}
             Action::Unreserve(_) if self.agent().slurm.node == NodeLookup::Missing => {}
+            Action::RestartSlurmd if self.has_steps() && self.agent().host.slurmd.is_running() => {
+                let comes_back = self.agent().config.unreadable_conf.is_none();
+                self.require(comes_back, "1: slurmd is stopped under a job, and cannot start again");
+            }
             Action::Undrain | Action::Resume | Action::Unreserve(_) => {
                 self.require(!self.knows_hold(), "4: a held host is being opened");
                 let is_checked = self.checks.complete;

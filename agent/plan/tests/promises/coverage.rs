@@ -127,7 +127,7 @@ macro_rules! enums {
 }
 
 plain!((), bool, u32, u64, i64, i128, f64, &str, String, Duration, IpAddr, BTreeMap<String, u32>);
-plain!(Action, Check, Hold, Work);
+plain!(Action, Check, CpuLayout, Hold, Work);
 
 structs! {
     Now { wall uptime }
@@ -147,16 +147,16 @@ structs! {
     HookView { hook state written }
     HostAddresses { addresses source pinned }
     ConfigView {
-        version lookup_version desired start_inputs write_error lookup_error wrong_user has_two_keys
-        destination cluster problems
+        version lookup_version desired start_inputs write_error lookup_error wrong_user unmet_need
+        unreadable_conf has_two_keys destination cluster problems
     }
     DesiredRecord {
         resources attributes topology_is_assigned tier_features basis threads ready_gpus physical_memory_mib
     }
-    Resources { real_memory_mib reserved_cores tmp_disk_mib gpus }
+    Resources { real_memory_mib reserved_cores tmp_disk_mib gpus shared_gpus cpu_layout gpu_details }
     LiveAttributes { features weight topology }
     ResourceBasis { cores memory_mib reserved_mib }
-    ClusterTraits { registration_lifts_down runs_epilog boots_nodes has_rest_api }
+    ClusterTraits { registration_lifts_down runs_epilog boots_nodes has_rest_api health_check_seconds }
     ChecksView { findings complete sequence baseline has_idle_scripts }
     Orders { holds standby lent own pool rollout resume_after_outage }
     Requests { reboot restart }

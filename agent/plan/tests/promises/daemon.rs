@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use sna_plan::node::{
-    self, Action, ActionQueue, ClusterTraits, ConfigView, DesiredRecord, HostAddresses, HostView, Jobs,
-    KubeView, Leave, LiveAttributes, Machine, Now, Observation, PersistedState, ResourceBasis, Resources,
-    SlurmView, StepState, Storage, Wake,
+    self, Action, ActionQueue, ClusterTraits, ConfigView, CpuLayout, DesiredRecord, HostAddresses, HostView,
+    Jobs, KubeView, Leave, LiveAttributes, Machine, Now, Observation, PersistedState, ResourceBasis,
+    Resources, SlurmView, StepState, Storage, Wake,
 };
 
 use crate::host::address;
@@ -189,6 +189,10 @@ impl World {
             reserved_cores: u32::from(spec.reserved_mib > 512),
             tmp_disk_mib: u64::from(agent.kept.pool) << 10,
             gpus: (gpus > 0).then(|| ("any".to_owned(), gpus)).into_iter().collect(),
+            shared_gpus: (gpus > 0).then(|| ("shard".to_owned(), gpus * 4)).into_iter().collect(),
+            cpu_layout: (spec.reserved_mib > 512)
+                .then(|| CpuLayout { sockets: gpus, ..CpuLayout::default() }),
+            gpu_details: spec.reserved_mib > 512,
         });
         let features = agent.slurm.node.record().into_iter().flat_map(|record| &record.attributes.features);
         (agent.has_inventory && !self.is_sidecar()).then(|| DesiredRecord {
@@ -234,6 +238,7 @@ impl World {
                     registration_lifts_down: setup.return_to_service == 2,
                     runs_epilog: setup.runs_epilog,
                     boots_nodes: setup.boots_nodes,
+                    health_check_seconds: if setup.runs_epilog && setup.boots_nodes { 10 } else { 0 },
                     has_rest_api: !setup.lacks_rest_api,
                 },
                 problems: problem.into_iter().collect(),

@@ -68,6 +68,8 @@ pub enum Event {
     HookEdited,
     WindowInvalid(bool),
     WrongUser(bool),
+    LacksProlog(bool),
+    UnknownKey(bool),
     Objection(bool),
     WindowShut(bool),
     RebootRequired,
@@ -295,6 +297,8 @@ impl World {
                 self.wake_soon(Wake::Host);
             }
             Event::WrongUser(wrong) => host.wrong_user = wrong,
+            Event::LacksProlog(lacks) => host.lacks_prolog = lacks,
+            Event::UnknownKey(unknown) => host.cannot_read_conf = unknown,
             Event::Objection(objects) => host.objects = objects,
             Event::WindowShut(shut) => host.window_shut = shut,
             Event::RebootRequired if self.setup.mode == Mode::Systemd => {

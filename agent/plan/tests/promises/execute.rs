@@ -324,6 +324,10 @@ impl World {
         match &action {
             Action::ReadSlurm(query) => agent.steps = if query.steps { steps } else { Jobs::Unknown },
             _ if outcome.is_err() => {}
+            Action::InspectHost { .. } if self.setup.mode != Mode::External => {
+                config.unmet_need = host.lacks_prolog.then(|| "the prolog is missing".into());
+                config.unreadable_conf = host.cannot_read_conf.then(|| "slurmd does not know a key".into());
+            }
             Action::LookUp => {
                 config.wrong_user = host.wrong_user.then(|| "slurm has the wrong uid".into());
                 config.destination = Some(error.clone().map_or(Ok(agent.kept.spec.orders.pool), Err));

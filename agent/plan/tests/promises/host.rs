@@ -44,6 +44,8 @@ pub struct Host {
     pub lacks_cores: bool,
     pub lacks_gpu: bool,
     pub wrong_user: bool,
+    pub lacks_prolog: bool,
+    pub cannot_read_conf: bool,
     pub shutdown: Option<Shutdown>,
     pub stays_off: bool,
     pub has_left: bool,

@@ -84,7 +84,14 @@ fn any_events(kind: u64, dice: &mut Dice) -> Vec<Event> {
         23 => dice.pick(&[SlurmdCrashes, SlurmdRestarts, SlurmdHangs]),
         24 => dice.pick(&[AddressChanges, AddressChanges, Nat(on)]),
         25 => Storage(dice.pick(&[Disk::Quick, Disk::Slow, Disk::Full])),
-        26 => dice.pick(&[HostBroken(on), HostSlow(on), StepsUnreadable(on), WrongUser(on)]),
+        26 => dice.pick(&[
+            HostBroken(on),
+            HostSlow(on),
+            StepsUnreadable(on),
+            WrongUser(on),
+            LacksProlog(on),
+            UnknownKey(on),
+        ]),
         27 => dice.pick(&[Objection(on), WindowShut(on), WindowInvalid(on), RebootRequired, HookEdited]),
         28 => ClockSkew(dice.pick(&[0, -7200, 50, 90_000])),
         29 => {

@@ -35,6 +35,7 @@ impl World {
         self.play(&[WindowInvalid(false), BadConfig(None)]);
         self.play(&[SlurmAway(false), RoutesCut(false), Claim(false), SlurmTakesKey, Nat(false)]);
         self.play(&[Storage(Disk::Quick), HostBroken(false), HostSlow(false), StepsUnreadable(false)]);
+        self.play(&[LacksProlog(false), UnknownKey(false)]);
         self.play(&[WrongUser(false), Objection(false), WindowShut(false), ChecksHang(false), ClockSkew(0)]);
         self.play(&[Kubernetes(KubeContact::Current), ControllerDown(false)]);
         self.play(&[BudgetSpent(false), Paused(false)]);

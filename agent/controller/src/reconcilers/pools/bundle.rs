@@ -6,7 +6,7 @@ use sna_api::bundle::{self, Bundle, Endpoint, GresSupport, NodeOptions, RestRout
 use sna_api::client::KubeError;
 use sna_api::pool::PoolSpec;
 use sna_slurm::conf::Conf;
-use sna_slurm::extra_conf;
+use sna_slurm::{extra_conf, gres_conf, needs};
 
 use super::status::ResolveReport;
 use crate::shared::context::Context;
@@ -35,12 +35,15 @@ pub async fn resolve(
     let controller = controller_of(context, objects, set)?;
     let controller_name = controller.name_any();
     let main = files::main_config_map(controller);
-    let (mut conf, mut gres) = (None, None);
+    let mut texts = files::ConfigTexts::new();
     for map in [main.as_str()].into_iter().chain(controller.spec.config_maps()) {
-        let texts = files::read(context, map).await?;
-        conf = conf.or_else(|| texts.get("slurm.conf").map(|text| Conf::parse(text)));
-        gres = texts.get("gres.conf").map(|text| Conf::parse(text)).or(gres);
+        let mut more = files::read(context, map).await?;
+        more.retain(|name, _| name != "slurm.conf" || !texts.contains_key(name));
+        texts.extend(more);
     }
+    let read = |name: &str| texts.get(name).cloned();
+    let (conf, gres) = (read("slurm.conf").map(|text| Conf::parse(&text)), Conf::load("gres.conf", &read));
+    let whole_conf = Conf::load("slurm.conf", &read).unwrap_or_default();
     let conf = conf.or_else(|| controller.spec.external.then(Conf::default));
     let conf =
         &conf.ok_or_else(|| problem(PoolReason::SlurmConfNotFound, files::no_slurm_conf(controller)))?;
@@ -70,6 +73,8 @@ pub async fn resolve(
         set_name: slinky::slurm_name(set),
         set_names,
         slurmctld,
+        backup_slurmctlds: pool.slurmctld.iter().flat_map(|slurmctld| slurmctld.backups.clone()).collect(),
+        external,
         slurmdbd: slurmdbd(context, objects, controller, conf).await?,
         slurm_version: None,
         slurm_uid: pool.slurmctld.as_ref().and_then(|slurmctld| slurmctld.uid).unwrap_or(SLINKY_UID),
@@ -79,6 +84,9 @@ pub async fn resolve(
         runs_epilog: conf.runs_epilog(),
         max_node_count: conf.number("maxnodecount").filter(|_| !external),
         gres: if external { GresSupport::Unknown } else { conf.gres_support(gres.as_ref()) },
+        gres_conf: gres_conf::summarize(&whole_conf, gres.as_ref().filter(|_| !external)),
+        gpus: pool.gpus.clone().unwrap_or_default(),
+        needs: needs::of(&whole_conf, &read),
         rest: rest_route(objects, &controller_name, pool),
         node: apply_pool_settings(extra.options, pool),
         expect: pool.expect.clone().unwrap_or_default(),

@@ -107,6 +107,9 @@ impl NodeReconciler<'_> {
             _ if !self.is_configured() => {
                 self.files_problem().unwrap_or_else(|| "Configuring slurmd".to_owned())
             }
+            _ if self.may_be_in_health_check() => {
+                "Waiting for slurmd to register, which it does after HealthCheckProgram".to_owned()
+            }
             _ if !self.registered() => "Waiting for slurmd to register".to_owned(),
             (Some((_, record)), _) if record.down && !self.may_resume() => format!(
                 "Slurm set the node DOWN ({}), and resumeAfterOutage is off. Run `scontrol update \

@@ -61,6 +61,8 @@ impl NodeReconciler<'_> {
         }
         let faults = [
             ("user", self.observed.config.wrong_user.clone()),
+            ("slurm.conf", self.observed.config.unreadable_conf.clone()),
+            ("software", self.observed.config.unmet_need.clone()),
             ("address", self.address_fault()),
             ("gres", self.gres_fault()),
         ];

@@ -9,6 +9,7 @@ use crate::{Event, one_line};
 impl NodeReconciler<'_> {
     pub fn handle_inputs(&mut self) {
         let (observed, member) = (self.observed, self.member());
+        let config = &observed.config;
         let inputs = WatchedInputs {
             orders: observed.orders.clone(),
             checks: observed.checks.clone(),
@@ -17,11 +18,15 @@ impl NodeReconciler<'_> {
             contact: observed.kubernetes.contact,
             // The echo of our own status is no news.
             member: member.map(|member| MemberView { work: Default::default(), ..member.clone() }),
-            wrong_user: observed.config.wrong_user.clone(),
+            setup_faults: [&config.wrong_user, &config.unmet_need, &config.unreadable_conf].map(Clone::clone),
             destination: observed.config.destination.as_ref().map(Result::is_ok),
             addresses: [observed.network.source, observed.network.pinned],
             mirror: observed.kubernetes.mirror.clone(),
         };
+        // Another bundle may call for something that the host lacks.
+        let lookups = |inputs: &WatchedInputs| inputs.versions.last().copied();
+        self.transient.host_is_known &=
+            self.transient.inputs.as_ref().is_none_or(|old| lookups(old) == lookups(&inputs));
         let is_news = self.transient.inputs.take().is_none_or(|old| {
             let mirror_is_news = old.mirror != inputs.mirror && self.mirror_disagrees();
             mirror_is_news || inputs != WatchedInputs { mirror: inputs.mirror.clone(), ..old }

@@ -38,6 +38,12 @@ impl NodeReconciler<'_> {
         has.ready_gpus < declared.gpu_count() || has.physical_memory_mib < declared.real_memory_mib
     }
 
+    /// A list of GPUs that differs from the record would make slurmd's next registration invalid.
+    pub fn must_keep_gres(&self) -> bool {
+        let differs = |declared| self.wanted_resources().is_none_or(|wanted| !wanted.has_gpus_of(declared));
+        self.lacks_declared_hardware() || self.saved.resources.as_ref().is_some_and(differs)
+    }
+
     pub fn gres_fault(&self) -> Option<String> {
         let recorded = self.record().filter(|record| record.slurmd_started.is_some())?.attributes.gpus;
         let declared = self.saved.resources.as_ref()?.gpu_count();
@@ -111,6 +117,7 @@ impl NodeReconciler<'_> {
             let fits = self.saved.resources.as_ref().zip(self.record()).is_some_and(|(declared, record)| {
                 wanted.fit(declared, Some(record))
                     && record.attributes.gpus == wanted.gpu_count()
+                    && (declared.gpu_details || !wanted.gpu_details)
                     && !record.invalid_registration
                     // slurmd counts CPUs itself, so only a change since the baseline says that they differ.
                     && (record.attributes.cpus == desired.threads || !baseline_changed)

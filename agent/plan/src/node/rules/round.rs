@@ -118,7 +118,7 @@ impl NodeReconciler<'_> {
         FilesRequest {
             resources: self.saved.resources.clone(),
             key: self.saved.key,
-            keep_gres: self.lacks_declared_hardware(),
+            keep_gres: self.must_keep_gres(),
             clear_the_way: !self.saved.joined,
             restarts: self.saved.maintenance.restarts,
         }

@@ -61,7 +61,9 @@ impl NodeReconciler<'_> {
 
     pub fn restart_is_due(&self) -> bool {
         let runs = self.observed.host.slurmd.is_running() && self.host_is_known() && !self.is_sidecar();
+        // Its jobs would be lost with a slurmd that does not come back.
         runs && self.is_configured()
+            && self.observed.config.unreadable_conf.is_none()
             && (self.is_outdated() || self.has_moved() || self.transient.slurmd.hangs)
     }
 
@@ -85,6 +87,18 @@ impl NodeReconciler<'_> {
             slurmd.starts = 0;
         }
         slurmd.unregistered_since = waiting.then(|| slurmd.unregistered_since.unwrap_or(now));
+        if registered {
+            slurmd.registered = Some(self.observed.host.slurmd);
+        }
+    }
+
+    /// A restart would wait for HealthCheckProgram, lose the registration and run the program again.
+    pub fn may_be_in_health_check(&self) -> bool {
+        let (state, slurmd) = (&self.transient.slurmd, self.observed.host.slurmd);
+        let limit = Duration::from_secs(self.observed.config.cluster.health_check_seconds.into());
+        let is_new = slurmd.is_running() && state.registered != Some(slurmd) && !self.registered();
+        let since = state.unregistered_since.max(state.started_at);
+        is_new && !limit.is_zero() && since.is_none_or(|at| self.since(at) < limit + SUSPECT_AFTER)
     }
 
     /// Whether slurmd's first registration since the boot can bring no job to a host that must not have one.
@@ -131,6 +145,8 @@ impl NodeReconciler<'_> {
             Slurmd::Running { .. } if self.restart_is_due() && no_job_comes && may_restart => {
                 Action::RestartSlurmd
             }
+            Slurmd::Running { .. } if self.may_be_in_health_check() => return None,
+            Slurmd::Running { .. } if self.observed.config.unreadable_conf.is_some() => return None,
             // Only a new slurmd process creates a record.
             Slurmd::Running { .. } if (missing || overdue) && waited(5, 300) => Action::RestartSlurmd,
             _ => return None,
@@ -181,7 +197,10 @@ impl NodeReconciler<'_> {
         let (now, slurmd) = (self.now.uptime, self.observed.host.slurmd);
         let silent = self.registered()
             && self.record().is_some_and(|record| record.not_responding && !record.power.is_changing());
-        let unregistered = self.admitted() && !self.registered() && self.saved.leave.is_none();
+        let unregistered = self.admitted()
+            && !self.registered()
+            && self.saved.leave.is_none()
+            && !self.may_be_in_health_check();
         // While Slurm cannot be read, a running slurmd may well be registered.
         let is_certain = self.observed.slurm.error.is_none() || !slurmd.is_running();
         let state = &mut self.transient.slurmd;

@@ -46,6 +46,11 @@ impl NodeReconciler<'_> {
         }
     }
 
+    /// Why slurmd would not come back into the cluster once it has stopped.
+    pub fn objection(&self) -> Option<String> {
+        self.observed.host.objection.clone().or(self.observed.config.unreadable_conf.clone())
+    }
+
     fn can_reboot(&self) -> bool {
         self.observed.mode == Mode::Systemd
     }
@@ -80,7 +85,7 @@ impl NodeReconciler<'_> {
         let reboot = due.reboot > maintenance.served.reboot || marked;
         let restart = due.restart > maintenance.served.restart;
         let by_operator = self.is_sidecar().then(|| "Slinky's operator runs this slurmd".to_owned());
-        let objection = by_operator.or_else(|| host.objection.clone());
+        let objection = by_operator.or_else(|| self.objection());
         let against_reboot = match &objection {
             _ if !self.can_reboot() => Some("a container cannot reboot its host".to_owned()),
             // The hook has installed it, and the rollout must not carry on as if nothing had happened.

@@ -199,7 +199,7 @@ impl NodeReconciler<'_> {
         if !may_run || self.run_hook(Hook::BeforeReboot, due.reboot)? != HookState::Done {
             return Continue(());
         }
-        if let Some(objection) = &self.observed.host.objection {
+        if let Some(objection) = self.objection() {
             self.transient.work.failed_step = Some(format!("the host is not rebooted, because {objection}"));
             return Continue(());
         }

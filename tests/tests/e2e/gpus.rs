@@ -1,5 +1,7 @@
 //! GPUs and memory as Slurm resources.
 
+mod declaring;
+
 use serde_json::json;
 
 use crate::support::gpu_host::*;

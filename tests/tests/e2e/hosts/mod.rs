@@ -1,1 +1,5 @@
 //! Hosts as sites really have them.
+
+mod needs;
+mod routes;
+mod unit;

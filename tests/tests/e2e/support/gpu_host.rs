@@ -83,3 +83,20 @@ impl Site {
         host
     }
 }
+
+/// Two sockets with two NUMA nodes each, and one GPU near each node. slurmd is told through hwloc.
+pub fn cluster_sub_numa(host: &Host) {
+    host.sh(
+        r#"echo 'HWLOC_SYNTHETIC="pack:2 numa:2 core:2 pu:1"' >/etc/default/slurmd
+        cd /sys/devices/system; mount -t tmpfs tmpfs cpu; mount -t tmpfs tmpfs node
+        echo 0-7 | tee cpu/{online,possible,present}
+        for cpu in {0..7}; do
+            mkdir -p cpu/cpu$cpu/topology; echo $cpu >cpu/cpu$cpu/topology/thread_siblings_list
+            echo $((cpu / 4 * 4))-$((cpu / 4 * 4 + 3)) >cpu/cpu$cpu/topology/core_siblings_list
+        done
+        for node in {0..3}; do
+            mkdir node/node$node
+            echo $((node * 2))-$((node * 2 + 1)) | tee node/node$node/cpulist /sys/bus/pci/devices/0000:1$node:00.0/local_cpulist
+        done"#,
+    );
+}

@@ -94,7 +94,8 @@ pub async fn examine() -> anyhow::Result<(Option<String>, Vec<CheckResult>)> {
         results.set(Versions, slurmd::versions(&installed, &pool_config.bundle, view.node()));
         results.set(Gres, gres::check(&saved, &pool_config.bundle, &inventory, view.node()));
         network.evaluate(&mut results);
-        results.set(Slurmd, slurmd::evaluate(&results, &saved, &process, &network, &view));
+        let running = slurmd::evaluate(&results, &saved, &process, &network, &view);
+        results.set(Slurmd, slurmd::with_sites_unit(running, &saved, &pool_config.bundle).await);
         results.set(Address, network::address(&results, &saved, view.node()));
         results.set(FromSlurmctld, network.calls_back(&results, view.node()));
     } else {

@@ -4,6 +4,7 @@ use sna_api::Bundle;
 use sna_api::member::Mode;
 use sna_host::runner::SlurmdRunner;
 use sna_host::systemd::{Activity, Systemd};
+use sna_host::unit_problems;
 use sna_slurm::Node;
 
 use super::network::NetworkProbe;
@@ -50,6 +51,19 @@ pub async fn process(mode: Mode) -> SlurmdLookup {
             Activity::Inactive => SlurmdLookup::Absent("is not running"),
             Activity::Failed => SlurmdLookup::Absent("has failed"),
         },
+    }
+}
+
+/// The site may have changed its unit since the join.
+pub async fn with_sites_unit(verdict: Verdict, saved: &SavedHost, bundle: &Bundle) -> Verdict {
+    if saved.host.mode != Mode::Systemd || verdict.status != CheckStatus::Ok {
+        return verdict;
+    }
+    match &unit_problems::find(saved.settings(), Some(bundle), &Systemd::default()).await[..] {
+        [] => verdict,
+        problems => {
+            Verdict::warning(problems.join("; "), "mend slurmd's unit, and run `systemctl daemon-reload`")
+        }
     }
 }
 

@@ -17,8 +17,7 @@ pub struct Gpu {
     /// Vendor and device, such as `10de:2330`.
     pub pci_id: Option<String>,
     pub numa_node: Option<u32>,
-    /// Absent if it is equally near to several sockets, or the sockets differ.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    /// `None` if it is equally near to several sockets, or the sockets differ.
     pub affinity: Option<GpuAffinity>,
     pub uuid: Option<String>,
     #[serde(rename = "memoryMiB")]
@@ -34,7 +33,6 @@ pub struct Gpu {
     pub mig_instances: Option<Vec<MigInstance>>,
     pub nvlinks: Option<NvLinks>,
     /// The device at the far end of each active NVLink, which is a GPU or a switch.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub nvlink_peers: Vec<PciAddress>,
     /// The cluster UUID and clique id of a multi-node NVLink domain, joined by a dot.
     pub fabric_clique: Option<String>,

@@ -48,7 +48,7 @@ fn slurmd_starts_while_only_an_external_clusters_backup_controller_runs() {
         r#"systemctl stop slurmctld; install -d -o slurm /lab/tmp/state; cd /etc/slurm
         sed -i '/^SlurmctldAddr/d; s|^StateSave.*|StateSaveLocation=/lab/tmp/state|' slurm.conf
         sed -i "s/^SlurmctldHost.*/SlurmctldHost=$(hostname)(10.77.0.2)\nSlurmctldHost=n3({})/" slurm.conf
-        echo SlurmctldTimeout=3 >>slurm.conf; cp -a /etc/slurm /lab/tmp/etc; systemctl start slurmctld"#,
+        echo SlurmctldTimeout=3 >>slurm.conf; cp -a /etc/slurm /lab/tmp/etc; systemctl restart slurmctld slurmrestd"#,
         backup.ip()
     ));
     backup.sh("cp -a /lab/tmp/etc/* /etc/slurm/; systemctl start slurmctld");

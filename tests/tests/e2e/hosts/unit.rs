@@ -47,7 +47,7 @@ fn a_job_outlives_a_reconfigure_and_a_restart_whatever_the_sites_unit_says() {
     });
 
     let all_register_after = |action: &dyn Fn()| {
-        let started = hosts.each_ref().map(|host| site.wait_until_open(host.name()).slurmd_start_time);
+        let started = hosts.each_ref().map(|host| site.node(host.name()).unwrap().slurmd_start_time);
         // Slurm shows a start in whole seconds.
         site.ctl()
             .sh(format!("until (($(date +%s) > {})); do sleep 0.1; done", started.iter().max().unwrap()));
@@ -59,6 +59,9 @@ fn a_job_outlives_a_reconfigure_and_a_restart_whatever_the_sites_unit_says() {
     all_register_after(&|| _ = site.scontrol("reconfigure"));
     all_register_after(&|| hosts.iter().for_each(|host| _ = host.sh("systemctl restart slurmd")));
     jobs.iter().for_each(|job| job.finish());
+
+    hosts[0].write(&format!("{UNIT}.d/zzz.conf"), "[Service]\nKillMode=mixed\n");
+    assert_has(&hosts[0].try_sh("slurm-node-agent doctor").stdout, &["zzz.conf:2"]);
 }
 
 #[test]

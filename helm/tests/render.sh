@@ -37,7 +37,7 @@ diff <(render "${everything[@]}") \
 
 # Bash's own patterns would take minutes over the CRDs.
 rendered=$(render --set crds.enabled=false)
-! grep -E 'CustomResourceDefinition|kind: ValidatingAdmissionPolicy|slurm-node-agent-crds' <<<"$rendered" ||
+! grep -E 'CustomResourceDefinition|policyName: slurm-node-agent$|slurm-node-agent-crds' <<<"$rendered" ||
     fail "crds.enabled=false leaves objects that releases share"
 rendered=$(render)
 ! grep -E '\[nodes]|podtemplates|privileged' <<<"$rendered" || fail "the defaults grant what only a DaemonSet needs"

@@ -10,11 +10,13 @@ pub mod needs;
 mod number;
 pub mod options;
 mod partitions;
+pub mod paths;
 pub mod reader;
 mod reservation;
 mod rest;
 pub mod sack;
 mod scontrol;
+mod transport;
 pub mod version;
 mod wire;
 

@@ -1,7 +1,9 @@
 //! `doctor` with a kubeconfig. It only reads.
 
+mod includes;
 mod leases;
 mod members;
+mod paths;
 mod pools;
 
 use k8s_openapi::api::admissionregistration::v1::{
@@ -62,10 +64,14 @@ pub async fn examine(
         verdicts.push((CheckName::Pool, Verdict::warning(message, fix)));
     }
 
+    let of_paths = paths::examine(&client, &members, &pools).await;
     let fleet = MemberChecks::new(&members, &pools, leases, identities);
     let of_pools = pools.iter().flat_map(|(name, pool)| about(name.clone(), pool.verdicts.clone()));
     let of_members = members.iter().flat_map(|member| about(member.name_any(), fleet.evaluate(member)));
-    Ok(gather(verdicts.into_iter().map(whole).chain(of_pools).chain(of_members)))
+    let of_clusters = if is_everything { includes::examine(&client).await } else { Vec::new() };
+    Ok(gather(
+        verdicts.into_iter().map(whole).chain(of_clusters).chain(of_pools).chain(of_members).chain(of_paths),
+    ))
 }
 
 fn unreached(verdict: Verdict) -> impl Iterator<Item = (CheckName, Verdict)> {

@@ -4,6 +4,7 @@
 
 use super::gpu_host::INCLUDE;
 use super::sharing::SharedLab;
+use super::slinky::SLINKY_1_3_NAMES;
 use super::{QUICK_BACKFILL, Route, Site};
 
 pub const EPILOG: &str = "/usr/local/sbin/epilog";
@@ -25,7 +26,7 @@ pub static WITH_GRES_CONF: SharedLab = SharedLab::new(|| {
 });
 /// Only for tests without a job, which a late answer from slurmd would kill.
 pub static WITH_SHORT_SLURMD_TIMEOUT: SharedLab =
-    SharedLab::new(|| with_slurm_conf(&[("SlurmdTimeout", "3")]));
+    SharedLab::new(|| with_slurm_conf(&[&[("SlurmdTimeout", "3")], &SLINKY_1_3_NAMES[..]].concat()));
 
 pub static FOR_CLOSING: SharedLab = SharedLab::new(|| with_quick_backfill(&[]));
 pub static FOR_DUPLICATE_NAMES: SharedLab = SharedLab::new(|| with_quick_backfill(&[]));

@@ -15,6 +15,7 @@ use sna_slurm::{NodeUpdate, Slurm, SlurmError, StateChange};
 use super::status::mark_unknown;
 use crate::shared::context::Context;
 use crate::shared::identity::{self, MemberBackup, annotation};
+use crate::shared::removed_nodes;
 
 const POLL: Duration = Duration::from_secs(3);
 const SLOWEST_POLL: Duration = Duration::from_secs(120);
@@ -74,7 +75,9 @@ pub async fn reconcile(context: &Context, member: &NodeSetMember) -> anyhow::Res
         return Ok(Requeue::await_change());
     }
 
+    removed_nodes::add(context, member).await?;
     let outcome = match remove_from_slurm(context, member, force).await {
+        Ok(None) if member.is_login() => Event::normal("Removed", "The login host's credential is revoked."),
         Ok(None) => Event::normal(
             "Removed",
             "The node has been deleted from Slurm, and the host's credential is revoked.",
@@ -113,7 +116,9 @@ async fn remove_from_slurm(
     member: &NodeSetMember,
     force: bool,
 ) -> Result<Option<String>, SlurmError> {
-    let Ok(node) = member.name_any().parse::<NodeName>() else { return Ok(None) };
+    let (Ok(node), false) = (member.name_any().parse::<NodeName>(), member.is_login()) else {
+        return Ok(None);
+    };
     let connection =
         context.pool(member.pool()).ok_or_else(|| SlurmError::NoRoute("the pool has no bundle".into()))?;
     if connection.bundle.set_names.iter().any(|set| set == node.as_str()) {

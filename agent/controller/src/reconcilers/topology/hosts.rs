@@ -56,7 +56,7 @@ fn switches(spec: &TopologySpec, neighbors: &Neighbors) -> BTreeSet<SwitchName> 
 /// The pools' hosts by name. Slinky's operator sets the Topology of its pods.
 pub fn of(context: &Context, pools: &[HostPool], nodes: &mut NodeCache) -> Vec<TopologyHost> {
     let mut members = context.members.state();
-    members.retain(|member| member.has_host() && member.pod().is_none());
+    members.retain(|member| member.has_host() && member.pod().is_none() && !member.is_login());
     members.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
     let (mut hosts, mut seen) = (Vec::new(), Vec::new());
     for pool in pools {
@@ -110,6 +110,16 @@ pub fn desired(hosts: &[TopologyHost]) -> DesiredTopology<'_> {
 impl TopologyHost {
     pub fn awaits_its_node(&self) -> bool {
         self.undecided && self.invalid_annotation.is_none()
+    }
+
+    /// As far as is known while Slurm cannot be read.
+    pub fn has_topology_in_slurm(&self) -> bool {
+        self.member.mirror().is_some_and(|mirror| !mirror.topology.is_empty())
+            || self
+                .member
+                .spec
+                .topology_assignment()
+                .is_some_and(|assignment| !assignment.topology.is_empty())
     }
 
     /// Or is not meant to be.

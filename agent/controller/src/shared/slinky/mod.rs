@@ -1,6 +1,7 @@
 //! The fields that we read from Slinky's objects, 1.0 to 1.3.
 
 pub mod files;
+pub mod service;
 
 use kube::api::{ApiResource, GroupVersionKind, ListParams, NotUsed, Object};
 use kube::{Api, Client, ResourceExt};
@@ -8,12 +9,15 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use sna_api::bundle::RestRoute;
 use sna_api::client::{KubeError, call, call_opt};
+use sna_api::names::{MANAGER_LABEL, PRODUCT};
 
+use self::service::ServiceValues;
 use crate::shared::pods::Pod;
 
 pub type NodeSet = Object<NodeSetSpec, NotUsed>;
 pub type Controller = Object<ControllerSpec, NotUsed>;
 pub type SlinkyRestApi = Object<RestApiSpec, NotUsed>;
+pub type LoginSet = Object<LoginSetSpec, NotUsed>;
 pub type Accounting = Object<AccountingSpec, NotUsed>;
 
 // Each kind, with its plural.
@@ -21,6 +25,7 @@ pub const NODE_SET: (&str, &str) = ("NodeSet", "nodesets");
 pub const CONTROLLER: (&str, &str) = ("Controller", "controllers");
 pub const REST_API: (&str, &str) = ("RestApi", "restapis");
 const ACCOUNTING: (&str, &str) = ("Accounting", "accountings");
+const LOGIN_SET: (&str, &str) = ("LoginSet", "loginsets");
 /// The kinds whose changes can change a bundle.
 pub const KINDS: [(&str, &str); 4] = [NODE_SET, CONTROLLER, REST_API, ACCOUNTING];
 
@@ -56,8 +61,9 @@ struct PodTemplateFields {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(rename_all = "camelCase", default)]
 struct PodSpecFields {
+    host_network: bool,
     hostname: String,
 }
 
@@ -73,6 +79,14 @@ pub struct ControllerSpec {
     /// Absent before Slinky 1.2, which always reconfigures in place.
     inplace_reconfigure: Option<bool>,
     pub accounting_ref: Option<SlinkyReference>,
+    pub service: ServiceValues,
+    pub slurmctld: ContainerImage,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct ContainerImage {
+    pub image: String,
 }
 
 impl ControllerSpec {
@@ -111,8 +125,22 @@ pub struct RestApiSpec {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct AccountingSpec {
+    pub service: ServiceValues,
     pub external: bool,
     pub external_config: ExternalConfig,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct LoginSetSpec {
+    pub controller_ref: SlinkyReference,
+    template: PodTemplateFields,
+}
+
+impl LoginSetSpec {
+    pub fn has_host_network(&self) -> bool {
+        self.template.spec.host_network
+    }
 }
 
 pub fn resource((kind, plural): (&str, &str)) -> ApiResource {
@@ -128,8 +156,19 @@ where
     Ok(call_opt(api.list(&ListParams::default())).await?.map(|list| list.items).unwrap_or_default())
 }
 
+/// The site's. Those that we make for partitions have no nodes of their own.
 pub async fn node_sets(client: &Client) -> Result<Vec<NodeSet>, KubeError> {
-    list(client, NODE_SET).await
+    let mut sets = list(client, NODE_SET).await?;
+    sets.retain(|set| !is_ours(set));
+    Ok(sets)
+}
+
+fn is_ours(set: &NodeSet) -> bool {
+    set.labels().get(MANAGER_LABEL).is_some_and(|manager| manager == PRODUCT)
+}
+
+pub async fn login_sets(client: &Client) -> Result<Vec<LoginSet>, KubeError> {
+    list(client, LOGIN_SET).await
 }
 
 /// Slinky's objects in one namespace.
@@ -153,6 +192,26 @@ impl SlinkyObjects {
 
     pub fn controller(&self, name: &str) -> Option<&Controller> {
         self.controllers.iter().find(|controller| controller.name_any() == name)
+    }
+
+    /// The Controller of that name, or else the only one.
+    pub fn choose_controller(&self, name: Option<&str>) -> anyhow::Result<&Controller> {
+        let is_wanted = |found: &&Controller| name.is_none_or(|name| found.name_any() == name);
+        let wanted: Vec<&Controller> = self.controllers.iter().filter(is_wanted).collect();
+        let all: Vec<String> = self.controllers.iter().map(ResourceExt::name_any).collect();
+        match wanted[..] {
+            [one] => Ok(one),
+            _ if all.is_empty() => anyhow::bail!(
+                "this namespace has no Controller of Slinky's: give the Slinky release's namespace with -n"
+            ),
+            _ => anyhow::bail!("choose one of Slinky's Controllers with --controller: {}", all.join(", ")),
+        }
+    }
+
+    /// The Accounting object that the Controller refers to.
+    pub fn accounting_of(&self, controller: &Controller) -> Option<&Accounting> {
+        let wanted = controller.spec.accounting_ref.as_ref()?;
+        self.accountings.iter().find(|found| found.name_any() == wanted.name)
     }
 
     pub fn node_sets_of<'a>(&'a self, controller: &'a str) -> impl Iterator<Item = &'a NodeSet> {
@@ -207,7 +266,10 @@ pub fn slurm_name_of_pod(pod: &Pod) -> Option<String> {
 pub async fn holder_of(client: &Client, node: &str) -> Result<Option<String>, KubeError> {
     let pods: Api<Pod> = Api::default_namespaced(client.clone());
     let workers = ListParams::default().labels("app.kubernetes.io/name=slurmd");
-    let (pods, sets) = tokio::try_join!(call(pods.list(&workers)), node_sets(client))?;
+    let (pods, sets) = tokio::try_join!(call(pods.list(&workers)), list(client, NODE_SET))?;
+    if let Some(set) = sets.iter().find(|set| is_ours(set) && slurm_name(set).eq_ignore_ascii_case(node)) {
+        return Ok(Some(format!("the NodeSet {}, which is there for a Partition", set.name_any())));
+    }
     let pod = pods.iter().find(|pod| slurm_name_of_pod(pod).as_deref() == Some(node));
     let set = sets.iter().find(|set| names_replica(set, node));
     let pod = pod.map(|pod| format!("the Slinky pod {}", pod.name_any()));

@@ -72,3 +72,34 @@ fn two_hosts_share_a_job_and_a_user_is_held_to_an_association() {
     site.cli("resume n1 --wait");
     site.runs_a_job("n1");
 }
+
+#[test]
+fn a_partitions_qos_limits_its_jobs_and_slurmctld_outlives_that_qos() {
+    let site = with_accounting();
+    let login = site.host(12);
+    site.join(1);
+    site.run_slinky();
+    site.set_partition("short", "{nodeSets: [cpu], options: {qos: brief}}");
+    assert_has(&site.wait_for_partition("short", "ConfigValid", "UnknownQos"), &["brief"]);
+
+    login.sh("sacctmgr -i add qos brief MaxWall=90 Flags=DenyOnLimit");
+    site.wait_for_partition("short", "Ready", "InForce");
+    site.wait_for_sinfo("short", "up n1");
+    assert_has(&login.sh("scontrol show partition short"), &["QoS=brief"]);
+    assert_has(&login.try_sh("sbatch -p short -t 91 --wrap true").stderr, &["QOSMaxWallDurationPerJobLimit"]);
+    let job = site.start_job_in("short", "n1");
+    site.restart_slurm();
+    job.finish();
+
+    // slurmctld does not start with a partition whose QOS is gone.
+    wait_for("the QOS to be deleted", || {
+        let output = login.try_sh("sacctmgr -i delete qos brief");
+        if output.success() { Ok(()) } else { Err(output.to_string()) }
+    });
+    wait_for("slurm.conf to lose the QOS", || {
+        let conf = site.ctl().sh("grep ^PartitionName=short /etc/slurm/slurm.conf");
+        if conf.contains("brief") { Err(conf) } else { Ok(()) }
+    });
+    site.wait_for_sinfo("short", "up n1");
+    site.start_job_in("short", "n1").finish();
+}

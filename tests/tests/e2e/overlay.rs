@@ -13,10 +13,13 @@ const PODS: usize = 13;
 const WIDE_TREE: (&str, &str) = ("TreeWidth", "65533");
 /// slurmctld then pings every 10 s the nodes that it has not heard from.
 const SHORT_TIMEOUT: (&str, &str) = ("SlurmdTimeout", "30");
+/// Pings often go to only some nodes. A site's health check goes to all at once.
+const HEALTH_CHECK: [(&str, &str); 2] = [("HealthCheckProgram", "/bin/true"), ("HealthCheckInterval", "25")];
+const SLURMCTLD_LOG: &str = "/var/log/slurm/slurmctld.log";
 
 /// Returns the worker that stands for the Kubernetes Node.
 fn start_overlay(site: &Site, settings: &[(&str, &str)]) -> Host {
-    site.set_slurm_conf(&[&[SHORT_TIMEOUT], settings].concat());
+    site.set_slurm_conf(&[&[SHORT_TIMEOUT][..], &HEALTH_CHECK, settings].concat());
     let node = site.host(8);
     site.start_overlay(&node, PODS);
     node
@@ -70,7 +73,7 @@ fn join_and_doctor_find_the_paths_that_an_overlay_breaks() {
     site.set_slurm_conf(&[("TreeWidth", "")]);
     finds(&kube, "failed", "Slurm can relay its messages to them through the host");
     finds(&n1, "failed", "Slurm can relay its messages to them through the host");
-    wait_for_within(Duration::from_secs(180), "a healthy pod to be not responding", || {
+    wait_for_within(Duration::from_secs(120), "a healthy pod to be not responding", || {
         Some(silent_nodes(&site)).filter(|nodes| nodes.contains("pod-")).ok_or_else(String::new)
     });
 }
@@ -83,7 +86,7 @@ fn twenty_nodes_run_jobs_for_ten_minutes() {
     join_hosts(&site);
     let login = join_login_host(&site, 9);
     assert_eq!(site.nodes().iter().filter(|node| node.is_available()).count(), 20);
-    let since = ctl.sh("date +%s");
+    let logged = ctl.sh(format!("wc -l <{SLURMCTLD_LOG}"));
 
     let count_hosts = |command: &str| format!("{command} --mem 1 hostname | sort -u | wc -l");
     let batch = |partition: &str, nodes: usize| {
@@ -112,7 +115,7 @@ fn twenty_nodes_run_jobs_for_ten_minutes() {
         }
     }
 
-    let log = ctl.sh(format!("journalctl -u slurmctld --since @{since} -o cat"));
+    let log = ctl.sh(format!("sed 1,{logged}d {SLURMCTLD_LOG}"));
     let silences: Vec<_> =
         log.lines().filter(|line| line.to_lowercase().contains("not responding")).collect();
     assert_eq!(silences, [""; 0]);

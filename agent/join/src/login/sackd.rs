@@ -31,6 +31,9 @@ pub fn files(
     key: &[u8],
 ) -> anyhow::Result<[ManagedFile; 2]> {
     let key_path = key_path(settings);
+    let backup = |address: &String| Endpoint { address: address.clone(), ..slurmctld.clone() }.to_string();
+    let servers: Vec<_> =
+        [slurmctld.to_string()].into_iter().chain(bundle.backup_slurmctlds.iter().map(backup)).collect();
     let unit = format!(
         "# Written by slurm-node-agent, which overwrites changes and removes it on `leave`.\n\
          [Unit]\n\
@@ -49,7 +52,7 @@ pub fn files(
          WantedBy=multi-user.target\n",
         quote(&format!("SLURM_SACK_KEY={}", key_path.display())),
         quote(&program(settings)?.to_string_lossy()),
-        quote(&slurmctld.to_string()),
+        quote(&servers.join(",")),
     );
     let access = FileAccess { mode: 0o600, owner: Some(bundle.slurm_uid) };
     Ok([

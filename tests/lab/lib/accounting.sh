@@ -6,10 +6,12 @@ start_accounting() {
     (($# == 0)) || usage
     on ctl sh -es <<'END'
 echo 10.77.0.2 slurm-accounting >>/etc/hosts
-install -d -o nobody /var/lib/accounting
+# A database is a folder. With libmariadb 11.8.9, a slurmdbd that has to create its own fails its next query.
+install -d -o nobody /var/lib/accounting /var/lib/accounting/slurm_acct_db
 systemd-run --quiet --unit mariadb --service-type notify -p User=nobody -p RuntimeDirectory=mariadb \
     mariadbd --no-defaults --datadir=/var/lib/accounting --socket=/run/mariadb/socket --bind-address=127.0.0.1 \
-    --skip-grant-tables --innodb-flush-log-at-trx-commit=0 --innodb-log-file-size=8M --innodb-use-native-aio=0
+    --skip-grant-tables --innodb-flush-log-at-trx-commit=0 --innodb-log-file-size=8M --innodb-use-native-aio=0 \
+    --innodb-snapshot-isolation=OFF
 install -m 600 -o slurm -g slurm /dev/stdin /etc/slurm/slurmdbd.conf <<CONF
 DbdHost=localhost
 DbdPort=6819

@@ -178,7 +178,7 @@ fn slurm_takes_every_option_and_no_bad_partition_reaches_it() {
     site.kube().sh("systemctl stop sna-controller; slurm-node-agent release-members");
     site.load_file(|now| now == file);
     site.restart_slurm();
-    site.wait_for_sinfo("good", "up");
+    site.wait_for_sinfo("good", "up n1");
     job.finish();
 }
 

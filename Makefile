@@ -49,7 +49,7 @@ test: build-tests
 
 test-slow: build-tests
 	$(call beside, $(MAKE) --assume-old=build-tests test-promises, \
-		SNA_SLURM=26.05 $(E2E) $(SLOW) && SNA_SLURM=24.11 $(E2E) two_hosts_join_and_share_a_job::proxy)
+		SNA_SLURM=26.05 $(E2E) $(SLOW) $(if $(SNA_SHARED),stand_in::shared_data --include-ignored) && SNA_SLURM=24.11 $(E2E) two_hosts_join_and_share_a_job::proxy)
 
 test-promises: build-tests released
 	SNA_SLURM=26.05 $(E2E) $(PROMISES)

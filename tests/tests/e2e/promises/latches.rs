@@ -59,14 +59,14 @@ fn a_drain_that_slurmctld_lost_in_a_crash_is_not_taken_for_a_resume() {
     for (gpu, lost) in [(2, "node_state resv_state"), (3, "node_state")] {
         site.wait_until_open("n1");
         site.ctl().sh(
-            "systemctl stop slurmctld; cp -aT /var/spool/slurmctld /run/saved; systemctl start slurmctld",
+            "systemctl stop slurmctld; cp -aT /var/spool/slurmctld/slurm_slurm /run/saved; systemctl start slurmctld",
         );
         log_xid_on(&host, gpu, 79);
         site.wait_for_reason("n1", "Xid 79");
         reconcile_now(&host);
         site.ctl().sh(format!(
             "systemctl kill --signal KILL slurmctld; systemctl stop slurmctld
-            cd /run/saved; cp -a {lost} /var/spool/slurmctld/
+            cd /run/saved; cp -a {lost} /var/spool/slurmctld/slurm_slurm/
             systemctl start slurmctld; until scontrol ping; do sleep 0.1; done"
         ));
         assert_latched(&site, &host, "Xid 79");

@@ -10,7 +10,6 @@ use sna_slurm::conf::Conf;
 
 use crate::shared::context::Context;
 use crate::shared::partitions::{managed_in, site_node_sets};
-use crate::shared::problem::ResolveError;
 use crate::shared::secrets;
 use crate::shared::slinky::files::{self, ConfigTexts};
 use crate::shared::slinky::{self, Controller, SlinkyObjects};
@@ -65,7 +64,7 @@ pub async fn read(
     Ok(Ok(ClusterSetup {
         has_accounting: conf.get("accountingstoragetype").is_some_and(|kind| kind.ends_with("slurmdbd")),
         missing_steps: missing_steps(&conf),
-        rest: connect(context, objects, controller).await?,
+        rest: secrets::connect(context, objects, controller).await?,
         site,
     }))
 }
@@ -115,28 +114,6 @@ fn missing_steps(conf: &Conf) -> Vec<PartitionProblem> {
     let message = "Remove KeepPartInfo and KeepPartState from ReconfigFlags. Otherwise a reconfigure ignores \
         changes to the partitions in slurm.conf.";
     keeps_partitions.then(|| KeepPartInfo.problem(message)).into_iter().collect()
-}
-
-/// By a pool's route if there is one. A cluster of pods alone has none.
-async fn connect(
-    context: &Context,
-    objects: &SlinkyObjects,
-    controller: &Controller,
-) -> Result<Result<Rest, String>, KubeError> {
-    let name = controller.name_any();
-    let pools = context.pools.borrow().clone();
-    let mut bundles = pools.values().map(|connection| &connection.bundle);
-    let of_pool = bundles.find_map(|bundle| bundle.rest.clone().filter(|_| bundle.controller == name));
-    let Some(route) = of_pool.or_else(|| objects.proxy_route(&name)) else {
-        return Ok(Err("the Slurm cluster has no RestApi".to_owned()));
-    };
-    let token = match secrets::read_key(context, controller.spec.jwt_key(), "jwtKeyRef").await {
-        Ok(key) => secrets::mint(&key, sna_api::now())
-            .map_err(|error| format!("jwt.key cannot sign a token: {error}")),
-        Err(ResolveError::PoolProblem(problem)) => Err(problem.message),
-        Err(ResolveError::Kube(error)) => return Err(error),
-    };
-    Ok(token.and_then(|token| Rest::new(&route, &context.client, &token).map_err(|error| error.to_string())))
 }
 
 #[cfg(test)]

@@ -43,6 +43,7 @@ version=$(tr - '~' <<<"${version#* }")
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 mkdir -p "$out"
+packaging/notices.sh $deb_arch >"$work/notices"
 
 # put ROOT/PATH [MODE]: writes standard input.
 put() { install -D -m "${2:-644}" /dev/stdin "$1"; }
@@ -74,6 +75,7 @@ make_deb() {
     local root=$1 script libraries="libc6 (>= $floor)"
     "$native" completions zsh | put "$root/usr/share/zsh/vendor-completions/_$NAME"
     put "$root/usr/share/doc/$NAME/copyright" <deb/copyright
+    gzip -9n <"$work/notices" | put "$root/usr/share/doc/$NAME/THIRD-PARTY-NOTICES.gz"
     put "$root/usr/share/lintian/overrides/$NAME" <deb/lintian-overrides
     fill deb/changelog | gzip -9n | put "$root/usr/share/doc/$NAME/changelog.Debian.gz"
     [[ $(readelf --dynamic "$binary") != *libgcc_s* ]] || libraries+=", libgcc-s1"
@@ -92,6 +94,7 @@ make_rpm() {
     top=$(dirname "$root")
     "$native" completions zsh | put "$root/usr/share/zsh/site-functions/_$NAME"
     put "$root/usr/share/licenses/$NAME/LICENSE" <LICENSE
+    put "$root/usr/share/licenses/$NAME/THIRD-PARTY-NOTICES" <"$work/notices"
     put "$root/usr/lib/systemd/system-preset/80-$NAME.preset" <rpm/80-$NAME.preset
     for script in post preun postun; do with_hooks "rpm/$script" >"$top/$script"; done
     fill rpm/$NAME.spec >"$top/$NAME.spec"

@@ -59,6 +59,7 @@ if [[ -n $loader ]]; then
 fi
 awk 1 "$CERTIFICATES"/*.crt | install -D -m 644 /dev/stdin "$root/etc/ssl/certs/ca-certificates.crt"
 install -D -m 644 "$HERE/../../LICENSE" "$root/usr/share/doc/slurm-node-agent/copyright"
+"$HERE/../notices.sh" "$arch" >"$root/usr/share/doc/slurm-node-agent/THIRD-PARTY-NOTICES"
 install -d -m 1777 "$root/tmp"
 printf '%s\n' root:x:0:0::/:/sbin/nologin nonroot:x:65532:65532::/:/sbin/nologin >"$root/etc/passwd"
 printf '%s\n' root:x:0: nonroot:x:65532: >"$root/etc/group"

@@ -1,5 +1,7 @@
 //! The deb and the rpm, made from the binary under test and handled by the real dpkg and rpm.
 
+mod notices;
+
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
@@ -166,21 +168,27 @@ impl Format {
 }
 
 /// The files of revisions 1 and 2.
-fn packages() -> &'static [Vec<PathBuf>; 2] {
+pub fn packages() -> &'static [Vec<PathBuf>; 2] {
     static PACKAGES: OnceLock<[Vec<PathBuf>; 2]> = OnceLock::new();
     let make = |release| {
-        let repository = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
-        let binary = std::env::var("SNA_BIN").unwrap_or_else(|_| "target/debug/slurm-node-agent".into());
-        let output = Command::new(repository.join("packaging/package.sh"))
-            .args(["--fast", &binary, concat!(env!("CARGO_TARGET_TMPDIR"), "/packages")])
-            .env("RELEASE", release)
-            .current_dir(repository)
-            .output()
-            .unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8_lossy(&output.stdout).lines().map(PathBuf::from).collect()
+        let script =
+            format!(r#"RELEASE={release} packaging/package.sh --fast "$SNA_BIN" "$SCRATCH/packages""#);
+        in_repository(&script).unwrap().lines().map(PathBuf::from).collect()
     };
     PACKAGES.get_or_init(|| ["1", "2"].map(make))
+}
+
+/// Runs a script on this machine. Returns what it printed, or its errors if it failed.
+pub fn in_repository(script: &str) -> Result<String, String> {
+    let output = Command::new("bash")
+        .args(["-eo", "pipefail", "-c", script])
+        .env("SNA_BIN", std::env::var("SNA_BIN").unwrap_or_else(|_| "target/debug/slurm-node-agent".into()))
+        .env("SCRATCH", env!("CARGO_TARGET_TMPDIR"))
+        .current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap())
+        .output()
+        .unwrap();
+    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+    if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }
 }
 
 /// Runs a package manager that has to succeed, and returns what it and our scripts warned of.

@@ -1,1 +1,0 @@
-//! A host with a kernel of its own.

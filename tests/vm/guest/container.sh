@@ -1,6 +1,6 @@
 #!/bin/bash
 # Runs in the virtual machine, and starts CMD as the first process of a container that has no systemd and no D-Bus.
-# Its root is the machine's disk as it was before the first boot, and its log is that of the unit NAME.
+# Its root is the machine's disk as it was before the first boot, it has 1 GiB, and its log is that of the unit NAME.
 # usage: container.sh NAME ADDRESS own|shared CMD...
 # The third word says whose cgroup namespace it has. containerd gives a privileged pod the machine's.
 set -euo pipefail
@@ -16,6 +16,7 @@ dir=/run/containers/$name
 if [[ $stage == --outside ]]; then
     cgroup=/sys/fs/cgroup/system.slice/$name.service
     sed 's/[a-z]\+/+&/g' "$cgroup/cgroup.controllers" >"$cgroup/cgroup.subtree_control"
+    echo 1G >"$cgroup/container/memory.max"
     ip netns delete "$name" 2>/dev/null || true
     ip netns add "$name"
     ip link add "$name" link eth0 netns "$name" type macvlan mode bridge

@@ -24,6 +24,8 @@ fn only_ignore_systemd_suits_hosts_pods_and_containers_together() {
         wait_for_node(site, node, "to be open", SlurmNode::is_available);
         assert_eq!(run_job(site, node).0, "1", "on {node}");
     }
+    let offered = site.node(CONTAINER).unwrap().real_memory;
+    assert!((512..=1024).contains(&offered), "a container of 1 GiB offers {offered} MiB");
     assert_has(&doctor_in_container(machine), &["ok: ", "limits jobs' cores"]);
 
     // slurmd has moved the container's processes, so its second start finds another tree than its first.

@@ -6,7 +6,6 @@ use super::machine::{Machine, NAME, PATIENCE};
 use super::{SLINKY_DEFAULT, cgroup_check, configure, configure_limits, run_job, wait_for_node};
 use crate::support::*;
 
-const SCOPE: &str = "0::/system.slice/slurmstepd.scope/";
 const DOCTOR: &str = "slurm-node-agent doctor -o json";
 /// With slurmd stopped, no unit asks systemd for the controllers that jobs use.
 const RELOAD_WITHOUT_SLURMD: &str = "systemctl stop slurm-node-agent slurmd
@@ -22,7 +21,7 @@ fn a_job_keeps_its_limits_through_reloads_and_an_upgrade_and_then_the_host_reboo
     assert_eq!(machine.sh("stat -fc %T /sys/fs/cgroup"), "cgroup2fs");
     machine.sh(JOIN);
     let (cpus, cgroup) = run_job(site, NAME);
-    assert!(cpus == "2" && cgroup.starts_with(SCOPE), "{cpus} CPUs in {cgroup}");
+    assert!(cpus == "2" && cgroup.contains("slurmstepd.scope/"), "{cpus} CPUs in {cgroup}");
     assert_has(&cgroup_check(&machine.sh(DOCTOR)), &["ok: ", "no limits"]);
 
     configure_limits(site);

@@ -20,6 +20,8 @@ pub struct Machine {
 impl Machine {
     /// Boots a new machine, and installs the deb on it. `/lab/tmp/2.deb` is an upgrade.
     pub fn with_package(site: &Site) -> Self {
+        // They are made while the machine boots.
+        std::thread::spawn(packages);
         eprintln!("{}", in_repository(&format!("tests/vm/vm.sh boot {NAME}")).unwrap().trim());
         let machine = Self { ctl: site.ctl().within(PATIENCE), address: site.host(1).ip().to_owned() };
         for (release, files) in (1..).zip(packages()) {
@@ -59,8 +61,8 @@ impl Machine {
 impl Drop for Machine {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let script = format!("timeout 60 tests/vm/vm.sh exec {NAME} journalctl -n 150 --no-hostname");
-            let console = format!("tests/vm/vm.sh console {NAME} | tail -n 40");
+            let script = format!("timeout 60 tests/vm/vm.sh exec {NAME} journalctl -n 80 --no-hostname");
+            let console = format!("tests/vm/vm.sh console {NAME} | tail -n 10");
             for script in [script, console] {
                 eprintln!("--- {script}\n{}", in_repository(&script).unwrap_or_else(|error| error));
             }

@@ -2,7 +2,8 @@
 # A Slinky-like Slurm cluster on one machine. See docs/lab.md.
 #
 #   build                  install what the lab needs and make its root file system
-#   up | down | status     start the lab, stop it, list its hosts
+#   up | down | status     start the lab, stop it, list its hosts; with SNA_SLINKY_MANAGER and
+#                          SNA_SLINKY_CHART set, up runs Slinky's real operator
 #   with CMD...            up, run CMD as the calling user, down
 #   exec HOST CMD...       run CMD as root on kube, ctl, n1, n2, ...
 #   reboot HOST            cut the power and boot again; also poweroff HOST, boot HOST
@@ -40,6 +41,7 @@ source "$HERE/lib/network.sh"
 source "$HERE/lib/slurm.sh"
 source "$HERE/lib/accounting.sh"
 source "$HERE/lib/overlay.sh"
+source "$HERE/lib/slinky.sh"
 source "$HERE/lib/product.sh"
 source "$HERE/lib/lifecycle.sh"
 
@@ -84,6 +86,10 @@ exec | reboot | poweroff | boot | reset | swap-board | clone | by-hand | kubelet
     check_host "$2"
     : >"$RUN/$2/used"
     ;;
+esac
+
+case $1 in
+fresh | set-conf | by-hand) ! has_slinky || die "$1 needs a lab without Slinky's real operator" ;;
 esac
 
 case $1 in

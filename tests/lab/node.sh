@@ -5,6 +5,8 @@ set -euo pipefail
 
 NUMBER=$1
 CONF=/run/lab-node
+# A lab with Slinky's real operator has kube-proxy and CoreDNS.
+REAL_SERVICES=$([[ ! -d /lab/slinky ]] || echo yes)
 
 prepare_mounts() {
     local path
@@ -79,6 +81,8 @@ makeIPTablesUtilChains: false
 oomScoreAdj: $(</proc/self/oom_score_adj)
 maxOpenFiles: $(ulimit -Hn)
 resolvConf: ""
+${REAL_SERVICES:+clusterDNS: [10.77.0.1]}
+${REAL_SERVICES:+clusterDomain: cluster.local}
 # A full disk would evict pods, and collect images that cannot be pulled again.
 evictionHard: {memory.available: 100Mi}
 imageGCHighThresholdPercent: 100
@@ -90,6 +94,6 @@ END
 [[ ! -e $CONF ]] || { echo "lab: this host already has a kubelet" >&2 && exit 1; }
 mkdir -p "$CONF/cni"
 prepare_mounts
-route_to_api_server
+[[ -n $REAL_SERVICES ]] || route_to_api_server
 start_containerd
 start_kubelet

@@ -69,8 +69,26 @@ impl Lab {
         lab
     }
 
+    /// The lab with Slinky's real operator, as it stands: that one cannot be reset.
+    #[track_caller]
+    pub fn with_slinky() -> Self {
+        let lab = Self::lock(true);
+        assert!(
+            lab.kube().try_sh("test -d /lab/slinky").success(),
+            "this lab has no real operator; run `make test-slinky` with SNA_SLINKY_MANAGER and SNA_SLINKY_CHART"
+        );
+        lab
+    }
+
     #[track_caller]
     fn take(with_product: bool) -> Self {
+        let lab = Self::lock(with_product);
+        lab_sh(if with_product { &["fresh"] } else { &["fresh", "--bare"] });
+        lab
+    }
+
+    #[track_caller]
+    fn lock(with_product: bool) -> Self {
         let lock = LabLock::acquire();
         let status = Running::lab(&["status"]).finish();
         assert!(status.success(), "{}\n`make e2e` starts a lab and runs these tests in it", status.stderr);
@@ -78,14 +96,12 @@ impl Lab {
             let fields: Vec<_> = line.split(' ').collect();
             Host::new(fields[0], fields[1], with_product)
         });
-        let lab = Self {
+        Self {
             hosts: hosts.collect(),
             started: SystemTime::now(),
             prints_journals: AtomicBool::new(true),
             _lock: lock,
-        };
-        lab_sh(if with_product { &["fresh"] } else { &["fresh", "--bare"] });
-        lab
+        }
     }
 
     /// Makes the lab as [`Self::bare`] gives it, without letting another test in.
@@ -160,7 +176,7 @@ impl Lab {
         let since = self.started.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
         let script = format!(
             "journalctl --quiet --no-hostname -o short-precise --since @{since} -n 60 \
-             -u slurm-node-agent -u slurmd -u sna-controller -u slurmctld
+             -u slurm-node-agent -u slurmd -u sna-controller -u slurmctld -u slurm-operator
              shopt -s nullglob; tail -vn 40 /var/log/pods/*/*/*.log </dev/null | grep -v '^==> standard input' || true"
         );
         let mut journals = String::new();

@@ -112,7 +112,7 @@ format_disk() {
         install -m 400 /proc/sys/kernel/random/uuid "$dir/firmware/dmi/id/product_uuid"
     case $1 in
     kube) prepare_kube ;;
-    ctl) prepare_ctl ;;
+    ctl) if has_slinky; then prepare_slurm_client; else prepare_ctl; fi ;;
     esac
 }
 
@@ -222,7 +222,7 @@ reset_host() {
     power_off "$1"
     format_disk "$1"
     power_on "$1"
-    [[ $1 != ctl ]] || await_slurm
+    [[ $1 != ctl ]] || has_slinky || await_slurm
 }
 
 swap_board() {

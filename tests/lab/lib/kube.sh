@@ -31,8 +31,15 @@ END
 )
 
 prepare_kube() {
-    # Stands in for cluster DNS.
-    echo "10.77.0.2" slurm-{controller,restapi}.slurm{,.svc,.svc.cluster.local} >>"$RUN/kube/disk/etc/hosts"
+    local controllers='*,bootstrapsigner,tokencleaner'
+    if has_slinky; then
+        use_cluster_dns kube
+    else
+        # Stands in for cluster DNS.
+        echo "10.77.0.2" slurm-{controller,restapi}.slurm{,.svc,.svc.cluster.local} >>"$RUN/kube/disk/etc/hosts"
+        # The Endpoints controller would race with the restoring of hand-made Endpoints.
+        controllers+=,-endpoint
+    fi
     enable_unit kube /usr/lib/systemd/system/etcd.service
     write_disk kube /etc/audit-policy.yaml <<'END'
 apiVersion: audit.k8s.io/v1
@@ -60,16 +67,15 @@ ExecStart=/opt/kube/bin/kube-apiserver \
     --allow-privileged --kubelet-preferred-address-types=InternalIP \
     --kubelet-client-certificate=/lab/api-client.crt --kubelet-client-key=/lab/api-client.key
 END
-    # The Endpoints controller would race with the restoring of hand-made Endpoints.
-    add_unit kube kube-controller-manager <<'END'
+    add_unit kube kube-controller-manager <<END
 [Unit]
 After=kube-apiserver.service
 [Service]
 Restart=on-failure
-ExecStart=/opt/kube/bin/kube-controller-manager --horizontal-pod-autoscaler-sync-period=1s \
-    --kubeconfig=/lab/admin.kubeconfig --secure-port=0 --leader-elect=false \
-    --controllers=*,bootstrapsigner,tokencleaner,-endpoint --root-ca-file=/lab/ca.crt \
-    --service-account-private-key-file=/lab/sa.key --kube-api-qps=200 --kube-api-burst=400 \
+ExecStart=/opt/kube/bin/kube-controller-manager --horizontal-pod-autoscaler-sync-period=1s \\
+    --kubeconfig=/lab/admin.kubeconfig --secure-port=0 --leader-elect=false \\
+    --controllers=$controllers --root-ca-file=/lab/ca.crt \\
+    --service-account-private-key-file=/lab/sa.key --kube-api-qps=200 --kube-api-burst=400 \\
     --cluster-signing-cert-file=/lab/ca.crt --cluster-signing-key-file=/lab/ca.key
 END
 }
@@ -88,5 +94,5 @@ stage_objects() {
 # Brings Kubernetes to its first state from wherever a test left it, or from nothing.
 restore_kube() {
     is_on kube || power_on kube
-    on kube bash /lab/objects.sh restore
+    has_slinky || on kube bash /lab/objects.sh restore
 }

@@ -44,7 +44,9 @@ keep() {
 
 up() {
     local host pids=()
+    ! wants_slinky || check_slinky_paths
     build
+    ! wants_slinky || build_slinky
     find_cgroup
     exec 9>"$LOCK"
     flock -w 3 9 || die "a lab is already up in $SNA_LAB; stop it with $SELF down, or set SNA_LAB_NAME for another"
@@ -59,6 +61,7 @@ up() {
     make_credentials
     make_slurm_files
     stage_objects
+    ! wants_slinky || stage_slinky
     mkdir -m 1777 "$SHARED/tmp"
     start_switch
     format_disk kube
@@ -70,6 +73,8 @@ up() {
     done
     wait_for_jobs "${pids[@]}"
     trap - EXIT
+    # If this fails, the lab stays up, so that its pods can be examined.
+    ! has_slinky || start_slinky
     echo "lab: up for ${SNA_LAB_MINUTES:-60} minutes: $(on ctl sinfo -V), hosts kube ctl ${WORKERS[*]}" >&2
 }
 

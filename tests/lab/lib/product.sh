@@ -28,6 +28,10 @@ fi
 [[ $1 != n* ]] || cp /lab/bin/slurm-node-agent.service /usr/lib/systemd/system/
 END
     [[ $1 == kube ]] || return 0
+    if has_slinky; then
+        install_chart
+        return
+    fi
     on kube bash /lab/objects.sh install-crds
     on kube sh -ec "
         systemctl stop sna-controller 2>/dev/null || true

@@ -92,7 +92,7 @@ impl Cluster {
 }
 
 /// The code block of the docs that holds `part`.
-fn documented(part: &str) -> &'static str {
+pub fn documented(part: &str) -> &'static str {
     let block = DOCS.split("```").skip(1).step_by(2).find(|block| block.contains(part));
     block.and_then(|block| block.split_once('\n')).expect("the docs have that block").1
 }

@@ -20,7 +20,11 @@ check_slinky_paths() {
 
 # Both are named after their content, like the root file system.
 slinky_tools() { echo "$SNA_LAB/slinky-$(cksum <<<"${SLINKY_CONDA_PACKAGES[*]}" | cut -d' ' -f1)"; }
-slurm_image() { echo "$SNA_LAB/slurm-image-$(rootfs | cat - "$HERE/slinky/entrypoint.sh" | cksum | cut -d' ' -f1).tar"; }
+slurm_image() {
+    local recipe
+    recipe=$(rootfs && declare -f make_slurm_image && cat "$HERE/slinky/entrypoint.sh")
+    echo "$SNA_LAB/slurm-image-$(cksum <<<"$recipe" | cut -d' ' -f1).tar"
+}
 
 build_slinky() {
     exec 8>"$SNA_LAB/build-slinky.lock"
@@ -57,9 +61,11 @@ make_slurm_image() {
     cp -a "$(rootfs)"/{etc,bin,sbin,lib*} "$root/"
     rm -rf "$root"/usr/{bin/etcd*,{bin,sbin}/mariadb*,lib/systemd,share/{locale,man,mariadb}}
     sed -i 's/^hosts:.*/hosts: files dns/' "$root/etc/nsswitch.conf"
-    install "$(pod_tools)/bin/catatonit" "$HERE/slinky/entrypoint.sh" "$root/"
+    install "$HERE/slinky/entrypoint.sh" "$root/"
+    # Slinky's reconfigure sidecar starts tini, whose options this has too.
+    install "$(pod_tools)/bin/catatonit" "$root/usr/bin/tini"
     "$REPO/packaging/image/archive.sh" "$root" slurm:lab "$(dpkg --print-architecture)" \
-        '{"Entrypoint": ["/catatonit", "--", "/entrypoint.sh"], "Env": ["PATH=/usr/sbin:/usr/bin"]}' "$root.tar"
+        '{"Entrypoint": ["tini", "--", "/entrypoint.sh"], "Env": ["PATH=/usr/sbin:/usr/bin"]}' "$root.tar"
     rm -rf --one-file-system "$root"
     mv "$root.tar" "$(slurm_image)"
 }

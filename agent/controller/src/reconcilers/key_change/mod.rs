@@ -12,11 +12,12 @@ use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use kube::api::{ApiResource, ObjectMeta, PostParams};
+use serde_json::json;
 use sna_api::client::call;
 use sna_slurm::{Node, Rest};
 use tokio::time::{sleep, timeout};
 
-use crate::shared::context::{Context, delete};
+use crate::shared::context::{Context, delete, merge};
 use crate::shared::election::LeaderScope;
 use crate::shared::key_request::{KeyRequest, KeyStep};
 use crate::shared::slinky::{Controller, SlinkyObjects};
@@ -25,6 +26,7 @@ use crate::shared::{secrets, watching};
 /// With a dot, so that it is no node's reservation.
 const RESERVATION: &str = "slurm-node-agent.key-change";
 const COMMENT: &str = "slurm.key is being changed. See `slurm-node-agent rotate-key --help`.";
+const CHANGED_AT: &str = "slurm-node-agent.io/key-changed-at";
 const POLL: Duration = Duration::from_secs(1);
 const RESYNC: Duration = Duration::from_secs(300);
 /// How long a node that Slurm cannot reach is given to come back, before the cluster opens without it.
@@ -151,6 +153,13 @@ impl KeyChange<'_> {
         let started = slurm.slurmctld_started().await.ok().flatten();
         if started.is_none() || started == request.progress.old_slurmctld {
             return waiting("slurmctld and slurmrestd to start with the new key".to_owned());
+        }
+        if restarted.is_none() {
+            // Slinky's operator makes no worker pod while Slurm is away, and by now waits for minutes between
+            // attempts. Any change to this Secret wakes it.
+            let mark =
+                json!({"metadata": {"annotations": {CHANGED_AT: sna_api::format_time(sna_api::now())}}});
+            merge::<Secret>(&self.context.client, &self.controller.spec.slurm_key_ref.name, mark).await?;
         }
         let in_grace = restarted.get_or_insert_with(Instant::now).elapsed() < RETURN_GRACE;
         // A new slurmctld knows a slurmd's start only from a registration, which takes the new key.

@@ -4,7 +4,17 @@
 use sna_tests::wait_for;
 
 use crate::support::slinky::{OUR_NODE_SETS, partition_manifest as manifest};
-use crate::support::{JOIN, POOL, Site, assert_has};
+use crate::support::{CORE, JOIN, POOL, Site, assert_has};
+
+const SLURMCTLD_POD: &str = "apiVersion: v1
+kind: Pod
+metadata:
+  name: slurm-controller-0
+  labels: {app.kubernetes.io/name: slurmctld, app.kubernetes.io/instance: slurm}
+spec:
+  schedulerName: none
+  containers: [{name: slurmctld, image: never-run}]
+  volumes: [{name: slurm-etc, projected: {sources: [configMap: {name: slurm-config}, configMap: {name: slurm-config-extra}]}}]";
 
 impl Site {
     #[track_caller]
@@ -218,17 +228,7 @@ fn on_stock_values_a_partition_needs_no_step_and_its_node_sets_are_no_pools() {
 #[test]
 fn slurmctlds_pod_is_annotated_when_a_file_that_it_mounts_changes() {
     let site = Site::new();
-    site.apply(
-        "apiVersion: v1
-kind: Pod
-metadata:
-  name: slurm-controller-0
-  labels: {app.kubernetes.io/name: slurmctld, app.kubernetes.io/instance: slurm}
-spec:
-  schedulerName: none
-  containers: [{name: slurmctld, image: never-run}]
-  volumes: [{name: slurm-etc, projected: {sources: [configMap: {name: slurm-config}, configMap: {name: slurm-config-extra}]}}]",
-    );
+    site.apply(SLURMCTLD_POD);
     let mut seen = vec![String::new()];
     for map in ["slurm-config-extra", "slurm-config"] {
         site.kubectl(&format!(r#"patch configmap {map} -p '{{"data": {{"mpi.conf": "PMIxDebug=0"}}}}'"#));
@@ -238,6 +238,71 @@ spec:
         });
         seen.push(new);
     }
+}
+
+#[test]
+fn the_chart_lets_the_controller_write_its_node_sets_but_start_no_pod() {
+    let site = Site::new();
+    let helm = std::env::current_exe().unwrap().ancestors().nth(3).unwrap().join("tools/helm");
+    let rendered = std::process::Command::new(helm)
+        .args(["template", "agent", concat!(env!("CARGO_MANIFEST_DIR"), "/../helm/slurm-node-agent")])
+        .args([
+            "-n",
+            "slurm",
+            "-s",
+            "templates/controller-rbac.yaml",
+            "-s",
+            "templates/controller-policy.yaml",
+        ])
+        .output()
+        .expect("run `make build-tests` first");
+    site.kube().write("/lab/tmp/rights.yaml", rendered.stdout);
+    site.kubectl("apply -f /lab/tmp/rights.yaml");
+    site.apply(SLURMCTLD_POD);
+    site.set_partition("batch", "{nodeSets: [cpu]}");
+    site.wait_for_slurm_conf(|conf| conf.contains("PartitionName=batch"));
+    site.kube().sh("systemctl stop sna-controller");
+    let ours = site.kubectl(&format!("get nodesets {OUR_NODE_SETS} -o name | grep partition"));
+    let ours = ours.rsplit('/').next().unwrap();
+
+    // kubectl would first read the object, which the controller may not.
+    let send = |verb: &str, path: &str, body: &str| {
+        site.kube().try_sh(format!(
+            "curl -sS --cacert /lab/ca.crt -H @/lab/admin.header -X {verb} -d '{body}' --fail-with-body \
+             -H 'Impersonate-User: system:serviceaccount:slurm:slurm-node-agent-controller' \
+             -H 'Content-Type: application/{}json' 'https://10.77.0.1:6443/{path}?dryRun=All'",
+            if verb == "PATCH" { "merge-patch+" } else { "" }
+        ))
+    };
+    let set = |name: &str| format!("apis/slinky.slurm.net/v1beta1/namespaces/slurm/nodesets/{name}");
+    let pod = |name: &str| format!("{CORE}/pods/{name}");
+    let note = r#"{"metadata": {"annotations": {"a": "b"}}}"#;
+    for (verb, path, body) in [
+        ("PATCH", set(ours), r#"{"spec": {"replicas": 1}}"#),
+        ("PATCH", set(ours), r#"{"spec": {"scalingMode": "DaemonSet"}}"#),
+        ("PATCH", set(POOL), note),
+        ("DELETE", set(POOL), r#"{"dryRun": ["All"]}"#),
+        ("PATCH", pod("slurm-restapi-0"), note),
+        (
+            "PATCH",
+            pod("slurm-controller-0"),
+            r#"{"spec": {"containers": [{"name": "slurmctld", "image": "other"}]}}"#,
+        ),
+    ] {
+        wait_for(&format!("{verb} {path} to be refused"), || {
+            let output = send(verb, &path, body);
+            if output.stdout.contains("the controller may") { Ok(()) } else { Err(output.to_string()) }
+        });
+    }
+    for (verb, path, body) in [
+        ("PATCH", set(ours), note),
+        ("DELETE", set(ours), r#"{"dryRun": ["All"]}"#),
+        ("PATCH", pod("slurm-controller-0"), note),
+    ] {
+        let output = send(verb, &path, body);
+        assert!(output.success(), "{output}");
+    }
+    site.kubectl("delete -f /lab/tmp/rights.yaml");
 }
 
 mod core {

@@ -7,16 +7,16 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::{FutureExt, StreamExt};
-use k8s_openapi::api::core::v1::{self, ConfigMap};
-use kube::api::{ApiResource, ListParams, ObjectMeta};
-use kube::{Resource, ResourceExt};
-use serde::Deserialize;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::ResourceExt;
+use kube::api::{ApiResource, ListParams};
 use serde_json::json;
 use sna_api::client::{KubeError, call};
 use tokio::time::sleep;
 
 use crate::shared::context::Context;
 use crate::shared::election::LeaderScope;
+use crate::shared::pods::PodMounts;
 use crate::shared::slinky::files;
 use crate::shared::watching;
 
@@ -27,42 +27,6 @@ const CONTROLLER_LABEL: &str = "app.kubernetes.io/instance";
 /// together, and the kubelet's own watch must have seen them.
 const SETTLING: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_secs(10);
-
-#[derive(Resource, Clone, Debug, Deserialize)]
-#[resource(inherit = v1::Pod)]
-struct SlurmctldPod {
-    metadata: ObjectMeta,
-    spec: PodVolumes,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct PodVolumes {
-    volumes: Vec<PodVolume>,
-}
-
-/// Or one source of a projected volume.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct PodVolume {
-    config_map: Option<v1::LocalObjectReference>,
-    projected: Option<ProjectedSources>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct ProjectedSources {
-    sources: Vec<PodVolume>,
-}
-
-impl SlurmctldPod {
-    fn config_maps(&self) -> impl Iterator<Item = &str> {
-        let volumes = &self.spec.volumes;
-        let sources =
-            volumes.iter().flat_map(|volume| &volume.projected).flat_map(|projected| &projected.sources);
-        volumes.iter().chain(sources).filter_map(|volume| Some(volume.config_map.as_ref()?.name.as_str()))
-    }
-}
 
 /// By pod.
 type Fingerprints = BTreeMap<String, String>;
@@ -90,7 +54,7 @@ pub async fn run(context: &Context) {
 /// Annotates the pods whose files are still as in `earlier`, and returns the others that are behind.
 async fn annotate(context: &Context, earlier: &Fingerprints) -> Result<Fingerprints, KubeError> {
     let (led, mut unsettled) = (context.led(), Fingerprints::new());
-    for pod in call(context.api::<SlurmctldPod>().list(&ListParams::default().labels(SELECTOR))).await? {
+    for pod in call(context.api::<PodMounts>().list(&ListParams::default().labels(SELECTOR))).await? {
         let scope = LeaderScope::Cluster(pod.labels().get(CONTROLLER_LABEL).cloned().unwrap_or_default());
         if led.term(&scope).is_none() || pod.metadata.deletion_timestamp.is_some() {
             continue;

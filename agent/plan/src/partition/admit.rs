@@ -1,8 +1,7 @@
 //! What may enter slurm.conf, and what must leave it because the cluster has changed.
 
 use super::PartitionReason::*;
-use super::handover::{PROBES, is_from_file};
-use super::names::{MANAGED, MARKERS, is_plain};
+use super::names::{MANAGED, MARKERS, PROBES, is_from_file, is_plain};
 use super::{
     Definition, DesiredPartition, EntryStage, PartitionInputs, PartitionProblem, PartitionReason,
     PartitionState, PartitionTable, TableEntry,

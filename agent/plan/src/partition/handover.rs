@@ -5,7 +5,9 @@
 //! which Slurm takes partitions from its saved state and either is harmless. Each step adds a partition
 //! with no nodes, which shows when Slurm has loaded that step.
 
-use super::names::{MANAGED, feature};
+use super::names::{
+    FILE_PROBE, MANAGED, NODE_SET_PROBE, SET_PREFIX, feature, hosts_set, is_file_set, is_from_file,
+};
 use super::{
     NameSet, NodeSetDefinition, PartitionInputs, PartitionProblem, PartitionReason, PartitionTable, admit,
 };
@@ -13,13 +15,8 @@ use super::{
 /// The file once nothing depends on it.
 pub const EMPTIED_FILE: &str =
     "# The partitions are now in slurm.conf itself. Remove the Include of this file from Slinky's values.\n";
-const FILE_PROBE: &str = "sna-moving";
-pub const NODE_SET_PROBE: &str = "sna-moved";
-pub(super) const PROBES: [&str; 2] = [FILE_PROBE, NODE_SET_PROBE];
 const PROBE_OPTIONS: &str = "State=INACTIVE Hidden=YES Default=NO";
 const KEEP: &str = "ReconfigFlags=KeepPartInfo";
-/// How the file's own NodeSets are named.
-const SET_PREFIX: &str = "sna_";
 
 /// While this is under way, nothing else is decided.
 #[derive(Debug)]
@@ -101,18 +98,6 @@ pub fn is_file_loaded(inputs: &PartitionInputs) -> bool {
 fn loaded<'a>(inputs: &PartitionInputs<'a>) -> impl Iterator<Item = (&'a String, &'a NameSet)> {
     let partitions = inputs.slurm.into_iter().flat_map(|slurm| &slurm.partitions);
     partitions.map(|(name, observed)| (name, &observed.sets)).filter(|(name, sets)| is_from_file(name, sets))
-}
-
-pub(super) fn is_from_file(name: &str, sets: &NameSet) -> bool {
-    sets.contains(&hosts_set(name))
-}
-
-pub(super) fn is_file_set(set: &str) -> bool {
-    set.starts_with(SET_PREFIX)
-}
-
-fn hosts_set(partition: &str) -> String {
-    format!("{SET_PREFIX}{partition}_hosts")
 }
 
 fn values<'a>(file: &'a str, key: &'a str) -> impl Iterator<Item = &'a str> {

@@ -22,13 +22,13 @@ mod table;
 mod validate;
 
 pub use decide::{PartitionPlan, decide};
-pub use handover::{EMPTIED_FILE, HandoverStep, NODE_SET_PROBE, hand_over, is_file_loaded};
+pub use handover::{EMPTIED_FILE, HandoverStep, hand_over, is_file_loaded};
 pub use inputs::{
     DesiredPartition, NodesAndJobs, ObservedPartition, ObservedSlurm, PartitionHost, PartitionInputs,
     PartitionJob, SiteConfig,
 };
 pub use live::PartitionUpdate;
-pub use names::{MANAGED, MARKERS, NameSet, feature, is_plain, node_list};
+pub use names::{MANAGED, MARKERS, NODE_SET_PROBE, NameSet, feature, is_plain, node_list};
 pub use options::{PartitionOptions, PartitionTopology, PreemptMode};
 pub use outcome::{PartitionOutcome, PartitionProblem, PartitionReason, Wait};
 pub use settings::{Key, OptionMap, Value};

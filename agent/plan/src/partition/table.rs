@@ -8,8 +8,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::handover::is_file_set;
-use super::names::{CLOSED, DELETING, MANAGED, is_plain, node_list};
+use super::names::{CLOSED, DELETING, MANAGED, is_file_set, is_plain, node_list};
 use super::{NameSet, PartitionOptions, PartitionState};
 
 const FORMAT: u32 = 1;

@@ -12,7 +12,7 @@ use crate::shared::context::Context;
 use crate::shared::partitions::{managed_in, site_node_sets};
 use crate::shared::secrets;
 use crate::shared::slinky::files::{self, ConfigTexts};
-use crate::shared::slinky::{self, Controller, SlinkyObjects};
+use crate::shared::slinky::{self, SlinkyObjects};
 
 pub struct ClusterSetup {
     pub site: SiteConfig,

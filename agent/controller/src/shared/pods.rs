@@ -20,7 +20,7 @@ pub struct PodPlacement {
     pub node_name: Option<String>,
 }
 
-/// A pod, with only the Secrets that it mounts.
+/// A pod, with only the Secrets and ConfigMaps that it mounts.
 #[derive(Resource, Clone, Debug, Deserialize)]
 #[resource(inherit = v1::Pod)]
 pub struct PodMounts {
@@ -31,20 +31,21 @@ pub struct PodMounts {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 struct PodVolumes {
-    volumes: Vec<VolumeSecrets>,
+    volumes: Vec<VolumeSource>,
 }
 
 /// A volume, or one source of a projected volume.
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct VolumeSecrets {
-    secret: SecretName,
+#[serde(rename_all = "camelCase", default)]
+struct VolumeSource {
+    config_map: SourceName,
+    secret: SourceName,
     projected: ProjectedSources,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-struct SecretName {
+struct SourceName {
     #[serde(alias = "secretName")]
     name: String,
 }
@@ -52,14 +53,22 @@ struct SecretName {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 struct ProjectedSources {
-    sources: Vec<VolumeSecrets>,
+    sources: Vec<VolumeSource>,
 }
 
 impl PodMounts {
     pub fn has_secret(&self, name: &str) -> bool {
+        self.sources().any(|source| source.secret.name == name)
+    }
+
+    pub fn config_maps(&self) -> impl Iterator<Item = &str> {
+        self.sources().map(|source| source.config_map.name.as_str()).filter(|name| !name.is_empty())
+    }
+
+    fn sources(&self) -> impl Iterator<Item = &VolumeSource> {
         let volumes = &self.spec.volumes;
         let projected = volumes.iter().flat_map(|volume| &volume.projected.sources);
-        volumes.iter().chain(projected).any(|source| source.secret.name == name)
+        volumes.iter().chain(projected)
     }
 }
 

@@ -30,7 +30,9 @@ const CHANGED_AT: &str = "slurm-node-agent.io/key-changed-at";
 const POLL: Duration = Duration::from_secs(1);
 const RESYNC: Duration = Duration::from_secs(300);
 /// How long a node that Slurm cannot reach is given to come back, before the cluster opens without it.
-const RETURN_GRACE: Duration = Duration::from_secs(45);
+const HOST_GRACE: Duration = Duration::from_secs(45);
+const POD_GRACE: Duration = Duration::from_secs(180);
+const WAKE_SECONDS: u64 = 10;
 
 pub async fn run(context: &Context) {
     let secrets = watching::changes(&context.client, &ApiResource::erase::<Secret>(&()));
@@ -154,19 +156,17 @@ impl KeyChange<'_> {
         if started.is_none() || started == request.progress.old_slurmctld {
             return waiting("slurmctld and slurmrestd to start with the new key".to_owned());
         }
-        if restarted.is_none() {
-            // Slinky's operator makes no worker pod while Slurm is away, and by now waits for minutes between
-            // attempts. Any change to this Secret wakes it.
-            let mark =
-                json!({"metadata": {"annotations": {CHANGED_AT: sna_api::format_time(sna_api::now())}}});
-            merge::<Secret>(&self.context.client, &self.controller.spec.slurm_key_ref.name, mark).await?;
-        }
-        let in_grace = restarted.get_or_insert_with(Instant::now).elapsed() < RETURN_GRACE;
+        let waited = restarted.get_or_insert_with(Instant::now).elapsed();
+        let is_awaited = |node: &Node| {
+            let is_host = self.context.member(&node.name).is_some_and(|member| member.pod().is_none());
+            could_get_a_job(node) || waited < if is_host { HOST_GRACE } else { POD_GRACE }
+        };
         // A new slurmctld knows a slurmd's start only from a registration, which takes the new key.
         let mut absent = slurm.overview().await?.nodes;
         absent.retain(|node| node.slurmd_start_time.get().is_none());
         let names: Vec<String> = absent.iter().map(|node| node.name.clone()).collect();
-        if !absent.is_empty() && (in_grace || absent.iter().any(could_get_a_job)) {
+        if absent.iter().any(is_awaited) {
+            self.wake_operator().await?;
             return waiting(format!("these nodes to register with the new key: {}", some_of(&names)));
         }
         slurm.release_all(RESERVATION).await?;
@@ -176,6 +176,15 @@ impl KeyChange<'_> {
                 &format!(" These nodes are away, and get the key when they return: {}.", some_of(&names));
         }
         Ok((KeyStep::Done, message))
+    }
+
+    /// Slinky's operator makes no worker pod while Slurm is away, and by now waits for minutes between attempts.
+    /// Each change to the key's Secret brings one.
+    async fn wake_operator(&self) -> anyhow::Result<()> {
+        let time = sna_api::format_time(sna_api::now() / WAKE_SECONDS * WAKE_SECONDS);
+        let (name, mark) =
+            (&self.controller.spec.slurm_key_ref.name, json!({"annotations": {CHANGED_AT: time}}));
+        Ok(merge::<Secret>(&self.context.client, name, json!({"metadata": mark})).await.map(drop)?)
     }
 
     async fn cancel(&self) -> NextStep {

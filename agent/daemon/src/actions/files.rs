@@ -21,8 +21,8 @@ const MAX_BYTES: usize = 1 << 20;
 struct FilePlan {
     wanted: anyhow::Result<Vec<ManagedFile>>,
     in_the_way: Vec<PathBuf>,
-    /// slurmd does not make it, and nor do all its packages.
-    log_folder: Option<PathBuf>,
+    /// slurmd does not make them, and nor do all its packages.
+    log_folders: Vec<PathBuf>,
     names: ClusterAddresses,
     launcher: &'static Path,
     key_path: PathBuf,
@@ -64,7 +64,7 @@ impl Daemon<'_> {
         Some(FilePlan {
             wanted: wanted.map(|wanted| wanted.into_iter().chain([key]).collect()),
             in_the_way: if files.clear_the_way { slurmd_files::in_the_way(&sources) } else { Vec::new() },
-            log_folder: self.slurmd_log_file().and_then(|file| Some(file.parent()?.to_owned())),
+            log_folders: self.slurmd_log_files().filter_map(|file| Some(file.parent()?.to_owned())).collect(),
             names,
             launcher: runner::launcher(host.mode),
             key_path: slurmd_files::key_path(&host.settings),
@@ -80,7 +80,7 @@ impl FilePlan {
         let mut changes = self.changes.clone();
         self.wanted.iter().flatten().for_each(|file| changes.claim(&file.path, true));
         self.in_the_way.iter().for_each(|path| changes.claim(path, false));
-        self.log_folder.iter().for_each(|folder| changes.claim_folder(folder));
+        self.log_folders.iter().for_each(|folder| changes.claim_folder(folder));
         if changes != self.changes {
             return (WrittenFiles { claims: Some(changes), ..WrittenFiles::default() }, false);
         }

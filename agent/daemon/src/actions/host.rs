@@ -74,11 +74,11 @@ impl Daemon<'_> {
         .boxed_local()
     }
 
-    /// Where slurm.conf has slurmd write its log.
-    pub fn slurmd_log_file(&self) -> Option<PathBuf> {
-        let mut all =
-            self.bundle().map(|bundle| &bundle.needs).into_iter().chain([&self.answers.host.fetched.needs]);
-        all.find_map(|needs| sna_host::needs::log_file(needs, self.state.node.as_str()))
+    /// Where slurmd writes its log: by the slurm.conf that it has, and by the one that it is about to get.
+    pub fn slurmd_log_files(&self) -> impl Iterator<Item = PathBuf> {
+        let published = self.bundle().map(|bundle| &bundle.needs);
+        let all = [&self.answers.host.fetched.needs].into_iter().chain(published);
+        all.filter_map(|needs| sna_host::needs::log_file(needs, self.state.node.as_str()))
     }
 
     pub fn start_slurmd(&self, again: bool) -> ActionFuture {

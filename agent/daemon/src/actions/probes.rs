@@ -55,7 +55,7 @@ impl Daemon<'_> {
         let (slurmd, has_unit) = (self.slurmd.clone(), self.state.host.mode == Mode::Systemd);
         let own_log =
             has_unit.then(|| SiteUnit::read().options()).and_then(|it| it.log_file().map(PathBuf::from));
-        let log_file = own_log.or(self.slurmd_log_file());
+        let log_file = own_log.or(self.slurmd_log_files().next());
         replying(async move {
             let since = slurmd.state().await.map_or(0, |unit| unit.started);
             let said = last_words::read(has_unit, log_file.as_deref(), since).await;

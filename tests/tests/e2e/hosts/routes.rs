@@ -51,7 +51,7 @@ fn slurmd_starts_while_only_an_external_clusters_backup_controller_runs() {
         echo SlurmctldTimeout=3 >>slurm.conf; cp -a /etc/slurm /lab/tmp/etc; systemctl restart slurmctld slurmrestd"#,
         backup.ip()
     ));
-    backup.sh("cp -a /lab/tmp/etc/* /etc/slurm/; systemctl start slurmctld");
+    backup.sh("cp -a /lab/tmp/etc/* /etc/slurm/; chown slurm /var/log/slurm; systemctl start slurmctld");
     let host = site.join(1);
     let servers = format!("--conf-server 10.77.0.2:6817,{}:6817", backup.ip());
     wait_for("every controller in the drop-in", || {

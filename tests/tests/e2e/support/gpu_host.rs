@@ -48,11 +48,8 @@ impl Site {
         self.ctl().sh(format!(
             "echo '{line}' >/etc/slurm/gres.conf; touch /etc/slurm/gres.local; scontrol reconfigure"
         ));
-        self.kube().sh(format!(
-            r#"kubectl delete configmap slurm-config-extra --ignore-not-found
-            kubectl create configmap slurm-config-extra --from-literal 'gres.conf={line}'
-            kubectl patch controller slurm --type merge -p '{{"spec":{{"configFileRefs":[{{"name":"slurm-config-extra"}}]}}}}'"#
-        ));
+        let patch = json!({"data": {"gres.conf": line}});
+        self.kubectl(&format!("patch configmap slurm-config-extra -p '{patch}'"));
         self.new_token("gpu");
         self.wait_for_bundle("slurm-worker-gpu", |bundle| bundle["gres"] != "noGresConf");
     }

@@ -46,6 +46,7 @@ fn the_json_is_stable() {
         "gresType": "nvidia_a100-sxm4-80gb", "pciAddress": "0000:1b:00.0", "pciId": "10de:20b2", "numaNode": 1,
         "uuid": null, "memoryMiB": null, "driver": "nvidia", "driverVersion": null, "minor": 2,
         "deviceFiles": ["/dev/nvidia2"], "ready": true, "migInstances": null, "nvlinks": null,
+        "affinity": null, "nvlinkPeers": [],
         "fabricClique": null});
     let nic = json!({"name": "eth0", "kind": "ethernet", "state": "up", "speedMbps": 25000, "mtu": 9000,
         "macAddress": null, "driver": "i40e", "pciAddress": "0000:41:00.0", "numaNode": 1, "bond": "bond0",

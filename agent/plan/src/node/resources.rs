@@ -23,6 +23,7 @@ pub struct Resources {
     pub gpus: BTreeMap<String, u32>,
     /// The shards or MPS units of all the GPUs, under the key `shard` or `mps`.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 2))]
     pub shared_gpus: BTreeMap<String, u32>,
     /// Set if each NUMA node is registered as a socket. Otherwise slurmd counts the CPUs.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -35,8 +36,11 @@ pub struct Resources {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct CpuLayout {
+    /// Slurm's Sockets.
     pub sockets: u32,
+    /// Slurm's CoresPerSocket.
     pub cores_per_socket: u32,
+    /// Slurm's ThreadsPerCore.
     pub threads_per_core: u32,
 }
 

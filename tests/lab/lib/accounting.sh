@@ -6,12 +6,14 @@ start_accounting() {
     (($# == 0)) || usage
     on ctl sh -es <<'END'
 echo 10.77.0.2 slurm-accounting >>/etc/hosts
-# A database is a folder. With libmariadb 11.8.9, a slurmdbd that has to create its own fails its next query.
-install -d -o nobody /var/lib/accounting /var/lib/accounting/slurm_acct_db
-systemd-run --quiet --unit mariadb --service-type notify -p User=nobody -p RuntimeDirectory=mariadb \
-    mariadbd --no-defaults --datadir=/var/lib/accounting --socket=/run/mariadb/socket --bind-address=127.0.0.1 \
-    --skip-grant-tables --innodb-flush-log-at-trx-commit=0 --innodb-log-file-size=8M --innodb-use-native-aio=0 \
-    --innodb-snapshot-isolation=OFF
+install -d -o nobody /var/lib/accounting
+mariadbd='mariadbd --no-defaults --user=nobody --datadir=/var/lib/accounting --innodb-flush-log-at-trx-commit=0
+    --innodb-log-file-size=8M --innodb-use-native-aio=0 --innodb-snapshot-isolation=OFF'
+# slurmdbd's stored procedures need the system tables. With libmariadb 11.8.9 it dies if it has to create its database.
+printf '%s;\n' 'CREATE DATABASE slurm_acct_db' 'CREATE DATABASE mysql' 'USE mysql' |
+    cat - /usr/share/mariadb/mariadb_system_tables.sql | $mariadbd --bootstrap --log-warnings=0
+systemd-run --quiet --unit mariadb --service-type notify \
+    $mariadbd --skip-grant-tables --bind-address=127.0.0.1 --socket=/var/lib/accounting/socket
 install -m 600 -o slurm -g slurm /dev/stdin /etc/slurm/slurmdbd.conf <<CONF
 DbdHost=localhost
 DbdPort=6819

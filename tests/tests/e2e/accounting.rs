@@ -7,14 +7,17 @@ use crate::login::{doctor_finds, join_login_host};
 use crate::support::sharing::SharedLab;
 use crate::support::*;
 
-static WITH_ACCOUNTING: SharedLab = SharedLab::new(with_accounting);
-
 /// The last worker is a login host.
+static WITH_ACCOUNTING: SharedLab = SharedLab::new(|| {
+    let site = with_accounting();
+    join_login_host(&site, 12);
+    site
+});
+
 fn with_accounting() -> Site {
     let site = Site::new();
     site.start_accounting();
     site.wait_for_bundle(POOL, |bundle| bundle["slurmdbd"]["address"] == "10.77.0.2");
-    join_login_host(&site, 12);
     site
 }
 
@@ -42,7 +45,7 @@ fn two_hosts_share_a_job_and_a_user_is_held_to_an_association() {
     const AS_ADA: &str = "cd /; setpriv --reuid ada --regid ada --init-groups";
     let site = with_accounting();
     join::two_hosts_join_and_share_a_job(&site);
-    let (login, n1) = (site.host(12), site.host(1));
+    let (login, n1) = (join_login_host(&site, 3), site.host(1));
     for host in [&login, &n1, &site.host(2), &site.ctl()] {
         host.sh("useradd -m -u 2000 ada");
     }
@@ -76,7 +79,7 @@ fn two_hosts_share_a_job_and_a_user_is_held_to_an_association() {
 #[test]
 fn a_partitions_qos_limits_its_jobs_and_slurmctld_outlives_that_qos() {
     let site = with_accounting();
-    let login = site.host(12);
+    let login = join_login_host(&site, 2);
     site.join(1);
     site.run_slinky();
     site.set_partition("short", "{nodeSets: [cpu], options: {qos: brief}}");

@@ -24,8 +24,8 @@ spec:
     - message: the controller may change only the annotations of slurmctld's pods
       expression: >-
         request.resource.resource != 'pods' ||
-        object.spec == oldObject.spec && object.metadata.labels == oldObject.metadata.labels &&
-        object.metadata.labels['app.kubernetes.io/name'] == 'slurmctld'
+        object.metadata.?labels[?'app.kubernetes.io/name'].orValue('') == 'slurmctld' &&
+        object.spec == oldObject.spec && object.metadata.labels == oldObject.metadata.?labels.orValue({})
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -13,6 +13,7 @@ metadata:
   labels: {app.kubernetes.io/name: slurmctld, app.kubernetes.io/instance: slurm}
 spec:
   schedulerName: none
+  automountServiceAccountToken: false
   containers: [{name: slurmctld, image: never-run}]
   volumes: [{name: slurm-etc, projected: {sources: [configMap: {name: slurm-config}, configMap: {name: slurm-config-extra}]}}]";
 

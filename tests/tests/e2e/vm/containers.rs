@@ -34,7 +34,8 @@ fn only_ignore_systemd_suits_hosts_pods_and_containers_together() {
     machine.wait_for(in_container(&format!("pgrep -x slurmd | grep -vx {slurmd}; scontrol show slurmd")));
     assert_eq!(run_job(site, CONTAINER).0, "1");
 
-    // A slurmd that has made its cgroup goes on with any setting. The next pod is the one that dies.
+    // Only a slurmd that has no cgroup for its jobs yet asks systemd for one.
+    machine.sh("systemctl stop pod1 pod2");
     configure(site, ON_FAILURE, "");
     let has_fetched = "grep OnFailure /var/spool/slurmd/conf-cache/cgroup.conf";
     machine.wait_for(has_fetched);
@@ -44,7 +45,6 @@ fn only_ignore_systemd_suits_hosts_pods_and_containers_together() {
     );
     machine.wait_for(in_container(has_fetched));
     assert_has(&doctor_in_container(machine), &["failed: ", "set IgnoreSystemd=yes"]);
-    machine.sh("systemctl stop pod1 pod2");
     start_pods(machine);
     for (pod, _) in PODS {
         machine.wait_for(format!(
@@ -57,8 +57,8 @@ fn only_ignore_systemd_suits_hosts_pods_and_containers_together() {
 fn start_pods(machine: &Machine) {
     let script = "install -m 600 -o slurm /lab/slurm.key /etc/slurm/
         echo 10.77.0.2 slurm-controller.slurm slurm-controller-0.slurm-controller-internal.slurm >>/etc/hosts
-        slurmd -D -Z --conf-server 10.77.0.2 --conf Features=cpu &
-        while sleep 1; do pgrep -x slurmd >/dev/null; done";
+        /usr/sbin/slurmd -D -Z --conf-server 10.77.0.2 --conf Features=cpu &
+        wait $!";
     for (pod, settings) in PODS {
         machine.sh(format!("echo '{script}' >/lab/tmp/{pod}.sh; /lab/vm/container.sh {pod} {settings} bash -e /lab/tmp/{pod}.sh"));
     }

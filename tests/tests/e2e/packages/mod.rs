@@ -167,12 +167,13 @@ impl Format {
     }
 }
 
-/// The files of revisions 1 and 2.
+/// The files of revisions 1 and 2. Each lab has its own, since two may run at once.
 pub fn packages() -> &'static [Vec<PathBuf>; 2] {
     static PACKAGES: OnceLock<[Vec<PathBuf>; 2]> = OnceLock::new();
     let make = |release| {
-        let script =
-            format!(r#"RELEASE={release} packaging/package.sh --fast "$SNA_BIN" "$SCRATCH/packages""#);
+        let script = format!(
+            r#"RELEASE={release} packaging/package.sh --fast "$SNA_BIN" "$SCRATCH/packages$SNA_LAB_NAME""#
+        );
         in_repository(&script).unwrap().lines().map(PathBuf::from).collect()
     };
     PACKAGES.get_or_init(|| ["1", "2"].map(make))

@@ -48,14 +48,14 @@ pub fn get(lab: &Lab, group: &str, path: &str) -> Value {
     ))
 }
 
-fn selector() -> String {
-    format!("app.kubernetes.io/name in ({})", DAEMONS.join(","))
+fn selector(daemons: &[&str]) -> String {
+    format!("app.kubernetes.io/name in ({})", daemons.join(","))
 }
 
 /// Waits until each daemon has one pod, which is ready and none of `old`. Returns their uids.
 #[track_caller]
-pub fn wait_for_pods(lab: &Lab, old: &[String]) -> Vec<String> {
-    let path = format!("pods?labelSelector={}", selector().replace(' ', "+"));
+fn wait_for_pods(lab: &Lab, daemons: &[&str], old: &[String]) -> Vec<String> {
+    let path = format!("pods?labelSelector={}", selector(daemons).replace(' ', "+"));
     wait_for_within(PATIENCE, "Slinky's pods to be ready", || {
         let list = get(lab, "api/v1", &path);
         let pods = list["items"].as_array().unwrap();
@@ -66,7 +66,7 @@ pub fn wait_for_pods(lab: &Lab, old: &[String]) -> Vec<String> {
                 || old.contains(&uid(pod))
         };
         let late: Vec<_> = pods.iter().filter(is_late).map(|pod| text(&pod["metadata"]["name"])).collect();
-        if pods.len() == DAEMONS.len() && late.is_empty() {
+        if pods.len() == daemons.len() && late.is_empty() {
             Ok(pods.iter().map(uid).collect())
         } else {
             Err(format!("{} pods, of which these are not new and ready: {late:?}", pods.len()))
@@ -84,7 +84,7 @@ pub fn wait_until_settled(lab: &Lab) -> Vec<String> {
             && status["currentRevision"] == status["updateRevision"];
         if is_current { Ok(()) } else { Err(status.to_string()) }
     });
-    let pods = wait_for_pods(lab, &[]);
+    let pods = wait_for_pods(lab, &DAEMONS, &[]);
     wait_for_output(&lab.ctl(), "scontrol ping", "is UP");
     pods
 }
@@ -111,12 +111,16 @@ impl Release {
     #[track_caller]
     pub fn replace_every_pod(&self) {
         let old = wait_until_settled(self);
-        self.kubectl(&format!("delete pods --wait=false -l '{}'", selector()));
-        wait_for_pods(self, &old);
+        self.kubectl(&format!("delete pods --wait=false --grace-period 10 -l '{}'", selector(&DAEMONS)));
+        wait_for_pods(self, &["login", "slurmctld", "slurmrestd"], &old);
         wait_for_output(&self.ctl(), "scontrol ping", "is UP");
         let ping = r#"curl -fsS -H "X-SLURM-USER-TOKEN: $(cat /lab/slinky/root.jwt)" \
                       http://slurm-restapi.slurm:6820/slurm/v0.0.44/nodes/"#;
         wait_for_output(&self.kube(), ping, POD_NODE);
+        // Without slurmrestd the operator makes no worker pod, and it doubles its pause at each try, up to
+        // 17 minutes. Any change to this Secret has it try at once.
+        self.kubectl("annotate secret slurm-auth-jwt --overwrite lab/woken=$EPOCHSECONDS");
+        wait_for_pods(self, &DAEMONS, &old);
 
         // Slinky's preStop hook sets the node DOWN, and with stock settings nothing lifts that.
         let node = self.await_node(POD_NODE, "to register", |node| node.is_available() || node.is("DOWN"));

@@ -128,6 +128,7 @@ init() {
     nsenter --net="/proc/$switch/ns/net" ip link add "$host" up master switch type veth \
         peer eth0 address "$(printf '02:77:00:00:00:%02x' "$number")" netns 1
     printf 'addr add 10.77.0.%s/24 dev eth0\nlink set eth0 up\n' "$number" | ip -batch -
+    ! has_slinky || route_to_slinky_node "$host"
 
     # "volatile" skips syncs, which would wait for everything else on this machine's disk.
     rm -rf "$dir/work"

@@ -109,14 +109,18 @@ END
     done
 }
 
+# For a host that boots. Only kube and ctl reach the addresses of Services.
+route_to_slinky_node() {
+    local number
+    number=$(host_number "$SLINKY_NODE")
+    [[ $1 == "$SLINKY_NODE" ]] || ip route add "10.244.$number.0/24" via "10.77.0.$number"
+    [[ $1 == n* ]] || ip route add 10.96.0.0/24 via "10.77.0.$number"
+}
+
 start_slinky() {
-    local host
     on kube bash /lab/slinky/cluster.sh start-operator
     start_kubelet "$SLINKY_NODE"
     on "$SLINKY_NODE" bash /lab/slinky/services.sh
-    for host in kube ctl; do
-        on "$host" ip route add 10.96.0.0/24 via "10.77.0.$(host_number "$SLINKY_NODE")"
-    done
     on kube bash /lab/slinky/cluster.sh install-slurm
     install_product
     on kube bash /lab/slinky/cluster.sh await-slurm

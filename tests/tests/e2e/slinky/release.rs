@@ -118,8 +118,12 @@ impl Release {
                       http://slurm-restapi.slurm:6820/slurm/v0.0.44/nodes/"#;
         wait_for_output(&self.kube(), ping, POD_NODE);
         // Without slurmrestd the operator makes no worker pod, and it doubles its pause at each try, up to
-        // 17 minutes. Any change to this Secret has it try at once.
-        self.kubectl("annotate secret slurm-auth-jwt --overwrite lab/woken=$EPOCHSECONDS");
+        // 17 minutes. Any change to this Secret has it try at once, though its client may still remember the error.
+        let wake = format!(
+            "kubectl annotate secret slurm-auth-jwt --overwrite lab/woken=$EPOCHSECONDS
+            kubectl wait --for create --timeout 5s pod/{WORKER_POD}"
+        );
+        wait_for_output(&self.kube(), &wake, "");
         wait_for_pods(self, &DAEMONS, &old);
 
         // Slinky's preStop hook sets the node DOWN, and with stock settings nothing lifts that.

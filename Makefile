@@ -11,15 +11,20 @@ SLOW := ::direct lab:: election:: doctor::job doctor::rare doctor::host::faults_
 	a_previous_key_that_is_saved_late fleet:: slinky_1_0_objects_work a_new_jwt_key a_new_controller_address \
 	a_host_that_boots_while_slurmctld_is_away a_credential_past_half a_record_is_not_deleted_under \
 	a_host_removed_while_cut_off kubelet::the_chart slurm_takes_every_option topology::rails \
-	partitions::core topology::core
+	partitions::core topology::core on_stock_values_a_partition the_chart_lets_the_controller stand_in:: \
+	a_slow_health_check key_change:: overlay::join_and_doctor accounting::
+# It holds a lab for eleven minutes, so `make test-slow` gives it one of its own.
+OVERLAY := overlay::twenty_nodes
+# `make test` runs these in its second lab, so that both labs finish at about the same time.
+SECOND_LAB := hosts:: gpus::declaring:: login::
 # The promises that depend most on Slurm's version.
 ALSO_ON_24_11 := a_mount_lost_on_every_host an_xid_under_an_administrators_drain epilog::a_ \
-	a_job_that_asks_for_a_reboot a_plain_reboot_ends_open a_host_that_power_saving
+	a_job_that_asks_for_a_reboot a_plain_reboot_ends_open a_host_that_power_saving hosts::needs::a_key_that
 # The last release, which the upgrade test starts from.
 RELEASED := 7473853
 export SNA_BIN ?= $(TARGET)/debug/slurm-node-agent
 
-.PHONY: build build-tests test test-slow test-promises test-all released unit e2e lint reference bench bench-other coverage demo toolchain
+.PHONY: build build-tests test test-slow test-slow-list test-promises test-all released unit e2e lint reference bench bench-other coverage demo toolchain
 .NOTPARALLEL:
 .DEFAULT_GOAL := build
 
@@ -30,7 +35,7 @@ build: toolchain
 
 # These run side by side, and must not swap the binary for one with other features. Naming any test
 # turns on the tests' features; the unit tests themselves are built beside the lab.
-build-tests test test-slow test-promises test-all e2e lint: export BUILD_FLAGS := --lib --bins --test e2e
+build-tests test test-slow test-slow-list test-promises test-all e2e lint: export BUILD_FLAGS := --lib --bins --test e2e
 
 build-tests: build $(HELM)
 	cargo test --workspace --test e2e --no-run --color never 2>&1 | sed -n 's/.*Executable.*(\(.*\))$$/\1/p' >$(TARGET)/e2e.path
@@ -38,18 +43,23 @@ build-tests: build $(HELM)
 
 # $(call beside,FIRST,SECOND) runs two commands at once, since lab tests mostly wait. It fails if either does.
 # The second has a lab of its own, and prints at the end.
-beside = @trap 'kill 0' INT; (export SNA_LAB_NAME=second; $2) >$(TARGET)/$@.log 2>&1 & second=$$!; \
+beside = @trap 'kill 0' INT; (export SNA_LAB_NAME=$@; $2) >$(TARGET)/$@.log 2>&1 & second=$$!; \
 	$1; first=$$?; wait $$second; second=$$?; cat $(TARGET)/$@.log; \
 	echo "make $@: exit status $$first from the first half, $$second from the second"; exit $$((first | second))
 
 # The core's tests go by the Service proxy on Slurm 26.05, and by the direct route on 24.11.
 test: build-tests
-	$(call beside, SNA_SLURM=26.05 $(E2E) $(addprefix --skip ,$(PROMISES) $(SLOW)), \
-		nice $(MAKE) --keep-going unit test-chart && SNA_SLURM=24.11 $(E2E) core:: --skip ::proxy)
+	$(call beside, SNA_SLURM=26.05 $(E2E) $(addprefix --skip ,$(PROMISES) $(SLOW) $(OVERLAY) $(SECOND_LAB)), \
+		nice $(MAKE) --keep-going unit test-chart && SNA_SLURM=24.11 $(E2E) core:: --skip ::proxy --skip accounting:: && \
+		SNA_SLURM=26.05 $(E2E) $(SECOND_LAB) $(addprefix --skip ,$(PROMISES) $(SLOW)))
 
 test-slow: build-tests
+	$(call beside, $(MAKE) --assume-old=build-tests test-slow-list, SNA_SLURM=26.05 SNA_HOSTS=9 $(E2E) $(OVERLAY))
+
+test-slow-list: build-tests
 	$(call beside, $(MAKE) --assume-old=build-tests test-promises, \
-		SNA_SLURM=26.05 $(E2E) $(SLOW) $(if $(SNA_SHARED),stand_in::shared_data --include-ignored) && SNA_SLURM=24.11 $(E2E) two_hosts_join_and_share_a_job::proxy)
+		SNA_SLURM=26.05 $(E2E) $(SLOW) $(if $(SNA_SHARED),--include-ignored) && \
+		SNA_SLURM=24.11 $(E2E) two_hosts_join_and_share_a_job::proxy)
 
 test-promises: build-tests released
 	SNA_SLURM=26.05 $(E2E) $(PROMISES)

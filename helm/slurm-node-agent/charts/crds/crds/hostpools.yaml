@@ -103,6 +103,46 @@ spec:
                   type: string
                 maxItems: 64
                 type: array
+              gpus:
+                description: |-
+                  The GPUs' Slurm types, and their shards or MPS units. After a change, hosts re-register in Slurm, at
+                  most maxUnavailable at a time.
+                nullable: true
+                properties:
+                  mpsPerGpu:
+                    description: "How many MPS units each GPU has, usually 100. Default: as in the cluster's gres.conf."
+                    format: int64
+                    maximum: 100000.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  numaNodesAsSockets:
+                    description: |-
+                      Under sub-NUMA clustering, registers each NUMA node as a socket, which AutoDetect needs. Default: true if
+                      the cluster's gres.conf can be read and has AutoDetect.
+                    nullable: true
+                    type: boolean
+                  shardsPerGpu:
+                    description: "How many shards each GPU has. Default: as in the cluster's gres.conf."
+                    format: int64
+                    maximum: 100000.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  types:
+                    description: |-
+                      Slurm types, such as h100. Each GPU gets the longest that is part of its name. Default: the type in the
+                      cluster's gres.conf, else the whole name, such as nvidia_h100_80gb_hbm3.
+                    items:
+                      maxLength: 63
+                      pattern: ^[A-Za-z0-9][A-Za-z0-9._:/-]*$
+                      type: string
+                    maxItems: 32
+                    type: array
+                type: object
+                x-kubernetes-validations:
+                - message: a node can have shards or MPS, and not both
+                  rule: "!has(self.shardsPerGpu) || !has(self.mpsPerGpu)"
               health:
                 description: The health checks' settings, and what each check does about a fault.
                 nullable: true
@@ -628,6 +668,15 @@ spec:
                         SlurmctldPort
                       rule: >-
                         self.matches('^([A-Za-z0-9][A-Za-z0-9.-]*|[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*)?$')
+                  backups:
+                    description: |-
+                      The addresses of an external cluster's backup controllers. Hosts also find these in the slurm.conf that
+                      they have fetched, so list them for hosts that must join while the primary is down.
+                    items:
+                      maxLength: 253
+                      type: string
+                    maxItems: 8
+                    type: array
                   uid:
                     description: >-
                       The uid that slurmctld runs as, which the `slurm` user must have on every host.

@@ -387,6 +387,37 @@ spec:
                     description: The resources that the node was registered with.
                     nullable: true
                     properties:
+                      cpuLayout:
+                        description: >-
+                          Set if each NUMA node is registered as a socket. Otherwise slurmd counts the
+                          CPUs.
+                        nullable: true
+                        properties:
+                          coresPerSocket:
+                            default: 0
+                            description: Slurm's CoresPerSocket.
+                            format: int64
+                            maximum: 4294967295
+                            minimum: 0.0
+                            type: integer
+                          sockets:
+                            default: 0
+                            description: Slurm's Sockets.
+                            format: int64
+                            maximum: 4294967295
+                            minimum: 0.0
+                            type: integer
+                          threadsPerCore:
+                            default: 0
+                            description: Slurm's ThreadsPerCore.
+                            format: int64
+                            maximum: 4294967295
+                            minimum: 0.0
+                            type: integer
+                        type: object
+                      gpuDetails:
+                        description: The host's part of gres.conf has Flags, Cores and Links.
+                        type: boolean
                       gpus:
                         additionalProperties:
                           format: int64
@@ -414,6 +445,18 @@ spec:
                         maximum: 4294967295
                         minimum: 0.0
                         type: integer
+                      sharedGpus:
+                        additionalProperties:
+                          format: int64
+                          maximum: 4294967295
+                          minimum: 0.0
+                          type: integer
+                        description: The shards or MPS units of all the GPUs, under the key `shard` or `mps`.
+                        maxProperties: 2
+                        type: object
+                        x-kubernetes-validations:
+                        - message: a key is at most 256 characters
+                          rule: self.all(key, size(key) <= 256)
                       tmpDiskMiB:
                         default: 0
                         description: Slurm's TmpDisk.

@@ -428,7 +428,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               controller:
-                description: The Controller whose file has the partition.
+                description: The Controller whose slurm.conf has the partition.
                 nullable: true
                 type: string
               nodeCount:
@@ -443,7 +443,7 @@ spec:
                 nullable: true
                 type: string
               published:
-                description: The last good definition, which is the one in the file.
+                description: The last good definition, which is the one in slurm.conf.
                 nullable: true
                 properties:
                   nodeSets:

@@ -151,6 +151,7 @@ impl KeyChange<'_> {
 
     async fn await_nodes(&self, request: &KeyRequest, restarted: &mut Option<Instant>) -> NextStep {
         let waiting = |what: String| Ok((KeyStep::Restarting, format!("waiting for {what}")));
+        self.wake_operator().await?;
         let slurm = self.slurm().await?;
         let started = slurm.slurmctld_started().await.ok().flatten();
         if started.is_none() || started == request.progress.old_slurmctld {
@@ -166,7 +167,6 @@ impl KeyChange<'_> {
         absent.retain(|node| node.slurmd_start_time.get().is_none());
         let names: Vec<String> = absent.iter().map(|node| node.name.clone()).collect();
         if absent.iter().any(is_awaited) {
-            self.wake_operator().await?;
             return waiting(format!("these nodes to register with the new key: {}", some_of(&names)));
         }
         slurm.release_all(RESERVATION).await?;

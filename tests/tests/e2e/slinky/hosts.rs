@@ -27,7 +27,7 @@ pub fn work_without_the_service_proxy(release: &Release) {
     // The operator, which also runs here, calls the Service's address.
     kube.sh("nft 'add table ip no-pods
         add chain ip no-pods output { type filter hook output priority 0; }
-        add rule ip no-pods output ip daddr 10.244.0.0/16 drop'");
+        add rule ip no-pods output ip daddr 10.244.0.0/16 tcp dport 6820 drop'");
     // A connection that was open is dropped too.
     let proxy = "kubectl get --request-timeout 3s --raw \
                  /api/v1/namespaces/slurm/services/slurm-restapi:slurmrestd/proxy/healthz";

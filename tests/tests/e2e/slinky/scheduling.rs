@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 use super::release::{POD_NODE, Release, wait_for_output, wait_until_settled};
 use crate::support::{POOL, assert_has};
 
+/// Only a client that has topology.yaml can show it.
+const SHOW_TOPOLOGY: &str = "kubectl exec slurm-controller-0 -c slurmctld -- scontrol show topology";
 const PARTITION: &str = "
 apiVersion: slurm-node-agent.io/v1alpha1
 kind: Partition
@@ -40,29 +42,33 @@ fn wait_until_ready(release: &Release) {
 }
 
 pub fn topology_follows_the_cables(release: &Release) {
-    let ctl = release.ctl();
-    release.set_pool(r#"{"topology": {"clusterDefault": true}}"#);
-    let reason = format!("kubectl get hostpool {POOL} -o jsonpath={{.status.topology}}");
-    wait_for_output(&release.kube(), &reason, "InForce");
-    wait_for_output(&ctl, "scontrol show topology", "leaf-a Level=0 LinkSpeed=0 Nodes=n[2-3]");
-
-    // Slurm learns of a switch that no host is cabled to only from the file.
+    let kube = release.kube();
     let pods = wait_until_settled(release);
+    let asked = Instant::now();
+    release.set_pool(r#"{"topology": {"clusterDefault": true}}"#);
+    // Slurm learns of the tree only from the file. Left to itself, the kubelet takes a minute or more to mount it.
+    wait_for_output(&kube, SHOW_TOPOLOGY, "SwitchName=root");
+    let took = asked.elapsed();
+    eprintln!("a new topology.yaml reached Slurm {took:.1?} after the pool was changed");
+    assert!(took < Duration::from_secs(40));
+
+    // Slinky's own way to place its pods.
+    release.kubectl("annotate node n1 --overwrite topology.slinky.slurm.net/spec=tree:root:kubernetes");
+    let status = format!("kubectl get hostpool {POOL} -o jsonpath={{.status.topology}}");
+    wait_for_output(&kube, &status, "InForce");
+    wait_for_output(&kube, SHOW_TOPOLOGY, "leaf-a Level=0 LinkSpeed=0 Nodes=n[2-3]");
     release.set_pool(r#"{"topology": {"switches": {"spine-a": ["leaf-a"]}}}"#);
-    let changed = Instant::now();
-    wait_for_output(&ctl, "scontrol show topology", "SwitchName=spine-a");
-    let took = changed.elapsed();
-    eprintln!("a changed topology.yaml reached Slurm in {took:.1?}");
+    wait_for_output(&kube, SHOW_TOPOLOGY, "SwitchName=spine-a");
     assert_eq!(wait_until_settled(release), pods, "a pod was replaced");
 
     release.host(3).cable("leaf-b");
-    wait_for_output(&ctl, "scontrol show topology", "leaf-b Level=0 LinkSpeed=0 Nodes=n3");
-    release.runs_a_job("n3");
+    wait_for_output(&kube, SHOW_TOPOLOGY, "leaf-b Level=0 LinkSpeed=0 Nodes=n3");
+    super::hosts::share_a_job_with_a_pod(release);
 }
 
 /// What the two steps above have left.
 #[track_caller]
 pub fn assert_in_force(release: &Release) {
     assert_has(&release.scontrol("show partition wide"), &["PriorityTier=3"]);
-    assert_has(&release.scontrol("show topology"), &["SwitchName=spine-a", "SwitchName=leaf-b"]);
+    assert_has(&release.kube().sh(SHOW_TOPOLOGY), &["SwitchName=spine-a", "SwitchName=leaf-b"]);
 }

@@ -47,21 +47,21 @@ pub fn a_hold_outlives_the_pod(release: &Release) {
 }
 
 pub fn a_held_pod_can_be_scaled_in(release: &Release) {
-    let scale =
-        |replicas: u32| release.kube().sh(format!("helm {UPGRADE} --set nodesets.cpu.replicas={replicas}"));
-    release.cli(&format!("drain {POD_NODE} --reason 'bad GPU' --wait"));
-    release.wait_until_reserved(POD_NODE);
-    let job = release.start_job("n2");
-    scale(0);
-    for (group, path) in [
-        ("api/v1", format!("pods/{WORKER_POD}")),
-        ("apis/slurm-node-agent.io/v1alpha1", format!("nodesetmembers/{POD_NODE}")),
-    ] {
+    let wait_until_gone = |group: &str, path: String| {
         wait_for_within(PATIENCE, &format!("{path} to go"), || {
             let object = get(release, group, &path);
             if object["code"] == 404 { Ok(()) } else { Err(object["status"].to_string()) }
         });
-    }
+    };
+    let job = release.start_job("n2");
+    release.cli(&format!("drain {POD_NODE} --reason 'bad GPU' --wait"));
+    release.kube().sh(format!("helm {UPGRADE} --set nodesets.cpu.replicas=0"));
+    wait_until_gone("api/v1", format!("pods/{WORKER_POD}"));
+
+    // The hold waits for the next pod of that name. Without it, nothing is left of the member.
+    release.wait_until_reserved(POD_NODE);
+    release.cli(&format!("resume {POD_NODE}"));
+    wait_until_gone("apis/slurm-node-agent.io/v1alpha1", format!("nodesetmembers/{POD_NODE}"));
     release.wait_until_unreserved(POD_NODE);
     job.finish();
 }

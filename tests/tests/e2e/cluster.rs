@@ -25,6 +25,7 @@ fn the_designs_example_objects_apply_and_are_explained() {
 #[test]
 fn the_pool_names_a_missing_address_and_its_setting() {
     let site = Site::new();
+    site.kubectl(r#"patch controller slurm --type merge -p '{"spec":{"service":null}}'"#);
     site.kubectl(r#"patch service slurm-controller --type merge -p '{"spec":{"type":"ClusterIP"}}'"#);
     lacks(
         &site,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::commands::resumes_after_reboot;
 use super::history::{History, Job};
 use super::injector::{StepRecord, Time};
 use super::step::Kind::{self, *};
@@ -137,6 +138,7 @@ impl Checker<'_> {
             // The agent may act on these long after.
             DeleteMember => Some((other.began, Time::INFINITY)),
             ScontrolResume | PowerCut if kind == Xid => Some((other.began, Time::INFINITY)),
+            ScontrolReboot if resumes_after_reboot(&other.step) => Some(self.span_of_reboot(other, drain)),
             ScontrolResume | ScontrolReboot => Some((other.began, other.cured.1)),
             SecondXid if kind != Xid => Some((other.began, other.landed.unwrap_or(other.cured.0))),
             ScontrolDrain if kind == ScontrolDrain => {
@@ -151,6 +153,20 @@ impl Checker<'_> {
             _ => None,
         });
         spans.filter(|(_, over)| *over > drain.began).map(|(began, _)| began).fold(drain.cured.0, Time::min)
+    }
+
+    /// A reboot that Slurm has issued cannot be cancelled, and its `nextstate=resume` lifts any drain when the node
+    /// returns. So it may outlast its step, which Slurm shows as `REBOOT^` when it takes a later drain.
+    fn span_of_reboot(&self, reboot: &StepRecord, drain: &StepRecord) -> (Time, Time) {
+        let (node, log) = (&drain.step.node, &self.history.slurmctld);
+        let mut states = log.after(&format!("node {node} state set to "));
+        let still_issued =
+            states.find(|(time, _)| *time > drain.began).filter(|(_, state)| state.starts_with("REBOOT^"));
+        let mut returns = log.after(&format!("node {node} returned to service")).map(|(time, _)| time);
+        match returns.find(|time| *time > reboot.cured.1) {
+            Some(returned) if still_issued.is_some() && reboot.cured.1 <= drain.began => (returned, returned),
+            _ => (reboot.began, reboot.cured.1),
+        }
     }
 
     /// From when Slurm shows a drain until it is lifted, the node stays closed, and another's reason stays.
@@ -251,7 +267,8 @@ impl Checker<'_> {
     /// No agent says "drained" while a job's script runs on its host.
     fn false_claims(&self) -> impl Iterator<Item = String> {
         self.history.jobs.iter().filter(|(_, job)| job.is_whole()).filter_map(|(id, job)| {
-            let (_, node) = job.allocations.first()?;
+            // A killed slurmctld may have given the same id to an earlier job, on another node.
+            let (_, node) = job.allocations.iter().rfind(|(time, _)| *time < job.starts[0] + LOG_JITTER)?;
             // The agent logs a moment after it has read Slurm.
             let running = job.starts[0] + 1.0..job.ends[0];
             let (time, _) =

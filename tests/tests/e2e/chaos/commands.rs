@@ -233,7 +233,7 @@ pub fn commands_for(step: &Step) -> FaultCommands {
         }
         // The injector plays the host's part in these two.
         ScontrolReboot => {
-            let how = ["ASAP nextstate=resume", "ASAP nextstate=resume", ""][dice % 3];
+            let how = if resumes_after_reboot(step) { "ASAP nextstate=resume" } else { "" };
             let cure = format!(
                 "scontrol ping; [[ $(scontrol show node {node}) != *REBOOT_REQUESTED* ]] || scontrol cancel_reboot {node}"
             );
@@ -320,6 +320,10 @@ pub fn commands_for(step: &Step) -> FaultCommands {
     let mut lanes: Vec<_> = lane.into_iter().chain(more_lanes.iter().copied()).collect();
     lanes.sort_unstable();
     FaultCommands { place, lanes, cause, cure }
+}
+
+pub fn resumes_after_reboot(step: &Step) -> bool {
+    step.kind == ScontrolReboot && step.dice % 3 < 2
 }
 
 pub fn lift_with_scontrol(step: &Step) -> String {

@@ -1,7 +1,7 @@
 //! Bare hosts beside Slinky's pods.
 
 use super::release::{POD_NODE, Release};
-use crate::support::{JOIN, assert_has};
+use crate::support::{CORE, JOIN, assert_has};
 
 pub fn join(release: &Release) {
     for number in [2, 3] {
@@ -28,10 +28,11 @@ pub fn work_without_the_service_proxy(release: &Release) {
     kube.sh("nft 'add table ip no-pods
         add chain ip no-pods output { type filter hook output priority 0; }
         add rule ip no-pods output ip daddr 10.244.0.0/16 tcp dport 6820 drop'");
-    // A connection that was open is dropped too.
-    let proxy = "kubectl get --request-timeout 3s --raw \
-                 /api/v1/namespaces/slurm/services/slurm-restapi:slurmrestd/proxy/healthz";
-    assert_has(&kube.try_sh(proxy).stderr, &["deadline exceeded"]);
+    let proxy = kube.try_sh(format!(
+        "curl -sS --max-time 3 --cacert /lab/ca.crt -H @/lab/admin.header \
+         https://10.77.0.1:6443/{CORE}/services/slurm-restapi:slurmrestd/proxy/healthz"
+    ));
+    assert_has(&proxy.stderr, &["Operation timed out"]);
 
     release.host(4).sh(JOIN);
     release.runs_a_job("n4");

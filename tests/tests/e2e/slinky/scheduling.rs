@@ -44,20 +44,22 @@ fn wait_until_ready(release: &Release) {
 pub fn topology_follows_the_cables(release: &Release) {
     let kube = release.kube();
     let pods = wait_until_settled(release);
-    let asked = Instant::now();
     release.set_pool(r#"{"topology": {"clusterDefault": true}}"#);
-    // Slurm learns of the tree only from the file. Left to itself, the kubelet takes a minute or more to mount it.
     wait_for_output(&kube, SHOW_TOPOLOGY, "SwitchName=root");
-    let took = asked.elapsed();
-    eprintln!("a new topology.yaml reached Slurm {took:.1?} after the pool was changed");
-    assert!(took < Duration::from_secs(40));
-
     // Slinky's own way to place its pods.
     release.kubectl("annotate node n1 --overwrite topology.slinky.slurm.net/spec=tree:root:kubernetes");
     let status = format!("kubectl get hostpool {POOL} -o jsonpath={{.status.topology}}");
     wait_for_output(&kube, &status, "InForce");
     wait_for_output(&kube, SHOW_TOPOLOGY, "leaf-a Level=0 LinkSpeed=0 Nodes=n[2-3]");
+
     release.set_pool(r#"{"topology": {"switches": {"spine-a": ["leaf-a"]}}}"#);
+    wait_for_output(&kube, "kubectl get configmap slurm-config-extra -o jsonpath={.data}", "spine-a");
+    let written = Instant::now();
+    // slurmctld sends its nodes the files that it has loaded.
+    wait_for_output(&release.host(2), "cat /run/slurm/conf/topology.yaml", "spine-a");
+    let took = written.elapsed();
+    eprintln!("a changed topology.yaml reached Slurm in {took:.1?}");
+    assert!(took < Duration::from_secs(40), "the file waited for the kubelet's own refresh");
     wait_for_output(&kube, SHOW_TOPOLOGY, "SwitchName=spine-a");
     assert_eq!(wait_until_settled(release), pods, "a pod was replaced");
 

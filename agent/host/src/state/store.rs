@@ -71,14 +71,17 @@ impl StateStore {
     }
 
     fn mend_files<T>(&self, names: &[&'static str], read: ReadFile<T>) -> anyhow::Result<Vec<&'static str>> {
-        let (from, to) = match (read(&self.main), self.open(read)) {
-            (Ok(Some(_)), _) => (&self.main, &self.spare),
-            (_, Ok(Some(_))) => (&self.spare, &self.main),
+        // Taken before they are judged, or damage that came in between would be copied over the good one.
+        let [main, spare] = [&self.main, &self.spare]
+            .map(|folder| names.iter().map(|name| folder.read(name)).collect::<Vec<_>>());
+        let (whole, to) = match (read(&self.main), self.open(read)) {
+            (Ok(Some(_)), _) => (main, &self.spare),
+            (_, Ok(Some(_))) => (spare, &self.main),
             _ => return Ok(Vec::new()),
         };
         let mut restored = Vec::new();
-        for name in names {
-            let bytes = from.read(name)?;
+        for (&name, bytes) in names.iter().zip(whole) {
+            let bytes = bytes?;
             if to.read(name).ok().flatten() != bytes {
                 to.write(name, &bytes.unwrap_or_default())?;
                 restored.extend((to.0 == self.main.0).then_some(name));
@@ -261,6 +264,22 @@ mod tests {
         }
         store.erase().unwrap();
         assert!(!folder.path().exists());
+    }
+
+    #[test]
+    fn damage_during_a_repair_does_not_reach_the_spare() {
+        let (_folder, store) = store_with(FORMAT_1);
+        store.mend().unwrap();
+        let state = store.state().unwrap().unwrap();
+        let read_then_damage: ReadFile<StateFile> = |folder| {
+            let state = folder.state();
+            if !folder.0.ends_with("spare") {
+                folder.write(STATE, b"noise").unwrap();
+            }
+            state
+        };
+        store.mend_files(&[STATE], read_then_damage).unwrap();
+        assert_eq!(store.state().unwrap().unwrap(), state);
     }
 
     #[test]

@@ -1,5 +1,5 @@
 {{- $name := printf "slurm-node-agent-controller.%s" .Release.Namespace -}}
-# A NodeSet with replicas runs privileged pods, and RBAC cannot tell one from a NodeSet that has none.
+# A NodeSet with replicas gets root on Nodes, and RBAC cannot tell one from a NodeSet that has none.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:

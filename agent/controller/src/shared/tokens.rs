@@ -59,12 +59,17 @@ pub async fn find_node_set(client: &Client, wanted: &str) -> anyhow::Result<Stri
     match found.as_slice() {
         [name] => Ok(name.clone()),
         [] if sets.is_empty() => {
-            bail!("namespace {namespace} has no NodeSets: give the Slinky release's namespace with -n")
+            bail!(
+                "namespace {namespace} has no NodeSets: give the Slinky release's namespace with -n, or add one with the values from `slurm-node-agent setup --nodeset {wanted}`"
+            )
         }
         [] => {
             let known: Vec<String> =
                 sets.iter().map(|set| format!("{} ({})", set.name_any(), slinky::slurm_name(set))).collect();
-            bail!("namespace {namespace} has no NodeSet {wanted:?}: use one of {}", known.join(", "))
+            bail!(
+                "namespace {namespace} has no NodeSet {wanted:?}: use one of {}, or add it with the values from `slurm-node-agent setup --nodeset {wanted}`",
+                known.join(", ")
+            )
         }
         several => bail!("{wanted} is the Slurm name of several NodeSets: use one of {}", several.join(", ")),
     }

@@ -60,7 +60,7 @@ pub async fn examine(
     verdicts.push((CheckName::Controller, controller));
     if pools.is_empty() {
         let message = format!("the namespace {} has no HostPool", client.default_namespace());
-        let fix = "give the Slinky release's namespace with -n; `slurm-node-agent token create` makes a pool";
+        let fix = "give the Slinky release's namespace with -n; to begin, run `slurm-node-agent setup`, and then `token create`, which makes a pool";
         verdicts.push((CheckName::Pool, Verdict::warning(message, fix)));
     }
 

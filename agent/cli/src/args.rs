@@ -68,6 +68,7 @@ pub enum Command {
     /// Stop new jobs on the named hosts, or on this one; running jobs finish
     Drain(DrainArgs),
     /// Lift a drain from the named hosts, or from this one
+    #[command(alias = "undrain")]
     Resume(ResumeArgs),
     /// Reboot the named hosts a few at a time. Each one waits for its jobs, reboots, and returns once its checks pass
     Reboot(RolloutArgs),

@@ -40,7 +40,7 @@ pub async fn join(kube: &KubeArgs, args: args::JoinArgs) -> anyhow::Result<ExitC
     };
     let StatusReport { node, node_set, slurm, .. } = &*report;
     let outcome = match (report.phase, &slurm.partitions[..]) {
-        _ if options.login => format!("{node} has joined, and is no Slurm node. {}", report.summary()),
+        _ if options.login => format!("{node} has joined as a login host. {}", report.summary()),
         (Phase::Ready, []) => format!(
             "{node} has joined {node_set}, but no partition includes it. Set partition.enabled for that NodeSet in Slinky's values."
         ),

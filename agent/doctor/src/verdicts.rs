@@ -5,11 +5,22 @@ use std::cmp::Ordering;
 
 use sna_api::client::KubeError;
 use sna_api::member::SlurmMirror;
-use sna_plan::{Hold, NodeLookup, REASON_PREFIX, SlurmNode};
+use sna_plan::{Hold, HoldSource, NodeLookup, REASON_PREFIX, SlurmNode};
 use sna_slurm::MAX_CLOCK_SKEW;
 use sna_slurm::version::{self, Release};
 
 use super::Verdict;
+
+/// The holds that an agent sets for faults which have a check of their own.
+pub const USER_HOLD: &str = "user";
+pub const ADDRESS_HOLD: &str = "address";
+pub const GRES_HOLD: &str = "gres";
+
+/// The first fault that the check `health` has to report.
+pub fn health_fault(holds: &[Hold]) -> Option<&Hold> {
+    let has_own_check = |hold: &Hold| [USER_HOLD, ADDRESS_HOLD, GRES_HOLD].contains(&&*hold.name);
+    holds.iter().find(|hold| hold.source == HoldSource::Health && !has_own_check(hold))
+}
 
 /// A read that this kubeconfig may lack the right to.
 pub fn unreadable(error: &KubeError) -> Verdict {

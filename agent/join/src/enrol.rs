@@ -138,6 +138,12 @@ impl JoinClient {
                 anyhow!("the join token was revoked, or is for another cluster or pool: {again}")
             }
             (Some(_), _) => error.into(),
+            // The proxy's URL may hold a password.
+            (None, _) if matches!(self.server.proxy, sna_api::client::HttpProxy::Url(_)) => anyhow!(
+                "{error}. This host calls {} through the proxy in HTTPS_PROXY: check that proxy, or add the \
+                 server to NO_PROXY",
+                self.server.url
+            ),
             (None, _) => anyhow!(
                 "{error}. Check the route, firewall and clock between this host and {}, or give hosts another address \
                  with `token create --server URL`",

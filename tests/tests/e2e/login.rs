@@ -11,7 +11,7 @@ const JOIN_AS_LOGIN: &str = "slurm-node-agent join --role login --token-file /la
 pub fn join_login_host(site: &Site, number: usize) -> Host {
     let host = site.host(number);
     host.write("/etc/slurm-node-agent/conf.d/00-lab.toml", "kubernetes.heartbeat_seconds = 1\n");
-    assert_has(&host.sh(JOIN_AS_LOGIN), &["is no Slurm node", "Users can submit jobs"]);
+    assert_has(&host.sh(JOIN_AS_LOGIN), &["as a login host", "Users can submit jobs"]);
     host
 }
 

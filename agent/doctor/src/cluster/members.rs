@@ -23,14 +23,10 @@ use crate::CheckName::{
     Address, Agent, Clock, Credential, FromSlurmctld, Gres, Health, Node, Settings, Slurmrestd, ToSlurmctld,
     Uid, Versions,
 };
-use crate::verdicts::unreadable;
+use crate::verdicts::{ADDRESS_HOLD, GRES_HOLD, USER_HOLD, unreadable};
 use crate::{CheckName, CheckStatus, Verdict, ask, verdicts};
 
 const ON_HOST: &str = "run `slurm-node-agent doctor` on the host";
-/// The holds that an agent sets for faults which have a check of their own.
-const USER_HOLD: &str = "user";
-const ADDRESS_HOLD: &str = "address";
-const GRES_HOLD: &str = "gres";
 
 /// The names of the hosts' ServiceAccounts, Roles and RoleBindings.
 pub struct Identities([HashSet<String>; 3]);
@@ -243,10 +239,7 @@ fn settings(member: &NodeSetMember) -> Verdict {
 
 fn health(member: &NodeSetMember) -> Verdict {
     let status = "run `slurm-node-agent status` on the host for each finding and its next step";
-    let is_finding = |hold: &&Hold| {
-        hold.source == HoldSource::Health && ![USER_HOLD, ADDRESS_HOLD, GRES_HOLD].contains(&&*hold.name)
-    };
-    match (holds(member).iter().find(is_finding), member.condition(Healthy)) {
+    match (verdicts::health_fault(holds(member)), member.condition(Healthy)) {
         (Some(hold), _) => Verdict::failed(hold.to_string(), status),
         (None, Some(healthy)) if healthy.reason == "Warnings" => Verdict::warning(&healthy.message, status),
         (None, Some(healthy)) if is_true(healthy) => Verdict::ok("the health checks find nothing wrong"),

@@ -8,7 +8,7 @@ use sna_host::settings::Settings;
 use sna_plan::ConditionType::{ConfigApplied, Healthy};
 
 use super::saved::SavedHost;
-use crate::{CheckName, Verdict, Verdicts, in_time};
+use crate::{CheckName, Verdict, Verdicts, in_time, verdicts};
 
 #[derive(PartialEq)]
 pub enum AgentFailure {
@@ -62,6 +62,11 @@ fn settings(saved: &SavedHost, report: Option<&StatusReport>) -> Verdict {
 }
 
 fn health(report: &StatusReport) -> Verdict {
+    // Such as a prolog that the host lacks, which no health check finds.
+    let has_draining_finding = report.findings.iter().any(|finding| finding.drains);
+    if let Some(hold) = verdicts::health_fault(&report.holds).filter(|_| !has_draining_finding) {
+        return Verdict::failed(hold.to_string(), "fix that, and see `slurm-node-agent status`");
+    }
     let Some(worst) = report.findings.iter().min_by_key(|finding| !finding.drains) else {
         return match report.condition(Healthy).filter(|healthy| is_known(healthy)) {
             Some(_) => Verdict::ok("the health checks find nothing wrong"),

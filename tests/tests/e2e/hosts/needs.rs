@@ -97,6 +97,8 @@ fn a_host_that_lacks_a_script_or_a_plugin_takes_no_job() {
     // What only slurmctld sends is all that a host learns of an external cluster.
     site.ctl().sh("printf 'Prolog=/etc/prolog\\nSlurmdLogFile=/var/log/site/%%n.log\\n' >>/etc/slurm/slurm.conf; scontrol reconfigure");
     site.wait_for_reason("n1", "lacks /etc/prolog");
+    let doctor = member.try_sh("slurm-node-agent doctor");
+    assert!(!doctor.success() && doctor.stdout.contains("lacks /etc/prolog"), "{doctor}");
     let job = site.submit_job("n1");
     site.assert_kept_waiting(&job);
     assert_error(&site.host(3).try_sh(JOIN), &["lacks /etc/prolog", "undone"]);

@@ -25,7 +25,11 @@ fn the_daemon_reaches_kubernetes_as_the_join_did() {
         "/etc/systemd/system/slurm-node-agent.service.d/proxy.conf",
         format!("[Service]\nEnvironment={dead}\n"),
     );
-    site.refuses(&exempt, &format!("{dead} NO_PROXY=10.77.0.1:443 {JOIN}"), &["cannot be reached"]);
+    site.refuses(
+        &exempt,
+        &format!("{dead} NO_PROXY=10.77.0.1:443 {JOIN}"),
+        &["cannot be reached", "through the proxy"],
+    );
     exempt.sh(format!("{dead} NO_PROXY=localhost,10.77.0.1:6443 {JOIN}"));
 
     for host in [behind, exempt] {

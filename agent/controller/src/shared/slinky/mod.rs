@@ -202,7 +202,7 @@ impl SlinkyObjects {
         match wanted[..] {
             [one] => Ok(one),
             _ if all.is_empty() => anyhow::bail!(
-                "this namespace has no Controller of Slinky's: give the Slinky release's namespace with -n"
+                "the namespace has no Controller of Slinky's: check its name, and give the Slinky release's namespace with -n"
             ),
             _ => anyhow::bail!("choose one of Slinky's Controllers with --controller: {}", all.join(", ")),
         }

@@ -20,6 +20,9 @@ fn the_key_changes_between_jobs_and_reaches_a_host_that_was_off() {
     wait_for_progress(&cancelled, &format!("no new job starts: {}", running.id()));
     let queued = site.submit_job("n2");
     site.assert_kept_waiting(&queued);
+    for command in ["doctor", "members"] {
+        assert_has(&site.cli(&format!("{command} 2>&1")), &["while slurm.key is being changed"]);
+    }
     assert_has(&site.cli("rotate-key --cancel"), &["cancelled"]);
     assert_error(&cancelled.finish(), &["cancelled"]);
     queued.finish();

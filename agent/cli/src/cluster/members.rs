@@ -12,6 +12,7 @@ use sna_api::NodeSetMember;
 use sna_api::client::{KubeError, call, call_opt};
 use sna_api::member::{DrainRequest, MemberStatus};
 use sna_api::names::is_object_name;
+use sna_controller::key_request::KeyRequest;
 use sna_plan::ConditionType::Ready;
 use sna_plan::{Phase, SlurmNode};
 
@@ -139,6 +140,10 @@ pub async fn list(kube: &KubeArgs, args: &MembersArgs) -> anyhow::Result<()> {
     let mark = |member: &NodeSetMember| Mark { column: 2, colour: output::phase_colour(member.phase()) };
     let rows = members.iter().map(|member| (row(member), Some(mark(member))));
     output::marked_table([(header, None)].into_iter().chain(rows));
+    // Listing members takes no right to read Secrets, so a refusal is no error.
+    if let Ok(Some(change)) = KeyRequest::under_way(&client).await {
+        output::progress(&change);
+    }
     if members.len() > 1 {
         let count = |phase| members.iter().filter(|member| member.phase() == phase).count();
         let phases = Phase::ALL.into_iter().filter(|phase| count(*phase) > 0);

@@ -5,6 +5,7 @@ mod report;
 use std::process::ExitCode;
 
 use anyhow::ensure;
+use sna_controller::key_request::KeyRequest;
 use sna_doctor::{CheckName, CheckResult, CheckStatus, Verdict, cluster, host, job};
 
 use self::report::{DoctorReport, DoctorScope};
@@ -45,10 +46,12 @@ async fn examine(
             let is_everything = args.targets.is_empty() || args.targets.all;
             let client =
                 config.as_ref().ok().and_then(|config| sna_api::client::connect(config.clone()).ok());
-            let (checks, exposure) =
-                tokio::join!(cluster::examine(config, choose, is_everything), exposure(client));
+            let (checks, of_release) =
+                tokio::join!(cluster::examine(config, choose, is_everything), of_release(client));
             let mut checks = checks?;
-            checks.extend(sna_doctor::gather([(CheckName::Exposure, None, exposure)]));
+            checks.extend(sna_doctor::gather(
+                of_release.into_iter().map(|(name, verdict)| (name, None, verdict)),
+            ));
             checks.sort_by_key(|check| check.name);
             return Ok((DoctorScope::Cluster, (namespace, checks)));
         }
@@ -56,9 +59,19 @@ async fn examine(
     Ok((DoctorScope::Host, host::examine().await?))
 }
 
-async fn exposure(client: Option<kube::Client>) -> Verdict {
-    let Some(client) = client else { return Verdict::needs(CheckName::Kubernetes) };
-    match sna_controller::setup::public_services(&client).await {
+/// The checks that need the controller's knowledge of Slinky's objects.
+async fn of_release(client: Option<kube::Client>) -> Vec<(CheckName, Verdict)> {
+    let Some(client) = client else {
+        return vec![(CheckName::Exposure, Verdict::needs(CheckName::Kubernetes))];
+    };
+    let (exposure, change) = tokio::join!(exposure(&client), KeyRequest::under_way(&client));
+    let fix = "follow it with `slurm-node-agent rotate-key`, or stop it with `rotate-key --cancel`";
+    let change = change.ok().flatten().map(|cause| (CheckName::Key, Verdict::warning(cause, fix)));
+    [(CheckName::Exposure, exposure)].into_iter().chain(change).collect()
+}
+
+async fn exposure(client: &kube::Client) -> Verdict {
+    match sna_controller::setup::public_services(client).await {
         Ok(names) if names.is_empty() => Verdict::ok("no load balancer of Slurm's is open to the internet"),
         Ok(names) => Verdict::warning(
             format!("the load balancer of {} may be open to the internet", names.join(" and of ")),

@@ -71,6 +71,20 @@ impl KeyRequest {
         }))
     }
 
+    /// Says why no job starts, if the namespace has a change under way.
+    pub async fn under_way(client: &Client) -> Result<Option<String>, KubeError> {
+        for controller in SlinkyObjects::read(client).await?.controllers {
+            let request = Self::get(client, &controller.name_any()).await?;
+            if let Some(Self { progress, .. }) = request.filter(|request| !request.progress.step.is_over()) {
+                return Ok(Some(format!(
+                    "No job starts while slurm.key is being changed: {}.",
+                    progress.message
+                )));
+            }
+        }
+        Ok(None)
+    }
+
     /// Does nothing if a change is under way. Returns the Controller's name.
     pub async fn start(client: &Client, controller: Option<&str>) -> anyhow::Result<String> {
         let objects = SlinkyObjects::read(client).await.context("cannot list Slinky's objects")?;

@@ -13,7 +13,9 @@ use kube::api::ListParams;
 use kube::{Api, Client, Config, ResourceExt};
 use sna_api::client::KubeError;
 use sna_api::names::PRODUCT;
-use sna_api::{HostPool, JoinRequest, NodeSetMember};
+use sna_api::partition::Partition;
+use sna_api::{HostPool, JoinRequest, NodeSetMember, conditions};
+use sna_plan::ConditionType::Ready;
 
 use self::leases::Leases;
 use self::members::{Identities, MemberChecks};
@@ -69,9 +71,28 @@ pub async fn examine(
     let of_pools = pools.iter().flat_map(|(name, pool)| about(name.clone(), pool.verdicts.clone()));
     let of_members = members.iter().flat_map(|member| about(member.name_any(), fleet.evaluate(member)));
     let of_clusters = if is_everything { includes::examine(&client).await } else { Vec::new() };
+    let of_partitions = if is_everything { unready_partitions(&client).await } else { Vec::new() };
     Ok(gather(
-        verdicts.into_iter().map(whole).chain(of_clusters).chain(of_pools).chain(of_members).chain(of_paths),
+        verdicts
+            .into_iter()
+            .map(whole)
+            .chain(of_clusters)
+            .chain(of_partitions)
+            .chain(of_pools)
+            .chain(of_members)
+            .chain(of_paths),
     ))
+}
+
+async fn unready_partitions(client: &Client) -> Vec<(CheckName, Option<String>, Verdict)> {
+    let listed = ask(Api::<Partition>::default_namespaced(client.clone()).list(&ListParams::default())).await;
+    let verdict = |partition: Partition| {
+        let ready = conditions::find(&partition.status.as_ref()?.conditions, Ready)
+            .filter(|it| conditions::is_false(it))?;
+        let verdict = Verdict::warning(&ready.message, "see `kubectl describe partition`");
+        Some((CheckName::Partitions, Some(partition.name_any()), verdict))
+    };
+    listed.into_iter().flatten().filter_map(verdict).collect()
 }
 
 fn unreached(verdict: Verdict) -> impl Iterator<Item = (CheckName, Verdict)> {

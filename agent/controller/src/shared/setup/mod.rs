@@ -39,6 +39,17 @@ fn describe(release: &SlinkyRelease, options: &SetupOptions) -> anyhow::Result<M
         "the Controller's configFileRefs has {included}, and a Helm upgrade could now keep slurmctld from \
          starting: first follow \"Upgrade from the included file\" in the guide to partitions"
     );
+    // The new NodeSet's own, empty partition would take the place of one that may have jobs.
+    let is_new = |name: &&String| release.node_set(name).is_none();
+    let taken = || release.conf.all("partitionname").chain(release.conf.all("nodeset"));
+    let wanted = needs::wanted_node_sets(release, options);
+    if let Some(name) =
+        wanted.iter().filter(is_new).find(|name| taken().any(|it| it.eq_ignore_ascii_case(name)))
+    {
+        anyhow::bail!(
+            "Slurm already has a partition or a set of nodes called {name}: choose another name with --nodeset"
+        );
+    }
     let needs = needs::find(release, options);
     let mut values = Map::new();
     let mut yaml = String::new();
@@ -138,6 +149,18 @@ mod tests {
             docs.contains(&format!("```yaml\n{printed}```")),
             "docs/guides/install.md must show:\n{printed}"
         );
+    }
+
+    #[test]
+    fn a_new_node_set_never_takes_a_partitions_name() {
+        for (conf, node_sets) in
+            [("PartitionName=batch Nodes=a", vec!["batch".into()]), ("PartitionName=hosts", vec![])]
+        {
+            let release = SlinkyRelease { conf: Conf::parse(conf), ..stock() };
+            let refusal =
+                describe(&release, &SetupOptions { node_sets, ..Default::default() }).err().unwrap();
+            assert!(refusal.to_string().contains("choose another name"), "{refusal}");
+        }
     }
 
     #[test]

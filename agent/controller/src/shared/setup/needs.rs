@@ -167,20 +167,19 @@ fn login_sets(release: &SlinkyRelease) -> impl Iterator<Item = Need> {
     })
 }
 
+pub fn wanted_node_sets(release: &SlinkyRelease, options: &SetupOptions) -> Vec<String> {
+    let has_none = options.node_sets.is_empty() && release.node_sets.is_empty();
+    if has_none { vec![DEFAULT_NODE_SET.to_owned()] } else { options.node_sets.clone() }
+}
+
 fn node_sets(release: &SlinkyRelease, options: &SetupOptions) -> Vec<Need> {
-    let (conf, default) = (&release.conf, [DEFAULT_NODE_SET.to_owned()]);
-    let wanted = if options.node_sets.is_empty() && release.node_sets.is_empty() {
-        &default
-    } else {
-        &*options.node_sets
-    };
+    let conf = &release.conf;
     let is_yes = |(_, value): (&str, &str)| value.eq_ignore_ascii_case("yes");
     let mut has_default = conf.options("partitionname", "default").any(is_yes);
     let mut needs = Vec::new();
-    for name in wanted {
-        let existing =
-            release.node_sets.iter().find(|set| set.name_any() == *name || slurm_name(set) == *name);
-        let name = existing.map_or_else(|| name.clone(), slurm_name);
+    for name in wanted_node_sets(release, options) {
+        let existing = release.node_set(&name);
+        let name = existing.map_or(name, slurm_name);
         let mut in_partitions =
             conf.options("partitionname", "nodes").flat_map(|(_, nodes)| nodes.split(','));
         let has_partition = release.controller.spec.external

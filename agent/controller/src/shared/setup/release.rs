@@ -31,6 +31,11 @@ pub struct SlinkyRelease {
 }
 
 impl SlinkyRelease {
+    /// By the object's name, or by its name in Slurm.
+    pub fn node_set(&self, name: &str) -> Option<&NodeSet> {
+        self.node_sets.iter().find(|set| set.name_any() == name || slinky::slurm_name(set) == name)
+    }
+
     pub async fn read(client: &Client, controller: Option<&str>) -> anyhow::Result<Self> {
         let objects = SlinkyObjects::read(client).await.context("cannot list Slinky's objects")?;
         let controller = objects.choose_controller(controller)?;

@@ -59,7 +59,8 @@ fn an_existing_service_becomes_a_load_balancer_only_if_that_is_private() {
     site.runs_a_job("n1");
     assert_eq!(
         missing_values(&site, "--nodeset cpu --nodeset big")["nodesets"],
-        json!({"big": {"replicas": 0, "partition": {"enabled": true}}})
+        json!({"big": {"enabled": true, "replicas": 0, "partition": {"enabled": true}}})
     );
+    assert_error(&site.kube().try_sh("slurm-node-agent setup --nodeset n1"), &["stands for a node"]);
     assert_error(&site.kube().try_sh("slurm-node-agent setup -n default"), &["no Controller", "-n"]);
 }

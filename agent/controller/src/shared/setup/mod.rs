@@ -39,16 +39,14 @@ fn describe(release: &SlinkyRelease, options: &SetupOptions) -> anyhow::Result<M
         "the Controller's configFileRefs has {included}, and a Helm upgrade could now keep slurmctld from \
          starting: first follow \"Upgrade from the included file\" in the guide to partitions"
     );
-    // The new NodeSet's own, empty partition would take the place of one that may have jobs.
-    let is_new = |name: &&String| release.node_set(name).is_none();
-    let taken = || release.conf.all("partitionname").chain(release.conf.all("nodeset"));
-    let wanted = needs::wanted_node_sets(release, options);
-    if let Some(name) =
-        wanted.iter().filter(is_new).find(|name| taken().any(|it| it.eq_ignore_ascii_case(name)))
+    for name in
+        needs::wanted_node_sets(release, options).iter().filter(|name| release.node_set(name).is_none())
     {
-        anyhow::bail!(
-            "Slurm already has a partition or a set of nodes called {name}: choose another name with --nodeset"
-        );
+        if let Some(meaning) = release.meaning_of(name) {
+            anyhow::bail!(
+                "in Slurm, {name} already stands for {meaning}: choose another name with --nodeset"
+            );
+        }
     }
     let needs = needs::find(release, options);
     let mut values = Map::new();
@@ -129,6 +127,7 @@ mod tests {
             node_sets: Vec::new(),
             login_sets: Vec::new(),
             pools_have_addresses: false,
+            node_names: vec!["n2".into()],
         }
     }
 
@@ -152,10 +151,14 @@ mod tests {
     }
 
     #[test]
-    fn a_new_node_set_never_takes_a_partitions_name() {
-        for (conf, node_sets) in
-            [("PartitionName=batch Nodes=a", vec!["batch".into()]), ("PartitionName=hosts", vec![])]
-        {
+    fn a_new_node_set_never_takes_a_name_that_slurm_has() {
+        for (conf, node_sets) in [
+            ("PartitionName=batch Nodes=a", vec!["batch".into()]),
+            ("PartitionName=hosts", vec![]),
+            ("", vec!["all".into()]),
+            ("", vec!["n2".into()]),
+            ("NodeName=s[1-4]", vec!["s2".into()]),
+        ] {
             let release = SlinkyRelease { conf: Conf::parse(conf), ..stock() };
             let refusal =
                 describe(&release, &SetupOptions { node_sets, ..Default::default() }).err().unwrap();

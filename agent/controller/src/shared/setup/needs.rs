@@ -186,7 +186,7 @@ fn node_sets(release: &SlinkyRelease, options: &SetupOptions) -> Vec<Need> {
             || in_partitions.any(|nodes| nodes == name || nodes.eq_ignore_ascii_case("all"));
         let mut value = serde_json::Map::new();
         if existing.is_none() {
-            value.insert("replicas".into(), json!(0));
+            value.extend([("enabled".into(), json!(true)), ("replicas".into(), json!(0))]);
             value.extend(without_defaults(release));
         }
         if !has_partition {
@@ -217,5 +217,5 @@ fn without_defaults(release: &SlinkyRelease) -> Vec<(String, Value)> {
         return Vec::new();
     };
     let container = json!({"image": {"repository": repository, "tag": tag}});
-    vec![("enabled".into(), json!(true)), ("slurmd".into(), container.clone()), ("logfile".into(), container)]
+    vec![("slurmd".into(), container.clone()), ("logfile".into(), container)]
 }

@@ -4,9 +4,10 @@ use anyhow::Context;
 use k8s_openapi::api::core::v1::{ConfigMap, Service};
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
-use sna_api::HostPool;
-use sna_api::client::call_opt;
+use sna_api::client::{KubeError, call_opt};
+use sna_api::{HostPool, NodeSetMember};
 use sna_slurm::conf::Conf;
+use sna_slurm::hostlist;
 
 use super::helm;
 use crate::shared::slinky::service::{slurmctld_service, slurmdbd_service};
@@ -28,12 +29,30 @@ pub struct SlinkyRelease {
     pub login_sets: Vec<LoginSet>,
     /// The site has a way of its own to slurmctld.
     pub pools_have_addresses: bool,
+    /// Of the members and the worker pods.
+    pub node_names: Vec<String>,
 }
 
 impl SlinkyRelease {
     /// By the object's name, or by its name in Slurm.
     pub fn node_set(&self, name: &str) -> Option<&NodeSet> {
         self.node_sets.iter().find(|set| set.name_any() == name || slinky::slurm_name(set) == name)
+    }
+
+    /// What Slurm takes this name for. A new NodeSet of that name would replace a partition that may have jobs,
+    /// or keep slurmctld from starting.
+    pub fn meaning_of(&self, name: &str) -> Option<&'static str> {
+        let is_it = |other: &str| other.eq_ignore_ascii_case(name);
+        let is_node = self.node_names.iter().any(|node| is_it(node))
+            || self.conf.all("nodename").any(|list| hostlist::contains(list, name));
+        let meanings = [
+            (is_it("all"), "every node"),
+            (is_it("default"), "the defaults of partitions"),
+            (self.conf.all("partitionname").any(is_it), "a partition"),
+            (self.conf.all("nodeset").any(is_it), "a set of nodes"),
+            (is_node, "a node"),
+        ];
+        meanings.into_iter().find_map(|(applies, meaning)| applies.then_some(meaning))
     }
 
     pub async fn read(client: &Client, controller: Option<&str>) -> anyhow::Result<Self> {
@@ -70,6 +89,7 @@ impl SlinkyRelease {
         let mut login_sets = slinky::login_sets(client).await?;
         login_sets.retain(|set| set.spec.controller_ref.name == own);
         Ok(Self {
+            node_names: node_names(client).await?,
             extra_conf: helm::extra_conf(client, &name, &namespace).await?,
             chart_version: controller.labels().get("helm.sh/chart").and_then(|chart| chart_version(chart)),
             conf: conf.with_context(|| files::no_slurm_conf(controller))?,
@@ -84,6 +104,15 @@ impl SlinkyRelease {
             login_sets,
         })
     }
+}
+
+async fn node_names(client: &Client) -> Result<Vec<String>, KubeError> {
+    let members = Api::<NodeSetMember>::default_namespaced(client.clone());
+    let members = call_opt(members.list_metadata(&ListParams::default())).await?;
+    let members = members.into_iter().flatten().map(|member| member.name_any());
+    Ok(members
+        .chain(slinky::worker_pods(client).await?.iter().filter_map(slinky::slurm_name_of_pod))
+        .collect())
 }
 
 /// From a label such as `slurm-1.3.0-rc1`.

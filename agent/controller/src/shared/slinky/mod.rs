@@ -262,11 +262,14 @@ pub fn slurm_name_of_pod(pod: &Pod) -> Option<String> {
     spec.hostname.clone().filter(|name| !name.is_empty()).or_else(|| pod.metadata.name.clone())
 }
 
+pub async fn worker_pods(client: &Client) -> Result<Vec<Pod>, KubeError> {
+    let workers = ListParams::default().labels("app.kubernetes.io/name=slurmd");
+    Ok(call(Api::<Pod>::default_namespaced(client.clone()).list(&workers)).await?.items)
+}
+
 /// What of Slinky's goes by this node name. Its operator would undrain the host and set it DOWN.
 pub async fn holder_of(client: &Client, node: &str) -> Result<Option<String>, KubeError> {
-    let pods: Api<Pod> = Api::default_namespaced(client.clone());
-    let workers = ListParams::default().labels("app.kubernetes.io/name=slurmd");
-    let (pods, sets) = tokio::try_join!(call(pods.list(&workers)), list(client, NODE_SET))?;
+    let (pods, sets) = tokio::try_join!(worker_pods(client), list(client, NODE_SET))?;
     if let Some(set) = sets.iter().find(|set| is_ours(set) && slurm_name(set).eq_ignore_ascii_case(node)) {
         return Ok(Some(format!("the NodeSet {}, which is there for a Partition", set.name_any())));
     }

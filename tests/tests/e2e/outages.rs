@@ -110,7 +110,8 @@ fn a_record_is_not_deleted_under_a_slurmd_that_would_make_it_again() {
     let host = site.join(1);
     let old_memory = site.node("n1").unwrap().real_memory;
     // Without Kubernetes the record goes through scontrol, and slurmd's stop is refused here.
-    let hold_off = "/run/systemd/system/slurmd.service.d/hold-off.conf";
+    // The name sorts after that of the agent's drop-in, which would undo it.
+    let hold_off = "/run/systemd/system/slurmd.service.d/zzz-hold-off.conf";
     host.write(hold_off, "[Unit]\nRefuseManualStop=yes\n");
     host.sh("systemctl daemon-reload");
     site.kube().sh("systemctl stop kube-apiserver");

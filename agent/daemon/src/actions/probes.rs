@@ -57,18 +57,18 @@ impl Daemon<'_> {
             has_unit.then(|| SiteUnit::read().options()).and_then(|it| it.log_file().map(PathBuf::from));
         let log_file = own_log.or(self.slurmd_log_files().next());
         replying(async move {
+            if let Some(names) = names
+                && let Err(cause) = names.check().await
+            {
+                let diagnosis = format!("slurmd is not registered because of the network: {cause:#}");
+                return ProbeResult::Diagnosis(diagnosis);
+            }
             let since = slurmd.state().await.map_or(0, |unit| unit.started);
             let said = last_words::read(has_unit, log_file.as_deref(), since).await;
             if let Some(said) = said.as_ref().filter(|_| has_failed) {
                 return ProbeResult::Diagnosis(format!(
                     "slurmd fails to start, and its log ends with: {said}"
                 ));
-            }
-            if let Some(names) = names
-                && let Err(cause) = names.check().await
-            {
-                let diagnosis = format!("slurmd is not registered because of the network: {cause:#}");
-                return ProbeResult::Diagnosis(diagnosis);
             }
             let path = slurmd_files::key_path(&settings);
             let key = path.metadata().map_or_else(

@@ -54,8 +54,7 @@ fn gpus(inventory: &Inventory, baseline: &Baseline, expect: &Expect) -> Option<F
         return None;
     }
     let present: Vec<_> = inventory.gpus.iter().map(|gpu| gpu.pci_address.to_string()).collect();
-    let gone: Vec<_> =
-had().filter(|pci| !present.contains(pci)).cloned().collect();
+    let gone: Vec<_> = had().filter(|pci| !present.contains(pci)).cloned().collect();
     let names =
         if gone.is_empty() { String::new() } else { format!("; the host has lost {}", gone.join(", ")) };
     let step =

@@ -200,7 +200,11 @@ fn on_stock_values_a_partition_needs_no_step_and_its_node_sets_are_no_pools() {
     site.join(1);
     site.new_token("gpu");
     site.prepare(2).sh(JOIN);
-    let bundle = || site.kubectl(&format!("get configmap sna-pool-{POOL} -o 'jsonpath={{.data}}'"));
+    // A partition's line brings keys that each slurmd has to know, and nothing else.
+    let bundle = || {
+        let rest = r#".data["bundle.json"] | fromjson | del(.needs.keys, .revision)"#;
+        site.kubectl(&format!("get configmap sna-pool-{POOL} -o json | jq '{rest}'"))
+    };
     let before = bundle();
     site.run_slinky();
 

@@ -1,7 +1,7 @@
 # Fuzzing, with overflow checks and no sanitizer. A failing input is left in fuzz/artifacts/.
 
 FUZZ_SECONDS ?= 20
-FUZZ ?= kernel_log sysfs $(shell awk -F'"' '/^    ."/ {print $$2}' fuzz/fuzz_targets/parsers/main.rs)
+FUZZ ?= kernel_log sysfs devices $(shell awk -F'"' '/^    ."/ {print $$2}' fuzz/fuzz_targets/parsers/main.rs)
 # Several parsers read a file, which is written anew for each input.
 FUZZ_RUN := RUSTC_BOOTSTRAP=1 TMPDIR=/dev/shm cargo fuzz run --dev --sanitizer none --features link
 FUZZ_LIMITS := -max_total_time=$(FUZZ_SECONDS) -timeout=20 -rss_limit_mb=1024

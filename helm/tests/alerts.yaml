@@ -183,3 +183,33 @@ tests:
             exp_annotations:
               summary: Hosts in pool gpu run a slurmd that slurmctld does not support, or will not support after its next major upgrade.
               description: To see which hosts, run `kubectl -n slurm describe hostpool gpu`.
+  - interval: 1m
+    input_series:
+      - series: slurm_node_agent_controller_members_warned{namespace="slurm", pool="gpu", check="bmc"}
+        values: 0x5 2x60
+      - series: slurm_node_agent_controller_members_warned{namespace="slurm", pool="gpu", check="xid"}
+        values: 9x60
+    alert_rule_test:
+      - {alertname: SlurmNodeAgentHostsDegraded, eval_time: 18m}
+      - alertname: SlurmNodeAgentHostsDegraded
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: slurm, pool: gpu, check: bmc}
+            exp_annotations:
+              summary: Pool gpu has 2 host(s) with a warning from the bmc check.
+              description: They still take jobs. To see the hosts and the parts, run `slurm-node-agent -n slurm doctor`.
+  - interval: 1m
+    input_series:
+      - series: slurm_node_agent_controller_pool_condition{namespace="slurm", pool="gpu", condition="HostsAlike"}
+        values: 1x5 0x400
+      - series: slurm_node_agent_controller_pool_condition{namespace="slurm", pool="gpu", condition="Ready"}
+        values: 1x400
+    alert_rule_test:
+      - {alertname: SlurmNodeAgentHostsDiffer, eval_time: 5h}
+      - alertname: SlurmNodeAgentHostsDiffer
+        eval_time: 6h20m
+        exp_alerts:
+          - exp_labels: {severity: info, namespace: slurm, pool: gpu}
+            exp_annotations:
+              summary: Hosts in pool gpu differ from the others in firmware, drivers, kernel or link width.
+              description: To see which hosts, run `kubectl -n slurm describe hostpool gpu`.

@@ -3,7 +3,7 @@
 
 VM_PACKAGES=(
     linux-image-amd64 initramfs-tools udev kmod systemd systemd-sysv dbus mount passwd iproute2 procps socat
-    libseccomp2 util-linux-extra slurmd slurm-client slurm-wlm-jwt-plugin
+    libseccomp2 util-linux-extra e2fsprogs ipmitool slurmd slurm-client slurm-wlm-jwt-plugin
 )
 
 # Named after this file, so that a change to it builds a new one.

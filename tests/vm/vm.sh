@@ -53,11 +53,13 @@ boot() {
     if kvm_works; then processor=(-accel kvm -cpu host) how=KVM; fi
     "$LAB" poweroff "$host"
     install -D -t "$SHARED/vm" "$HERE"/guest/*.sh
+    truncate --size 64M "$RUN/$host/nvme"
 
     # The switch's namespace has no way out, and the tap device is the machine's only network.
     find_switch
     nsenter -t "$PID" -n sh -ec "ip tuntap add $host mode tap; ip link set $host up master switch"
-    # Each device has an id and a PCIe port of its own, so that the monitor can address it.
+    # Each device has an id and a PCIe port of its own, so that the monitor can address it. The NVMe drive,
+    # the spare device and the BMC are there to be broken. Without ACPI's hotplug, the kernel handles AER itself.
     launch "$host" nsenter -t "$PID" -n env TMPDIR="$RUN/$host" qemu-system-x86_64 \
         -nodefaults -display none -machine q35 "${processor[@]}" -smp 2,cores=2 -m 3G \
         -uuid "$(<"$RUN/$host/firmware/dmi/id/product_uuid")" \
@@ -65,13 +67,19 @@ boot() {
         -append "${KERNEL_OPTIONS[*]} systemd.hostname=$host lab_address=10.77.0.$number" \
         -serial stdio -qmp "unix:$SHARED/vm/$host.monitor,server=on,wait=off" \
         -device pcie-root-port,id=disk-port,chassis=1 -device pcie-root-port,id=image-port,chassis=2 \
-        -device pcie-root-port,id=nic-port,chassis=3 \
+        -device pcie-root-port,id=nic-port,chassis=3 -device pcie-root-port,id=nvme-port,chassis=4 \
+        -device pcie-root-port,id=spare-port,chassis=5 \
         -drive "if=none,id=disk-drive,format=raw,file=$image/disk,snapshot=on" \
         -device virtio-blk-pci,id=disk,bus=disk-port,drive=disk-drive \
         -drive "if=none,id=image-drive,format=raw,file=$image/disk,readonly=on" \
         -device virtio-blk-pci,id=image,bus=image-port,drive=image-drive \
         -netdev "tap,id=cable,ifname=$host,script=no,downscript=no" \
         -device "virtio-net-pci,id=nic,bus=nic-port,netdev=cable,romfile=,mac=$(printf '02:77:00:00:00:%02x' "$number")" \
+        -drive "if=none,id=nvme-drive,format=raw,file=$RUN/$host/nvme" \
+        -device nvme,id=nvme,bus=nvme-port,drive=nvme-drive,serial=LAB0001 \
+        -device virtio-rng-pci,id=spare,bus=spare-port,aer=on \
+        -device ipmi-bmc-sim,id=bmc -device isa-ipmi-kcs,bmc=bmc \
+        -global ICH9-LPC.acpi-pci-hotplug-with-bridge-support=off \
         -virtfs "local,path=$SHARED,mount_tag=lab,security_model=none"
 
     local limit=$((SECONDS + 600))

@@ -112,7 +112,9 @@ pub enum Command {
     /// Drain this host, wait for its jobs, take it out of Slurm and undo the join
     Leave(LeaveArgs),
     /// List this machine's CPUs, memory, GPUs and network adapters
-    Discover(DiscoverArgs),
+    Discover(MachineArgs),
+    /// Run every health check on this machine now, and list each verdict. It changes nothing, and exits with 1 on a fault
+    Check(MachineArgs),
     /// Work with the host's settings
     #[command(subcommand)]
     Config(ConfigCommand),
@@ -438,7 +440,7 @@ pub struct SidecarArgs {
 }
 
 #[derive(Args)]
-pub struct DiscoverArgs {
+pub struct MachineArgs {
     /// Read sys/ and proc/ under this folder instead
     #[arg(long, value_name = "DIR")]
     pub root: Option<PathBuf>,

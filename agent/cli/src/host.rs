@@ -217,7 +217,7 @@ pub async fn status(format: OutputFormat) -> anyhow::Result<()> {
     rows.extend(unapplied.map(|config| ("Settings", config.message.clone())));
     for finding in &report.findings {
         let name = if finding.drains { "Fault" } else { "Warning" };
-        rows.push((name, format!("{}: {}", finding.message, finding.next_step)));
+        rows.extend([(name, finding.describe()), ("Evidence", crate::check::details(finding))]);
     }
     let mark = |name| match name {
         "Phase" => Some(Mark { column: 1, colour: output::phase_colour(report.phase) }),

@@ -6,12 +6,17 @@ use anyhow::ensure;
 use sna_host::paths::CONFIG_DIR;
 use sna_host::settings::Settings;
 
-use crate::args::{DiscoverArgs, OutputFormat};
+use crate::args::{MachineArgs, OutputFormat};
 use crate::output;
 
-pub fn discover(args: &DiscoverArgs) -> anyhow::Result<()> {
+pub fn root(args: &MachineArgs) -> anyhow::Result<&Path> {
     let root = args.root.as_deref().unwrap_or(Path::new("/"));
     ensure!(root.is_dir(), "{} is not a folder: give --root one that holds sys/ and proc/", root.display());
+    Ok(root)
+}
+
+pub fn discover(args: &MachineArgs) -> anyhow::Result<()> {
+    let root = root(args)?;
     let inventory = sna_host::hardware::discover(root, root == Path::new("/"));
     match args.format.output {
         OutputFormat::Json => output::json(&inventory)?,

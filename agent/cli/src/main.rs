@@ -1,6 +1,7 @@
 //! The one binary: the agent, the controller and the commands.
 
 mod args;
+mod check;
 mod cluster;
 mod daemons;
 mod doctor;
@@ -82,6 +83,7 @@ async fn run(Cli { kube, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::AcceptHardware(wait) => host::accept_hardware(&wait).await?,
         Command::Leave(args) => host::leave(&args).await?,
         Command::Discover(args) => local::discover(&args)?,
+        Command::Check(args) => return check::run(&args).await,
         Command::Config(args::ConfigCommand::Check { file }) => local::check_config(file.as_deref())?,
         Command::Config(args::ConfigCommand::Show { file }) => local::show_config(file.as_deref())?,
         Command::Manual(command) => manual::run(command)?,

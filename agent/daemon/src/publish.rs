@@ -69,6 +69,9 @@ impl Daemon<'_> {
             report.holds.iter().partition(|hold| hold.source == HoldSource::Health);
         let listed = faults.into_iter().take(MAX_LISTED_FAULTS).chain(others);
         let revision = self.bundle().map(|bundle| one_line(&bundle.revision, 64));
+        let mut warnings: Vec<_> =
+            report.findings.iter().filter(|it| !it.drains).map(|it| it.check).collect();
+        warnings.dedup();
         MemberStatus {
             phase: Some(report.phase),
             conditions: report.conditions.clone(),
@@ -85,6 +88,7 @@ impl Daemon<'_> {
                 work: Some(report.work.clone()),
                 resources: self.state.plan.resources.clone(),
                 health: Some(self.state.host.health.backup()),
+                warnings,
                 departure: None,
             }),
             ..MemberStatus::default()

@@ -17,8 +17,12 @@ pub struct GresDevice {
 }
 
 impl GresDevice {
-    /// The GPU itself, or its MIG instances.
+    /// The GPU itself, or its MIG instances or partitions.
     pub fn all_of(gpu: &Gpu) -> Vec<Self> {
+        if !gpu.partitions.is_empty() {
+            let partition = |file: &String| Self { kind: None, files: vec![file.clone()], ready: gpu.ready };
+            return gpu.partitions.iter().map(partition).collect();
+        }
         let Some(instances) = &gpu.mig_instances else {
             let (kind, files) = (gpu.gres_type.clone(), gpu.device_files.clone());
             return vec![Self { kind, files, ready: gpu.ready }];

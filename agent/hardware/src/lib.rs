@@ -4,9 +4,13 @@
 //! [`discover`] reads `/sys` and `/proc` through [`sysfs`], and asks NVIDIA's library through a child
 //! process ([`nvml`]). What it cannot read becomes a warning, never an error.
 //!
+//! [`counters`], [`pcie`], [`amd`], [`block`], [`nvme`], [`bmc`] and [`tasks`] take readings for the health checks.
 //! [`process`] and [`deadline`] put limits on child processes and threads, for the whole agent.
 
 mod affinity;
+pub mod amd;
+pub mod block;
+pub mod bmc;
 pub mod counters;
 pub mod cpu;
 pub mod deadline;
@@ -18,12 +22,16 @@ pub mod memory;
 pub mod neighbours;
 pub mod net;
 mod numa;
+pub mod nvme;
 pub mod nvml;
 pub mod oom;
 pub mod pci;
+pub mod pcie;
+mod platform;
 pub mod process;
 pub mod rdma;
 pub mod sysfs;
+pub mod tasks;
 
 use std::path::Path;
 use std::process::Command;
@@ -39,6 +47,7 @@ use crate::net::Bond;
 pub use crate::net::Nic;
 use crate::nvml::NvmlReport;
 use crate::pci::PciAddress;
+pub use crate::platform::Platform;
 pub use crate::rdma::RdmaAdapter;
 use crate::sysfs::Dir;
 
@@ -46,6 +55,7 @@ use crate::sysfs::Dir;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Inventory {
+    pub platform: Platform,
     pub cpu: Cpu,
     pub memory: Memory,
     /// The GPUs meant for jobs, in PCI order, whether or not their driver works.
@@ -123,5 +133,6 @@ pub fn discover_with_report(root: &Path, nvml: NvmlSource) -> (Inventory, Option
     affinity::set(&root, &mut gpus, &cpu, &sockets, &nodes);
     let (nics, bonds) = net::read(&root);
     let rdma = rdma::read(&root, &mut warnings);
-    (Inventory { cpu, memory, gpus, other_gpus, nics, bonds, rdma, warnings }, report)
+    let platform = platform::read(&root);
+    (Inventory { platform, cpu, memory, gpus, other_gpus, nics, bonds, rdma, warnings }, report)
 }

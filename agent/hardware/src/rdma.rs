@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::pci::{self, PciAddress};
+use crate::pcie;
 use crate::sysfs::Dir;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -14,6 +15,8 @@ pub struct RdmaAdapter {
     pub node_guid: Option<String>,
     pub driver: Option<String>,
     pub pci_address: Option<PciAddress>,
+    /// The lanes between it and the processor.
+    pub pcie_width: Option<u32>,
     pub numa_node: Option<u32>,
     /// Its parent, if it is an SR-IOV virtual function.
     pub physical_function: Option<PciAddress>,
@@ -31,13 +34,17 @@ pub struct RdmaPort {
     pub speed_mbps: Option<u32>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
 pub enum RdmaFabric {
     InfiniBand,
+    #[strum(to_string = "Ethernet")]
     Roce,
+    #[strum(to_string = "iWARP")]
     Iwarp,
+    #[strum(to_string = "Omni-Path")]
     OmniPath,
+    #[strum(to_string = "EFA")]
     Efa,
     #[default]
     Unknown,
@@ -106,6 +113,7 @@ fn adapter(name: String, dir: &Dir) -> RdmaAdapter {
         firmware_version: dir.text("fw_ver"),
         node_guid: dir.text("node_guid"),
         pci_address,
+        pcie_width: pci_address.zip(function).and_then(|(address, function)| pcie::width(address, function)),
         numa_node: function.and_then(pci::numa_node),
         physical_function: function.and_then(pci::physical_function),
         interfaces: dir.dir("device/net").map(|net| net.names()).unwrap_or_default(),

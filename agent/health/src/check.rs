@@ -43,6 +43,7 @@ pub trait HealthCheck: Send {
 
     /// Called with each message of the kernel log, on an instance that sees nothing else. A serious fault
     /// latches. Match only how a message starts: the rest may hold a process name that a job chose.
+    /// A message that one pattern can tell belongs in [`sna_plan::health::BUILT_IN_RULES`] instead.
     fn kernel_fault(&mut self, _message: &str) -> Option<Fault> {
         None
     }

@@ -1,21 +1,26 @@
-//! The hardware discovery that several checks share, and the baseline that it is compared with.
+//! The hardware discovery that several checks share.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
+use sna_hardware::amd::{self, AmdGpu};
+use sna_hardware::counters::{self, DimmErrors, Throttling};
 use sna_hardware::gpu::Vendor;
-use sna_hardware::net::LinkState;
+use sna_hardware::nvme::{self, NvmeDrive};
 use sna_hardware::nvml::{NvmlFailure, NvmlGpu, NvmlReport};
 use sna_hardware::pci::PciAddress;
-use sna_hardware::rdma::PortState;
+use sna_hardware::pcie::{self, PcieDevice};
 use sna_hardware::sysfs::Dir;
-use sna_hardware::{Gpu, Inventory, NvmlSource, counters, discover_with_report};
+use sna_hardware::tasks::{self, Task};
+use sna_hardware::{Gpu, Inventory, NvmlSource, discover_with_report};
 use sna_plan::health::{Baseline, BaselineGpu, Check, Expect, Fault};
 use sna_plan::one_line;
 
-use crate::network;
 use crate::setup::CommandFactory;
+
+/// More memory than a driver keeps for itself.
+pub const LEFTOVER_MIB: u64 = 2048;
 
 /// The source of what discovery finds, and the name of its probe.
 pub const HARDWARE: &str = "hardware";
@@ -26,11 +31,22 @@ pub const ACCEPT: &str = "if that is planned, run `slurm-node-agent accept-hardw
 pub const CORRECT_EXPECT: &str = "repair the host, or correct the HostPool's spec.expect";
 pub const RESET_GPU: &str = "reset the GPU";
 
+#[derive(Default)]
 pub struct Discovery {
     pub inventory: Inventory,
     pub nvml: Option<NvmlReport>,
     /// Uncorrected errors since boot, by memory controller.
     pub memory_errors: Vec<(u32, u64)>,
+    pub dimms: Vec<DimmErrors>,
+    pub throttling: Vec<Throttling>,
+    pub pcie: Vec<PcieDevice>,
+    pub amd: Vec<AmdGpu>,
+    pub drives: Vec<NvmeDrive>,
+    pub has_peermem: bool,
+    /// The processes on GPUs that nothing accounts for.
+    pub unowned: Vec<Task>,
+    /// Only looked up while something may have been left on a GPU.
+    pub has_job_steps: bool,
 }
 
 impl Discovery {
@@ -46,47 +62,85 @@ impl Discovery {
         nvml.take_if(|_| {
             !left_out.is_empty() && inventory.gpus.iter().all(|gpu| gpu.vendor != Vendor::Nvidia)
         });
-        Self { inventory, nvml, memory_errors: counters::uncorrected_memory_errors(&Dir::root(root)) }
+        let root = Dir::root(root);
+        let gpus: Vec<_> = inventory.gpus.iter().map(|gpu| gpu.pci_address).collect();
+        let amd = inventory.gpus.iter().filter(|gpu| gpu.driver.as_deref() == Some("amdgpu"));
+        let mut found = Self {
+            memory_errors: counters::uncorrected_memory_errors(&root),
+            dimms: counters::dimm_errors(&root),
+            throttling: counters::throttling(&root),
+            pcie: pcie::read(&root, &gpus),
+            amd: amd.filter_map(|gpu| amd::read(&root, gpu.pci_address)).collect(),
+            drives: nvme::drives(&root),
+            has_peermem: root.exists("sys/module/nvidia_peermem") || root.exists("sys/module/nv_peer_mem"),
+            inventory,
+            nvml,
+            ..Self::default()
+        };
+        found.find_owners(&root);
+        found
+    }
+
+    /// After the drivers have answered, so that a job that has ended meanwhile leaves no process.
+    fn find_owners(&mut self, root: &Dir) {
+        let pids = self.gpu_readings().filter_map(|(_, readings)| readings.processes).flatten();
+        let processes = pids.filter_map(|pid| tasks::task(root, *pid));
+        self.unowned = processes.filter(|process| !tasks::has_owner(root, process)).collect();
+        let has_memory =
+            |(_, gpu): (_, GpuReadings)| gpu.processes == Some(&[]) && gpu.used_mib >= Some(LEFTOVER_MIB);
+        self.has_job_steps =
+            (!self.unowned.is_empty() || self.gpu_readings().any(has_memory)) && tasks::has_job_steps(root);
     }
 
     pub fn hung() -> Fault {
         Fault::new(Check::Hardware, "hardware discovery", "does not finish", "see `dmesg` for a hung driver")
             .immediate()
     }
+}
 
-    pub fn baseline(&self) -> Baseline {
-        let inventory = &self.inventory;
-        let gpu = |gpu: &Gpu| BaselineGpu { pci: gpu.pci_address.to_string(), ..BaselineGpu::default() };
-        let active = network::ports(inventory).filter(|(_, port)| port.state == PortState::Active);
-        let up = network::links(inventory).filter(|(_, nic)| nic.state == LinkState::Up);
-        Baseline {
-            gpus: inventory.gpus.iter().take(Baseline::LIMIT).map(gpu).collect(),
-            rdma: active.take(Baseline::LIMIT).map(|(name, port)| (name, network::gbps(port))).collect(),
-            links: up.take(Baseline::LIMIT).map(|(name, _)| name).collect(),
-            ..Baseline::default()
-        }
-    }
+/// What NVIDIA's and AMD's drivers both tell of a GPU.
+pub struct GpuReadings<'a> {
+    pub pcie_replays: Option<u64>,
+    pub thermal_margin: Option<i64>,
+    pub busy_percent: Option<u32>,
+    pub used_mib: Option<u64>,
+    pub processes: Option<&'a [u32]>,
+}
 
-    /// Fills in what was unknown so far: a host may join before its GPU driver is up.
-    pub fn complete_baseline(&self, baseline: &mut Baseline) {
-        let Self { inventory, nvml, .. } = self;
-        if baseline.cores == 0 {
-            baseline.cores = inventory.cpu.cores;
-        }
-        if baseline.memory_mib == 0 {
-            baseline.memory_mib = inventory.memory.host_mib;
-        }
-        for seen in nvml.iter().flat_map(|report| &report.gpus).filter(|seen| seen.fault.is_none()) {
-            let address = seen.pci_address.map(|address| address.to_string());
-            let Some(gpu) = baseline.gpus.iter_mut().find(|gpu| Some(&gpu.pci) == address.as_ref()) else {
-                continue;
+impl Discovery {
+    /// Of each GPU whose driver has answered.
+    pub fn gpu_readings(&self) -> impl Iterator<Item = (&Gpu, GpuReadings<'_>)> {
+        self.inventory.gpus.iter().filter_map(|gpu| {
+            let readings = match self.nvml.as_ref().and_then(|report| report.gpu(gpu.pci_address)) {
+                Some(&NvmlGpu {
+                    pcie_replays,
+                    thermal_margin,
+                    busy_percent,
+                    used_mib,
+                    ref processes,
+                    ..
+                }) => GpuReadings {
+                    pcie_replays,
+                    thermal_margin,
+                    busy_percent,
+                    used_mib,
+                    processes: processes.as_deref(),
+                },
+                None => {
+                    let &AmdGpu {
+                        pcie_replays, thermal_margin, busy_percent, used_mib, ref processes, ..
+                    } = self.amd.iter().find(|amd| amd.address == gpu.pci_address)?;
+                    GpuReadings {
+                        pcie_replays,
+                        thermal_margin,
+                        busy_percent,
+                        used_mib,
+                        processes: processes.as_deref(),
+                    }
+                }
             };
-            gpu.nvlinks = gpu.nvlinks.max(Some(active_nvlinks(seen)).filter(|links| *links > 0));
-            // MIG without instances is a layout that has not been made yet.
-            if gpu.mig.is_none() && !lacks_instances(seen) {
-                gpu.mig = Some(mig_layout(seen));
-            }
-        }
+            Some((gpu, readings))
+        })
     }
 }
 
@@ -95,6 +149,7 @@ pub struct HardwareView<'a> {
     pub found: &'a Discovery,
     pub baseline: &'a Baseline,
     pub expect: &'a Expect,
+    pub has_device_files: bool,
 }
 
 impl HardwareView<'_> {
@@ -127,7 +182,11 @@ impl HardwareView<'_> {
 
     /// `None` also for a GPU that fails queries, which seems to have lost its links and instances too.
     pub fn baseline_of(&self, gpu: &NvmlGpu) -> Option<&BaselineGpu> {
-        let address = gpu.pci_address.filter(|_| gpu.fault.is_none())?.to_string();
+        self.baseline_at(gpu.pci_address.filter(|_| gpu.fault.is_none())?)
+    }
+
+    pub fn baseline_at(&self, address: PciAddress) -> Option<&BaselineGpu> {
+        let address = address.to_string();
         self.baseline.gpus.iter().find(|before| before.pci == address)
     }
 

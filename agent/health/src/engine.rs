@@ -1,24 +1,25 @@
 //! The loop that owns the tracker. It knows no check by name.
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
-use futures::stream;
-use sna_hardware::{Inventory, nvml};
-use sna_plan::health::{Check, CheckAction, Expect, FaultTracker, LogPosition, Policy, ProbeVerdict};
+use sna_hardware::Inventory;
+use sna_plan::health::{
+    Check, CheckAction, Expect, Fault, FaultTracker, KernelRule, LogPosition, Policy, ProbeVerdict, Rates,
+};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
 
 use crate::check::{HealthCheck, LogView};
-use crate::checks;
-use crate::discovery::{Discovery, HARDWARE, HardwareView, NVML, gpu_name};
+use crate::discovery::{Discovery, HARDWARE, HardwareView, NVML};
 use crate::kernel::reader::{self, LogBatch};
-use crate::netlink::NetworkChanges;
-use crate::network::{Flaps, LINKS, NETWORK, NetworkReading, NetworkView};
-use crate::probe::{DEADLINE, Probe, ProbeEffect};
+use crate::network::{Flaps, LINKS, NETWORK, NetworkView, PortErrors};
+use crate::parts::Parts;
+use crate::probe::ProbeEffect;
 use crate::publisher::{HealthReport, Publisher};
 use crate::schedule::{ProbeAnswer, ProbeSchedule, sleep_or_wait};
 use crate::setup::ProbeContext;
+use crate::{checks, shared_probes};
 
 /// A log that never ends must not hold up the first pass.
 const BACKLOG_DEADLINE: Duration = Duration::from_secs(20);
@@ -26,11 +27,10 @@ const BACKLOG_DEADLINE: Duration = Duration::from_secs(20);
 const POSITION_DELAY: Duration = Duration::from_secs(10);
 /// A job can cause Xids at will, and each look at the GPUs starts a process.
 const KERNEL_RECHECK_GAP: Duration = Duration::from_secs(5);
-const LINK_RECHECK_GAP: Duration = Duration::from_secs(1);
-/// Beyond NVML's deadline, which names the culprit better.
-const DISCOVERY_MARGIN: Duration = Duration::from_secs(30);
+/// Between looks at the GPUs for what jobs have left on them.
+const IDLE_RECHECK_GAP: Duration = Duration::from_secs(30);
 /// The source of the verdict on whether the kernel log can be read.
-const LOG: &str = "log";
+pub const LOG: &str = "log";
 
 /// What the daemon tells the checks.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -54,6 +54,11 @@ struct Engine {
     epoch: Instant,
     inventory: Option<Inventory>,
     flaps: Flaps,
+    port_errors: PortErrors,
+    rates: Rates,
+    parts: Parts,
+    /// For the log's reader.
+    kernel_rules: watch::Sender<Vec<KernelRule>>,
     log_path: PathBuf,
     /// The tracker's own position moves only when the tracker is to be saved anyway.
     position: LogPosition,
@@ -79,17 +84,23 @@ pub async fn run(
     mut requests: mpsc::Receiver<MonitorRequest>,
     reports: watch::Sender<Option<HealthReport>>,
 ) {
-    let (_reader, mut log) = reader::start(log_path.clone(), tracker.log);
+    let first = inputs.borrow_and_update().clone();
+    let (kernel_rules, rules) = watch::channel(first.policy.kernel_rules.clone().unwrap_or_default());
+    let (_reader, mut log) = reader::start(log_path.clone(), tracker.log, context.root.clone(), rules);
     let mut engine = Engine {
         checks: checks::all(),
         context,
-        inputs: inputs.borrow_and_update().clone(),
+        inputs: first,
         schedule: ProbeSchedule::default(),
         position: tracker.log,
         tracker,
         epoch: Instant::now(),
         inventory: None,
         flaps: Flaps::default(),
+        port_errors: PortErrors::new(),
+        rates: Rates::default(),
+        parts: Parts::default(),
+        kernel_rules,
         log_path,
         save_position_at: None,
         backlog_deadline: Some(Instant::now() + BACKLOG_DEADLINE),
@@ -135,7 +146,8 @@ impl Engine {
         let policy = &self.inputs.policy;
         let enabled = self.checks.iter().filter(|(name, _)| policy.action(*name) != CheckAction::Ignore);
         let probes = enabled.flat_map(|(_, check)| check.probes(&self.context, policy));
-        let probes = probes.chain([hardware_probe(&self.context, policy), network_probe(&self.context)]);
+        let probes = probes
+            .chain([shared_probes::hardware(&self.context, policy), shared_probes::network(&self.context)]);
         self.schedule.set_probes(probes.collect());
         self.tracker.retain_sources(|source| {
             source == LOG
@@ -147,8 +159,12 @@ impl Engine {
     fn take_inputs(&mut self, inputs: MonitorInputs) {
         let old = std::mem::replace(&mut self.inputs, inputs);
         if (&old.policy, &old.expect) != (&self.inputs.policy, &self.inputs.expect) {
+            self.kernel_rules.send_replace(self.inputs.policy.kernel_rules.clone().unwrap_or_default());
             self.list_probes();
-            self.schedule.run_all_soon();
+            self.schedule.run_soon_if(|_| true);
+        }
+        if self.inputs.idle && !old.idle && self.inventory.as_ref().is_some_and(|has| !has.gpus.is_empty()) {
+            self.schedule.run_soon(HARDWARE, IDLE_RECHECK_GAP);
         }
     }
 
@@ -184,6 +200,11 @@ impl Engine {
                 ProbeEffect::Restart(other) => self.schedule.restart(&other),
                 ProbeEffect::RestartOnNewThread(other) => self.schedule.restart_on_new_thread(&other),
                 ProbeEffect::ListProbes => self.list_probes(),
+                ProbeEffect::Worked(what) => self.tracker.set_has_worked(what),
+                ProbeEffect::BmcEvents(faults, position) => {
+                    faults.into_iter().for_each(|fault| self.record(fault));
+                    self.tracker.bmc_log = Some(position);
+                }
                 ProbeEffect::Hardware(found) => {
                     let answered = found.is_some();
                     match found {
@@ -192,7 +213,8 @@ impl Engine {
                     }
                     self.accepted.extend(self.accepts.drain(..).map(|reply| (reply, answered)));
                 }
-                ProbeEffect::Network(reading) => {
+                ProbeEffect::Network(mut reading) => {
+                    self.port_errors = std::mem::take(&mut reading.errors);
                     self.observe(NETWORK, None.into(), damp);
                     self.flaps.update(&reading.downs, self.epoch.elapsed());
                     if let Some(inventory) = &mut self.inventory {
@@ -206,18 +228,35 @@ impl Engine {
     }
 
     fn observe(&mut self, source: &str, verdict: ProbeVerdict, damp: bool) {
-        self.tracker.observe(source, verdict, damp, &self.inputs.policy, self.epoch.elapsed());
+        let now = self.epoch.elapsed();
+        let verdict = match verdict {
+            ProbeVerdict::Complete(faults) => ProbeVerdict::Complete(self.rates.judge(faults, now)),
+            ProbeVerdict::Partial(faults) => ProbeVerdict::Partial(self.rates.judge(faults, now)),
+            ProbeVerdict::CannotRun(_) => verdict,
+        };
+        self.tracker.observe(source, verdict, damp, &self.inputs.policy, now);
+    }
+
+    fn record(&mut self, fault: Fault) {
+        let check = self.checks.iter().find(|(name, _)| *name == fault.check);
+        if self.tracker.record(fault, &self.inputs.policy, self.epoch.elapsed())
+            && let Some(source) = check.and_then(|(_, check)| check.probe_after_kernel_fault())
+        {
+            self.schedule.run_soon(source, KERNEL_RECHECK_GAP);
+        }
     }
 
     fn take_hardware(&mut self, found: Discovery, damp: bool) {
         if !self.accepts.is_empty() {
-            self.tracker.baseline = None;
+            self.tracker.drop_baseline();
             self.tracker.set_has_run(LOG, false);
-            [HARDWARE, NVML, LINKS].iter().for_each(|source| self.tracker.undamp(source));
+            self.schedule.run_soon_if(|source| source != HARDWARE);
         }
+        self.parts.update(&found);
         let baseline = self.tracker.baseline.get_or_insert_with(|| found.baseline());
         found.complete_baseline(baseline);
-        let view = HardwareView { found: &found, baseline, expect: &self.inputs.expect };
+        let has_device_files = self.context.has_device_files;
+        let view = HardwareView { found: &found, baseline, expect: &self.inputs.expect, has_device_files };
         let checks = || self.checks.iter().map(|(_, check)| check);
         let faults = checks().flat_map(|check| check.hardware_faults(&view)).collect();
         let of_nvml = if view.nvml_is_silent() {
@@ -237,21 +276,23 @@ impl Engine {
 
     fn check_links(&mut self, damp: bool) {
         let (Some(inventory), Some(baseline)) = (&self.inventory, &self.tracker.baseline) else { return };
-        let view = NetworkView { inventory, baseline, expect: &self.inputs.expect, flaps: &self.flaps };
+        let MonitorInputs { policy, expect, .. } = &self.inputs;
+        let view = NetworkView {
+            inventory,
+            baseline,
+            expect,
+            policy,
+            flaps: &self.flaps,
+            errors: &self.port_errors,
+        };
         let faults = self.checks.iter().flat_map(|(_, check)| check.network_faults(&view)).collect();
         self.observe(LINKS, ProbeVerdict::Complete(faults), damp);
     }
 
     fn take_log(&mut self, batch: LogBatch) {
-        let left_out: Vec<String> = self.context.left_out_gpus.iter().copied().map(gpu_name).collect();
-        for fault in batch.faults.into_iter().filter(|fault| !left_out.contains(&fault.device)) {
-            let check = self.checks.iter().find(|(name, _)| *name == fault.check);
-            if self.tracker.record(fault, &self.inputs.policy, self.epoch.elapsed())
-                && let Some(source) = check.and_then(|(_, check)| check.probe_after_kernel_fault())
-            {
-                self.schedule.run_soon(source, KERNEL_RECHECK_GAP);
-            }
-        }
+        let left_out: Vec<String> = self.context.left_out_gpus.iter().map(ToString::to_string).collect();
+        let counts = |fault: &Fault| !left_out.iter().any(|address| fault.is_about(address));
+        batch.faults.into_iter().filter(counts).for_each(|fault| self.record(fault));
         self.position = batch.position;
         // A file outlives a reboot, after which a repeat beyond the saved position would be news.
         if self.position.file != self.tracker.log.file {
@@ -294,6 +335,8 @@ impl Engine {
         if self.complete {
             self.tracker.settle(&self.inputs.policy, self.epoch.elapsed());
         }
+        self.tracker
+            .annotate(UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(), |fault| self.parts.of(fault));
         let findings = self.tracker.findings(&self.inputs.policy, &self.context.scripts.node);
         let (inventory, awaited) = (self.inventory.as_ref(), !resumes.is_empty());
         if self.publisher.is_due(&self.tracker, &findings, inventory, self.complete, awaited) {
@@ -309,27 +352,4 @@ impl Engine {
         resumes.into_iter().for_each(|reply| _ = reply.send(()));
         self.accepted.drain(..).for_each(|(reply, answered)| _ = reply.send(answered));
     }
-}
-
-fn hardware_probe(context: &ProbeContext, policy: &Policy) -> Probe {
-    let (root, nvml, left_out) = (context.root.clone(), context.nvml.clone(), context.left_out_gpus.clone());
-    let deadline = policy.gpu_timeout().unwrap_or(nvml::DEADLINE);
-    let read = move || Box::new(Discovery::read(&root, nvml.clone(), deadline, &left_out));
-    let apply = |found, _: &_| vec![ProbeEffect::Hardware(found)];
-    let probe = Probe::on_thread(HARDWARE, deadline + DISCOVERY_MARGIN, read, apply);
-    Probe { second_source: Some(NVML), ..probe }
-}
-
-fn network_probe(context: &ProbeContext) -> Probe {
-    let root = context.root.clone();
-    let read = move || Box::new(NetworkReading::read(&root));
-    let probe = Probe::on_thread(NETWORK, 3 * DEADLINE, read, |reading, _| {
-        vec![reading.map_or(ProbeEffect::Verdict(Some(NetworkReading::hung()).into()), ProbeEffect::Network)]
-    });
-    let next = async |mut links: NetworkChanges| {
-        links.next().await;
-        Some((LINK_RECHECK_GAP, links))
-    };
-    let changes = move || stream::unfold(NetworkChanges::of_links(), next);
-    Probe { second_source: Some(LINKS), ..probe.woken_by(changes) }
 }

@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::sync::Arc;
 
-use sna_plan::health::{Expect, Policy};
+use sna_plan::health::{Expect, FailedLaunches, Policy};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::engine::{self, MonitorInputs, MonitorRequest};
@@ -17,6 +17,7 @@ use crate::setup::{CommandFactory, MonitorSetup, ProbeContext};
 pub struct Monitor {
     inputs: watch::Sender<MonitorInputs>,
     clock_skew: watch::Sender<Option<i64>>,
+    failed_launches: watch::Sender<Option<FailedLaunches>>,
     requests: mpsc::Sender<MonitorRequest>,
     reports: watch::Receiver<Option<HealthReport>>,
 }
@@ -39,22 +40,27 @@ impl Monitor {
         let first = MonitorInputs { policy: setup.policy, expect: setup.expect, idle: false };
         let (inputs, their_inputs) = watch::channel(first);
         let (clock_skew, their_skew) = watch::channel(None);
+        let (failed_launches, their_launches) = watch::channel(None);
         let (requests, their_requests) = mpsc::channel(8);
         let (their_reports, reports) = watch::channel(None);
         let context = ProbeContext {
             root: setup.root,
+            has_device_files: setup.has_device_files,
             scripts: ScriptDir { dir: setup.checks_dir, owner: setup.script_owner, node: setup.node },
             nvml: setup.nvml,
             left_out_gpus: setup.left_out_gpus,
             supervisor,
             units: setup.units,
             clock_skew: their_skew,
+            failed_launches: their_launches,
+            devices: setup.devices,
+            bmc_log: setup.saved.bmc_log,
         };
         let mut tracker = setup.saved;
         tracker.start(&setup.boot_id);
         let log = setup.kernel_log;
         tokio::spawn(engine::run(context, tracker, log, their_inputs, their_requests, their_reports));
-        Self { inputs, clock_skew, requests, reports }
+        Self { inputs, clock_skew, failed_launches, requests, reports }
     }
 
     /// `None` until a finding drains, the inventory is known or every check has answered.
@@ -77,6 +83,11 @@ impl Monitor {
     /// Seconds between this host's clock and the API server's.
     pub fn set_clock_skew(&self, seconds: Option<i64>) {
         self.clock_skew.send_if_modified(|skew| std::mem::replace(skew, seconds) != seconds);
+    }
+
+    /// What the controller has seen of this node's jobs.
+    pub fn set_failed_launches(&self, seen: Option<FailedLaunches>) {
+        self.failed_launches.send_if_modified(|known| std::mem::replace(known, seen) != seen);
     }
 
     /// An administrator's resume, of the latches that last occurred by the [`HealthReport::sequence`] `up_to`.

@@ -11,7 +11,11 @@ use std::thread;
 use futures::{Stream, stream};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use sna_plan::health::{Check, Fault, FaultTracker};
 use tokio::sync::mpsc;
+
+use crate::discovery::ACCEPT;
+use crate::probe::ProbeEffect;
 
 const OWN: &str = "/proc/self/mountinfo";
 /// Hosts that run many containers have tens of thousands of mounts.
@@ -19,11 +23,42 @@ const LIMIT: u64 = 32 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum MountState {
-    /// With its id and device, which tell one mount from the next.
-    Mounted(String),
+    Mounted(Mount),
     /// Not mounted, but the automounter would be asked.
     Automount,
     Absent,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mount {
+    /// Its id and device, which tell one mount from the next.
+    identity: String,
+    /// The type of its file system.
+    pub kind: String,
+    pub is_read_only: bool,
+}
+
+/// A fault if the file system has turned read-only, and otherwise what to remember of it.
+pub(crate) fn writability(
+    check: Check,
+    path: &str,
+    is_read_only: bool,
+    tracker: &FaultTracker,
+) -> (Option<Fault>, Option<ProbeEffect>) {
+    let key = format!("writing to {path}");
+    if !is_read_only {
+        return (None, Some(ProbeEffect::Worked(key)));
+    }
+    let step = format!("see `dmesg` for the cause, and mount it read-write; {ACCEPT}");
+    (
+        tracker.has_worked(&key).then(|| Fault::new(check, path, "has turned read-only", &step).definite()),
+        None,
+    )
+}
+
+/// As the table and fstab write a path.
+pub fn unescape(path: &str) -> String {
+    path.replace("\\040", " ").replace("\\011", "\t").replace("\\134", "\\")
 }
 
 /// The state of each of `points`, which hold no symbolic link.
@@ -38,15 +73,20 @@ pub fn read(root: &Path, points: &[PathBuf]) -> io::Result<Vec<MountState>> {
         let (Some(id), Some(device), Some(at)) = (fields.next(), fields.nth(1), fields.nth(1)) else {
             continue;
         };
-        let at = PathBuf::from(at.replace("\\040", " ").replace("\\134", "\\"));
+        let at = PathBuf::from(unescape(at));
+        let (options, mut file_system) = (fields.next(), fields.skip_while(|field| *field != "-"));
+        let (kind, its_options) = (file_system.nth(1).unwrap_or_default(), file_system.nth(1));
         for (point, best) in points.iter().zip(&mut found).filter(|(point, _)| point.starts_with(&at)) {
             let depth = at.as_os_str().len();
-            if line.split_once(" - ").is_some_and(|(_, source)| source.starts_with("autofs ")) {
+            if kind == "autofs" {
                 if depth >= best.0 && !matches!(best.1, MountState::Mounted(_)) {
                     *best = (depth, MountState::Automount);
                 }
             } else if *point == at {
-                *best = (depth, MountState::Mounted(format!("{id} {device}")));
+                let mut options = options.iter().chain(&its_options).flat_map(|options| options.split(','));
+                let is_read_only = options.any(|option| matches!(option, "ro" | "emergency_ro"));
+                let mount = Mount { identity: format!("{id} {device}"), kind: kind.into(), is_read_only };
+                *best = (depth, MountState::Mounted(mount));
             } else if depth > best.0 {
                 *best = (depth, MountState::Absent);
             }

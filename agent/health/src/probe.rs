@@ -1,5 +1,6 @@
 //! A probe is one reading that a check repeats, such as the free space of one disk.
 
+use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,7 +8,9 @@ use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, Stream, StreamExt};
 use sna_hardware::deadline::Worker;
-use sna_plan::health::{Fault, FaultTracker, ProbeVerdict};
+use sna_plan::health::{Fault, FaultTracker, ProbeVerdict, SelPosition};
+
+use tokio::sync::watch;
 
 use crate::discovery::Discovery;
 use crate::network::NetworkReading;
@@ -28,6 +31,10 @@ pub enum ProbeEffect {
     RestartOnNewThread(String),
     /// Asks the checks for their probes again.
     ListProbes,
+    /// To be remembered, for [`FaultTracker::has_worked`].
+    Worked(String),
+    /// The faults among the new entries of the BMC's event log, and the position of the last entry.
+    BmcEvents(Vec<Fault>, SelPosition),
     /// `None` if discovery hangs.
     Hardware(Option<Box<Discovery>>),
     Network(Box<NetworkReading>),
@@ -85,6 +92,20 @@ impl Probe {
         read: impl Fn(Worker) -> F + Send + 'static,
     ) -> Self {
         Self::with_effects(source, read, |verdict, _| vec![ProbeEffect::Verdict(verdict)])
+    }
+
+    /// For a value that the daemon keeps up to date.
+    pub fn following<T: Copy + Send + Sync + 'static>(
+        source: &str,
+        value: &watch::Receiver<T>,
+        judge: impl Fn(T) -> ProbeVerdict + Send + 'static,
+    ) -> Self {
+        let (value, changes) = (value.clone(), value.clone());
+        let next = async |mut value: watch::Receiver<T>| {
+            value.changed().await.ok().map(|()| (Duration::ZERO, value))
+        };
+        Self::new(source, move |_| ready(judge(*value.borrow())))
+            .woken_by(move || stream::unfold(changes.clone(), next))
     }
 
     fn with_effects<R: Send + 'static, F: Future<Output = R> + Send + 'static>(

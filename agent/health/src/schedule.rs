@@ -97,8 +97,8 @@ impl ProbeSchedule {
         }
     }
 
-    pub fn run_all_soon(&mut self) {
-        for scheduled in self.probes.values_mut() {
+    pub fn run_soon_if(&mut self, is_wanted: impl Fn(&str) -> bool) {
+        for scheduled in self.probes.values_mut().filter(|scheduled| is_wanted(&scheduled.probe.source)) {
             scheduled.run_by(scheduled.started + scheduled.probe.own_interval.unwrap_or_default());
         }
     }

@@ -35,6 +35,8 @@ async fn healthy_gpus_pass_and_one_too_few_does_not() {
     let monitor = Monitor::start(MonitorSetup {
         left_out_gpus: Vec::new(),
         root: "/".into(),
+        devices: Arc::new(sna_health::DeviceFiles("/".into())),
+        has_device_files: true,
         kernel_log: "/dev/kmsg".into(),
         checks_dir: "/nonexistent".into(),
         script_owner: 0,

@@ -34,6 +34,14 @@ impl OfferedGpu<'_> {
         self.device.kind.clone().unwrap_or_else(|| self.gpu.model.to_ascii_lowercase().replace(' ', "_"))
     }
 
+    /// Such as `mi300x`, or `mi300x_cpx` for a partition.
+    fn amd_type(&self) -> Option<String> {
+        let family = self.gpu.family.as_ref().filter(|_| self.gpu.vendor == Vendor::Amd)?;
+        let modes = self.gpu.partitioning.as_deref().filter(|_| !self.gpu.partitions.is_empty());
+        let mode: String = modes.unwrap_or_default().chars().take_while(char::is_ascii_alphabetic).collect();
+        Some(format!("{family}_{mode}").trim_end_matches('_').to_ascii_lowercase())
+    }
+
     /// Slurm's own rule is the longest type that is part of the name. A MIG instance must keep its profile.
     fn best_type<'t>(&self, types: impl Iterator<Item = &'t str>) -> Option<&'t str> {
         let name = self.name();
@@ -96,7 +104,9 @@ impl<'a> GpuOffer<'a> {
         let without_files = self.lines_for("gpu").filter(|line| line.files.is_none());
         let central = it.best_type(without_files.filter_map(|line| line.kind.as_deref()));
         let chosen = central.or(it.best_type(self.bundle.gpus.types.iter().map(Feature::as_str)));
-        chosen.map(str::to_owned).or(it.device.kind.clone())
+        // AutoDetect's name for an AMD GPU depends on ROCm's version, and a type has to be part of that name.
+        let of_amd = it.amd_type().filter(|_| self.has_own_file() && !self.autodetects);
+        chosen.map(str::to_owned).or(it.device.kind.clone()).or(of_amd)
     }
 
     pub fn devices(&self) -> Vec<GresDevice> {
@@ -284,6 +294,32 @@ mod tests {
         let Resources { gpus, shared_gpus, .. } =
             GpuOffer::new("n1", &bundle, &inventory, true).resources()?;
         Ok(gpus.iter().chain(&shared_gpus).map(|(kind, count)| format!("{kind}:{count} ")).collect())
+    }
+
+    #[test]
+    fn an_amd_gpu_has_its_family_as_its_type_where_the_agent_describes_it() {
+        let types = |gres_conf, partitions: usize| {
+            let (slurm, gres) = (Conf::parse("GresTypes=gpu"), Conf::parse(gres_conf));
+            let gres_conf = sna_slurm::gres_conf::summarize(&slurm, Some(&gres));
+            let bundle = Bundle { gres: slurm.gres_support(Some(&gres)), gres_conf, ..Bundle::default() };
+            let gpu = Gpu {
+                vendor: Vendor::Amd,
+                family: Some("mi300x".into()),
+                device_files: vec!["/dev/dri/renderD128".into()],
+                partitioning: Some("CPX/NPS4".into()),
+                partitions: (128..)
+                    .take(partitions)
+                    .map(|minor| format!("/dev/dri/renderD{minor}"))
+                    .collect(),
+                ready: true,
+                ..Gpu::default()
+            };
+            let inventory = Inventory { gpus: vec![gpu], ..Inventory::default() };
+            Vec::from_iter(GpuOffer::new("n1", &bundle, &inventory, true).resources().unwrap().gpus)
+        };
+        assert_eq!(types("Include /etc/slurm/gres.local", 0), [("mi300x".into(), 1)]);
+        assert_eq!(types("Include /etc/slurm/gres.local", 8), [("mi300x_cpx".into(), 8)]);
+        assert_eq!(types("AutoDetect=rsmi", 8), [(UNTYPED.into(), 8)]);
     }
 
     #[test]

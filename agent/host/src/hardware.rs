@@ -1,10 +1,12 @@
 //! Hardware discovery, with NVML in a child of our own binary.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Command;
 
 use sna_api::member::HardwareSummary;
 use sna_hardware::{Inventory, NvmlSource};
+use sna_plan::fleet::HostTraits;
 
 /// The hidden subcommand that prints NVML's report.
 pub const NVML_COMMAND: &str = "read-nvml";
@@ -24,7 +26,7 @@ pub fn discover(root: &Path, this_machine: bool) -> Inventory {
 
 pub fn summarize(inventory: &Inventory) -> HardwareSummary {
     let count = |length: usize| u32::try_from(length).unwrap_or(u32::MAX);
-    let models: std::collections::BTreeSet<&String> = inventory.gpus.iter().map(|gpu| &gpu.model).collect();
+    let models: BTreeSet<&String> = inventory.gpus.iter().map(|gpu| &gpu.model).collect();
     HardwareSummary {
         cpus: inventory.cpu.threads,
         cores: inventory.cpu.cores,
@@ -35,5 +37,26 @@ pub fn summarize(inventory: &Inventory) -> HardwareSummary {
         gpu_models: models.into_iter().take(8).map(|model| sna_plan::one_line(model, 128)).collect(),
         nics: count(inventory.nics.len()),
         rdma: count(inventory.rdma.len()),
+        traits: traits(inventory),
+    }
+}
+
+fn traits(Inventory { platform, gpus, rdma, .. }: &Inventory) -> HostTraits {
+    fn distinct(values: impl IntoIterator<Item = Option<String>>) -> String {
+        let values: BTreeSet<_> = values.into_iter().flatten().collect();
+        sna_plan::one_line(&Vec::from_iter(values).join(" and "), HostTraits::MAX_CHARS)
+    }
+    let lanes = |width: Option<u32>| width.map(|width| format!("x{width}"));
+    let adapters = || rdma.iter().filter(|adapter| adapter.physical_function.is_none());
+    HostTraits {
+        model: distinct([platform.model.clone()]),
+        bios: distinct([platform.bios.clone()]),
+        kernel: distinct([platform.kernel.clone()]),
+        gpu_driver: distinct(gpus.iter().map(|gpu| gpu.driver_version.clone())),
+        gpu_firmware: distinct(gpus.iter().map(|gpu| gpu.firmware_version.clone())),
+        gpu_link_width: distinct(gpus.iter().map(|gpu| lanes(gpu.pcie_width))),
+        rdma_firmware: distinct(adapters().map(|adapter| adapter.firmware_version.clone())),
+        rdma_link_width: distinct(adapters().map(|adapter| lanes(adapter.pcie_width))),
+        memory_speed: distinct([platform.memory_speed.map(|speed| format!("{speed} MT/s"))]),
     }
 }

@@ -1,6 +1,7 @@
 //! The host itself: its files, settings, saved state, users, network, systemd and slurmd.
 
 pub mod changes;
+pub mod checks;
 pub mod child;
 pub mod control;
 pub mod desired;

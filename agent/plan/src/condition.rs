@@ -16,6 +16,7 @@ pub enum ConditionType {
     RoomForNodes,
     RolloutHealthy,
     VersionsSupported,
+    HostsAlike,
     Included,
     LiveUpdates,
 }

@@ -190,6 +190,11 @@ fn the_portable_part_of_a_sick_eight_gpu_host_is_small() {
         pci: format!("0000:{n:02x}:00.0"),
         nvlinks: Some(18),
         mig: Some("2x1g.10gb,1x2g.20gb,1x3g.40gb".into()),
+        partitioning: None,
+    };
+    let link = |n: usize| {
+        let id = ["10de:2330", "15b3:1021", "144d:a80a"][n % 3].into();
+        sna_plan::health::BaselineLink { pci: format!("0000:{n:02x}:00.0"), id, width: 16, speed: 32_000 }
     };
     tracker.baseline = Some(Baseline {
         cores: 192,
@@ -197,6 +202,9 @@ fn the_portable_part_of_a_sick_eight_gpu_host_is_small() {
         gpus: (0..8).map(gpu).collect(),
         rdma: (0..12).map(|n| (format!("mlx5_{n}/1"), 400)).collect(),
         links: (0..12).map(|n| format!("enp{n}s0f0np0")).collect(),
+        ports: vec![Default::default(); 12],
+        pcie: (0..28).map(link).collect(),
+        peermem: true,
     });
     (0..200).for_each(|n| _ = tracker.record(xid(n, 95), &Policy::default(), at(0)));
     let size = json!(tracker.backup()).to_string().len();

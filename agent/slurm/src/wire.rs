@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 use sna_api::member::{RecordPresence, SlurmMirror};
+use sna_plan::health::{JobLaunch, LAUNCH_SECONDS};
 use sna_plan::node::{AttributeUpdate, Attributes, ReservedBy};
 use sna_plan::{Seconds, SlurmNode, one_line, partition};
 
@@ -70,6 +71,7 @@ impl Reply {
     pub fn checked(mut self) -> Result<Self, SlurmError> {
         let now = self.last_update.get().unwrap_or_else(sna_api::now);
         self.nodes.iter_mut().flatten().for_each(|node| node.read_at = now);
+        self.jobs.iter_mut().flatten().for_each(|job| job.read_at = now);
         self.reservations.iter_mut().flatten().for_each(|reservation| reservation.read_at = now);
         let Some(ReplyError { description, error, error_number }) = self.errors.first() else {
             return Ok(self);
@@ -124,6 +126,8 @@ pub struct Node {
     pub slurmd_start_time: Number,
     /// Slurm clears it to ask for a registration.
     pub boot_time: Number,
+    /// When its last job ended.
+    pub last_busy: Number,
     #[serde(skip)]
     pub read_at: Seconds,
 }
@@ -232,7 +236,11 @@ pub struct Job {
     partition: String,
     node_count: Number,
     time_limit: Number,
+    user_id: u32,
+    start_time: Number,
     end_time: Number,
+    #[serde(skip)]
+    read_at: Seconds,
 }
 
 impl Job {
@@ -291,6 +299,23 @@ impl Job {
             nodes: held.into_iter().chain(asked_for.unwrap_or_default()).collect(),
             needs: usize::try_from(needs).unwrap_or(usize::MAX),
         })
+    }
+
+    /// `None` until it is clear how its launch went, and for a job on several nodes, where any may be to blame.
+    pub fn launch(&self) -> Option<JobLaunch<'_>> {
+        let started =
+            self.start_time.get().filter(|_| !self.nodes.is_empty() && !self.nodes.contains([',', '[']))?;
+        let until =
+            if self.in_state(&["RUNNING", "SUSPENDED"]) { self.read_at } else { self.end_time.get()? };
+        let has_launched = self.in_state(&["COMPLETED"]) || until.saturating_sub(started) > LAUNCH_SECONDS;
+        (!self.in_state(&["PENDING", "CONFIGURING"]) && (has_launched || self.in_state(&["FAILED"])))
+            .then_some(JobLaunch {
+                job: self.job_id,
+                user: self.user_id,
+                node: &self.nodes,
+                started,
+                failed: !has_launched,
+            })
     }
 
     /// When the time limit ends the job, in Unix seconds.

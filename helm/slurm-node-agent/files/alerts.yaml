@@ -67,6 +67,25 @@ groups:
         annotations:
           summary: Pool {{ $labels.pool }} has {{ $value }} host(s) that fail a health check.
           description: To see the hosts and their faults, run `slurm-node-agent -n {{ $labels.namespace }} members`.
+      # Jobs can cause the warnings of the other checks.
+      - alert: SlurmNodeAgentHostsDegraded
+        expr: |
+          max by (namespace, pool, check) (slurm_node_agent_controller_members_warned{namespace="NAMESPACE",
+            check=~"bmc|storage|pcie|memory|cpu|nic|rdma|nvlink|link"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Pool {{ $labels.pool }} has {{ $value }} host(s) with a warning from the {{ $labels.check }} check.
+          description: They still take jobs. To see the hosts and the parts, run `slurm-node-agent -n {{ $labels.namespace }} doctor`.
+      - alert: SlurmNodeAgentHostsDiffer
+        expr: |
+          min by (namespace, pool) (slurm_node_agent_controller_pool_condition{namespace="NAMESPACE", condition="HostsAlike"}) == 0
+            and min by (namespace, pool) (slurm_node_agent_controller_pool_condition{namespace="NAMESPACE", condition="Ready"}) == 1
+        for: 6h
+        labels: {severity: info}
+        annotations:
+          summary: Hosts in pool {{ $labels.pool }} differ from the others in firmware, drivers, kernel or link width.
+          description: To see which hosts, run `kubectl -n {{ $labels.namespace }} describe hostpool {{ $labels.pool }}`.
       - alert: SlurmNodeAgentHostsSilent
         expr: max by (namespace, pool) (slurm_node_agent_controller_members_silent{namespace="NAMESPACE"}) > 0
         for: 15m

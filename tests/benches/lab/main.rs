@@ -10,6 +10,7 @@ mod faults;
 mod fleet;
 mod idle;
 mod join;
+mod nhc;
 mod probes;
 mod scale;
 mod scheduler;
@@ -54,6 +55,7 @@ fn main() -> ExitCode {
         ("closing", closing::run),
         ("drains", drains::run),
         ("idle", idle::run),
+        ("nhc", nhc::run),
         ("fleet", fleet::run),
         ("scheduler", scheduler::run),
         ("discover", discover::run),

@@ -47,6 +47,18 @@ pub struct Device {
     pub nvlinks: Vec<bool>,
     /// The PCI address at the far end of each link.
     pub nvlink_peers: Vec<String>,
+    /// Each link's count of replays, and of recoveries.
+    pub nvlink_errors: Option<(u64, u64)>,
+    /// NVML's number for it: 1 is a reset, and 2 a reboot.
+    pub recovery_action: Option<u64>,
+    pub pcie_replays: Option<u32>,
+    /// In degrees Celsius. It slows down at 90.
+    pub temperature: Option<u32>,
+    pub busy_percent: Option<u32>,
+    #[serde(rename = "usedMiB")]
+    pub used_mib: u64,
+    /// The ids of those with a compute context.
+    pub processes: Option<Vec<u32>>,
 }
 
 /// How every query about a device ends.

@@ -14,7 +14,7 @@ use std::{
 };
 
 use nvml_wrapper_sys::bindings::{
-    field_id::*, nvmlDevice_t as Handle, nvmlFieldValue_t, nvmlMemory_v2_t, nvmlPciInfo_t,
+    field_id::*, nvmlDevice_t as Handle, nvmlFieldValue_t, nvmlMemory_v2_t, nvmlPciInfo_t, nvmlProcessInfo_t,
     nvmlReturn_enum_NVML_ERROR_DRIVER_NOT_LOADED as DRIVER_NOT_LOADED,
     nvmlReturn_enum_NVML_ERROR_GPU_IS_LOST as GPU_IS_LOST,
     nvmlReturn_enum_NVML_ERROR_INSUFFICIENT_SIZE as INSUFFICIENT_SIZE,
@@ -24,7 +24,8 @@ use nvml_wrapper_sys::bindings::{
     nvmlReturn_enum_NVML_ERROR_NOT_SUPPORTED as NOT_SUPPORTED,
     nvmlReturn_enum_NVML_ERROR_RESET_REQUIRED as RESET_REQUIRED,
     nvmlReturn_enum_NVML_ERROR_UNKNOWN as UNKNOWN, nvmlReturn_enum_NVML_SUCCESS as SUCCESS,
-    nvmlReturn_t as Code, nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_LONG_LONG as UNSIGNED_LONG_LONG,
+    nvmlReturn_t as Code, nvmlUtilization_t,
+    nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_LONG_LONG as UNSIGNED_LONG_LONG,
 };
 
 use crate::host::{Device, Init, State, host};
@@ -126,7 +127,8 @@ device_queries! {
     };
     nvmlDeviceGetMemoryInfo_v2(gpu, out: *mut nvmlMemory_v2_t) => {
         let (memory, total) = (out.as_mut()?, gpu.memory_mib? << 20);
-        (memory.total, memory.free) = (total, total);
+        (memory.total, memory.used) = (total, gpu.used_mib << 20);
+        memory.free = total.saturating_sub(memory.used);
         Some(SUCCESS)
     };
     nvmlDeviceGetCudaComputeCapability(gpu, major: *mut c_int, minor: *mut c_int) =>
@@ -154,6 +156,21 @@ device_queries! {
         Some(put(out, gpu.slowdowns.iter().fold(0, |bits, reason| bits | *reason as u64)));
     nvmlDeviceGetNvLinkState(gpu, link: c_uint, out: *mut c_uint) =>
         Some(put(out, (*gpu.nvlinks.get(link as usize)?).into()));
+    nvmlDeviceGetNvLinkErrorCounter(gpu, _link: c_uint, counter: c_uint, out: *mut u64) =>
+        gpu.nvlink_errors.map(|(replays, recoveries)| put(out, *[replays, recoveries].get(counter as usize).unwrap_or(&0)));
+    nvmlDeviceGetPcieReplayCounter(gpu, out: *mut c_uint) => Some(put(out, gpu.pcie_replays?));
+    nvmlDeviceGetTemperature(gpu, _sensor: c_uint, out: *mut c_uint) => Some(put(out, gpu.temperature?));
+    nvmlDeviceGetTemperatureThreshold(gpu, _kind: c_uint, out: *mut c_uint) => gpu.temperature.map(|_| put(out, 90));
+    nvmlDeviceGetUtilizationRates(gpu, out: *mut nvmlUtilization_t) =>
+        Some(put(out, nvmlUtilization_t { gpu: gpu.busy_percent?, memory: 0 }));
+    nvmlDeviceGetComputeRunningProcesses_v3(gpu, count: *mut c_uint, out: *mut nvmlProcessInfo_t) => {
+        let pids = gpu.processes.as_ref()?;
+        if (count.replace(pids.len() as c_uint) as usize) < pids.len() {
+            return Some(INSUFFICIENT_SIZE);
+        }
+        pids.iter().enumerate().for_each(|(index, pid)| (*out.add(index)).pid = *pid);
+        Some(SUCCESS)
+    };
     nvmlDeviceGetFieldValues(gpu, count: c_int, values: *mut nvmlFieldValue_t) => {
         for value in slice::from_raw_parts_mut(values, count.try_into().ok()?) {
             let number = field(gpu, value.fieldId);
@@ -180,6 +197,7 @@ fn field(gpu: &Device, id: u32) -> Option<u64> {
         NVML_FI_DEV_RETIRED_SBE => pages?.single_bit,
         NVML_FI_DEV_RETIRED_DBE => pages?.double_bit,
         NVML_FI_DEV_RETIRED_PENDING => pages?.pending.into(),
+        NVML_FI_DEV_GET_GPU_RECOVERY_ACTION => gpu.recovery_action?,
         _ => return None,
     })
 }

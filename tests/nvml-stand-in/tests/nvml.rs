@@ -158,11 +158,18 @@ fn failures_are_told_apart() {
     assert_eq!(failure("versionMismatch"), Some(NvmlFailure::VersionMismatch));
     assert!(matches!(failure("crash"), Some(NvmlFailure::Other(_))));
 
-    // An unloadable file, since removing it would uncover a real NVML.
     let host = Host::new(json!({}));
     fs::remove_file(host.path("libnvidia-ml.so.1")).unwrap();
     host.write("libnvidia-ml.so.1", "");
-    assert_eq!(host.report().failure, Some(NvmlFailure::NoLibrary));
+    assert!(
+        matches!(host.report().failure, Some(NvmlFailure::BrokenLibrary(why)) if why.contains("too short"))
+    );
+
+    fs::remove_file(host.path("libnvidia-ml.so.1")).unwrap();
+    // That uncovers the real library, on a machine that has one.
+    let installed = std::process::Command::new("/sbin/ldconfig").arg("-p").output().unwrap().stdout;
+    let is_missing = !String::from_utf8_lossy(&installed).contains("libnvidia-ml.so");
+    assert_eq!(host.report().failure == Some(NvmlFailure::NoLibrary), is_missing);
 }
 
 #[test]

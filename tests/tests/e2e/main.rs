@@ -20,6 +20,7 @@ mod fleet;
 mod foreign;
 mod gpus;
 mod health;
+mod health_of_pools;
 mod hosts;
 mod identity;
 mod joining;

@@ -254,6 +254,8 @@ fn rails_make_one_leaf_and_a_clique_one_block() {
     host.cable("management");
     host.write("/etc/fabric", FABRIC);
     host.sh(SIMULATED_ADAPTERS);
+    // Or the agent's first look could come before the switch's first announcement.
+    wait_for_output(&host, "lldpcli show neighbors", &["management"]);
     host.sh(JOIN);
     for other in [site.host(2), site.host(3)] {
         other.write("/etc/slurm/gres.local", "");
@@ -269,7 +271,7 @@ fn rails_make_one_leaf_and_a_clique_one_block() {
     load_file(&site, "nvl-12ab-34.7");
     wait_for_topology(&site, GPU_POOL, "TreeUnused", 1);
     let neighbours = site.member("n1")["status"]["network"]["neighbours"].to_string();
-    assert_has(&neighbours, &["rail1", "rail2", "\"ib-0000"]);
+    assert_has(&neighbours, &["rail1", "rail2", "\"ib-0000", "management"]);
 
     let drawn = site.kube().json("slurm-node-agent topology -o json");
     let leaf = text(&drawn["tree"]["children"][0]["children"][0]["name"]);

@@ -2,6 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use sna_plan::health::FailedLaunches;
 use sna_plan::node::Attributes;
 use sna_plan::{NodeLookup, SlurmNode};
 
@@ -28,6 +29,8 @@ pub struct SlurmMirror {
     pub job_count: u32,
     /// While the node is draining: up to 10 of those jobs, the last to end first.
     pub jobs: Vec<JobSummary>,
+    /// Set while the node's latest jobs have all failed at launch, and their owners' jobs run elsewhere.
+    pub failed_launches: Option<FailedLaunches>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -4,7 +4,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use sna_plan::ConditionType::Ready;
-use sna_plan::health::HealthBackup;
+use sna_plan::fleet::HostTraits;
+use sna_plan::health::{Check, HealthBackup};
 pub use sna_plan::node::Mode;
 use sna_plan::node::Resources;
 use sna_plan::{Hold, Phase};
@@ -119,6 +120,9 @@ pub struct HardwareSummary {
     pub nics: u32,
     /// RDMA adapters.
     pub rdma: u32,
+    /// What hosts of one model should have in common.
+    #[serde(skip_serializing_if = "HostTraits::is_empty")]
+    pub traits: HostTraits,
 }
 
 impl std::fmt::Display for HardwareSummary {
@@ -162,6 +166,10 @@ pub struct AgentStatus {
     pub resources: Option<Resources>,
     /// The hardware baseline and latched faults, which a reinstalled host gets back.
     pub health: Option<HealthBackup>,
+    /// The checks that have a finding which does not close the node.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<String>", length(max = 32), inner(length(max = 16)))]
+    pub warnings: Vec<Check>,
     /// The agent's last word: Left, or BackedOut of a join that failed.
     pub departure: Option<Departure>,
 }

@@ -9,6 +9,7 @@ use kube::ResourceExt;
 use serde_json::json;
 use sna_api::NodeSetMember;
 use sna_api::member::{JobSummary, RecordPresence, SlurmMirror};
+use sna_plan::health::FailedLaunches;
 use sna_plan::{Phase, one_line};
 use sna_slurm::{Job, Node, Rest, hostlist};
 use tokio::task::{AbortHandle, JoinSet};
@@ -16,6 +17,7 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::shared::context::{ClusterKey, ClusterSummary, Context, PARALLEL_WRITES};
 use crate::shared::election::Leadership;
+use crate::shared::launches::LaunchWatch;
 use crate::shared::throttle::Throttle;
 
 const INTERVAL: Duration = Duration::from_secs(2);
@@ -49,6 +51,7 @@ pub async fn run(context: &Arc<Context>) {
 async fn follow(context: Arc<Context>, cluster: ClusterKey) {
     let mut stale = context.mirror_stale.subscribe();
     let (mut last_answer, mut throttle) = (Instant::now(), Throttle::default());
+    let mut launches = LaunchWatch::default();
     loop {
         stale.mark_unchanged();
         let led = context.led();
@@ -61,7 +64,7 @@ async fn follow(context: Arc<Context>, cluster: ClusterKey) {
         });
         let started = Instant::now();
         let bulk = match connections.values().next().map(|connection| &connection.rest) {
-            Some(Ok(rest)) => read(rest, &members).await,
+            Some(Ok(rest)) => read(rest, &members, &mut launches).await,
             Some(Err(error)) => Err(error.clone()),
             // Its pools are gone or no longer led, which says nothing about Slurm.
             None => {
@@ -98,9 +101,14 @@ struct BulkRead {
     nodes: HashMap<String, Node>,
     /// By draining node.
     jobs: HashMap<String, Vec<Arc<Job>>>,
+    failed_launches: BTreeMap<String, FailedLaunches>,
 }
 
-async fn read(rest: &Rest, members: &[Arc<NodeSetMember>]) -> Result<BulkRead, String> {
+async fn read(
+    rest: &Rest,
+    members: &[Arc<NodeSetMember>],
+    launches: &mut LaunchWatch,
+) -> Result<BulkRead, String> {
     let overview = rest.overview().await.map_err(|error| error.to_string())?;
     let mut topologies = BTreeMap::new();
     for node in &overview.nodes {
@@ -116,8 +124,14 @@ async fn read(rest: &Rest, members: &[Arc<NodeSetMember>]) -> Result<BulkRead, S
     };
     let draining: BTreeSet<String> =
         members.iter().filter(is_draining).map(|member| member.name_any()).collect();
-    // The job list is large, so it is read only while a drain waits for jobs.
-    let listed = if draining.is_empty() { Vec::new() } else { rest.jobs().await.unwrap_or_default() };
+    // The job list is large, so it is read only while a drain waits for jobs, or to see how they launch.
+    let is_due = launches.is_due(members.iter().filter_map(|member| nodes.get(&member.name_any())));
+    let (mut listed, started) = (Vec::new(), Instant::now());
+    if is_due || !draining.is_empty() {
+        let answer = rest.jobs().await.ok();
+        launches.take(answer.as_deref(), started);
+        listed = answer.unwrap_or_default();
+    }
     let mut jobs: HashMap<_, Vec<_>> = HashMap::new();
     for job in listed.into_iter().map(Arc::new) {
         let names = hostlist::expand(job.running_on()).unwrap_or_default().into_iter();
@@ -125,7 +139,7 @@ async fn read(rest: &Rest, members: &[Arc<NodeSetMember>]) -> Result<BulkRead, S
             jobs.entry(name).or_default().push(job.clone());
         }
     }
-    Ok(BulkRead { summary, nodes, jobs })
+    Ok(BulkRead { summary, nodes, jobs, failed_launches: launches.found.clone() })
 }
 
 impl BulkRead {
@@ -138,6 +152,7 @@ impl BulkRead {
         SlurmMirror {
             job_count: u32::try_from(jobs.len()).unwrap_or(u32::MAX),
             jobs: jobs.into_iter().take(MAX_LISTED_JOBS).map(summarize).collect(),
+            failed_launches: self.failed_launches.get(name).copied(),
             ..node.mirror()
         }
     }

@@ -7,10 +7,11 @@ use sna_api::member::PENDING;
 use sna_api::{HostPool, NodeSetMember};
 use sna_metrics::{ProbeResponse, Registry, Route};
 use sna_plan::ConditionType::{
-    AddressRoutable, ConfigApplied, ConfigValid, Healthy, Ready, RestApiReachable, RolloutHealthy,
-    RoomForNodes, VersionsSupported,
+    AddressRoutable, ConfigApplied, ConfigValid, Healthy, HostsAlike, Ready, RestApiReachable,
+    RolloutHealthy, RoomForNodes, VersionsSupported,
 };
 use sna_plan::Phase;
+use sna_plan::health::Check;
 
 use crate::shared::context::Context;
 use crate::shared::election::LeaderScope;
@@ -70,6 +71,8 @@ fn fleet<'a>(
         of_pool("disruptions", "Members that hold a share of the disruption budget.")?,
         of_pool("disruptions_allowed", "maxUnavailable as a count.")?,
     ];
+    let help = "Members with a finding of that check which does not close the node.";
+    let warned = registry.gauge("members_warned", help, ["pool", "check"])?;
     let conditions =
         registry.gauge("pool_condition", "1 while a HostPool's condition is true.", ["pool", "condition"])?;
     let add = |pool: &str, phase: Option<Phase>, amounts: [i64; 5]| {
@@ -81,6 +84,7 @@ fn fleet<'a>(
     for found in pools {
         let name = found.name_any();
         add(&name, None, [0; 5]);
+        Check::ALL.iter().for_each(|check| warned.with_label_values(&[name.as_str(), check.name()]).set(0));
         let status = found.status.clone().unwrap_or_default().fleet;
         let amounts =
             [status.updated_hosts as usize, status.disruptions.len(), status.max_unavailable as usize];
@@ -88,12 +92,17 @@ fn fleet<'a>(
             gauge.with_label_values(&[&name]).set(amount as i64);
         }
         let of_cluster = [Ready, ConfigValid, AddressRoutable, RestApiReachable, RoomForNodes];
-        for kind in of_cluster.into_iter().chain([ConfigApplied, RolloutHealthy, VersionsSupported]) {
+        for kind in
+            of_cluster.into_iter().chain([ConfigApplied, RolloutHealthy, VersionsSupported, HostsAlike])
+        {
             let holds = found.condition(kind).is_some_and(is_true);
             conditions.with_label_values(&[name.as_str(), kind.into()]).set(holds.into());
         }
     }
     for member in members {
+        for check in member.agent().iter().flat_map(|agent| &agent.warnings) {
+            warned.with_label_values(&[member.pool().as_str(), check.name()]).inc();
+        }
         let failed = |kind| member.condition(kind).filter(|condition| is_false(condition));
         let misconfigured = failed(ConfigApplied).is_some_and(|applied| applied.reason != PENDING);
         let hardware = member.status.as_ref().and_then(|status| status.hardware.as_ref());

@@ -7,6 +7,7 @@ pub mod finalizers;
 pub mod heartbeats;
 pub mod identity;
 pub mod key_request;
+pub mod launches;
 pub mod metrics;
 pub mod nodes;
 pub mod partitions;

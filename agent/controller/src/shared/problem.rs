@@ -7,6 +7,7 @@ use sna_api::client::KubeError;
 /// Each is written as it is spelt here.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum PoolReason {
+    Alike,
     Answered,
     Applied,
     AtWindowEdge,
@@ -15,6 +16,7 @@ pub enum PoolReason {
     ControllerNotFound,
     Found,
     Halted,
+    HostsDiffer,
     HostsSilent,
     InWindow,
     InvalidConfig,
@@ -28,6 +30,7 @@ pub enum PoolReason {
     NodeSetNotFound,
     NodesNotTainted,
     NotChecked,
+    NotCompared,
     Open,
     OutsideWindow,
     Paused,
@@ -45,7 +48,16 @@ impl PoolReason {
         use PoolReason::*;
         let is_true = matches!(
             self,
-            Answered | Applied | BelowMaxNodeCount | Found | InWindow | NoFailure | Open | Published
+            Alike
+                | NotCompared
+                | Answered
+                | Applied
+                | BelowMaxNodeCount
+                | Found
+                | InWindow
+                | NoFailure
+                | Open
+                | Published
         );
         sna_api::conditions::new(kind, (self != NotChecked).then_some(is_true), &format!("{self:?}"), message)
     }

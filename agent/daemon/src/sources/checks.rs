@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use sna_hardware::Inventory;
 use sna_hardware::pci::PciAddress;
 use sna_health::{HealthReport, Monitor};
+use sna_plan::health::FailedLaunches;
 use tokio::sync::watch;
 
 #[derive(Default)]
@@ -14,6 +15,7 @@ pub struct HealthChecks {
     /// The monitor has been given the settings as they are now.
     pub has_settings: bool,
     pub clock_skew: Option<i64>,
+    pub failed_launches: Option<FailedLaunches>,
 }
 
 pub struct RunningMonitor {
@@ -38,6 +40,11 @@ impl HealthChecks {
     pub fn set_clock_skew(&mut self, seconds: Option<i64>) {
         self.clock_skew = seconds;
         self.running.iter().for_each(|running| running.monitor.set_clock_skew(seconds));
+    }
+
+    pub fn set_failed_launches(&mut self, seen: Option<FailedLaunches>) {
+        self.failed_launches = seen;
+        self.running.iter().for_each(|running| running.monitor.set_failed_launches(seen));
     }
 
     pub fn set_idle(&self, idle: bool) {

@@ -3,11 +3,10 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use sna_api::member::Mode;
 use sna_api::topology::counts;
 use sna_health::{Monitor, MonitorSetup};
-use sna_host::hardware;
-use sna_host::paths::{CONFIG_DIR, GATE};
+use sna_host::checks;
+use sna_host::paths::GATE;
 use sna_plan::health::Policy;
 
 use crate::daemon::Daemon;
@@ -16,15 +15,7 @@ use crate::sources::neighbors::NeighborQuery;
 
 impl Daemon<'_> {
     pub fn policy(&self) -> Policy {
-        let mut pool = self.pool_config.as_ref().map(|pool| pool.bundle.health.clone()).unwrap_or_default();
-        // A pool may mix hosts and containers, and these would fail in the latter whatever their health.
-        if self.state.host.mode != Mode::Systemd {
-            pool.units = None;
-        }
-        if self.is_sidecar() {
-            (pool.users, pool.mounts, pool.disks) = (None, None, None);
-        }
-        pool.overlay(&self.state.host.settings.health.0)
+        self.state.health_policy(self.bundle())
     }
 
     /// Gives the checks their settings, and takes their newest report.
@@ -45,43 +36,22 @@ impl Daemon<'_> {
     fn configure_checks(&mut self) {
         let settings = &self.state.host.settings;
         let paths = [settings.root().to_owned(), settings.kernel_log().to_owned()];
-        let mut expect = self.pool_config.as_ref().map(|pool| pool.bundle.expect.clone()).unwrap_or_default();
-        // GPUs that no job gets are no reason to drain.
-        let is_offered = self
-            .state
-            .plan
-            .resources
-            .iter()
-            .flat_map(|declared| declared.gpus.values())
-            .any(|count| *count > 0);
-        if !settings.offers_gpus() && !is_offered {
-            expect.gpus = Some(0);
-        }
+        let expect = self.state.expected_hardware(self.bundle());
         let (policy, left_out_gpus) = (self.policy(), settings.node.exclude_gpus.clone());
         let is_current =
             |running: &&RunningMonitor| running.paths == paths && running.left_out_gpus == left_out_gpus;
         if let Some(running) = self.sources.checks.running.as_ref().filter(is_current) {
             return running.monitor.set_policy(policy, expect);
         }
-        let [root, kernel_log] = paths.clone();
-        let monitor = Monitor::start(MonitorSetup {
-            root,
-            kernel_log,
-            checks_dir: Path::new(CONFIG_DIR).join("checks.d"),
-            script_owner: 0,
-            boot_id: self.machine.boot_id.clone(),
-            node: self.state.node.to_string(),
-            nvml: Some(Arc::new(hardware::nvml_child)),
-            left_out_gpus: left_out_gpus.clone(),
-            units: Arc::new(self.systemd.clone()),
-            saved: self.state.host.health.clone(),
-            policy,
-            expect,
-        });
+        let (boot_id, node) = (self.machine.boot_id.clone(), self.state.node.to_string());
+        let setup = checks::setup(settings, Arc::new(self.systemd.clone()), boot_id, node);
+        let monitor =
+            Monitor::start(MonitorSetup { saved: self.state.host.health.clone(), policy, expect, ..setup });
         // No job can be here before slurmd has run.
         monitor.set_idle(!Path::new(GATE).exists() && !self.is_sidecar());
         let checks = &mut self.sources.checks;
         monitor.set_clock_skew(checks.clock_skew);
+        monitor.set_failed_launches(checks.failed_launches);
         checks.report.complete = false;
         checks.running = Some(RunningMonitor {
             reports: monitor.reports(),

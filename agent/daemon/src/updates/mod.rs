@@ -5,7 +5,7 @@ mod checks;
 use std::path::Path;
 use std::sync::Arc;
 
-use sna_api::member::{MemberSpec, Mode};
+use sna_api::member::{MemberSpec, Mode, RecordPresence};
 use sna_host::paths::{CONFIG_DIR, HOOKS_DIR, HOSTS};
 use sna_host::pool_config::PoolConfig;
 use sna_host::settings::Settings;
@@ -54,6 +54,9 @@ impl Daemon<'_> {
         }
         // A member that is absent, or not yet taken up by the controller, is no order to do anything.
         if let Some(member) = cluster.member().filter(|member| member.has_host()) {
+            if let Some(mirror) = member.mirror().filter(|mirror| mirror.record == RecordPresence::Found) {
+                self.sources.checks.set_failed_launches(mirror.failed_launches);
+            }
             self.state.host.standby = member.stands_by() && !self.is_sidecar();
             let old = std::mem::replace(&mut self.state.host.spec, member.spec.lasting());
             let new = &self.state.host.spec;

@@ -19,11 +19,16 @@ pub struct Gpu {
     pub numa_node: Option<u32>,
     /// `None` if it is equally near to several sockets, or the sockets differ.
     pub affinity: Option<GpuAffinity>,
+    /// The lanes between it and the processor.
+    pub pcie_width: Option<u32>,
     pub uuid: Option<String>,
+    pub serial: Option<String>,
     #[serde(rename = "memoryMiB")]
     pub memory_mib: Option<u64>,
     pub driver: Option<String>,
     pub driver_version: Option<String>,
+    /// The version of its VBIOS.
+    pub firmware_version: Option<String>,
     /// The N of `/dev/nvidiaN`, which need not follow PCI order.
     pub minor: Option<u32>,
     pub device_files: Vec<String>,
@@ -31,6 +36,12 @@ pub struct Gpu {
     pub ready: bool,
     /// `None` unless MIG is on.
     pub mig_instances: Option<Vec<MigInstance>>,
+    /// An AMD GPU's compute and memory partitioning, such as `CPX/NPS4`.
+    pub partitioning: Option<String>,
+    /// The device file of each compute partition, if it has several.
+    pub partitions: Vec<String>,
+    /// The XGMI links to the other AMD GPUs of its hive.
+    pub xgmi_links: Option<u32>,
     pub nvlinks: Option<NvLinks>,
     /// The device at the far end of each active NVLink, which is a GPU or a switch.
     pub nvlink_peers: Vec<PciAddress>,

@@ -13,6 +13,7 @@ use self::procfs::ProcGpu;
 use crate::nvml::NvmlReport;
 use crate::pci::{self, PciAddress};
 use crate::sysfs::Dir;
+use crate::{amd, pcie};
 
 /// Everything that is known without NVML.
 pub(crate) fn read(
@@ -87,7 +88,10 @@ pub(crate) fn complete(
         gpu.device_files.extend(gpu.minor.map(|minor| format!("/dev/nvidia{minor}")));
         let drivers = gpu.vendor.drivers();
         let is_bound = gpu.driver.as_deref().is_some_and(|driver| drivers.contains(&driver));
-        let problem = match (is_bound, gpu.device_files.iter().find(|file| !root.exists(file))) {
+        let problem = match (
+            is_bound,
+            gpu.device_files.iter().chain(&gpu.partitions).find(|file| !root.exists(file)),
+        ) {
             (false, _) => Some(format!("the {} driver is not bound to it", drivers.join(" or "))),
             (true, Some(file)) => Some(format!("{file} does not exist")),
             (true, None) => gpu.device_files.is_empty().then(|| "its driver names no device file".into()),
@@ -114,7 +118,17 @@ fn from_pci(root: &Dir, vendor: Vendor, pci_address: PciAddress, dir: &Dir) -> G
         device_files.extend(nodes.take(1).map(|(minor, _)| format!("/dev/dri/renderD{minor}")));
     }
     let memory = ["mem_info_vram_total", "lmem_total_bytes"].iter().find_map(|file| dir.parse::<u64>(file));
+    let modes = ["current_compute_partition", "current_memory_partition"].map(|file| dir.text(file));
+    let is_split = modes[0].as_deref().is_some_and(|mode| mode != "SPX");
+    let nodes = if is_split { amd::kfd_nodes(root, pci_address) } else { Vec::new() };
+    let modes: Vec<_> = modes.into_iter().flatten().collect();
     Gpu {
+        partitioning: (!modes.is_empty()).then(|| sna_plan::one_line(&modes.join("/"), 16)),
+        partitions: nodes.iter().map(|node| format!("/dev/dri/renderD{}", node.render_minor)).collect(),
+        xgmi_links: amd::xgmi_links(dir),
+        pcie_width: pcie::width(pci_address, dir),
+        serial: dir.text("serial_number"),
+        firmware_version: dir.text("vbios_version"),
         vendor,
         model,
         family: known.map(|(_, family)| family.to_owned()),

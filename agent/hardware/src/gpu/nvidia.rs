@@ -23,6 +23,7 @@ pub(super) fn add_proc(
         let mut gpu = take(gpus, *address, warnings);
         name(&mut gpu, get("Model"));
         gpu.uuid = get("GPU UUID").map(str::to_owned);
+        gpu.firmware_version = get("Video BIOS").map(str::to_owned);
         gpu.minor = get("Device Minor").and_then(|minor| minor.parse().ok());
         if get("GPU Excluded").or(get("Blacklisted")) == Some("Yes") {
             others.push(set_aside(gpu, NotOffered::Excluded));
@@ -43,6 +44,7 @@ pub(super) fn add_nvml(report: &NvmlReport, gpus: &mut Vec<Gpu>, warnings: &mut 
         let mut gpu = take(gpus, address, warnings);
         name(&mut gpu, seen.model.as_deref());
         gpu.uuid = seen.uuid.clone().or(gpu.uuid);
+        gpu.serial.clone_from(&seen.serial);
         gpu.minor = seen.minor.or(gpu.minor);
         gpu.memory_mib = seen.memory_mib;
         gpu.driver_version = report.driver_version.clone().or(gpu.driver_version);

@@ -1,7 +1,10 @@
 //! The calls into NVML.
 
+use std::error::Error;
+
 use nvml_wrapper::bitmasks::device::ThrottleReasons;
-use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError};
+use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError, TemperatureSensor, TemperatureThreshold};
+use nvml_wrapper::enum_wrappers::nv_link::ErrorCounter;
 use nvml_wrapper::enums::device::SampleValue;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::structs::device::FieldId;
@@ -18,7 +21,8 @@ const COUNT_LIMIT: u32 = 64;
 pub fn read() -> NvmlReport {
     read_all().unwrap_or_else(|error| {
         NvmlReport::from(match error {
-            NvmlError::LibloadingError(_) | NvmlError::LibraryNotFound => NvmlFailure::NoLibrary,
+            NvmlError::LibloadingError(error) => unloadable(&error),
+            NvmlError::LibraryNotFound => NvmlFailure::NoLibrary,
             NvmlError::DriverNotLoaded => NvmlFailure::DriverNotLoaded,
             NvmlError::LibRmVersionMismatch => NvmlFailure::VersionMismatch,
             NvmlError::NoPermission => NvmlFailure::NoPermission,
@@ -26,6 +30,15 @@ pub fn read() -> NvmlReport {
             other => NvmlFailure::Other(other.to_string()),
         })
     })
+}
+
+/// Only `dlerror`'s text tells a library that is missing from one that is empty or damaged.
+fn unloadable(error: &dyn Error) -> NvmlFailure {
+    let said = error.source().unwrap_or(error).to_string();
+    if said.starts_with("libnvidia-ml") && said.ends_with("No such file or directory") {
+        return NvmlFailure::NoLibrary;
+    }
+    NvmlFailure::BrokenLibrary(sna_plan::one_line(&said, 160))
 }
 
 fn read_all() -> Result<NvmlReport, NvmlError> {
@@ -82,6 +95,7 @@ impl GpuQueries {
             |link: &NvLink| device.link_wrapper_for(link.index).remote_pci_info().ok()?.bus_id.parse().ok();
         NvmlGpu {
             nvlink_peers: nvlinks.iter().filter(|link| link.active).filter_map(peer).collect(),
+            nvlink_errors: nvlink_errors(device, &nvlinks),
             nvlinks,
             pci_address: self.get(device.pci_info()).and_then(|pci| pci.bus_id.parse().ok()),
             model: self.get(device.name()),
@@ -94,6 +108,19 @@ impl GpuQueries {
             remapped_rows: self.remapped_rows(device),
             retired_pages: self.retired_pages(device),
             slowdowns: self.get(device.current_throttle_reasons()).map(slowdowns),
+            recovery_action: match self.field(device, NVML_FI_DEV_GET_GPU_RECOVERY_ACTION) {
+                None | Some(0) => None,
+                Some(2) => Some(RecoveryAction::Reboot),
+                Some(3) => Some(RecoveryAction::DrainPeerTraffic),
+                Some(_) => Some(RecoveryAction::Reset),
+            },
+            // A GPU that cannot give one of these readings is not broken for that.
+            pcie_replays: device.pcie_replay_counter().ok().map(u64::from),
+            thermal_margin: thermal_margin(device),
+            busy_percent: device.utilization_rates().ok().map(|rates| rates.gpu),
+            used_mib: device.memory_info().ok().map(|memory| memory.used >> 20),
+            processes: (device.running_compute_processes().ok())
+                .map(|all| all.iter().map(|process| process.pid).collect()),
             ..NvmlGpu::default()
         }
     }
@@ -172,6 +199,27 @@ impl GpuQueries {
             SampleValue::F64(_) => None,
         }
     }
+}
+
+fn nvlink_errors(device: &Device, links: &[NvLink]) -> Option<NvLinkErrors> {
+    let total = |counter| {
+        let mut counts = links.iter().map(|link| device.link_wrapper_for(link.index).error_counter(counter));
+        // A total that lacked one link would seem to rise when that link answers again.
+        counts
+            .try_fold(0, |total: u64, count| Some(total.saturating_add(count.ok()?)))
+            .filter(|_| !links.is_empty())
+    };
+    let corrected = total(ErrorCounter::DlReplay)?.saturating_add(total(ErrorCounter::DlCrcFlit)?);
+    Some(NvLinkErrors { corrected, recoveries: total(ErrorCounter::DlRecovery)? })
+}
+
+fn thermal_margin(device: &Device) -> Option<i64> {
+    // Newer GPUs may give an offset from their limit here, and nvidia-smi then has the margin.
+    let limit = device
+        .temperature_threshold(TemperatureThreshold::Slowdown)
+        .ok()
+        .filter(|limit| (50..200).contains(limit))?;
+    Some(i64::from(limit) - i64::from(device.temperature(TemperatureSensor::Gpu).ok()?))
 }
 
 fn slowdowns(reasons: ThrottleReasons) -> Vec<Slowdown> {

@@ -31,6 +31,8 @@ impl From<NvmlFailure> for NvmlReport {
 pub enum NvmlFailure {
     #[error("NVML (libnvidia-ml.so.1) is not installed")]
     NoLibrary,
+    #[error("NVML (libnvidia-ml.so.1) cannot be loaded: {0}")]
+    BrokenLibrary(String),
     #[error("NVML says that the NVIDIA driver is not loaded")]
     DriverNotLoaded,
     #[error("NVML and the loaded NVIDIA driver have different versions; reboot or reload the driver")]
@@ -66,6 +68,36 @@ pub struct NvmlGpu {
     /// The device at the far end of each active link.
     pub nvlink_peers: Vec<PciAddress>,
     pub fabric: Option<NvmlFabric>,
+    /// What the driver says has to be done, unless that is nothing.
+    pub recovery_action: Option<RecoveryAction>,
+    /// Over all links, since the last reset.
+    pub nvlink_errors: Option<NvLinkErrors>,
+    pub pcie_replays: Option<u64>,
+    /// Degrees Celsius until the hardware slows it down.
+    pub thermal_margin: Option<i64>,
+    pub busy_percent: Option<u32>,
+    #[serde(rename = "usedMiB")]
+    pub used_mib: Option<u64>,
+    /// Those with a compute context.
+    pub processes: Option<Vec<u32>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum RecoveryAction {
+    Reset,
+    Reboot,
+    /// Its traffic to other GPUs has to stop before the driver can say more.
+    DrainPeerTraffic,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NvLinkErrors {
+    /// CRC errors and replays, which cost bandwidth.
+    pub corrected: u64,
+    /// How often a link had to retrain.
+    pub recoveries: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
@@ -160,6 +192,8 @@ pub struct NvmlFabric {
     pub state: FabricState,
     pub cluster_uuid: Option<String>,
     pub clique_id: Option<u32>,
+    /// The driver's summary, such as `Unhealthy` or `Limited Capacity`, unless all is well.
+    pub ill_health: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

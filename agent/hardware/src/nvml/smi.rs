@@ -1,10 +1,10 @@
-//! The two facts that nvml-wrapper has no safe call for, read from `nvidia-smi -q`: a GPU's fabric
-//! registration and the ids of its MIG instances.
+//! What nvml-wrapper has no safe call for, read from `nvidia-smi -q`: a GPU's fabric registration and health,
+//! the ids of its MIG instances, and the margin to its temperature limit.
 
 use std::io::Read;
 use std::process::{Command, Stdio};
 
-use super::report::{FabricState, MigIds, NvmlFabric, NvmlGpu};
+use super::report::{FabricState, MigIds, NvmlFabric, NvmlGpu, RecoveryAction};
 use crate::sysfs::field;
 
 const OUTPUT_LIMIT: u64 = 4 << 20;
@@ -27,9 +27,16 @@ pub fn apply(output: &str, gpus: &mut [NvmlGpu]) {
             continue;
         };
         let Some(gpu) = gpus.iter_mut().find(|gpu| gpu.pci_address == Some(address)) else { continue };
+        gpu.recovery_action = gpu.recovery_action.or(match field(&body, "GPU Recovery Action") {
+            Some("Reset" | "GPU Reset" | "Drain and Reset") => Some(RecoveryAction::Reset),
+            Some("Reboot" | "Node Reboot") => Some(RecoveryAction::Reboot),
+            Some("Drain P2P") => Some(RecoveryAction::DrainPeerTraffic),
+            _ => None,
+        });
         for (title, body) in sections(&body) {
             match title {
                 "Fabric" => gpu.fabric = fabric(&body),
+                "Temperature" => gpu.thermal_margin = thermal_margin(&body).or(gpu.thermal_margin),
                 "MIG Device" => _ = add_mig_ids(&body, gpu),
                 _ => {}
             }
@@ -56,7 +63,18 @@ fn fabric(body: &str) -> Option<NvmlFabric> {
     };
     let clique_id = get("CliqueId").or(get("Clique Id")).and_then(|id| id.parse().ok());
     let cluster_uuid = get("ClusterUUID").or(get("Cluster UUID")).map(str::to_owned);
-    Some(NvmlFabric { state, cluster_uuid, clique_id })
+    // Older drivers have no summary.
+    let flagged = [("Route Unhealthy", "True", "Unhealthy"), ("Bandwidth", "Degraded", "Limited Capacity")];
+    let implied = flagged.iter().find(|(key, bad, _)| get(key) == Some(bad)).map(|(.., summary)| *summary);
+    let summary =
+        get("Summary").or(implied).filter(|summary| matches!(*summary, "Unhealthy" | "Limited Capacity"));
+    Some(NvmlFabric { state, cluster_uuid, clique_id, ill_health: summary.map(str::to_owned) })
+}
+
+/// Both figures count down toward the highest operating temperature.
+fn thermal_margin(body: &str) -> Option<i64> {
+    let degrees = |key| field(body, key)?.strip_suffix(" C")?.parse::<i16>().ok().map(i64::from);
+    Some(degrees("GPU T.Limit Temp")? - degrees("GPU Slowdown T.Limit Temp")?)
 }
 
 /// Each unindented line, with the lines below it moved one level to the left.

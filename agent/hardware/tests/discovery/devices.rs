@@ -46,14 +46,15 @@ fn the_json_is_stable() {
         "gresType": "nvidia_a100-sxm4-80gb", "pciAddress": "0000:1b:00.0", "pciId": "10de:20b2", "numaNode": 1,
         "uuid": null, "memoryMiB": null, "driver": "nvidia", "driverVersion": null, "minor": 2,
         "deviceFiles": ["/dev/nvidia2"], "ready": true, "migInstances": null, "nvlinks": null,
-        "affinity": null, "nvlinkPeers": [],
+        "affinity": null, "nvlinkPeers": [], "pcieWidth": null, "serial": null, "firmwareVersion": null,
+        "partitioning": null, "partitions": [], "xgmiLinks": null,
         "fabricClique": null});
     let nic = json!({"name": "eth0", "kind": "ethernet", "state": "up", "speedMbps": 25000, "mtu": 9000,
         "macAddress": null, "driver": "i40e", "pciAddress": "0000:41:00.0", "numaNode": 1, "bond": "bond0",
         "virtualFunctions": 1, "physicalFunction": null});
     let rdma = json!({"name": "mlx5_0", "model": null, "firmwareVersion": null, "nodeGuid": null,
         "driver": "mlx5_core", "pciAddress": "0000:c1:00.0", "numaNode": 1, "physicalFunction": null,
-        "interfaces": ["ib0"],
+        "interfaces": ["ib0"], "pcieWidth": null,
         "ports": [{"number": 1, "fabric": "infiniband", "state": "active", "speedMbps": 400000}]});
     assert_eq!([&found["cpu"], &found["gpus"][0]], [&cpu, &gpu]);
     assert_eq!([&found["nics"][0], &found["rdma"][0]], [&nic, &rdma]);

@@ -1,10 +1,11 @@
-//! Free space and inodes on the file systems in `disks`.
+//! Whether the file systems in `disks` have free space and inodes, and are still writable.
 
-use nix::sys::statvfs::statvfs;
+use nix::sys::statvfs::{FsFlags, Statvfs, statvfs};
 use sna_plan::health::{Check, Disk, Fault, Policy};
 
 use crate::check::HealthCheck;
-use crate::probe::Probe;
+use crate::mounts::writability;
+use crate::probe::{DEADLINE, Probe, ProbeEffect};
 use crate::setup::ProbeContext;
 
 #[derive(Default)]
@@ -16,8 +17,29 @@ impl HealthCheck for DiskCheck {
         let probe = |Disk { path, .. }: &Disk| {
             // A path may be listed with several limits.
             let limits: Vec<_> = disks().filter(|disk| disk.path == *path).cloned().collect();
-            let read = move || limits.iter().find_map(shortage);
-            Probe::blocking(format!("disk:{path}"), unmeasured(path, "does not answer"), read)
+            let (path, asked) = (path.clone(), path.clone());
+            // Not through `sysinfo`, which counts no inodes and finds a disk only by listing all of them. Its 0.40
+            // list left out a tmpfs, and beside an unrelated dead FUSE mount had not returned after 15 s.
+            let read = move || statvfs(asked.as_str());
+            Probe::on_thread(format!("disk:{path}"), DEADLINE, read, move |answer, tracker| {
+                let (fault, learnt) = match answer {
+                    None => (Some(unmeasured(&path, "does not answer")), None),
+                    Some(Err(error)) => (
+                        Some(unmeasured(&path, &format!("cannot be measured: {}", error.desc())).definite()),
+                        None,
+                    ),
+                    Some(Ok(stat)) => {
+                        let (fault, learnt) = writability(
+                            Check::Disk,
+                            &path,
+                            stat.flags().contains(FsFlags::ST_RDONLY),
+                            tracker,
+                        );
+                        (fault.or_else(|| limits.iter().find_map(|disk| shortage(disk, &stat))), learnt)
+                    }
+                };
+                learnt.into_iter().chain([ProbeEffect::Verdict(fault.into())]).collect()
+            })
         };
         disks().map(probe).collect()
     }
@@ -27,15 +49,7 @@ fn unmeasured(path: &str, what: &str) -> Fault {
     Fault::new(Check::Disk, path, what, "check the file system")
 }
 
-/// Not through `sysinfo`, which counts no inodes and finds a disk only by listing all of them. Its 0.40 list
-/// left out a tmpfs, and beside an unrelated dead FUSE mount had not returned after 15 s.
-fn shortage(disk: &Disk) -> Option<Fault> {
-    let stat = match statvfs(disk.path.as_str()) {
-        Ok(stat) => stat,
-        Err(error) => {
-            return Some(unmeasured(&disk.path, &format!("cannot be measured: {}", error.desc())).definite());
-        }
-    };
+fn shortage(disk: &Disk, stat: &Statvfs) -> Option<Fault> {
     let mib = disk.min_free_mib.unwrap_or(0);
     let percent = disk.min_free_percent.unwrap_or(if disk.min_free_mib.is_some() { 0 } else { 5 });
     // A file system that counts no inodes says 0 of 0, which passes.
@@ -50,5 +64,11 @@ fn shortage(disk: &Disk) -> Option<Fault> {
     } else {
         return None;
     };
-    Some(Fault::new(Check::Disk, &disk.path, &what, "delete files from it").definite())
+    let evidence = format!(
+        "{free} of {} blocks and {} of {} inodes are free",
+        stat.blocks(),
+        stat.files_available(),
+        stat.files()
+    );
+    Some(Fault::new(Check::Disk, &disk.path, &what, "delete files from it").definite().evidence(&evidence))
 }

@@ -2,12 +2,15 @@
 
 use sna_hardware::Gpu;
 use sna_hardware::gpu::Vendor;
-use sna_hardware::nvml::{GpuFault, NvmlFailure, NvmlGpu, NvmlReport};
+use sna_hardware::nvml::{GpuFault, NvmlFailure, NvmlGpu, NvmlReport, RecoveryAction};
 use sna_hardware::pci::PciAddress;
 use sna_plan::health::{Check, Fault};
 
 use crate::check::HealthCheck;
-use crate::discovery::{HARDWARE, HardwareView, RESET_GPU, gpu_name, lacks_instances};
+use crate::discovery::{ACCEPT, HARDWARE, HardwareView, RESET_GPU, gpu_name, lacks_instances};
+
+const UNLOADABLE: &str = "has a library, libnvidia-ml.so.1, that cannot be loaded";
+const REINSTALL: &str = "install the driver's libraries again";
 
 #[derive(Default)]
 pub struct GpuCheck {
@@ -19,8 +22,9 @@ impl HealthCheck for GpuCheck {
     fn hardware_faults(&self, hardware: &HardwareView) -> Vec<Fault> {
         let failure = hardware.found.nvml.as_ref().and_then(|report| report.failure.as_ref());
         let driver = failure.map(|failure| driver(failure, hardware.nvml_has_answered()));
-        let files = hardware.found.inventory.gpus.iter().filter_map(not_ready);
-        hardware.minor_if_no_gpu_expected(driver.into_iter().chain(files))
+        let files =
+            hardware.found.inventory.gpus.iter().filter(|_| hardware.has_device_files).filter_map(not_ready);
+        hardware.minor_if_no_gpu_expected(driver.into_iter().chain(files).chain(peermem(hardware)))
     }
 
     fn nvml_faults(&self, hardware: &HardwareView) -> Vec<Fault> {
@@ -33,6 +37,7 @@ impl HealthCheck for GpuCheck {
             };
             faults.extend(seen.fault.as_ref().map(|fault| failed(&name, fault)));
             faults.extend(memory(&name, seen));
+            faults.extend(seen.recovery_action.map(|action| recovery(&name, action)));
             // A layout that has been lost is the hardware check's.
             let had_layout = hardware.baseline_of(seen).is_some_and(|before| before.mig.is_some());
             if seen.fault.is_none() && lacks_instances(seen) && !had_layout {
@@ -93,6 +98,11 @@ fn driver(failure: &NvmlFailure, has_answered: bool) -> Fault {
     let fault = |what: &str, step| fault("nvml", "NVIDIA driver", what, step);
     let unchecked = |what, step| fault(what, step).serious_if(has_answered).immediate();
     match failure {
+        NvmlFailure::NoLibrary if has_answered => {
+            unchecked(UNLOADABLE, REINSTALL).evidence(&failure.to_string())
+        }
+        // A library that is there will be loaded by jobs too.
+        NvmlFailure::BrokenLibrary(error) => fault(UNLOADABLE, REINSTALL).evidence(error).immediate(),
         NvmlFailure::NoLibrary => unchecked("cannot be checked without NVML", "install libnvidia-ml.so.1"),
         NvmlFailure::NoPermission => {
             unchecked("cannot be checked: NVML is denied", "let the agent open /dev/nvidia*")
@@ -110,6 +120,28 @@ fn driver(failure: &NvmlFailure, has_answered: bool) -> Fault {
             fault(&format!("cannot be queried: {error}"), "run `nvidia-smi`").definite()
         }
     }
+}
+
+/// Without it, traffic between hosts may go through main memory.
+fn peermem(HardwareView { found, baseline, .. }: &HardwareView) -> Option<Fault> {
+    let step = format!("run `modprobe nvidia-peermem`; {ACCEPT}");
+    (baseline.peermem && !found.has_peermem).then(|| {
+        fault("peermem", "nvidia-peermem", "is no longer loaded", &step)
+            .evidence("/sys/module/nvidia_peermem is missing")
+    })
+}
+
+/// It ends when the driver no longer asks.
+fn recovery(name: &str, action: RecoveryAction) -> Fault {
+    let (what, step) = match action {
+        RecoveryAction::Reset => ("needs a reset, says its driver", RESET_GPU),
+        RecoveryAction::Reboot => ("needs a reboot, says its driver", "reboot the host"),
+        RecoveryAction::DrainPeerTraffic => {
+            ("must stop its NVLink traffic, says its driver", "let its jobs end")
+        }
+    };
+    let fault = fault("recovery", name, what, step).evidence(&format!("GPU Recovery Action: {action:?}"));
+    fault.definite().repairable()
 }
 
 fn not_ready(gpu: &Gpu) -> Option<Fault> {
@@ -162,5 +194,10 @@ fn memory(name: &str, gpu: &NvmlGpu) -> impl Iterator<Item = Fault> {
         pages.pending.then(|| fault("retire", "has a memory page retirement pending", RESET_GPU)),
         (errors > 0).then(|| fault("ecc", "has uncorrected ECC errors", RESET_GPU).counted(errors)),
     ];
-    faults.into_iter().flatten()
+    let evidence = format!(
+        "{errors} uncorrected ECC errors, {} remapped rows and {} retired pages",
+        rows.correctable.saturating_add(rows.uncorrectable),
+        pages.single_bit.saturating_add(pages.double_bit)
+    );
+    faults.into_iter().flatten().map(move |fault| fault.evidence(&evidence))
 }

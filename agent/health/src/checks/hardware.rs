@@ -1,4 +1,4 @@
-//! The counts of GPUs, CPUs and memory, and MIG layouts, against what is expected.
+//! The counts of GPUs, CPUs and memory, and how the GPUs are partitioned, against what is expected.
 
 use sna_hardware::Inventory;
 use sna_hardware::pci::PciAddress;
@@ -11,24 +11,40 @@ use crate::discovery::{ACCEPT, CORRECT_EXPECT, HardwareView, gpu_name, mig_layou
 pub struct HardwareCheck;
 
 impl HealthCheck for HardwareCheck {
-    fn hardware_faults(&self, HardwareView { found, baseline, expect }: &HardwareView) -> Vec<Fault> {
+    fn hardware_faults(&self, hardware: &HardwareView) -> Vec<Fault> {
+        let HardwareView { found, baseline, expect, .. } = hardware;
         let faults = [gpus, cpus, memory].map(|count| {
             let unchanged = count(&found.inventory, baseline, &Expect::default()).is_none();
             count(&found.inventory, baseline, expect)
                 .map(|fault| fault.only_expected_if(unchanged).immediate())
         });
-        faults.into_iter().flatten().chain(still_offered(&found.inventory, baseline)).collect()
+        let partitioned = found.inventory.gpus.iter().filter_map(|gpu| {
+            let (old, now) =
+                (hardware.baseline_at(gpu.pci_address)?.partitioning.as_ref()?, gpu.partitioning.as_ref()?);
+            (old != now).then(|| {
+                changed(&gpu_name(gpu.pci_address), &format!("is partitioned as {now} instead of {old}"))
+            })
+        });
+        faults
+            .into_iter()
+            .flatten()
+            .chain(still_offered(&found.inventory, baseline))
+            .chain(partitioned)
+            .collect()
     }
 
     fn nvml_faults(&self, hardware: &HardwareView) -> Vec<Fault> {
-        let changed = hardware.nvml_gpus().filter_map(|(name, gpu)| {
+        let layouts = hardware.nvml_gpus().filter_map(|(name, gpu)| {
             let (old, layout) = (hardware.baseline_of(gpu)?.mig.as_ref()?, mig_layout(gpu));
             let what = format!("has the MIG layout {layout} instead of {old}");
-            (*old != layout)
-                .then(|| Fault::new(Check::Hardware, &name, &what, &format!("restore it; {ACCEPT}")))
+            (*old != layout).then(|| changed(&name, &what))
         });
-        changed.map(|fault| fault.kind("mig").immediate()).collect()
+        layouts.collect()
     }
+}
+
+fn changed(gpu: &str, what: &str) -> Fault {
+    Fault::new(Check::Hardware, gpu, what, &format!("restore it; {ACCEPT}")).kind("mig").immediate()
 }
 
 /// The checks no longer watch a GPU that is left out, so no job may get it.

@@ -4,6 +4,7 @@
 
 use sna_plan::health::Check;
 
+pub use self::bmc::BMC;
 use crate::check::HealthCheck;
 
 macro_rules! declare {

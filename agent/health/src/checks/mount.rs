@@ -1,4 +1,4 @@
-//! Whether the paths in `mounts` are mounted and answer.
+//! Whether the paths in `mounts` and the shared file systems in fstab are mounted, answer and are still writable.
 //!
 //! Each path's own probe asks its file system, and can hang. The table's probe runs after every mount
 //! event and asks no file system: it only finds the paths whose mount has come or gone.
@@ -12,14 +12,17 @@ use std::time::{Duration, Instant};
 use futures::StreamExt;
 use nix::errno::Errno;
 use nix::sys::statvfs::statvfs;
-use sna_plan::health::{Check, Fault, Policy};
+use sna_plan::health::{Check, Fault, FaultTracker, Policy};
 
 use crate::check::HealthCheck;
-use crate::mounts::{self, MountState};
+use crate::discovery::ACCEPT;
+use crate::fstab::{self, MountNeed};
+use crate::mounts::{self, MountState, writability};
 use crate::probe::{DEADLINE, Probe, ProbeEffect};
 use crate::setup::ProbeContext;
 
 const TABLE: &str = "mounts";
+const PREFIX: &str = "mount:";
 /// The bounds of the time between two readings of the table, in a storm of mounts.
 const LEAST_GAP: Duration = Duration::from_millis(10);
 const MOST_GAP: Duration = Duration::from_millis(500);
@@ -33,7 +36,11 @@ struct MountPoint {
 
 #[derive(Default)]
 struct KnownMounts {
-    /// What was last seen of each path in the settings.
+    /// `None` until it has been read.
+    fstab: Option<BTreeMap<String, MountNeed>>,
+    /// The paths that are watched.
+    needs: BTreeMap<String, MountNeed>,
+    /// What was last seen of each.
     points: BTreeMap<String, Option<MountPoint>>,
     /// The least time between two readings of the table, which gives a storm about a tenth of a core.
     gap: Duration,
@@ -44,12 +51,30 @@ pub struct MountCheck(Arc<Mutex<KnownMounts>>);
 
 impl HealthCheck for MountCheck {
     fn probes(&self, context: &ProbeContext, policy: &Policy) -> Vec<Probe> {
-        let paths = || policy.mounts.iter().flatten();
-        let points = &mut self.known().points;
-        *points = paths().map(|path| (path.clone(), points.get(path).cloned().flatten())).collect();
+        let known = &mut *self.known();
+        let required = || policy.mounts.iter().flatten();
+        let is_wanted = |path: &String| {
+            !required().any(|listed| Path::new(listed) == Path::new(path))
+                && !policy.ignores_device(&fault(path, ""))
+        };
+        known.needs = known.fstab.clone().unwrap_or_default();
+        known.needs.retain(|path, _| is_wanted(path));
+        known.needs.extend(required().map(|path| (path.clone(), MountNeed::Required)));
+        known.points = known
+            .needs
+            .keys()
+            .map(|path| (path.clone(), known.points.get(path).cloned().flatten()))
+            .collect();
+        let root = || context.root.clone();
         // Without a path there is no table probe, so that other mounts wake nothing.
-        let table = paths().next().map(|_| self.table_probe(context.root.clone()));
-        paths().map(|path| self.path_probe(context.root.clone(), path.clone())).chain(table).collect()
+        let table = known.needs.keys().next().map(|_| self.table_probe(root()));
+        let paths = known.needs.iter().map(|(path, need)| self.path_probe(root(), path.clone(), *need));
+        paths.chain(table).chain([self.fstab_probe(root())]).collect()
+    }
+
+    /// Until fstab has been read.
+    fn keeps_verdict(&self, source: &str) -> bool {
+        source.starts_with(PREFIX) && self.known().fstab.is_none()
     }
 }
 
@@ -58,12 +83,30 @@ impl MountCheck {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn path_probe(&self, root: PathBuf, path: String) -> Probe {
+    fn fstab_probe(&self, root: PathBuf) -> Probe {
+        let check = self.clone();
+        Probe::on_thread(
+            "fstab",
+            DEADLINE,
+            move || fstab::shared_mounts(&root),
+            move |listed, _| {
+                let is_new =
+                    listed.is_some() && std::mem::replace(&mut check.known().fstab, listed.clone()) != listed;
+                let hung = listed.is_none().then(|| fault("/etc/fstab", "does not answer"));
+                [ProbeEffect::Verdict(hung.into())]
+                    .into_iter()
+                    .chain(is_new.then_some(ProbeEffect::ListProbes))
+                    .collect()
+            },
+        )
+    }
+
+    fn path_probe(&self, root: PathBuf, path: String, need: MountNeed) -> Probe {
         let (check, asked) = (self.clone(), path.clone());
-        let read = move || ask(&root, &asked);
-        Probe::on_thread(source(&path), DEADLINE, read, move |answer, _| {
+        let read = move || ask(&root, &asked, need);
+        Probe::on_thread(source(&path), DEADLINE, read, move |answer, tracker| {
             let (fault, point) = answer.unwrap_or_else(|| (Some(fault(&path, "does not answer")), None));
-            let mut effects = vec![ProbeEffect::Verdict(fault.into())];
+            let mut effects = judge(&path, need, fault, point.as_ref().map(|point| &point.state), tracker);
             if point.is_some() && check.known().points.insert(path, point.clone()) != Some(point) {
                 // Either may have read the table first.
                 effects.push(ProbeEffect::Restart(TABLE.into()));
@@ -105,7 +148,7 @@ impl MountCheck {
                 (before, now) if before == now => continue,
                 // It has expired. To ask would only mount it again.
                 (MountState::Mounted(_), MountState::Automount) => continue,
-                (_, MountState::Absent) => {
+                (_, MountState::Absent) if known.needs.get(&path) == Some(&MountNeed::Required) => {
                     effects.push(ProbeEffect::VerdictOf(source(&path), Some(not_mounted(&path)).into()))
                 }
                 // Only asking the file system can tell.
@@ -118,7 +161,7 @@ impl MountCheck {
 }
 
 fn source(path: &str) -> String {
-    format!("mount:{path}")
+    format!("{PREFIX}{path}")
 }
 
 fn fault(path: &str, what: &str) -> Fault {
@@ -129,8 +172,44 @@ fn not_mounted(path: &str) -> Fault {
     fault(path, "is not mounted").definite()
 }
 
+/// Weighs what was `found` by what the path has been before.
+fn judge(
+    path: &str,
+    need: MountNeed,
+    found: Option<Fault>,
+    state: Option<&MountState>,
+    tracker: &FaultTracker,
+) -> Vec<ProbeEffect> {
+    let (key, mut effects) = (format!("mounting {path}"), Vec::new());
+    let fault = match (state, need) {
+        (Some(MountState::Mounted(mount)), _) => {
+            let (read_only, learnt) = writability(Check::Mount, path, mount.is_read_only, tracker);
+            effects.extend(learnt.into_iter().chain([ProbeEffect::Worked(key)]));
+            found.or(read_only)
+        }
+        (Some(_), MountNeed::Optional) => None,
+        (Some(_), MountNeed::Expected) => {
+            let step = format!("mount it, or take it out of /etc/fstab; {ACCEPT}");
+            Some(
+                Fault::new(Check::Mount, path, "is not mounted", &step)
+                    .definite()
+                    .serious_if(tracker.has_worked(&key)),
+            )
+        }
+        _ => found,
+    };
+    effects.push(ProbeEffect::Verdict(fault.into()));
+    effects
+}
+
 /// Blocks for as long as the file system does.
-fn ask(root: &Path, path: &str) -> (Option<Fault>, Option<MountPoint>) {
+fn ask(root: &Path, path: &str, need: MountNeed) -> (Option<Fault>, Option<MountPoint>) {
+    if need == MountNeed::Optional
+        && let Ok([state @ (MountState::Automount | MountState::Absent)]) =
+            mounts::read(root, &[path.into()]).as_deref()
+    {
+        return (None, Some(MountPoint { real: path.into(), state: state.clone() }));
+    }
     // Unlike stat, this wakes the automounter and is not answered from a cache.
     let answer = statvfs(path);
     let real = fs::canonicalize(path).unwrap_or_else(|_| path.into());
@@ -143,6 +222,10 @@ fn ask(root: &Path, path: &str) -> (Option<Fault>, Option<MountPoint>) {
     };
     let unreachable = |error: Errno| fault(path, &format!("cannot be reached: {}", error.desc()));
     let found = match answer {
+        // Ceph refuses everything to a client that it has evicted.
+        Err(error @ Errno::EACCES) if matches!(&state, MountState::Mounted(mount) if mount.kind == "ceph") => {
+            Some(unreachable(error))
+        }
         // With root squashed, the refusal is the server's answer.
         Ok(_) | Err(Errno::EACCES | Errno::EPERM) if matches!(state, MountState::Mounted(_)) => None,
         Ok(_) | Err(Errno::EACCES | Errno::EPERM | Errno::ENOENT) => Some(not_mounted(path)),

@@ -1,32 +1,53 @@
-//! The state, rate and flapping of RDMA ports.
+//! The state, rate, flapping and errors of RDMA ports.
 
 use std::collections::BTreeMap;
 
-use sna_hardware::rdma::{PortState, RdmaPort};
-use sna_plan::health::{Baseline, Check, Expect, Fault};
+use sna_hardware::rdma::{PortState, RdmaFabric, RdmaPort};
+use sna_plan::health::{Baseline, BaselinePort, Check, Expect, Fault};
 
 use crate::check::HealthCheck;
 use crate::discovery::{ACCEPT, CORRECT_EXPECT};
-use crate::network::{CABLE, NetworkView, gbps, ports};
+use crate::network::{CABLE, NetworkView, PORT_COUNTERS, gbps, identities, ports};
 
 #[derive(Default)]
 pub struct RdmaCheck;
 
+/// A port that the host has now.
+struct PresentPort<'a> {
+    is: BaselinePort,
+    port: &'a RdmaPort,
+}
+
 impl HealthCheck for RdmaCheck {
-    fn network_faults(&self, NetworkView { inventory, baseline, expect, flaps }: &NetworkView) -> Vec<Fault> {
-        let ports: BTreeMap<_, _> = ports(inventory).collect();
+    fn network_faults(&self, network: &NetworkView) -> Vec<Fault> {
+        let NetworkView { inventory, baseline, expect, policy, flaps, errors } = network;
+        let present =
+            identities(inventory).zip(ports(inventory)).map(|((is, _), (_, port))| PresentPort { is, port });
+        let counts = |present: &PresentPort| !policy.ignores_device(&fault(&present.is.name, "", ""));
+        let present: Vec<_> = present.filter(counts).collect();
+        let mut faults = against_baseline(&present, baseline);
+        faults.retain(|fault| !policy.ignores_device(fault));
         let declared = expect.rdma_ports.is_some() || expect.rdma_gbps.is_some();
-        let mut faults = against_baseline(&ports, baseline);
         if declared {
-            faults = Vec::from_iter(against_expect(&ports, expect, faults.is_empty()));
+            faults.extend(against_expect(&present, expect, faults.is_empty()));
         }
-        for (name, port) in &ports {
+        for PresentPort { is: BaselinePort { name, .. }, port } in &present {
             if baseline.rdma.contains_key(name) || (declared && port.state == PortState::Active) {
                 faults.extend(flaps.fault(Check::Rdma, name, &format!("RDMA port {name}")));
             }
+            faults.extend(errors.get(name).into_iter().flatten().filter_map(|(file, count)| {
+                let ((_, limits), (_, counter)) =
+                    (PORT_COUNTERS.iter().find(|(known, _)| known == file)?, file.split_once('/')?);
+                let found = fault(name, &format!("has a rising count of {counter}"), CABLE);
+                Some(found.kind(counter).evidence(counter).if_rising(*count, *limits))
+            }));
         }
         faults
     }
+}
+
+fn fault(port: &str, what: &str, step: &str) -> Fault {
+    Fault::new(Check::Rdma, &format!("RDMA port {port}"), what, step)
 }
 
 fn trouble(port: &RdmaPort, least_gbps: u32) -> Option<String> {
@@ -39,30 +60,60 @@ fn trouble(port: &RdmaPort, least_gbps: u32) -> Option<String> {
     })
 }
 
-fn against_baseline(ports: &BTreeMap<String, &RdmaPort>, baseline: &Baseline) -> Vec<Fault> {
-    // A driver update may rename or renumber every port, so a like port under another name will do.
-    let mut others: Vec<_> = ports.iter().filter(|(name, _)| !baseline.rdma.contains_key(*name)).collect();
+fn against_baseline(present: &[PresentPort], baseline: &Baseline) -> Vec<Fault> {
+    let was = |name: &str| baseline.ports.iter().find(|port| port.name == name);
+    // A driver update may rename or renumber every port, but its GUID stays.
+    let is_same = |was: &BaselinePort, now: &BaselinePort| {
+        !was.guid.is_empty()
+            && was.guid == now.guid
+            && was.name.rsplit('/').next() == now.name.rsplit('/').next()
+    };
+    let is_spare = |now: &&PresentPort| {
+        !baseline.rdma.contains_key(&now.is.name) && !baseline.ports.iter().any(|was| is_same(was, &now.is))
+    };
+    let mut spares: Vec<_> = present.iter().filter(is_spare).collect();
     let mut wanted: Vec<_> = baseline.rdma.iter().collect();
     wanted.sort_by_key(|(_, rate)| std::cmp::Reverse(**rate));
     let mut faults = Vec::new();
     for (name, rate) in wanted {
-        let Some(what) = ports.get(name).map_or(Some("is missing".into()), |port| trouble(port, *rate))
-        else {
-            continue;
+        let was = was(name);
+        let falls_short = |now: &PresentPort| match was
+            .filter(|was| was.fabric != now.is.fabric && now.port.fabric != RdmaFabric::Unknown)
+        {
+            Some(was) => Some(format!("is in {} mode instead of {}", now.is.fabric, was.fabric)),
+            None => trouble(now.port, *rate),
         };
-        match others.iter().position(|(_, other)| trouble(other, *rate).is_none()) {
-            Some(index) => _ = others.remove(index),
+        let twins = || present.iter().filter(|now| was.is_some_and(|was| is_same(was, &now.is)));
+        let itself = twins().find(|now| now.is.name == *name).or(twins().next());
+        let now = itself.or(present.iter().find(|now| now.is.name == *name));
+        let Some(what) = now.map_or(Some("is missing".into()), falls_short) else { continue };
+        // Only an adapter that has been replaced, or that has no GUID, may have another stand in for it.
+        let is_alike =
+            |spare: &PresentPort| was.is_some() || now.is_none_or(|now| now.is.fabric == spare.is.fabric);
+        match spares
+            .iter()
+            .position(|spare| itself.is_none() && is_alike(spare) && falls_short(spare).is_none())
+        {
+            Some(index) => _ = spares.remove(index),
             None => {
-                let step = format!("{CABLE}; {ACCEPT}");
-                faults.push(Fault::new(Check::Rdma, &format!("RDMA port {name}"), &what, &step));
+                faults.push(fault(now.map_or(name, |now| &now.is.name), &what, &format!("{CABLE}; {ACCEPT}")))
             }
         }
     }
     faults
 }
 
-fn against_expect(ports: &BTreeMap<String, &RdmaPort>, expect: &Expect, unchanged: bool) -> Option<Fault> {
+fn against_expect(present: &[PresentPort], expect: &Expect, unchanged: bool) -> Option<Fault> {
     let (wanted, rate) = (expect.rdma_ports.unwrap_or(1) as usize, expect.rdma_gbps.unwrap_or(0));
+    // A storage or management port must not make up for one of the compute fabric.
+    let is_meant = |fabric: &RdmaFabric| {
+        let ports = || present.iter().filter(|now| now.port.fabric == *fabric);
+        ports().count() >= wanted && ports().any(|now| now.port.state == PortState::Active)
+    };
+    let fabrics = [RdmaFabric::InfiniBand, RdmaFabric::OmniPath, RdmaFabric::Efa, RdmaFabric::Roce];
+    let fabric = fabrics.into_iter().find(is_meant);
+    let ports = present.iter().filter(|now| fabric.is_none_or(|fabric| now.port.fabric == fabric));
+    let ports: BTreeMap<_, _> = ports.map(|now| (&now.is.name, now.port)).collect();
     let troubles: Vec<_> =
         ports.iter().filter_map(|(name, port)| Some(format!("; {name} {}", trouble(port, rate)?))).collect();
     let good = ports.len() - troubles.len();

@@ -1,15 +1,28 @@
-//! GPUs that heat or the power brake slows down.
+//! GPUs that heat or the power brake slows down, or is about to.
 
 use sna_hardware::nvml::Slowdown;
 use sna_plan::health::{Check, Fault};
 
 use crate::check::HealthCheck;
-use crate::discovery::HardwareView;
+use crate::discovery::{HardwareView, gpu_name};
+
+/// In degrees Celsius.
+const LEAST_MARGIN: i64 = 3;
 
 #[derive(Default)]
 pub struct SlowdownCheck;
 
 impl HealthCheck for SlowdownCheck {
+    fn hardware_faults(&self, hardware: &HardwareView) -> Vec<Fault> {
+        let hot = hardware.found.gpu_readings().filter_map(|(gpu, readings)| {
+            let margin = readings.thermal_margin.filter(|margin| *margin <= LEAST_MARGIN)?;
+            let what = format!("is within {LEAST_MARGIN} °C of its thermal limit");
+            let fault = Fault::new(Check::Slowdown, &gpu_name(gpu.pci_address), &what, "check the cooling");
+            Some(fault.kind("margin").minor().evidence(&format!("the margin is {margin} °C")))
+        });
+        hot.collect()
+    }
+
     fn nvml_faults(&self, hardware: &HardwareView) -> Vec<Fault> {
         hardware.nvml_gpus().filter_map(|(name, gpu)| slowdown(&name, gpu.slowdowns.as_deref()?)).collect()
     }
@@ -30,5 +43,7 @@ fn slowdown(name: &str, reasons: &[Slowdown]) -> Option<Fault> {
     } else {
         return None;
     };
-    Some(Fault::new(Check::Slowdown, name, what, step).serious_if(hardware_cause && has(Slowdown::Hardware)))
+    let fault = Fault::new(Check::Slowdown, name, what, step)
+        .evidence(&format!("its clocks are held down by {reasons:?}"));
+    Some(fault.serious_if(hardware_cause && has(Slowdown::Hardware)))
 }

@@ -7,15 +7,18 @@ use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread;
+use std::time::{Duration, UNIX_EPOCH};
 
 use nix::fcntl::OFlag;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::time::ClockId;
 use notify::{Config, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
-use sna_plan::health::{Fault, FilePosition, LogPosition};
-use tokio::sync::mpsc;
+use sna_plan::Seconds;
+use sna_plan::health::{Fault, FilePosition, KernelRule, LogPosition};
+use tokio::sync::{mpsc, watch};
 
-use super::Parser;
+use super::{KmsgRecord, Parser, drives};
 
 /// Reads between two batches. `/dev/kmsg` gives one record a read.
 const READS: usize = 16;
@@ -37,13 +40,19 @@ pub struct LogBatch {
 }
 
 /// The thread ends when the first part is dropped. It waits while batches are not taken.
-pub fn start(path: PathBuf, position: LogPosition) -> (Option<PipeWriter>, mpsc::Receiver<LogBatch>) {
+pub fn start(
+    path: PathBuf,
+    position: LogPosition,
+    root: PathBuf,
+    rules: watch::Receiver<Vec<KernelRule>>,
+) -> (Option<PipeWriter>, mpsc::Receiver<LogBatch>) {
     let (sender, receiver) = mpsc::channel(2);
     let spawn = || {
         let (stop, keep) = io::pipe()?;
         // A file's offset is exact, whatever sequence numbers it holds.
         let handled = position.sequence.filter(|_| position.file.is_none());
-        let reader = LogReader { path, position, handled, parser: Parser::default(), open: None };
+        let reader =
+            LogReader { path, root, rules, position, handled, parser: Parser::default(), open: None };
         let sender = sender.clone();
         thread::Builder::new().name("health-kmsg".into()).spawn(move || reader.run(&stop, &sender))?;
         Ok(keep)
@@ -57,6 +66,9 @@ pub fn start(path: PathBuf, position: LogPosition) -> (Option<PipeWriter>, mpsc:
 
 struct LogReader {
     path: PathBuf,
+    /// Where `/sys` and `/proc` are.
+    root: PathBuf,
+    rules: watch::Receiver<Vec<KernelRule>>,
     position: LogPosition,
     /// Records up to this one were seen before the agent restarted.
     handled: Option<u64>,
@@ -197,13 +209,18 @@ impl LogReader {
 
     fn take(&mut self, open: &mut OpenLog, bytes: &[u8], batch: &mut LogBatch) {
         let mut any = false;
-        self.parser.feed(bytes, |fault, sequence| {
+        self.parser.rules.clone_from(&self.rules.borrow());
+        self.parser.feed(bytes, |mut fault, record| {
+            let sequence = record.map(|record| record.sequence);
             if sequence.is_some() && sequence <= self.handled {
                 return;
             }
             any = true;
+            fault.since = record.filter(|_| open.metadata.file_type().is_char_device()).and_then(logged_at);
             self.position.sequence = self.position.sequence.max(sequence);
-            if !batch.faults.iter().rev().take(64).any(|recent| recent.is(&fault)) {
+            if let Some(fault) = drives::weigh(&self.root, fault)
+                && !batch.faults.iter().rev().take(64).any(|recent| recent.is(&fault))
+            {
                 batch.faults.push(fault);
             }
         });
@@ -215,6 +232,12 @@ impl LogReader {
             }
         }
     }
+}
+
+fn logged_at(record: KmsgRecord) -> Option<Seconds> {
+    let uptime = Duration::from(ClockId::CLOCK_MONOTONIC.now().ok()?);
+    let age = uptime.saturating_sub(Duration::from_micros(record.microseconds));
+    Some(UNIX_EPOCH.elapsed().ok()?.checked_sub(age)?.as_secs())
 }
 
 /// Whether the file still holds what was read of it.

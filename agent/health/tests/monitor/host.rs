@@ -19,6 +19,8 @@ use sna_plan::health::{Expect, FaultTracker, Policy};
 use tempfile::TempDir;
 use tokio::sync::watch;
 
+use crate::devices::StandInDevices;
+
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// The NVML child's whole job. The tests run this binary again with only this test selected.
@@ -87,6 +89,7 @@ pub struct Host {
     pub policy: Policy,
     pub expect: Expect,
     pub sssd: Arc<Sssd>,
+    pub devices: StandInDevices,
 }
 
 impl Host {
@@ -99,6 +102,7 @@ impl Host {
             policy: policy(json!({})),
             expect: Expect::default(),
             sssd: Arc::new(Sssd(watch::Sender::new(UnitState::Active))),
+            devices: StandInDevices::default(),
         };
         host.chmod("", 0o755);
         host.memory(65_536);
@@ -150,6 +154,16 @@ impl Host {
         self.write("proc/meminfo", &format!("MemTotal: {} kB\n", mib * 1024));
     }
 
+    /// Each of `files` is a name in `dir`, and its text.
+    pub fn write_all(&self, dir: &str, files: &[(&str, &str)]) {
+        files.iter().for_each(|(file, text)| self.write(&format!("{dir}/{file}"), text));
+    }
+
+    pub fn link(&self, path: &str, target: &str) {
+        fs::create_dir_all(self.path(path).parent().unwrap()).unwrap();
+        symlink(target, self.path(path)).unwrap();
+    }
+
     pub fn plug_gpu(&self, address: &str, minor: u64) {
         for (file, text) in [("vendor", "0x10de"), ("device", "0x2330"), ("class", "0x030200")] {
             self.write(&format!("sys/bus/pci/devices/{address}/{file}"), text);
@@ -198,6 +212,7 @@ impl Host {
         MonitorSetup {
             left_out_gpus: Vec::new(),
             root: self.path(""),
+            has_device_files: true,
             kernel_log: self.path("kmsg"),
             checks_dir: self.path("checks.d"),
             script_owner: unistd::geteuid().as_raw(),
@@ -205,6 +220,7 @@ impl Host {
             node: "gpu01".into(),
             nvml: self.path("nvml.json").exists().then(|| Arc::new(nvml) as _),
             units: self.sssd.clone(),
+            devices: Arc::new(self.devices.clone()),
             saved: self.saved.clone(),
             policy: self.policy.clone(),
             expect: self.expect.clone(),
@@ -301,4 +317,15 @@ pub async fn eventually(what: &str, condition: impl Fn() -> bool) {
         assert!(start.elapsed() < PATIENCE, "waited in vain until {what}");
         tokio::time::sleep(Duration::from_millis(5)).await;
     }
+}
+
+/// Returns the findings that one more reading of the hardware leaves.
+pub async fn after_a_reading(host: &Host, monitor: &Monitor) -> Vec<String> {
+    // The first change may be seen by a reading that had begun already.
+    for _ in 0..2 {
+        let mib = report(monitor).inventory.unwrap().memory.host_mib + 1;
+        host.memory(mib);
+        until(monitor, |report| report.inventory.as_ref().unwrap().memory.host_mib == mib).await;
+    }
+    summary(&report(monitor))
 }

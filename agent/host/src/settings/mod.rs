@@ -215,7 +215,11 @@ impl Settings {
         ensure!((1..=600).contains(&heartbeat), "kubernetes.heartbeat_seconds must be from 1 to 600");
         ensure!(weight.unwrap_or(0) <= 2_000_000_000, "node.weight must be at most 2000000000");
         ensure!(features.len() <= MAX_FEATURES, "node.features takes at most {MAX_FEATURES} features");
-        self.health.0.validate().map_err(|cause| anyhow!("health: {cause}"))
+        self.health
+            .0
+            .validate()
+            .and(self.health.0.validate_rule_names())
+            .map_err(|cause| anyhow!("health: {cause}"))
     }
 
     /// Features add up, the health settings have rules of their own, and any other setting replaces the lower one.

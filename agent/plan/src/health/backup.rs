@@ -74,7 +74,7 @@ impl FaultTracker {
         HealthBackup {
             boot_id: if needs_boot { one_line(&self.boot_id, 64) } else { String::new() },
             resumed_at: self.resumed_at,
-            baseline: self.baseline.clone(),
+            baseline: self.baseline.as_ref().map(Baseline::condensed),
             latched,
         }
     }

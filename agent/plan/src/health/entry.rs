@@ -68,6 +68,10 @@ impl TrackedFault {
 
     /// A script's output may hold a live figure, which must not make a report of every run.
     pub fn reword(&mut self, fault: Fault, now: Duration) {
+        // These tell of its beginning, so that a live reading makes no new report.
+        let Fault { part, since, evidence, .. } = self.fault.clone();
+        let evidence = if fault.message == self.fault.message { evidence } else { fault.evidence };
+        let fault = Fault { part, since, evidence, ..fault };
         fn words(fault: &Fault) -> impl Iterator<Item = char> {
             fault.message.chars().filter(|c| !c.is_ascii_digit() && !" .,-".contains(*c))
         }
@@ -83,8 +87,9 @@ impl TrackedFault {
     }
 
     pub fn finding(&self, policy: &Policy, node: &str) -> Finding {
-        let Fault { check, device, message, mut next_step, only_expected, repairable, .. } =
-            self.fault.clone();
+        let Fault { check, device, part, message, mut next_step, evidence, .. } = self.fault.clone();
+        let Fault { only_expected, repairable, .. } = self.fault;
+        let since = self.fault.since.map(crate::format_time).unwrap_or_default();
         let (drains, latched) = (self.drains(policy), self.is_latched());
         if !latched && self.unsaved.turning_since.is_some() {
             next_step =
@@ -97,6 +102,18 @@ impl TrackedFault {
                 next_step += "`slurm-node-agent resume` on the host";
             }
         }
-        Finding { check, device, message, next_step, drains, latched, only_expected, repairable }
+        Finding {
+            check,
+            device,
+            part,
+            message,
+            next_step,
+            since,
+            evidence,
+            drains,
+            latched,
+            only_expected,
+            repairable,
+        }
     }
 }

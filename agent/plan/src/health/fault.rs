@@ -1,9 +1,11 @@
 //! What a probe saw, and what is shown of it.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use super::Check;
-use crate::{Hold, HoldSource, one_line};
+use crate::{Hold, HoldSource, Seconds, one_line};
 
 /// A fault that stands. Its text does not change while the fault does not.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -11,9 +13,18 @@ use crate::{Hold, HoldSource, one_line};
 pub struct Finding {
     pub check: Check,
     pub device: String,
+    /// The device's slot, serial number or UUID, as far as the host tells them.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub part: String,
     /// Names the device and the fault.
     pub message: String,
     pub next_step: String,
+    /// When it began (RFC 3339).
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub since: String,
+    /// The log line or the reading that first showed it. It may hold a job's text, so Slurm never gets it.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub evidence: String,
     pub drains: bool,
     /// Stays until a resume or, unless it needs a new part, a reboot with clean checks.
     pub latched: bool,
@@ -25,6 +36,12 @@ pub struct Finding {
 }
 
 impl Finding {
+    /// The fault, the part and the next step, in one line.
+    pub fn describe(&self) -> String {
+        let part = if self.part.is_empty() { String::new() } else { format!(" [{}]", self.part) };
+        format!("{}{part}: {}", self.message, self.next_step)
+    }
+
     /// The hold that it puts on the node, if it drains.
     pub fn hold(&self) -> Option<Hold> {
         let reason = || format!("{} ({})", self.message, self.next_step);
@@ -75,6 +92,31 @@ pub struct Fault {
     /// A reboot may mend it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub repairable: bool,
+    /// The name of the kernel rule that found it.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub rule: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub part: String,
+    pub since: Option<Seconds>,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub evidence: String,
+    /// It is a fault only if `count` rises this fast.
+    #[serde(skip)]
+    pub limits: Option<RateLimits>,
+}
+
+/// How far a counter may rise within `window`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RateLimits {
+    pub window: Duration,
+    pub report_at: u64,
+    pub drain_at: Option<u64>,
+}
+
+impl RateLimits {
+    pub const fn in_ten_minutes(report_at: u64, drain_at: Option<u64>) -> Self {
+        Self { window: Duration::from_secs(600), report_at, drain_at }
+    }
 }
 
 /// What one run of a probe found.
@@ -114,6 +156,28 @@ impl Fault {
 
     pub fn kind(self, kind: &str) -> Self {
         Self { kind: kind.to_owned(), ..self }
+    }
+
+    pub fn part(self, part: &str) -> Self {
+        Self { part: one_line(part, 160), ..self }
+    }
+
+    pub fn evidence(self, evidence: &str) -> Self {
+        Self { evidence: one_line(evidence, 400), ..self }
+    }
+
+    /// For a counter of errors that a healthy device makes too. [`super::Rates`] decides.
+    pub fn if_rising(self, count: u64, limits: RateLimits) -> Self {
+        Self { count: Some(count), limits: Some(limits), ..self }
+    }
+
+    /// Whether the device, its adapter or its address goes by `name`.
+    pub fn is_about(&self, name: &str) -> bool {
+        let last = self.device.rsplit(' ').next().unwrap_or_default();
+        let adapter = last.split_once('/').map(|(adapter, _port)| adapter);
+        let ends_so =
+            self.device.strip_suffix(name).is_some_and(|kind| kind.is_empty() || kind.ends_with(' '));
+        ends_so || adapter == Some(name)
     }
 
     pub fn serious_if(self, serious: bool) -> Self {
@@ -158,6 +222,7 @@ impl Fault {
             && match self.check {
                 Check::Xid => self.code == Some(64),
                 Check::Gpu => self.kind == "remap-failed",
+                Check::Amd => self.kind == "amd-bad-pages",
                 Check::Memory => true,
                 _ => false,
             }

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Check, CheckAction, CheckActions, Fault};
+use super::{Check, CheckAction, CheckActions, Fault, KernelRule};
 use crate::one_line;
 
 /// How hosts find and treat faults.
@@ -26,7 +26,15 @@ pub struct Policy {
     /// Exceptions to the default handling of NVSwitch SXid codes.
     #[schemars(length(max = 64))]
     pub sxids: Option<Vec<CodeRule>>,
-    /// Mount points that must be mounted and answer.
+    /// Rules for the kernel log: new ones, and changes to those that are built in.
+    #[serde(alias = "kernel_rules")]
+    #[schemars(length(max = 64))]
+    pub kernel_rules: Option<Vec<KernelRule>>,
+    /// Devices whose findings are discarded, as findings name them, such as mlx5_2, nvme3 or 0000:3b:00.0.
+    #[serde(alias = "ignore_devices")]
+    #[schemars(length(max = 32), inner(length(min = 1, max = 255), pattern(r"^[^\x00-\x1f\x7f]*$")))]
+    pub ignore_devices: Option<Vec<String>>,
+    /// Mount points that must be mounted and answer. The shared file systems in fstab need not be listed.
     #[schemars(length(max = 32), inner(length(max = 255), pattern(r"^/[^\x00-\x1f\x7f]*$")))]
     pub mounts: Option<Vec<String>>,
     /// File systems that must have free space.
@@ -115,18 +123,16 @@ impl<'de> Deserialize<'de> for HostPolicy {
 }
 
 impl Policy {
-    /// The host's settings win. Its lists replace the pool's, but actions merge by check and by code.
+    /// The host's settings win. Its lists replace the pool's, but actions merge by check, code and rule.
     pub fn overlay(&self, host: &Policy) -> Policy {
-        let merge = |pool: &Option<Vec<CodeRule>>, host: &Option<Vec<CodeRule>>| {
-            let Some(host) = host else { return pool.clone() };
-            let kept = pool.iter().flatten().filter(|rule| host.iter().all(|own| own.code != rule.code));
-            Some(kept.chain(host).copied().collect())
-        };
+        let same_code = |one: &CodeRule, other: &CodeRule| one.code == other.code;
         Policy {
             resume_after_outage: host.resume_after_outage.or(self.resume_after_outage),
             checks: self.checks.overlay(&host.checks),
-            xids: merge(&self.xids, &host.xids),
-            sxids: merge(&self.sxids, &host.sxids),
+            xids: merge(&self.xids, &host.xids, same_code),
+            sxids: merge(&self.sxids, &host.sxids, same_code),
+            kernel_rules: merge(&self.kernel_rules, &host.kernel_rules, |one, other| one.name == other.name),
+            ignore_devices: host.ignore_devices.clone().or_else(|| self.ignore_devices.clone()),
             mounts: host.mounts.clone().or_else(|| self.mounts.clone()),
             disks: host.disks.clone().or_else(|| self.disks.clone()),
             units: host.units.clone().or_else(|| self.units.clone()),
@@ -178,18 +184,36 @@ impl Policy {
         let rules = match fault.check {
             Check::Xid => &self.xids,
             Check::Sxid => &self.sxids,
-            _ => return None,
+            _ => {
+                let mut rules = self.kernel_rules.iter().flatten();
+                return rules.find(|rule| rule.name == fault.rule).map(|rule| rule.action);
+            }
         };
         rules.iter().flatten().find(|rule| Some(rule.code) == fault.code).map(|rule| rule.action)
+    }
+
+    pub fn ignores_device(&self, fault: &Fault) -> bool {
+        self.ignore_devices.iter().flatten().any(|name| fault.is_about(name))
     }
 
     pub(super) fn verdict(&self, fault: &Fault) -> CheckAction {
         match (self.action(fault.check), self.rule(fault)) {
             (CheckAction::Ignore, _) | (_, Some(CheckAction::Ignore)) => CheckAction::Ignore,
+            _ if self.ignores_device(fault) => CheckAction::Ignore,
             _ if !fault.serious => CheckAction::Report,
             (action, rule) => rule.unwrap_or(action),
         }
     }
+}
+
+fn merge<T: Clone>(
+    pool: &Option<Vec<T>>,
+    host: &Option<Vec<T>>,
+    same: impl Fn(&T, &T) -> bool,
+) -> Option<Vec<T>> {
+    let Some(host) = host else { return pool.clone() };
+    let kept = pool.iter().flatten().filter(|rule| !host.iter().any(|own| same(own, rule)));
+    Some(kept.chain(host).cloned().collect())
 }
 
 /// Clamped, so that a policy that was never validated cannot make a busy loop.

@@ -9,8 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use super::entry::{EVENT, TrackedFault, UnsavedState};
 use super::{Baseline, Check, CheckAction, Fault, FaultTiming, Finding, Policy, ProbeVerdict};
+use crate::Seconds;
 
 pub const MAX_PER_CHECK: usize = 32;
+const MAX_WORKED: usize = 512;
 /// How long a harmless kernel message is shown after its last repeat.
 pub const NOTE_LIFETIME: Duration = Duration::from_secs(3600);
 
@@ -30,6 +32,20 @@ pub struct FaultTracker {
     /// The sources that have given a verdict, in any boot. It is a fault if one of them cannot run.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) ran: BTreeSet<String>,
+    /// What has been seen to work since the baseline was taken, such as a mount that was writable.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) worked: BTreeSet<String>,
+    /// The last entry that has been taken from the BMC's event log. `None` until that log has been read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bmc_log: Option<SelPosition>,
+}
+
+/// A cleared log uses its ids again, so it takes the time too. The default is the start of the log.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SelPosition {
+    pub id: u16,
+    pub time: u32,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,7 +89,7 @@ impl FaultTracker {
         self.sequence
     }
 
-    /// Takes a message of the kernel log. True if it is news.
+    /// Takes a message of the kernel log, or an entry of the BMC's. True if it is news.
     pub fn record(&mut self, mut fault: Fault, policy: &Policy, now: Duration) -> bool {
         fault.serious |= policy.rule(&fault) == Some(CheckAction::Drain);
         fault.timing = if fault.serious { FaultTiming::Latched } else { FaultTiming::Immediate };
@@ -231,9 +247,31 @@ impl FaultTracker {
         self.ran.iter().any(|source| matches(source))
     }
 
-    /// Lets `source`'s faults end without damping when it next answers.
-    pub fn undamp(&mut self, source: &str) {
-        self.entries.iter_mut().filter(|entry| entry.source == source).for_each(|entry| entry.damped = false);
+    pub fn set_has_worked(&mut self, what: String) {
+        if self.worked.len() < MAX_WORKED {
+            self.worked.insert(what);
+        }
+    }
+
+    pub fn has_worked(&self, what: &str) -> bool {
+        self.worked.contains(what)
+    }
+
+    /// The hardware as it is next seen is taken as intended, and the faults that this ends do so at once.
+    pub fn drop_baseline(&mut self) {
+        self.baseline = None;
+        self.worked.clear();
+        self.entries.iter_mut().for_each(|entry| entry.damped = false);
+    }
+
+    /// Gives each fault its time and its part, once. A device that has failed may no longer tell its name.
+    pub fn annotate(&mut self, now: Seconds, part_of: impl Fn(&Fault) -> Option<String>) {
+        for TrackedFault { fault, .. } in &mut self.entries {
+            fault.since.get_or_insert(now);
+            if let Some(part) = fault.part.is_empty().then(|| part_of(fault)).flatten() {
+                fault.part = crate::one_line(&part, 160);
+            }
+        }
     }
 
     /// A fault of `source` is on its way in or out.

@@ -1,6 +1,6 @@
 //! The schema's limits, for settings that no API server has checked.
 
-use super::{CodeRule, Policy};
+use super::{BUILT_IN_RULES, CodeRule, KernelRule, Policy};
 use crate::one_line;
 
 impl Policy {
@@ -15,6 +15,8 @@ impl Policy {
         range("script_timeout_seconds", self.script_timeout_seconds, 1, 3600)?;
         rules("xids", self.xids.as_deref().unwrap_or_default())?;
         rules("sxids", self.sxids.as_deref().unwrap_or_default())?;
+        kernel_rules(self.kernel_rules.as_deref().unwrap_or_default())?;
+        list("ignore_devices", self.ignore_devices.iter().flatten(), "a device's name", is_text)?;
         for disk in self.disks.iter().flatten() {
             range("disks.min_free_mib", disk.min_free_mib, 0, 1_000_000_000)?;
             range("disks.min_free_percent", disk.min_free_percent, 0, 99)?;
@@ -24,6 +26,18 @@ impl Policy {
         list("units", self.units.iter().flatten(), "a unit name", |name| is_name(name, 255, ":.@\\-"))?;
         list("users", self.users.iter().flatten(), "a user name", |name| is_name(name, 255, ".@$\\-"))?;
         list("idle_scripts", self.idle_scripts.iter().flatten(), "a script's file name", Self::is_script_name)
+    }
+
+    /// For settings as they are written. An older agent cannot tell which rules its controller knows.
+    pub fn validate_rule_names(&self) -> Result<(), String> {
+        let is_known = |rule: &&KernelRule| BUILT_IN_RULES.iter().any(|known| known.name == rule.name);
+        match self.kernel_rules.iter().flatten().find(|rule| rule.pattern.is_none() && !is_known(rule)) {
+            Some(KernelRule { name, .. }) => Err(format!(
+                "health.kernel_rules: no built-in rule is named \"{}\". Correct the name, or give the rule a `match`",
+                one_line(name, 80)
+            )),
+            None => Ok(()),
+        }
     }
 
     pub fn is_script_name(name: &str) -> bool {
@@ -53,6 +67,28 @@ fn rules(key: &str, rules: &[CodeRule]) -> Result<(), String> {
     Ok(())
 }
 
+fn kernel_rules(rules: &[KernelRule]) -> Result<(), String> {
+    if rules.len() > 64 {
+        return Err("health.kernel_rules has more than 64 entries".into());
+    }
+    for rule in rules {
+        let pattern = rule.pattern.as_deref();
+        let problem = if !is_name(&rule.name, 32, "-") {
+            "needs a name of at most 32 letters, digits, '_' and '-'"
+        } else if rules.iter().any(|other| other.name == rule.name && other != rule) {
+            "is given twice"
+        } else if !rule.pattern.iter().chain(&rule.message).all(|text| is_text(text)) {
+            "needs a `match` and a `message` of one line each, with 1 to 255 characters"
+        } else if let Some(problem) = pattern.and_then(super::pattern::problem) {
+            problem
+        } else {
+            continue;
+        };
+        return Err(format!("health.kernel_rules: the rule \"{}\" {problem}", one_line(&rule.name, 80)));
+    }
+    Ok(())
+}
+
 fn list<'a>(
     key: &str,
     items: impl Iterator<Item = &'a String>,
@@ -71,7 +107,11 @@ fn list<'a>(
 }
 
 fn is_path(path: &str) -> bool {
-    path.starts_with('/') && path.chars().count() <= 255 && !path.contains(|c: char| c.is_ascii_control())
+    path.starts_with('/') && is_text(path)
+}
+
+fn is_text(text: &str) -> bool {
+    (1..=255).contains(&text.chars().count()) && !text.contains(|c: char| c.is_ascii_control())
 }
 
 fn is_name(name: &str, max: usize, also: &str) -> bool {

@@ -53,6 +53,12 @@ impl Machine {
         })
     }
 
+    /// Sends a command to QEMU's monitor.
+    #[track_caller]
+    pub fn monitor(&self, command: &str) -> String {
+        in_repository(&format!("tests/vm/vm.sh monitor {NAME} '{command}'")).unwrap()
+    }
+
     fn command(&self, script: &str) -> String {
         format!("/lab/vm/call.sh {} bash -ec '{}'", self.address, script.replace('\'', r"'\''"))
     }

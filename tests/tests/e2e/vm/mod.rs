@@ -1,6 +1,7 @@
 //! A host with a kernel of its own, on which Slurm's cgroup plugin runs. `make test-vm` runs these tests.
 
 mod containers;
+mod faults;
 mod limits;
 mod machine;
 

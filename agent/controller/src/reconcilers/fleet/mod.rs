@@ -20,7 +20,7 @@ use sna_api::conditions::{self, is_false};
 use sna_api::events::Event;
 use sna_api::pool::FleetStatus;
 use sna_api::{HostPool, NodeSetMember};
-use sna_plan::ConditionType::{ConfigValid, RolloutHealthy, VersionsSupported};
+use sna_plan::ConditionType::{ConfigValid, HostsAlike, RolloutHealthy, VersionsSupported};
 use sna_plan::fleet::{self, Grant, StandbyChanges};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -184,7 +184,9 @@ async fn write_status(
         outcome => drop(outcome?),
     }
     *written = Some(Instant::now());
-    for (kind, reason) in [(RolloutHealthy, "RolloutHalted"), (VersionsSupported, "SlurmVersions")] {
+    for (kind, reason) in
+        [(RolloutHealthy, "RolloutHalted"), (VersionsSupported, "SlurmVersions"), (HostsAlike, "HostsDiffer")]
+    {
         let is_new = |fresh: &&_| is_false(fresh) && !pool.condition(kind).is_some_and(is_false);
         let Some(condition) = sna_api::conditions::find(&fresh, kind).filter(is_new) else { continue };
         tracing::warn!(pool = pool.name_any(), "{}", condition.message);

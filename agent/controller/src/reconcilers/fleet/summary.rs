@@ -7,7 +7,10 @@ use sna_api::member::PENDING;
 use sna_api::names::POOL_LABEL;
 use sna_api::pool::FleetStatus;
 use sna_api::{Bundle, HostPool, NodeSetMember};
-use sna_plan::ConditionType::{ConfigApplied, ConfigValid, Healthy, RolloutHealthy, VersionsSupported};
+use sna_plan::ConditionType::{
+    ConfigApplied, ConfigValid, Healthy, HostsAlike, RolloutHealthy, VersionsSupported,
+};
+use sna_plan::fleet::{Outlier, outliers};
 use sna_plan::{Phase, one_line};
 use sna_slurm::version::{self, Release};
 
@@ -16,6 +19,9 @@ use super::hosts;
 use super::lending::NodeTaints;
 use crate::shared::problem::PoolReason;
 use crate::shared::problem::PoolReason::*;
+
+/// As many as fit in a condition's message.
+const MAX_OUTLIERS: usize = 5;
 
 pub struct PoolSummary<'a> {
     pub pool: &'a HostPool,
@@ -79,7 +85,7 @@ impl PoolSummary<'_> {
     }
 
     pub fn conditions(&self) -> Vec<Condition> {
-        vec![self.config_applied(), self.rollout_healthy(), self.versions()]
+        vec![self.config_applied(), self.rollout_healthy(), self.versions(), self.hosts_alike()]
     }
 
     fn config_applied(&self) -> Condition {
@@ -147,6 +153,37 @@ impl PoolSummary<'_> {
              --reason TEXT`."
         );
         Halted.condition(RolloutHealthy, message)
+    }
+
+    fn hosts_alike(&self) -> Condition {
+        let is_changing = |member: &NodeSetMember| {
+            !self.is_updated(member) && !hosts::is_skipped(member) && !member.is_silent()
+        };
+        if !self.review.disruptions.is_empty() || self.joined().any(is_changing) {
+            return NotCompared
+                .condition(HostsAlike, "The hosts are not compared while a change is rolling out.");
+        }
+        let found = outliers(self.joined().filter_map(|member| {
+            let hardware = member.status.as_ref()?.hardware.as_ref()?;
+            Some((
+                member.metadata.name.as_deref()?,
+                &hardware.traits,
+                (&hardware.cpu_model, &hardware.gpu_models),
+            ))
+        }));
+        if found.is_empty() {
+            return Alike.condition(HostsAlike, "No host differs from the majority of its model.");
+        }
+        let listed = found.iter().take(MAX_OUTLIERS).map(|Outlier { host, what, has, usual }| {
+            format!("{host} has {what} {has}, where most hosts of its model have {usual}")
+        });
+        let more = found.len().saturating_sub(MAX_OUTLIERS);
+        let more = if more == 0 { String::new() } else { format!("; and {more} more") };
+        let message = format!(
+            "{}{more}. Bring them into line at the next maintenance.",
+            listed.collect::<Vec<_>>().join("; ")
+        );
+        HostsDiffer.condition(HostsAlike, message)
     }
 
     fn versions(&self) -> Condition {

@@ -57,7 +57,7 @@ pub async fn resolve(
         ResolveError::PoolProblem(PoolProblem { reason: PoolReason::InvalidConfig, message, source })
     })?;
     let health = pool.health.clone().unwrap_or_default();
-    health.validate().map_err(|cause| {
+    health.validate().and(health.validate_rule_names()).map_err(|cause| {
         let message = format!("This pool's spec.health is not valid: {cause}. Correct it in the HostPool.");
         problem(PoolReason::InvalidConfig, message)
     })?;

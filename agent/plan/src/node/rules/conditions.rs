@@ -100,7 +100,7 @@ impl NodeReconciler<'_> {
         let checks = &self.observed.checks;
         let listed = |drains: bool| {
             let found = checks.findings.iter().filter(move |finding| finding.drains == drains);
-            found.map(|finding| format!("{}: {}", finding.message, finding.next_step))
+            found.map(crate::health::Finding::describe)
         };
         let setup = self.setup_faults().into_iter().map(|fault| fault.reason);
         let faults: Vec<String> =

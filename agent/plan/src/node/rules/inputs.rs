@@ -74,7 +74,7 @@ impl NodeReconciler<'_> {
         let mut standing: Vec<Finding> = checks.findings.iter().filter(counts).cloned().collect();
         for finding in standing.iter().filter(|finding| !among(finding, &known)) {
             let reason = if finding.drains { "FaultFound" } else { "HealthWarning" };
-            self.events.push(Event::warning(reason, format!("{}: {}", finding.message, finding.next_step)));
+            self.events.push(Event::warning(reason, finding.describe()));
         }
         for finding in known.iter().filter(|finding| !among(finding, &checks.findings)) {
             if !checks.complete {

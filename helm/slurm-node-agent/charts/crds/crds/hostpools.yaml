@@ -88,7 +88,9 @@ spec:
                     nullable: true
                     type: integer
                   rdmaPorts:
-                    description: Active RDMA ports.
+                    description: >-
+                      Active RDMA ports. If the host has that many ports of one fabric, only those
+                      count.
                     format: int64
                     maximum: 4096.0
                     minimum: 0.0
@@ -150,10 +152,37 @@ spec:
                   checks:
                     description: "The action of each check: drain, report or ignore."
                     properties:
+                      amd:
+                        description: "AMD GPUs: RAS errors, bad pages, XGMI links, resets and heat. Default drain."
+                        enum:
+                        - drain
+                        - report
+                        - ignore
+                        - null
+                        nullable: true
+                        type: string
+                      bmc:
+                        description: The BMC's event log, power supplies, fans and temperatures. Default drain.
+                        enum:
+                        - drain
+                        - report
+                        - ignore
+                        - null
+                        nullable: true
+                        type: string
                       clock:
                         description: >-
                           Skew against the API server's clock. Default report, because that clock may be
                           the wrong one.
+                        enum:
+                        - drain
+                        - report
+                        - ignore
+                        - null
+                        nullable: true
+                        type: string
+                      cpu:
+                        description: CPUs slowed by heat. Default drain.
                         enum:
                         - drain
                         - report
@@ -171,7 +200,9 @@ spec:
                         nullable: true
                         type: string
                       gpu:
-                        description: GPU drivers, device files, ECC and row remapping. Default drain.
+                        description: >-
+                          GPU drivers, device files, ECC, row remapping and the driver's recovery action.
+                          Default drain.
                         enum:
                         - drain
                         - report
@@ -183,6 +214,35 @@ spec:
                         description: >-
                           Fewer GPUs, cores or memory than expected, or a changed MIG layout. Default
                           drain.
+                        enum:
+                        - drain
+                        - report
+                        - ignore
+                        - null
+                        nullable: true
+                        type: string
+                      kernel:
+                        description: >-
+                          Lockups, stuck processes, the host's OOM kills and the site's kernelRules.
+                          Default drain.
+                        enum:
+                        - drain
+                        - report
+                        - ignore
+                        - null
+                        nullable: true
+                        type: string
+                      launch:
+                        description: Jobs that fail at launch on this host, and run elsewhere. Default drain.
+                        enum:
+                        - drain
+                        - report
+                        - ignore
+                        - null
+                        nullable: true
+                        type: string
+                      leftover:
+                        description: Processes or memory on a GPU that no job owns. Default drain.
                         enum:
                         - drain
                         - report
@@ -209,7 +269,7 @@ spec:
                         nullable: true
                         type: string
                       memory:
-                        description: Uncorrected memory errors and machine checks. Default drain.
+                        description: Memory errors and machine checks. Default drain.
                         enum:
                         - drain
                         - report
@@ -218,7 +278,7 @@ spec:
                         nullable: true
                         type: string
                       mount:
-                        description: The paths in `mounts`. Default drain.
+                        description: The paths in `mounts`, and the shared file systems in fstab. Default drain.
                         enum:
                         - drain
                         - report
@@ -227,7 +287,7 @@ spec:
                         nullable: true
                         type: string
                       nic:
-                        description: Network adapter firmware failures. Default drain.
+                        description: Network adapter firmware, cables and temperature. Default drain.
                         enum:
                         - drain
                         - report
@@ -236,7 +296,16 @@ spec:
                         nullable: true
                         type: string
                       nvlink:
-                        description: NVLink links and the fabric manager. Default drain.
+                        description: NVLink links and their error rates, the fabric manager and IMEX. Default drain.
+                        enum:
+                        - drain
+                        - report
+                        - ignore
+                        - null
+                        nullable: true
+                        type: string
+                      pcie:
+                        description: PCIe errors, and the width and speed of links. Default drain.
                         enum:
                         - drain
                         - report
@@ -245,7 +314,7 @@ spec:
                         nullable: true
                         type: string
                       rdma:
-                        description: RDMA port state, rate and flapping. Default drain.
+                        description: RDMA port state, rate, flapping and error rates. Default drain.
                         enum:
                         - drain
                         - report
@@ -264,6 +333,15 @@ spec:
                         type: string
                       slowdown:
                         description: GPUs slowed by heat or the power brake. Default drain.
+                        enum:
+                        - drain
+                        - report
+                        - ignore
+                        - null
+                        nullable: true
+                        type: string
+                      storage:
+                        description: NVMe drives, I/O errors, local file systems and software RAID. Default drain.
                         enum:
                         - drain
                         - report
@@ -367,6 +445,18 @@ spec:
                     maxItems: 32
                     nullable: true
                     type: array
+                  ignoreDevices:
+                    description: >-
+                      Devices whose findings are discarded, as findings name them, such as mlx5_2,
+                      nvme3 or 0000:3b:00.0.
+                    items:
+                      maxLength: 255
+                      minLength: 1
+                      pattern: ^[^\x00-\x1f\x7f]*$
+                      type: string
+                    maxItems: 32
+                    nullable: true
+                    type: array
                   intervalSeconds:
                     description: Time between polled checks. Default 60.
                     format: int64
@@ -374,6 +464,46 @@ spec:
                     minimum: 1.0
                     nullable: true
                     type: integer
+                  kernelRules:
+                    description: "Rules for the kernel log: new ones, and changes to those that are built in."
+                    items:
+                      description: A rule for the kernel log.
+                      properties:
+                        action:
+                          description: drain, report or ignore.
+                          enum:
+                          - drain
+                          - report
+                          - ignore
+                          type: string
+                        match:
+                          description: >-
+                            How the message starts. * stands for a word, {device} for the word that names
+                            the device, and ** for any text.
+                          maxLength: 255
+                          minLength: 1
+                          nullable: true
+                          pattern: ^[^\x00-\x1f\x7f]*$
+                          type: string
+                        message:
+                          description: What the finding says, after the device's name.
+                          maxLength: 255
+                          minLength: 1
+                          nullable: true
+                          pattern: ^[^\x00-\x1f\x7f]*$
+                          type: string
+                        name:
+                          description: A name of your own, or that of the built-in rule to change.
+                          maxLength: 32
+                          pattern: ^[A-Za-z0-9_][A-Za-z0-9_-]*$
+                          type: string
+                      required:
+                      - action
+                      - name
+                      type: object
+                    maxItems: 64
+                    nullable: true
+                    type: array
                   maxClockSkewSeconds:
                     description: How far the host's clock may be from the API server's. Default 60.
                     format: int64
@@ -382,7 +512,9 @@ spec:
                     nullable: true
                     type: integer
                   mounts:
-                    description: Mount points that must be mounted and answer.
+                    description: >-
+                      Mount points that must be mounted and answer. The shared file systems in fstab
+                      need not be listed.
                     items:
                       maxLength: 255
                       pattern: ^/[^\x00-\x1f\x7f]*$
@@ -750,8 +882,8 @@ spec:
               conditions:
                 default: []
                 description: |-
-                  Ready, ConfigValid, AddressRoutable, RestApiReachable, RoomForNodes, ConfigApplied, RolloutHealthy
-                  and VersionsSupported. Each message says how to fix the problem.
+                  Ready, ConfigValid, AddressRoutable, RestApiReachable, RoomForNodes, ConfigApplied, RolloutHealthy,
+                  VersionsSupported and HostsAlike. Each message says how to fix the problem.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

@@ -273,12 +273,17 @@ spec:
                                   nullable: true
                                   type: string
                                 nvlinks:
-                                  description: The most NVLink links seen active.
+                                  description: The most NVLink or XGMI links seen active.
                                   format: int64
                                   maximum: 4294967295
                                   minimum: 0.0
                                   nullable: true
                                   type: integer
+                                partitioning:
+                                  description: An AMD GPU's compute and memory partitioning, such as SPX/NPS1.
+                                  maxLength: 16
+                                  nullable: true
+                                  type: string
                                 pci:
                                   default: ""
                                   description: Its PCI address.
@@ -301,6 +306,40 @@ spec:
                             maximum: 9007199254740992
                             minimum: 0.0
                             type: integer
+                          pcie:
+                            description: >-
+                              The PCIe links that the GPUs, network adapters and NVMe drives have had at
+                              their best.
+                            items:
+                              description: >-
+                                One PCIe link of the baseline. It is the narrowest and slowest on the way to
+                                the device.
+                              properties:
+                                id:
+                                  default: ""
+                                  description: Its vendor and device, such as 10de:2330.
+                                  maxLength: 9
+                                  type: string
+                                speed:
+                                  default: 0
+                                  description: Megatransfers a second.
+                                  format: int64
+                                  maximum: 4294967295
+                                  minimum: 0.0
+                                  type: integer
+                                width:
+                                  default: 0
+                                  description: Lanes.
+                                  format: int64
+                                  maximum: 4294967295
+                                  minimum: 0.0
+                                  type: integer
+                              type: object
+                            maxItems: 12
+                            type: array
+                          peermem:
+                            description: NVIDIA's module for GPUDirect RDMA has been loaded.
+                            type: boolean
                           rdma:
                             additionalProperties:
                               format: int64
@@ -474,6 +513,13 @@ spec:
                     description: The agent's version.
                     maxLength: 256
                     type: string
+                  warnings:
+                    description: The checks that have a finding which does not close the node.
+                    items:
+                      maxLength: 16
+                      type: string
+                    maxItems: 32
+                    type: array
                   work:
                     description: The host's planned work.
                     nullable: true
@@ -659,6 +705,55 @@ spec:
                     maximum: 4294967295
                     minimum: 0.0
                     type: integer
+                  traits:
+                    description: What hosts of one model should have in common.
+                    properties:
+                      bios:
+                        default: ""
+                        description: The BIOS's version.
+                        maxLength: 64
+                        type: string
+                      gpuDriver:
+                        default: ""
+                        description: The GPU driver's version.
+                        maxLength: 64
+                        type: string
+                      gpuFirmware:
+                        default: ""
+                        description: The GPUs' VBIOS version.
+                        maxLength: 64
+                        type: string
+                      gpuLinkWidth:
+                        default: ""
+                        description: The GPUs' PCIe lanes.
+                        maxLength: 64
+                        type: string
+                      kernel:
+                        default: ""
+                        description: The kernel's release.
+                        maxLength: 64
+                        type: string
+                      memorySpeed:
+                        default: ""
+                        description: The slowest DIMM's speed.
+                        maxLength: 64
+                        type: string
+                      model:
+                        default: ""
+                        description: The machine's product name.
+                        maxLength: 64
+                        type: string
+                      rdmaFirmware:
+                        default: ""
+                        description: The RDMA adapters' firmware version.
+                        maxLength: 64
+                        type: string
+                      rdmaLinkWidth:
+                        default: ""
+                        description: The RDMA adapters' PCIe lanes.
+                        maxLength: 64
+                        type: string
+                    type: object
                 type: object
               holds:
                 description: Everything that keeps the node drained.
@@ -749,6 +844,34 @@ spec:
                     default: ""
                     description: The address at which slurmctld calls slurmd.
                     type: string
+                  failedLaunches:
+                    description: >-
+                      Set while the node's latest jobs have all failed at launch, and their owners'
+                      jobs run elsewhere.
+                    nullable: true
+                    properties:
+                      jobs:
+                        default: 0
+                        description: How many there are in a row.
+                        format: int64
+                        maximum: 4294967295
+                        minimum: 0.0
+                        type: integer
+                      lastJob:
+                        default: 0
+                        description: The id of the last.
+                        format: int64
+                        maximum: 4294967295
+                        minimum: 0.0
+                        type: integer
+                      users:
+                        default: 0
+                        description: How many users they belong to.
+                        format: int64
+                        maximum: 4294967295
+                        minimum: 0.0
+                        type: integer
+                    type: object
                   features:
                     default: []
                     description: The node's features.

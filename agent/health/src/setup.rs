@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
-use sna_hardware::bmc::{self, Bmc};
+use sna_hardware::bmc::{Bmc, IpmiDevice};
 use sna_hardware::nvme::{self, SmartPage};
 use sna_hardware::pci::PciAddress;
 use sna_plan::health::{Expect, FailedLaunches, FaultTracker, Policy, SelPosition};
@@ -89,7 +89,7 @@ impl Devices for DeviceFiles {
     }
 
     fn bmc(&self) -> io::Result<Box<dyn Bmc>> {
-        bmc::open(&self.character_device("ipmi0")?)
+        Ok(Box::new(IpmiDevice::open(&self.character_device("ipmi0")?)?))
     }
 }
 

@@ -58,12 +58,12 @@ fn real_faults_close_the_node_or_are_reported() {
     closes("bus #0x90 had a fatal error", &["13 90 6f 0a"]);
     resume();
 
-    assert_eq!(machine.monitor("qom-set nvme smart_critical_warning 8").trim(), "");
+    assert_eq!(machine.monitor("qom-set /machine/peripheral/nvme smart_critical_warning 8").trim(), "");
     closes(
         "drive nvme0 has a critical warning: it has turned read-only",
         &["serial LAB0001", "critical_warning 0x08"],
     );
-    machine.monitor("qom-set nvme smart_critical_warning 0");
+    machine.monitor("qom-set /machine/peripheral/nvme smart_critical_warning 0");
     resume();
 
     machine.sh("echo test >/sys/fs/ext4/nvme0n1/trigger_fs_error");

@@ -27,6 +27,8 @@ struct CheckReport {
     version: &'static str,
     /// The pool's settings, the baseline and the agent's standing findings were used.
     joined: bool,
+    #[serde(rename = "ignoredDevices")]
+    ignored_devices: Vec<String>,
     checks: Vec<CheckOutcome>,
 }
 
@@ -49,7 +51,12 @@ pub async fn run(args: &MachineArgs) -> anyhow::Result<ExitCode> {
         outcome.note = Some("it cannot run under --root");
     }
     let has_fault = checks.iter().any(|outcome| outcome.verdict == CheckVerdict::Fault);
-    let report = CheckReport { version: env!("CARGO_PKG_VERSION"), joined, checks };
+    let report = CheckReport {
+        version: env!("CARGO_PKG_VERSION"),
+        joined,
+        ignored_devices: policy.ignore_devices.unwrap_or_default(),
+        checks,
+    };
     match args.format.output {
         OutputFormat::Json => output::json(&report)?,
         OutputFormat::Text => print(&report),
@@ -80,6 +87,7 @@ fn of_copy(root: &Path) -> anyhow::Result<MonitorSetup> {
         root.join("dev").read_dir().into_iter().flatten().flatten().any(|file| file.file_name() != "kmsg");
     Ok(MonitorSetup {
         root: root.into(),
+        node: "NODE".into(),
         has_device_files,
         kernel_log,
         devices,
@@ -148,9 +156,10 @@ fn print(report: &CheckReport) {
         if faults.is_empty() { "No check found a fault.".to_owned() } else { format!("Faults: {faults}.") };
     let warnings = if warnings.is_empty() { warnings } else { format!(" Warnings: {warnings}.") };
     output::print(&format!("\n{faults}{warnings}\n"));
+    if !report.ignored_devices.is_empty() {
+        output::line(&format!("The settings leave out {}.", report.ignored_devices.join(", ")));
+    }
     if !report.joined {
-        output::line(
-            "There is no baseline before a join, so hardware that is missing or slower than it was goes unseen.",
-        );
+        output::line("No baseline was used, so hardware that is missing or slower than it was goes unseen.");
     }
 }

@@ -40,12 +40,7 @@ pub fn raid_arrays(root: &Dir) -> Vec<RaidArray> {
 
 /// Whether RAID makes up for the loss of `drive`, which may be an NVMe controller.
 pub fn is_redundant(arrays: &[RaidArray], drive: &str) -> bool {
-    // `nvme1` has `nvme1n1p2` but not `nvme10n1`, and `sda` has `sda1` but not `sdaa`.
-    let is_numbered = drive.ends_with(|c: char| c.is_ascii_digit());
-    let is_on_it = |member: &String| {
-        let rest = member.strip_prefix(drive).map(|rest| rest.chars().next());
-        rest.is_some_and(|next| next.is_none_or(|next| next.is_ascii_digit() != is_numbered))
-    };
+    let is_on_it = |member: &String| sna_plan::health::is_on_drive(member, drive);
     let mut using = arrays.iter().filter(|array| array.members.iter().any(is_on_it)).peekable();
     using.peek().is_some() && using.all(|array| array.is_redundant)
 }

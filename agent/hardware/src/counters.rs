@@ -2,12 +2,12 @@
 
 use crate::sysfs::Dir;
 
-/// Uncorrected errors since boot, by EDAC memory controller.
-pub fn uncorrected_memory_errors(root: &Dir) -> Vec<(u32, u64)> {
+/// Uncorrected errors since boot, by EDAC memory controller. `None` where the file holds no count.
+pub fn uncorrected_memory_errors(root: &Dir) -> Vec<(u32, Option<u64>)> {
     let count = |(number, dir): (u32, Dir)| {
         let unplaced: u64 = dir.parse("ue_noinfo_count").unwrap_or(0);
         // Whether the total includes the errors of no known DIMM depends on the kernel.
-        Some((number, unplaced.max(dir.parse("ue_count")?)))
+        dir.exists("ue_count").then(|| (number, dir.parse("ue_count").map(|count| unplaced.max(count))))
     };
     root.numbered("sys/devices/system/edac/mc", "mc").into_iter().filter_map(count).collect()
 }

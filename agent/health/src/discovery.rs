@@ -36,7 +36,7 @@ pub struct Discovery {
     pub inventory: Inventory,
     pub nvml: Option<NvmlReport>,
     /// Uncorrected errors since boot, by memory controller.
-    pub memory_errors: Vec<(u32, u64)>,
+    pub memory_errors: Vec<(u32, Option<u64>)>,
     pub dimms: Vec<DimmErrors>,
     pub throttling: Vec<Throttling>,
     pub pcie: Vec<PcieDevice>,

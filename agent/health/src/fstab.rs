@@ -22,7 +22,13 @@ pub enum MountNeed {
     Optional,
 }
 
-pub fn shared_mounts(root: &Path) -> BTreeMap<String, MountNeed> {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FstabEntry {
+    pub need: MountNeed,
+    pub is_read_only: bool,
+}
+
+pub fn shared_mounts(root: &Path) -> BTreeMap<String, FstabEntry> {
     let text = Dir::root(root).text_up_to("etc/fstab", SIZE_LIMIT).unwrap_or_default();
     let entry = |line: &str| {
         let mut fields = line.trim_start_matches('\u{feff}').split_whitespace();
@@ -34,7 +40,8 @@ pub fn shared_mounts(root: &Path) -> BTreeMap<String, MountNeed> {
         let is_optional = has("x-systemd.automount") || has("noauto") && kind != "gpfs";
         let need = if is_optional { MountNeed::Optional } else { MountNeed::Expected };
         let is_usable = !source.starts_with('#') && path.starts_with('/') && path.len() <= 255;
-        (is_usable && SHARED.contains(&kind)).then(|| (unescape(path), need))
+        (is_usable && SHARED.contains(&kind))
+            .then(|| (unescape(path), FstabEntry { need, is_read_only: has("ro") }))
     };
     text.lines().filter_map(entry).take(MOUNT_LIMIT).collect()
 }

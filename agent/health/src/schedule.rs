@@ -53,6 +53,8 @@ pub struct ProbeSchedule {
     /// A stuck worker outlives its probe, so that a probe that comes back cannot leave another thread.
     workers: BTreeMap<String, Worker>,
     runs: JoinSet<FinishedReading>,
+    /// Polls fall on whole intervals from here, so that the agent wakes once for all of them.
+    epoch: Option<Instant>,
 }
 
 pub struct ProbeAnswer {
@@ -187,8 +189,10 @@ impl ProbeSchedule {
     pub fn requeue(&mut self, source: &str, tracker: &FaultTracker, policy: &Policy) {
         let Some(scheduled) = self.probes.get_mut(source) else { return };
         let (now, sources) = (Instant::now(), [Some(source), scheduled.probe.second_source]);
+        let into_interval = (now - *self.epoch.get_or_insert(now)).as_nanos() % policy.interval().as_nanos();
+        let next_poll = policy.interval().saturating_sub(Duration::from_nanos(into_interval as u64));
         let (mut delay, least) =
-            scheduled.probe.own_interval.map_or((policy.interval(), SECOND), |own| (own, 10 * SECOND));
+            scheduled.probe.own_interval.map_or((next_poll, SECOND), |own| (own, 10 * SECOND));
         if sources.iter().flatten().any(|source| tracker.is_turning(source)) {
             delay = delay.min((policy.damping() / 2).max(SECOND));
         }

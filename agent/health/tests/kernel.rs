@@ -4,7 +4,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use sna_health::kernel::Parser;
-use sna_plan::health::{BUILT_IN_RULES, Fault};
+use sna_plan::health::{BUILT_IN_RULES, Fault, RuleEffect};
 use sna_plan::one_line;
 
 /// A message, and its verdict: `!` is serious, `.` is minor, and nothing is no fault.
@@ -133,6 +133,13 @@ const CASES: &[(&str, &str)] = &[
         "amdgpu 0000:2a:00.0: amdgpu: socket: 1, die: 0, 2 new uncorrectable hardware errors detected in umc block",
         "!amd",
     ),
+    ("amdgpu 0000:2a:00.0: amdgpu: socket: 4, die: 0, 0 uncorrectable hardware errors detected in total", ""),
+    ("amdgpu 0000:2a:00.0: {7}0 uncorrectable hardware errors detected in umc block", ""),
+    (
+        "amdgpu 0000:2a:00.0: amdgpu: socket: 4, die: 0, 10 uncorrectable hardware errors detected in total",
+        "!amd",
+    ),
+    ("BERT: Error records from previous boot:", ".memory"),
     ("amdgpu 0000:2a:00.0: amdgpu: 2 correctable hardware errors detected in umc block", ""),
     ("amdgpu 0000:2a:00.0: Saved bad pages 130 reaches threshold value 128", "!amd"),
     ("amdgpu 0000:2a:00.0: amdgpu: GPU reset(3) failed", "!amd"),
@@ -197,8 +204,12 @@ fn every_rule_has_a_case_and_a_row_in_the_manual() {
     let found: Vec<_> = CASES.iter().flat_map(|(message, _)| parse([message.as_bytes(), b"\n"])).collect();
     let manual = include_str!("../../../docs/reference/kernel-rules.md");
     for rule in BUILT_IN_RULES {
-        assert!(found.iter().any(|fault| fault.rule == rule.name), "{} has no case", rule.name);
-        let action = if rule.effect == sna_plan::health::RuleEffect::Report { "report" } else { "drain" };
+        let action = match rule.effect {
+            RuleEffect::Ignore => "ignore",
+            RuleEffect::Report => "report",
+            RuleEffect::Drain | RuleEffect::Reboot => "drain",
+        };
+        assert_eq!(found.iter().any(|fault| fault.rule == rule.name), action != "ignore", "{}", rule.name);
         let row = format!("| `{}` | `{}` | {action} |", rule.name, rule.check);
         assert!(manual.contains(&row), "the manual lacks {row}");
         assert!(rule.name.len() <= 16, "the member keeps only 16 characters of {}", rule.name);

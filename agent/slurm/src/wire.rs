@@ -157,7 +157,10 @@ impl ListItem for Job {
     const MAX: usize = 1_000_000;
 
     fn weight(&self, _: &[u8]) -> usize {
-        held([&self.user_name, &self.nodes, &self.required_nodes, &self.partition], &[&self.job_state])
+        held(
+            [&self.name, &self.user_name, &self.nodes, &self.required_nodes, &self.partition],
+            &[&self.job_state],
+        )
     }
 }
 
@@ -237,6 +240,7 @@ pub struct Job {
     node_count: Number,
     time_limit: Number,
     user_id: u32,
+    name: String,
     start_time: Number,
     end_time: Number,
     #[serde(skip)]
@@ -312,6 +316,7 @@ impl Job {
             .then_some(JobLaunch {
                 job: self.job_id,
                 user: self.user_id,
+                name: &self.name,
                 node: &self.nodes,
                 started,
                 failed: !has_launched,

@@ -13,6 +13,8 @@ const RECONNECTS: usize = 100;
 const CYCLES_EACH: usize = 100;
 const AIM_KIB: f64 = 12e6 / 1024.0;
 
+const OWN_BINARY: &str = "cd /usr/bin; cp -L slurm-node-agent copy; mv copy slurm-node-agent";
+
 const ALL_CHECKS: &str = "host.kernel_log = '/run/kmsg'
 [health]
 mounts = ['/lab']
@@ -26,6 +28,8 @@ pub fn run() -> bool {
     let host = lab.host(1);
     host.write("/etc/slurm-node-agent/config.toml", ALL_CHECKS);
     host.write("/etc/slurm-node-agent/checks.d/site", "#!/bin/sh\n");
+    // As on a real host, no controller shares the agent's pages and keeps them from being reclaimed.
+    host.sh(OWN_BINARY);
     host.sh("chmod +x /etc/slurm-node-agent/checks.d/site; mkfifo /run/kmsg
         slurm-node-agent join --token-file /lab/tmp/token; srun -w n1 hostname
         slurm-node-agent drain --reason once --wait; slurm-node-agent resume --wait; sleep 10");
@@ -43,9 +47,17 @@ fn idle(lab: &Lab, host: &Host) -> bool {
 
     let [agent, slurmd] = [AGENT, "slurmd"].map(|unit| memory(host, unit, "VmRSS"));
     let own = memory(host, AGENT, "RssAnon");
-    let result = format!("{agent} KiB, {own} of them not backed by a file, against slurmd's {slurmd} KiB");
-    let small =
-        verdict("idle resident memory", &result, "less, and 12 MB", agent < slurmd && agent <= AIM_KIB);
+    // A kernel that reclaims idle pages lowers both, so the peaks are compared as well.
+    let [peak, slurmd_peak] = [AGENT, "slurmd"].map(|unit| memory(host, unit, "VmHWM"));
+    let result = format!(
+        "{agent} KiB, {own} of them not backed by a file, against slurmd's {slurmd} KiB; at their peaks {peak} and {slurmd_peak} KiB"
+    );
+    let small = verdict(
+        "idle resident memory",
+        &result,
+        "less, and 12 MB",
+        agent < slurmd && peak < slurmd_peak && agent <= AIM_KIB,
+    );
 
     let [(cpu, wakes), (slurmd_cpu, slurmd_wakes)] = [0, 1].map(|unit| {
         (100.0 * (after[unit].0 - before[unit].0) / seconds, (after[unit].1 - before[unit].1) / seconds)

@@ -29,7 +29,7 @@ pub struct SlurmMirror {
     pub job_count: u32,
     /// While the node is draining: up to 10 of those jobs, the last to end first.
     pub jobs: Vec<JobSummary>,
-    /// Set while the node's latest jobs have all failed at launch, and their owners' jobs run elsewhere.
+    /// Set while the node's latest jobs have all failed at launch, and the like of them run elsewhere.
     pub failed_launches: Option<FailedLaunches>,
 }
 

@@ -21,10 +21,20 @@ pub struct MemoryCheck {
 impl HealthCheck for MemoryCheck {
     fn hardware_faults(&self, HardwareView { found, .. }: &HardwareView) -> Vec<Fault> {
         let uncorrected =
-            found.memory_errors.iter().filter(|(_, count)| *count > 0).map(|(controller, count)| {
+            found.memory_errors.iter().filter(|(_, count)| *count != Some(0)).map(|(controller, count)| {
+                let device = format!("memory controller mc{controller}");
+                let Some(count) = count else {
+                    return Fault::new(
+                        Check::Memory,
+                        &device,
+                        "does not report its errors",
+                        "see its ue_count in sysfs",
+                    )
+                    .minor();
+                };
                 let dimms =
                     found.dimms.iter().filter(|dimm| dimm.controller == *controller && dimm.uncorrected > 0);
-                uncorrected_error(&format!("memory controller mc{controller}"))
+                uncorrected_error(&device)
                     .part(&dimms.map(|dimm| dimm.label.as_str()).collect::<Vec<_>>().join(", "))
                     .evidence(&format!("ue_count is {count}"))
                     .counted(*count)

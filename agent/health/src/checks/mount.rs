@@ -16,7 +16,7 @@ use sna_plan::health::{Check, Fault, FaultTracker, Policy};
 
 use crate::check::HealthCheck;
 use crate::discovery::ACCEPT;
-use crate::fstab::{self, MountNeed};
+use crate::fstab::{self, FstabEntry, MountNeed};
 use crate::mounts::{self, MountState, writability};
 use crate::probe::{DEADLINE, Probe, ProbeEffect};
 use crate::setup::ProbeContext;
@@ -37,7 +37,7 @@ struct MountPoint {
 #[derive(Default)]
 struct KnownMounts {
     /// `None` until it has been read.
-    fstab: Option<BTreeMap<String, MountNeed>>,
+    fstab: Option<BTreeMap<String, FstabEntry>>,
     /// The paths that are watched.
     needs: BTreeMap<String, MountNeed>,
     /// What was last seen of each.
@@ -57,7 +57,7 @@ impl HealthCheck for MountCheck {
             !required().any(|listed| Path::new(listed) == Path::new(path))
                 && !policy.ignores_device(&fault(path, ""))
         };
-        known.needs = known.fstab.clone().unwrap_or_default();
+        known.needs = known.fstab.iter().flatten().map(|(path, entry)| (path.clone(), entry.need)).collect();
         known.needs.retain(|path, _| is_wanted(path));
         known.needs.extend(required().map(|path| (path.clone(), MountNeed::Required)));
         known.points = known
@@ -106,7 +106,17 @@ impl MountCheck {
         let read = move || ask(&root, &asked, need);
         Probe::on_thread(source(&path), DEADLINE, read, move |answer, tracker| {
             let (fault, point) = answer.unwrap_or_else(|| (Some(fault(&path, "does not answer")), None));
-            let mut effects = judge(&path, need, fault, point.as_ref().map(|point| &point.state), tracker);
+            let is_so_listed = |(listed, entry): (&String, &FstabEntry)| {
+                entry.is_read_only && Path::new(listed) == Path::new(&path)
+            };
+            let is_read_only = check.known().fstab.iter().flatten().any(is_so_listed);
+            let mut effects = judge(
+                &path,
+                FstabEntry { need, is_read_only },
+                fault,
+                point.as_ref().map(|point| &point.state),
+                tracker,
+            );
             if point.is_some() && check.known().points.insert(path, point.clone()) != Some(point) {
                 // Either may have read the table first.
                 effects.push(ProbeEffect::Restart(TABLE.into()));
@@ -175,7 +185,7 @@ fn not_mounted(path: &str) -> Fault {
 /// Weighs what was `found` by what the path has been before.
 fn judge(
     path: &str,
-    need: MountNeed,
+    FstabEntry { need, is_read_only: is_meant_read_only }: FstabEntry,
     found: Option<Fault>,
     state: Option<&MountState>,
     tracker: &FaultTracker,
@@ -185,7 +195,7 @@ fn judge(
         (Some(MountState::Mounted(mount)), _) => {
             let (read_only, learnt) = writability(Check::Mount, path, mount.is_read_only, tracker);
             effects.extend(learnt.into_iter().chain([ProbeEffect::Worked(key)]));
-            found.or(read_only)
+            found.or(read_only.filter(|_| !is_meant_read_only))
         }
         (Some(_), MountNeed::Optional) => None,
         (Some(_), MountNeed::Expected) => {

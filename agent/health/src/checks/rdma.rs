@@ -81,7 +81,10 @@ fn against_baseline(present: &[PresentPort], baseline: &Baseline) -> Vec<Fault> 
             .filter(|was| was.fabric != now.is.fabric && now.port.fabric != RdmaFabric::Unknown)
         {
             Some(was) => Some(format!("is in {} mode instead of {}", now.is.fabric, was.fabric)),
-            None => trouble(now.port, *rate),
+            None => {
+                let is_unknown = *rate > 0 && now.port.speed_mbps.is_none();
+                trouble(now.port, *rate).or(is_unknown.then(|| "does not report its rate".into()))
+            }
         };
         let twins = || present.iter().filter(|now| was.is_some_and(|was| is_same(was, &now.is)));
         let itself = twins().find(|now| now.is.name == *name).or(twins().next());
@@ -108,7 +111,8 @@ fn against_expect(present: &[PresentPort], expect: &Expect, unchanged: bool) -> 
     // A storage or management port must not make up for one of the compute fabric.
     let is_meant = |fabric: &RdmaFabric| {
         let ports = || present.iter().filter(|now| now.port.fabric == *fabric);
-        ports().count() >= wanted && ports().any(|now| now.port.state == PortState::Active)
+        // A single port that is down is more likely the unused one of a card with two.
+        ports().count() >= wanted && (wanted > 1 || ports().any(|now| now.port.state == PortState::Active))
     };
     let fabrics = [RdmaFabric::InfiniBand, RdmaFabric::OmniPath, RdmaFabric::Efa, RdmaFabric::Roce];
     let fabric = fabrics.into_iter().find(is_meant);

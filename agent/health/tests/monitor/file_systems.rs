@@ -28,6 +28,9 @@ async fn a_file_system_that_turns_read_only_drains_unless_it_always_was() {
     until_shows(&monitor, &[&turned[0]]).await;
     let monitor = host.restart(monitor).await;
     assert_shows(&monitor, &[&turned[0], &turned[1]]);
+    host.write("etc/fstab", &format!("nas:/ {}/ nfs ro\n", scratch.display()));
+    resume(&monitor).await;
+    resume_shows(&monitor, &[&turned[1]]).await;
     assert!(monitor.accept_hardware().await);
     until_shows(&monitor, &[]).await;
 }
@@ -49,7 +52,7 @@ async fn shared_file_systems_in_fstab_are_watched_with_no_setting() {
     let monitor = host.start_showing(&[&missing("report", 3)]).await;
 
     host.stop(monitor).await;
-    (host.boot, host.policy) = ("second", policy(json!({"ignoreDevices": [paths[3]]})));
+    (host.boot, host.policy) = ("second", policy(json!({"ignoreDevices": [format!("{}/", paths[3])]})));
     host.write("proc/self/mountinfo", "");
     let monitor = host.start().await;
     let mut found = summary(&report(&monitor));

@@ -61,8 +61,12 @@ async fn events_neither_ask_other_mounts_nor_blame_an_expired_one() {
     host.write("proc/self/mountinfo", &(automounts + &mounted[2]));
     raise_event(&host);
     until(&monitor, |report| !report.findings.is_empty()).await;
-    assert!(monitor.accept_hardware().await);
-    assert_shows(&monitor, &[&format!("drain mount: {} is not mounted", paths[3].display())]);
+    // This brings a hardware discovery, which outlasts any other probe that the event has started.
+    host.memory(65_537);
+    host.log("pcieport 0000:00:02.0: AER: device recovery failed\n");
+    until(&monitor, |report| report.inventory.as_ref().unwrap().memory.host_mib == 65_537).await;
+    let marker = "report pcie: PCIe port 0000:00:02.0 could not recover its devices from an error";
+    assert_shows(&monitor, &[&format!("drain mount: {} is not mounted", paths[3].display()), marker]);
 }
 
 #[tokio::test]

@@ -25,6 +25,7 @@ async fn a_port_that_was_active_must_stay_so() {
     for (state, gbps, what) in [
         ("1: DOWN", 400, "is down"),
         ("2: INIT", 400, "is waiting for a subnet manager"),
+        ("4: ACTIVE", 0, "does not report its rate"),
         ("4: ACTIVE", 100, "runs at 100 Gb/s instead of 400"),
     ] {
         port(&host, "mlx5_0", state, gbps);
@@ -123,6 +124,10 @@ async fn no_other_port_stands_in_for_one_of_the_fabric() {
     until_shows(&monitor, &[down, short]).await;
     // As if it had joined so.
     host.start_showing(&[short]).await;
+    port(&host, "mlx5_0", "1: DOWN", 400);
+    let none =
+        "drain rdma: the number of working RDMA ports is 0 instead of 2; mlx5_0/1 is down; mlx5_1/1 is down";
+    host.start_showing(&[none]).await;
 
     let host = mixed_host("1: DOWN");
     let monitor = host.start_showing(&[]).await;

@@ -35,6 +35,12 @@ async fn memory_errors_name_their_dimm() {
     let uncorrected = "latch memory: memory controller mc1 had an uncorrected error";
     until_shows(&monitor, &[uncorrected, "report memory: DIMM B3 has many corrected errors"]).await;
     assert_eq!(report(&monitor).findings[0].part, "B3");
+    host.write_all(mc, &[("ue_count", "junk")]);
+    assert!(
+        after_a_reading(&host, &monitor)
+            .await
+            .contains(&"report memory: memory controller mc1 does not report its errors".into())
+    );
 }
 
 #[tokio::test]

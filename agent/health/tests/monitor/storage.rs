@@ -77,3 +77,14 @@ async fn a_jobs_own_image_is_not_the_hosts_fault() {
     }
     host.start_showing(&["latch storage: the file system on dm-2 has turned read-only after an error"]).await;
 }
+
+#[tokio::test]
+async fn a_drive_that_is_left_out_takes_its_partitions_with_it() {
+    let host = Host::with(policy(serde_json::json!({"ignoreDevices": ["nvme3", "sda"]})));
+    for device in ["nvme3n1p1", "sda2", "nvme30n1", "sdaa"] {
+        host.log(&format!("BTRFS info (device {device}: state EA): forced readonly\n"));
+    }
+    let turned =
+        |device| format!("latch storage: the file system on {device} has turned read-only after an error");
+    host.start_showing(&[&turned("nvme30n1"), &turned("sdaa")]).await;
+}

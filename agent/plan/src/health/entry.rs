@@ -70,7 +70,8 @@ impl TrackedFault {
     pub fn reword(&mut self, fault: Fault, now: Duration) {
         // These tell of its beginning, so that a live reading makes no new report.
         let Fault { part, since, evidence, .. } = self.fault.clone();
-        let evidence = if fault.message == self.fault.message { evidence } else { fault.evidence };
+        let is_same = fault.message == self.fault.message || fault.check == Check::Script;
+        let (since, evidence) = if is_same { (since, evidence) } else { (None, fault.evidence) };
         let fault = Fault { part, since, evidence, ..fault };
         fn words(fault: &Fault) -> impl Iterator<Item = char> {
             fault.message.chars().filter(|c| !c.is_ascii_digit() && !" .,-".contains(*c))

@@ -171,13 +171,13 @@ impl Fault {
         Self { count: Some(count), limits: Some(limits), ..self }
     }
 
-    /// Whether the device, its adapter or its address goes by `name`.
+    /// Whether the device goes by `name`, or is a port of that adapter or a part of that drive.
     pub fn is_about(&self, name: &str) -> bool {
-        let last = self.device.rsplit(' ').next().unwrap_or_default();
-        let adapter = last.split_once('/').map(|(adapter, _port)| adapter);
-        let ends_so =
-            self.device.strip_suffix(name).is_some_and(|kind| kind.is_empty() || kind.ends_with(' '));
-        ends_so || adapter == Some(name)
+        let (device, name) = (self.device.trim_end_matches('/'), name.trim_end_matches('/'));
+        let last = device.rsplit(' ').next().unwrap_or_default();
+        let is_port = !name.is_empty() && last.split_once('/').is_some_and(|(adapter, _)| adapter == name);
+        let ends_so = device.strip_suffix(name).is_some_and(|kind| kind.is_empty() || kind.ends_with(' '));
+        ends_so || is_port || self.check == Check::Storage && is_on_drive(last, name)
     }
 
     pub fn serious_if(self, serious: bool) -> Self {
@@ -233,4 +233,12 @@ impl Fault {
         (self.check, self.code, self.serious, &self.device, &self.kind)
             == (other.check, other.code, other.serious, &other.device, &other.kind)
     }
+}
+
+/// Whether `device` is `drive` or a part of it: `nvme1` has `nvme1n1p2` but not `nvme10n1`, and `sda` has
+/// `sda1` but not `sdaa`.
+pub fn is_on_drive(device: &str, drive: &str) -> bool {
+    let is_numbered = drive.ends_with(|c: char| c.is_ascii_digit());
+    let next = device.strip_prefix(drive).map(|rest| rest.chars().next());
+    next.is_some_and(|next| next.is_none_or(|next| next.is_ascii_digit() != is_numbered))
 }

@@ -37,6 +37,8 @@ pub struct BuiltInRule {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RuleEffect {
+    /// An exception to the rules below it.
+    Ignore,
     Report,
     Drain,
     /// It drains, and a reboot may mend it.
@@ -54,7 +56,7 @@ impl BuiltInRule {
         let kind = if self.name == "edac-ue" { "" } else { self.name };
         let fault = Fault::new(self.check, &name, self.what, self.next_step).kind(kind);
         let fault = fault
-            .serious_if(self.effect != RuleEffect::Report)
+            .serious_if(matches!(self.effect, RuleEffect::Drain | RuleEffect::Reboot))
             .repairable_if(self.effect == RuleEffect::Reboot);
         Fault { rule: self.name.into(), ..fault }
     }
@@ -83,6 +85,10 @@ impl KernelRule {
             (is_genuine && own(rule.name).is_none_or(|own| own.pattern.is_none())).then(|| rule.fault(device))
         };
         let fault = site.iter().find_map(of_site).or_else(|| BUILT_IN_RULES.iter().find_map(built_in))?;
+        let is_exception = |rule: &BuiltInRule| rule.name == fault.rule && rule.effect == RuleEffect::Ignore;
+        if own(&fault.rule).is_none() && BUILT_IN_RULES.iter().any(is_exception) {
+            return None;
+        }
         Some(match own(&fault.rule).and_then(|rule| rule.message.as_ref()) {
             Some(what) => fault.clone().message(&format!("{} {what}", fault.device)),
             None => fault,

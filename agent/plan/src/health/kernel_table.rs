@@ -85,6 +85,9 @@ table! {
         "[Hardware Error]: Deferred error",
         "[Hardware Error]: CPU:* (*) MC*_STATUS[*|Deferred",
     ]
+    "bert" Memory Report "firmware" "has a record of a hardware error from before this boot" "see `dmesg` and the BMC's log" => [
+        "BERT: Error records from previous boot",
+    ]
     "cpu-hot" Cpu Report "a CPU" "is slowed by heat" COOLING => [
         "CPU*: * temperature is above threshold",
         "mce: CPU*: * temperature is above threshold",
@@ -122,8 +125,8 @@ table! {
     "fs-read-only" Storage Drain "the file system on {device}" "has turned read-only after an error" FSCK => [
         "EXT4-fs ({device}): Remounting filesystem read-only",
         "BTRFS info (device {device}): forced readonly",
-        "BTRFS info (device {device} state *): forced readonly",
         "BTRFS info (device {device}: state *): forced readonly",
+        "BTRFS info (device {device} state *): forced readonly",
     ]
     "fs-shut-down" Storage Drain "the file system on {device}" "has shut down" FSCK => [
         "EXT4-fs ({device}): I/O error while writing superblock",
@@ -189,6 +192,11 @@ table! {
     // The driver repeats its name after the address in some versions, and numbers its RAS events in others.
     "amd-bad-pages" Amd Drain "GPU {device}" "has run out of spare memory pages" "replace the GPU" => [
         "amdgpu {device}: **Saved bad pages * reaches threshold",
+    ]
+    "amd-no-errors" Amd Ignore "GPU {device}" "counts no uncorrectable error" WATCH => [
+        "amdgpu ** 0 uncorrectable hardware errors",
+        "amdgpu **}0 uncorrectable hardware errors",
+        "amdgpu ** 0 new uncorrectable hardware errors",
     ]
     "amd-ras" Amd Reboot "GPU {device}" "had an uncorrectable error" RESET_GPU => [
         "amdgpu {device}: **uncorrectable hardware error(",

@@ -1,4 +1,4 @@
-//! Finds black holes: nodes on which jobs fail as they start, while their owners' jobs run elsewhere.
+//! Finds black holes: nodes on which jobs fail as they start, while the like of them run elsewhere.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 pub const LAUNCH_SECONDS: u64 = 10;
 const LEAST_JOBS: usize = 5;
 const LEAST_USERS: usize = 3;
-/// How many of those users must have jobs that run elsewhere.
+/// How many of those users must have a job of the same name that runs elsewhere.
 const LEAST_WITNESSES: usize = 2;
 
 /// The node's latest jobs, which have all failed at launch.
@@ -29,6 +29,7 @@ pub struct FailedLaunches {
 pub struct JobLaunch<'a> {
     pub job: u32,
     pub user: u32,
+    pub name: &'a str,
     pub node: &'a str,
     pub started: u64,
     pub failed: bool,
@@ -39,12 +40,13 @@ impl FailedLaunches {
     pub fn find<'a>(mut launches: Vec<JobLaunch<'a>>) -> BTreeMap<&'a str, Self> {
         launches.sort_by_key(|launch| (launch.node, launch.started, launch.job));
         let nodes = || launches.chunk_by(|one, other| one.node == other.node);
-        // On how many nodes each user's latest job has failed, and on how many it has launched.
-        let mut fates = BTreeMap::<u32, [usize; 2]>::new();
+        // On how many nodes a user's latest job of each name has failed, and on how many it has launched.
+        let mut fates = BTreeMap::<_, [usize; 2]>::new();
         for on_node in nodes() {
-            let latest: BTreeMap<_, _> = on_node.iter().map(|launch| (launch.user, launch.failed)).collect();
-            for (user, has_failed) in latest {
-                let [failed, launched] = fates.entry(user).or_default();
+            let latest: BTreeMap<_, _> =
+                on_node.iter().map(|launch| ((launch.user, launch.name), launch.failed)).collect();
+            for (job, has_failed) in latest {
+                let [failed, launched] = fates.entry(job).or_default();
                 *(if has_failed { failed } else { launched }) += 1;
             }
         }
@@ -52,11 +54,13 @@ impl FailedLaunches {
             let run = on_node.rsplit(|launch| !launch.failed).next()?;
             let users: BTreeSet<_> = run.iter().map(|launch| launch.user).collect();
             // A fault of the whole cluster, or of a script that users share, fails on most other nodes too.
-            let runs_elsewhere =
-                |user: &&u32| fates.get(user).is_some_and(|[failed, launched]| launched >= failed);
-            let is_hole = run.len() >= LEAST_JOBS
-                && users.len() >= LEAST_USERS
-                && users.iter().filter(runs_elsewhere).count() >= LEAST_WITNESSES;
+            let runs_elsewhere = |launch: &&JobLaunch| {
+                fates.get(&(launch.user, launch.name)).is_some_and(|[failed, launched]| launched >= failed)
+            };
+            let witnesses: BTreeSet<_> =
+                run.iter().filter(runs_elsewhere).map(|launch| launch.user).collect();
+            let is_hole =
+                run.len() >= LEAST_JOBS && users.len() >= LEAST_USERS && witnesses.len() >= LEAST_WITNESSES;
             let (last, count) =
                 (run.last().filter(|_| is_hole)?, |length: usize| u32::try_from(length).unwrap_or(u32::MAX));
             Some((last.node, Self { jobs: count(run.len()), users: count(users.len()), last_job: last.job }))
@@ -69,12 +73,19 @@ impl FailedLaunches {
 mod tests {
     use super::*;
 
-    /// Each node's jobs in order, by user. A capital is a job that launched.
+    /// Each node's jobs in order, by user. A capital is a job that launched. Jobs are named as their node starts.
     fn holes(nodes: &[(&'static str, &str)]) -> Vec<&'static str> {
         let launches = nodes.iter().flat_map(|(node, jobs)| {
             jobs.chars().zip(1..).map(|(user, job)| {
                 let failed = user.is_lowercase();
-                JobLaunch { job, user: user.to_ascii_lowercase().into(), node, started: job.into(), failed }
+                JobLaunch {
+                    job,
+                    user: user.to_ascii_lowercase().into(),
+                    name: node.trim_end_matches(char::is_numeric),
+                    node,
+                    started: job.into(),
+                    failed,
+                }
             })
         });
         FailedLaunches::find(launches.collect()).into_keys().collect()
@@ -90,6 +101,7 @@ mod tests {
             ("not in a row", [("n1", "abcDab"), ("n2", "AB")]),
             ("it has recovered", [("n1", "abcabA"), ("n2", "AB")]),
             ("only others' jobs run", [("n1", "abcab"), ("n2", "DE")]),
+            ("only their other jobs run", [("typo1", "abcab"), ("train2", "ABC")]),
             ("they fail everywhere now", [("n1", "ABabcab"), ("n2", "ABabcab")]),
         ] {
             assert!(holes(&nodes).is_empty(), "{why}");

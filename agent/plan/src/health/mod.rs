@@ -20,7 +20,7 @@ mod validate;
 pub use backup::{HealthBackup, LatchedFault};
 pub use baseline::{Baseline, BaselineGpu, BaselineLink, BaselinePort, Expect, memory_tolerance_mib};
 pub use check::{Check, CheckAction, CheckActions};
-pub use fault::{Fault, FaultTiming, Finding, ProbeVerdict, RateLimits};
+pub use fault::{Fault, FaultTiming, Finding, ProbeVerdict, RateLimits, is_on_drive};
 pub use kernel_rule::{BuiltInRule, KernelRule, RuleEffect};
 pub use kernel_table::BUILT_IN_RULES;
 pub use launches::{FailedLaunches, JobLaunch, LAUNCH_SECONDS};

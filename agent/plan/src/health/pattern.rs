@@ -50,6 +50,10 @@ pub fn problem(pattern: &str) -> Option<&'static str> {
         if text.is_empty() && !is_first {
             return Some("has two wildcards in a row in its `match`: keep one");
         }
+        let mut braced = text.split('{').skip(1).filter_map(|rest| rest.split_once('}'));
+        if braced.any(|(word, _)| !word.is_empty() && word.chars().all(char::is_alphabetic)) {
+            return Some("has an unknown wildcard in its `match`: the only one in braces is {device}");
+        }
         (rest, letters, is_first) = (after, letters + text.trim().len(), false);
     }
     if pattern.starts_with('^') || [".*", ".+", "\\"].iter().any(|sign| pattern.contains(sign)) {
@@ -90,9 +94,16 @@ mod tests {
 
     #[test]
     fn a_pattern_that_cannot_be_meant_is_refused() {
-        for pattern in
-            ["**", "a *", "wait ***", "wait *{device}", "^mpt3sas", "mpt3sas.* fault", "[  5.1] mpt3sas"]
-        {
+        for pattern in [
+            "**",
+            "a *",
+            "wait ***",
+            "wait *{device}",
+            "^mpt3sas",
+            "mpt3sas_{dev}",
+            "mpt3sas.* fault",
+            "[  5.1] mpt3sas",
+        ] {
             assert!(problem(pattern).is_some(), "{pattern}");
         }
         assert_eq!(problem("[Hardware Error]: {device} **fault"), None);

@@ -33,7 +33,8 @@ impl Policy {
         let is_known = |rule: &&KernelRule| BUILT_IN_RULES.iter().any(|known| known.name == rule.name);
         match self.kernel_rules.iter().flatten().find(|rule| rule.pattern.is_none() && !is_known(rule)) {
             Some(KernelRule { name, .. }) => Err(format!(
-                "health.kernel_rules: no built-in rule is named \"{}\". Correct the name, or give the rule a `match`",
+                "health.kernel_rules: no built-in rule is named \"{}\". Correct the name, or give the rule \
+                 a `match`, which a change to a pool's own rule needs too",
                 one_line(name, 80)
             )),
             None => Ok(()),
@@ -78,7 +79,7 @@ fn kernel_rules(rules: &[KernelRule]) -> Result<(), String> {
         } else if rules.iter().any(|other| other.name == rule.name && other != rule) {
             "is given twice"
         } else if !rule.pattern.iter().chain(&rule.message).all(|text| is_text(text)) {
-            "needs a `match` and a `message` of one line each, with 1 to 255 characters"
+            "has a `match` or a `message` that is not one line of 1 to 255 characters"
         } else if let Some(problem) = pattern.and_then(super::pattern::problem) {
             problem
         } else {

@@ -846,8 +846,8 @@ spec:
                     type: string
                   failedLaunches:
                     description: >-
-                      Set while the node's latest jobs have all failed at launch, and their owners'
-                      jobs run elsewhere.
+                      Set while the node's latest jobs have all failed at launch, and the like of
+                      them run elsewhere.
                     nullable: true
                     properties:
                       jobs:

@@ -13,7 +13,8 @@ const RECONNECTS: usize = 100;
 const CYCLES_EACH: usize = 100;
 const AIM_KIB: f64 = 12e6 / 1024.0;
 
-const OWN_BINARY: &str = "cd /usr/bin; cp -L slurm-node-agent copy; mv copy slurm-node-agent";
+const OWN_BINARY: &str =
+    "cd /usr/bin; cp slurm-node-agent copy; umount -l slurm-node-agent; mv copy slurm-node-agent";
 
 const ALL_CHECKS: &str = "host.kernel_log = '/run/kmsg'
 [health]

@@ -82,11 +82,14 @@ pub fn read(root: &Dir, gpus: &[PciAddress]) -> Vec<PcieDevice> {
         })
     };
     let functions = root.dir("sys/bus/pci/devices");
-    // A large host has hundreds of functions inside its processors, which are never the first of their device.
+    // A large host has hundreds of functions, and following each one's link would cost more than all the rest.
     let wanted = |name: &String| {
-        let address: PciAddress = name.parse().ok()?;
-        (address.function == 0 || gpus.contains(&address)).then_some(())?;
-        Some((address, functions.as_ref()?.dir(name)?))
+        let (address, functions): (PciAddress, _) = (name.parse().ok()?, functions.as_ref()?);
+        let is_candidate = || {
+            address.function == 0
+                && matches!(functions.hex(&format!("{name}/class")), Some(0x01_08_02..=0x02_ff_ff))
+        };
+        (gpus.contains(&address) || is_candidate()).then(|| Some((address, functions.dir(name)?)))?
     };
     functions.iter().flat_map(Dir::names).filter_map(|name| wanted(&name)).filter_map(device).collect()
 }

@@ -46,7 +46,7 @@ impl<'a> Dir<'a> {
     }
 
     pub fn exists(&self, path: &str) -> bool {
-        self.resolve(path).is_some()
+        self.locate(path).is_some()
     }
 
     /// The last part of a link's target, which need not exist.
@@ -75,8 +75,9 @@ impl<'a> Dir<'a> {
 
     /// The directories in `path` that are named `prefix` and a number, in ascending order.
     pub fn numbered(&self, path: &str, prefix: &str) -> Vec<(u32, Dir<'a>)> {
-        let number = |name: &str| name.strip_prefix(prefix)?.parse().ok();
-        self.children(path).into_iter().filter_map(|(name, dir)| Some((number(&name)?, dir))).collect()
+        let Some(parent) = self.dir(path) else { return Vec::new() };
+        let child = |name: String| Some((name.strip_prefix(prefix)?.parse().ok()?, parent.dir(&name)?));
+        parent.names().into_iter().filter_map(child).collect()
     }
 
     /// An attribute, trimmed. `None` if it is missing, unreadable or empty.
@@ -87,8 +88,8 @@ impl<'a> Dir<'a> {
     /// Like [`Dir::text`], for the first `limit` bytes of a longer file.
     pub fn text_up_to(&self, path: &str, limit: u64) -> Option<String> {
         // Opening a FIFO or a device can block, or act on hardware.
-        let (path, _) = self.resolve(path).filter(|(_, kind)| kind.is_file())?;
-        let flags = OFlag::O_NONBLOCK | OFlag::O_NOFOLLOW;
+        let (path, _) = self.locate(path).filter(|(_, kind)| kind.is_file())?;
+        let flags = if self.is_real() { OFlag::O_NONBLOCK } else { OFlag::O_NONBLOCK | OFlag::O_NOFOLLOW };
         let file =
             fs::File::options().read(true).custom_flags(flags.bits()).open(self.root.join(path)).ok()?;
         let mut bytes = Vec::with_capacity(256);
@@ -110,6 +111,19 @@ impl<'a> Dir<'a> {
     /// A set of CPUs from the file `list`, or on kernels without it from the file `mask`.
     pub fn cpus(&self, list: &str, mask: &str) -> Option<BTreeSet<u32>> {
         self.text(list).and_then(|text| cpu_list(&text)).or_else(|| cpu_mask(&self.text(mask)?))
+    }
+
+    fn is_real(&self) -> bool {
+        self.root == Path::new("/")
+    }
+
+    /// Under the real root, the kernel follows the links in one call. The path may then still hold some.
+    fn locate(&self, path: &str) -> Option<(PathBuf, FileType)> {
+        if !self.is_real() {
+            return self.resolve(path);
+        }
+        let path = self.root.join(&self.path).join(path);
+        fs::metadata(&path).ok().map(|found| (path, found.file_type()))
     }
 
     fn resolve(&self, path: &str) -> Option<(PathBuf, FileType)> {

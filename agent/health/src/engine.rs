@@ -200,6 +200,7 @@ impl Engine {
                 ProbeEffect::Restart(other) => self.schedule.restart(&other),
                 ProbeEffect::RestartOnNewThread(other) => self.schedule.restart_on_new_thread(&other),
                 ProbeEffect::ListProbes => self.list_probes(),
+                ProbeEffect::Rest => self.schedule.rest(&source),
                 ProbeEffect::Worked(what) => self.tracker.set_has_worked(what),
                 ProbeEffect::BmcEvents(faults, position) => {
                     faults.into_iter().for_each(|fault| self.record(fault));

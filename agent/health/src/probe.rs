@@ -31,6 +31,8 @@ pub enum ProbeEffect {
     RestartOnNewThread(String),
     /// Asks the checks for their probes again.
     ListProbes,
+    /// There is nothing to watch for now, so the probe skips the next four polls.
+    Rest,
     /// To be remembered, for [`FaultTracker::has_worked`].
     Worked(String),
     /// The faults among the new entries of the BMC's event log, and the position of the last entry.
@@ -108,7 +110,8 @@ impl Probe {
             .woken_by(move || stream::unfold(changes.clone(), next))
     }
 
-    fn with_effects<R: Send + 'static, F: Future<Output = R> + Send + 'static>(
+    /// Like [`Probe::new`], for a reading that `apply` turns into effects.
+    pub fn with_effects<R: Send + 'static, F: Future<Output = R> + Send + 'static>(
         source: impl Into<String>,
         read: impl Fn(Worker) -> F + Send + 'static,
         apply: impl FnOnce(R, &FaultTracker) -> Vec<ProbeEffect> + Clone + Send + 'static,

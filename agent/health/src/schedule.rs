@@ -16,6 +16,7 @@ use crate::probe::{FinishedReading, Probe};
 
 const SECOND: Duration = Duration::from_secs(1);
 const COSTLY_AT_ONCE: usize = 4;
+pub const RESTING_POLLS: u32 = 4;
 
 struct ScheduledProbe {
     probe: Probe,
@@ -27,6 +28,7 @@ struct ScheduledProbe {
     /// Its first answer, or its first since a resume, is still to come.
     awaited: bool,
     failing_since: Option<Instant>,
+    rests: bool,
 }
 
 impl ScheduledProbe {
@@ -79,6 +81,7 @@ impl ProbeSchedule {
                     running: None,
                     awaited: true,
                     failing_since: None,
+                    rests: false,
                 },
             };
             self.probes.insert(scheduled.probe.source.clone(), scheduled);
@@ -108,6 +111,11 @@ impl ProbeSchedule {
     /// Runs a probe now, and drops the answer of a run that began earlier.
     pub fn restart(&mut self, source: &str) {
         self.probes.get_mut(source).into_iter().for_each(ScheduledProbe::restart);
+    }
+
+    /// Holds for the next [`ProbeSchedule::requeue`].
+    pub fn rest(&mut self, source: &str) {
+        self.probes.get_mut(source).into_iter().for_each(|scheduled| scheduled.rests = true);
     }
 
     pub fn restart_on_new_thread(&mut self, source: &str) {
@@ -190,7 +198,9 @@ impl ProbeSchedule {
         let Some(scheduled) = self.probes.get_mut(source) else { return };
         let (now, sources) = (Instant::now(), [Some(source), scheduled.probe.second_source]);
         let into_interval = (now - *self.epoch.get_or_insert(now)).as_nanos() % policy.interval().as_nanos();
-        let next_poll = policy.interval().saturating_sub(Duration::from_nanos(into_interval as u64));
+        let polls = 1 + RESTING_POLLS * u32::from(std::mem::take(&mut scheduled.rests));
+        let next_poll =
+            (policy.interval() * polls).saturating_sub(Duration::from_nanos(into_interval as u64));
         let (mut delay, least) =
             scheduled.probe.own_interval.map_or((next_poll, SECOND), |own| (own, 10 * SECOND));
         if sources.iter().flatten().any(|source| tracker.is_turning(source)) {

@@ -117,7 +117,7 @@ impl BmcCheck {
                 if !has_answered
                     && matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied) =>
             {
-                vec![ProbeEffect::Verdict(None.into())]
+                vec![ProbeEffect::Verdict(None.into()), ProbeEffect::Rest]
             }
             Err(error) => {
                 let is_overdue =

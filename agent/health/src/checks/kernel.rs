@@ -8,11 +8,9 @@ use sna_hardware::tasks::{self, Task};
 use sna_plan::health::{Check, Fault, Policy};
 
 use crate::check::HealthCheck;
-use crate::probe::Probe;
+use crate::probe::{DEADLINE, Probe, ProbeEffect};
+use crate::schedule::RESTING_POLLS;
 use crate::setup::ProbeContext;
-
-/// A busy host has thousands of processes to look at.
-const POLLS_PER_SEARCH: u32 = 5;
 
 #[derive(Default)]
 struct BlockedTasks {
@@ -27,8 +25,7 @@ pub struct KernelCheck(Arc<Mutex<BlockedTasks>>);
 
 impl HealthCheck for KernelCheck {
     fn probes(&self, context: &ProbeContext, policy: &Policy) -> Vec<Probe> {
-        let (root, known, pause) =
-            (context.root.clone(), self.0.clone(), policy.interval() * POLLS_PER_SEARCH);
+        let (root, known, pause) = (context.root.clone(), self.0.clone(), policy.interval() * RESTING_POLLS);
         let read = move || {
             let (root, mut known) = (Dir::root(&root), known.lock().unwrap_or_else(PoisonError::into_inner));
             if known.searched_at.is_none_or(|at| at.elapsed() >= pause) {
@@ -42,7 +39,12 @@ impl HealthCheck for KernelCheck {
             (!listed.is_empty())
                 .then(|| fault("a process", "is stuck in the kernel (state D)").evidence(&listed.join(", ")))
         };
-        vec![Probe::blocking("processes", fault("/proc", "does not answer"), read)]
+        vec![Probe::on_thread("processes", DEADLINE, read, |found, _| {
+            let found = found.unwrap_or_else(|| Some(fault("/proc", "does not answer")));
+            // A busy host has thousands of processes to look at.
+            let rest = found.is_none().then_some(ProbeEffect::Rest);
+            rest.into_iter().chain([ProbeEffect::Verdict(found.into())]).collect()
+        })]
     }
 }
 

@@ -1,15 +1,18 @@
 //! NVLink links and their errors, each GPU's place in the fabric, and the services that run the fabric.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use sna_hardware::deadline::Worker;
 use sna_hardware::nvml::{FabricState, NvmlGpu};
 use sna_hardware::sysfs::Dir;
 use sna_plan::health::{Check, Fault, Policy, ProbeVerdict, RateLimits};
+use tokio::time::timeout;
 
 use crate::check::HealthCheck;
 use crate::discovery::{ACCEPT, HardwareView, RESET_GPU, active_nvlinks, mig_layout};
-use crate::probe::{DEADLINE, Probe};
-use crate::setup::{ProbeContext, UnitState};
+use crate::probe::{DEADLINE, Probe, ProbeEffect};
+use crate::setup::{ProbeContext, UnitState, Units};
 
 const CORRECTED: RateLimits = RateLimits::in_ten_minutes(1000, Some(60_000));
 const RECOVERIES: RateLimits = RateLimits::in_ten_minutes(1, Some(10));
@@ -20,29 +23,9 @@ pub struct NvlinkCheck;
 impl HealthCheck for NvlinkCheck {
     fn probes(&self, context: &ProbeContext, _: &Policy) -> Vec<Probe> {
         let (root, units) = (context.root.clone(), context.units.clone());
-        vec![Probe::new("nvlink-services", move |worker| {
-            let (root, units) = (root.clone(), units.clone());
-            let judge = async move {
-                let mut faults = Vec::new();
-                for name in worker.run(DEADLINE, move || needed_services(&root)).await? {
-                    match units.state(name).await {
-                        UnitState::Active => {}
-                        UnitState::NotActive => {
-                            let step = format!("see `systemctl status {name}`");
-                            faults.push(Fault::new(Check::Nvlink, name, "is enabled, but not active", &step));
-                        }
-                        UnitState::ShuttingDown | UnitState::Unknown => return None,
-                    }
-                }
-                Some(ProbeVerdict::Complete(faults))
-            };
-            async {
-                tokio::time::timeout(DEADLINE, judge)
-                    .await
-                    .ok()
-                    .flatten()
-                    .unwrap_or(ProbeVerdict::Partial(Vec::new()))
-            }
+        let read = move |worker| timeout(DEADLINE, services(root.clone(), units.clone(), worker));
+        vec![Probe::with_effects("nvlink-services", read, |effects, _| {
+            effects.ok().flatten().unwrap_or_default()
         })]
     }
 
@@ -53,6 +36,23 @@ impl HealthCheck for NvlinkCheck {
         });
         faults.collect()
     }
+}
+
+/// `None` leaves the last verdict in force.
+async fn services(root: PathBuf, units: Arc<dyn Units>, worker: Worker) -> Option<Vec<ProbeEffect>> {
+    let (needed, mut faults) = (worker.run(DEADLINE, move || needed_services(&root)).await?, Vec::new());
+    for name in &needed {
+        match units.state(name).await {
+            UnitState::Active => {}
+            UnitState::NotActive => {
+                let step = format!("see `systemctl status {name}`");
+                faults.push(Fault::new(Check::Nvlink, name, "is enabled, but not active", &step));
+            }
+            UnitState::ShuttingDown | UnitState::Unknown => return None,
+        }
+    }
+    let rest = needed.is_empty().then_some(ProbeEffect::Rest);
+    Some(rest.into_iter().chain([ProbeEffect::Verdict(ProbeVerdict::Complete(faults))]).collect())
 }
 
 /// Images carry both services to hosts that need neither, and some sites start IMEX for each job.

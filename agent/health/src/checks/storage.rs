@@ -87,6 +87,7 @@ fn judge(StorageReading { drives, arrays }: &StorageReading, tracker: &FaultTrac
     }
     let verdict = if is_partial { ProbeVerdict::Partial(faults) } else { ProbeVerdict::Complete(faults) };
     effects.push(ProbeEffect::Verdict(verdict));
+    effects.extend((drives.is_empty() && arrays.is_empty()).then_some(ProbeEffect::Rest));
     effects
 }
 

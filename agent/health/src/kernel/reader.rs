@@ -107,10 +107,10 @@ impl LogWatch {
         Some(Self { watcher: watcher.ok()?, changed })
     }
 
-    /// Watching again is harmless, and finds a file that has been replaced.
-    fn renew(&mut self, path: &Path) {
+    /// Watching again finds a file that has been replaced. It wakes the watcher's thread, so an open one is spared.
+    fn renew(&mut self, path: &Path, is_open: bool) {
         _ = self.changed.read();
-        for path in path.ancestors().take(2) {
+        for path in path.ancestors().take(2).filter(|_| !is_open) {
             _ = self.watcher.watch(path, RecursiveMode::NonRecursive);
         }
     }
@@ -127,7 +127,7 @@ impl LogReader {
                 watch = None;
             } else {
                 watch = watch.or_else(|| LogWatch::new(&self.path));
-                watch.iter_mut().for_each(|watch| watch.renew(&self.path));
+                watch.iter_mut().for_each(|watch| watch.renew(&self.path, self.open.is_some()));
             }
             let mut batch = LogBatch::default();
             if let Err(error) = self.read(&mut buffer, &mut batch) {

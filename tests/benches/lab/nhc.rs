@@ -9,10 +9,10 @@ use crate::probes::{AGENT, cpu_seconds, number};
 use crate::{not_run, verdict};
 
 const MEASURE: &str = "CPU for a pass, against NHC";
+const CONFIG: &str = "/etc/slurm-node-agent/config.toml";
 const NHC_PASSES: u32 = 30;
 const WINDOW: Duration = Duration::from_secs(60);
 
-/// The agent's other checks stay on, and so count against it.
 const SETTINGS: &str = "host.kernel_log = '/run/kernel.log'
 [health]
 interval_seconds = 1
@@ -20,6 +20,10 @@ mounts = ['/lab', '/scratch']
 disks = [{path = '/'}, {path = '/scratch'}]
 units = ['dbus']
 users = ['slurm']";
+
+/// NHC has none of these. The agent's hardware discovery, with its PCIe and memory counters, cannot be turned off.
+const ONLY_SHARED: &str =
+    "checks = {storage = 'ignore', bmc = 'ignore', kernel = 'ignore', nvlink = 'ignore', script = 'ignore'}";
 
 /// The same, in NHC's words. It has no check for a user, so it runs `getent`.
 const NHC_CONF: &str = r#"cat >/etc/nhc/nhc.conf <<END
@@ -47,12 +51,16 @@ pub fn run() -> bool {
     lab.kube().sh("slurm-node-agent token create --nodeset cpu >/lab/tmp/token");
     let host = lab.host(1);
     host.write("/tmp/nhc.tar", files.stdout);
-    host.write("/etc/slurm-node-agent/config.toml", SETTINGS);
+    host.write(CONFIG, SETTINGS);
     host.sh("mkdir -p /etc/nhc /scratch; tar -C /etc/nhc -xf /tmp/nhc.tar; install /etc/nhc/nhc /usr/sbin/
         mount -t tmpfs tmpfs /scratch; echo 'Linux version 6' >/run/kernel.log
         slurm-node-agent join --token-file /lab/tmp/token; sleep 10");
     host.sh(NHC_CONF);
+    let with_all = agent_pass(&host);
+    host.write(CONFIG, format!("{SETTINGS}\n{ONLY_SHARED}"));
+    host.sh("sleep 3");
     let (theirs, ours) = (nhc_pass(&host), agent_pass(&host));
+    host.write(CONFIG, SETTINGS);
 
     // Both do find a fault, and the agent acts on NHC's verdict as the guide says.
     host.write("/etc/slurm-node-agent/checks.d/nhc", "#!/bin/sh\n/usr/sbin/nhc MARK_OFFLINE=0 || exit 2\n");
@@ -60,7 +68,10 @@ pub fn run() -> bool {
     let found = host.try_sh("slurm-node-agent check").stdout;
     assert!(found.contains("Faults: mount, script.") && found.contains("check_fs_mount"), "{found}");
 
-    let result = format!("{ours:.2} ms against NHC's {theirs:.1} ms, which is 1/{:.0}", theirs / ours);
+    let result = format!(
+        "{ours:.2} ms against NHC's {theirs:.1} ms, which is 1/{:.1}; {with_all:.2} ms with every check on",
+        theirs / ours
+    );
     verdict(MEASURE, &result, "at most 1/20", ours * 20.0 <= theirs)
 }
 

@@ -61,7 +61,7 @@ pub fn read(root: &Dir, gpus: &[PciAddress]) -> Vec<PcieDevice> {
             Some(0x02_00_00) => PcieRole::Ethernet,
             _ => return None,
         };
-        if role != PcieRole::Gpu && (address.function > 0 || pci::physical_function(&dir).is_some()) {
+        if role != PcieRole::Gpu && pci::physical_function(&dir).is_some() {
             return None;
         }
         let path = path_to_root(address, &dir);

@@ -34,10 +34,10 @@ impl Discovery {
         baseline.peermem |= self.has_peermem;
         self.complete_gpus(baseline);
         self.complete_links(baseline);
-        for (port, state) in network::identities(&self.inventory) {
+        for (port, now) in network::identities(&self.inventory) {
             let is_new = baseline.rdma.contains_key(&port.name)
                 && baseline.ports.iter().all(|known| known.name != port.name);
-            if is_new && state == PortState::Active {
+            if is_new && now.state == PortState::Active {
                 baseline.ports.push(port);
             }
         }

@@ -122,8 +122,8 @@ pub fn ports(inventory: &Inventory) -> impl Iterator<Item = (String, &RdmaPort)>
     })
 }
 
-/// What each of the [`ports`] is, and its state.
-pub fn identities(inventory: &Inventory) -> impl Iterator<Item = (BaselinePort, PortState)> {
+/// The [`ports`], each with what the baseline knows it by.
+pub fn identities(inventory: &Inventory) -> impl Iterator<Item = (BaselinePort, &RdmaPort)> {
     ports(inventory).map(|(name, port)| {
         let adapter = inventory
             .rdma
@@ -131,10 +131,7 @@ pub fn identities(inventory: &Inventory) -> impl Iterator<Item = (BaselinePort, 
             .find(|adapter| name.rsplit_once('/').is_some_and(|(of, _)| of == adapter.name));
         let guid = adapter.and_then(|adapter| adapter.node_guid.as_deref());
         let guid = guid.filter(|guid| guid.chars().any(|c| !matches!(c, '0' | ':'))).unwrap_or_default();
-        (
-            BaselinePort { name, fabric: <&str>::from(port.fabric).into(), guid: one_line(guid, 19) },
-            port.state,
-        )
+        (BaselinePort { name, fabric: <&str>::from(port.fabric).into(), guid: one_line(guid, 19) }, port)
     })
 }
 

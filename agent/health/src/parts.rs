@@ -54,7 +54,7 @@ impl Parts {
     }
 
     pub fn of(&self, fault: &Fault) -> Option<String> {
-        let name = fault.device.rsplit(' ').next()?.split('/').next()?;
+        let name = fault.device_name().split('/').next()?;
         // A namespace or a partition, such as nvme0n1p2, is on the drive nvme0.
         let drive = name.strip_prefix("nvme").and_then(|rest| rest.split(['n', 'c']).next());
         self.0.get(&drive.map_or(name.into(), |number| format!("nvme{number}"))).cloned()

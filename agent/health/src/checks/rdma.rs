@@ -7,7 +7,7 @@ use sna_plan::health::{Baseline, BaselinePort, Check, Expect, Fault};
 
 use crate::check::HealthCheck;
 use crate::discovery::{ACCEPT, CORRECT_EXPECT};
-use crate::network::{CABLE, NetworkView, PORT_COUNTERS, gbps, identities, ports};
+use crate::network::{CABLE, NetworkView, PORT_COUNTERS, gbps, identities};
 
 #[derive(Default)]
 pub struct RdmaCheck;
@@ -21,8 +21,7 @@ struct PresentPort<'a> {
 impl HealthCheck for RdmaCheck {
     fn network_faults(&self, network: &NetworkView) -> Vec<Fault> {
         let NetworkView { inventory, baseline, expect, policy, flaps, errors } = network;
-        let present =
-            identities(inventory).zip(ports(inventory)).map(|((is, _), (_, port))| PresentPort { is, port });
+        let present = identities(inventory).map(|(is, port)| PresentPort { is, port });
         let counts = |present: &PresentPort| !policy.ignores_device(&fault(&present.is.name, "", ""));
         let present: Vec<_> = present.filter(counts).collect();
         let mut faults = against_baseline(&present, baseline);

@@ -8,10 +8,10 @@ use sna_plan::health::{Check, Fault};
 
 /// `None` for a job's own image, and minor for a drive that RAID makes up for.
 pub fn weigh(root: &Path, fault: Fault) -> Option<Fault> {
-    let Some(device) = fault.device.rsplit(' ').next().filter(|_| fault.check == Check::Storage) else {
+    if fault.check != Check::Storage {
         return Some(fault);
-    };
-    let root = Dir::root(root);
+    }
+    let (root, device) = (Dir::root(root), fault.device_name());
     if block::is_foreign(&root, device) {
         return None;
     }

@@ -171,10 +171,15 @@ impl Fault {
         Self { count: Some(count), limits: Some(limits), ..self }
     }
 
+    /// The device without the words for its kind: `nvme0` of `drive nvme0`.
+    pub fn device_name(&self) -> &str {
+        self.device.trim_end_matches('/').rsplit(' ').next().unwrap_or_default()
+    }
+
     /// Whether the device goes by `name`, or is a port of that adapter or a part of that drive.
     pub fn is_about(&self, name: &str) -> bool {
         let (device, name) = (self.device.trim_end_matches('/'), name.trim_end_matches('/'));
-        let last = device.rsplit(' ').next().unwrap_or_default();
+        let last = self.device_name();
         let is_port = !name.is_empty() && last.split_once('/').is_some_and(|(adapter, _)| adapter == name);
         let ends_so = device.strip_suffix(name).is_some_and(|kind| kind.is_empty() || kind.ends_with(' '));
         ends_so || is_port || self.check == Check::Storage && is_on_drive(last, name)

@@ -64,7 +64,7 @@ lay_out_common() {
     install -D "${strip[@]}" "$binary" "$root/usr/bin/$NAME"
     put "$root/usr/lib/systemd/system/$NAME.service" <systemd/$NAME.service
     put "$root/etc/$NAME/config.toml" <packaging/config.toml
-    mkdir "$root/etc/$NAME"/{conf.d,checks.d}
+    mkdir "$root/etc/$NAME"/{conf.d,checks.d,tests.d}
     "$native" man-pages "$root/usr/share/man/man1"
     gzip -9n "$root"/usr/share/man/man1/*
     "$native" completions bash | put "$root/usr/share/bash-completion/completions/$NAME"

@@ -33,6 +33,7 @@ cp -al %{_sourcedir}/root/. %{buildroot}
 %dir /etc/slurm-node-agent
 %dir /etc/slurm-node-agent/checks.d
 %dir /etc/slurm-node-agent/conf.d
+%dir /etc/slurm-node-agent/tests.d
 %config(noreplace) /etc/slurm-node-agent/config.toml
 /usr/bin/slurm-node-agent
 /usr/lib/systemd/system/slurm-node-agent.service

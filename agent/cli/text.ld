@@ -2,11 +2,12 @@
    that a program touches, so code that lies between the agent's own counts toward its resident memory. */
 SECTIONS {
     .text.others : {
+        *(.text.*sna_burn_in* .text.*3tar*)
         *(.text.*sna_controller*)
         *(.text.*sna_doctor*)
         *(.text.*sna_join*)
         *(.text.*slurm_node_agent7cluster* .text.*slurm_node_agent..cluster*)
-        *(.text.*slurm_node_agent6doctor* .text.*slurm_node_agent6manual*)
+        *(.text.*slurm_node_agent6doctor* .text.*slurm_node_agent6faults* .text.*slurm_node_agent6manual*)
         *(.text.*clap_complete* .text.*clap_mangen* .text.*comfy_table* .text.*indicatif*)
         *(.text.*schemars*)
         *(.text.*serde_saphyr* .text.*granit_parser*)

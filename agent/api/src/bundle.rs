@@ -7,7 +7,9 @@ mod needs;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use serde::{Deserialize, Serialize};
+use sna_plan::burn_in::{PoolMedian, TestSettings};
 use sna_plan::health::{Expect, Policy};
+use sna_plan::repair::RepairSettings;
 
 pub use self::gres::{GpuOptions, GresConf, GresLine};
 pub use self::needs::HostNeeds;
@@ -54,6 +56,11 @@ pub struct Bundle {
     pub node: NodeOptions,
     pub expect: Expect,
     pub health: Policy,
+    pub tests: TestSettings,
+    /// It is no setting, and so no part of `revision`.
+    pub test_medians: Vec<PoolMedian>,
+    pub repair: RepairSettings,
+    pub standby_powers_off: bool,
     /// Absent from a controller that hands out no budget.
     pub rollout: Option<Rollout>,
     /// The ports that place a host; none means all.

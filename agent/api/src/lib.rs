@@ -5,6 +5,7 @@ pub mod bundle;
 pub mod client;
 pub mod conditions;
 pub mod events;
+pub mod history;
 pub mod lease;
 mod lenient;
 pub mod manifests;
@@ -21,6 +22,7 @@ pub mod token;
 pub mod topology;
 
 pub use bundle::Bundle;
+pub use history::HostHistory;
 pub use member::NodeSetMember;
 pub use partition::Partition;
 pub use pool::HostPool;

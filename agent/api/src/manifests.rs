@@ -9,6 +9,7 @@ use kube::{Api, Client, CustomResourceExt};
 use tokio::time::{Instant, sleep};
 
 use crate::client::call;
+use crate::history::HistoryDefinition;
 use crate::request::RequestDefinition;
 use crate::{HostPool, NodeSetMember, Partition};
 
@@ -25,7 +26,7 @@ pub(crate) fn crds() -> serde_json::Result<Vec<serde_json::Value>> {
     let adjust = |crd| {
         let mut crd = serde_json::to_value(crd)?;
         let kind = crd.pointer("/spec/names/kind").cloned().unwrap_or_default();
-        let is_member = kind == "NodeSetMember";
+        let (is_member, is_history) = (kind == "NodeSetMember", kind == "HostHistory");
         // The title would otherwise be the Rust type's name.
         if let Some(title) = crd.pointer_mut("/spec/versions/0/schema/openAPIV3Schema/title") {
             *title = kind;
@@ -34,12 +35,20 @@ pub(crate) fn crds() -> serde_json::Result<Vec<serde_json::Value>> {
         let parts =
             status.filter(|_| is_member).and_then(|parts| parts.as_object_mut()).into_iter().flatten();
         parts.filter(|(name, _)| *name != "slurm").for_each(|(name, part)| bound(name, part));
+        let spec = crd.pointer_mut("/spec/versions/0/schema/openAPIV3Schema/properties/spec");
+        spec.filter(|_| is_history).into_iter().for_each(|spec| bound("spec", spec));
         if let Some(schema) = crd.pointer_mut("/spec/versions/0/schema") {
             use_kubernetes_formats(schema);
         }
         Ok(crd)
     };
-    let crds = [HostPool::crd(), NodeSetMember::crd(), RequestDefinition::crd(), Partition::crd()];
+    let crds = [
+        HostPool::crd(),
+        NodeSetMember::crd(),
+        RequestDefinition::crd(),
+        Partition::crd(),
+        HistoryDefinition::crd(),
+    ];
     crds.into_iter().map(adjust).collect()
 }
 
@@ -73,7 +82,7 @@ pub async fn apply_crds(client: &Client) -> Result<(), Error> {
     Ok(())
 }
 
-/// Limits whatever has no limit of its own in a part of the status that hosts write. Each limit is
+/// Limits whatever has no limit of its own in a part that hosts write. Each limit is
 /// well above what any agent writes.
 fn bound(name: &str, schema: &mut serde_json::Value) {
     let Some(fields) = schema.as_object_mut() else { return };
@@ -144,9 +153,9 @@ mod tests {
     #[test]
     fn kubectl_explain_describes_every_field() {
         let documents: Vec<Value> = serde_saphyr::from_str_multiple(&render().unwrap()).unwrap();
-        assert_eq!(documents.len(), 6);
+        assert_eq!(documents.len(), 7);
         let mut found = Vec::new();
-        for crd in &documents[..4] {
+        for crd in &documents[..5] {
             let schema = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
             undescribed(crd["spec"]["names"]["kind"].as_str().unwrap(), schema, &mut found);
         }

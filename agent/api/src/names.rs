@@ -14,6 +14,8 @@ pub const FORCE_ANNOTATION: &str = "slurm-node-agent.io/force-removal";
 pub const RELEASED_ANNOTATION: &str = "slurm-node-agent.io/released";
 /// On a member: at its join, the host could not reach some of the cluster's pods.
 pub const NO_ROUTE_TO_PODS_ANNOTATION: &str = "slurm-node-agent.io/no-route-to-pods";
+/// On a member: `support-bundle` waits for an archive. The value is new for each request.
+pub const SUPPORT_ANNOTATION: &str = "slurm-node-agent.io/support-bundle";
 pub const POOL_LABEL: &str = "slurm-node-agent.io/pool";
 pub const MANAGER_LABEL: &str = "app.kubernetes.io/managed-by";
 pub const COMPONENT_LABEL: &str = "app.kubernetes.io/component";
@@ -59,6 +61,11 @@ pub fn bundle_object(pool: &str) -> String {
 /// The host's ServiceAccount, Role, RoleBinding and Lease.
 pub fn host_object(node: &str) -> String {
     format!("{HOST_PREFIX}{node}")
+}
+
+/// The ConfigMap through which the host sends a support bundle, for as long as that takes.
+pub fn support_object(node: &str) -> String {
+    format!("sna-support-{node}")
 }
 
 pub fn account_username(namespace: &str, account: &str) -> String {

@@ -5,8 +5,10 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
+use sna_plan::burn_in::{PoolMedian, TestSettings};
 use sna_plan::fleet::MaxUnavailable;
 use sna_plan::health::{Expect, Policy};
+use sna_plan::repair::RepairSettings;
 
 use crate::bundle::GpuOptions;
 use crate::names::Feature;
@@ -29,6 +31,8 @@ use crate::rollout::{Disruption, Lending, Rollout};
     doc = "Opens the Slinky NodeSet of the same name to hosts. Deleting it closes the NodeSet to \
            new hosts and takes none out of Slurm.",
     validation = Rule::new("size(self.metadata.name) <= 63").message("the name must be at most 63 characters"),
+    validation = Rule::new("!self.spec.?repair.?powerCycle.orValue(false) || has(self.spec.bmc)")
+        .message("repair.powerCycle needs spec.bmc, which names the Secret with the BMCs' addresses and passwords"),
     printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
     printcolumn = r#"{"name":"Slurm name","type":"string","jsonPath":".status.slurmName"}"#,
     printcolumn = r#"{"name":"Hosts","type":"integer","jsonPath":".status.hosts"}"#,
@@ -58,6 +62,12 @@ pub struct PoolSpec {
     pub expect: Option<Expect>,
     /// The health checks' settings, and what each check does about a fault.
     pub health: Option<Policy>,
+    /// Which tests prove a host healthy, and when they run.
+    pub tests: Option<TestSettings>,
+    /// What a faulty host may try by itself, and when it is quarantined.
+    pub repair: Option<RepairSettings>,
+    /// Lets the controller switch the hosts' power through Redfish.
+    pub bmc: Option<BmcAccess>,
     /// How many hosts may be out of service at once for planned work, such as a reboot. Give a count or a
     /// percentage. The default is 10%, and at least one host.
     #[serde(default, deserialize_with = "count_or_share")]
@@ -108,6 +118,22 @@ impl PoolSpec {
         };
         allowance.unwrap_or_default()
     }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct BmcAccess {
+    /// A Secret with the keys address, username, password and ca.crt. In address, {name} stands for the
+    /// member's name. A key such as gpu01.address is for that host alone.
+    #[schemars(length(max = 253), pattern(r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$"))]
+    #[schemars(extend("x-kubernetes-validations" = [{
+        "rule": "!self.startsWith('sna-pool-')",
+        "message": "hosts can read the Secrets whose names start with sna-pool-, so choose another name",
+    }]))]
+    pub secret_name: String,
+    /// Turn a host off while it is in standby, unless it is also a Kubernetes Node.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub power_off_standby: bool,
 }
 
 #[serde_with::skip_serializing_none]
@@ -165,7 +191,7 @@ pub struct RestApi {
 #[serde(rename_all = "camelCase", default)]
 pub struct PoolStatus {
     /// Ready, ConfigValid, AddressRoutable, RestApiReachable, RoomForNodes, ConfigApplied, RolloutHealthy,
-    /// VersionsSupported and HostsAlike. Each message says how to fix the problem.
+    /// VersionsSupported, HostsAlike and BmcsUsable. Each message says how to fix the problem.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
     /// The NodeSet's name in Slurm.
@@ -209,6 +235,12 @@ pub struct FleetStatus {
     pub max_unavailable: u32,
     /// The hosts that may do planned work now. Each one counts against maxUnavailable.
     pub disruptions: Vec<Disruption>,
+    /// The hosts that may be in repair now.
+    pub repairs: Vec<String>,
+    /// Members in quarantine.
+    pub quarantined_hosts: u32,
+    /// The median score of each test, for each kind of hardware.
+    pub test_medians: Vec<PoolMedian>,
     /// slurmctld's version.
     pub slurmctld_version: String,
     /// True while a Kubernetes Node may still have the pool's taint.

@@ -49,6 +49,10 @@ pub struct Rollout {
 }
 
 impl Rollout {
+    pub fn return_timeout(&self) -> u64 {
+        self.return_timeout_seconds.unwrap_or(1800).into()
+    }
+
     pub fn requests(&self) -> Requests {
         Requests {
             reboot: RequestTime::seconds(self.reboot_at.as_ref()),

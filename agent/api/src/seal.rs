@@ -79,6 +79,11 @@ pub fn fingerprint(parts: &[&[u8]]) -> String {
     hash.finish().as_ref().iter().take(16).map(|byte| format!("{byte:02x}")).collect()
 }
 
+/// What members and join requests have in place of a DMI UUID or a machine id.
+pub fn machine_fingerprint(id: &str) -> String {
+    fingerprint(&[b"slurm-node-agent machine", id.as_bytes()])
+}
+
 /// As long as the one that Slinky's chart makes.
 pub fn random_slurm_key() -> Result<Vec<u8>, SealError> {
     let mut bytes = vec![0; 1024];

@@ -30,7 +30,8 @@ pub async fn join(kube: &KubeArgs, args: args::JoinArgs) -> anyhow::Result<ExitC
         install: args.install,
         timeout: args.timeout,
     };
-    let report = match sna_join::join(credential(kube, &args).await?, &options, &output::progress).await? {
+    let mut report = match sna_join::join(credential(kube, &args).await?, &options, &output::progress).await?
+    {
         JoinOutcome::Joined(report) => report,
         JoinOutcome::Planned(changes) => {
             output::line(if changes.is_empty() { "Joining would change nothing." } else { "Joining would:" });
@@ -38,6 +39,11 @@ pub async fn join(kube: &KubeArgs, args: args::JoinArgs) -> anyhow::Result<ExitC
             return Ok(ExitCode::SUCCESS);
         }
     };
+    // The join stands from here on, so that an interruption only ends the watching.
+    if !args.install && report.holds.iter().any(|hold| hold.is_for_tests()) {
+        let (mut session, latest) = ControlClient::attach().await?;
+        *report = follow(&mut session, latest, has_passed_or_failed).await?;
+    }
     let StatusReport { node, node_set, slurm, .. } = &*report;
     let outcome = match (report.phase, &slurm.partitions[..]) {
         _ if options.login => format!("{node} has joined as a login host. {}", report.summary()),
@@ -77,7 +83,7 @@ async fn credential(kube: &KubeArgs, args: &args::JoinArgs) -> anyhow::Result<Jo
 }
 
 /// With Kubernetes flags and no name, the person surely did not mean the machine that they sit at.
-async fn ask_about_this_host(
+pub async fn ask_about_this_host(
     kube: &KubeArgs,
     request: &ControlRequest,
 ) -> anyhow::Result<(ControlClient, StatusReport)> {
@@ -89,7 +95,7 @@ async fn ask_about_this_host(
 }
 
 /// Shows progress until `done`, and returns the report that satisfied it.
-async fn follow(
+pub async fn follow(
     session: &mut ControlClient,
     mut report: StatusReport,
     done: impl Fn(&StatusReport) -> bool,
@@ -127,10 +133,20 @@ fn has_settled(report: &StatusReport) -> bool {
         && report.holds.iter().all(|hold| hold.source != HoldSource::Agent)
 }
 
+fn has_passed_or_failed(report: &StatusReport) -> bool {
+    !matches!(report.phase, Phase::Joining | Phase::Unknown)
+        && !report.holds.iter().any(|hold| hold.is_for_tests() || hold.is_for_checks())
+        && (report.phase == Phase::Ready || !report.tests.join_due || !report.holds.is_empty())
+}
+
+/// For a command that may open the node.
+pub async fn reopen(kube: &KubeArgs, command: HostCommand, wait: &WaitArgs) -> anyhow::Result<ExitCode> {
+    let phase = conclude(ask_about_this_host(kube, &Command(command)).await?, wait, has_settled).await?;
+    Ok(output::exit_code(wait.wait && phase != Phase::Ready))
+}
+
 pub async fn resume(kube: &KubeArgs, args: args::ResumeArgs) -> anyhow::Result<ExitCode> {
-    let request = Command(HostCommand::Resume { requester: args.requester });
-    let phase = conclude(ask_about_this_host(kube, &request).await?, &args.wait, has_settled).await?;
-    Ok(output::exit_code(args.wait.wait && phase != Phase::Ready))
+    reopen(kube, HostCommand::Resume { requester: args.requester }, &args.wait).await
 }
 
 pub async fn accept_hardware(wait: &WaitArgs) -> anyhow::Result<()> {
@@ -219,6 +235,9 @@ pub async fn status(format: OutputFormat) -> anyhow::Result<()> {
         let name = if finding.drains { "Fault" } else { "Warning" };
         rows.extend([(name, finding.describe()), ("Evidence", crate::check::details(finding))]);
     }
+    rows.extend(
+        report.tests.results.iter().map(|result| ("Test", format!("{} {}", result.name, result.describe()))),
+    );
     let mark = |name| match name {
         "Phase" => Some(Mark { column: 1, colour: output::phase_colour(report.phase) }),
         "Fault" => Some(Mark { column: 0, colour: AnsiColor::Red }),

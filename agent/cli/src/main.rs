@@ -5,6 +5,7 @@ mod check;
 mod cluster;
 mod daemons;
 mod doctor;
+mod faults;
 mod host;
 mod local;
 mod manual;
@@ -69,6 +70,10 @@ async fn run(Cli { kube, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Resume(args) => return cluster::drain::resume(&kube, &args).await,
         Command::Reboot(args) => cluster::roll::run(&kube, &args, RolloutKind::Reboot).await?,
         Command::Restart(args) => cluster::roll::run(&kube, &args, RolloutKind::Restart).await?,
+        Command::Test(args) => return faults::test::run(&kube, &args).await,
+        Command::Repaired(args) => return faults::repaired::run(&kube, &args).await,
+        Command::History(args) => faults::history::run(&kube, &args).await?,
+        Command::SupportBundle(args) => faults::support::run(&kube, &args).await?,
         Command::Readmit { name } => cluster::remove::readmit(&kube, &name).await?,
         Command::Remove(args) => cluster::remove::remove(&kube, &args).await?,
         Command::ReleaseMembers => cluster::remove::release_members(&kube).await?,
@@ -88,6 +93,9 @@ async fn run(Cli { kube, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Config(args::ConfigCommand::Show { file }) => local::show_config(file.as_deref())?,
         Command::Manual(command) => manual::run(command)?,
         Command::SuperviseCheck => sna_health::supervise()?,
+        Command::RunTest => sna_burn_in::run_ordered_test().await?,
+        Command::FabricPeer(args) => faults::fabric::peer(&args).await?,
+        Command::SendSupportBundle => sna_doctor::support::send().await?,
         Command::ReadNvml => output::print(&(serde_json::to_string(&sna_hardware::nvml::read())? + "\n")),
     }
     Ok(ExitCode::SUCCESS)

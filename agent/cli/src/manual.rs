@@ -21,6 +21,9 @@ The host's settings, all optional.
 /etc/slurm\-node\-agent/checks.d/
 The site's health check scripts.
 .TP
+/etc/slurm\-node\-agent/tests.d/
+The site's own tests.
+.TP
 /var/lib/slurm\-node\-agent/
 A joined host's credential and state.
 ";

@@ -78,7 +78,7 @@ pub fn phase_colour(phase: Phase) -> AnsiColor {
         Phase::Ready => AnsiColor::Green,
         Phase::Down | Phase::Unknown => AnsiColor::Red,
         Phase::Draining | Phase::Drained | Phase::Leaving => AnsiColor::Yellow,
-        Phase::Joining | Phase::Standby => AnsiColor::Cyan,
+        Phase::Joining | Phase::Standby | Phase::Testing => AnsiColor::Cyan,
     }
 }
 

@@ -17,7 +17,8 @@ use sna_api::NodeSetMember;
 use sna_api::client::call_opt;
 
 use crate::reconcilers::{
-    accounts, admission, cordons, fleet, key_change, members, mirror, mounts, partitions, pools, topology,
+    accounts, admission, cordons, fleet, histories, key_change, members, mirror, mounts, partitions, pools,
+    power, topology,
 };
 use crate::shared::context::Context;
 pub use crate::shared::exporter::reference as metrics_reference;
@@ -46,7 +47,8 @@ pub async fn run(
     let (store, writer) = reflector::store();
     let changes = watching::events(api, watcher::Config::default()).reflect(writer).applied_objects();
     let members = Controller::for_stream(changes, store).trigger_backoff(watching::backoff());
-    let context = Arc::new(Context::new(client, in_cluster, members.store())?);
+    let (history_store, history_writer) = reflector::store();
+    let context = Arc::new(Context::new(client, in_cluster, members.store(), history_store)?);
     let listener = listen.bind().await?;
     let (namespace, replica) = (context.namespace(), &context.replica.name);
     tracing::info!(namespace, replica, "The controller is running.");
@@ -56,6 +58,8 @@ pub async fn run(
         () = context.heartbeats.watch() => {}
         () = pools::run(&context) => {}
         () = fleet::run(&context) => {}
+        () = histories::run(&context, history_writer) => {}
+        () = power::run(&context) => {}
         () = partitions::run(&context) => {}
         () = mounts::run(&context) => {}
         () = mirror::run(&context) => {}

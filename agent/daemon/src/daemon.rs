@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use futures::stream::FuturesUnordered;
 use sna_api::Bundle;
+use sna_api::history::HistorySpec;
 use sna_api::member::Mode;
+use sna_host::burn_in::TestRunner;
 use sna_host::hooks::Hooks;
 use sna_host::pool_config::PoolConfig;
 use sna_host::runner::SlurmdRunner;
@@ -43,6 +45,7 @@ pub struct Daemon<'a> {
     pub systemd: Systemd,
     pub slurmd: SlurmdRunner,
     pub hooks: Hooks,
+    pub tests: TestRunner,
     pub server: &'a StatusServer,
     pub to_kubernetes: ToKubernetes,
 }
@@ -52,6 +55,7 @@ pub struct ToKubernetes {
     /// Whose bundle to follow.
     pub pool: watch::Sender<String>,
     pub status: watch::Sender<Option<StatusUpdate>>,
+    pub history: watch::Sender<Option<HistorySpec>>,
     pub heartbeat: watch::Sender<Duration>,
     pub may_write: watch::Sender<bool>,
     pub events: mpsc::Sender<Event>,

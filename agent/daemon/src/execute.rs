@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use futures::FutureExt;
+use futures::{FutureExt, TryFutureExt};
 use sna_host::pool_config::PoolConfig;
 use sna_plan::Event;
 use sna_plan::node::{Action, Finished, Jobs, ProbeResult, Wake};
@@ -58,6 +58,19 @@ impl Daemon<'_> {
                 })
             }
             Action::AcceptHardware => self.accept_hardware(),
+            Action::RunTest(run) => self
+                .tests
+                .run(*run)
+                .map_ok(|outcome| ActionOutput::Reply(ProbeResult::Test(outcome)))
+                .boxed_local(),
+            Action::StopTest => return self.tests.stop(),
+            Action::EndStrayTest => {
+                let tests = self.tests.clone();
+                without_output(async move { tests.end_stray().await })
+            }
+            Action::ResetGpus(gpus) => self.reset_gpus(gpus),
+            Action::TellJobs(notice) => self.tell_jobs(notice),
+            Action::FileTicket(ticket) => self.file_ticket(*ticket),
             Action::ForgetPreviousKey => return self.changed_at_once(|daemon| daemon.previous_key = None),
             Action::EnterPool => return self.changed_at_once(Self::enter_pool),
             Action::Answer { id, result } => {

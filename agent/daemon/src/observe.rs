@@ -1,14 +1,15 @@
 //! Lays the newest of every input side by side. Nothing here waits for the network or a program.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use sna_api::member::Mode;
-use sna_api::rollout::Rollout;
+use sna_api::rollout::{RequestTime, Rollout};
 use sna_api::topology::is_tier_feature;
 use sna_host::desired::RecordSources;
 use sna_host::paths::SHUTTING_DOWN;
-use sna_host::{network, steps};
+use sna_host::{burn_in, hardware, network, steps};
 use sna_plan::Leave;
 use sna_plan::node::{
     ChecksView, ClusterTraits, ConfigProblem, ConfigView, DesiredRecord, HostAddresses, Jobs, KubeContact,
@@ -47,6 +48,8 @@ impl Daemon<'_> {
                 sequence: report.sequence,
                 baseline: report.tracker.baseline.clone(),
                 has_idle_scripts: policy.idle_scripts.as_ref().is_some_and(|scripts| !scripts.is_empty()),
+                parts: report.parts.clone(),
+                pointless_tests: report.inventory.as_ref().map(burn_in::pointless).unwrap_or_default(),
             },
             orders: self.orders(policy.resumes_after_outage()),
             kubernetes: self.kubernetes(),
@@ -160,7 +163,27 @@ impl Daemon<'_> {
                 min_ready_seconds: rollout.min_ready_seconds.unwrap_or(0),
             }),
             resume_after_outage,
+            tests: self
+                .bundle()
+                .filter(|_| !self.is_sidecar())
+                .map(|bundle| bundle.tests.clone())
+                .unwrap_or_default(),
+            medians: self.medians(),
+            test_request: host.spec.test.clone(),
+            repair: self.bundle().map(|bundle| bundle.repair).unwrap_or_default(),
+            repaired_at: RequestTime::seconds(host.spec.repaired_at.as_ref()),
+            standby_powers_off: self.bundle().is_some_and(|bundle| bundle.standby_powers_off)
+                && cluster.member().is_some_and(|member| member.kubernetes_node().is_none()),
+            power: host.spec.power_order().filter(|_| !abandoned).cloned(),
         }
+    }
+
+    fn medians(&self) -> BTreeMap<String, u64> {
+        let all = self.bundle().map_or(&[][..], |bundle| &bundle.test_medians);
+        let inventory = self.sources.checks.inventory().filter(|_| !all.is_empty());
+        let kind = inventory.map(|inventory| hardware::summarize(inventory).kind());
+        let ours = all.iter().filter(|median| Some(&median.hardware) == kind.as_ref());
+        ours.map(|median| (median.test.clone(), median.score)).collect()
     }
 
     fn kubernetes(&self) -> KubeView {
@@ -186,6 +209,13 @@ impl Daemon<'_> {
                 moving: member.is_moving(),
                 machine: member.agent().map(|agent| agent.machine.clone()).unwrap_or_default(),
                 work: member.work().map(|work| (work.begun, work.away, work.repairs)).unwrap_or_default(),
+                may_repair: member.may_repair(),
+                faults_elsewhere: member.faults_elsewhere().map(|it| (it.part.clone(), it.faults)),
+                waiting_jobs: match member.mirror().and_then(|mirror| mirror.jobs_waiting) {
+                    Some(true) => Jobs::Some,
+                    Some(false) => Jobs::None,
+                    None => Jobs::Unknown,
+                },
             }),
             mirror: cluster.member().and_then(|member| Some(member.mirror()?.reading())).unwrap_or_default(),
             foreign_drain: cluster.foreign_drain.clone(),
@@ -200,8 +230,13 @@ impl Daemon<'_> {
     }
 
     pub fn read_steps(&self) -> Jobs {
+        self.jobs_with_steps()
+            .map_or(Jobs::Unknown, |jobs| if jobs.is_empty() { Jobs::None } else { Jobs::Some })
+    }
+
+    pub fn jobs_with_steps(&self) -> anyhow::Result<BTreeSet<u32>> {
         let (node, bundle) = (&self.state.node, self.bundle());
-        let jobs = match bundle {
+        match bundle {
             Some(bundle) if self.is_sidecar() => steps::jobs_in_pod(bundle, node),
             _ => {
                 let former = self.state.host.changes.user.and_then(|change| change.from);
@@ -209,7 +244,6 @@ impl Daemon<'_> {
                     bundle.map(|bundle| bundle.slurm_uid).into_iter().chain(former).collect();
                 steps::jobs(Some(node.as_str()), &uids, self.spool().as_deref())
             }
-        };
-        jobs.map_or(Jobs::Unknown, |jobs| if jobs.is_empty() { Jobs::None } else { Jobs::Some })
+        }
     }
 }

@@ -2,11 +2,14 @@
 
 use sd_notify::NotifyState;
 use sna_api::conditions;
+use sna_api::history::HistorySpec;
 use sna_api::member::{AgentStatus, MemberStatus, RecordPresence, SlurmMirror};
 use sna_host::control::StatusReport;
 use sna_host::hardware;
 use sna_plan::ConditionType::Ready;
+use sna_plan::burn_in::TestStatus;
 use sna_plan::node::NodeStatus;
+use sna_plan::repair::PowerOrder;
 use sna_plan::{Event, HoldSource, NodeLookup, one_line};
 
 use crate::daemon::Daemon;
@@ -45,6 +48,7 @@ impl Daemon<'_> {
             kubernetes: self.sources.kube.contact.to_string(),
             joined: self.state.plan.joined,
             work: status.work,
+            tests: status.tests,
             blocker: status.blocker,
             left: None,
             metrics: None,
@@ -62,6 +66,17 @@ impl Daemon<'_> {
         let line = format!("{} {}: {}", report.node, report.phase, report.summary());
         tell_systemd(&[NotifyState::Status(&line)]);
         self.server.reports.send_replace(report);
+    }
+
+    pub fn publish_history(&self) {
+        let (history, outgoing) = (&self.state.plan.history, &self.to_kubernetes.history);
+        let wanted =
+            Some(history).filter(|history| !history.is_empty() && *self.to_kubernetes.may_write.borrow());
+        if outgoing.borrow().as_ref().map(|spec| &spec.history) != wanted {
+            outgoing.send_replace(
+                wanted.map(|it| HistorySpec { machine: self.machine.id.clone(), history: it.clone() }),
+            );
+        }
     }
 
     fn member_status(&self, report: &StatusReport) -> MemberStatus {
@@ -82,10 +97,12 @@ impl Daemon<'_> {
                 version: env!("CARGO_PKG_VERSION").to_owned(),
                 mode: self.state.host.mode,
                 machine: self.machine.id.clone(),
+                boot: PowerOrder::short_boot(&self.machine.boot_id),
                 node_set: self.state.pool.clone(),
                 revision: revision.unwrap_or_default(),
                 installed_slurmd: self.answers.host.installed.version().to_owned(),
                 work: Some(report.work.clone()),
+                tests: Some(report.tests.clone()).filter(|tests| *tests != TestStatus::default()),
                 resources: self.state.plan.resources.clone(),
                 health: Some(self.state.host.health.backup()),
                 warnings,

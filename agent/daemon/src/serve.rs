@@ -8,6 +8,7 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use sd_notify::NotifyState;
 use sna_api::member::Mode;
+use sna_host::burn_in::TestRunner;
 use sna_host::hooks::Hooks;
 use sna_host::machine;
 use sna_host::paths::STATE_UNSAVED;
@@ -52,6 +53,7 @@ pub async fn serve(
     let to_kubernetes = ToKubernetes {
         pool: watch::Sender::new(state.pool.clone()),
         status: watch::Sender::new(None),
+        history: watch::Sender::new(None),
         heartbeat: watch::Sender::new(state.host.settings.heartbeat()),
         may_write: watch::Sender::new(false),
         events,
@@ -62,6 +64,7 @@ pub async fn serve(
         store: store.clone(),
         cluster: cluster_sender,
         outgoing: to_kubernetes.status.subscribe(),
+        history: to_kubernetes.history.subscribe(),
         heartbeat: to_kubernetes.heartbeat.subscribe(),
         may_write: to_kubernetes.may_write.subscribe(),
     };
@@ -83,6 +86,7 @@ pub async fn serve(
         running: FuturesUnordered::new(),
         responders: BTreeMap::new(),
         hooks: Hooks::new((mode == Mode::Systemd).then(|| systemd.clone())),
+        tests: TestRunner::new((mode == Mode::Systemd).then(|| systemd.clone())),
         state,
         pool_config,
         previous_key,
@@ -127,6 +131,7 @@ impl Daemon<'_> {
             self.saver.set_paused(step.is_urgent);
             if !step.is_urgent {
                 events.drain(..).for_each(|event| self.announce(event));
+                self.publish_history();
             }
             // Before the actions, one of which may be the answer that a command prints this status with.
             step.status.into_iter().for_each(|status| self.publish(status));

@@ -1,4 +1,4 @@
-//! `doctor`: on a host, for a cluster, and with a real job.
+//! `doctor`: on a host, for a cluster, and with a real job. `support-bundle` is here too.
 //!
 //! A check that rests on a broken link is skipped, so that each fault is named once.
 
@@ -7,6 +7,7 @@ mod check;
 pub mod cluster;
 pub mod host;
 pub mod job;
+pub mod support;
 mod verdicts;
 
 pub use calls::server_time;

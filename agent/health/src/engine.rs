@@ -340,11 +340,14 @@ impl Engine {
             .annotate(UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(), |fault| self.parts.of(fault));
         let findings = self.tracker.findings(&self.inputs.policy, &self.context.scripts.node);
         let (inventory, awaited) = (self.inventory.as_ref(), !resumes.is_empty());
-        if self.publisher.is_due(&self.tracker, &findings, inventory, self.complete, awaited) {
+        if self.publisher.is_due(&self.tracker, &findings, inventory, self.complete, awaited)
+            || self.publisher.has_other_parts(&self.parts.0)
+        {
             self.save_position();
             self.publisher.send(HealthReport {
                 inventory: self.inventory.clone(),
                 findings,
+                parts: self.parts.0.clone(),
                 tracker: self.tracker.durable(),
                 sequence: self.tracker.sequence(),
                 complete: self.complete,

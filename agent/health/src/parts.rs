@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use sna_hardware::pci::PciAddress;
 use sna_plan::health::Fault;
+use sna_plan::repair::part;
 
 use crate::discovery::Discovery;
 
 /// By PCI address, and by the kernel's name for an adapter, an interface or a drive.
 #[derive(Default)]
-pub struct Parts(BTreeMap<String, String>);
+pub struct Parts(pub BTreeMap<String, String>);
 
 impl Parts {
     /// What is known of a device stays when it stops answering.
@@ -54,9 +55,6 @@ impl Parts {
     }
 
     pub fn of(&self, fault: &Fault) -> Option<String> {
-        let name = fault.device_name().split('/').next()?;
-        // A namespace or a partition, such as nvme0n1p2, is on the drive nvme0.
-        let drive = name.strip_prefix("nvme").and_then(|rest| rest.split(['n', 'c']).next());
-        self.0.get(&drive.map_or(name.into(), |number| format!("nvme{number}"))).cloned()
+        self.0.get(&part::key(&fault.device)).cloned()
     }
 }

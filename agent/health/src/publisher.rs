@@ -1,5 +1,6 @@
 //! Decides when there is a new report.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use sna_hardware::Inventory;
@@ -15,6 +16,8 @@ pub struct HealthReport {
     /// `None` until discovery has answered. If the report is complete without it, a finding says why.
     pub inventory: Option<Inventory>,
     pub findings: Vec<Finding>,
+    /// The labels of each device, by [`sna_plan::repair::part::key`].
+    pub parts: BTreeMap<String, String>,
     /// To be saved, and given back as [`crate::MonitorSetup::saved`].
     pub tracker: FaultTracker,
     /// No latched fault of this report occurred after it. See [`crate::Monitor::clear_latched`].
@@ -55,6 +58,11 @@ impl Publisher {
         let (repeated, due) = (last.sequence != tracker.sequence(), self.sent_at + REPEAT_GAP);
         self.held_until = (repeated && !awaited && Instant::now() < due).then_some(due);
         repeated && self.held_until.is_none()
+    }
+
+    /// A drive can be swapped with no other change.
+    pub fn has_other_parts(&self, parts: &BTreeMap<String, String>) -> bool {
+        self.reports.borrow().as_ref().is_some_and(|last| last.parts != *parts)
     }
 
     pub fn send(&mut self, report: HealthReport) {

@@ -11,6 +11,7 @@ use sna_api::conditions;
 use sna_api::member::{HardwareSummary, Mode, SlurmMirror};
 use sna_api::rollout::WorkStatus;
 use sna_plan::ConditionType::{Healthy, Ready};
+use sna_plan::burn_in::TestStatus;
 use sna_plan::health::Finding;
 use sna_plan::node::HostCommand;
 use sna_plan::{Hold, Phase};
@@ -74,6 +75,7 @@ pub struct StatusReport {
     /// Slurm has confirmed the node's record at least once.
     pub joined: bool,
     pub work: WorkStatus,
+    pub tests: TestStatus,
     /// A fault that waiting will not mend.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub blocker: Option<String>,

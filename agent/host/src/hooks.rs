@@ -33,6 +33,11 @@ fn failed(hook: Hook) -> String {
     format!("the hook {} failed", path(hook).display())
 }
 
+fn vet(name: &str, node: &str) -> anyhow::Result<()> {
+    let hooks = sna_health::ScriptDir { dir: HOOKS_DIR.into(), owner: 0, node: node.to_owned() };
+    hooks.vet(name).map(drop).map_err(|cause| anyhow!("it is not run, because {cause}"))
+}
+
 impl Hooks {
     pub fn new(systemd: Option<Systemd>) -> Self {
         Self { systemd, child: watch::Sender::default() }
@@ -73,13 +78,51 @@ impl Hooks {
         }
     }
 
+    /// Runs a short hook to its end. Returns false if the site has none of that name.
+    pub async fn call(
+        &self,
+        name: &str,
+        node: &str,
+        variables: &[(&str, String)],
+        timeout: Duration,
+    ) -> anyhow::Result<bool> {
+        let path = Path::new(HOOKS_DIR).join(name);
+        if path.symlink_metadata().is_err() {
+            return Ok(false);
+        }
+        let variables =
+            variables.iter().map(|(key, value)| (*key, value.as_str())).chain([("SLURMD_NODENAME", node)]);
+        let called = async {
+            vet(name, node)?;
+            if self.systemd.is_none() {
+                return programs::run_within(timeout, Command::new(&path).envs(variables).current_dir("/"))
+                    .await;
+            }
+            let unit = format!("slurm-node-agent-{name}");
+            let mut command =
+                Command::new(programs::find("systemd-run").context("systemd-run is not installed")?);
+            command.args([
+                "--quiet",
+                "--wait",
+                "--collect",
+                "--property=Type=oneshot",
+                &format!("--unit={unit}"),
+            ]);
+            command.arg(format!("--property=TimeoutStartSec={}", timeout.as_secs()));
+            command.args(variables.map(|(key, value)| format!("--setenv={key}={value}"))).arg(&path);
+            programs::run_within(timeout * 2, &mut command)
+                .await
+                .map_err(|_| anyhow!("see `journalctl -u {unit}`"))
+        };
+        called.await.map(|_| true).with_context(|| format!("the hook {} failed", path.display()))
+    }
+
     pub async fn start(&self, hook: Hook, node: String, timeout: Duration) -> anyhow::Result<()> {
         self.launch(hook, node, timeout).await.with_context(|| failed(hook))
     }
 
     async fn launch(&self, hook: Hook, node: String, timeout: Duration) -> anyhow::Result<()> {
-        let hooks = sna_health::ScriptDir { dir: HOOKS_DIR.into(), owner: 0, node: node.clone() };
-        hooks.vet(hook.name()).map_err(|cause| anyhow!("it is not run, because {cause}"))?;
+        vet(hook.name(), &node)?;
         if self.systemd.is_some() {
             let arguments = [
                 format!("--unit={}", unit(hook)),

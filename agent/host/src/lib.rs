@@ -1,5 +1,6 @@
 //! The host itself: its files, settings, saved state, users, network, systemd and slurmd.
 
+pub mod burn_in;
 pub mod changes;
 pub mod checks;
 pub mod child;
@@ -7,6 +8,7 @@ pub mod control;
 pub mod desired;
 pub mod etc_hosts;
 pub mod files;
+pub mod gpu_reset;
 mod gres;
 pub mod hardware;
 pub mod hooks;

@@ -22,7 +22,7 @@ pub fn board_uuid() -> Option<String> {
 /// A hash of the DMI UUID, which survives a reinstall, or else of the machine id.
 pub fn fingerprint() -> String {
     let id = board_uuid().or_else(|| read_line("/etc/machine-id"));
-    id.map(|id| sna_api::seal::fingerprint(&[b"slurm-node-agent machine", id.as_bytes()])).unwrap_or_default()
+    id.map(|id| sna_api::seal::machine_fingerprint(&id)).unwrap_or_default()
 }
 
 pub fn boot_id() -> String {

@@ -2,6 +2,12 @@
 
 pub const CONFIG_DIR: &str = "/etc/slurm-node-agent";
 pub const HOOKS_DIR: &str = "/etc/slurm-node-agent/hooks.d";
+pub const TESTS_DIR: &str = "/etc/slurm-node-agent/tests.d";
+/// The output of the last run of each test.
+pub const TEST_LOGS: &str = "/var/lib/slurm-node-agent/tests";
+/// What the agent and the process that runs a test tell each other.
+pub const TEST_ORDER: &str = "/run/slurm-node-agent/test.json";
+pub const TEST_OUTCOME: &str = "/run/slurm-node-agent/test-outcome.json";
 pub const STATE_DIR: &str = "/var/lib/slurm-node-agent";
 /// Emptied by a reboot, and by nothing else.
 pub const RUN_DIR: &str = "/run/slurm-node-agent";

@@ -22,6 +22,16 @@ pub fn find(name: &str) -> Option<PathBuf> {
     FOLDERS.iter().map(|folder| Path::new(folder).join(name)).find(|path| path.is_file())
 }
 
+/// Where vendors and sites put the tools that no distribution packages.
+const TOOL_FOLDERS: [&str; 4] =
+    ["/opt/rocm/bin", "/opt/nccl-tests/build", "/opt/gpu-burn", "/usr/local/cuda/bin"];
+
+pub fn find_tool(name: &str) -> Option<PathBuf> {
+    find(name).or_else(|| {
+        TOOL_FOLDERS.iter().map(|folder| Path::new(folder).join(name)).find(|path| path.is_file())
+    })
+}
+
 pub fn slurmd(settings: &Settings) -> anyhow::Result<PathBuf> {
     let found = settings.slurm.slurmd.clone().or_else(|| find("slurmd")).filter(|path| path.is_file());
     found.context("slurmd is not installed: install it, or give its path as slurm.slurmd in config.toml")
@@ -47,7 +57,12 @@ pub fn scontrol(settings: &Settings, conf: Option<&Path>) -> Option<Scontrol> {
 
 /// Returns what the program printed, as one line.
 pub async fn run(program: &Path, arguments: &[impl AsRef<OsStr>]) -> anyhow::Result<String> {
-    let output = process::run(Command::new(program).args(arguments), DEADLINE, 1 << 20).await;
+    run_within(DEADLINE, Command::new(program).args(arguments)).await
+}
+
+pub async fn run_within(deadline: Duration, command: &mut Command) -> anyhow::Result<String> {
+    let output = process::run(command, deadline, 1 << 20).await;
+    let program = Path::new(command.as_std().get_program());
     let output = output.with_context(|| format!("cannot run {}", program.display()))?;
     ensure!(output.success, "{} failed: {}", program.display(), output.text());
     Ok(output.text())

@@ -11,6 +11,7 @@ use kube::{Api, Client, ResourceExt};
 use sna_api::bundle::PoolSecrets;
 use sna_api::client::{self, Credentials, KubeError, Server, call, call_opt};
 use sna_api::conditions::{is_false, is_true};
+use sna_api::history::{HistorySpec, HostHistory};
 use sna_api::names::{NodeName, bundle_object};
 use sna_api::request::{JoinAnswer, RequestSpec};
 use sna_api::seal::KeyPair;
@@ -266,5 +267,14 @@ pub async fn first_reads(
     match poll(Duration::from_secs(10), async || Ok(read().await.ok())).await? {
         Some(both) => Ok(both),
         None => read().await.context("the host's new identity does not work"),
+    }
+}
+
+/// Empty for a host that has had no incident.
+pub async fn read_history(client: &Client, node: &NodeName) -> anyhow::Result<HistorySpec> {
+    match call(Api::<HostHistory>::default_namespaced(client.clone()).get(node.as_str())).await {
+        // A controller that gives no right to it has no history either.
+        Err(error) if matches!(error.code(), Some(403 | 404)) => Ok(HistorySpec::default()),
+        found => Ok(found.context("the host's history cannot be read")?.spec),
     }
 }

@@ -79,7 +79,8 @@ pub async fn take_identity(
     let (member, secrets) = enrol::first_reads(client, &state.node, &state.pool).await?;
     show(&format!("Got this host's own Kubernetes identity, as {}", state.node));
 
-    state.inherit(member, &answer)?;
+    let history = enrol::read_history(client, &state.node).await?;
+    state.inherit(member, history, &answer)?;
     prepared.own_files.iter().for_each(|path| state.host.changes.claim(Path::new(path), true));
     let pool_config = PoolConfig { bundle: prepared.bundle.clone(), secrets };
     StateStore::system().save_all(&credentials, &pool_config, state)?;

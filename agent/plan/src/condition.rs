@@ -17,6 +17,7 @@ pub enum ConditionType {
     RolloutHealthy,
     VersionsSupported,
     HostsAlike,
+    BmcsUsable,
     Included,
     LiveUpdates,
 }

@@ -9,6 +9,10 @@ pub const REASON_PREFIX: &str = "slurm-node-agent: ";
 pub const BIRTH_REASON: &str = "slurm-node-agent: joining";
 /// The controller's key in `spec.drain` for a cordoned Kubernetes Node.
 pub const CORDON: &str = "cordon";
+/// The hold of a node that waits for tests, or runs them.
+pub(crate) const TESTING: &str = "testing";
+/// The hold of a node whose checks are running.
+pub(crate) const CHECKING: &str = "checking";
 const MAX_REASON_CHARS: usize = 400;
 
 /// One cause for keeping the node drained.
@@ -34,6 +38,14 @@ pub enum HoldSource {
 impl Hold {
     pub fn new(source: HoldSource, name: &str, reason: &str) -> Self {
         Self { source, name: one_line(name, 63), reason: one_line(reason, MAX_REASON_CHARS) }
+    }
+
+    pub fn is_for_tests(&self) -> bool {
+        self.source == HoldSource::Agent && self.name == TESTING
+    }
+
+    pub fn is_for_checks(&self) -> bool {
+        self.source == HoldSource::Agent && self.name == CHECKING
     }
 
     /// The hold, with how a person lifts it from `node`.

@@ -20,6 +20,24 @@ impl RequestTime {
     }
 }
 
+/// Unix seconds that are written as RFC 3339.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(from = "String", into = "String")]
+#[schemars(inline, description = "", extend("maxLength" = 32))]
+pub struct UtcTime(pub u64);
+
+impl From<String> for UtcTime {
+    fn from(text: String) -> Self {
+        Self(parse_time(&text).unwrap_or_default())
+    }
+}
+
+impl From<UtcTime> for String {
+    fn from(time: UtcTime) -> Self {
+        format_time(time.0)
+    }
+}
+
 /// Formats Unix seconds as RFC 3339.
 pub fn format_time(seconds: u64) -> String {
     let time = i64::try_from(seconds).ok().and_then(|s| Timestamp::from_second(s).ok());

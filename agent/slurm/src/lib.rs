@@ -5,8 +5,10 @@ mod error;
 pub mod extra_conf;
 pub mod gres_conf;
 pub mod hostlist;
+mod job;
 mod limits;
 pub mod needs;
+pub mod notice;
 mod number;
 pub mod options;
 mod partitions;
@@ -21,6 +23,7 @@ pub mod version;
 mod wire;
 
 pub use error::SlurmError;
+pub use job::Job;
 pub use partitions::Partitions;
 pub use reservation::Reservation;
 pub use rest::{Overview, Rest};
@@ -28,7 +31,7 @@ pub use scontrol::Scontrol;
 use sna_api::names::NodeName;
 use sna_plan::Seconds;
 use sna_plan::node::ReservedBy;
-pub use wire::{Job, Node, NodeUpdate, Reply, StateChange};
+pub use wire::{Node, NodeUpdate, Reply, StateChange};
 
 /// Slurm rejects a host's messages once their clocks are this far apart. A reservation that is dated back by
 /// as much is therefore in force at once.
@@ -85,9 +88,25 @@ impl Slurm {
         if !named.is_empty() {
             return Ok(named);
         }
-        let jobs = on_route!(self.jobs())?;
+        let jobs = self.jobs().await?;
         let named = jobs.iter().filter(|job| job.names(name.as_str()));
         Ok(named.map(|job| format!("job {}", job.job_id)).collect())
+    }
+
+    /// `None` if Slurm no longer has the job.
+    async fn job(&self, id: u32) -> Result<Option<Job>, SlurmError> {
+        match on_route!(self.job(id)) {
+            Err(SlurmError::Refused(_)) => Ok(None),
+            listed => Ok(listed?.into_iter().find(|job| job.job_id == id)),
+        }
+    }
+
+    async fn jobs(&self) -> Result<Vec<Job>, SlurmError> {
+        on_route!(self.jobs())
+    }
+
+    async fn set_admin_comment(&self, job: &Job, text: &str) -> Result<(), SlurmError> {
+        on_route!(self.set_admin_comment(&job.exact_id(), text))
     }
 
     pub async fn is_reserved(&self, node: &NodeName, holder: ReservedBy) -> Result<bool, SlurmError> {

@@ -31,3 +31,9 @@ pub(crate) trait ListItem: DeserializeOwned {
 
 /// What a short string costs in a list or a set, beyond its text.
 pub(crate) const NAME_WEIGHT: usize = 64;
+
+/// The memory behind these strings, and behind these lists of them.
+pub(crate) fn held<const N: usize>(texts: [&str; N], lists: &[&[String]]) -> usize {
+    let listed = lists.iter().copied().flatten().map(|text| text.len() + NAME_WEIGHT);
+    texts.iter().filter(|text| !text.is_empty()).map(|text| text.len() + 24).chain(listed).sum()
+}

@@ -12,8 +12,8 @@ use sna_plan::one_line;
 pub use crate::limits::Limits;
 use crate::limits::ListItem;
 use crate::partitions::{PartitionInfo, Qos};
-use crate::wire::{Job, Node, Reply};
-use crate::{Reservation, SlurmError};
+use crate::wire::{Node, Reply};
+use crate::{Job, Reservation, SlurmError};
 
 const MAX_DEPTH: usize = 64;
 const HEAD_BYTES: usize = 1024;

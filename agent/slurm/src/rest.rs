@@ -101,6 +101,15 @@ impl Rest {
         required(self.call(Method::GET, "jobs/", None).await?.jobs, "jobs")
     }
 
+    /// With the rest of its array.
+    pub(crate) async fn job(&self, id: u32) -> Result<Vec<Job>, SlurmError> {
+        required(self.call(Method::GET, &format!("job/{id}"), None).await?.jobs, "jobs")
+    }
+
+    pub(crate) async fn set_admin_comment(&self, job: &str, text: &str) -> Result<(), SlurmError> {
+        self.call(Method::POST, &format!("job/{job}"), Some(json!({"admin_comment": text}))).await.map(drop)
+    }
+
     pub async fn reservations(&self) -> Result<Vec<Reservation>, SlurmError> {
         required(self.call(Method::GET, "reservations/", None).await?.reservations, "reservations")
     }
@@ -240,8 +249,12 @@ impl Rest {
         path: &str,
         body: Option<&Json>,
     ) -> Result<Reply, SlurmError> {
-        let (deadline, limits) =
-            if path.ends_with('/') { (LIST_DEADLINE, Limits::LIST) } else { (DEADLINE, Limits::ONE) };
+        let (deadline, limits) = if path.ends_with('/') || *method == Method::GET && path.starts_with("job/")
+        {
+            (LIST_DEADLINE, Limits::LIST)
+        } else {
+            (DEADLINE, Limits::ONE)
+        };
         let first = self.version.load(Ordering::Relaxed);
         for (index, version) in VERSIONS.iter().enumerate().cycle().skip(first).take(VERSIONS.len()) {
             let request = Request::builder()

@@ -75,6 +75,27 @@ impl Scontrol {
         required(self.show(&["job"], Limits::LIST).await?.jobs, "jobs")
     }
 
+    /// With the rest of its array.
+    pub(crate) async fn job(&self, id: u32) -> Result<Vec<Job>, SlurmError> {
+        required(self.show(&["job", &id.to_string()], Limits::LIST).await?.jobs, "jobs")
+    }
+
+    pub(crate) async fn set_admin_comment(&self, job: &str, text: &str) -> Result<(), SlurmError> {
+        self.succeed(&["update", &format!("JobId={job}"), &format!("AdminComment={text}")]).await.map(drop)
+    }
+
+    /// slurmctld changes nothing of a job that has ended, but slurmdbd does.
+    pub(crate) async fn set_admin_comment_of_ended(&self, job: u32, text: &str) -> Result<(), SlurmError> {
+        let sacctmgr = Self { program: self.program.with_file_name("sacctmgr"), ..self.clone() };
+        let (job, comment) = (format!("JobId={job}"), format!("AdminComment={}", text.replace('"', "'")));
+        sacctmgr.succeed(&["--immediate", "modify", "job", "where", &job, "set", &comment]).await.map(drop)
+    }
+
+    /// The job's `srun`, or else its batch step, writes the line to its standard error.
+    pub(crate) async fn notify(&self, job: u32, line: &str) -> Result<(), SlurmError> {
+        self.succeed(&["notify", &job.to_string(), line]).await.map(drop)
+    }
+
     pub async fn reservations(&self) -> Result<Vec<Reservation>, SlurmError> {
         required(self.show(&["reservation"], Limits::LIST).await?.reservations, "reservations")
     }

@@ -2,14 +2,13 @@
 
 use serde::Deserialize;
 use sna_api::member::{RecordPresence, SlurmMirror};
-use sna_plan::health::{JobLaunch, LAUNCH_SECONDS};
 use sna_plan::node::{AttributeUpdate, Attributes, ReservedBy};
-use sna_plan::{Seconds, SlurmNode, one_line, partition};
+use sna_plan::{Seconds, SlurmNode, one_line};
 
-use crate::limits::{Limits, ListItem, NAME_WEIGHT};
+use crate::limits::{ListItem, held};
 use crate::number::Number;
-use crate::partitions::{PartitionInfo, Qos, node_names, words};
-use crate::{Partitions, Reservation, SlurmError, hostlist};
+use crate::partitions::{PartitionInfo, Qos};
+use crate::{Job, Partitions, Reservation, SlurmError};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
@@ -132,12 +131,6 @@ pub struct Node {
     pub read_at: Seconds,
 }
 
-/// The memory behind these strings, and behind these lists of them.
-fn held<const N: usize>(texts: [&str; N], lists: &[&[String]]) -> usize {
-    let listed = lists.iter().copied().flatten().map(|text| text.len() + NAME_WEIGHT);
-    texts.iter().filter(|text| !text.is_empty()).map(|text| text.len() + 24).chain(listed).sum()
-}
-
 impl ListItem for Node {
     const NAME: &str = "nodes";
     const MAX: usize = 100_000;
@@ -149,18 +142,6 @@ impl ListItem for Node {
         let texts =
             [name, reason, user, comment, address, gres, version, topology, extra, instance_id, reservation];
         held(texts, &[state, features, partitions])
-    }
-}
-
-impl ListItem for Job {
-    const NAME: &str = "jobs";
-    const MAX: usize = 1_000_000;
-
-    fn weight(&self, _: &[u8]) -> usize {
-        held(
-            [&self.name, &self.user_name, &self.nodes, &self.required_nodes, &self.partition],
-            &[&self.job_state],
-        )
     }
 }
 
@@ -177,6 +158,7 @@ impl Node {
             reason_at: self.reason_changed_at.get().unwrap_or_default(),
             read_at: self.read_at,
             awaits_registration: self.boot_time.get().is_none(),
+            last_busy: self.last_busy.get().unwrap_or_default(),
             slurmd_started: self.slurmd_start_time.get(),
             ..SlurmNode::new(&self.state, &self.reason, self.reason_set_by_user == "slurm")
         }
@@ -225,107 +207,6 @@ impl Node {
         let gpus = self.gres.split(',').filter_map(|gres| gres.strip_prefix("gpu:"));
         gpus.filter_map(|gres| gres.split('(').next()?.rsplit(':').next()?.parse::<u32>().ok())
             .fold(0, u32::saturating_add)
-    }
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Job {
-    pub job_id: u32,
-    pub user_name: String,
-    pub job_state: Vec<String>,
-    nodes: String,
-    required_nodes: String,
-    partition: String,
-    node_count: Number,
-    time_limit: Number,
-    user_id: u32,
-    name: String,
-    start_time: Number,
-    end_time: Number,
-    #[serde(skip)]
-    read_at: Seconds,
-}
-
-impl Job {
-    fn in_state(&self, states: &[&str]) -> bool {
-        self.job_state.iter().any(|state| states.contains(&state.as_str()))
-    }
-
-    /// The hostlist of the nodes that it holds.
-    pub fn running_on(&self) -> &str {
-        if self.in_state(&["RUNNING", "SUSPENDED", "COMPLETING", "CONFIGURING"]) { &self.nodes } else { "" }
-    }
-
-    pub fn runs_on(&self, node: &str) -> bool {
-        hostlist::contains(self.running_on(), node)
-    }
-
-    /// Runs on the node, or has it in `--nodelist`.
-    pub fn names(&self, node: &str) -> bool {
-        self.runs_on(node)
-            || self.in_state(&["PENDING", "RUNNING", "SUSPENDED"])
-                && hostlist::contains(&self.required_nodes, node)
-    }
-
-    /// What the jobs need of their partitions, less those that have ended for good.
-    pub fn claims(jobs: &[Self]) -> Result<Vec<partition::PartitionJob>, SlurmError> {
-        let live = || jobs.iter().filter(|job| !job.has_ended());
-        // Any user can queue many jobs that each name every node.
-        let lists = live().flat_map(|job| [&job.nodes, &job.required_nodes]);
-        let partitions = live().map(|job| job.partition.split(',').count() * NAME_WEIGHT);
-        let weight =
-            lists.map(|list| hostlist::weight(list)).chain(partitions).fold(0, usize::saturating_add);
-        if weight > Limits::LIST.memory {
-            let limit = Limits::LIST.memory >> 20;
-            return Err(SlurmError::Malformed(format!(
-                "the nodes that its jobs name would take over {limit} MiB of memory"
-            )));
-        }
-        live().map(Self::claim).collect()
-    }
-
-    fn has_ended(&self) -> bool {
-        let finished = self.in_state(&["COMPLETED", "CANCELLED", "PREEMPTED", "TIMEOUT", "DEADLINE"]);
-        let failed = self.in_state(&["FAILED", "NODE_FAIL", "BOOT_FAIL", "OUT_OF_MEMORY"]);
-        (finished || failed) && !self.in_state(&["COMPLETING", "REQUEUED", "STAGE_OUT"])
-    }
-
-    fn claim(&self) -> Result<partition::PartitionJob, SlurmError> {
-        let names = |list| node_names(list, format_args!("job {}", self.job_id));
-        // One user's text must not hold up every partition.
-        let (held, asked_for) = (names(&self.nodes)?, names(&self.required_nodes).ok());
-        let needs = if self.in_state(&["PENDING"]) { self.node_count.get().unwrap_or(1) } else { 0 };
-        Ok(partition::PartitionJob {
-            id: self.job_id,
-            partitions: words(&self.partition),
-            may_name_any: asked_for.is_none(),
-            nodes: held.into_iter().chain(asked_for.unwrap_or_default()).collect(),
-            needs: usize::try_from(needs).unwrap_or(usize::MAX),
-        })
-    }
-
-    /// `None` until it is clear how its launch went, and for a job on several nodes, where any may be to blame.
-    pub fn launch(&self) -> Option<JobLaunch<'_>> {
-        let started =
-            self.start_time.get().filter(|_| !self.nodes.is_empty() && !self.nodes.contains([',', '[']))?;
-        let until =
-            if self.in_state(&["RUNNING", "SUSPENDED"]) { self.read_at } else { self.end_time.get()? };
-        let has_launched = self.in_state(&["COMPLETED"]) || until.saturating_sub(started) > LAUNCH_SECONDS;
-        (!self.in_state(&["PENDING", "CONFIGURING"]) && (has_launched || self.in_state(&["FAILED"])))
-            .then_some(JobLaunch {
-                job: self.job_id,
-                user: self.user_id,
-                name: &self.name,
-                node: &self.nodes,
-                started,
-                failed: !has_launched,
-            })
-    }
-
-    /// When the time limit ends the job, in Unix seconds.
-    pub fn ends_by(&self) -> Option<u64> {
-        self.time_limit.get().and(self.end_time.get())
     }
 }
 

@@ -22,7 +22,7 @@ rules:
     resources: [hostpools]
     verbs: [get, list, watch]
   - apiGroups: [slurm-node-agent.io]
-    resources: [nodesetmembers]
+    resources: [nodesetmembers, hosthistories]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [slurm-node-agent.io]
     resources: [joinrequests]

@@ -24,6 +24,7 @@ build() {
     [[ -d $(rootfs) ]] || make_rootfs "$suite"
     [[ $suite != forky || -d $(pod_tools) ]] || fetch_pod_tools
     [[ $suite != forky || -d $(net_tools) ]] || fetch_net_tools
+    [[ $suite != forky || -d $(burn_in_tools) ]] || fetch_burn_in_tools
     exec 8>&-
 }
 

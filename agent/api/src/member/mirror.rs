@@ -31,6 +31,8 @@ pub struct SlurmMirror {
     pub jobs: Vec<JobSummary>,
     /// Set while the node's latest jobs have all failed at launch, and the like of them run elsewhere.
     pub failed_launches: Option<FailedLaunches>,
+    /// While the host is closed for a test that gives way to jobs: whether a job that could use it waits.
+    pub jobs_waiting: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

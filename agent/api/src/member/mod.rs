@@ -10,13 +10,15 @@ use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sna_plan::ConditionType::Ready;
+use sna_plan::burn_in::{TestRequest, TestStatus};
 use sna_plan::fleet::Grant;
 pub use sna_plan::node::Resources;
 use sna_plan::node::maintenance::Requests;
+use sna_plan::repair::{PowerCause, PowerOrder};
 use sna_plan::{Hold, HoldSource, Phase};
 
 pub use self::mirror::{JobSummary, RecordPresence, SlurmMirror};
-pub use self::status::{AgentStatus, Departure, HardwareSummary, MemberStatus, Mode};
+pub use self::status::{AgentStatus, BmcStatus, Departure, HardwareSummary, MemberStatus, Mode};
 use crate::names::Feature;
 use crate::rollout::{RequestTime, WorkStatus};
 use crate::topology::TopologyAssignment;
@@ -94,6 +96,12 @@ pub struct MemberSpec {
     /// Restarts slurmd once, not before this time, within the pool's maxUnavailable. Running jobs continue.
     pub restart_at: Option<RequestTime>,
 
+    /// Runs tests once, after the node's jobs have ended.
+    pub test: Option<TestRequest>,
+
+    /// Says that the host was repaired at this time. It ends a quarantine, and clears the faults until then.
+    pub repaired_at: Option<RequestTime>,
+
     /// What the controller has assigned to the host. Do not edit it.
     pub assigned: Option<Assigned>,
 }
@@ -114,8 +122,13 @@ impl MemberSpec {
     /// What a host saves, and boots with: of the controller's orders, only those that last.
     pub fn lasting(&self) -> Self {
         let (partition_features, place) = (self.partition_features().to_vec(), self.topology_assignment());
-        let assigned = Assigned { partition_features, place: place.cloned(), ..Assigned::default() };
+        let power = self.power_order().cloned();
+        let assigned = Assigned { partition_features, place: place.cloned(), power, ..Assigned::default() };
         Self { assigned: (assigned != Assigned::default()).then_some(assigned), ..self.clone() }
+    }
+
+    pub fn power_order(&self) -> Option<&PowerOrder> {
+        self.assigned.as_ref()?.power.as_ref()
     }
 
     pub fn partition_features(&self) -> &[Feature] {
@@ -164,6 +177,23 @@ pub struct Assigned {
     pub partition_features: Vec<Feature>,
     /// The switches and the block that the host belongs to, if its pool has `topology`.
     pub place: Option<TopologyAssignment>,
+    /// It is the host's turn to be repaired.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub repair: bool,
+    /// Present while the controller switches the host's power, and while it has the host off.
+    pub power: Option<PowerOrder>,
+    /// The faulty part has recently failed in other hosts too.
+    pub faults_elsewhere: Option<PartFaults>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct PartFaults {
+    /// Its UUID or serial number.
+    #[schemars(length(max = 160))]
+    pub part: String,
+    /// How often.
+    pub faults: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -215,6 +245,37 @@ impl NodeSetMember {
 
     pub fn stands_by(&self) -> bool {
         self.spec.assigned.as_ref().is_some_and(|assigned| assigned.standby)
+    }
+
+    pub fn may_repair(&self) -> bool {
+        self.spec.assigned.as_ref().is_some_and(|assigned| assigned.repair)
+    }
+
+    pub fn faults_elsewhere(&self) -> Option<&PartFaults> {
+        self.spec.assigned.as_ref()?.faults_elsewhere.as_ref()
+    }
+
+    /// The order to switch the power, unless the host has reported from a later boot.
+    pub fn pending_power_order(&self) -> Option<&PowerOrder> {
+        self.spec.power_order().filter(|order| self.agent().is_none_or(|agent| agent.boot == order.boot))
+    }
+
+    /// The controller has it off for standby, or is calling it back. Its silence is no fault.
+    pub fn is_switched_off(&self) -> bool {
+        self.spec.power_order().is_some_and(|order| order.cause == PowerCause::Standby)
+            && self.bmc().is_none_or(|bmc| bmc.usable)
+    }
+
+    pub fn bmc(&self) -> Option<&BmcStatus> {
+        self.status.as_ref()?.bmc.as_ref()
+    }
+
+    pub fn tests(&self) -> Option<&TestStatus> {
+        self.agent()?.tests.as_ref()
+    }
+
+    pub fn hardware(&self) -> Option<&HardwareSummary> {
+        self.status.as_ref()?.hardware.as_ref()
     }
 
     /// `None` until the agent has reported.

@@ -4,6 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use sna_plan::ConditionType::Ready;
+use sna_plan::burn_in::TestStatus;
 use sna_plan::fleet::HostTraits;
 use sna_plan::health::{Check, HealthBackup};
 pub use sna_plan::node::Mode;
@@ -20,7 +21,7 @@ use crate::rollout::WorkStatus;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct MemberStatus {
-    /// One of Joining, Ready, Draining, Drained, Standby, Down, Leaving and Unknown.
+    /// One of Joining, Ready, Draining, Drained, Standby, Testing, Down, Leaving and Unknown.
     pub phase: Option<Phase>,
     /// Ready, Registered, Healthy, ConfigApplied and Drained.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -38,6 +39,8 @@ pub struct MemberStatus {
     pub agent: Option<AgentStatus>,
     /// Slurm's view of the node. Only the controller writes it.
     pub slurm: Option<SlurmMirror>,
+    /// Whether the controller can switch the host's power, if the pool has `bmc`. Only the controller writes it.
+    pub bmc: Option<BmcStatus>,
     /// One of the host's parts could not be read, and is missing here.
     #[serde(skip)]
     pub is_incomplete: bool,
@@ -56,6 +59,7 @@ impl<'de> Deserialize<'de> for MemberStatus {
             network: Attempt<Option<sna_plan::topology::Neighbors>>,
             agent: Attempt<Option<AgentStatus>>,
             slurm: Attempt<Option<SlurmMirror>>,
+            bmc: Attempt<Option<BmcStatus>>,
         }
         fn part<T: Default>(attempt: Attempt<T>, name: &'static str, unreadable: &mut Option<&str>) -> T {
             attempt.0.unwrap_or_else(|| {
@@ -72,6 +76,7 @@ impl<'de> Deserialize<'de> for MemberStatus {
             network: part(parts.network, "network", &mut unreadable),
             agent: part(parts.agent, "agent", &mut unreadable),
             slurm: parts.slurm.0.flatten(),
+            bmc: parts.bmc.0.flatten(),
             is_incomplete: unreadable.is_some(),
         };
         if let Some(name) = unreadable {
@@ -99,6 +104,19 @@ impl MemberStatus {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct BmcStatus {
+    /// The BMC answers, takes the password and is this machine's.
+    pub usable: bool,
+    /// Confirmed, NotConfigured, Unreachable, Untrusted, Unauthorized, WrongMachine, BadAnswer or NotSwitched.
+    #[schemars(length(max = 32))]
+    pub reason: String,
+    /// The cause and its fix, or else what the BMC says is unhealthy.
+    #[schemars(length(max = 400))]
+    pub message: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct HardwareSummary {
     /// Online hardware threads.
@@ -115,6 +133,7 @@ pub struct HardwareSummary {
     /// GPUs that can run jobs.
     pub gpus: u32,
     /// The distinct GPU models.
+    #[schemars(length(max = 8))]
     pub gpu_models: Vec<String>,
     /// Physical network interfaces.
     pub nics: u32,
@@ -123,6 +142,16 @@ pub struct HardwareSummary {
     /// What hosts of one model should have in common.
     #[serde(skip_serializing_if = "HostTraits::is_empty")]
     pub traits: HostTraits,
+}
+
+impl HardwareSummary {
+    /// The same for hosts that should score alike in a test.
+    pub fn kind(&self) -> String {
+        let Self { cpu_model, cpus, gpus, gpu_models, rdma, traits, .. } = self;
+        let described =
+            serde_json::json!([traits.model, cpu_model, cpus, gpu_models, gpus, rdma]).to_string();
+        crate::seal::fingerprint(&[described.as_bytes()]).chars().take(8).collect()
+    }
 }
 
 impl std::fmt::Display for HardwareSummary {
@@ -148,6 +177,10 @@ pub struct AgentStatus {
     #[serde(skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = 64))]
     pub machine: String,
+    /// The start of the kernel's boot id.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 12))]
+    pub boot: String,
     /// The pool whose bundle the host uses.
     #[serde(skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = 63))]
@@ -162,6 +195,8 @@ pub struct AgentStatus {
     pub installed_slurmd: String,
     /// The host's planned work.
     pub work: Option<WorkStatus>,
+    /// The results of its tests.
+    pub tests: Option<TestStatus>,
     /// The resources that the node was registered with.
     pub resources: Option<Resources>,
     /// The hardware baseline and latched faults, which a reinstalled host gets back.

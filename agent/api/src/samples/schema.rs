@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::{HostPool, JoinRequest, NodeSetMember, Partition};
+use crate::{HostHistory, HostPool, JoinRequest, NodeSetMember, Partition};
 
 fn schema_of(kind: &str) -> Value {
     let crds = crate::manifests::crds().unwrap();
@@ -56,6 +56,7 @@ fn the_edges_of_each_schema_can_be_read() {
         assert!(turn == 0 || member.mirror().is_some());
         serde_json::from_str::<HostPool>(&object("HostPool")).unwrap();
         serde_json::from_str::<JoinRequest>(&object("JoinRequest")).unwrap();
+        serde_json::from_str::<HostHistory>(&object("HostHistory")).unwrap();
         serde_json::from_str::<Partition>(&object("Partition")).unwrap();
     }
 }
@@ -83,4 +84,10 @@ fn capacity(path: &str, schema: &Value) -> u64 {
 fn what_a_host_can_store_in_its_status_is_bounded() {
     let characters = capacity("status", &schema_of("NodeSetMember")["properties"]["status"]);
     assert!(characters < 160_000, "{characters}");
+}
+
+#[test]
+fn what_a_host_can_store_in_its_history_is_bounded() {
+    let characters = capacity("spec", &schema_of("HostHistory")["properties"]["spec"]);
+    assert!(characters < 320_000, "{characters}");
 }

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::ensure;
 use kube::{Client, ResourceExt};
@@ -71,19 +72,32 @@ pub async fn resume(kube: &KubeArgs, args: &ResumeArgs) -> anyhow::Result<ExitCo
         }
         return Ok(ExitCode::SUCCESS);
     }
+    wait_until_open(&client, &members, args.wait.timeout, |_| true).await
+}
+
+/// Follows each member until it takes jobs, or until something is seen to hold it that waiting will not lift.
+pub async fn wait_until_open(
+    client: &Client,
+    members: &[NodeSetMember],
+    timeout: Option<Duration>,
+    has_acted: impl Fn(&NodeSetMember) -> bool,
+) -> anyhow::Result<ExitCode> {
     let some_held = Cell::new(false);
     let progress = |member: &NodeSetMember| {
         let open = slurm_shows(member, |record| !record.closed());
-        Ok(match (member.current(Ready), still_held(member)) {
+        let mut holds = member.status.iter().flat_map(|status| &status.holds);
+        let is_passing =
+            member.phase() == Phase::Joining || holds.any(|hold| hold.is_for_tests() || hold.is_for_checks());
+        Ok(match (member.current(Ready).filter(|_| has_acted(member)), still_held(member)) {
             (Some(ready), _) if is_true(ready) && open => WaitState::Done("takes jobs.".to_owned()),
-            (Some(_), Some(held)) if member.phase() != Phase::Joining => {
+            (Some(_), Some(held)) if !is_passing => {
                 some_held.set(true);
                 WaitState::Done(held)
             }
             _ => WaitState::Waiting(wait::describe(member)),
         })
     };
-    output::within(args.wait.timeout, wait::follow(&client, &members, Gone::IsFailure, progress)).await?;
+    output::within(timeout, wait::follow(client, members, Gone::IsFailure, progress)).await?;
     Ok(output::exit_code(some_held.get()))
 }
 

@@ -154,12 +154,13 @@ pub async fn list(kube: &KubeArgs, args: &MembersArgs) -> anyhow::Result<()> {
 }
 
 fn row(member: &NodeSetMember) -> [String; 9] {
-    let hardware = member.status.as_ref().and_then(|status| status.hardware.as_ref());
+    let hardware = member.hardware();
     let count = |count: Option<u32>| count.map_or("-".to_owned(), |count| count.to_string());
     let mirror = member.mirror().cloned().unwrap_or_default();
     let is_unanswered = !member.spec.drain.is_empty() && member.current(Ready).is_none();
     let reason: &str = match (member.phase(), member.condition(Ready)) {
-        (Phase::Unknown | Phase::Joining | Phase::Leaving, Some(ready)) => &ready.message,
+        (Phase::Unknown | Phase::Joining | Phase::Testing | Phase::Leaving, Some(ready)) => &ready.message,
+        (_, Some(ready)) if member.is_silent() => &ready.message,
         (Phase::Down, Some(ready)) if member.is_login() => &ready.message,
         _ if !mirror.reason.is_empty() => &mirror.reason,
         _ if is_unanswered => "a drain is requested, and the agent has not acted on it yet",

@@ -9,7 +9,7 @@ pub mod rotate_key;
 pub mod setup;
 pub mod token;
 pub mod topology;
-mod wait;
+pub mod wait;
 
 use anyhow::{Context, anyhow};
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};

@@ -102,6 +102,8 @@ struct BulkRead {
     /// By draining node.
     jobs: HashMap<String, Vec<Arc<Job>>>,
     failed_launches: BTreeMap<String, FailedLaunches>,
+    /// By node whose test gives way to jobs.
+    jobs_waiting: HashMap<String, bool>,
 }
 
 async fn read(
@@ -124,11 +126,23 @@ async fn read(
     };
     let draining: BTreeSet<String> =
         members.iter().filter(is_draining).map(|member| member.name_any()).collect();
-    // The job list is large, so it is read only while a drain waits for jobs, or to see how they launch.
+    let gives_way =
+        |member: &&Arc<NodeSetMember>| member.tests().is_some_and(|it| it.gives_way) && !member.is_silent();
+    let testing: Vec<&Node> =
+        members.iter().filter(gives_way).filter_map(|it| nodes.get(&it.name_any())).collect();
+    // The job list is large, so it is read only while a drain or a test depends on it, or to see how jobs launch.
     let is_due = launches.is_due(members.iter().filter_map(|member| nodes.get(&member.name_any())));
     let (mut listed, started) = (Vec::new(), Instant::now());
-    if is_due || !draining.is_empty() {
+    let (mut jobs_waiting, mut by_partitions) = (HashMap::new(), HashMap::new());
+    if is_due || !draining.is_empty() || !testing.is_empty() {
         let answer = rest.jobs().await.ok();
+        for node in testing {
+            // A list that cannot be read may hide a job.
+            let waits =
+                || answer.as_ref().is_none_or(|jobs| jobs.iter().any(|job| job.waits_for(&node.partitions)));
+            jobs_waiting
+                .insert(node.name.clone(), *by_partitions.entry(&node.partitions).or_insert_with(waits));
+        }
         launches.take(answer.as_deref(), started);
         listed = answer.unwrap_or_default();
     }
@@ -139,7 +153,7 @@ async fn read(
             jobs.entry(name).or_default().push(job.clone());
         }
     }
-    Ok(BulkRead { summary, nodes, jobs, failed_launches: launches.found.clone() })
+    Ok(BulkRead { summary, nodes, jobs, failed_launches: launches.found.clone(), jobs_waiting })
 }
 
 impl BulkRead {
@@ -153,6 +167,7 @@ impl BulkRead {
             job_count: u32::try_from(jobs.len()).unwrap_or(u32::MAX),
             jobs: jobs.into_iter().take(MAX_LISTED_JOBS).map(summarize).collect(),
             failed_launches: self.failed_launches.get(name).copied(),
+            jobs_waiting: self.jobs_waiting.get(name).copied(),
             ..node.mirror()
         }
     }

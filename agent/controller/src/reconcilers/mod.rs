@@ -5,23 +5,27 @@
 //! | `accounts` | ServiceAccounts, members | the hosts' Roles and backups; deletes expired tokens and orphaned accounts |
 //! | `admission` | JoinRequests | members, identities |
 //! | `cordons` | Nodes | `spec.drain.cordon`, guard pods |
-//! | `fleet` | HostPools, members | grants, standby, taints, the totals in pool status |
+//! | `fleet` | HostPools, members | grants, turns to repair, standby, taints, the totals in pool status |
+//! | `histories` | HostHistories | `spec.assigned.faultsElsewhere`; deletes the histories of hosts that are long gone |
 //! | `key_change` | the request of `rotate-key`, Slurm | a reservation of all nodes, Slinky's key Secret, its pods |
 //! | `members` | members, Leases | leave orders, finalizers, `Unknown`, reservations for drains that no agent has acted on |
 //! | `mirror` | Slurm | `status.slurm` |
 //! | `mounts` | the ConfigMaps that slurmctld mounts | an annotation of slurmctld's pods |
 //! | `partitions` | Partitions, slurm.conf, Slurm | NodeSets with no pods, partitions in Slurm, members' features |
 //! | `pools` | Slinky's objects, HostPools | bundles, pool status |
+//! | `power` | members, the BMCs' Secret, Redfish, Slurm | the hosts' power, `spec.assigned.power`, `status.bmc` |
 //! | `topology` | the hosts' neighbors, Nodes | topology.yaml, `spec.assigned.place`, tier labels, `status.topology` |
 
 pub mod accounts;
 pub mod admission;
 pub mod cordons;
 pub mod fleet;
+pub mod histories;
 pub mod key_change;
 pub mod members;
 pub mod mirror;
 pub mod mounts;
 pub mod partitions;
 pub mod pools;
+pub mod power;
 pub mod topology;

@@ -17,7 +17,7 @@ use serde_json::Value;
 use sna_api::bundle::RestRoute;
 use sna_api::client::{KubeError, call, call_opt};
 use sna_api::events::{self, Event};
-use sna_api::{Bundle, HostPool, NodeSetMember};
+use sna_api::{Bundle, HostHistory, HostPool, NodeSetMember};
 use sna_slurm::Rest;
 use tokio::sync::{Notify, watch};
 
@@ -45,6 +45,8 @@ pub struct Context {
     /// The controller runs in a pod of the cluster that it serves.
     pub in_cluster: bool,
     pub members: Store<NodeSetMember>,
+    /// Without their texts.
+    pub histories: Store<HostHistory>,
     pub replica: Replica,
     /// Changes when this replica gains or loses anything, and when a pool changes its cluster.
     pub leadership: watch::Sender<Leadership>,
@@ -119,7 +121,12 @@ pub async fn delete<K: NamespacedObject>(client: &Client, name: &str) -> Result<
 pub struct ReconcileError(#[from] anyhow::Error);
 
 impl Context {
-    pub fn new(client: Client, in_cluster: bool, members: Store<NodeSetMember>) -> anyhow::Result<Self> {
+    pub fn new(
+        client: Client,
+        in_cluster: bool,
+        members: Store<NodeSetMember>,
+        histories: Store<HostHistory>,
+    ) -> anyhow::Result<Self> {
         let leadership = watch::Sender::default();
         Ok(Self {
             replica: Replica::new(client.default_namespace())?,
@@ -128,6 +135,7 @@ impl Context {
             client,
             in_cluster,
             members,
+            histories,
             pools: watch::Sender::default(),
             polls: watch::Sender::default(),
             mirror_stale: watch::Sender::default(),

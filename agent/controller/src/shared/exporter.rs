@@ -1,17 +1,19 @@
-//! The controller's probes and metrics. No label names a host.
+//! The controller's probes and metrics. Only a host that has had an incident is named in a label.
 
 use futures::FutureExt;
 use kube::ResourceExt;
+use kube::runtime::reflector::ObjectRef;
 use sna_api::conditions::{is_false, is_true};
 use sna_api::member::PENDING;
 use sna_api::{HostPool, NodeSetMember};
 use sna_metrics::{ProbeResponse, Registry, Route};
 use sna_plan::ConditionType::{
-    AddressRoutable, ConfigApplied, ConfigValid, Healthy, HostsAlike, Ready, RestApiReachable,
+    AddressRoutable, BmcsUsable, ConfigApplied, ConfigValid, Healthy, HostsAlike, Ready, RestApiReachable,
     RolloutHealthy, RoomForNodes, VersionsSupported,
 };
 use sna_plan::Phase;
 use sna_plan::health::Check;
+use sna_plan::repair::FaultTotal;
 
 use crate::shared::context::Context;
 use crate::shared::election::LeaderScope;
@@ -37,9 +39,30 @@ fn text(context: &Context, mut pools: Vec<HostPool>) -> prometheus::Result<Strin
     let clusters =
         clusters.map(|name| (name.as_str(), led.term(&LeaderScope::Cluster(name.clone())).is_some()));
     let leaders = leaders(clusters.chain([("", led.term(&LeaderScope::Namespace).is_some())]))?;
+    let totals = members.iter().filter_map(|member| {
+        let found = context.histories.get(&ObjectRef::new(&member.name_any()).within(context.namespace()))?;
+        Some((member.pool().clone(), member.name_any(), found.spec.history.totals(sna_api::now())))
+    });
     Ok(fleet(&pools, members.iter().map(|member| &**member))?.text()?
+        + &incidents(totals)?.text()?
         + &leaders.text()?
         + &context.metrics.counted.text()?)
+}
+
+/// Takes the totals of each host, with its pool and its name.
+fn incidents(hosts: impl Iterator<Item = (String, String, Vec<FaultTotal>)>) -> prometheus::Result<Registry> {
+    let (registry, labels) = (Registry::new(PREFIX), ["pool", "node", "check", "part"]);
+    let faults = registry.counter("incidents_total", "A host's incidents, by their first fault.", labels)?;
+    let help = "The host's GPUs, times the seconds for which those incidents kept it out.";
+    let lost = registry.counter("incident_gpu_seconds_total", help, labels)?;
+    for (pool, node, totals) in hosts {
+        for total in totals {
+            let labels = [&pool, &node, &total.check, &total.part];
+            faults.with_label_values(&labels).inc_by(total.faults.into());
+            lost.with_label_values(&labels).inc_by(total.gpu_seconds);
+        }
+    }
+    Ok(registry)
 }
 
 fn leaders<'a>(led: impl Iterator<Item = (&'a str, bool)>) -> prometheus::Result<Registry> {
@@ -70,6 +93,8 @@ fn fleet<'a>(
         of_pool("members_updated", "Members that have applied every setting, and owe no reboot or restart.")?,
         of_pool("disruptions", "Members that hold a share of the disruption budget.")?,
         of_pool("disruptions_allowed", "maxUnavailable as a count.")?,
+        of_pool("members_in_repair", "Members that hold one of the pool's places for repairs.")?,
+        of_pool("members_quarantined", "Members in quarantine.")?,
     ];
     let help = "Members with a finding of that check which does not close the node.";
     let warned = registry.gauge("members_warned", help, ["pool", "check"])?;
@@ -86,15 +111,24 @@ fn fleet<'a>(
         add(&name, None, [0; 5]);
         Check::ALL.iter().for_each(|check| warned.with_label_values(&[name.as_str(), check.name()]).set(0));
         let status = found.status.clone().unwrap_or_default().fleet;
-        let amounts =
-            [status.updated_hosts as usize, status.disruptions.len(), status.max_unavailable as usize];
+        let amounts = [
+            status.updated_hosts as usize,
+            status.disruptions.len(),
+            status.max_unavailable as usize,
+            status.repairs.len(),
+            status.quarantined_hosts as usize,
+        ];
         for (gauge, amount) in budget.iter().zip(amounts) {
             gauge.with_label_values(&[&name]).set(amount as i64);
         }
         let of_cluster = [Ready, ConfigValid, AddressRoutable, RestApiReachable, RoomForNodes];
-        for kind in
-            of_cluster.into_iter().chain([ConfigApplied, RolloutHealthy, VersionsSupported, HostsAlike])
-        {
+        for kind in of_cluster.into_iter().chain([
+            ConfigApplied,
+            RolloutHealthy,
+            VersionsSupported,
+            HostsAlike,
+            BmcsUsable,
+        ]) {
             let holds = found.condition(kind).is_some_and(is_true);
             conditions.with_label_values(&[name.as_str(), kind.into()]).set(holds.into());
         }
@@ -105,9 +139,9 @@ fn fleet<'a>(
         }
         let failed = |kind| member.condition(kind).filter(|condition| is_false(condition));
         let misconfigured = failed(ConfigApplied).is_some_and(|applied| applied.reason != PENDING);
-        let hardware = member.status.as_ref().and_then(|status| status.hardware.as_ref());
-        let [cpus, gpus] = hardware.map_or([0, 0], |found| [found.cpus, found.gpus]).map(i64::from);
-        let [unhealthy, silent] = [failed(Healthy).is_some(), member.is_silent()].map(i64::from);
+        let [cpus, gpus] = member.hardware().map_or([0, 0], |found| [found.cpus, found.gpus]).map(i64::from);
+        let [unhealthy, silent] =
+            [failed(Healthy).is_some(), member.is_silent() && !member.is_switched_off()].map(i64::from);
         add(member.pool(), Some(member.phase()), [unhealthy, silent, misconfigured.into(), cpus, gpus]);
     }
     Ok(registry)
@@ -116,6 +150,7 @@ fn fleet<'a>(
 /// The rows of the manual's table.
 pub fn reference() -> prometheus::Result<String> {
     Ok(fleet(&[HostPool::new("any", Default::default())], [].into_iter())?.reference()
+        + &incidents([(String::new(), String::new(), vec![FaultTotal::default()])].into_iter())?.reference()
         + &leaders([("any", false)].into_iter())?.reference()
         + &ControllerMetrics::new()?.counted.reference())
 }

@@ -14,7 +14,9 @@ use sna_api::bundle::RestRoute;
 use sna_api::client::{KubeError, call};
 use sna_api::lease::Lease;
 use sna_api::member::{Assigned, MemberSpec};
-use sna_api::names::{Component, FINALIZER, GROUP, RELEASED_ANNOTATION, bundle_object, host_object};
+use sna_api::names::{
+    Component, FINALIZER, GROUP, RELEASED_ANNOTATION, bundle_object, host_object, support_object,
+};
 use sna_api::{Bundle, NodeSetMember};
 
 use crate::shared::context::{Context, apply, apply_params, delete, merge};
@@ -58,8 +60,12 @@ pub struct MemberBackup {
 
 impl MemberBackup {
     pub fn of(member: &NodeSetMember) -> serde_json::Result<String> {
-        let assigned =
-            member.spec.assigned.clone().map(|assigned| Assigned { leave: None, grant: None, ..assigned });
+        let assigned = member.spec.assigned.clone().map(|assigned| Assigned {
+            leave: None,
+            grant: None,
+            repair: false,
+            ..assigned
+        });
         let spec = MemberSpec { assigned, ..member.spec.clone() };
         serde_json::to_string(&Self { spec, labels: member.labels().clone() })
     }
@@ -124,6 +130,9 @@ fn host_rules(node: &str, access: &HostAccess) -> Vec<PolicyRule> {
         // No watch: an open one would go on delivering new keys after revocation.
         rules.push(rule("", "secrets", Some(&shared), &["get"]));
     }
+    // With a name, `create` allows only an apply of that name.
+    rules.push(rule(GROUP, "hosthistories", Some(node), &["get", "create", "patch"]));
+    rules.push(rule("", "configmaps", Some(&support_object(node)), &["get", "patch"]));
     rules.push(rule("events.k8s.io", "events", None, &["create"]));
     for route in &access.routes {
         if let RestRoute::Proxy { service, port } = route {

@@ -5,6 +5,7 @@ pub mod election;
 pub mod exporter;
 pub mod finalizers;
 pub mod heartbeats;
+pub mod hung;
 pub mod identity;
 pub mod key_request;
 pub mod launches;

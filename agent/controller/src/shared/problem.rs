@@ -12,7 +12,9 @@ pub enum PoolReason {
     Applied,
     AtWindowEdge,
     BelowMaxNodeCount,
+    BmcUnusable,
     ClusterAddressOnly,
+    Confirmed,
     ControllerNotFound,
     Found,
     Halted,
@@ -25,6 +27,7 @@ pub enum PoolReason {
     LoadBalancerPending,
     MaxNodeCountReached,
     NoAddress,
+    NoBmcs,
     NoFailure,
     NoRestApi,
     NodeSetNotFound,
@@ -53,7 +56,9 @@ impl PoolReason {
                 | Answered
                 | Applied
                 | BelowMaxNodeCount
+                | Confirmed
                 | Found
+                | NoBmcs
                 | InWindow
                 | NoFailure
                 | Open

@@ -9,7 +9,7 @@ use sna_api::bundle::is_host;
 use sna_host::files::{self, PRIVATE};
 use sna_host::paths::{FETCHED_SLURM_CONF, GATE};
 use sna_host::systemd::Activity;
-use sna_host::{machine, steps, windows};
+use sna_host::{burn_in, machine, steps, windows};
 use sna_plan::node::{ClusterTraits, Hook, HostView, RebootWindow, Slurmd};
 use sna_slurm::conf::Conf;
 
@@ -68,6 +68,7 @@ impl Daemon<'_> {
                     Err(error) => RebootWindow::Unknown(error.to_string()),
                 },
                 slurmd_log: slurmd.log(),
+                installed_tests: if is_sidecar { Default::default() } else { burn_in::installed() },
             };
             Ok(ActionOutput::Host(Box::new(found)))
         }

@@ -2,6 +2,7 @@
 
 mod files;
 mod host;
+mod incidents;
 mod lookups;
 mod probes;
 pub mod signer;

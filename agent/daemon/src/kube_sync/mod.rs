@@ -1,10 +1,12 @@
-//! Keeps the host in step with Kubernetes: two watches, a Lease, its status and its Events.
+//! Keeps the host in step with Kubernetes: two watches, a Lease, its status, its history and its Events.
 //!
 //! It runs beside the daemon's loop, so that a slow API server never delays a drain.
 
 mod heartbeat;
+mod history;
 mod state;
 mod status;
+mod support;
 mod watches;
 
 use kube::Client;
@@ -14,12 +16,14 @@ use tokio::sync::mpsc;
 
 use self::heartbeat::{HeartbeatSchedule, SessionHealth};
 pub use self::state::{Connection, KubeCache, KubeSync, StatusUpdate};
+pub use self::support::SUPPORT_COMMAND;
 
 impl KubeSync {
     /// Every session begins with a beat. Beats are spread evenly over a fleet, so its return from an
     /// outage is too.
     pub async fn run(self, mut events: mpsc::Receiver<Event>) {
         let mut schedule = HeartbeatSchedule::new(self.heartbeat.clone());
+        let mut stored_history = None;
         while !events.is_closed() {
             schedule.wait().await;
             let (credentials, client) = match self.connect().await {
@@ -44,6 +48,8 @@ impl KubeSync {
                 () = self.follow_member(&client) => {}
                 () = self.follow_bundle(&client) => {}
                 () = self.keep_status(&client) => {}
+                () = self.keep_history(&client, &mut stored_history) => {}
+                () = self.send_support_bundles() => {}
                 () = self.record_events(&client, &mut events) => {}
             }
             self.cluster.send_modify(|cluster| cluster.member_is_watched = false);

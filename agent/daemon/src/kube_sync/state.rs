@@ -6,6 +6,7 @@ use std::time::Duration;
 use kube::Client;
 use sna_api::NodeSetMember;
 use sna_api::client::KubeError;
+use sna_api::history::HistorySpec;
 use sna_api::member::MemberStatus;
 use sna_api::names::NodeName;
 use sna_host::pool_config::PoolConfig;
@@ -76,6 +77,8 @@ pub struct KubeSync {
     pub store: StateStore,
     pub cluster: watch::Sender<KubeCache>,
     pub outgoing: watch::Receiver<Option<StatusUpdate>>,
+    /// `None` while there is nothing to write.
+    pub history: watch::Receiver<Option<HistorySpec>>,
     pub heartbeat: watch::Receiver<Duration>,
     /// False on a machine that the member may belong to no longer, which then only reads.
     pub may_write: watch::Receiver<bool>,

@@ -55,7 +55,7 @@ impl KubeSync {
         member: &NodeSetMember,
     ) -> Result<Option<NodeSetMember>, KubeError> {
         let StatusUpdate { mut status, generation } = wanted;
-        let current = MemberStatus { slurm: None, ..member.status.clone().unwrap_or_default() };
+        let current = MemberStatus { slurm: None, bmc: None, ..member.status.clone().unwrap_or_default() };
         conditions::carry_over(&mut status.conditions, &current.conditions, generation);
         if status == current {
             return Ok(None);

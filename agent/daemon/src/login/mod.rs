@@ -54,6 +54,7 @@ pub async fn serve(state: StateFile, server: &StatusServer, hangup: Signal) -> a
     });
     let (status, heartbeat) = (watch::Sender::new(None), watch::Sender::new(state.host.settings.heartbeat()));
     let kube_sync = KubeSync {
+        history: watch::channel(None).1,
         node: state.node.clone(),
         pool: watch::channel(state.pool.clone()).1,
         store,

@@ -25,10 +25,11 @@ async fn enrol(node: &NodeName, pool: &str) -> anyhow::Result<(sna_api::Bundle, 
 
 pub async fn join_unattended(node: &NodeName, pool: &str) -> anyhow::Result<StateFile> {
     let (bundle, credentials, answer) = enrol(node, pool).await?;
-    let (member, secrets) = enrol::first_reads(&credentials.connect().await?, node, pool).await?;
+    let client = credentials.connect().await?;
+    let (member, secrets) = enrol::first_reads(&client, node, pool).await?;
     let host = HostState { mode: Mode::External, ..HostState::default() };
     let mut state = StateFile::new(node.clone(), pool.to_owned(), host);
-    state.inherit(member, &answer)?;
+    state.inherit(member, enrol::read_history(&client, node).await?, &answer)?;
     // The pod's last machine says nothing of this one.
     if !answer.same_machine {
         state.host.health = Default::default();

@@ -9,7 +9,7 @@ pub(crate) mod reader;
 
 use sna_plan::health::{Check, Fault, KernelRule};
 
-pub use self::frame::KmsgRecord;
+pub use self::frame::{KmsgRecord, message};
 use crate::check::HealthCheck;
 use crate::checks;
 
@@ -65,6 +65,6 @@ impl Parser {
 }
 
 /// A name has at most 15 bytes, and a process id 7 digits.
-fn starts_with_a_name(text: &str) -> bool {
+pub fn starts_with_a_name(text: &str) -> bool {
     AFTER_A_NAME.iter().any(|words| text.find(words).is_some_and(|at| at <= 15 + " (".len() + 7))
 }

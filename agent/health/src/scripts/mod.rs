@@ -74,6 +74,11 @@ impl ScriptDir {
         Ok(file)
     }
 
+    /// [`Self::admit`], with the cause and its fix as one text.
+    pub fn runnable(&self, name: &str) -> Result<PathBuf, String> {
+        self.admit(name).map_err(|fault| format!("{}: {}", fault.message, fault.next_step))
+    }
+
     /// The file to run, if nobody else could have put it there or changed it.
     pub fn vet(&self, name: &str) -> Result<PathBuf, String> {
         self.inspect(name).map_err(|(why, _)| why)

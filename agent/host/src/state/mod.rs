@@ -4,9 +4,11 @@ mod store;
 
 use serde::{Deserialize, Serialize};
 use sna_api::NodeSetMember;
+use sna_api::history::HistorySpec;
 use sna_api::member::{Departure, MemberSpec, Mode};
 use sna_api::names::NodeName;
 use sna_api::request::JoinAnswer;
+use sna_plan::burn_in::TestLedger;
 use sna_plan::health::FaultTracker;
 use sna_plan::node::PersistedState;
 use sna_plan::node::maintenance::Maintenance;
@@ -79,7 +81,12 @@ impl StateFile {
     }
 
     /// A reinstalled or diskless host gets back what it knew.
-    pub fn inherit(&mut self, member: NodeSetMember, answer: &JoinAnswer) -> anyhow::Result<()> {
+    pub fn inherit(
+        &mut self,
+        member: NodeSetMember,
+        history: HistorySpec,
+        answer: &JoinAnswer,
+    ) -> anyhow::Result<()> {
         anyhow::ensure!(
             !member.has_unreadable_status(),
             "the member's status cannot be read, so its holds and latched faults would be lost: upgrade \
@@ -96,6 +103,17 @@ impl StateFile {
             let away_under = member.grant().filter(|_| work.begun || work.away);
             self.plan.maintenance =
                 Maintenance::inherited(work.repairs, work.finished.clone(), away_under, sna_api::now());
+        }
+        // Without a DMI UUID a reinstall looks like another machine, except to a pod.
+        let can_tell = self.host.mode == Mode::External || machine::board_uuid().is_some();
+        let is_other = |machine: &str| can_tell && machine != self.plan.machine;
+        let (is_new, has_new_past) =
+            (member.agent().is_none_or(|agent| is_other(&agent.machine)), is_other(&history.machine));
+        self.plan.tests =
+            TestLedger::inherited((!is_new).then(|| member.tests().cloned().unwrap_or_default()));
+        self.plan.history = history.history;
+        if has_new_past {
+            self.plan.history.forgive();
         }
         self.host.standby = member.stands_by();
         self.host.spec = member.spec.lasting();

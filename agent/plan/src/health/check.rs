@@ -82,7 +82,7 @@ macro_rules! declare {
                 self.into()
             }
 
-            pub(super) fn is_about_hardware(self) -> bool {
+            pub fn is_about_hardware(self) -> bool {
                 [$((Self::$variant, CheckSubject::$subject)),*].contains(&(self, CheckSubject::Hardware))
             }
         }

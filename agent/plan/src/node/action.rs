@@ -5,6 +5,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{AttributeUpdate, ReservedBy, Resources};
+use crate::Seconds;
+use crate::burn_in::{TestOutcome, TestRun};
+use crate::repair::IncidentFault;
 
 #[derive(Clone, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantNames)]
 pub enum Action {
@@ -64,6 +67,17 @@ pub enum Action {
     },
     AcceptHardware,
 
+    RunTest(Box<TestRun>),
+    /// Has the running test end early, and so fail to give a result.
+    StopTest,
+    /// Ends what is left of a test that an earlier agent began.
+    EndStrayTest,
+    /// By PCI address.
+    ResetGpus(Vec<String>),
+    TellJobs(JobNotice),
+    /// Runs the site's hook for tickets, if it has one.
+    FileTicket(Box<Ticket>),
+
     ForgetPreviousKey,
     /// Takes the bundle of the pool that `spec.nodeSet` names.
     EnterPool,
@@ -89,6 +103,10 @@ pub enum ActionQueue {
     Probe,
     Recheck,
     Hardware,
+    /// What must have the host to itself.
+    Test,
+    Notice,
+    Ticket,
 }
 
 impl Action {
@@ -107,7 +125,10 @@ impl Action {
             TestKey | ProbeSlurmd | Diagnose => ActionQueue::Probe,
             Recheck { .. } => ActionQueue::Recheck,
             AcceptHardware => ActionQueue::Hardware,
-            ForgetPreviousKey | EnterPool | Answer { .. } | FinishLeaving | Exit => return None,
+            RunTest(_) | EndStrayTest | ResetGpus(_) => ActionQueue::Test,
+            TellJobs(_) => ActionQueue::Notice,
+            FileTicket(_) => ActionQueue::Ticket,
+            StopTest | ForgetPreviousKey | EnterPool | Answer { .. } | FinishLeaving | Exit => return None,
         })
     }
 
@@ -129,6 +150,27 @@ pub struct SlurmQuery {
     pub claims: bool,
     pub slurmctld_start: bool,
     pub other_slurmd: bool,
+}
+
+/// For the jobs that a fault has hit.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct JobNotice {
+    pub incident: u32,
+    pub text: String,
+    pub began: Seconds,
+    pub returned: Option<Seconds>,
+    /// Also look in Slurm's list of all jobs, for those that have no step here or have died already. A fault
+    /// of the software may strike a whole pool at once, and that list is large.
+    pub search: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ticket {
+    pub incident: u32,
+    pub fault: IncidentFault,
+    pub jobs: Vec<u32>,
+    /// The cause of a quarantine, if that is the news.
+    pub quarantine: Option<String>,
 }
 
 /// What the step decides of slurmd's files. The rest follows from the settings.
@@ -172,6 +214,9 @@ pub enum ProbeResult {
     Key(KeyVerdict),
     SlurmdHangs,
     Diagnosis(String),
+    Test(TestOutcome),
+    /// Those that were told.
+    Jobs(Vec<u32>),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

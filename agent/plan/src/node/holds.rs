@@ -1,6 +1,7 @@
 //! Why the node must take no job.
 
 use super::Leave;
+use crate::holds::{CHECKING, TESTING};
 use crate::{Hold, HoldSource};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,6 +20,11 @@ pub(super) enum HoldCause {
     SlurmdAway,
     /// The first checks of a new record, or those after a resume, are running.
     Checking,
+    Testing,
+    /// A test that gives way to jobs.
+    IdleTest,
+    /// The controller may cut the power at any moment.
+    PowerSwitch,
 }
 
 /// When a hold shows in the node's state and reason. Each has the reservation from the start.
@@ -36,10 +42,14 @@ impl HoldCause {
         match self {
             Self::Fault(_) | Self::Requested(_) | Self::Shutdown => DrainTiming::AtOnce,
             Self::Leaving(Leave::Force) => DrainTiming::AtOnce,
-            Self::Reboot | Self::Restart | Self::Standby | Self::NewRecord | Self::Leaving(_) => {
-                DrainTiming::OnceIdle
-            }
-            Self::SlurmdAway | Self::Checking => DrainTiming::Never,
+            Self::Reboot
+            | Self::Restart
+            | Self::Standby
+            | Self::NewRecord
+            | Self::Leaving(_)
+            | Self::Testing
+            | Self::PowerSwitch => DrainTiming::OnceIdle,
+            Self::SlurmdAway | Self::Checking | Self::IdleTest => DrainTiming::Never,
         }
     }
 
@@ -52,7 +62,9 @@ impl HoldCause {
             Self::NewRecord => "reconfiguring",
             Self::Leaving(_) => "leaving",
             Self::Shutdown => "shutting down",
-            Self::Checking => "checking",
+            Self::Checking => CHECKING,
+            Self::Testing | Self::IdleTest => TESTING,
+            Self::PowerSwitch => "switching the power",
         };
         Hold::new(HoldSource::Agent, name, "")
     }

@@ -22,7 +22,7 @@ pub struct NeededWork {
     pub record: bool,
     pub reboot: bool,
     pub restart: bool,
-    /// A reboot for a fault. The host is out already, so this needs no grant.
+    /// A reboot for a fault. The host is out already, so this needs no share of the disruption budget.
     pub repair: bool,
     /// Outside the reboot windows.
     pub window_shut: bool,

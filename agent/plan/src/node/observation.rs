@@ -1,5 +1,6 @@
 //! Everything that one step is decided from. Each part holds the newest that is known.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -8,8 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use super::maintenance::Requests;
 use super::{Finished, Hook, LiveAttributes, NodeLookup, ResourceBasis, Resources};
+use crate::burn_in::{TestRequest, TestSettings};
 use crate::fleet::Grant;
 use crate::health::{Baseline, Finding};
+use crate::repair::{PowerOrder, RepairSettings};
 use crate::{Hold, Seconds};
 
 #[derive(Clone, Debug, Default)]
@@ -59,6 +62,8 @@ pub enum HostCommand {
     Leave(Leave),
     CancelLeave,
     AcceptHardware,
+    Test { names: Vec<String> },
+    Repaired,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -148,6 +153,8 @@ pub struct HostView {
     pub reboot_window: RebootWindow,
     /// Where slurmd's log is.
     pub slurmd_log: &'static str,
+    /// The built-in tests whose tools are there, and the site's own.
+    pub installed_tests: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -277,6 +284,10 @@ pub struct ChecksView {
     pub sequence: u64,
     pub baseline: Option<Baseline>,
     pub has_idle_scripts: bool,
+    /// The labels of each part, by [`crate::repair::part::key`].
+    pub parts: BTreeMap<String, String>,
+    /// The built-in tests for hardware that the host does not have.
+    pub pointless_tests: BTreeSet<String>,
 }
 
 /// What administrators and the controller want, as last heard. It outlasts an outage.
@@ -293,6 +304,16 @@ pub struct Orders {
     pub rollout: Option<RolloutPolicy>,
     /// Resume a node that Slurm set DOWN for silence or a reboot.
     pub resume_after_outage: bool,
+    pub tests: TestSettings,
+    /// By test, among the pool's hosts with this hardware.
+    pub medians: BTreeMap<String, u64>,
+    pub test_request: Option<TestRequest>,
+    pub repair: RepairSettings,
+    /// When someone said that the host was repaired, or 0.
+    pub repaired_at: Seconds,
+    /// The host is to be off while it is in standby.
+    pub standby_powers_off: bool,
+    pub power: Option<PowerOrder>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -337,6 +358,12 @@ pub struct MemberView {
     pub machine: String,
     /// The planned work that the status shows: whether it has begun, whether the host is away, its repairs.
     pub work: (bool, bool, u32),
+    /// It is one of the hosts that may be in repair now.
+    pub may_repair: bool,
+    /// A part of the open incident, and how many recent faults it had in other hosts.
+    pub faults_elsewhere: Option<(String, u32)>,
+    /// Jobs that could use the node wait for nodes. Known only while a test gives way to them.
+    pub waiting_jobs: Jobs,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

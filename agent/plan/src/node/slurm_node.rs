@@ -114,6 +114,8 @@ pub struct SlurmNode {
     pub read_at: Seconds,
     /// When the slurmd that last registered had started.
     pub slurmd_started: Option<Seconds>,
+    /// When its last job ended, by Slurm's clock.
+    pub last_busy: Seconds,
     pub attributes: Attributes,
 }
 

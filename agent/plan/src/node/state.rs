@@ -9,7 +9,9 @@ use super::maintenance::Maintenance;
 use super::ownership::DrainOwnership;
 use super::transient::TransientState;
 use super::{KeyChoice, Leave, LiveAttributes, ResourceBasis, Resources};
+use crate::burn_in::TestLedger;
 use crate::health::Finding;
+use crate::repair::History;
 
 #[derive(Clone, Debug, Default)]
 pub struct StepState {
@@ -67,6 +69,13 @@ pub struct PersistedState {
     pub maintenance: Maintenance,
     #[serde(rename = "memory")]
     pub(super) ownership: DrainOwnership,
+    #[serde(skip_serializing_if = "History::is_empty")]
+    pub history: History,
+    pub tests: TestLedger,
+    /// The boot that the history and the tests were last followed in.
+    pub(super) boot_id: String,
+    /// The host wants, or has, one of the pool's places for repairs.
+    pub(super) wants_repair: bool,
 }
 
 impl PersistedState {

@@ -4,7 +4,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::RequestTime;
+use crate::burn_in::TestStatus;
 use crate::fleet::Work;
+use crate::repair::PowerCause;
 use crate::{ConditionType, Hold};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -14,6 +16,7 @@ pub struct NodeStatus {
     /// The faults come first.
     pub holds: Vec<Hold>,
     pub work: WorkStatus,
+    pub tests: TestStatus,
     /// A fault that waiting will not mend.
     pub blocker: Option<String>,
     pub drained: bool,
@@ -45,6 +48,7 @@ pub enum Phase {
     Draining,
     Drained,
     Standby,
+    Testing,
     Down,
     Leaving,
     #[default]
@@ -53,9 +57,9 @@ pub enum Phase {
 }
 
 impl Phase {
-    pub const ALL: [Self; 8] = {
+    pub const ALL: [Self; 9] = {
         use Phase::*;
-        [Joining, Ready, Draining, Drained, Standby, Down, Leaving, Unknown]
+        [Joining, Ready, Draining, Drained, Standby, Testing, Down, Leaving, Unknown]
     };
 }
 
@@ -93,4 +97,14 @@ pub struct WorkStatus {
     pub restarted_for: Option<RequestTime>,
     /// How many times in a row the host has rebooted to repair a fault.
     pub repairs: u32,
+    /// The host is in repair, or has no job left and waits for its turn to be.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub wants_repair: bool,
+    /// Why the host asks the controller to switch its power: Repair or Standby.
+    pub wants_power: Option<PowerCause>,
+    /// The host stays out until it has been repaired by hand.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub quarantined: bool,
+    /// The latest repairedAt that the host has acted on.
+    pub repaired_for: Option<RequestTime>,
 }

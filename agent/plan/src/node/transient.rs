@@ -1,6 +1,6 @@
 //! What the step remembers only for as long as the agent runs.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -9,7 +9,9 @@ use super::{
     ActionQueue, ChecksView, FilesRequest, Hook, KubeContact, LiveAttributes, MemberView, NodeLookup,
     NodeStatus, Orders, Presence, Shutdown, SlurmQuery,
 };
+use crate::burn_in::RunningTest;
 use crate::health::{Baseline, Finding};
+use crate::repair::{PowerCause, RepairStep};
 use crate::{Hold, Seconds};
 
 /// What a restart of the agent may forget. Times are uptimes.
@@ -55,6 +57,9 @@ pub struct TransientState {
     pub slurmd: SlurmdState,
     pub key: KeyTests,
     pub work: WorkState,
+    pub incident: IncidentState,
+    pub repair: RepairState,
+    pub tests: TestState,
     pub commands: Vec<PendingCommand>,
 
     pub action_error: Option<String>,
@@ -227,7 +232,6 @@ pub struct WorkState {
     pub next_due: Option<Seconds>,
     /// Why a reboot or restart that was asked for is not made.
     pub refusal: Option<String>,
-    pub gave_up_repair: bool,
     pub claims: Option<RecordClaims>,
     pub running_hook: Option<Hook>,
     /// The hook whose last outcome has just been forgotten.
@@ -245,4 +249,42 @@ pub struct WorkState {
     /// When the agent saw that our reboot had happened.
     pub booted_at: Option<Duration>,
     pub back_since: Option<Duration>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct IncidentState {
+    /// Since when a fault has stood that may be no more than a part of the boot.
+    pub doubtful_since: Option<Duration>,
+    pub notice_failed_at: Option<Duration>,
+    pub ticket_failed_at: Option<Duration>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct RepairState {
+    /// What the host will try once it has no job, and its turn.
+    pub next: Option<RepairStep>,
+    /// The pool allows repairs, and none is left.
+    pub gave_up: bool,
+    /// The checks' sequence when the running reset began.
+    pub reset_from: u64,
+    /// What the controller is asked for, and since when.
+    pub wants_power: Option<(PowerCause, Duration)>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct TestState {
+    /// What runs as soon as the host has no job.
+    pub due: Option<RunningTest>,
+    /// A test that the node waits for and that cannot run, with the cause.
+    pub blocked: Option<(String, String)>,
+    /// When each of those was last tried.
+    pub tried_at: BTreeMap<String, Duration>,
+    /// This agent has noted a test as running, which must be saved before it starts.
+    pub is_prepared: bool,
+    pub has_started: bool,
+    /// The running test has been told to stop.
+    pub is_stopping: bool,
+    /// Since when the node has been closed for a test that gives way to jobs.
+    pub idle_test_since: Option<Duration>,
+    pub gave_way_at: Option<Duration>,
 }

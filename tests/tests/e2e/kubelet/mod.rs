@@ -16,7 +16,8 @@ use crate::support::Site;
 const DOCS: &str = include_str!("../../../../docs/guides/kubernetes.md");
 const CONTROLLER: &str = "app.kubernetes.io/component=controller";
 const CRDS: &str = "crd/hostpools.slurm-node-agent.io crd/nodesetmembers.slurm-node-agent.io \
-                    crd/joinrequests.slurm-node-agent.io crd/partitions.slurm-node-agent.io";
+                    crd/joinrequests.slurm-node-agent.io crd/partitions.slurm-node-agent.io \
+                    crd/hosthistories.slurm-node-agent.io";
 const POLICY: &str =
     "validatingadmissionpolicy/slurm-node-agent validatingadmissionpolicybinding/slurm-node-agent";
 

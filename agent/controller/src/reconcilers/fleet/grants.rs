@@ -10,8 +10,6 @@ use sna_plan::one_line;
 
 use super::hosts;
 
-const RETURN_TIMEOUT: u32 = 1800;
-
 /// A pool's grants after one review.
 #[derive(Default)]
 pub struct GrantReview {
@@ -33,8 +31,7 @@ impl GrantReview {
         mut new_id: impl FnMut() -> String,
     ) -> Self {
         let rollout = pool.spec.rollout.clone().unwrap_or_default();
-        let return_timeout = u64::from(rollout.return_timeout_seconds.unwrap_or(RETURN_TIMEOUT))
-            + u64::from(rollout.min_ready_seconds.unwrap_or(0));
+        let return_timeout = rollout.return_timeout() + u64::from(rollout.min_ready_seconds.unwrap_or(0));
         let recorded = pool.status.iter().flat_map(|status| &status.fleet.disruptions);
         let recorded: BTreeMap<&String, &Disruption> =
             recorded.map(|disruption| (&disruption.member, disruption)).collect();

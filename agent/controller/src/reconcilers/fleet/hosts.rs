@@ -76,8 +76,12 @@ pub fn host(member: &NodeSetMember, grant: Option<&Grant>) -> FleetHost {
         unfit: !member.spec.drain.is_empty()
             || holds.any(|hold| hold.source != HoldSource::Agent)
             || member.work().is_some_and(|work| work.failure.is_some())
-            || shows(|record| record.down || record.closed() && !record.reason.starts_with(REASON_PREFIX)),
-        agent_alive: !member.is_silent() && !is_leaving(member),
+            || shows(|record| record.closed_by_another())
+            || !member.is_switched_off()
+                && shows(|record| {
+                    record.down || record.closed() && !record.reason.starts_with(REASON_PREFIX)
+                }),
+        agent_alive: (!member.is_silent() || member.is_switched_off()) && !is_leaving(member),
         standby: (!always_serves(member) && !is_leaving(member)).then(|| member.stands_by()),
     }
 }

@@ -1,10 +1,11 @@
-//! Runs each pool as a whole: the budget, standby, and the totals in its status.
+//! Runs each pool as a whole: the budget, repairs, standby, and the totals in its status.
 //!
 //! Nothing here is remembered that the next leader could not read from the pool and its members.
 
 mod grants;
 mod hosts;
 mod lending;
+mod repairs;
 mod summary;
 
 use std::collections::{BTreeMap, HashMap};
@@ -26,6 +27,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use self::grants::GrantReview;
 use self::lending::NodeTaints;
+use self::repairs::RepairTurns;
 use self::summary::PoolSummary;
 use crate::shared::context::{Context, PARALLEL_WRITES};
 use crate::shared::watching;
@@ -101,13 +103,21 @@ async fn reconcile(
 
     let joined: Vec<&NodeSetMember> = members.iter().copied().filter(|member| member.has_joined()).collect();
     let review = GrantReview::new(pool, &joined, sna_api::now(), || format!("{:016x}", fastrand::u64(..)));
+    let repairs = RepairTurns::new(pool, &joined, sna_api::now());
     let fixed = joined.iter().filter(|member| hosts::always_serves(member)).count();
     let replicas = pool.spec.replicas.map(|replicas| (replicas as usize).saturating_sub(fixed));
     let mut standby = fleet::standby_changes(&review.hosts, replicas);
 
     let connection = context.pool(&pool.name_any());
     let bundle = connection.as_ref().map(|connection| &connection.bundle);
-    let summary = PoolSummary { pool, members: &members, bundle, review: &review, taints: &cache.taints };
+    let summary = PoolSummary {
+        pool,
+        members: &members,
+        bundle,
+        review: &review,
+        repairs: &repairs,
+        taints: &cache.taints,
+    };
     if !write_status(context, pool, summary.status(), summary.conditions(), &mut cache.status_written).await?
     {
         return Ok(());
@@ -116,7 +126,9 @@ async fn reconcile(
     cache.taints.reconcile(context, pool, &joined, &mut standby).await;
     let assignments: Vec<_> = joined
         .iter()
-        .filter_map(|member| Some((*member, assignment(member, review.grant_of(member), &standby)?)))
+        .filter_map(|member| {
+            Some((*member, assignment(member, review.grant_of(member), &repairs, &standby)?))
+        })
         .collect();
     let sent: Vec<_> = futures::stream::iter(assignments)
         .map(|(member, assigned)| send(context, member, assigned))
@@ -131,13 +143,16 @@ async fn reconcile(
 fn assignment(
     member: &NodeSetMember,
     grant: Option<&Grant>,
+    repairs: &RepairTurns,
     standby: &StandbyChanges,
 ) -> Option<serde_json::Value> {
     let name = member.name_any();
     let standby = (member.stands_by() || standby.stand_by.contains(&name))
         && !standby.return_to_service.contains(&name);
-    (grant != member.grant() || standby != member.stands_by())
-        .then(|| json!({"grant": grant, "standby": standby.then_some(true)}))
+    let repair = repairs.granted.contains(&name);
+    (grant != member.grant() || standby != member.stands_by() || repair != member.may_repair()).then(
+        || json!({"grant": grant, "standby": standby.then_some(true), "repair": repair.then_some(true)}),
+    )
 }
 
 /// Returns the member's uid and new generation.
@@ -167,8 +182,8 @@ async fn write_status(
     let old = pool.status.clone().unwrap_or_default();
     let generation = pool.condition(ConfigValid).and_then(|valid| valid.observed_generation);
     conditions::carry_over(&mut fresh, &old.conditions, generation);
-    let urgent =
-        (&status.disruptions, status.taints_nodes) != (&old.fleet.disruptions, old.fleet.taints_nodes);
+    let urgent = (&status.disruptions, &status.repairs, status.taints_nodes)
+        != (&old.fleet.disruptions, &old.fleet.repairs, old.fleet.taints_nodes);
     let changed = status != old.fleet || fresh.iter().any(|condition| !old.conditions.contains(condition));
     if !urgent && (!changed || written.is_some_and(|at| at.elapsed() < INTERVAL)) {
         return Ok(true);

@@ -8,8 +8,9 @@ use sna_api::names::POOL_LABEL;
 use sna_api::pool::FleetStatus;
 use sna_api::{Bundle, HostPool, NodeSetMember};
 use sna_plan::ConditionType::{
-    ConfigApplied, ConfigValid, Healthy, HostsAlike, RolloutHealthy, VersionsSupported,
+    BmcsUsable, ConfigApplied, ConfigValid, Healthy, HostsAlike, RolloutHealthy, VersionsSupported,
 };
+use sna_plan::burn_in::{PoolMedian, pool_medians};
 use sna_plan::fleet::{Outlier, outliers};
 use sna_plan::{Phase, one_line};
 use sna_slurm::version::{self, Release};
@@ -17,6 +18,7 @@ use sna_slurm::version::{self, Release};
 use super::grants::GrantReview;
 use super::hosts;
 use super::lending::NodeTaints;
+use super::repairs::RepairTurns;
 use crate::shared::problem::PoolReason;
 use crate::shared::problem::PoolReason::*;
 
@@ -28,6 +30,7 @@ pub struct PoolSummary<'a> {
     pub members: &'a [&'a NodeSetMember],
     pub bundle: Option<&'a Bundle>,
     pub review: &'a GrantReview,
+    pub repairs: &'a RepairTurns,
     pub taints: &'a NodeTaints,
 }
 
@@ -62,19 +65,21 @@ impl PoolSummary<'_> {
             selector: format!("{POOL_LABEL}={}", self.pool.name_any()),
             max_unavailable: count(self.review.limit),
             disruptions: self.review.disruptions.values().cloned().collect(),
+            repairs: self.repairs.recorded.clone(),
+            test_medians: self.medians(),
             slurmctld_version: version.unwrap_or_default(),
             taints_nodes: self.taints.may_exist(self.pool),
             ..FleetStatus::default()
         };
         for member in self.members {
-            let (phase, hardware) =
-                (member.phase(), member.status.as_ref().and_then(|status| status.hardware.as_ref()));
+            let (phase, hardware) = (member.phase(), member.hardware());
             let [cpus, gpus] = hardware.map_or([0, 0], |found| [found.cpus, found.gpus]).map(u64::from);
             let ready = phase == Phase::Ready;
             status.ready_hosts += u32::from(ready);
             status.updated_hosts += u32::from(self.is_updated(member));
             status.drained_hosts += u32::from(matches!(phase, Phase::Draining | Phase::Drained));
             status.unhealthy_hosts += u32::from(member.condition(Healthy).is_some_and(is_false));
+            status.quarantined_hosts += u32::from(member.work().is_some_and(|work| work.quarantined));
             status.standby_hosts += u32::from(phase == Phase::Standby);
             status.cpus += cpus;
             status.gpus += gpus;
@@ -85,7 +90,43 @@ impl PoolSummary<'_> {
     }
 
     pub fn conditions(&self) -> Vec<Condition> {
-        vec![self.config_applied(), self.rollout_healthy(), self.versions(), self.hosts_alike()]
+        vec![
+            self.config_applied(),
+            self.rollout_healthy(),
+            self.versions(),
+            self.hosts_alike(),
+            self.bmcs_usable(),
+        ]
+    }
+
+    fn medians(&self) -> Vec<PoolMedian> {
+        let tested = self.joined().filter_map(|member| Some((member.tests()?, member.hardware()?.kind())));
+        let scores = tested.flat_map(|(tests, hardware)| {
+            tests.results.iter().filter_map(move |result| {
+                Some(PoolMedian {
+                    test: result.name.clone(),
+                    hardware: hardware.clone(),
+                    score: result.score?,
+                })
+            })
+        });
+        pool_medians(scores, self.pool.status.as_ref().map_or(&[], |status| &status.fleet.test_medians))
+    }
+
+    fn bmcs_usable(&self) -> Condition {
+        if self.pool.spec.bmc.is_none() {
+            return NoBmcs.condition(BmcsUsable, "The pool has no spec.bmc, so no host's power is switched.");
+        }
+        let unusable = first_of(self.joined().filter_map(|member| {
+            Some((member.name_any(), member.bmc().filter(|bmc| !bmc.usable)?.message.clone()))
+        }));
+        match unusable {
+            Some(cause) => BmcUnusable.condition(BmcsUsable, cause),
+            None if self.joined().any(|member| member.pod().is_none() && member.bmc().is_none()) => {
+                NotChecked.condition(BmcsUsable, "Not every host's BMC has been asked yet.")
+            }
+            None => Confirmed.condition(BmcsUsable, "Each host's BMC answers, and is that machine's."),
+        }
     }
 
     fn config_applied(&self) -> Condition {

@@ -1,4 +1,4 @@
-//! Keeps a node closed for a `spec.drain` that its agent has not acted on.
+//! Keeps a node closed for a `spec.drain` or a power cycle that its agent has not acted on.
 //!
 //! A host that is off does not hear of the drain, and may boot while Kubernetes is away. So the hold is
 //! put where the host will look in any case: in Slurm.
@@ -13,7 +13,8 @@ use sna_api::conditions::is_known;
 use sna_api::names::NodeName;
 use sna_plan::ConditionType::Drained;
 use sna_plan::node::{ReservedBy, drain_for_absent_agent};
-use sna_plan::{NODE_IS_OPEN, NodeLookup, Phase};
+use sna_plan::repair::PowerCause;
+use sna_plan::{Hold, HoldSource, NODE_IS_OPEN, NodeLookup, Phase};
 use sna_slurm::{MAX_CLOCK_SKEW, NodeUpdate, Slurm, SlurmError, StateChange};
 
 use crate::shared::context::Context;
@@ -46,6 +47,12 @@ impl HoldReservations {
     }
 }
 
+/// A hung host may wake just before its power is cut, and must get no job then.
+fn holds(member: &NodeSetMember) -> impl Iterator<Item = Hold> {
+    let order = member.pending_power_order().filter(|order| order.cause == PowerCause::Hung);
+    member.spec.holds().chain(order.map(|_| Hold::new(HoldSource::Agent, "switching the power", "")))
+}
+
 /// The phase does not tell: an agent that cannot write to Slurm reports `Draining` for a node that is open.
 fn agent_has_closed(member: &NodeSetMember) -> bool {
     let is_closed = member.current(Drained).is_some_and(|it| is_known(it) && it.reason != NODE_IS_OPEN);
@@ -61,7 +68,7 @@ pub async fn reconcile(
     let (name, mirror) =
         (member.name_any(), member.mirror().map(|mirror| mirror.reading()).unwrap_or_default());
     // A new record is created drained, and its agent opens it only once it has heard from Kubernetes.
-    let is_held = !member.spec.drain.is_empty() && mirror != NodeLookup::Missing;
+    let is_held = holds(member).next().is_some() && mirror != NodeLookup::Missing;
     let needs_hold = is_held && !agent_has_closed(member);
     let rest = context.rest(member.pool());
     let (Some(slurm), Ok(node)) = (rest.map(Slurm::Rest), name.parse::<NodeName>()) else {
@@ -103,7 +110,7 @@ pub async fn reconcile(
 }
 
 async fn drain(slurm: &Slurm, node: &NodeName, member: &NodeSetMember) -> anyhow::Result<()> {
-    let holds: Vec<_> = member.spec.holds().collect();
+    let holds: Vec<_> = holds(member).collect();
     if let Some(reason) =
         slurm.node(node).await?.and_then(|found| drain_for_absent_agent(&found.record(), &holds))
     {

@@ -106,7 +106,10 @@ async fn follow_heartbeat(context: &Context, member: &NodeSetMember) -> anyhow::
     }
     let message = "The agent has not renewed its Lease. The node stays open or closed, as it was. Check that the \
          host is up and that its agent is running.";
-    if mark_unknown(context, member, AGENT_SILENT, message).await? {
+    if member.is_switched_off() {
+        mark_unknown(context, member, AGENT_SILENT, "The host is switched off for standby, or is starting.")
+            .await?;
+    } else if mark_unknown(context, member, AGENT_SILENT, message).await? {
         context.publish_event(member, Event::warning(AGENT_SILENT, message)).await;
     }
     // The silence may be that of an agent whose Lease or Role was deleted.
@@ -132,6 +135,9 @@ async fn outlived_its_pod(context: &Context, member: &NodeSetMember) -> anyhow::
 /// The agent reports something that `--wait` wants confirmed.
 fn mirror_lags(member: &NodeSetMember) -> bool {
     match (member.mirror().map(|mirror| mirror.reading()), member.phase()) {
+        _ if member.tests().is_some_and(|tests| tests.gives_way) => {
+            member.mirror().is_some_and(|mirror| mirror.jobs_waiting.is_none())
+        }
         (Some(NodeLookup::Found(record)), Phase::Ready) => record.closed() || record.not_responding,
         (Some(NodeLookup::Found(record)), Phase::Draining) => !record.takes_no_job(),
         (Some(NodeLookup::Found(record)), Phase::Drained | Phase::Standby) => !record.drained(),

@@ -19,12 +19,13 @@ pub async fn mark_unknown(
         .map(|kind| conditions::new(kind, None, reason, message));
     let old = member.status.as_ref().map_or(&[][..], |status| &status.conditions);
     conditions::carry_over(&mut fresh, old, member.metadata.generation);
-    if old == fresh {
+    let phase = if member.is_switched_off() && member.stands_by() { Phase::Standby } else { Phase::Unknown };
+    if old == fresh && member.phase() == phase {
         return Ok(false);
     }
     let patch = json!({
         "metadata": {"resourceVersion": member.resource_version()},
-        "status": {"phase": Phase::Unknown, "conditions": fresh},
+        "status": {"phase": phase, "conditions": fresh},
     });
     match context.patch_status(member, patch).await {
         // The newer version gets its own reconcile.

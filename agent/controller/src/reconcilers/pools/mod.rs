@@ -148,7 +148,10 @@ async fn reconcile(
         // No budget is handed out any more, so hosts must not wait for one.
         None => bundle.iter_mut().for_each(|bundle| bundle.rollout = None),
     }
-    if let Some(bundle) = bundle {
+    if let Some(mut bundle) = bundle {
+        if let Some(status) = pool.as_ref().and_then(|pool| pool.status.as_ref()) {
+            bundle.test_medians.clone_from(&status.fleet.test_medians);
+        }
         let mut secrets = None;
         if let Some(controller) = objects.controller(&bundle.controller) {
             match secrets::publish(context, name, controller).await {

@@ -159,13 +159,17 @@ impl NodeReconciler<'_> {
     /// An administrator has said "fixed".
     pub fn recheck(&mut self, up_to: u64) {
         self.saved.maintenance.forget_repairs();
+        self.saved.history.open_mut().into_iter().for_each(|incident| incident.spent.clear());
+        self.saved.tests.try_again();
+        (self.transient.tests.tried_at, self.transient.tests.blocked) = Default::default();
         self.saved.recheck = self.saved.recheck.max(Some(up_to));
     }
 
     pub fn may_resume(&self) -> bool {
         // A long reboot of ours is no outage that the policy could mean.
-        let allowed =
-            self.observed.orders.resume_after_outage || self.saved.maintenance.has_caused(super::work::DOWN);
+        let allowed = self.observed.orders.resume_after_outage
+            || self.saved.maintenance.has_caused(super::work::DOWN)
+            || self.observed.orders.power.is_some();
         allowed && !self.saved.ownership.gave_up
     }
 

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use super::NodeReconciler;
-use crate::Event;
+use crate::burn_in::TestRequest;
 use crate::node::transient::{CommandStage, PendingCommand};
 use crate::node::{Action, ActionQueue, HostCommand, Leave, Storage};
+use crate::{Event, RequestTime};
 
 const MAX_HOLDS: usize = 16;
 /// A command is answered after this long even if a check is still running, or Slurm is away.
@@ -58,6 +59,15 @@ impl NodeReconciler<'_> {
                 return Err(refusal.into());
             }
             HostCommand::CancelLeave => self.saved.leave = None,
+            HostCommand::Test { .. } if self.is_sidecar() => {
+                return Err("this node is a Slinky pod, and its sidecar has none of the tools".into());
+            }
+            HostCommand::Test { names } => {
+                let latest = self.observed.orders.test_request.as_ref().map_or(0, TestRequest::seconds);
+                let at = RequestTime::at(self.now.wall.max(latest.max(self.saved.tests.status.served()) + 1));
+                self.saved.tests.asked = Some(TestRequest { at, names: names.clone() });
+            }
+            HostCommand::Repaired => self.take_as_repaired(),
             HostCommand::AcceptHardware => {
                 if !self.is_running(ActionQueue::Hardware) {
                     self.start(Action::AcceptHardware);

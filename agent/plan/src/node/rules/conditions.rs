@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::NodeReconciler;
+use crate::burn_in::TestStatus;
 use crate::node::holds::HoldCause;
 use crate::node::{ConfigProblem, NodeCondition, NodeLookup, NodeStatus, Phase, Slurmd, Storage, WorkStatus};
 use crate::{ConditionType, Event, NODE_IS_OPEN};
@@ -32,6 +33,10 @@ impl NodeReconciler<'_> {
             ],
             holds: self.holds.iter().map(HoldCause::hold).collect(),
             work,
+            tests: TestStatus {
+                gives_way: self.holds.contains(&HoldCause::IdleTest),
+                ..self.saved.tests.status.clone()
+            },
             blocker: self.blocker(),
             drained: self.drained(),
             generation: self.transient.generation,
@@ -102,7 +107,12 @@ impl NodeReconciler<'_> {
             let found = checks.findings.iter().filter(move |finding| finding.drains == drains);
             found.map(crate::health::Finding::describe)
         };
-        let setup = self.setup_faults().into_iter().map(|fault| fault.reason);
+        let setup = self
+            .quarantine_hold()
+            .into_iter()
+            .chain(self.test_faults())
+            .chain(self.setup_faults())
+            .map(|fault| fault.reason);
         let faults: Vec<String> =
             setup.chain(self.transient.slurmd.diagnosis.clone()).chain(listed(true)).collect();
         let all = faults.iter().cloned().chain(listed(false)).collect::<Vec<_>>().join("; ");

@@ -84,6 +84,9 @@ impl NodeReconciler<'_> {
                 one_line(&record.reason, 300),
                 holds.map(|holds| format!(". The node is also held by {holds}")).unwrap_or_default()
             ),
+            _ if phase == Phase::Testing => {
+                format!("The host is {}", self.describe_tests().unwrap_or_default())
+            }
             (_, Some(holds)) => format!("The node takes no new jobs, because it is held by {holds}"),
             _ if phase == Phase::Ready => "The node takes jobs".to_owned(),
             (Some((_, record)), _) if record.reserved_by == Some(ReservedBy::Controller) => format!(

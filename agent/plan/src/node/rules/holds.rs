@@ -31,12 +31,21 @@ impl NodeReconciler<'_> {
             self.saved.leave.map(HoldCause::Leaving),
             shuts_down.then_some(HoldCause::Shutdown),
             (!restarts && (tries_key || self.restart_is_due())).then_some(HoldCause::SlurmdAway),
+            self.test_hold(),
             (self.saved.recheck.is_some() || is_new_record && !self.observed.checks.complete)
                 .then_some(HoldCause::Checking),
         ];
-        let faults = self.faults().into_iter().map(HoldCause::Fault);
+        let faults = self.quarantine_hold().into_iter().chain(self.faults()).chain(self.test_faults());
         let requested = self.requested_holds().into_iter().map(HoldCause::Requested);
-        faults.chain(requested).chain(own.into_iter().flatten()).collect()
+        let mut holds: Vec<_> =
+            faults.map(HoldCause::Fault).chain(requested).chain(own.into_iter().flatten()).collect();
+        // These two have nothing to add to another hold.
+        if holds.iter().all(|hold| hold.drain_timing() == DrainTiming::Never) && self.power_is_switched() {
+            holds.push(HoldCause::PowerSwitch);
+        } else if holds.is_empty() && self.may_owe_tests() {
+            holds.push(HoldCause::Checking);
+        }
+        holds
     }
 
     pub fn faults(&self) -> Vec<Hold> {

@@ -39,6 +39,8 @@ impl NodeReconciler<'_> {
                 self.transient.reservation.presence = Presence::Unknown;
                 self.transient.deleting_record = *action == Action::DeleteRecord;
             }
+            Action::RunTest(_) => self.transient.tests.has_started = true,
+            Action::ResetGpus(gpus) => self.note_reset(gpus),
             Action::StartSlurmd | Action::RestartSlurmd => {
                 let slurmd = &mut self.transient.slurmd;
                 (slurmd.starts, slurmd.started_at) = (slurmd.starts.saturating_add(1), Some(self.now.uptime));
@@ -94,6 +96,10 @@ impl NodeReconciler<'_> {
             (Action::StartHook(_) | Action::ResetHook(_) | Action::Reboot, _) => {
                 self.work_step_ended(action, error)
             }
+            (Action::RunTest(_) | Action::EndStrayTest, _) => self.test_ended(result),
+            (Action::ResetGpus(_), _) => self.reset_ended(error),
+            (Action::TellJobs(notice), _) => self.jobs_were_told(notice, result),
+            (Action::FileTicket(ticket), _) => self.ticket_was_filed(ticket, error),
             (_, Ok(ProbeResult::Key(verdict))) => self.handle_key_verdict(*verdict),
             (_, Ok(ProbeResult::Diagnosis(cause))) => {
                 self.transient.slurmd.diagnosis = self.transient.slurmd.diagnose_at.map(|_| cause.clone())
@@ -106,7 +112,7 @@ impl NodeReconciler<'_> {
                 self.begin_round();
             }
             _ if queue == ActionQueue::Probe => {}
-            (_, Ok(ProbeResult::Done)) => {
+            (_, Ok(_)) => {
                 self.performed(action);
                 self.begin_round();
             }
@@ -127,8 +133,9 @@ impl NodeReconciler<'_> {
             Action::Drain { reason } | Action::Fail { reason } => {
                 ownership.drained(reason, record.map_or(0, |record| record.read_at));
                 ownership.mark_shown(self.transient.sent_sequence.unwrap_or(0));
-                if std::mem::take(&mut self.transient.was_resumed) {
-                    self.holds = self.derive_holds();
+                self.holds = self.derive_holds();
+                let is_for_tests = self.holds.iter().all(|cause| cause.hold().is_for_tests());
+                if std::mem::take(&mut self.transient.was_resumed) && !is_for_tests {
                     let holds = self.holds_with_remedies();
                     let text = format!(
                         "The node was resumed in Slurm, but holds remain, so the agent has drained it \

@@ -31,8 +31,14 @@ impl NodeReconciler<'_> {
         let is_opening = (opens_soon || record.has_reason(BIRTH_REASON)) && !held;
         let is_on_standby = self.observed.orders.standby && self.saved.maintenance.standby == Standby::Inside;
         let is_returning = last_change.is_some_and(|at| self.since(at) < RETURN_GRACE);
+        let is_testing = !self.holds.is_empty()
+            && self.holds.iter().all(|cause| cause.hold().is_for_tests())
+            && record.idle
+            && self.saved.ownership.owner(record) != DrainOwner::Foreign;
         if record.down {
             Phase::Down
+        } else if is_testing {
+            Phase::Testing
         } else if is_opening || self.saved.recheck.is_some() && !record.closed() {
             Phase::Joining
         } else if self.drained() {
@@ -54,7 +60,8 @@ impl NodeReconciler<'_> {
     pub fn has_joined(&self) -> bool {
         let down_yet_answering = self.record().is_some_and(|record| record.down && !record.not_responding);
         let settled =
-            matches!(self.phase(), Phase::Ready | Phase::Drained | Phase::Draining) || down_yet_answering;
+            matches!(self.phase(), Phase::Ready | Phase::Drained | Phase::Draining | Phase::Testing)
+                || down_yet_answering;
         let confirmed = self.registered() && settled && self.invalid_registration().is_none();
         let held_back = !self.admitted() && !self.checks_passed() && !self.slurm_is_away();
         let is_sound = self.setup_faults().is_empty() && !self.is_misaddressed();

@@ -72,6 +72,8 @@ impl NodeReconciler<'_> {
             // The mirror, which tells of a resume, stops with the controller.
             has_fault.then_some(SLOWEST_WHILE_WAITING),
             self.awaits_kubernetes().then(|| KUBERNETES_TIMEOUT.saturating_sub(now)),
+            self.next_idle_test(),
+            self.transient.tests.idle_test_since.map(|_| SECOND * 10),
             work.next_due.map(|at| Duration::from_secs(at.saturating_sub(self.now.wall).max(1))),
             (work.needs.reboot && work.needs.window_shut).then_some(WINDOW_POLL),
             work.claims.as_ref().map(|claims| claims.next_poll.saturating_sub(now).max(SECOND)),
@@ -102,10 +104,14 @@ impl NodeReconciler<'_> {
         let (observed, mirror) = (self.observed, self.observed.kubernetes.mirror.record());
         let in_slurm = self.record().is_some_and(|record| record.idle)
             && !(self.hears_kubernetes() && mirror.is_some_and(|mirror| mirror.busy));
-        !observed.orders.lent && (!self.admitted() || in_slurm && observed.steps == Jobs::None)
+        let is_in_use =
+            observed.orders.lent || self.saved.tests.running.is_some() || self.is_running(ActionQueue::Test);
+        !is_in_use && (!self.admitted() || in_slurm && observed.steps == Jobs::None)
     }
 
     pub fn watches_steps(&self) -> bool {
-        self.observed.checks.has_idle_scripts || self.is_closed() && !self.drained()
+        self.observed.checks.has_idle_scripts
+            || self.saved.tests.running.is_some()
+            || self.is_closed() && !self.drained()
     }
 }

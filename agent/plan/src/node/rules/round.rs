@@ -26,6 +26,7 @@ impl NodeReconciler<'_> {
         }
         self.presume_identity();
         self.handle_inputs();
+        self.follow_incident();
         self.follow_late_write();
         self.declare_resources();
         if self.transient.poll_at.is_some_and(|at| at <= self.now.uptime) {
@@ -37,11 +38,13 @@ impl NodeReconciler<'_> {
             self.decide();
         }
         self.reserve_if_due();
+        self.stop_test_if_due();
         if let Some(up_to) = self.saved.recheck.filter(|_| !self.is_running(ActionQueue::Recheck)) {
             self.start(Action::Recheck { up_to });
         }
         self.start_reads();
         self.test_key_if_due();
+        self.send_notices();
     }
 
     /// Returns whether a read of Slurm has ended.
@@ -227,7 +230,9 @@ impl NodeReconciler<'_> {
         }
         self.observe_reservation();
         if self.transient.read.host_was_ready {
+            self.review_tests();
             self.review_work();
+            self.review_power();
             self.compare_accepted_hardware();
         }
         match lookup {
@@ -272,7 +277,9 @@ impl NodeReconciler<'_> {
             .or_else(|| self.mark_record(record?))
             .or_else(|| is_ours.then(|| self.run_slurmd()).flatten())
             .or_else(|| self.release(record?))
-            .or_else(|| is_ours.then(|| self.advance_work()).flatten());
+            .or_else(|| is_ours.then(|| self.advance_work()).flatten())
+            .or_else(|| self.reset_gpus().filter(|_| is_ours))
+            .or_else(|| is_ours.then(|| self.run_test()).flatten());
         // While Slurm is slow to fail, every reading may end in another start.
         if action.is_none() || action == Some(Action::StartSlurmd) && self.transient.slurmd.starts > 0 {
             self.probe_slurmd();
@@ -326,7 +333,9 @@ impl NodeReconciler<'_> {
     }
 
     fn finish_leaving_once_saved(&mut self) {
-        let changes_host = self.is_running(ActionQueue::Files) || self.is_running(ActionQueue::Host);
+        let changes_host = [ActionQueue::Files, ActionQueue::Host, ActionQueue::Test]
+            .into_iter()
+            .any(|queue| self.is_running(queue));
         if self.is_stored() && !changes_host {
             self.start(Action::FinishLeaving);
         }
@@ -358,7 +367,7 @@ impl NodeReconciler<'_> {
     fn may_power_off(&self) -> bool {
         let is_left_to_slurm = self.transient.slurm_shuts_down == Some(true) || !self.name_is_ours();
         let is_closed = self.record().is_none_or(|record| record.closed() || record.power != Power::On);
-        self.is_stored() && (is_left_to_slurm || is_closed)
+        self.is_stored() && self.saved.tests.running.is_none() && (is_left_to_slurm || is_closed)
     }
 
     fn end_round(&mut self) {

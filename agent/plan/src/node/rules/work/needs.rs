@@ -1,9 +1,7 @@
 //! Works out what there is to do.
 
 use super::{DOWN, REGISTRATION, SLURMD};
-use crate::health::Finding;
 use crate::node::maintenance::{NeededWork, Requests};
-use crate::node::ownership::DrainOwner;
 use crate::node::rules::NodeReconciler;
 use crate::node::{Mode, RebootWindow, Slurmd};
 
@@ -20,6 +18,9 @@ impl NodeReconciler<'_> {
             needs.record_blocked = needs.record && self.record_is_blocked();
             self.review_requests(&mut needs);
             needs.repair = self.review_repair();
+        } else {
+            (self.transient.repair.next, self.transient.repair.gave_up) = (None, false);
+            self.saved.wants_repair &= self.observed.shutdown.is_some();
         }
         (self.transient.work.needs, self.transient.work.is_reviewed) = (needs, true);
     }
@@ -51,7 +52,7 @@ impl NodeReconciler<'_> {
         self.observed.host.objection.clone().or(self.observed.config.unreadable_conf.clone())
     }
 
-    fn can_reboot(&self) -> bool {
+    pub fn can_reboot(&self) -> bool {
         self.observed.mode == Mode::Systemd
     }
 
@@ -106,30 +107,5 @@ impl NodeReconciler<'_> {
         self.transient.work.refusal = refused(reboot, "the reboot", against_reboot)
             .or(refused(restart, "the restart", objection))
             .or(window_error);
-    }
-
-    fn review_repair(&mut self) -> bool {
-        let (checks, policy) = (&self.observed.checks, self.observed.orders.rollout.unwrap_or_default());
-        let faults = || checks.findings.iter().filter(|finding| finding.drains);
-        let called_for = faults().any(|finding| finding.repairable);
-        // The host would stay out after the reboot, or come back with a broken part.
-        let beyond_repair = faults().any(|finding: &Finding| finding.latched && !finding.repairable);
-        // A latch from before the boot is judged only once every check has run.
-        let is_certain =
-            checks.complete && self.saved.recheck.is_none() || self.saved.maintenance.has_begun_reboot();
-        let wanted =
-            called_for && is_certain && !beyond_repair && policy.repair_reboots > 0 && self.can_reboot();
-        if !called_for && checks.complete {
-            self.saved.maintenance.forget_old_repairs(self.now.wall);
-        }
-        let maintenance = &self.saved.maintenance;
-        let has_tries = maintenance.repairs() < policy.repair_reboots;
-        self.transient.work.gave_up_repair = wanted && !has_tries && !maintenance.has_begun_reboot();
-        wanted && has_tries && !policy.paused && !self.is_held_by_a_person() && !self.observed.orders.lent
-    }
-
-    /// A person has drained the node, and may be working on the host.
-    fn is_held_by_a_person(&self) -> bool {
-        !self.requested_holds().is_empty() || self.drain_owner() == Some(DrainOwner::Foreign)
     }
 }

@@ -33,9 +33,10 @@ impl NodeReconciler<'_> {
 
     pub fn work_report(&self) -> WorkStatus {
         let (needs, maintenance) = (&self.transient.work.needs, &self.saved.maintenance);
-        let gave_up = self.transient.work.gave_up_repair.then(|| {
+        let quarantined = self.saved.history.quarantine.is_some();
+        let gave_up = (self.transient.repair.gave_up && !quarantined).then(|| {
             format!(
-                "the fault is back after {} repair reboots, so the agent has stopped rebooting it. \
+                "the fault is back after {} repair reboots, and the pool allows no other repair. \
                  Repair the host, then run `slurm-node-agent resume` on it",
                 maintenance.repairs()
             )
@@ -52,6 +53,10 @@ impl NodeReconciler<'_> {
             rebooted_for: time(maintenance.served.reboot),
             restarted_for: time(maintenance.served.restart),
             repairs: maintenance.repairs_begun(),
+            wants_repair: self.saved.wants_repair,
+            wants_power: self.transient.repair.wants_power.map(|(cause, _)| cause),
+            quarantined,
+            repaired_for: self.saved.history.repaired_for.clone(),
         }
     }
 
@@ -71,9 +76,7 @@ impl NodeReconciler<'_> {
         let draining = !self.drained();
         Some(match (granted.last(), waiting.first()) {
             _ if maintenance.is_going_down() => "rebooting".to_owned(),
-            _ if needs.repair && draining => {
-                "waiting for jobs to end, and will then reboot for a repair".to_owned()
-            }
+            _ if let Some(activity) = self.describe_repair().or_else(|| self.describe_tests()) => activity,
             (Some(work), _) if draining && *work != Work::Restart => {
                 format!("waiting for jobs to end, and will then {}", purpose(work))
             }

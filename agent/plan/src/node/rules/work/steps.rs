@@ -8,7 +8,8 @@ use crate::fleet::Work;
 use crate::node::maintenance::Standby;
 use crate::node::ownership::DrainOwner;
 use crate::node::rules::NodeReconciler;
-use crate::node::{Action, Hook, HookState, Storage};
+use crate::node::{Action, ActionQueue, Hook, HookState, Storage};
+use crate::repair::RepairStep;
 use crate::{Event, Seconds};
 
 /// A host without a disk learns of its reboot only from its member's status.
@@ -172,7 +173,7 @@ impl NodeReconciler<'_> {
     fn step_reboot(&mut self) -> NextAction {
         let (needs, due, maintenance) =
             (self.transient.work.needs, self.transient.work.due, &self.saved.maintenance);
-        let ready = self.drained() && !self.is_rebuilding();
+        let ready = self.drained() && !self.is_rebuilding() && !self.is_running(ActionQueue::Test);
         if maintenance.is_going_down() {
             let asked = self.transient.work.reboot_asked.is_some_and(|at| self.since(at) < ASK_AGAIN);
             let may_ask = ready && !asked && self.reboot_is_on_record();
@@ -193,6 +194,9 @@ impl NodeReconciler<'_> {
         if !begun {
             self.reset_hook(Hook::BeforeReboot)?;
             self.transient.work.status_due = None;
+            if needs.repair {
+                self.note_attempt(RepairStep::Reboot, "");
+            }
         }
         self.saved.maintenance.begin_reboot(&needs, due, &self.observed.machine.boot_id);
         let may_run = begun && self.reboot_is_on_record();

@@ -1,16 +1,20 @@
 //! The command line. Its names are a promise: add, but never rename or remove.
 
-use std::collections::BTreeSet;
+mod common;
+mod faults;
+
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::ensure;
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use clap_complete::Shell;
 use sna_api::names::{NodeName, check_reason, check_requester};
 use sna_metrics::Listen;
-use sna_slurm::hostlist::{self, MAX_NAMES};
+
+pub use self::common::{OutputArgs, OutputFormat, Targets, WaitArgs};
+use self::common::{duration, https_url, object_name};
+pub use self::faults::{HistoryArgs, PeerArgs, RepairedArgs, SupportArgs, TestArgs};
 
 /// Joins bare hosts to a Slurm cluster that Slinky runs in Kubernetes.
 #[derive(Parser)]
@@ -74,6 +78,14 @@ pub enum Command {
     Reboot(RolloutArgs),
     /// Restart slurmd on the named hosts a few at a time. Running jobs continue
     Restart(RolloutArgs),
+    /// Test the named hosts, or this one, once their jobs have ended. With --fabric, test the links between them
+    Test(TestArgs),
+    /// Say that the named hosts, or this one, were repaired. That ends a quarantine, clears the faults and runs the tests
+    Repaired(RepairedArgs),
+    /// List the incidents, and rank hosts and parts by their faults and by the GPU-hours that they have cost
+    History(HistoryArgs),
+    /// Write an archive about the named host, or this one, for the hardware's vendor
+    SupportBundle(SupportArgs),
     /// Replace slurm.key. This waits for all running jobs, and then restarts every pod of Slinky's
     RotateKey(RotateKeyArgs),
     /// Let another machine, or a reinstalled one, take a member's name, or let the DaemonSet join a removed host again
@@ -124,6 +136,12 @@ pub enum Command {
     ReadNvml,
     #[command(name = sna_health::SUPERVISOR_COMMAND, hide = true)]
     SuperviseCheck,
+    #[command(name = sna_host::burn_in::TEST_COMMAND, hide = true)]
+    RunTest,
+    #[command(name = sna_burn_in::fabric::PEER_COMMAND, hide = true)]
+    FabricPeer(PeerArgs),
+    #[command(name = sna_daemon::SUPPORT_COMMAND, hide = true)]
+    SendSupportBundle,
 }
 
 #[derive(Subcommand)]
@@ -172,57 +190,6 @@ pub enum ConfigCommand {
         /// A file or a folder [default: /etc/slurm-node-agent]
         file: Option<PathBuf>,
     },
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum OutputFormat {
-    Text,
-    Json,
-}
-
-#[derive(Args)]
-pub struct OutputArgs {
-    /// The output's format
-    #[arg(short, long, value_enum, default_value = "text")]
-    pub output: OutputFormat,
-}
-
-#[derive(Args, Default)]
-pub struct Targets {
-    /// Member names or Slurm hostlists, such as 'gpu[01-16]'
-    #[arg(value_name = "NAME")]
-    pub names: Vec<String>,
-    /// Choose members by label
-    #[arg(short = 'l', long, conflicts_with = "names", value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    pub selector: Option<String>,
-    /// Choose every member in the namespace
-    #[arg(long, conflicts_with_all = ["names", "selector"])]
-    pub all: bool,
-}
-
-impl Targets {
-    pub fn is_empty(&self) -> bool {
-        self.names.is_empty() && self.selector.is_none() && !self.all
-    }
-
-    pub fn expanded_names(&self) -> anyhow::Result<BTreeSet<String>> {
-        let mut names = BTreeSet::new();
-        for list in &self.names {
-            names.extend(hostlist::expand(list)?);
-            ensure!(names.len() as u64 <= MAX_NAMES, "that is more than {MAX_NAMES} names");
-        }
-        Ok(names)
-    }
-}
-
-#[derive(Args)]
-pub struct WaitArgs {
-    /// Wait until the change has taken effect. For a drain, that is when the last job has ended
-    #[arg(long)]
-    pub wait: bool,
-    /// Stop waiting after this long, and fail. The change itself is not cancelled
-    #[arg(long, requires = "wait", value_parser = duration)]
-    pub timeout: Option<Duration>,
 }
 
 #[derive(Args)]
@@ -509,24 +476,6 @@ pub enum ManualCommand {
     /// Print docs/reference/commands.md
     #[command(name = "command-reference", hide = true)]
     Reference,
-}
-
-fn duration(text: &str) -> Result<Duration, String> {
-    const TEN_YEARS: u64 = 3660 * 24 * 3600;
-    let parsed =
-        humantime::parse_duration(text).ok().filter(|time| (1..=TEN_YEARS).contains(&time.as_secs()));
-    parsed.ok_or_else(|| "give a time from 1s to 10y, such as 90s, 30m or 7d".to_owned())
-}
-
-fn object_name(text: &str) -> Result<String, String> {
-    let usable = sna_api::names::is_object_name(text).then(|| text.to_owned());
-    usable.ok_or_else(|| "use at most 63 lower-case letters, digits and '-'".to_owned())
-}
-
-fn https_url(text: &str) -> Result<String, String> {
-    let url = text.parse::<http::Uri>().ok().filter(|url| url.scheme_str() == Some("https"));
-    url.map(|_| text.trim_end_matches('/').to_owned())
-        .ok_or_else(|| "give a URL such as https://k8s.example.org:6443".to_owned())
 }
 
 #[cfg(test)]

@@ -16,6 +16,9 @@
 #   by-hand HOST           join HOST to Slurm without the agent
 #   kubelet HOST           make a worker a Kubernetes Node, with the image; the chart is in /lab/chart
 #   cable HOST SWITCH      plug a worker into a switch, both with lldpd; - pulls the cable
+#   tools HOST             install stress-ng, fio and iperf3
+#   bmc HOST               give a worker a Redfish BMC, which the Secret bmcs names
+#   hang HOST              freeze every process of a host, until its power is cut
 #   accounting             start slurmdbd on ctl, and enforce associations
 #   overlay ...            put the pods behind an overlay's routes and NAT
 # shellcheck source-path=SCRIPTDIR
@@ -39,6 +42,7 @@ source "$HERE/lib/kube.sh"
 source "$HERE/lib/kubelet.sh"
 source "$HERE/lib/network.sh"
 source "$HERE/lib/burn-in.sh"
+source "$HERE/lib/bmc.sh"
 source "$HERE/lib/slurm.sh"
 source "$HERE/lib/accounting.sh"
 source "$HERE/lib/overlay.sh"
@@ -61,8 +65,8 @@ with)
     "${@:2}"
     exit
     ;;
-build | up | down | status | fresh | install | accounting | overlay | _keep | _init) ;;
-reboot | poweroff | boot | reset | swap-board | by-hand | kubelet) (($# == 2)) || usage ;;
+build | up | down | status | fresh | install | accounting | overlay | _keep | _init | _bmc) ;;
+reboot | poweroff | boot | reset | swap-board | by-hand | kubelet | tools | bmc | hang) (($# == 2)) || usage ;;
 cable | clone) (($# == 3)) || usage ;;
 set-conf) (($# > 1)) || usage ;;
 exec) (($# > 2)) || usage ;;
@@ -83,7 +87,7 @@ esac
 
 load_settings
 case $1 in
-exec | reboot | poweroff | boot | reset | swap-board | clone | by-hand | kubelet | cable)
+exec | reboot | poweroff | boot | reset | swap-board | clone | by-hand | kubelet | cable | tools | bmc | hang)
     check_host "$2"
     : >"$RUN/$2/used"
     ;;
@@ -111,8 +115,12 @@ set-conf) set_slurm_conf "${@:2}" ;;
 by-hand) join_by_hand "$2" ;;
 kubelet) start_kubelet "$2" ;;
 cable) cable "$2" "$3" ;;
+tools) install_burn_in_tools "$2" ;;
+bmc) start_bmc "$2" ;;
+hang) hang_host "$2" ;;
 accounting) start_accounting "${@:2}" ;;
 overlay) start_overlay "${@:2}" ;;
 _keep) keep ;;
+_bmc) follow_bmc "$2" ;;
 _init) init "${@:2}" ;;
 esac

@@ -14,6 +14,18 @@ impl Host {
         });
     }
 
+    /// A Redfish emulator then works its power, and boots it when it reboots. The Secret `bmcs` names it.
+    #[track_caller]
+    pub fn add_bmc(&self) {
+        lab_sh(&["bmc", self.name()]);
+    }
+
+    /// Freezes every process, until the power is cut.
+    #[track_caller]
+    pub fn hang(&self) {
+        lab_sh(&["hang", self.name()]);
+    }
+
     pub fn is_off(&self) -> bool {
         let off = format!("{} {} off", self.name(), self.ip());
         lab_sh(&["status"]).lines().any(|line| line == off)

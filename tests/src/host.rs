@@ -93,6 +93,12 @@ impl Host {
         }
     }
 
+    /// Installs stress-ng, fio and iperf3.
+    #[track_caller]
+    pub fn install_tools(&self) {
+        lab_sh(&["tools", &self.name]);
+    }
+
     /// Cuts the power, and boots the same disk under a new DMI UUID.
     #[track_caller]
     pub fn swap_board(&self) {

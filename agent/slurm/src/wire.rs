@@ -256,31 +256,13 @@ impl NodeUpdate {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::limits::Limits;
     use crate::reader::ReplyReader;
 
     fn parse(body: &[u8]) -> Reply {
         let mut reader = ReplyReader::new(Limits::ONE);
         reader.feed(body);
         reader.finish().unwrap()
-    }
-
-    #[test]
-    fn a_job_whose_nodes_are_unknown_is_not_taken_for_one_without() {
-        let claims = |nodes: &str, count| {
-            let job = Job { job_state: vec!["RUNNING".into()], nodes: nodes.into(), ..Job::default() };
-            Job::claims(&vec![job; count]).map_err(|error| error.to_string())
-        };
-        assert_eq!(claims("gpu_[1-2]", 1).unwrap()[0].nodes.len(), 2);
-        assert!(claims("n[1-", 1).unwrap_err().contains("job 0: \"n[1-\" is not a hostlist"));
-        assert!(claims("n[1-50000]", 1000).unwrap_err().contains("MiB of memory"));
-    }
-
-    #[test]
-    fn a_nodelist_that_is_no_hostlist_costs_only_its_own_job() {
-        let job = |list: &str| Job { required_nodes: list.into(), ..Job::default() };
-        let claims = Job::claims(&[job("feature{ib}"), job("n[1-2]"), job("")]).unwrap();
-        let read: Vec<_> = claims.iter().map(|job| (job.may_name_any, job.nodes.len())).collect();
-        assert_eq!(read, [(true, 0), (false, 2), (false, 0)]);
     }
 
     #[test]

@@ -30,7 +30,7 @@ build() {
 
 install_tools() {
     local pair missing=()
-    for pair in mmdebstrap:mmdebstrap ip:iproute2 openssl:openssl curl:curl; do
+    for pair in mmdebstrap:mmdebstrap ip:iproute2 openssl:openssl curl:curl pip3:python3-pip; do
         command -v "${pair%:*}" >/dev/null || missing+=("${pair#*:}")
     done
     [[ -e ${SNA_KEYRING:-$DEBIAN_KEYRING} ]] || missing+=(debian-archive-keyring)

@@ -98,6 +98,7 @@ status() {
 fresh() {
     local host stale=(ctl) pids=()
     [[ $# == 0 || $* == --bare ]] || usage
+    stop_bmcs
     # A worker that no command has reached is still pristine.
     for host in "${WORKERS[@]}"; do
         if [[ -e $RUN/$host/used || ($# == 1 && -e $RUN/$host/disk$AGENT) ]] || ! is_on "$host"; then

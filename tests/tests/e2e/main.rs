@@ -35,6 +35,7 @@ mod packages;
 mod partitions;
 mod promises;
 mod removal;
+mod repair;
 mod settings;
 mod setup;
 mod slinky;

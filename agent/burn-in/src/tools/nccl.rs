@@ -9,7 +9,7 @@ use crate::session::{Session, ToolOutput, tool};
 pub fn verdict(output: &ToolOutput) -> TestOutcome {
     let value =
         |name: &str| output.lines().find_map(|line| Some(line.strip_prefix(name)?.split_once(':')?.1.trim()));
-    if let Some(wrong) = value("# Out of bounds values").filter(|count| !count.starts_with("0 ")) {
+    if let Some(wrong) = value("# Out of bounds values").filter(|count| count.ends_with("FAILED")) {
         return TestOutcome::failed(&format!("the GPUs computed wrong values: {wrong}"));
     }
     if let Some(line) = output.line_with(&["uncorrectable ECC", "uncorrectable NVLink"]) {

@@ -66,8 +66,8 @@ impl HistoryListing {
             let quarantine = history.quarantine.as_ref().map(|it| it.cause.clone());
             let mut ranked = Ranked { name: host.clone(), quarantine, ..Ranked::default() };
             for total in history.totals(until) {
-                let part = (!total.part.is_empty()).then(|| parts.entry(total.part.clone()).or_default());
-                let part = part.map(|part| {
+                let part = (!total.part.is_empty()).then(|| {
+                    let part = parts.entry(total.part.clone()).or_default();
                     part.name.clone_from(&total.part);
                     part.hosts.insert(host.clone());
                     part

@@ -16,11 +16,13 @@
 //! - **Only the agent knew of a drain,** since Slurm had dropped it, and it died before it could save.
 
 use sna_plan::ConditionType;
+use sna_plan::burn_in::TestResult;
 use sna_plan::node::{
     Action, KubeContact, Leave, NodeLookup, NodeStatus, Observation, Phase, ReservedBy, Shutdown,
 };
 
 use crate::execute::{Flight, LEG};
+use crate::repairs::STOP_TIME;
 use crate::slurm::{Node, Stage, TheirDrain};
 use crate::world::{Ms, World};
 
@@ -68,7 +70,10 @@ impl World {
                 _ => self.checks.knows_fault() || flaws.iter().any(|flaw| flaw.is_some()),
             };
             let has_holds = !orders.holds.is_empty() || !plan.holds.is_empty();
-            has_fault || has_holds || orders.standby || plan.leave.is_some()
+            let has_failed = plan.tests.status.results.iter().any(TestResult::is_fault);
+            let is_unproven =
+                has_failed || plan.history.quarantine.is_some() || self.repairs.running.is_some();
+            has_fault || is_unproven || has_holds || orders.standby || plan.leave.is_some()
         })
     }
 
@@ -120,6 +125,10 @@ impl World {
             let has_job = self.has_steps() && self.slurm.jobs.iter().all(|job| is_old(job.since));
             self.require(!has_job, "3: a node with a job counts as idle");
         }
+        if matches!(self.repairs.running, Some(Action::RunTest(_))) && !self.host.steps_unreadable {
+            let has_job = self.has_steps() && self.slurm.jobs.iter().all(|job| now > job.since + STOP_TIME);
+            self.require(!has_job, "1: a test shares the host with a job");
+        }
         if !self.slurm.is_open() {
             return;
         }
@@ -161,6 +170,9 @@ impl World {
         let had_job = self.has_steps() && self.had_job_when_read();
         match action {
             Action::SetDown { .. } => self.require(self.is_forced(), "1: DOWN without force"),
+            Action::RunTest(_) | Action::ResetGpus(_) => {
+                self.require(!had_job && self.repairs.running.is_none(), "1: work begins on a host in use")
+            }
             Action::Reboot | Action::StopSlurmd | Action::DeleteRecord | Action::FinishLeaving => {
                 self.require(!had_job || self.is_forced(), "1: the host is taken from under a job")
             }
@@ -226,6 +238,11 @@ impl World {
         let opens = matches!(action, Action::Undrain | Action::Resume) && theirs.at < flight.read_at;
         theirs.lost = !matches!(action, Action::KeepForeign { .. });
         self.require(!opens, "2: another party's drain is lifted");
+    }
+
+    pub fn check_power_cut(&mut self) {
+        let is_excused = self.is_troubled() || self.checker.opened_at.is_some();
+        self.require(!self.has_steps() || is_excused, "1: the power is cut under a job");
     }
 
     pub fn check_registration(&mut self) {

@@ -1,17 +1,22 @@
 //! The health monitor, as far as the step sees it.
 
+use sna_plan::format_time;
 use sna_plan::health::{Baseline, Check, Finding};
 use sna_plan::node::ChecksView;
 
 /// The fault that needs a new part, and so outlives a boot.
 pub const XID_64: u32 = 64;
 
+const GPU: &str = "0000:12:00.0";
 const BELOW_EXPECT: &str = "the pool expects more";
 
 #[derive(Debug)]
 pub struct Latch {
     pub code: u32,
     pub sequence: u64,
+    pub since: u64,
+    /// The GPU that logged it.
+    pub part: String,
     pub earlier_boot: bool,
     /// For the checker: a reason in Slurm has named it.
     pub shown: bool,
@@ -23,6 +28,7 @@ pub struct Latch {
 pub struct Checks {
     pub latches: Vec<Latch>,
     pub sequence: u64,
+    pub gpu_serial: u32,
     pub mount_is_lost: bool,
     pub unit_has_stopped: bool,
     pub link_is_down: bool,
@@ -50,11 +56,23 @@ fn finding(check: Check, message: &str) -> Finding {
 }
 
 impl Checks {
-    pub fn latch(&mut self, code: u32) {
+    pub fn gpu_part(&self) -> String {
+        format!("serial {}", self.gpu_serial)
+    }
+
+    pub fn latch(&mut self, code: u32, since: u64) {
         self.sequence += 1;
         self.latches.retain(|latch| latch.code != code);
-        let sequence = self.sequence;
-        self.latches.push(Latch { code, sequence, earlier_boot: false, shown: false, forgiven: false });
+        let (sequence, part) = (self.sequence, self.gpu_part());
+        self.latches.push(Latch {
+            code,
+            sequence,
+            since,
+            part,
+            earlier_boot: false,
+            shown: false,
+            forgiven: false,
+        });
         self.latches.sort_by_key(|latch| latch.code);
     }
 
@@ -82,6 +100,9 @@ impl Checks {
 
     pub fn view(&self, has_idle_scripts: bool) -> ChecksView {
         let latched = self.latches.iter().map(|latch| Finding {
+            device: format!("GPU {GPU}"),
+            part: latch.part.clone(),
+            since: format_time(latch.since),
             latched: true,
             repairable: latch.code != XID_64,
             ..finding(Check::Xid, &latch.message())
@@ -92,6 +113,8 @@ impl Checks {
             sequence: self.sequence,
             baseline: self.complete.then(|| self.baseline.clone()),
             has_idle_scripts,
+            parts: [(GPU.to_owned(), self.gpu_part())].into(),
+            pointless_tests: Default::default(),
         }
     }
 }

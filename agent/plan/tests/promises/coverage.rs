@@ -7,11 +7,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
-use sna_plan::Hold;
+use sna_plan::burn_in::{TestOutcome, TestRequest, TestSettings, TestVerdict};
 use sna_plan::fleet::{Grant, Work};
 use sna_plan::health::{Baseline, Check, Finding};
 use sna_plan::node::maintenance::Requests;
 use sna_plan::node::*;
+use sna_plan::repair::{PowerCause, PowerOrder, RepairSettings};
+use sna_plan::{Hold, RequestTime, UtcTime};
 
 /// The variants that the daemon never passes, by field.
 const NEVER_PASSED: &[(&str, &[&str])] = &[
@@ -20,6 +22,7 @@ const NEVER_PASSED: &[(&str, &[&str])] = &[
     // The step works these out itself.
     ("ConfigView.problems", &["StateNotSaved", "FilesNotWritten", "KeyOnTrial", "RefusedBySlurm"]),
     ("ConfigView.problems", &["RecordDiffers", "MoveRefused", "WorkRefused", "Pending"]),
+    ("TestOutcome.verdict", &["Slow"]),
     // A host always has its pool's feature.
     ("LiveAttributes.features", &["empty"]),
     // The controller makes no grant for no work.
@@ -127,7 +130,8 @@ macro_rules! enums {
 }
 
 plain!((), bool, u32, u64, i64, i128, f64, &str, String, Duration, IpAddr, BTreeMap<String, u32>);
-plain!(Action, Check, CpuLayout, Hold, Work);
+plain!(BTreeMap<String, u64>, BTreeMap<String, String>, BTreeSet<String>, RequestTime, UtcTime);
+plain!(Action, Check, CpuLayout, Hold, Work, TestSettings, RepairSettings);
 
 structs! {
     Now { wall uptime }
@@ -140,10 +144,10 @@ structs! {
     SlurmView { node error reservation claims slurmctld_started other_slurmd }
     SlurmNode {
         idle busy down drain fail not_responding awaits_registration invalid_registration power maintenance
-        reserved_by reason reason_by_slurm reason_at read_at slurmd_started attributes
+        reserved_by reason reason_by_slurm reason_at read_at slurmd_started last_busy attributes
     }
     Attributes { features weight topology address comment extra instance_id cpus gpus real_memory_mib }
-    HostView { slurmd started_with objection hooks reboot_marker reboot_window slurmd_log }
+    HostView { slurmd started_with objection hooks reboot_marker reboot_window slurmd_log installed_tests }
     HookView { hook state written }
     HostAddresses { addresses source pinned }
     ConfigView {
@@ -157,15 +161,21 @@ structs! {
     LiveAttributes { features weight topology }
     ResourceBasis { cores memory_mib reserved_mib }
     ClusterTraits { registration_lifts_down runs_epilog boots_nodes has_rest_api health_check_seconds }
-    ChecksView { findings complete sequence baseline has_idle_scripts }
-    Orders { holds standby lent own pool rollout resume_after_outage }
+    ChecksView { findings complete sequence baseline has_idle_scripts parts pointless_tests }
+    Orders {
+        holds standby lent own pool rollout resume_after_outage tests medians test_request repair repaired_at
+        standby_powers_off power
+    }
+    TestRequest { at names }
+    TestOutcome { verdict score message }
     Requests { reboot restart }
     RolloutPolicy { paused repair_reboots min_ready_seconds }
     KubeView { contact member mirror foreign_drain }
-    MemberView { generation grant leave deleted moving machine work }
+    MemberView { generation grant leave deleted moving machine work may_repair faults_elsewhere waiting_jobs }
     Grant { id work }
-    // The step reads no other part of these two.
-    Finding { check message next_step drains latched only_expected repairable; .. }
+    // The step reads no other part of these three.
+    PowerOrder { cause boot since; .. }
+    Finding { check device part since message next_step drains latched only_expected repairable; .. }
     Baseline { cores memory_mib; .. }
 }
 
@@ -173,9 +183,14 @@ enums! {
     Option<T> { None, Some(value) }
     Result<T, E> { Ok(value), Err(error) }
     Wake { Timer, Input, Host, Steps, Finished(finished), Request(id, request) }
-    HostCommand { Drain { requester, reason }, Resume { requester }, Leave(how), CancelLeave, AcceptHardware }
+    HostCommand {
+        Drain { requester, reason }, Resume { requester }, Leave(how), CancelLeave, AcceptHardware, Test { names },
+        Repaired
+    }
+    PowerCause { Hung, Standby, Repair }
+    TestVerdict { Passed, Failed, Slow, Skipped, CannotRun }
     Leave { Graceful, Force, BackOut { keep_record } }
-    ProbeResult { Done, Key(verdict), SlurmdHangs, Diagnosis(cause) }
+    ProbeResult { Done, Key(verdict), SlurmdHangs, Diagnosis(cause), Test(outcome), Jobs(jobs) }
     KeyVerdict { Accepted, Refused, NoAnswer, CannotAsk }
     Mode { Systemd, Child, External }
     Shutdown { Host, Container }

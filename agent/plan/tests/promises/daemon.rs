@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use sna_plan::node::{
-    self, Action, ActionQueue, ClusterTraits, ConfigView, CpuLayout, DesiredRecord, HostAddresses, HostView,
-    Jobs, KubeView, Leave, LiveAttributes, Machine, Now, Observation, PersistedState, ResourceBasis,
-    Resources, SlurmView, StepState, Storage, Wake,
+    self, Action, ActionQueue, ChecksView, ClusterTraits, ConfigView, CpuLayout, DesiredRecord,
+    HostAddresses, HostView, Jobs, KubeView, Leave, LiveAttributes, Machine, Now, Observation,
+    PersistedState, ResourceBasis, Resources, SlurmView, StepState, Storage, Wake,
 };
 
 use crate::host::address;
@@ -101,6 +101,7 @@ impl World {
     /// What it has sent may still land.
     pub fn stop_agent(&mut self) {
         self.note_agents_end();
+        self.end_work();
         self.agent = None;
         self.queue.retain(|_, due| !due.is_the_agents());
     }
@@ -244,7 +245,10 @@ impl World {
                 problems: problem.into_iter().collect(),
                 ..agent.config.clone()
             },
-            checks: self.checks.view(setup.has_idle_scripts),
+            checks: ChecksView {
+                pointless_tests: self.pointless_tests(),
+                ..self.checks.view(setup.has_idle_scripts)
+            },
             orders: agent.kept.spec.orders.clone(),
             kubernetes: agent.kubernetes.clone(),
             storage: match &agent.tried {

@@ -10,6 +10,7 @@ use crate::checks::Checks;
 use crate::daemon::Disk;
 use crate::execute::Mishap;
 use crate::host::address;
+use crate::repairs::Fitness;
 use crate::slurm::{Node, Stage, TheirDrain, Theirs};
 use crate::world::{Due, Ms, Setup, World, wall};
 
@@ -105,6 +106,20 @@ pub enum Event {
     ReservedMemory(u64),
     Feature(u32),
     MoveToPool(u32),
+
+    Tests(Fitness),
+    /// Whether the request names its test.
+    OrderTest(bool),
+    IdleTests(bool),
+    Median(u64),
+    ResetFails(bool),
+    BmcBroken(bool),
+    OffInStandby(bool),
+    HostHangs,
+    /// In a host that is off.
+    NewGpu,
+    FailedElsewhere(u32),
+    CalledRepaired,
 }
 
 impl World {
@@ -122,6 +137,7 @@ impl World {
             self.happen_in_slurm(event);
             self.happen_on_host(event);
             self.happen_in_kubernetes(event);
+            self.happen_in_repairs(event);
             self.react();
         }
     }
@@ -313,7 +329,7 @@ impl World {
             }
             Event::Replaced | Event::Cloned if !host.is_on && !is_sidecar => self.admit_rival(event),
             Event::Xid(code) if self.agent.is_some() => {
-                self.checks.latch(code);
+                self.checks.latch(code, wall(self.now).saturating_add_signed(host.clock_skew));
                 self.turn(Wake::Input);
             }
             Event::MountLost(lost) => self.recheck_after(|checks| checks.mount_is_lost = lost),
@@ -326,7 +342,8 @@ impl World {
                 self.run_checks();
             }
             Event::Local(ref request) if self.agent.is_some() => {
-                if matches!(request, HostCommand::Resume { requester } if requester == "admin") {
+                let is_resume = matches!(request, HostCommand::Resume { requester } if requester == "admin");
+                if is_resume || *request == HostCommand::Repaired {
                     self.checks.latches.iter_mut().for_each(|latch| latch.forgiven = true);
                 }
                 self.unanswered += 1;
@@ -399,7 +416,7 @@ impl World {
             Event::MoveToPool(pool) if !is_sidecar => kube.spec.pool = pool,
             _ => return,
         }
-        kube.member.generation = Some(kube.member.generation.unwrap_or(0) + i64::from(kube.spec != before));
+        kube.note_change(&before);
         self.hear_kubernetes();
     }
 }

@@ -69,6 +69,7 @@ impl World {
         let mut flight = Flight { action, began: self.now, read_at, sender, is_abandoned: false };
         let slowest = match (&flight.action, queue) {
             (Action::StartSlurmd | Action::RestartSlurmd | Action::StopSlurmd, _) => 800,
+            (Action::RunTest(_) | Action::ResetGpus(_), _) => 8000,
             (_, ActionQueue::LookUp | ActionQueue::Files) if self.host.is_slow => 5000,
             (_, ActionQueue::Recheck | ActionQueue::Hardware | ActionQueue::Probe) => 1500,
             _ => LEG,
@@ -82,6 +83,7 @@ impl World {
             }
             return self.after(LEG, Due::Ends(flight, Err("it is refused".into())));
         }
+        self.begin_work(&flight.action);
         if matches!(flight.action, Action::RestartSlurmd | Action::StopSlurmd) {
             self.host.taken_away |= self.slurmd_answers() && !self.is_troubled();
             self.set_slurmd(Slurmd::Changing);
@@ -113,6 +115,7 @@ impl World {
         match action {
             Action::ForgetPreviousKey => (agent.kept.previous_key, agent.version) = (None, agent.version + 1),
             Action::EnterPool => (agent.kept.pool, agent.version) = (agent.kept.spec.pool, agent.version + 1),
+            Action::StopTest => self.stop_test(),
             Action::Answer { .. } => self.unanswered -= 1,
             Action::FinishLeaving => {
                 self.host.has_left = true;
@@ -138,6 +141,7 @@ impl World {
             ActionQueue::Recheck if self.checks.hang && is_awaited => {
                 return self.after(1000, Due::Lands(flight));
             }
+            ActionQueue::Test => self.land_work(&flight.action).map(Output::Reply),
             // systemd finishes what it was asked for.
             ActionQueue::Host => self.land_on_host(&flight.action),
             _ if is_awaited => self.land_on_host(&flight.action),
@@ -243,6 +247,7 @@ impl World {
                         (false, false) => RebootWindow::Open,
                     },
                     slurmd_log: if is_systemd { "the journal" } else { "the log" },
+                    installed_tests: self.installed_tests(),
                 })));
             }
             Action::StartSlurmd | Action::RestartSlurmd if is_broken => {
@@ -278,6 +283,10 @@ impl World {
             }
             Action::ProbeSlurmd if host.hangs && !self.setup.lacks_scontrol => {
                 return reply(ProbeResult::SlurmdHangs);
+            }
+            Action::TellJobs(_) if self.slurm.is_away => return Err("Slurm cannot be reached".into()),
+            Action::TellJobs(_) => {
+                return reply(ProbeResult::Jobs((1..).take(self.slurm.jobs.len()).collect()));
             }
             Action::Diagnose => return reply(ProbeResult::Diagnosis("slurmd is not registered".into())),
             Action::Recheck { up_to } => {

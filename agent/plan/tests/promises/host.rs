@@ -213,7 +213,7 @@ impl World {
         if std::mem::replace(&mut self.host.is_on, true) {
             return;
         }
-        (self.host.boot, self.host.stays_off) = (self.host.boot + 1, false);
+        (self.host.boot, self.host.stays_off, self.repairs.is_hung) = (self.host.boot + 1, false, false);
         (self.checks.unit_has_stopped, self.checks.passed_since_boot) = (false, false);
         self.checks.polled.clear();
         self.checks.latches.iter_mut().for_each(|latch| latch.earlier_boot = true);

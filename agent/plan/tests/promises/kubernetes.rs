@@ -32,6 +32,12 @@ pub struct Kubernetes {
     grants: u32,
 }
 
+impl Kubernetes {
+    pub fn note_change(&mut self, before: &Spec) {
+        self.member.generation = Some(self.member.generation.unwrap_or(0) + i64::from(self.spec != *before));
+    }
+}
+
 fn foreign_reason(mirror: &NodeLookup) -> Option<&String> {
     mirror.record().filter(|record| record.closed_by_another()).map(|record| &record.reason)
 }
@@ -45,7 +51,13 @@ impl World {
         }
         kube.mirror = if self.slurm.is_away { NodeLookup::Unknown } else { self.slurm.look_up(self.now) };
         if let NodeLookup::Found(record) = &mut kube.mirror {
-            **record = SlurmNode { read_at: 0, reason_at: 0, slurmd_started: None, ..(**record).clone() };
+            **record = SlurmNode {
+                read_at: 0,
+                last_busy: 0,
+                reason_at: 0,
+                slurmd_started: None,
+                ..(**record).clone()
+            };
         }
         kube.member.moving = kube.spec.pool != kube.reported_pool;
         if let Some(work) = kube.status.as_ref().map(|status| &status.work) {
@@ -59,8 +71,12 @@ impl World {
                 grant.work.dedup();
             }
         }
+        self.control_repairs();
+        let kube = &self.kubernetes;
         if !self.slurm.is_away {
-            let is_held = !kube.spec.orders.holds.is_empty() && self.slurm.live.node.is_some();
+            let orders = &kube.spec.orders;
+            let is_switched = orders.power.as_ref().is_some_and(|it| it.boot == self.repairs.reported_boot);
+            let is_held = (!orders.holds.is_empty() || is_switched) && self.slurm.live.node.is_some();
             let is_unheard = self.agent.is_none() || kube.contact != KubeContact::Current;
             let made = self.slurm.live.controllers.or(is_unheard.then_some(self.now));
             self.slurm.live.controllers = made.filter(|_| is_held);
@@ -103,7 +119,7 @@ impl World {
         if speaks && status.is_complete && is_connected && kube.contact == KubeContact::Current {
             (kube.member.machine, kube.reported_pool) = (machine, self.agent.as_ref().unwrap().kept.pool);
             kube.member.work = (status.work.begun, status.work.away, status.work.repairs);
-            kube.status = Some(status.clone());
+            (kube.status, self.repairs.reported_boot) = (Some(status.clone()), self.host.boot.to_string());
         }
         self.statuses.push(status);
     }

@@ -14,6 +14,7 @@ use crate::dice::Dice;
 use crate::events::Event::{self, *};
 use crate::execute::Mishap;
 use crate::host::TOO_MUCH_MIB;
+use crate::repairs::{Fitness, SITE_TEST};
 use crate::world::{Setup, World};
 
 const SEEDS: u64 = 150;
@@ -48,10 +49,14 @@ fn any_setup(seed: u64, dice: &mut Dice) -> Setup {
         gpus: dice.pick(&[0, 2]),
         weight: dice.pick(&[None, Some(3)]),
         min_ready_seconds: dice.pick(&[0, 0, 20]),
+        has_tests: dice.percent(50),
+        resets_gpus: dice.percent(40),
+        has_bmc: dice.percent(50),
+        quarantine_faults: dice.pick(&[None, None, Some(0)]),
     }
 }
 
-const KINDS: u64 = 55;
+const KINDS: u64 = 65;
 
 /// Trouble begins less often than it ends, so that the node is often in service.
 fn any_events(kind: u64, dice: &mut Dice) -> Vec<Event> {
@@ -132,7 +137,7 @@ fn any_events(kind: u64, dice: &mut Dice) -> Vec<Event> {
             let problem = dice.pick(&[InvalidSettings, InvalidBundle, NotListening, NameDiffers]);
             dice.pick(&[BadConfig(on.then_some(problem)), BadConfig(Some(problem)), Uninstalled(on)])
         }
-        49 | 50 | 53 => {
+        49 | 50 | 53 | 64 => {
             let (action, causes) = dice.pick(&[
                 ("LookUp", vec![Feature(small)]),
                 ("WriteFiles", vec![Feature(small)]),
@@ -144,6 +149,9 @@ fn any_events(kind: u64, dice: &mut Dice) -> Vec<Event> {
                 ("Resume", vec![PowerCut, PowerOn]),
                 ("Reboot", vec![OrderReboot(0, either)]),
                 ("StartHook", vec![Standby(on)]),
+                ("RunTest", vec![OrderTest(true)]),
+                ("TellJobs", vec![Xid(79)]),
+                ("FileTicket", vec![Xid(79)]),
             ]);
             return [vec![Refuse(action)], causes, vec![Wait(dice.below(20_000))]].concat();
         }
@@ -153,6 +161,22 @@ fn any_events(kind: u64, dice: &mut Dice) -> Vec<Event> {
             return vec![SystemdRefuses(true), work, Wait(dice.below(20_000)), SystemdRefuses(false)];
         }
         52 => return vec![SlurmCrashes, Wait(dice.below(400)), SlurmCrashes],
+        55 | 56 => {
+            use Fitness::*;
+            let kinds =
+                [Passes, Passes, Scores(100), Scores(60), Scores(10), Fails, CannotRun, Skips, LacksTool];
+            return vec![Tests(dice.pick(&kinds)), dice.pick(&[OrderTest(either), Median(100), Median(60)])];
+        }
+        57 => {
+            let names = either.then(|| SITE_TEST.to_owned()).into_iter().collect();
+            dice.pick(&[OrderTest(either), Local(HostCommand::Test { names })])
+        }
+        58 => IdleTests(dice.percent(75)),
+        59 => dice.pick(&[ResetFails(on), BmcBroken(on), FailedElsewhere(small + u32::from(on))]),
+        60 => dice.pick(&[CalledRepaired, Local(HostCommand::Repaired)]),
+        61 => return vec![OffInStandby(dice.percent(75)), Standby(on)],
+        62 => return vec![HostHangs, Wait(dice.pick(&[5000, 400_000])), PowerOn],
+        63 => return vec![PowerCut, NewGpu, Wait(5000), PowerOn],
         _ => AgentRestarts,
     }]
 }
@@ -168,6 +192,18 @@ fn rare_events(seed: u64, setup: &Setup) -> Vec<Event> {
         3 | 4 => vec![Refuse("Resume"), PowerCut, Wait(400_000), PowerOn, Wait(10_000)],
         5 | 6 => under_a_job(AdminPowersDown),
         7..12 if setup.mode == Mode::Child => under_a_job(ContainerStops),
+        12 => vec![
+            JobsEnd,
+            Local(HostCommand::Test { names: Vec::new() }),
+            Wait(500),
+            Refuse("EndStrayTest"),
+            AgentRestarts,
+        ],
+        13 | 14 => vec![JobsEnd, IdleTests(true), Wait(20_000), Submit(1), Wait(3000)],
+        15 => vec![JobsEnd, ResetFails(true), Xid(79), Wait(20_000)],
+        16 => vec![Refuse("Undrain"), MountLost(true), Wait(3000), MountLost(false), Wait(3000)],
+        17 => vec![AdminSetsDown(1), Wait(10_000), Refuse("KeepForeign"), Reboots, Wait(60_000)],
+        18 => vec![JobsEnd, HostBroken(true), Standby(true), Wait(60_000), HostBroken(false)],
         _ => Vec::new(),
     }
 }

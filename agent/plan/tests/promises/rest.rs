@@ -6,6 +6,7 @@ use sna_plan::node::{Action, ActionQueue, HostCommand, KubeContact, Leave, Phase
 use crate::daemon::Disk;
 use crate::events::Event::*;
 use crate::host::TOO_MUCH_MIB;
+use crate::repairs::Fitness;
 use crate::world::{Ms, World};
 
 /// Longer than the slowest retry, which is a failed hook's, and the work that follows it.
@@ -39,6 +40,7 @@ impl World {
         self.play(&[WrongUser(false), Objection(false), WindowShut(false), ChecksHang(false), ClockSkew(0)]);
         self.play(&[Kubernetes(KubeContact::Current), ControllerDown(false)]);
         self.play(&[BudgetSpent(false), Paused(false)]);
+        self.play(&[Tests(Fitness::Passes), IdleTests(false), OffInStandby(false), BmcBroken(false)]);
         for _ in 0..3 {
             self.play(&[PowerOn, JobsEnd]);
             self.start_agent();
@@ -109,6 +111,7 @@ impl World {
         let resume = |requester: &str| Local(HostCommand::Resume { requester: requester.into() });
         self.play(&[SpecHold(0, false), SpecHold(1, false), Standby(false)]);
         self.play(&[MountLost(false), ExpectsMore(false)]);
+        self.play(&[Local(HostCommand::Repaired)]);
         self.play(&[resume("admin"), resume("script"), Wait(200_000), JobsEnd, Wait(200_000)]);
     }
 

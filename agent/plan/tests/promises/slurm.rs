@@ -91,6 +91,7 @@ pub struct Slurm {
     /// Since when another's reservation names the node.
     pub claimed: Option<Ms>,
     pub heard_at: Ms,
+    pub last_busy: Ms,
     /// slurm.conf has no `GresTypes`, so a new record gets no GPUs.
     pub lacks_gres: bool,
     /// The lists of jobs and reservations cannot be read.
@@ -271,6 +272,7 @@ impl Slurm {
             reserved_by,
             reason_at: node.reason_at,
             read_at: wall(now),
+            last_busy: wall(self.last_busy),
             slurmd_started: node.slurmd_started,
             awaits_registration: node.awaits_registration,
             attributes: node.attributes.clone(),

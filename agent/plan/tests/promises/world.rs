@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use sna_plan::burn_in::TestLedger;
 use sna_plan::node::{
     Action, ActionQueue, ConfigProblem, Hook, HookState, KubeContact, Mode, NodeStatus, RolloutPolicy,
     Slurmd, Wake,
@@ -15,6 +16,7 @@ use crate::dice::Dice;
 use crate::execute::{Flight, Mishap, Output};
 use crate::host::Host;
 use crate::kubernetes::Kubernetes;
+use crate::repairs::Repairs;
 use crate::slurm::{Job, Node, Slurm, Stage};
 
 pub type Ms = u64;
@@ -54,6 +56,10 @@ pub struct Setup {
     pub gpus: u32,
     pub weight: Option<u32>,
     pub min_ready_seconds: u32,
+    pub has_tests: bool,
+    pub resets_gpus: bool,
+    pub has_bmc: bool,
+    pub quarantine_faults: Option<u32>,
 }
 
 impl Setup {
@@ -107,6 +113,7 @@ pub struct World {
     pub has_rival: bool,
     pub host: Host,
     pub checks: Checks,
+    pub repairs: Repairs,
     pub kubernetes: Kubernetes,
     pub agent: Option<Agent>,
     pub lives: u32,
@@ -137,6 +144,8 @@ impl World {
         let orders = &mut world.kubernetes.spec.orders;
         orders.rollout = Some(setup.rollout());
         orders.resume_after_outage = setup.resume_after_outage;
+        world.set_up_repairs();
+        world.on_disk.plan.tests = TestLedger::inherited(None);
         world.on_disk.spec = world.kubernetes.spec.clone();
         world.on_disk.plan.claim_name(world.machine_id());
         world.after(1000, Due::Second);
@@ -265,6 +274,9 @@ impl World {
         let has_no_record = self.slurm.live.node.is_none() && self.host.has_registered;
         if self.is_sidecar() && self.host.is_on && (!self.host.slurmd.is_running() || has_no_record) {
             self.start_slurmd();
+        }
+        if self.slurm.is_allocated() {
+            self.slurm.last_busy = self.now;
         }
         self.register();
         self.ping();

@@ -102,14 +102,7 @@ async fn test_pair(options: &FabricOptions, [one, other]: [&Node; 2]) -> PairRes
     std::env::vars_os()
         .filter(|(key, _)| key.to_string_lossy().starts_with("SLURM_JOB"))
         .for_each(|(key, _)| _ = srun.env_remove(key));
-    srun.args([
-        "--job-name=sna-fabric",
-        "--exclusive",
-        "--nodes=2",
-        "--ntasks=2",
-        "--distribution=arbitrary",
-        "--mem=0",
-    ]);
+    srun.args(["--job-name=sna-fabric", "--exclusive", "--ntasks=2", "--distribution=arbitrary", "--mem=0"]);
     srun.args(["--cpu-bind=none", "--chdir=/", "--quiet", "--export=ALL", "--kill-on-bad-exit"]);
     srun.args([format!("--nodelist={},{}", one.name, other.name), format!("--partition={partition}")]);
     srun.args([format!("--time={minutes}"), format!("--immediate={}", options.patience.as_secs())]);

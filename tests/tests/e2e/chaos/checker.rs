@@ -69,6 +69,7 @@ impl Checker<'_> {
             }
         }
         self.watch_closures(&mut verdict);
+        self.watch_work(&mut verdict);
         verdict.violations.extend(self.false_claims());
         verdict
     }
@@ -264,17 +265,41 @@ impl Checker<'_> {
         }
     }
 
+    /// No test and no reset runs beside a job's script.
+    fn watch_work(&self, verdict: &mut Verdict) {
+        for (id, job) in self.history.jobs.iter().filter(|(_, job)| job.is_whole()) {
+            let Some((allocated, node)) = job.allocation() else { continue };
+            let is_beside =
+                |(time, on): &&(Time, String)| on == node && (job.starts[0]..job.ends[0]).contains(time);
+            if let Some((time, _)) = self.history.work.iter().find(is_beside) {
+                let is_reopened =
+                    |kill: &StepRecord| (kill.began..kill.cured.1 + RESTORING).contains(allocated);
+                let excuse = self.on("", &[KillSlurmctld]).any(is_reopened);
+                verdict.add(
+                    format!("a test or a reset ran on {node} at {time:.3}, beside job {id}"),
+                    excuse.then_some("tests beside a job that a killed slurmctld had let in"),
+                );
+            }
+        }
+    }
+
     /// No agent says "drained" while a job's script runs on its host.
     fn false_claims(&self) -> impl Iterator<Item = String> {
         self.history.jobs.iter().filter(|(_, job)| job.is_whole()).filter_map(|(id, job)| {
-            // A killed slurmctld may have given the same id to an earlier job, on another node.
-            let (_, node) = job.allocations.iter().rfind(|(time, _)| *time < job.starts[0] + LOG_JITTER)?;
+            let (_, node) = job.allocation()?;
             // The agent logs a moment after it has read Slurm.
             let running = job.starts[0] + 1.0..job.ends[0];
             let (time, _) =
                 self.history.agents[node].after("No job is left").find(|(time, _)| running.contains(time))?;
             Some(format!("{node} was called drained at {time:.3}, under job {id}"))
         })
+    }
+}
+
+impl Job {
+    /// A killed slurmctld may have given the same id to an earlier job, on another node.
+    fn allocation(&self) -> Option<&(Time, String)> {
+        self.allocations.iter().rfind(|(time, _)| *time < self.starts[0] + LOG_JITTER)
     }
 }
 

@@ -23,6 +23,7 @@ impl Checker<'_> {
             let mut closures = self.reported(node, entries);
             closures.extend(self.unreported_xids(node, entries));
             closures.extend(self.held_by_controller(node));
+            closures.extend(self.failed_tests(node, entries));
             verdict.closed_periods_watched += closures.len();
             for (id, job) in &self.history.jobs {
                 for (time, _) in job.allocations.iter().filter(|(_, on)| on == node) {
@@ -93,6 +94,20 @@ impl Checker<'_> {
         xids.filter(|xid| !is_reported(xid)).map(closure).collect()
     }
 
+    /// Neither a resume nor a repair opens the node for as long as the test fails.
+    fn failed_tests<'a>(&'a self, node: &'a str, entries: &[Entry]) -> Vec<ClosedPeriod<'a>> {
+        let closure = |fault: &StepRecord| {
+            let is_failure = |entry: &&Entry| {
+                entry.event == "TestFailed" && (fault.began..fault.cured.0).contains(&entry.time)
+            };
+            let removals = self.on(node, &[DeleteMember]).map(|removal| removal.began);
+            let (known, until) =
+                (entries.iter().find(is_failure)?.time, removals.fold(fault.cured.0, Time::min));
+            Some(ClosedPeriod { node, known, until, why: fault.step.to_string() })
+        };
+        self.on(node, &[FailingTest]).filter_map(closure).collect()
+    }
+
     /// Once the controller has closed a node for an absent agent, it stays closed across that agent's return.
     fn held_by_controller<'a>(&'a self, node: &'a str) -> Vec<ClosedPeriod<'a>> {
         let made =
@@ -147,6 +162,8 @@ impl Checker<'_> {
             };
             [in_slurm, otherwise]
         });
-        ends.flatten().fold(cause.cured.0, Time::min)
+        let mut repairs = self.history.entries[node].iter().filter(|_| kind == RepairedXid);
+        let repair = repairs.find(|entry| entry.event == "ResettingGpu" && entry.time > cause.began);
+        ends.flatten().chain(repair.map(|entry| entry.time)).fold(cause.cured.0, Time::min)
     }
 }

@@ -10,13 +10,19 @@ use serde_json::Value;
 use sna_tests::{Host, poll};
 
 use super::commands::{CLOCK_FILE, KERNEL_LOG, KILLS};
-use super::history::MARKS;
+use super::history::{MARKS, WORK};
 use crate::support::Site;
+use crate::support::faults::install_script;
 
 /// While a file with this prefix exists, the mount, the unit or the script that it names is broken.
 pub const BROKEN: &str = "/var/tmp/broken";
 pub const SCRIPT: &str = "/etc/slurm-node-agent/checks.d/fans";
-const POOL_SPEC: &str = r#"{"maxUnavailable": "50%", "health": {"intervalSeconds": 2, "dampingSeconds": 0,
+/// No repair is made for the Xids 13 and 31, so a host reboots itself only when a step is there to boot it.
+const POOL_SPEC: &str = r#"{"maxUnavailable": "50%", "rollout": {"repairReboots": 1},
+    "repair": {"resetGpus": true, "maxHosts": 2},
+    "tests": {"afterFault": ["probe"], "whenIdle": ["probe"], "idleSeconds": 2, "intervalSeconds": 30},
+    "health": {"intervalSeconds": 2, "dampingSeconds": 0,
+    "xids": [{"code": 13, "action": "drain"}, {"code": 31, "action": "drain"}],
     "scriptIntervalSeconds": 2, "mounts": ["/scratch"], "units": ["site-daemon"], "disks": [{"path": "/listed"}]}}"#;
 
 pub struct ChaosCluster {
@@ -45,6 +51,14 @@ fn equip(host: &Host) {
         echo 'f+! {KERNEL_LOG}' >/etc/tmpfiles.d/kernel-log.conf
         install -D /lab/tmp/fans {SCRIPT}"#
     ));
+    for (path, what) in [("/etc/slurm-node-agent/tests.d/probe", "test"), ("/usr/bin/nvidia-smi", "reset")] {
+        let tick = format!("echo {} {what} $(date +%s.%N) >>{WORK}", host.name());
+        install_script(
+            host,
+            path,
+            &format!("for _ in 1 2 3; do {tick}; sleep 0.2; done; [ ! -e {BROKEN}-{what} ]"),
+        );
+    }
 }
 
 impl ChaosCluster {

@@ -73,6 +73,9 @@ pub fn commands_for(step: &Step) -> FaultCommands {
     let once = |cause: String| (cause, String::new());
     let stop = |unit: &str| (format!("systemctl stop {unit}"), format!("systemctl start {unit}"));
     let resume = |options: &str| format!("slurm-node-agent resume {options} || [ ! -e {STATE}/state.json ]");
+    let repaired = format!("slurm-node-agent repaired || [ ! -e {STATE}/state.json ]");
+    // The step keeps its turn until no reboot can follow.
+    let end_repair = format!("{repaired}; ! slurm-node-agent status -o json | jq -e .work.begun");
     let xid =
         |code: u32| format!("echo 'NVRM: Xid (PCI:{tag}): {code}, pid={id}, name=train' >>{KERNEL_LOG}");
     // A host has one of two addresses.
@@ -221,11 +224,20 @@ pub fn commands_for(step: &Step) -> FaultCommands {
             )
         }
         SecondXid => {
-            let cause = format!("scontrol update nodename={node} state=resume; {}", xid(48));
-            (Place::Node, Some("administrator"), (cause, resume("")))
+            let cause = format!("scontrol update nodename={node} state=resume; {}", xid(31));
+            (Place::Node, Some("administrator"), (cause, repaired))
         }
-        XidUnderDrain => (Place::Node, None, (xid(79), resume(""))),
-        Xid64 => (Place::Node, None, (xid(64), resume(""))),
+        XidUnderDrain => (Place::Node, None, (xid(13), repaired)),
+        Xid64 => (Place::Node, None, (xid(64), repaired)),
+        RepairedXid => {
+            let reset = if dice % 2 == 0 { "touch" } else { "rm -f" };
+            (Place::Node, Some("machine"), (format!("{reset} {BROKEN}-reset; {}", xid(79)), end_repair))
+        }
+        FailingTest => (
+            Place::Node,
+            Some("machine"),
+            until_mended("test", "slurm-node-agent test --tests probe", &end_repair),
+        ),
         BootWithoutKubernetes => {
             let (cause, cure) = drop_packets(&format!("PEER {{ {address}, {other_address} }}"));
             let own_table = |script: String| script.replace("chaos", &format!("chaos_{id}"));
@@ -296,9 +308,12 @@ pub fn commands_for(step: &Step) -> FaultCommands {
             let cause = format!("slurm-node-agent drain --requester s{id} --reason {tag}");
             (Place::Node, None, (cause, resume(&format!("--requester s{id}"))))
         }
-        Xid => (Place::Node, Some("gpu"), (xid(79), resume(""))),
-        RestartSlurmd => {
-            let order = r#""{\"spec\": {\"restartAt\": \"$(date -u +%FT%TZ)\"}}""#;
+        Xid => (Place::Node, Some("gpu"), (xid(13), repaired)),
+        RestartSlurmd | RequestedTest => {
+            let order = match step.kind {
+                RestartSlurmd => r#""{\"spec\": {\"restartAt\": \"$(date -u +%FT%TZ)\"}}""#,
+                _ => r#""{\"spec\": {\"test\": {\"at\": \"$(date -u +%FT%TZ)\", \"names\": [\"probe\"]}}}""#,
+            };
             (
                 Place::Kube,
                 None,

@@ -27,7 +27,7 @@ pub fn rejoin_removed(cluster: &ChaosCluster, played: &[StepRecord]) -> Result<(
         })?;
         let host = cluster.workers.iter().find(|host| host.name() == node).unwrap();
         // A new member reads this boot's kernel log afresh, and is held for an Xid in it.
-        attempt(host, &format!("{JOIN} || (($? == 3)); slurm-node-agent resume"), PATIENCE)
+        attempt(host, &format!("{JOIN} || (($? == 3)); slurm-node-agent repaired"), PATIENCE)
             .map_err(|failure| format!("{node} could not join again: {failure}"))?;
     }
     Ok(())
@@ -37,6 +37,10 @@ pub fn converge(cluster: &ChaosCluster, played: &mut [StepRecord]) -> Result<(),
     poll(PATIENCE, || {
         cluster.cancel_dead_jobs();
         let nodes = cluster.site.nodes();
+        // A fault that the agent read only after its cure may have been the third.
+        for node in nodes.iter().filter(|node| node.reason.contains("slurm-node-agent repaired")) {
+            cluster.site.kube().try_sh(format!("slurm-node-agent repaired {}", node.name));
+        }
         lift_again(cluster, &nodes, played);
         // A killed slurmctld may have forgotten that the test withdrew a reboot.
         for node in nodes.iter().filter(|node| node.is("REBOOT_ISSUED")) {

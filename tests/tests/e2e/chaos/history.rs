@@ -9,6 +9,8 @@ use super::injector::{StepRecord, Time};
 
 /// Each job appends a line to this file as it starts, and another as it ends.
 pub const MARKS: &str = "/lab/tmp/marks";
+/// A test or a reset appends a line to this file five times a second.
+pub const WORK: &str = "/lab/tmp/work";
 
 pub struct Log(Vec<(Time, String)>);
 
@@ -86,6 +88,8 @@ pub struct History {
     pub comments: BTreeMap<String, String>,
     pub slurmds: BTreeMap<String, Log>,
     pub jobs: BTreeMap<u32, Job>,
+    /// When a test or a reset was running, and where.
+    pub work: Vec<(Time, String)>,
 }
 
 impl History {
@@ -125,9 +129,25 @@ impl History {
         let comments = ctl.sh("sinfo -hN -O NodeList,Comment:200");
         let comments =
             comments.lines().map(words).map(|[node, text]| (node.to_owned(), text.to_owned())).collect();
+        let work = ctl.sh(format!("touch {WORK}; cat {WORK}"));
+        let work =
+            work.lines().map(words).map(|[node, _, time]| (time.parse().unwrap(), node.to_owned())).collect();
         let (agents, slurmds) = (logs("slurm-node-agent"), logs("slurmd"));
         let entries = workers.iter().map(|host| (host.name().to_owned(), entries(host))).collect();
-        Self { slurmctld, slurmrestd: Log::of(ctl, "slurmrestd"), agents, entries, comments, slurmds, jobs }
+        Self {
+            slurmctld,
+            slurmrestd: Log::of(ctl, "slurmrestd"),
+            agents,
+            entries,
+            comments,
+            slurmds,
+            jobs,
+            work,
+        }
+    }
+
+    pub fn count_events(&self, event: &str) -> usize {
+        self.entries.values().flatten().filter(|entry| entry.event == event).count()
     }
 
     /// Every log and every step, in order of time, for a person to read.

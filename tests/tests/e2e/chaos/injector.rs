@@ -91,11 +91,20 @@ pub fn cause(site: &Site, step: &Step) -> StepRecord {
 
 pub fn cure(site: &Site, played: &mut StepRecord) {
     let FaultCommands { place, cure, .. } = commands_for(&played.step);
-    let (host, began) = (host_of(site, &played.step, place), now());
+    let host = host_of(site, &played.step, place);
+    let is_repair = matches!(played.step.kind, Kind::RepairedXid | Kind::FailingTest);
+    if is_repair && played.landed.is_some() {
+        machines::attend_repair(&host);
+    }
+    let began = now();
     let is_reboot = matches!(played.step.kind, Kind::ScontrolReboot | Kind::RebootForJob);
     match played.step.kind {
         Kind::PowerCut => host.boot(),
         Kind::Twin if played.landed.is_some() => machines::remove_twin(site),
+        _ if is_repair => drop(poll(CURE_PATIENCE, || {
+            host.boot();
+            attempt(&host, &cure, Duration::ZERO)
+        })),
         _ if is_reboot => machines::await_reboot_order(site, &played.step),
         _ => {}
     }

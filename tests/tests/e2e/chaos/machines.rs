@@ -52,3 +52,13 @@ pub fn reboot_if_ordered(site: &Site, host: &Host) -> bool {
     });
     true
 }
+
+/// Boots the host when a repair has rebooted it, until the agent has done what it can or a while has passed.
+pub fn attend_repair(host: &Host) {
+    let is_over = "sleep 1; slurm-node-agent status -o json |
+        jq -e '.work.quarantined or .phase == \"Ready\" or (.work.message // \"\") == \"\"'";
+    let _ = sna_tests::poll(Duration::from_secs(30), || {
+        host.boot();
+        attempt(host, is_over, Duration::ZERO)
+    });
+}

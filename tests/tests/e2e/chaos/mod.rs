@@ -27,6 +27,8 @@ use crate::support::assert_has;
 const FULL: Size = Size { hosts: 10, acts: 4, rounds: 4, act_seconds: 72.0, with_slow_faults: true };
 const SHORT: Size = Size { hosts: 4, acts: 1, rounds: 1, act_seconds: 12.0, with_slow_faults: false };
 const FOCUSED_HOSTS: usize = 4;
+const REPAIR_EVENTS: [&str; 6] =
+    ["TestPassed", "TestFailed", "TestGaveWay", "ResettingGpu", "Rebooting", "Quarantined"];
 const LONGEST_JOB: u32 = 12;
 /// Each run leaves its steps and all logs here.
 const TIMELINES: &str = env!("CARGO_TARGET_TMPDIR");
@@ -35,6 +37,8 @@ struct Outcome {
     played: Vec<StepRecord>,
     verdict: Verdict,
     jobs: usize,
+    /// How often the agents logged each of [`REPAIR_EVENTS`].
+    repairs: [(&'static str, usize); 6],
     /// From the last fault's end.
     converged_in: Duration,
 }
@@ -55,6 +59,7 @@ impl Outcome {
             verdict.closed_periods_watched,
             verdict.comments_watched
         );
+        println!("  {:?}", self.repairs);
         let lost = [
             (&"jobs lost to a fault itself", &verdict.jobs_lost_to_faults),
             (&"drains lost before they were seen", &verdict.drains_lost_unseen),
@@ -96,15 +101,17 @@ fn run(cluster: &ChaosCluster, seed: u64, steps: &[Step], longest_job: u32) -> O
     let excused = verdict.excused.values().flatten().chain(&verdict.jobs_lost_to_faults);
     let excused: Vec<&str> = excused.chain(&verdict.drains_lost_unseen).map(String::as_str).collect();
     std::fs::write(format!("{TIMELINES}/chaos-{seed}.excused"), excused.join("\n")).unwrap();
-    Outcome { played, verdict, jobs: history.jobs.len(), converged_in }
+    let repairs = REPAIR_EVENTS.map(|event| (event, history.count_events(event)));
+    Outcome { played, verdict, repairs, jobs: history.jobs.len(), converged_in }
 }
 
 #[test]
 fn a_short_run_keeps_the_promises_and_breaking_them_is_noticed() {
     let cluster = ChaosCluster::new(SHORT.hosts, false);
-    let Outcome { verdict, jobs, .. } = run(&cluster, 0, &schedule::plan(0, SHORT), LONGEST_JOB);
+    let Outcome { verdict, jobs, repairs: [(_, tests), ..], .. } =
+        run(&cluster, 0, &schedule::plan(0, SHORT), LONGEST_JOB);
     assert_eq!(verdict.violations, [""; 0], "see {TIMELINES}");
-    assert!(jobs > 0 && verdict.drains_watched > 0 && verdict.closed_periods_watched > 0);
+    assert!(jobs > 0 && tests > 0 && verdict.drains_watched > 0 && verdict.closed_periods_watched > 0);
     break_the_rules(&cluster);
 }
 

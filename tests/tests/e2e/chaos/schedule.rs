@@ -12,15 +12,16 @@ const EACH_ACT: [Kind; 6] =
     [KillController, ControllerClockJump, ExpiredSlurmToken, CutControlPlanes, DeleteBundle, Reconfigure];
 /// These take too long for a short run.
 #[rustfmt::skip]
-const SLOW: [Kind; 8] = [
+const SLOW: [Kind; 11] = [
     WrongKeyInSecret, KillSlurmctld, Xid64, BootWithoutKubernetes, ScontrolReboot, RebootForJob, NewAddress, Twin,
+    RepairedXid, RepairedXid, FailingTest,
 ];
 #[rustfmt::skip]
-const EACH_ROUND: [Kind; 27] = [
+const EACH_ROUND: [Kind; 28] = [
     KillAgent, KillAgentAtStep, KillSlurmd, RestartDbus, CutFromKubernetes, CutFromSlurm, LossyNetwork, FullDisk,
     ReadOnlyDisk, DamagedFile, ClockJump, PowerCut, ExpiredCredential, DeleteRecord, ScontrolDrain, ScontrolResume,
     LostMount, StoppedUnit, FullListedDisk, FailingScript, SecondXid, XidUnderDrain, DelayedRelease,
-    SpecDrain, SpecDrain, HostDrain, RestartSlurmd,
+    SpecDrain, SpecDrain, HostDrain, RestartSlurmd, RequestedTest,
 ];
 /// Past the 30 s after which the controller gives Slurm up, and past many Leases.
 const LONG_OUTAGE: f64 = 40.0;

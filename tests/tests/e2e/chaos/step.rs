@@ -51,20 +51,24 @@ pub enum Kind {
     DelayedRelease,
     NewAddress,
     Twin,
+    /// One that the agent repairs, by a reset or else by a reboot.
+    RepairedXid,
+    FailingTest,
 
     // Ordinary work, for the faults to land in.
     SpecDrain,
     HostDrain,
     Xid,
     RestartSlurmd,
+    RequestedTest,
     Comment,
     ReserveMemory,
 }
 
 use Kind::*;
 
-pub const XIDS: [Kind; 4] = [Xid, SecondXid, XidUnderDrain, Xid64];
-pub const BOOTS: [Kind; 3] = [PowerCut, ScontrolReboot, RebootForJob];
+pub const XIDS: [Kind; 5] = [Xid, SecondXid, XidUnderDrain, Xid64, RepairedXid];
+pub const BOOTS: [Kind; 5] = [PowerCut, ScontrolReboot, RebootForJob, RepairedXid, FailingTest];
 
 impl Kind {
     pub fn is_fault(self) -> bool {

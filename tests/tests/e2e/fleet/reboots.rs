@@ -138,11 +138,11 @@ fn repair_gives_up_and_a_clean_shutdown_drains_first() {
     site.wait_for_reason("n2", "slurm-node-agent: shutting down");
 
     boot_until(&site, "n1", "the repairs", |member| {
-        text(&condition(member, "Ready")["message"]).contains("back after 2 repair reboots")
+        text(&condition(member, "Ready")["message"]).contains("no repair that the pool allows has mended")
     });
     assert_eq!(boots(&sick), 2);
     site.runs_a_job("n2");
-    sick.sh("slurm-node-agent resume --wait; systemctl restart slurm-node-agent");
+    sick.sh("slurm-node-agent repaired --wait; systemctl restart slurm-node-agent");
     site.runs_a_job("n1");
     assert_eq!(boots(&sick), 2);
 }

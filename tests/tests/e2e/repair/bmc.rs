@@ -24,9 +24,9 @@ fn set_login(site: &Site, key: &str, value: &str) {
 }
 
 /// Scales the pool down by one. A host that is drained goes into standby first.
-fn stand_by(site: &Site, name: &str, others: u32) {
+fn stand_by(site: &Site, name: &str) {
     site.cli(&format!("drain {name} --reason spare"));
-    site.set_pool(&format!(r#"{{"replicas": {others}}}"#));
+    site.set_pool(r#"{"replicas": 1}"#);
     site.wait_for_member(name, "to stand by", |member| member["spec"]["assigned"]["standby"] == true);
     site.cli(&format!("resume {name}"));
 }
@@ -42,11 +42,11 @@ fn wait_for_power(site: &Site, name: &str, what: &str, test: impl Fn(&serde_json
     });
 }
 
-fn with_bmcs<const N: usize>(numbers: [usize; N]) -> (Site, [Host; N]) {
+fn with_bmcs() -> (Site, [Host; 2]) {
     let site = Site::new();
     site.set_slurm_conf(&[("SlurmdTimeout", "10"), QUICK_BACKFILL]);
-    let hosts = site.join_all(numbers);
-    hosts.iter().take(2).for_each(Host::add_bmc);
+    let hosts = site.join_all([1, 2]);
+    hosts.iter().for_each(Host::add_bmc);
     site.set_pool(
         r#"{"bmc": {"secretName": "bmcs", "powerOffStandby": true}, "repair": {"powerCycle": true, "hungSeconds": 1}}"#,
     );
@@ -55,12 +55,12 @@ fn with_bmcs<const N: usize>(numbers: [usize; N]) -> (Site, [Host; N]) {
 
 #[test]
 fn a_hung_host_is_cycled_and_standby_switches_one_off_and_on() {
-    let (site, [hung, spare, _]) = with_bmcs([1, 2, 3]);
+    let (site, [hung, spare]) = with_bmcs();
     wait_for_bmc(&site, "n1", "Confirmed");
     site.wait_for_pool("BmcsUsable", |_, usable| usable["status"] == "True");
 
     let spares_job = site.start_job("n2");
-    stand_by(&site, "n2", 2);
+    stand_by(&site, "n2");
     site.wait_for_phase("n2", "Draining");
     assert_eq!(switches(&site, "n2"), 0);
     spares_job.finish();
@@ -94,12 +94,12 @@ fn a_hung_host_is_cycled_and_standby_switches_one_off_and_on() {
 
 #[test]
 fn a_bmc_that_cannot_be_trusted_or_used_switches_nothing() {
-    let (site, [host, _]) = with_bmcs([1, 2]);
+    let (site, [host, _]) = with_bmcs();
     wait_for_bmc(&site, "n1", "Confirmed");
     set_login(&site, "n1.password", "guessed-wrongly");
     wait_for_bmc(&site, "n1", "Unauthorized");
     // From here on the host asks to be switched off.
-    stand_by(&site, "n1", 1);
+    stand_by(&site, "n1");
     site.wait_for_member("n1", "to ask", |member| {
         member["status"]["agent"]["work"]["wantsPower"] == "Standby"
     });

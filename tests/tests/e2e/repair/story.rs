@@ -62,7 +62,9 @@ fn a_fault_is_told_repaired_tested_and_remembered() {
     log_xid(&host, 79);
     let names_it = ["hardware fault on n1", "GPU 0000:12:00.0", "Xid 79", "UUID GPU-"];
     assert_has(&shows("the job's output", "cat /lab/tmp/train.out", "Xid"), &names_it);
-    site.wait_for_message("n1", "Ready", "waiting for jobs to end, and will then reset the GPU");
+    site.wait_for_member("n1", "to wait for the job", |member| {
+        member.to_string().contains("will then reset the GPU")
+    });
     assert!(!host.try_sh("test -e /lab/tmp/resets").success(), "a GPU was reset under a job");
     site.ctl().sh("touch /lab/tmp/end");
     let record =

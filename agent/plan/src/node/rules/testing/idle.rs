@@ -66,6 +66,7 @@ impl NodeReconciler<'_> {
         let next = self.idle_tests().find(|(_, wait)| *wait == 0).map(|(name, _)| name.clone());
         let running =
             self.saved.tests.running.clone().filter(|it| it.occasion == Occasion::Idle && has_begun);
+        let running = running.filter(|it| self.observed.orders.tests.when_idle.contains(&it.name));
         let next = running.map(|it| it.name).or(next).filter(|_| has_begun || self.seconds_until_idle() == 0);
         match next.filter(|_| is_free && !self.must_give_way()) {
             Some(name) => {

@@ -13,8 +13,8 @@ SLOW := ::direct lab:: election:: doctor::job doctor::rare doctor::host::faults_
 	a_host_removed_while_cut_off kubelet::the_chart slurm_takes_every_option topology::rails \
 	partitions::core topology::core on_stock_values_a_partition the_chart_lets_the_controller stand_in:: \
 	a_slow_health_check key_change:: overlay::join_and_doctor accounting::
-# It holds a lab for eleven minutes, so `make test-slow` gives it one of its own.
-OVERLAY := overlay::twenty_nodes
+# Each of these holds a lab for minutes, so `make test-slow` gives them one of their own.
+THIRD_LAB := overlay::twenty_nodes repair::
 # `make test` runs these in its second lab, so that both labs finish at about the same time.
 SECOND_LAB := hosts:: gpus::declaring:: login::
 # The promises that depend most on Slurm's version.
@@ -49,12 +49,12 @@ beside = @trap 'kill 0' INT; (export SNA_LAB_NAME=$@; $2) >$(TARGET)/$@.log 2>&1
 
 # The core's tests go by the Service proxy on Slurm 26.05, and by the direct route on 24.11.
 test: build-tests
-	$(call beside, SNA_SLURM=26.05 $(E2E) $(addprefix --skip ,$(PROMISES) $(SLOW) $(OVERLAY) $(SECOND_LAB)), \
+	$(call beside, SNA_SLURM=26.05 $(E2E) $(addprefix --skip ,$(PROMISES) $(SLOW) $(THIRD_LAB) $(SECOND_LAB)), \
 		nice $(MAKE) --keep-going unit test-chart && SNA_SLURM=24.11 $(E2E) core:: --skip ::proxy --skip accounting:: && \
 		SNA_SLURM=26.05 $(E2E) $(SECOND_LAB) $(addprefix --skip ,$(PROMISES) $(SLOW)))
 
 test-slow: build-tests
-	$(call beside, $(MAKE) --assume-old=build-tests test-slow-list, SNA_SLURM=26.05 SNA_HOSTS=9 $(E2E) $(OVERLAY))
+	$(call beside, $(MAKE) --assume-old=build-tests test-slow-list, SNA_SLURM=26.05 SNA_HOSTS=9 $(E2E) $(THIRD_LAB))
 
 test-slow-list: build-tests
 	$(call beside, $(MAKE) --assume-old=build-tests test-promises, \

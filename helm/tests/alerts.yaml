@@ -213,3 +213,16 @@ tests:
             exp_annotations:
               summary: Hosts in pool gpu differ from the others in firmware, drivers, kernel or link width.
               description: To see which hosts, run `kubectl -n slurm describe hostpool gpu`.
+  - interval: 1m
+    input_series:
+      - series: slurm_node_agent_controller_members_quarantined{namespace="slurm", pool="gpu"}
+        values: 0x5 2x60
+    alert_rule_test:
+      - {alertname: SlurmNodeAgentHostsQuarantined, eval_time: 5m}
+      - alertname: SlurmNodeAgentHostsQuarantined
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: slurm, pool: gpu}
+            exp_annotations:
+              summary: Pool gpu has 2 host(s) in quarantine.
+              description: They stay out until they are repaired. To see the hosts and the parts, run `slurm-node-agent -n slurm history`.

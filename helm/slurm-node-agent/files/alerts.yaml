@@ -77,6 +77,12 @@ groups:
         annotations:
           summary: Pool {{ $labels.pool }} has {{ $value }} host(s) with a warning from the {{ $labels.check }} check.
           description: They still take jobs. To see the hosts and the parts, run `slurm-node-agent -n {{ $labels.namespace }} doctor`.
+      - alert: SlurmNodeAgentHostsQuarantined
+        expr: max by (namespace, pool) (slurm_node_agent_controller_members_quarantined{namespace="NAMESPACE"}) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Pool {{ $labels.pool }} has {{ $value }} host(s) in quarantine.
+          description: They stay out until they are repaired. To see the hosts and the parts, run `slurm-node-agent -n {{ $labels.namespace }} history`.
       - alert: SlurmNodeAgentHostsDiffer
         expr: |
           min by (namespace, pool) (slurm_node_agent_controller_pool_condition{namespace="NAMESPACE", condition="HostsAlike"}) == 0

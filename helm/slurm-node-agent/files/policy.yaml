@@ -47,8 +47,10 @@ spec:
         request.userInfo.?extra[?'authentication.kubernetes.io/pod-name'][?0].orValue('-')
       message: a sidecar may ask only for its own pod
       reason: Forbidden
-    - expression: variables.resource != 'nodesetmembers' || object.?status.?slurm == oldObject.?status.?slurm
-      message: only the controller may write status.slurm
+    - expression: >-
+        variables.resource != 'nodesetmembers' ||
+        object.?status.?slurm == oldObject.?status.?slurm && object.?status.?bmc == oldObject.?status.?bmc
+      message: only the controller may write status.slurm and status.bmc
       reason: Forbidden
     - expression: >-
         variables.resource != 'events' ||

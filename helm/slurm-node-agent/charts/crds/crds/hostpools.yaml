@@ -53,6 +53,28 @@ spec:
           spec:
             description: Settings for every host of the pool. An empty spec works.
             properties:
+              bmc:
+                description: Lets the controller switch the hosts' power through Redfish.
+                nullable: true
+                properties:
+                  powerOffStandby:
+                    description: Turn a host off while it is in standby, unless it is also a Kubernetes Node.
+                    type: boolean
+                  secretName:
+                    description: |-
+                      A Secret with the keys address, username, password and ca.crt. In address, {name} stands for the
+                      member's name. A key such as gpu01.address is for that host alone.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: >-
+                        hosts can read the Secrets whose names start with sna-pool-, so choose another
+                        name
+                      rule: "!self.startsWith('sna-pool-')"
+                required:
+                - secretName
+                type: object
               expect:
                 description: The hardware that each host must have. A host with less is drained.
                 nullable: true
@@ -634,6 +656,51 @@ spec:
                 x-kubernetes-validations:
                 - message: maxUnavailable is a count of at least 1, or a percentage from 1% to 100%
                   rule: "type(self) == int ? self >= 1 : self.matches('^(100|[1-9][0-9]?)%$')"
+              repair:
+                description: What a faulty host may try by itself, and when it is quarantined.
+                nullable: true
+                properties:
+                  hungSeconds:
+                    description: How long a host must have been silent before it counts as hung. Default 600.
+                    format: int64
+                    maximum: 86400.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  maxHosts:
+                    description: >-
+                      How many hosts may be in repair at once. The default is 10% of the pool, and at
+                      least one.
+                    format: int64
+                    maximum: 1000.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  powerCycle:
+                    description: >-
+                      Cycle the power of a host that is hung, or that reboots have not mended. Needs
+                      spec.bmc.
+                    type: boolean
+                  quarantineDays:
+                    description: Default 14.
+                    format: int64
+                    maximum: 365.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  quarantineFaults:
+                    description: |-
+                      A host or a part is quarantined at this many hardware faults within quarantineDays. Default 3, and 0
+                      quarantines nothing.
+                    format: int64
+                    maximum: 32.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  resetGpus:
+                    description: Reset a GPU whose fault a reset may mend.
+                    type: boolean
+                type: object
               replicas:
                 description: >-
                   How many hosts take jobs. The others are drained and kept in standby. The
@@ -819,6 +886,107 @@ spec:
                     nullable: true
                     type: integer
                 type: object
+              tests:
+                description: Which tests prove a host healthy, and when they run.
+                nullable: true
+                properties:
+                  afterFault:
+                    description: |-
+                      The tests that a host must pass after a hardware fault. Default: the quick test of the faulty part,
+                      if its tool is installed.
+                    items:
+                      maxLength: 32
+                      pattern: ^[A-Za-z0-9][A-Za-z0-9_.-]{0,31}$
+                      type: string
+                    maxItems: 8
+                    nullable: true
+                    type: array
+                  atJoin:
+                    description: The tests that a new host must pass before its first job.
+                    items:
+                      maxLength: 32
+                      pattern: ^[A-Za-z0-9][A-Za-z0-9_.-]{0,31}$
+                      type: string
+                    maxItems: 8
+                    type: array
+                  idleSeconds:
+                    description: How long a host must have been idle before such a test. Default 1800.
+                    format: int64
+                    maximum: 604800.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  intervalSeconds:
+                    description: >-
+                      How long after its last run such a test is due again. Default 604800, which is
+                      a week.
+                    format: int64
+                    maximum: 31536000.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  options:
+                    description: Settings of single tests.
+                    items:
+                      description: The settings of one test.
+                      properties:
+                        directory:
+                          description: The folder that fio writes its file in. Default /var/tmp.
+                          maxLength: 255
+                          nullable: true
+                          pattern: ^/[^\x00-\x1f\x7f]*$
+                          type: string
+                        minScore:
+                          description: The least score that passes, in the test's unit.
+                          format: int64
+                          maximum: 9007199254740992
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        name:
+                          description: The test.
+                          maxLength: 32
+                          pattern: ^[A-Za-z0-9][A-Za-z0-9_.-]{0,31}$
+                          type: string
+                        seconds:
+                          description: How long it loads the host.
+                          format: int64
+                          maximum: 86400.0
+                          minimum: 1.0
+                          nullable: true
+                          type: integer
+                        timeoutSeconds:
+                          description: "It fails if it has not ended after this long. Default: 600 more than seconds."
+                          format: int64
+                          maximum: 172800.0
+                          minimum: 1.0
+                          nullable: true
+                          type: integer
+                      required:
+                      - name
+                      type: object
+                    maxItems: 32
+                    type: array
+                  tolerancePercent:
+                    description: |-
+                      How far a score may be below the median of the pool's hosts with like hardware.
+                      Default 20, and 100 compares nothing.
+                    format: int64
+                    maximum: 100.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  whenIdle:
+                    description: >-
+                      The tests that a host runs when it has been idle. They stop for any job that
+                      waits.
+                    items:
+                      maxLength: 32
+                      pattern: ^[A-Za-z0-9][A-Za-z0-9_.-]{0,31}$
+                      type: string
+                    maxItems: 8
+                    type: array
+                type: object
               topology:
                 description: >-
                   Makes hosts discover their switches and report them to Slurm. An empty object,
@@ -883,7 +1051,7 @@ spec:
                 default: []
                 description: |-
                   Ready, ConfigValid, AddressRoutable, RestApiReachable, RoomForNodes, ConfigApplied, RolloutHealthy,
-                  VersionsSupported and HostsAlike. Each message says how to fix the problem.
+                  VersionsSupported, HostsAlike and BmcsUsable. Each message says how to fix the problem.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -1005,6 +1173,13 @@ spec:
                 maximum: 4294967295
                 minimum: 0.0
                 type: integer
+              quarantinedHosts:
+                default: 0
+                description: Members in quarantine.
+                format: int64
+                maximum: 4294967295
+                minimum: 0.0
+                type: integer
               readyCpus:
                 default: 0
                 description: The hardware threads of members in phase Ready.
@@ -1026,6 +1201,12 @@ spec:
                 maximum: 4294967295
                 minimum: 0.0
                 type: integer
+              repairs:
+                default: []
+                description: The hosts that may be in repair now.
+                items:
+                  type: string
+                type: array
               replicas:
                 default: 0
                 description: Hosts that are not in standby.
@@ -1056,6 +1237,29 @@ spec:
                 default: false
                 description: True while a Kubernetes Node may still have the pool's taint.
                 type: boolean
+              testMedians:
+                default: []
+                description: The median score of each test, for each kind of hardware.
+                items:
+                  description: The median score of one test, among the hosts with like hardware.
+                  properties:
+                    hardware:
+                      default: ""
+                      description: A fingerprint of the hosts' CPUs, GPUs and RDMA adapters.
+                      type: string
+                    score:
+                      default: 0
+                      description: In the test's unit.
+                      format: int64
+                      maximum: 9007199254740992
+                      minimum: 0.0
+                      type: integer
+                    test:
+                      default: ""
+                      description: The test.
+                      type: string
+                  type: object
+                type: array
               topology:
                 description: The topology that hosts have discovered, and whether Slurm uses it.
                 nullable: true
@@ -1120,6 +1324,10 @@ spec:
         x-kubernetes-validations:
         - message: the name must be at most 63 characters
           rule: size(self.metadata.name) <= 63
+        - message: >-
+            repair.powerCycle needs spec.bmc, which names the Secret with the BMCs'
+            addresses and passwords
+          rule: "!self.spec.?repair.?powerCycle.orValue(false) || has(self.spec.bmc)"
     served: true
     storage: true
     subresources:

@@ -69,6 +69,23 @@ spec:
                 description: What the controller has assigned to the host. Do not edit it.
                 nullable: true
                 properties:
+                  faultsElsewhere:
+                    description: The faulty part has recently failed in other hosts too.
+                    nullable: true
+                    properties:
+                      faults:
+                        default: 0
+                        description: How often.
+                        format: int64
+                        maximum: 4294967295
+                        minimum: 0.0
+                        type: integer
+                      part:
+                        default: ""
+                        description: Its UUID or serial number.
+                        maxLength: 160
+                        type: string
+                    type: object
                   grant:
                     description: Present while it is the host's turn to do planned work.
                     nullable: true
@@ -167,6 +184,46 @@ spec:
                     nullable: true
                     pattern: ^[a-z0-9][a-z0-9.-]*$
                     type: string
+                  power:
+                    description: >-
+                      Present while the controller switches the host's power, and while it has the
+                      host off.
+                    nullable: true
+                    properties:
+                      boot:
+                        default: ""
+                        description: >-
+                          The boot that it ends. The host takes no job in that boot while the order
+                          stands.
+                        maxLength: 12
+                        type: string
+                      cause:
+                        default: Repair
+                        description: Hung, Repair or Standby.
+                        enum:
+                        - Hung
+                        - Standby
+                        - Repair
+                        type: string
+                      since:
+                        default: "1970-01-01T00:00:00Z"
+                        description: When that stage began.
+                        maxLength: 32
+                        type: string
+                      stage:
+                        default: Starting
+                        description: Ordered, Stopping, Off, Starting or Started.
+                        enum:
+                        - Ordered
+                        - Stopping
+                        - "Off"
+                        - Started
+                        - Starting
+                        type: string
+                    type: object
+                  repair:
+                    description: It is the host's turn to be repaired.
+                    type: boolean
                   standby:
                     description: The pool has more hosts than its replicas, so this one is in standby.
                     type: boolean
@@ -211,6 +268,14 @@ spec:
                 nullable: true
                 pattern: ^2\d{3}-\d\d-\d\dT\d\d:\d\d:\d\dZ$
                 type: string
+              repairedAt:
+                description: >-
+                  Says that the host was repaired at this time. It ends a quarantine, and clears
+                  the faults until then.
+                format: date-time
+                nullable: true
+                pattern: ^2\d{3}-\d\d-\d\dT\d\d:\d\d:\d\dZ$
+                type: string
               restartAt:
                 description: >-
                   Restarts slurmd once, not before this time, within the pool's maxUnavailable.
@@ -219,6 +284,26 @@ spec:
                 nullable: true
                 pattern: ^2\d{3}-\d\d-\d\dT\d\d:\d\d:\d\dZ$
                 type: string
+              test:
+                description: Runs tests once, after the node's jobs have ended.
+                nullable: true
+                properties:
+                  at:
+                    description: When they were asked for. To test again, set a later time.
+                    format: date-time
+                    pattern: ^2\d{3}-\d\d-\d\dT\d\d:\d\d:\d\dZ$
+                    type: string
+                  names:
+                    description: "The tests. Default: the pool's atJoin, or else each quick test whose tool the host has."
+                    items:
+                      maxLength: 32
+                      pattern: ^[A-Za-z0-9][A-Za-z0-9_.-]{0,31}$
+                      type: string
+                    maxItems: 8
+                    type: array
+                required:
+                - at
+                type: object
               topology:
                 description: >-
                   The node's place in Slurm's topology, such as `tree:root:leaf7`. Needs Slurm
@@ -238,6 +323,10 @@ spec:
                 description: The agent's own state.
                 nullable: true
                 properties:
+                  boot:
+                    description: The start of the kernel's boot id.
+                    maxLength: 12
+                    type: string
                   departure:
                     description: "The agent's last word: Left, or BackedOut of a join that failed."
                     enum:
@@ -508,6 +597,74 @@ spec:
                     description: The revision of that bundle.
                     maxLength: 64
                     type: string
+                  tests:
+                    description: The results of its tests.
+                    nullable: true
+                    properties:
+                      givesWay:
+                        description: >-
+                          The host is closed for a test that gives way to jobs, and must hear of any that
+                          waits.
+                        type: boolean
+                      joinDue:
+                        description: The host has yet to pass the pool's atJoin.
+                        type: boolean
+                      requested:
+                        description: The tests of that request.
+                        items:
+                          maxLength: 32
+                          type: string
+                        maxItems: 8
+                        type: array
+                      results:
+                        description: The last result of each test.
+                        items:
+                          description: The last run of one test.
+                          properties:
+                            again:
+                              description: It must run again, and pass, before the node opens.
+                              type: boolean
+                            at:
+                              default: "1970-01-01T00:00:00Z"
+                              description: When it ended.
+                              maxLength: 32
+                              type: string
+                            message:
+                              description: Why it did not pass.
+                              maxLength: 160
+                              type: string
+                            name:
+                              default: ""
+                              description: The test.
+                              maxLength: 32
+                              type: string
+                            score:
+                              description: In the test's unit. More is better.
+                              format: int64
+                              maximum: 9007199254740992
+                              minimum: 0.0
+                              nullable: true
+                              type: integer
+                            verdict:
+                              default: CannotRun
+                              description: Passed, Failed, Slow, Skipped for lack of the hardware, or CannotRun.
+                              enum:
+                              - Passed
+                              - Failed
+                              - Slow
+                              - Skipped
+                              - CannotRun
+                              type: string
+                          type: object
+                        maxItems: 8
+                        type: array
+                      testedFor:
+                        description: The latest request for which every test has ended.
+                        format: date-time
+                        nullable: true
+                        pattern: ^2\d{3}-\d\d-\d\dT\d\d:\d\d:\d\dZ$
+                        type: string
+                    type: object
                   version:
                     default: ""
                     description: The agent's version.
@@ -549,8 +706,17 @@ spec:
                       pending:
                         description: The host still has to re-register, reboot or restart slurmd, or is doing so now.
                         type: boolean
+                      quarantined:
+                        description: The host stays out until it has been repaired by hand.
+                        type: boolean
                       rebootedFor:
                         description: The latest rebootAt for which the host has rebooted.
+                        format: date-time
+                        nullable: true
+                        pattern: ^2\d{3}-\d\d-\d\dT\d\d:\d\d:\d\dZ$
+                        type: string
+                      repairedFor:
+                        description: The latest repairedAt that the host has acted on.
                         format: date-time
                         nullable: true
                         pattern: ^2\d{3}-\d\d-\d\dT\d\d:\d\d:\d\dZ$
@@ -580,7 +746,42 @@ spec:
                           type: string
                         maxItems: 8
                         type: array
+                      wantsPower:
+                        description: "Why the host asks the controller to switch its power: Repair or Standby."
+                        enum:
+                        - Hung
+                        - Standby
+                        - Repair
+                        - null
+                        nullable: true
+                        type: string
+                      wantsRepair:
+                        description: The host is in repair, or has no job left and waits for its turn to be.
+                        type: boolean
                     type: object
+                type: object
+              bmc:
+                description: >-
+                  Whether the controller can switch the host's power, if the pool has `bmc`. Only
+                  the controller writes it.
+                nullable: true
+                properties:
+                  message:
+                    default: ""
+                    description: The cause and its fix, or else what the BMC says is unhealthy.
+                    maxLength: 400
+                    type: string
+                  reason:
+                    default: ""
+                    description: >-
+                      Confirmed, NotConfigured, Unreachable, Untrusted, Unauthorized, WrongMachine,
+                      BadAnswer or NotSwitched.
+                    maxLength: 32
+                    type: string
+                  usable:
+                    default: false
+                    description: The BMC answers, takes the password and is this machine's.
+                    type: boolean
                 type: object
               conditions:
                 description: Ready, Registered, Healthy, ConfigApplied and Drained.
@@ -668,7 +869,7 @@ spec:
                     items:
                       maxLength: 256
                       type: string
-                    maxItems: 64
+                    maxItems: 8
                     type: array
                   gpus:
                     default: 0
@@ -823,13 +1024,16 @@ spec:
                     type: string
                 type: object
               phase:
-                description: One of Joining, Ready, Draining, Drained, Standby, Down, Leaving and Unknown.
+                description: >-
+                  One of Joining, Ready, Draining, Drained, Standby, Testing, Down, Leaving and
+                  Unknown.
                 enum:
                 - Joining
                 - Ready
                 - Draining
                 - Drained
                 - Standby
+                - Testing
                 - Down
                 - Leaving
                 - Unknown
@@ -907,6 +1111,10 @@ spec:
                           type: string
                       type: object
                     type: array
+                  jobsWaiting:
+                    description: "While the host is closed for a test that gives way to jobs: whether a job that could use it waits."
+                    nullable: true
+                    type: boolean
                   partitions:
                     default: []
                     description: The partitions that the node is in.

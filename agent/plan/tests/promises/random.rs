@@ -199,7 +199,10 @@ fn rare_events(seed: u64, setup: &Setup) -> Vec<Event> {
             Refuse("EndStrayTest"),
             AgentRestarts,
         ],
-        13 | 14 => vec![JobsEnd, IdleTests(true), Wait(20_000), Submit(1), Wait(3000)],
+        13 | 14 => {
+            let job_comes = [Submit(0), JobsEnd, Wait(9000), Submit(1), Wait(3000)];
+            [vec![IdleTests(true)], (0..5).flat_map(|_| job_comes.clone()).collect()].concat()
+        }
         15 => vec![JobsEnd, ResetFails(true), Xid(79), Wait(20_000)],
         16 => vec![Refuse("Undrain"), MountLost(true), Wait(3000), MountLost(false), Wait(3000)],
         17 => vec![AdminSetsDown(1), Wait(10_000), Refuse("KeepForeign"), Reboots, Wait(60_000)],

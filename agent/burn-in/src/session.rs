@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::time::Duration;
 
+use nix::errno::Errno;
 use sna_hardware::process::{ChildId, PipedChild};
 use sna_host::programs;
 use sna_plan::burn_in::TestOutcome;
@@ -91,8 +92,12 @@ impl Session {
     /// A tool that hangs fails, since that is what a broken device makes it do.
     pub async fn run(&self, command: &mut Command) -> Result<ToolOutput, TestOutcome> {
         let name = command.as_std().get_program().display().to_string();
-        let mut child = PipedChild::spawn(command.process_group(0))
-            .map_err(|error| TestOutcome::cannot_run(&format!("{name} cannot be started: {error}")))?;
+        let mut child = PipedChild::spawn(command.process_group(0)).map_err(|error| {
+            TestOutcome::cannot_run(&match error.raw_os_error().map(Errno::from_raw) {
+                Some(Errno::ENOEXEC) => format!("{name} is no program: a script must begin with #!"),
+                _ => format!("{name} cannot be started: {error}"),
+            })
+        })?;
         let (group, mut stdout, mut stderr) = (ProcessGroup(child.id), Vec::new(), Vec::new());
         let reading = async {
             _ = child.read(tail(&mut stdout), tail(&mut stderr)).await;

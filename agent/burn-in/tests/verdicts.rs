@@ -111,7 +111,7 @@ fn only_what_a_tool_says_of_the_hardware_is_a_failure() {
         (fio::verdict, 1, &fio(28), CannotRun),
         (site::verdict, 0, "score: 7\n", Passed),
         (site::verdict, 1, "too hot\n", Failed),
-        (site::verdict, 127, "no such program\n", CannotRun),
+        (site::verdict, 2, "Syntax error\n", CannotRun),
     ];
     for (read, code, text, verdict) in cases {
         assert_eq!(read(&printed(code, text)).verdict, verdict, "{text}");

@@ -111,7 +111,7 @@ impl Job {
             })
     }
 
-    /// Slurm takes the id of an array's last task for the whole array.
+    /// `scontrol` takes the id of an array's last task for the whole array.
     pub(crate) fn exact_id(&self) -> String {
         match (self.array_job_id.get(), self.array_task_id.value()) {
             (Some(array), partition::Value::Count(task)) => format!("{array}_{task}"),

@@ -106,7 +106,11 @@ impl Slurm {
     }
 
     async fn set_admin_comment(&self, job: &Job, text: &str) -> Result<(), SlurmError> {
-        on_route!(self.set_admin_comment(&job.exact_id(), text))
+        match self {
+            // slurmrestd refuses the id of an array's task, and takes a plain id for one task alone.
+            Self::Rest(rest) => rest.set_admin_comment(job.job_id, text).await,
+            Self::Scontrol(scontrol) => scontrol.set_admin_comment(&job.exact_id(), text).await,
+        }
     }
 
     pub async fn is_reserved(&self, node: &NodeName, holder: ReservedBy) -> Result<bool, SlurmError> {

@@ -106,7 +106,7 @@ impl Rest {
         required(self.call(Method::GET, &format!("job/{id}"), None).await?.jobs, "jobs")
     }
 
-    pub(crate) async fn set_admin_comment(&self, job: &str, text: &str) -> Result<(), SlurmError> {
+    pub(crate) async fn set_admin_comment(&self, job: u32, text: &str) -> Result<(), SlurmError> {
         self.call(Method::POST, &format!("job/{job}"), Some(json!({"admin_comment": text}))).await.map(drop)
     }
 

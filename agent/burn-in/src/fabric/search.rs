@@ -81,7 +81,7 @@ pub async fn find_slow_hosts(options: &FabricOptions, show: impl Fn(&str)) -> an
                 other.name,
                 match verdict {
                     LinkVerdict::Fast => format!("{least} MB/s"),
-                    LinkVerdict::Slow(how) => format!("slow, with {how}"),
+                    LinkVerdict::Slow(how) | LinkVerdict::InSlowPair(how) => format!("slow, with {how}"),
                     LinkVerdict::Untested(cause) => format!("no result: {cause}"),
                 }
             ));

@@ -14,7 +14,8 @@ pub fn verdict(output: &ToolOutput) -> TestOutcome {
     let last_words = || output.lines().rfind(|line| !line.is_empty() && !line.starts_with("score:"));
     match output.code {
         Some(0) => TestOutcome::passed(scores.map(score).next_back()),
-        Some(1 | 2) => TestOutcome::failed(last_words().unwrap_or("it printed nothing")),
+        // A shell ends with 2 at a syntax error, and with 127 for a missing program.
+        Some(1) => TestOutcome::failed(last_words().unwrap_or("it printed nothing")),
         _ => output.no_result(),
     }
 }

@@ -46,7 +46,8 @@ pub async fn drain(kube: &KubeArgs, args: &DrainArgs) -> anyhow::Result<()> {
     let members = set_request(&client, &args.targets, &args.requester, Some(request)).await?;
     if !args.wait.wait {
         for member in &members {
-            let but = if member.is_silent() { format!(", but {}", wait::SILENT) } else { String::new() };
+            let but =
+                if member.is_silent() { format!(", but {}", wait::silence(member)) } else { String::new() };
             output::line(&format!("{} is set to drain{but}.", member.name_any()));
         }
         return Ok(());

@@ -160,7 +160,9 @@ fn row(member: &NodeSetMember) -> [String; 9] {
     let is_unanswered = !member.spec.drain.is_empty() && member.current(Ready).is_none();
     let reason: &str = match (member.phase(), member.condition(Ready)) {
         (Phase::Unknown | Phase::Joining | Phase::Testing | Phase::Leaving, Some(ready)) => &ready.message,
-        (_, Some(ready)) if member.is_silent() => &ready.message,
+        (_, Some(ready)) if member.is_silent() || member.work().is_some_and(|work| work.wants_repair) => {
+            &ready.message
+        }
         (Phase::Down, Some(ready)) if member.is_login() => &ready.message,
         _ if !mirror.reason.is_empty() => &mirror.reason,
         _ if is_unanswered => "a drain is requested, and the agent has not acted on it yet",

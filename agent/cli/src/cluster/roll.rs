@@ -131,7 +131,7 @@ fn progress(member: &NodeSetMember, kind: RolloutKind) -> anyhow::Result<WaitSta
         Some(jobs) if kind == RolloutKind::Reboot && member.grant().is_some() => {
             WaitState::Waiting(format!("waiting for {jobs}"))
         }
-        _ if member.is_silent() && !work.away => WaitState::Waiting(wait::SILENT.to_owned()),
+        _ if member.is_silent() && !work.away => WaitState::Waiting(wait::silence(member).to_owned()),
         _ if work.message.is_empty() => WaitState::Waiting(wait::UNANSWERED.to_owned()),
         _ => WaitState::Waiting(work.message.clone()),
     })

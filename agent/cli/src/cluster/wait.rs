@@ -44,8 +44,15 @@ async fn confirm_removal(client: &Client, node: &str) -> anyhow::Result<()> {
 }
 
 pub const UNANSWERED: &str = "waiting for its agent";
-pub const SILENT: &str =
-    "its agent is silent (it has stopped sending heartbeats), and will act once it is back";
+const SILENT: &str = "its agent is silent (it has stopped sending heartbeats), and will act once it is back";
+
+/// For a member whose agent is silent.
+pub fn silence(member: &NodeSetMember) -> &'static str {
+    match member.is_switched_off() {
+        true => "it has been switched off for standby, and will act once it is on again",
+        false => SILENT,
+    }
+}
 
 /// What a member that is not done waits for.
 pub fn describe(member: &NodeSetMember) -> String {

@@ -29,6 +29,12 @@ pub async fn run(TestArgs { targets, between, .. }: &TestArgs) -> anyhow::Result
                 output::line(&format!("{host} is slow: {how}. It still takes jobs until you drain it."));
                 has_failed = true;
             }
+            LinkVerdict::InSlowPair(how) => {
+                output::line(&format!(
+                    "{host} or its partner is slow: {how}. Add hosts that are fast, to tell which."
+                ));
+                has_failed = true;
+            }
             LinkVerdict::Untested(cause) => {
                 output::line(&format!("{host} is not tested: {cause}."));
                 is_untested = true;

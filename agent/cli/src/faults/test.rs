@@ -106,7 +106,7 @@ async fn on_members(kube: &KubeArgs, args: &TestArgs, tally: &TestTally) -> anyh
         let activity = member.work().map(|work| work.message.clone()).filter(|message| !message.is_empty());
         Ok(match member.tests().filter(|tests| Some(tests.served()) >= request.map(TestRequest::seconds)) {
             Some(tests) => WaitState::Done(tally.sum_up(tests)),
-            None if member.is_silent() => WaitState::Waiting(wait::SILENT.to_owned()),
+            None if member.is_silent() => WaitState::Waiting(wait::silence(member).to_owned()),
             None => WaitState::Waiting(activity.unwrap_or_else(|| wait::UNANSWERED.to_owned())),
         })
     };

@@ -101,6 +101,9 @@ impl<'a> MemberChecks<'a> {
             let message = "the member is declared, but no host has joined under its name";
             return vec![(Agent, Verdict::warning(message, "run `join` on the host"))];
         }
+        if member.is_switched_off() {
+            return vec![(Agent, Verdict::ok("the controller has switched the host off for standby"))];
+        }
         let node = member.name_any();
         let credential = self.identities.as_ref().map_or_else(unreadable, |all| all.evaluate(&node));
         let beat = self.leases.as_ref().map(|leases| leases.of_host(&node));

@@ -12,7 +12,9 @@ use sna_api::client::KubeError;
 use sna_api::conditions::{is_false, is_true};
 use sna_api::token::TokenClaims;
 use sna_api::{Bundle, HostPool, NodeSetMember};
-use sna_plan::ConditionType::{AddressRoutable, ConfigValid, HostsAlike, RestApiReachable, RoomForNodes};
+use sna_plan::ConditionType::{
+    AddressRoutable, BmcsUsable, ConfigValid, HostsAlike, RestApiReachable, RoomForNodes,
+};
 use sna_slurm::{Node, Rest};
 
 use crate::verdicts::unreadable;
@@ -123,8 +125,9 @@ fn conditions(pool: Option<&HostPool>, controller: &Verdict) -> Verdict {
         let message = "the controller has not yet checked the pool's current spec";
         return Verdict::warning(message, "see the controller's log");
     };
-    let doubts =
-        [AddressRoutable, RoomForNodes, HostsAlike].into_iter().filter_map(|kind| pool.condition(kind));
+    let doubts = [AddressRoutable, RoomForNodes, BmcsUsable, HostsAlike]
+        .into_iter()
+        .filter_map(|kind| pool.condition(kind));
     match doubts.into_iter().find(|condition| is_false(condition)) {
         _ if !is_true(config) => advice(Verdict::failed, &config.message),
         Some(doubt) => advice(Verdict::warning, &doubt.message),

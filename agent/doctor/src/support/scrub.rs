@@ -2,7 +2,7 @@
 
 use sna_health::kernel;
 use sna_plan::health::Check;
-use sna_plan::repair::History;
+use sna_plan::repair::{History, TEST};
 
 /// The first words of drivers' messages, without any number.
 const DRIVERS: &str = "ACPI AER APEI Buffer DMAR DMI EDAC ERST GHES Hardware I/O Linux MCE Memory NVRM XFS EXT-fs \
@@ -59,6 +59,11 @@ pub fn kernel_log(log: &str) -> String {
     log.lines().filter_map(kernel_line).collect()
 }
 
+/// What a test or a reset has printed follows the first colon.
+fn cut_off_output(outcome: &mut String) {
+    outcome.truncate(outcome.find(": ").unwrap_or(outcome.len()));
+}
+
 /// Only the hardware's faults, and no output of the site's scripts.
 pub fn history(mut history: History) -> History {
     for incident in &mut history.incidents {
@@ -70,7 +75,11 @@ pub fn history(mut history: History) -> History {
             } else {
                 without_names(&fault.evidence)
             };
+            if fault.check == TEST {
+                cut_off_output(&mut fault.message);
+            }
         }
+        incident.tried.iter_mut().for_each(|attempt| cut_off_output(&mut attempt.outcome));
     }
     history.incidents.retain(|incident| !incident.faults.is_empty());
     history

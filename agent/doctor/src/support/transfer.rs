@@ -80,7 +80,7 @@ impl Mailbox {
         loop {
             let limit = if known == TransferState::Collecting { COLLECTING } else { PATIENCE };
             let (state, bytes) =
-                self.change_from(&known, limit).await.context("the host's agent may be too old for this")?;
+                self.change_from(&known, limit).await.context("the host's agent is hung, or too old for this. Once the member is Unknown, this command writes what Kubernetes knows")?;
             known = match state {
                 TransferState::Collecting if known == TransferState::Asked => state,
                 TransferState::Sent { piece, is_last } if piece == next && piece < MAX_PIECES => {

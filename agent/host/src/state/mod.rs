@@ -114,6 +114,8 @@ impl StateFile {
         self.plan.history = history.history;
         if has_new_past {
             self.plan.history.forgive();
+        } else if is_new {
+            self.plan.history.note_rejoin(sna_api::now());
         }
         self.host.standby = member.stands_by();
         self.host.spec = member.spec.lasting();

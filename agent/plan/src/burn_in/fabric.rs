@@ -18,6 +18,8 @@ pub enum LinkVerdict {
     Fast,
     /// With the measurement that shows it.
     Slow(String),
+    /// No fast host was there to show which end is to blame.
+    InSlowPair(String),
     /// With the cause.
     Untested(String),
 }
@@ -130,9 +132,7 @@ impl FabricSearch {
                 Some(Suspect { last: Some(LinkVerdict::Slow(how)), fast_partners })
                     if fast_partners.is_empty() =>
                 {
-                    LinkVerdict::Untested(format!(
-                        "its pair was slow ({how}), and no fast host was there to compare"
-                    ))
+                    LinkVerdict::InSlowPair(how.clone())
                 }
                 Some(Suspect { last: Some(verdict), .. }) => verdict.clone(),
                 Some(_) => LinkVerdict::Untested("no fast host was there to pair it with".to_owned()),
@@ -161,7 +161,10 @@ mod tests {
         let named = search.verdicts().filter(|(_, verdict)| matches!(verdict, LinkVerdict::Slow(_)));
         let mut named: Vec<usize> = named.map(|(host, _)| host.parse().unwrap()).collect();
         named.sort();
-        let untested = search.verdicts().filter(|(_, it)| matches!(it, LinkVerdict::Untested(_))).count();
+        let untested = search
+            .verdicts()
+            .filter(|(_, it)| matches!(it, LinkVerdict::Untested(_) | LinkVerdict::InSlowPair(_)))
+            .count();
         (named, untested, search.rounds)
     }
 

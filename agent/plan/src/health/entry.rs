@@ -114,6 +114,7 @@ impl TrackedFault {
             drains,
             latched,
             only_expected,
+            needs_part: self.fault.needs_part(),
             repairable,
         }
     }

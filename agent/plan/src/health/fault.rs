@@ -33,6 +33,9 @@ pub struct Finding {
     pub only_expected: bool,
     /// A reboot may mend it.
     pub repairable: bool,
+    /// No reboot mends it, though one hides it.
+    #[serde(skip)]
+    pub needs_part: bool,
 }
 
 impl Finding {

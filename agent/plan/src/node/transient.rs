@@ -279,6 +279,8 @@ pub struct TestState {
     pub blocked: Option<(String, String)>,
     /// When each of those was last tried.
     pub tried_at: BTreeMap<String, Duration>,
+    /// The tests for idle hosts that have been reported as missing.
+    pub reported: BTreeSet<String>,
     /// This agent has noted a test as running, which must be saved before it starts.
     pub is_prepared: bool,
     pub has_started: bool,

@@ -114,6 +114,15 @@ impl History {
         self.incidents.iter().filter(counts)
     }
 
+    /// A removal erases the latched faults, and a part that has to be replaced shows no symptom after a boot.
+    pub fn note_rejoin(&mut self, now: Seconds) {
+        let unrepaired = self.open().filter(|open| open.number > self.repaired_up_to);
+        if unrepaired.is_some_and(|open| open.faults.iter().any(|fault| fault.needs_part)) {
+            let cause = "the host was removed with a fault that calls for a new part".to_owned();
+            self.quarantine.get_or_insert(Quarantine { since: UtcTime(now), cause, hook_ran: false });
+        }
+    }
+
     /// The host has been repaired, or is another machine.
     pub fn forgive(&mut self) {
         (self.quarantine, self.repaired_up_to) = (None, self.incidents.last().map_or(0, |last| last.number));

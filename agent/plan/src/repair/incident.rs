@@ -16,7 +16,7 @@ const MAX_JOBS: usize = 32;
 
 /// One of an incident's faults.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
+#[serde(rename_all = "camelCase", default)]
 pub struct IncidentFault {
     /// The check that found it, or test, or hung.
     #[schemars(length(max = 16))]
@@ -37,6 +37,9 @@ pub struct IncidentFault {
     pub evidence: String,
     /// The hardware is at fault, and not the host's software or settings.
     pub hardware: bool,
+    /// It calls for a new part.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub needs_part: bool,
 }
 
 impl IncidentFault {
@@ -50,6 +53,7 @@ impl IncidentFault {
             hardware: finding.check.is_about_hardware()
                 && finding.check != Check::Log
                 && !finding.only_expected,
+            needs_part: finding.needs_part,
         }
     }
 
@@ -159,6 +163,7 @@ impl Incident {
             if known.part.is_empty() {
                 known.part = fault.part;
             }
+            known.needs_part |= fault.needs_part;
             return;
         }
         if fault.hardware && !self.is_about_hardware() {

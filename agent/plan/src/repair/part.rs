@@ -11,9 +11,9 @@ fn labels(part: &str) -> impl Iterator<Item = (&'static str, &str)> {
     LABELS.into_iter().filter_map(move |kind| Some((kind, find(kind)?)))
 }
 
-/// Such as `serial S6EW`.
+/// Such as `serial S6EW`. A part without one may say `Unknown` or `0000`, as many others do.
 pub fn identity(part: &str) -> Option<&str> {
-    labels(part).next().map(|(_, label)| label)
+    labels(part).map(|(_, label)| label).find(|label| label.contains(|c| ('1'..='9').contains(&c)))
 }
 
 /// The name under which the host lists the part of this device: `nvme0` for `drive nvme0n1p2`.
@@ -34,6 +34,12 @@ pub fn is_replaced(device: &str, old: &str, parts: &BTreeMap<String, String>) ->
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_placeholder_names_no_part() {
+        let parts = ["serial Not Specified", "serial 00000000", "serial 000, MAC 02:77", "slot 4"];
+        assert_eq!(parts.map(identity), [None, None, Some("MAC 02:77"), None]);
+    }
 
     #[test]
     fn only_another_label_of_the_same_kind_is_a_new_part() {

@@ -57,7 +57,7 @@ fn finding(check: Check, message: &str) -> Finding {
 
 impl Checks {
     pub fn gpu_part(&self) -> String {
-        format!("serial {}", self.gpu_serial)
+        format!("serial 1-{}", self.gpu_serial)
     }
 
     pub fn latch(&mut self, code: u32, since: u64) {

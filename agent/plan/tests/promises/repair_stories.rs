@@ -58,6 +58,8 @@ fn the_repairs_are_tried_in_order_after_the_jobs_and_end_in_a_quarantine() {
         world.then(&[JobsEnd, AGES]).tried(),
         [ResetGpu, Test, Reboot, Test, PowerCycle, Test, Quarantine]
     );
+    let boots = world.host.boot;
+    assert!(world.then(&[CalledRepaired, AGES]).faults().quarantine.is_some() && world.host.boot == boots);
     assert!(!world.then(&[Tests(Fitness::Passes), AdminResumes, MINUTE]).takes_jobs());
     assert!(world.then(&[CalledRepaired, MINUTE]).takes_jobs());
 }
@@ -112,4 +114,16 @@ fn a_hung_host_is_cycled_and_tested_and_standby_switches_a_host_off_and_on() {
     assert!(!world.then(&[OffInStandby(true), Standby(true), AGES]).host.is_on);
     assert!(world.then(&[Standby(false), MINUTE]).takes_jobs());
     world.then(&[Local(HostCommand::Repaired)]).ends_at_rest();
+}
+
+#[test]
+fn a_test_for_idle_hosts_that_is_not_installed_is_reported_once() {
+    let world = after(&[IdleTests(true), AGES, AGES]);
+    assert_eq!(world.announced.iter().filter(|reason| **reason == "TestCannotRun").count(), 1);
+    assert!(world.takes_jobs());
+}
+
+#[test]
+fn repaired_does_not_cover_a_fault_that_came_just_after_it() {
+    assert_eq!(after(&[AgentRestarts, CalledRepaired, Xid(48), SETTLE]).latched(), [48]);
 }

@@ -66,6 +66,7 @@ fn a_hung_host_is_cycled_and_standby_switches_one_off_and_on() {
     spares_job.finish();
     wait_for_power(&site, "n2", "to be off", |member| member["spec"]["assigned"]["power"]["stage"] == "Off");
     spare.wait_until_off();
+    assert_has(&site.cli("doctor n2"), &["switched the host off"]);
 
     // Only its agent is silent, so it may run a job.
     let (boot, job) = (boot_id(&hung), site.start_job("n1"));

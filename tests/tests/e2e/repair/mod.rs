@@ -3,6 +3,7 @@
 mod bmc;
 mod burn_in;
 mod fabric;
+mod incidents;
 mod story;
 
 use serde_json::Value;

@@ -104,13 +104,10 @@ fn a_fault_is_told_repaired_tested_and_remembered() {
         );
         assert_has(&site.cli("history"), &["3 hardware faults in 14 days", "UUID GPU-"]);
         let bundle = bundle(&site);
-        assert_has(
-            &bundle,
-            &["inventory.json", "0000:12:00.0", "Xid 79", "In use by another client", "1322"],
-        );
+        assert_has(&bundle, &["inventory.json", "0000:12:00.0", "Xid 79", "ResetGpu", "1322"]);
         assert_has(&bundle, &["\"number\": 3", "3 hardware faults in 14 days"]);
         let secrets = host.sh("base64 -w0 /etc/slurm/slurm.key; echo; grep -rohE 'eyJ[[:alnum:]_.-]+' /var/lib/slurm-node-agent");
-        for private in secrets.lines().chain(["name=train", "pid=4321"]) {
+        for private in secrets.lines().chain(["name=train", "pid=4321", "another client"]) {
             assert!(!bundle.contains(private), "the bundle holds {private}");
         }
     };

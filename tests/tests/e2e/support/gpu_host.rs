@@ -23,7 +23,7 @@ for minor in 0 1 2 3; do
     echo 0x030200 >class; echo 0x10de >vendor; echo 0x20b0 >device; echo 0-$(($(nproc --all) - 1)) >local_cpulist
     ln -s ../../drivers/nvidia driver
     ln -s ../../devices/$address ../../drivers/nvidia/
-    printf 'Model: \t\t NVIDIA A100-SXM4-40GB\nGPU UUID: \t GPU-%s\nDevice Minor: \t %s\n' $minor $minor \
+    printf 'Model: \t\t NVIDIA A100-SXM4-40GB\nGPU UUID: \t GPU-%s\nDevice Minor: \t %s\n' $HOSTNAME-$minor $minor \
         >/proc/driver/nvidia/gpus/$address/information
     mknod -m 666 /dev/nvidia$minor c 1 3
 done

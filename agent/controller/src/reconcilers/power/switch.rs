@@ -13,6 +13,7 @@ use sna_api::member::BmcStatus;
 use sna_api::pool::PoolSpec;
 use sna_api::{NodeSetMember, now};
 use sna_plan::ConditionType::{Drained, Ready};
+use sna_plan::burn_in::{TestRequest, TestStatus};
 use sna_plan::node::ReservedBy;
 use sna_plan::repair::{PowerCause, PowerOrder, PowerStage};
 use sna_plan::{HoldSource, Seconds, UtcTime};
@@ -71,6 +72,8 @@ pub fn task(member: &NodeSetMember, pool: &PoolSpec) -> Option<PowerTask> {
     }
     let stays_off = order.cause == PowerCause::Standby
         && member.stands_by()
+        && member.spec.test.as_ref().map_or(0, TestRequest::seconds)
+            <= member.tests().map_or(0, TestStatus::served)
         && pool.bmc.as_ref().is_some_and(|bmc| bmc.power_off_standby);
     match order.stage {
         PowerStage::Ordered if wanted(member, pool) != Some(order.cause) => Some(PowerTask::EndOrder),

@@ -87,6 +87,9 @@ impl NodeReconciler<'_> {
             _ if phase == Phase::Testing => {
                 format!("The host is {}", self.describe_tests().unwrap_or_default())
             }
+            (_, Some(holds)) if let Some(repair) = self.describe_repair() => {
+                format!("The host is {repair}. It takes no new jobs, because it is held by {holds}")
+            }
             (_, Some(holds)) => format!("The node takes no new jobs, because it is held by {holds}"),
             _ if phase == Phase::Ready => "The node takes jobs".to_owned(),
             (Some((_, record)), _) if record.reserved_by == Some(ReservedBy::Controller) => format!(

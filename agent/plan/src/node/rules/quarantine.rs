@@ -72,7 +72,7 @@ impl NodeReconciler<'_> {
         }
         let latched = self.draining_findings().filter(|finding| finding.latched);
         let times = latched.filter_map(|finding| parse_time(&finding.since));
-        let is_stale = times.chain(history.open().map(|open| open.began.0)).any(|began| began > at);
+        let is_stale = times.chain(history.open().map(|open| open.began.0)).any(|began| began >= at);
         self.saved.history.repaired_for = Some(RequestTime::at(at));
         if is_stale {
             let text = "The host has had a fault since it was called repaired, so nothing is cleared.";
@@ -96,6 +96,8 @@ impl NodeReconciler<'_> {
     fn end_quarantine(&mut self, why: &str) {
         if self.saved.history.quarantine.is_some() {
             self.events.push(Event::normal("QuarantineLifted", format!("The quarantine is over: {why}.")));
+            // Whoever has repaired the host may still have their hands in it.
+            self.saved.history.open_mut().into_iter().for_each(|open| open.spent = vec![RepairStep::ByHand]);
         }
         self.note_attempt(RepairStep::ByHand, why);
         self.saved.history.forgive();

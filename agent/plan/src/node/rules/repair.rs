@@ -51,12 +51,16 @@ impl NodeReconciler<'_> {
         let incident = self.saved.history.open().filter(|_| is_mendable && (is_certain || has_begun));
         let next = incident.and_then(|incident| self.next_step(incident));
         let has_tried = incident.is_some_and(|incident| !incident.spent.is_empty());
+        let is_by_hand = incident.is_some_and(|incident| incident.spent.contains(&RepairStep::ByHand));
         let gave_up =
             incident.is_some() && next.is_none() && !has_begun && (has_tried || policy.repair_reboots > 0);
         let is_allowed = !policy.paused && !self.is_held_by_a_person() && !self.observed.orders.lent;
         (self.transient.repair.next, self.transient.repair.gave_up) = (next.filter(|_| is_allowed), gave_up);
         if gave_up && has_tried && self.observed.orders.repair.quarantine_faults().is_some() {
-            self.quarantine("no repair that the pool allows has mended the fault");
+            self.quarantine(match is_by_hand {
+                true => "the fault is still there after its repair by hand",
+                false => "no repair that the pool allows has mended the fault",
+            });
         }
         if is_certain && !has_begun {
             let is_proving =
@@ -76,7 +80,10 @@ impl NodeReconciler<'_> {
             (RepairStep::Reboot, may_reboot),
             (RepairStep::PowerCycle, orders.repair.power_cycle && is_left(RepairStep::PowerCycle)),
         ];
-        steps.into_iter().find_map(|(step, is_possible)| is_possible.then_some(step))
+        steps
+            .into_iter()
+            .find_map(|(step, is_possible)| is_possible.then_some(step))
+            .filter(|_| is_left(RepairStep::ByHand))
     }
 
     fn has_repair_turn(&self) -> bool {
@@ -176,7 +183,12 @@ impl NodeReconciler<'_> {
 
     pub fn describe_repair(&self) -> Option<String> {
         let what = match self.transient.repair.next {
-            _ if self.power_is_switched() => return Some("the controller is switching its power".to_owned()),
+            _ if self.power_is_switched() => {
+                return Some("having its power switched by the controller".to_owned());
+            }
+            _ if self.saved.history.open().is_some_and(|open| open.is_under_way(RepairStep::ResetGpu)) => {
+                return Some("resetting the GPU for a repair".to_owned());
+            }
             Some(RepairStep::ResetGpu) => "reset the GPU",
             Some(RepairStep::PowerCycle) => "cycle the power",
             Some(_) => "reboot",

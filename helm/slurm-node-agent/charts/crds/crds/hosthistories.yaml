@@ -115,6 +115,9 @@ spec:
                             description: What was wrong.
                             maxLength: 240
                             type: string
+                          needsPart:
+                            description: It calls for a new part.
+                            type: boolean
                           part:
                             description: The device's slot, serial number or UUID.
                             maxLength: 160

@@ -7,7 +7,7 @@ use crate::health::Check;
 use crate::node::ActionQueue;
 use crate::node::holds::HoldCause;
 use crate::node::rules::NodeReconciler;
-use crate::repair::{HUNG, IncidentFault};
+use crate::repair::{HUNG, IncidentFault, TEST};
 use crate::{Hold, HoldSource, RequestTime};
 
 /// A test that could not run is tried again after this long, or at a resume.
@@ -48,6 +48,10 @@ impl NodeReconciler<'_> {
             let quick = incident.faults.iter().flat_map(quick_tests).map(|test| test.name());
             let quick = || quick.filter(|name| self.can_run(name)).map(str::to_owned).collect();
             named.extend(settings.after_fault.clone().unwrap_or_else(quick));
+            // The incident outlives a removal of the host, and the results do not.
+            let failed =
+                incident.faults.iter().filter(|fault| fault.check == TEST && self.can_run(&fault.device));
+            named.extend(failed.map(|fault| fault.device.clone()));
         }
         let owed = again.chain(named.into_iter().filter(|name| !ledger.proven.contains(name)));
         owed.filter(|name| !self.observed.checks.pointless_tests.contains(name)).collect()
@@ -132,7 +136,11 @@ impl NodeReconciler<'_> {
             format!("{} {} ({step})", result.name, result.describe())
         });
         let blocked = self.transient.tests.blocked.iter().map(|(name, cause)| {
-            format!("{name} cannot run: {cause} (mend that, or change the pool's spec.tests)")
+            let step = match self.saved.tests.status.result(name).is_some_and(|last| last.again) {
+                true => format!("run `slurm-node-agent repaired {node}` if it is gone for good"),
+                false => "change the pool's spec.tests".to_owned(),
+            };
+            format!("{name} cannot run: {cause} (mend that, or {step})")
         });
         failed.chain(blocked).map(|reason| Hold::new(HoldSource::Health, "test", &reason)).collect()
     }

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use crate::Event;
-use crate::burn_in::{Occasion, RunningTest};
+use crate::burn_in::{Occasion, RunningTest, TestVerdict};
 use crate::node::holds::HoldCause;
 use crate::node::rules::NodeReconciler;
 use crate::node::{Jobs, Power};
@@ -50,7 +50,20 @@ impl NodeReconciler<'_> {
         self.waiting_jobs() == Jobs::Some || !self.hears_kubernetes() || self.cannot_reserve() || is_unsure
     }
 
+    /// Nothing waits for such a test, so nothing else would show that its name is misspelt.
+    fn report_missing_idle_tests(&mut self) {
+        for name in &self.observed.orders.tests.when_idle {
+            let missing = self.foregone(name).filter(|outcome| outcome.verdict == TestVerdict::CannotRun);
+            if let Some(outcome) = missing.filter(|_| self.transient.tests.reported.insert(name.clone())) {
+                let text =
+                    format!("The test {name}, of the pool's whenIdle, cannot run: {}.", outcome.message);
+                self.events.push(Event::warning("TestCannotRun", text));
+            }
+        }
+    }
+
     pub(super) fn review_idle_test(&mut self) {
+        self.report_missing_idle_tests();
         let is_free = |record: &crate::SlurmNode| {
             record.idle
                 && !record.closed()

@@ -219,6 +219,7 @@ pub async fn status(format: OutputFormat) -> anyhow::Result<()> {
         ("Reason", slurm.reason.clone()),
         ("Jobs", slurm.describe_jobs().unwrap_or_default()),
         ("Work", report.work.message.clone()),
+        ("Failure", report.work.failure.clone().unwrap_or_default()),
         ("Partitions", slurm.partitions.join(", ")),
         ("Features", slurm.features.join(", ")),
         ("Hardware", report.hardware.as_ref().map(ToString::to_string).unwrap_or_default()),
@@ -240,7 +241,7 @@ pub async fn status(format: OutputFormat) -> anyhow::Result<()> {
     );
     let mark = |name| match name {
         "Phase" => Some(Mark { column: 1, colour: output::phase_colour(report.phase) }),
-        "Fault" => Some(Mark { column: 0, colour: AnsiColor::Red }),
+        "Fault" | "Failure" => Some(Mark { column: 0, colour: AnsiColor::Red }),
         "Warning" | "Settings" => Some(Mark { column: 0, colour: AnsiColor::Yellow }),
         _ => None,
     };

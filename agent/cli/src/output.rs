@@ -137,9 +137,10 @@ pub async fn within<T>(
     wait: impl Future<Output = anyhow::Result<T>>,
 ) -> anyhow::Result<T> {
     let Some(limit) = limit else { return wait.await };
-    let late = |_| {
-        let limit = humantime::format_duration(limit);
-        anyhow::anyhow!("not done after {limit}, so this command stops waiting; the request stays in place")
-    };
-    tokio::time::timeout(limit, wait).await.map_err(late)?
+    tokio::time::timeout(limit, wait).await.map_err(|_| anyhow::anyhow!(too_late(limit)))?
+}
+
+pub fn too_late(limit: std::time::Duration) -> String {
+    let limit = humantime::format_duration(limit);
+    format!("not done after {limit}, so this command stops waiting; the request stays in place")
 }

@@ -91,6 +91,10 @@ pub fn gpus(offered: u32, recorded: u32) -> Verdict {
 }
 
 /// Whether Slurm would start a job on the node. A drain is somebody's decision, so only a warning.
+pub fn failed_work(failure: &str) -> Verdict {
+    Verdict::failed(format!("planned work has failed: {failure}"), "mend that, and the agent tries again")
+}
+
 pub fn node(slurm: &SlurmMirror, holds: &[Hold]) -> Verdict {
     let NodeLookup::Found(record) = slurm.reading() else { return unseen() };
     let resume = "once that is fixed, run `scontrol update nodename=NODE state=resume`";

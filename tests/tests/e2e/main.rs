@@ -27,6 +27,7 @@ mod joining;
 mod key_change;
 mod kubelet;
 mod lab;
+mod listing;
 mod login;
 mod modes;
 mod outages;

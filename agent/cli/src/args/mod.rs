@@ -2,6 +2,7 @@
 
 mod common;
 mod faults;
+mod listing;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -15,6 +16,7 @@ use sna_metrics::Listen;
 pub use self::common::{OutputArgs, OutputFormat, Targets, WaitArgs};
 use self::common::{duration, https_url, object_name};
 pub use self::faults::{HistoryArgs, PeerArgs, RepairedArgs, SupportArgs, TestArgs};
+pub use self::listing::{ListFormat, MembersArgs, StatusArgs};
 
 /// Joins bare hosts to a Slurm cluster that Slinky runs in Kubernetes.
 #[derive(Parser)]
@@ -115,8 +117,8 @@ pub enum Command {
     /// Do nothing until told to stop, as a drain guard's pod does
     #[command(hide = true)]
     Pause,
-    /// Show this host's state, and anything that keeps jobs off it
-    Status(OutputArgs),
+    /// Show the state of the named hosts or of this one, and anything that keeps jobs off them
+    Status(StatusArgs),
     /// Test each link between Kubernetes, Slurm and the hosts, and say how to fix what is broken
     Doctor(DoctorArgs),
     /// Take this host's present hardware as intended, and make its Slurm record match
@@ -224,14 +226,6 @@ pub struct RotateKeyArgs {
     /// Cancel a change that is still waiting for jobs
     #[arg(long, conflicts_with = "no_wait")]
     pub cancel: bool,
-}
-
-#[derive(Args)]
-pub struct MembersArgs {
-    #[command(flatten)]
-    pub targets: Targets,
-    #[command(flatten)]
-    pub format: OutputArgs,
 }
 
 #[derive(Args)]

@@ -60,7 +60,7 @@ pub async fn drain(kube: &KubeArgs, args: &DrainArgs) -> anyhow::Result<()> {
         }
         Ok(WaitState::Waiting(wait::describe(member)))
     };
-    output::within(args.wait.timeout, wait::follow(&client, &members, Gone::IsFailure, progress)).await
+    wait::follow(&client, &members, Gone::IsFailure, args.wait.timeout, progress).await
 }
 
 pub async fn resume(kube: &KubeArgs, args: &ResumeArgs) -> anyhow::Result<ExitCode> {
@@ -98,7 +98,7 @@ pub async fn wait_until_open(
             _ => WaitState::Waiting(wait::describe(member)),
         })
     };
-    output::within(timeout, wait::follow(client, members, Gone::IsFailure, progress)).await?;
+    wait::follow(client, members, Gone::IsFailure, timeout, progress).await?;
     Ok(output::exit_code(some_held.get()))
 }
 

@@ -1,4 +1,4 @@
-//! Choosing and listing members.
+//! Choosing and changing members.
 
 use std::collections::BTreeMap;
 
@@ -6,18 +6,14 @@ use anyhow::{Context, bail, ensure};
 use futures::StreamExt;
 use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
-use serde::Serialize;
 use serde_json::json;
 use sna_api::NodeSetMember;
 use sna_api::client::{KubeError, call, call_opt};
-use sna_api::member::{DrainRequest, MemberStatus};
 use sna_api::names::is_object_name;
-use sna_controller::key_request::KeyRequest;
-use sna_plan::ConditionType::Ready;
-use sna_plan::{Phase, SlurmNode};
+use sna_plan::SlurmNode;
 
-use crate::args::{KubeArgs, MembersArgs, OutputFormat, Targets};
-use crate::output::{self, Mark};
+use crate::args::Targets;
+use crate::output;
 
 const PAGE: u32 = 500;
 const PARALLEL_CALLS: usize = 32;
@@ -102,82 +98,4 @@ pub async fn change_each(
         }
         changed => changed,
     }
-}
-
-/// One element of `members -o json`.
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Listed {
-    name: String,
-    node_set: String,
-    role: &'static str,
-    labels: BTreeMap<String, String>,
-    drain: BTreeMap<String, DrainRequest>,
-    #[serde(flatten)]
-    status: MemberStatus,
-}
-
-pub async fn list(kube: &KubeArgs, args: &MembersArgs) -> anyhow::Result<()> {
-    let client = super::connect(kube).await?;
-    let members = choose(&client, &args.targets).await?;
-    if args.format.output == OutputFormat::Json {
-        let listed = members.into_iter().map(|member| Listed {
-            name: member.name_any(),
-            role: if member.is_login() { "login" } else { "compute" },
-            labels: member.labels().clone(),
-            status: MemberStatus { phase: Some(member.phase()), ..member.status.unwrap_or_default() },
-            node_set: member.spec.node_set,
-            drain: member.spec.drain,
-        });
-        return output::json(&listed.collect::<Vec<_>>());
-    }
-    if members.is_empty() {
-        output::progress(&format!("No members in namespace {}.", client.default_namespace()));
-        return Ok(());
-    }
-    let header = ["NAME", "NODESET", "PHASE", "SLURM", "CPUS", "GPUS", "SLURMD", "INSTALLED", "REASON"]
-        .map(String::from);
-    let mark = |member: &NodeSetMember| Mark { column: 2, colour: output::phase_colour(member.phase()) };
-    let rows = members.iter().map(|member| (row(member), Some(mark(member))));
-    output::marked_table([(header, None)].into_iter().chain(rows));
-    // Listing members takes no right to read Secrets, so a refusal is no error.
-    if let Ok(Some(change)) = KeyRequest::under_way(&client).await {
-        output::progress(&change);
-    }
-    if members.len() > 1 {
-        let count = |phase| members.iter().filter(|member| member.phase() == phase).count();
-        let phases = Phase::ALL.into_iter().filter(|phase| count(*phase) > 0);
-        let counts: Vec<String> = phases.map(|phase| format!("{} {phase}", count(phase))).collect();
-        output::progress(&format!("{} members: {}", members.len(), counts.join(", ")));
-    }
-    Ok(())
-}
-
-fn row(member: &NodeSetMember) -> [String; 9] {
-    let hardware = member.hardware();
-    let count = |count: Option<u32>| count.map_or("-".to_owned(), |count| count.to_string());
-    let mirror = member.mirror().cloned().unwrap_or_default();
-    let is_unanswered = !member.spec.drain.is_empty() && member.current(Ready).is_none();
-    let reason: &str = match (member.phase(), member.condition(Ready)) {
-        (Phase::Unknown | Phase::Joining | Phase::Testing | Phase::Leaving, Some(ready)) => &ready.message,
-        (_, Some(ready)) if member.is_silent() || member.work().is_some_and(|work| work.wants_repair) => {
-            &ready.message
-        }
-        (Phase::Down, Some(ready)) if member.is_login() => &ready.message,
-        _ if !mirror.reason.is_empty() => &mirror.reason,
-        _ if is_unanswered => "a drain is requested, and the agent has not acted on it yet",
-        _ => member.work().map_or(&mirror.reason, |work| &work.message),
-    };
-    let version = |text: &str| if text.is_empty() { "-".to_owned() } else { text.to_owned() };
-    [
-        member.name_any(),
-        member.spec.node_set.clone(),
-        member.phase().to_string(),
-        if member.is_login() { "login host".to_owned() } else { mirror.describe_state() },
-        count(hardware.map(|hardware| hardware.cpus)),
-        count(hardware.map(|hardware| hardware.gpus)),
-        version(&mirror.version),
-        version(member.agent().map_or("", |agent| &agent.installed_slurmd)),
-        sna_plan::one_line(reason, 100),
-    ]
 }

@@ -1,12 +1,14 @@
 //! Commands that run with a kubeconfig.
 
 pub mod drain;
+pub mod listing;
 mod liveness;
 pub mod members;
 pub mod remove;
 pub mod roll;
 pub mod rotate_key;
 pub mod setup;
+pub mod status;
 pub mod token;
 pub mod topology;
 pub mod wait;

@@ -42,7 +42,7 @@ pub async fn remove(kube: &KubeArgs, args: &RemoveArgs) -> anyhow::Result<()> {
             Some(_) => wait::describe(member),
         }))
     };
-    output::within(args.how.timeout, wait::follow(&client, &members, Gone::IsRemoval, progress)).await
+    wait::follow(&client, &members, Gone::IsRemoval, args.how.timeout, progress).await
 }
 
 pub async fn readmit(kube: &KubeArgs, name: &NodeName) -> anyhow::Result<()> {

@@ -85,8 +85,7 @@ pub async fn run(kube: &KubeArgs, args: &RolloutArgs, kind: RolloutKind) -> anyh
         return Ok(());
     }
     let _bar = output::Bar::start(members.len());
-    let followed = wait::follow(&client, &members, Gone::IsFailure, |member| progress(member, kind));
-    output::within(args.timeout, followed).await
+    wait::follow(&client, &members, Gone::IsFailure, args.timeout, |member| progress(member, kind)).await
 }
 
 async fn check_all_can(client: &Client, members: &[NodeSetMember], kind: RolloutKind) -> anyhow::Result<()> {

@@ -66,10 +66,25 @@ pub async fn follow(
     client: &Client,
     members: &[NodeSetMember],
     when_gone: Gone,
+    limit: Option<Duration>,
     progress: impl Fn(&NodeSetMember) -> anyhow::Result<WaitState>,
 ) -> anyhow::Result<()> {
-    let mut pending: BTreeMap<String, NodeSetMember> =
-        members.iter().map(|member| (member.name_any(), member.clone())).collect();
+    let mut pending = members.iter().map(|member| (member.name_any(), member.clone())).collect();
+    let followed = until_done(client, members, &mut pending, when_gone, progress);
+    let Some(limit) = limit else { return followed.await };
+    tokio::time::timeout(limit, followed).await.unwrap_or_else(|_| {
+        let hosts = sna_slurm::hostlist::compress(pending.keys().map(String::as_str));
+        anyhow::bail!("{hosts}: {}", output::too_late(limit))
+    })
+}
+
+async fn until_done(
+    client: &Client,
+    members: &[NodeSetMember],
+    pending: &mut BTreeMap<String, NodeSetMember>,
+    when_gone: Gone,
+    progress: impl Fn(&NodeSetMember) -> anyhow::Result<WaitState>,
+) -> anyhow::Result<()> {
     let config = match members {
         [one] => watcher::Config::default().fields(&format!("metadata.name={}", one.name_any())),
         _ => watcher::Config::default(),

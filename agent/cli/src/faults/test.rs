@@ -110,5 +110,5 @@ async fn on_members(kube: &KubeArgs, args: &TestArgs, tally: &TestTally) -> anyh
             None => WaitState::Waiting(activity.unwrap_or_else(|| wait::UNANSWERED.to_owned())),
         })
     };
-    output::within(args.wait.timeout, wait::follow(&client, &members, Gone::IsFailure, progress)).await
+    wait::follow(&client, &members, Gone::IsFailure, args.wait.timeout, progress).await
 }

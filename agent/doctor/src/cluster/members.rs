@@ -232,6 +232,9 @@ fn uid(member: &NodeSetMember) -> Verdict {
 }
 
 fn settings(member: &NodeSetMember) -> Verdict {
+    if let Some(failure) = member.work().and_then(|work| work.failure.as_ref()) {
+        return verdicts::failed_work(failure);
+    }
     match member.condition(ConfigApplied) {
         Some(applied) if is_true(applied) => Verdict::ok("in force"),
         Some(applied) if applied.reason == PENDING => Verdict::ok(&applied.message),

@@ -51,6 +51,9 @@ fn settings(saved: &SavedHost, report: Option<&StatusReport>) -> Verdict {
              force";
         return Verdict::failed(format!("{error:#}"), fix);
     }
+    if let Some(failure) = report.and_then(|report| report.work.failure.as_ref()) {
+        return verdicts::failed_work(failure);
+    }
     let applied = report.and_then(|report| report.condition(ConfigApplied));
     match applied.filter(|applied| is_false(applied) && applied.reason != PENDING) {
         Some(applied) => Verdict::warning(

@@ -106,6 +106,14 @@ fn a_reboot_waits_for_its_window_its_hook_and_a_usable_slurmd() {
         (site.node("n1").unwrap().reason, boots(&host)),
         ("slurm-node-agent: rebooting".to_owned(), 0)
     );
+    for (machine, command) in [(site.kube(), "members"), (site.kube(), "status n1"), (host.clone(), "status")]
+    {
+        assert_has(&machine.sh(format!("slurm-node-agent {command}")), &["before-reboot failed"]);
+    }
+    for machine in [site.kube(), host.clone()] {
+        let output = machine.try_sh("slurm-node-agent doctor");
+        assert!(!output.success() && output.stdout.contains("before-reboot failed"), "{output}");
+    }
     set_hook(&host, "before-reboot", "");
     boot_until(&site, "n1", "the reboot", |member| {
         member["status"]["phase"] == "Ready" && member["status"]["agent"]["work"]["pending"].is_null()

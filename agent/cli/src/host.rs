@@ -12,7 +12,7 @@ use sna_host::state::StateStore;
 use sna_join::{JoinCredential, JoinOutcome};
 use sna_plan::ConditionType::{ConfigApplied, Drained, Registered};
 use sna_plan::node::HostCommand;
-use sna_plan::{HoldSource, Leave, Phase};
+use sna_plan::{Hold, HoldSource, Leave, Phase};
 
 use crate::args::{self, HostRole, KubeArgs, OutputFormat, WaitArgs};
 use crate::cluster;
@@ -30,20 +30,19 @@ pub async fn join(kube: &KubeArgs, args: args::JoinArgs) -> anyhow::Result<ExitC
         install: args.install,
         timeout: args.timeout,
     };
-    let mut report = match sna_join::join(credential(kube, &args).await?, &options, &output::progress).await?
-    {
-        JoinOutcome::Joined(report) => report,
+    let report = match sna_join::join(credential(kube, &args).await?, &options, &output::progress).await? {
+        // The join stands from here on, so that an interruption only ends the watching.
+        JoinOutcome::Joined(report) if !args.install && report.holds.iter().any(Hold::is_for_tests) => {
+            let (mut session, latest) = ControlClient::attach().await?;
+            Box::new(follow(&mut session, latest, has_passed_or_failed).await?)
+        }
+        JoinOutcome::Joined(report) | JoinOutcome::WasJoined { report, .. } => report,
         JoinOutcome::Planned(changes) => {
             output::line(if changes.is_empty() { "Joining would change nothing." } else { "Joining would:" });
             changes.iter().for_each(|change| output::line(&format!("- {change}")));
             return Ok(ExitCode::SUCCESS);
         }
     };
-    // The join stands from here on, so that an interruption only ends the watching.
-    if !args.install && report.holds.iter().any(|hold| hold.is_for_tests()) {
-        let (mut session, latest) = ControlClient::attach().await?;
-        *report = follow(&mut session, latest, has_passed_or_failed).await?;
-    }
     let StatusReport { node, node_set, slurm, .. } = &*report;
     let outcome = match (report.phase, &slurm.partitions[..]) {
         _ if options.login => format!("{node} has joined as a login host. {}", report.summary()),

@@ -34,6 +34,8 @@ pub enum JoinOutcome {
     /// What a real run would change.
     Planned(Vec<String>),
     Joined(Box<StatusReport>),
+    /// It had joined before, and may have got a new credential or program.
+    WasJoined { report: Box<StatusReport>, changed: bool },
 }
 
 /// Shows one step of progress.

@@ -9,7 +9,7 @@ use sna_api::client::call;
 use sna_host::machine;
 use sna_host::paths::{AGENT_UNIT, CONTROL_SOCKET, DROP_IN};
 use sna_host::state::{StateFile, StateStore};
-use sna_host::systemd::Systemd;
+use sna_host::systemd::{Activity, Systemd};
 
 use crate::back_out::{self, Interruptions, PartialJoin};
 use crate::enrol::{self, JoinClient, JoinCredential};
@@ -99,7 +99,9 @@ pub async fn rejoin(
             systemd.stop(AGENT_UNIT).await?;
             show("Replaced the host's agent with this version");
         }
-        return Ok(JoinOutcome::Joined(Box::new(steps::follow(options.timeout, &systemd, show).await?)));
+        let changed = !changes.is_empty() || systemd.unit(AGENT_UNIT).await?.activity != Activity::Active;
+        let report = Box::new(steps::follow(options.timeout, &systemd, show).await?);
+        return Ok(JoinOutcome::WasJoined { report, changed });
     }
 
     let old = OldSlurmd::still_serving(&state, &systemd).await?;

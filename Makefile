@@ -14,7 +14,7 @@ SLOW := ::direct lab:: election:: doctor::job doctor::rare doctor::host::faults_
 	partitions::core topology::core on_stock_values_a_partition the_chart_lets_the_controller stand_in:: \
 	a_slow_health_check key_change:: overlay::join_and_doctor accounting::
 # Each of these holds a lab for minutes, so `make test-slow` gives them one of their own.
-THIRD_LAB := overlay::twenty_nodes repair::
+THIRD_LAB := overlay::twenty_nodes repair:: automation:: prometheus::
 # `make test` runs these in its second lab, so that both labs finish at about the same time.
 SECOND_LAB := hosts:: gpus::declaring:: login::
 # The promises that depend most on Slurm's version.
@@ -24,7 +24,7 @@ ALSO_ON_24_11 := a_mount_lost_on_every_host an_xid_under_an_administrators_drain
 RELEASED := 7473853
 export SNA_BIN ?= $(TARGET)/debug/slurm-node-agent
 
-.PHONY: build build-tests test test-slow test-slow-list test-promises test-all released unit e2e lint reference bench bench-other coverage demo toolchain
+.PHONY: build build-tests test test-slow test-slow-list test-promises test-all test-report released unit e2e lint reference bench bench-other coverage demo toolchain
 .NOTPARALLEL:
 .DEFAULT_GOAL := build
 
@@ -54,7 +54,8 @@ test: build-tests
 		SNA_SLURM=26.05 $(E2E) $(SECOND_LAB) $(addprefix --skip ,$(PROMISES) $(SLOW)))
 
 test-slow: build-tests
-	$(call beside, $(MAKE) --assume-old=build-tests test-slow-list, SNA_SLURM=26.05 SNA_HOSTS=9 $(E2E) $(THIRD_LAB))
+	$(call beside, $(MAKE) --assume-old=build-tests test-slow-list, SNA_SLURM=26.05 SNA_HOSTS=9 $(E2E) $(THIRD_LAB) && \
+		$(MAKE) test-report)
 
 test-slow-list: build-tests
 	$(call beside, $(MAKE) --assume-old=build-tests test-promises, \
@@ -74,6 +75,10 @@ unit: toolchain
 	cargo test --workspace --exclude sna-tests
 	$(if $(SNA_SHARED),cargo test --workspace --exclude sna-tests -- --ignored shared_data,@echo "Skipped the tests named shared_data: SNA_SHARED is not set.")
 
+test-report: toolchain
+	@command -v chromium >/dev/null || { echo "chromium is missing: sudo apt-get install chromium" >&2; exit 1; }
+	cargo test --workspace --exclude sna-tests --bins -- --ignored in_chromium
+
 # make e2e FILTER=drain SNA_SLURM=24.11
 e2e: build-tests
 	$(E2E) $(FILTER)
@@ -90,7 +95,7 @@ reference: docs/reference/commands.md chart-generate
 	SNA_REWRITE=1 cargo test --workspace --test reference
 
 # make bench FILTER="drains idle"
-bench: toolchain
+bench: toolchain released
 	cargo build --release -p slurm-node-agent -p sna-swarm
 	cargo bench -p sna-tests --profile dev --no-run
 	SNA_BIN=$(TARGET)/release/slurm-node-agent SNA_LAB_MINUTES=180 $(LAB) with cargo bench -p sna-tests --profile dev -- $(FILTER)

@@ -1,12 +1,13 @@
 #!/bin/bash
 # usage: packaging/lint.sh BINARY
-# Packages BINARY, and fails on any error of lintian or rpmlint.
+# Packages BINARY, and fails on any error of lintian or rpmlint. It lints the Ansible role too.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 . packaging/tools.sh
-need lintian:lintian rpmlint:rpmlint rpmbuild:rpm readelf:binutils shellcheck:shellcheck
+need lintian:lintian rpmlint:rpmlint rpmbuild:rpm readelf:binutils shellcheck:shellcheck ansible-lint:ansible-lint
 
 shellcheck --external-sources deb/{postinst,prerm,postrm} rpm/{post,preun,postun}
+LC_ALL=C.UTF-8 ansible-lint --offline --strict --profile production ansible/roles/slurm_node_agent </dev/null 2>&1 | cat
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT

@@ -49,7 +49,8 @@ while IFS=$'\x1f' read -r crate folder licence named authors; do
     mapfile -t files < <(licence_files "$folder" "$named")
     if ! printf '%s\n' "${files[@]}" | grep -viE '^$|(^|/)(authors|notices?)[^/]*$' >/dev/null; then
         # Of the usual licences, only this one has a text that names no copyright holder.
-        if [[ $licence == Apache-2.0 ]]; then files+=("$repository/LICENSE"); else lacking+=("$crate") && continue; fi
+        [[ $licence =~ ^(MIT( OR |/))?Apache-2\.0$ ]] || { lacking+=("$crate") && continue; }
+        files+=("$repository/LICENSE")
     fi
     index+="$crate${licence:+ ($licence)}"$'\n'${authors:+"    by $authors"$'\n'}
     while read -r sum file; do

@@ -8,6 +8,7 @@ SECTIONS {
         *(.text.*sna_join*)
         *(.text.*slurm_node_agent7cluster* .text.*slurm_node_agent..cluster*)
         *(.text.*slurm_node_agent6doctor* .text.*slurm_node_agent6faults* .text.*slurm_node_agent6manual*)
+        *(.text.*slurm_node_agent6report* .text.*4maud*)
         *(.text.*clap_complete* .text.*clap_mangen* .text.*comfy_table* .text.*indicatif*)
         *(.text.*schemars*)
         *(.text.*serde_saphyr* .text.*granit_parser*)

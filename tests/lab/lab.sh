@@ -17,6 +17,7 @@
 #   kubelet HOST           make a worker a Kubernetes Node, with the image; the chart is in /lab/chart
 #   cable HOST SWITCH      plug a worker into a switch, both with lldpd; - pulls the cable
 #   tools HOST             install stress-ng, fio and iperf3
+#   admin-tools HOST       install Ansible, apt, dnf, cloud-init and Prometheus; on a worker, start sshd
 #   bmc HOST               give a worker a Redfish BMC, which the Secret bmcs names
 #   hang HOST              freeze every process of a host, until its power is cut
 #   accounting             start slurmdbd on ctl, and enforce associations
@@ -42,6 +43,7 @@ source "$HERE/lib/kube.sh"
 source "$HERE/lib/kubelet.sh"
 source "$HERE/lib/network.sh"
 source "$HERE/lib/burn-in.sh"
+source "$HERE/lib/admin.sh"
 source "$HERE/lib/bmc.sh"
 source "$HERE/lib/slurm.sh"
 source "$HERE/lib/accounting.sh"
@@ -66,7 +68,7 @@ with)
     exit
     ;;
 build | up | down | status | fresh | install | accounting | overlay | _keep | _init | _bmc) ;;
-reboot | poweroff | boot | reset | swap-board | by-hand | kubelet | tools | bmc | hang) (($# == 2)) || usage ;;
+reboot | poweroff | boot | reset | swap-board | by-hand | kubelet | tools | admin-tools | bmc | hang) (($# == 2)) || usage ;;
 cable | clone) (($# == 3)) || usage ;;
 set-conf) (($# > 1)) || usage ;;
 exec) (($# > 2)) || usage ;;
@@ -87,7 +89,7 @@ esac
 
 load_settings
 case $1 in
-exec | reboot | poweroff | boot | reset | swap-board | clone | by-hand | kubelet | cable | tools | bmc | hang)
+exec | reboot | poweroff | boot | reset | swap-board | clone | by-hand | kubelet | cable | tools | admin-tools | bmc | hang)
     check_host "$2"
     : >"$RUN/$2/used"
     ;;
@@ -116,6 +118,7 @@ by-hand) join_by_hand "$2" ;;
 kubelet) start_kubelet "$2" ;;
 cable) cable "$2" "$3" ;;
 tools) install_burn_in_tools "$2" ;;
+admin-tools) install_admin_tools "$2" ;;
 bmc) start_bmc "$2" ;;
 hang) hang_host "$2" ;;
 accounting) start_accounting "${@:2}" ;;

@@ -8,7 +8,7 @@ STATE=/var/lib/lab
 PRODUCT=apis/slurm-node-agent.io/v1alpha1
 CRDS=apis/apiextensions.k8s.io/v1/customresourcedefinitions
 NAMESPACED=(
-    "$PRODUCT"/{nodesetmembers,hostpools,joinrequests,partitions,hosthistories}
+    "$PRODUCT"/{nodesetmembers,hostpools,joinrequests,partitions,hosthistories,hostmaintenances}
     apis/slinky.slurm.net/v1beta1/{controllers,nodesets,restapis,accountings}
     api/v1/{secrets,configmaps,serviceaccounts,services,endpoints,pods}
     apis/rbac.authorization.k8s.io/v1/{roles,rolebindings}

@@ -99,6 +99,12 @@ impl Host {
         lab_sh(&["tools", &self.name]);
     }
 
+    /// Installs Ansible, apt, dnf, cloud-init and Prometheus. A worker also starts sshd.
+    #[track_caller]
+    pub fn install_admin_tools(&self) {
+        lab_sh(&["admin-tools", &self.name]);
+    }
+
     /// Cuts the power, and boots the same disk under a new DMI UUID.
     #[track_caller]
     pub fn swap_board(&self) {

@@ -67,6 +67,8 @@ pub struct Bundle {
     pub topology_interfaces: Vec<String>,
     /// Pods may run on a host in standby.
     pub lends: bool,
+    /// The controller evicts a Node's pods for a reboot, which must wait for that.
+    pub evicts: bool,
     /// Changes with the settings, so that a host can say which it has.
     pub revision: String,
     /// Changes whenever the pool's Secret does, since hosts may not watch that.

@@ -104,6 +104,20 @@ pub enum KubeError {
     Kubeconfig(String),
 }
 
+/// A failure that may well be over at the next try.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct TryAgain(pub String);
+
+/// Whether the error, or any of its causes, may well be over at the next try.
+pub fn is_transient(error: &(dyn std::error::Error + 'static)) -> bool {
+    std::iter::successors(Some(error), |error| error.source()).any(|cause| match cause.downcast_ref() {
+        Some(KubeError::Deadline | KubeError::Unreachable(_)) => true,
+        Some(refusal) => matches!(refusal.code(), Some(409 | 429 | 500..)),
+        None => cause.is::<TryAgain>(),
+    })
+}
+
 impl KubeError {
     pub fn code(&self) -> Option<u16> {
         match self {

@@ -8,6 +8,7 @@ pub mod events;
 pub mod history;
 pub mod lease;
 mod lenient;
+pub mod maintenance;
 pub mod manifests;
 pub mod member;
 pub mod names;
@@ -23,6 +24,7 @@ pub mod topology;
 
 pub use bundle::Bundle;
 pub use history::HostHistory;
+pub use maintenance::HostMaintenance;
 pub use member::NodeSetMember;
 pub use partition::Partition;
 pub use pool::HostPool;

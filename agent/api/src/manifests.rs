@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 use crate::client::call;
 use crate::history::HistoryDefinition;
 use crate::request::RequestDefinition;
-use crate::{HostPool, NodeSetMember, Partition};
+use crate::{HostMaintenance, HostPool, NodeSetMember, Partition};
 
 pub const NOT_INSTALLED: &str =
     "the CRDs are not installed: run `slurm-node-agent crds | kubectl apply --server-side -f -`";
@@ -48,6 +48,7 @@ pub(crate) fn crds() -> serde_json::Result<Vec<serde_json::Value>> {
         RequestDefinition::crd(),
         Partition::crd(),
         HistoryDefinition::crd(),
+        HostMaintenance::crd(),
     ];
     crds.into_iter().map(adjust).collect()
 }
@@ -62,13 +63,16 @@ pub fn render() -> Result<String, Error> {
     Ok(stream + "---\n" + POLICY)
 }
 
-/// Installs or upgrades the CRDs, which Helm does not do, and waits until they are served.
-pub async fn apply_crds(client: &Client) -> Result<(), Error> {
-    let api = Api::<CustomResourceDefinition>::all(client.clone());
+/// Installs or upgrades the CRDs, which Helm does not do, and waits until they are served. Returns whether
+/// any has changed.
+pub async fn apply_crds(client: &Client) -> Result<bool, Error> {
+    let (api, mut has_changed) = (Api::<CustomResourceDefinition>::all(client.clone()), false);
     for crd in crds()? {
         let name =
             &crd.pointer("/metadata/name").and_then(|name| name.as_str()).unwrap_or_default().to_owned();
+        let old = crate::client::call_opt(api.get_metadata(name)).await?;
         let mut live = call(api.patch(name, &PatchParams::apply(HELM).force(), &Patch::Apply(crd))).await?;
+        has_changed |= old.is_none_or(|old| old.metadata.generation != live.metadata.generation);
         let deadline = Instant::now() + ESTABLISH_DEADLINE;
         while !is_crd_established().matches_object(Some(&live)) {
             if Instant::now() > deadline {
@@ -79,7 +83,7 @@ pub async fn apply_crds(client: &Client) -> Result<(), Error> {
             live = call(api.get(name)).await?;
         }
     }
-    Ok(())
+    Ok(has_changed)
 }
 
 /// Limits whatever has no limit of its own in a part that hosts write. Each limit is

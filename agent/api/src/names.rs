@@ -14,8 +14,8 @@ pub const FORCE_ANNOTATION: &str = "slurm-node-agent.io/force-removal";
 pub const RELEASED_ANNOTATION: &str = "slurm-node-agent.io/released";
 /// On a member: at its join, the host could not reach some of the cluster's pods.
 pub const NO_ROUTE_TO_PODS_ANNOTATION: &str = "slurm-node-agent.io/no-route-to-pods";
-/// On a member: `support-bundle` waits for an archive. The value is new for each request.
-pub const SUPPORT_ANNOTATION: &str = "slurm-node-agent.io/support-bundle";
+/// On a member: a command waits for its host's answer. The value is new for each request.
+pub const MAILBOX_ANNOTATION: &str = "slurm-node-agent.io/mailbox";
 pub const POOL_LABEL: &str = "slurm-node-agent.io/pool";
 pub const MANAGER_LABEL: &str = "app.kubernetes.io/managed-by";
 pub const COMPONENT_LABEL: &str = "app.kubernetes.io/component";
@@ -63,9 +63,9 @@ pub fn host_object(node: &str) -> String {
     format!("{HOST_PREFIX}{node}")
 }
 
-/// The ConfigMap through which the host sends a support bundle, for as long as that takes.
-pub fn support_object(node: &str) -> String {
-    format!("sna-support-{node}")
+/// The ConfigMap through which a command talks to the host, for as long as that takes.
+pub fn mailbox_object(node: &str) -> String {
+    format!("sna-mailbox-{node}")
 }
 
 pub fn account_username(namespace: &str, account: &str) -> String {

@@ -235,6 +235,8 @@ pub struct FleetStatus {
     pub max_unavailable: u32,
     /// The hosts that may do planned work now. Each one counts against maxUnavailable.
     pub disruptions: Vec<Disruption>,
+    /// The HostMaintenances that have begun for its hosts, or are next for them.
+    pub maintenance: Vec<String>,
     /// The hosts that may be in repair now.
     pub repairs: Vec<String>,
     /// Members in quarantine.

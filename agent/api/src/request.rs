@@ -97,6 +97,8 @@ pub struct RequestSpec {
 pub struct JoinAnswer {
     /// Why the host may not join, and what to do about it.
     pub refusal: Option<String>,
+    /// The refusal may end by itself after this many seconds.
+    pub retry_after_seconds: Option<u32>,
     /// The host's token, sealed to its key.
     pub credential: Option<String>,
     /// The member was there before this request.

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use sna_plan::RequestTime;
-use sna_plan::fleet::Grant;
+use sna_plan::fleet::{Grant, RequiredVersions};
 pub use sna_plan::node::WorkStatus;
 use sna_plan::node::maintenance::Requests;
 
@@ -34,6 +34,11 @@ pub struct Rollout {
     /// The time zone of rebootWindows, such as Europe/Berlin. Default UTC.
     #[schemars(length(max = 64), pattern(r"^[A-Za-z][A-Za-z0-9_+-]*(/[A-Za-z0-9_+-]+)*$"))]
     pub time_zone: Option<String>,
+    /// The versions that hosts must have. A host with another is not updated, and one that reboots into another
+    /// has failed: it stays closed, and halts the rollout.
+    pub versions: Option<RequiredVersions>,
+    /// Before a host that is also a Kubernetes Node reboots, cordon it and evict its pods. Default true.
+    pub evict_pods: Option<bool>,
     /// Reboot a host whose fault calls for it, at most this many times in a row. Default 0.
     #[schemars(range(max = 10))]
     pub repair_reboots: Option<u32>,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anstyle::AnsiColor;
 use anyhow::{Context, ensure};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use sna_health::{CheckOutcome, CheckVerdict, DeviceFiles, Monitor, MonitorSetup, survey};
 use sna_host::settings::Settings;
 use sna_host::state::StateStore;
@@ -22,9 +22,9 @@ use crate::output::{self, Mark};
 const OF_THIS_MACHINE: [Check; 5] = [Check::Mount, Check::Disk, Check::Unit, Check::User, Check::Script];
 
 /// The output of `check -o json`. Fields are only ever added.
-#[derive(Serialize)]
-struct CheckReport {
-    version: &'static str,
+#[derive(Serialize, Deserialize)]
+pub struct CheckReport {
+    version: String,
     /// The pool's settings, the baseline and the agent's standing findings were used.
     joined: bool,
     #[serde(rename = "ignoredDevices")]
@@ -32,8 +32,22 @@ struct CheckReport {
     checks: Vec<CheckOutcome>,
 }
 
+impl CheckReport {
+    pub fn has_fault(&self) -> bool {
+        self.checks.iter().any(|outcome| outcome.verdict == CheckVerdict::Fault)
+    }
+}
+
 pub async fn run(args: &MachineArgs) -> anyhow::Result<ExitCode> {
-    let root = crate::local::root(args)?;
+    let report = one_pass(crate::local::root(args)?).await?;
+    match args.format.output {
+        OutputFormat::Json => output::json(&report)?,
+        OutputFormat::Text => print(&report, true),
+    }
+    Ok(if report.has_fault() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+pub async fn one_pass(root: &Path) -> anyhow::Result<CheckReport> {
     let is_copy = root != Path::new("/");
     let (mut setup, joined) = if is_copy { (of_copy(root)?, false) } else { of_this_machine()? };
     // What is read from a FIFO is taken from the agent.
@@ -48,20 +62,11 @@ pub async fn run(args: &MachineArgs) -> anyhow::Result<ExitCode> {
         report.ok().and_then(|report| report.clone()).context("the checks ended without a result")?;
     let mut checks = survey(&report, &policy);
     for outcome in checks.iter_mut().filter(|outcome| is_copy && OF_THIS_MACHINE.contains(&outcome.name)) {
-        outcome.note = Some("it cannot run under --root");
+        outcome.note = Some("it cannot run under --root".into());
     }
-    let has_fault = checks.iter().any(|outcome| outcome.verdict == CheckVerdict::Fault);
-    let report = CheckReport {
-        version: env!("CARGO_PKG_VERSION"),
-        joined,
-        ignored_devices: policy.ignore_devices.unwrap_or_default(),
-        checks,
-    };
-    match args.format.output {
-        OutputFormat::Json => output::json(&report)?,
-        OutputFormat::Text => print(&report),
-    }
-    Ok(if has_fault { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    let (version, ignored_devices) =
+        (env!("CARGO_PKG_VERSION").to_owned(), policy.ignore_devices.unwrap_or_default());
+    Ok(CheckReport { version, joined, ignored_devices, checks })
 }
 
 fn unjoined(settings: &Settings) -> MonitorSetup {
@@ -122,7 +127,8 @@ pub fn details(finding: &Finding) -> String {
     }
 }
 
-fn print(report: &CheckReport) {
+/// Unless `in_full`, only the checks that found something are listed.
+pub fn print(report: &CheckReport, in_full: bool) {
     let label = |verdict| match verdict {
         CheckVerdict::Ok => ("ok", Some(AnsiColor::Green)),
         CheckVerdict::Skipped => ("skipped", None),
@@ -135,8 +141,8 @@ fn print(report: &CheckReport) {
             let (word, colour) = label(verdict);
             ([word.to_owned(), name.to_string(), text], colour.map(|colour| Mark { column: 0, colour }))
         };
-        if findings.is_empty() {
-            rows.push(row(*verdict, note.unwrap_or_default().to_owned()));
+        if findings.is_empty() && in_full {
+            rows.push(row(*verdict, note.clone().unwrap_or_default().into_owned()));
         }
         for finding in findings {
             rows.push(row(
@@ -155,7 +161,7 @@ fn print(report: &CheckReport) {
     let faults =
         if faults.is_empty() { "No check found a fault.".to_owned() } else { format!("Faults: {faults}.") };
     let warnings = if warnings.is_empty() { warnings } else { format!(" Warnings: {warnings}.") };
-    output::print(&format!("\n{faults}{warnings}\n"));
+    output::print(&format!("{}{faults}{warnings}\n", if in_full { "\n" } else { "" }));
     if !report.ignored_devices.is_empty() {
         output::line(&format!("The settings leave out {}.", report.ignored_devices.join(", ")));
     }

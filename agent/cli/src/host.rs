@@ -15,8 +15,8 @@ use sna_plan::node::HostCommand;
 use sna_plan::{Hold, HoldSource, Leave, Phase};
 
 use crate::args::{self, HostRole, KubeArgs, OutputFormat, WaitArgs};
-use crate::cluster;
 use crate::output::{self, Mark, StatusLines};
+use crate::{cluster, outcome};
 
 pub async fn join(kube: &KubeArgs, args: args::JoinArgs) -> anyhow::Result<ExitCode> {
     sna_host::control::require_root()?;
@@ -30,7 +30,13 @@ pub async fn join(kube: &KubeArgs, args: args::JoinArgs) -> anyhow::Result<ExitC
         install: args.install,
         timeout: args.timeout,
     };
-    let report = match sna_join::join(credential(kube, &args).await?, &options, &output::progress).await? {
+    let joined = sna_join::join(credential(kube, &args).await?, &options, &output::progress).await?;
+    match &joined {
+        JoinOutcome::Joined(report) => outcome::host_changed(&report.node, true),
+        JoinOutcome::WasJoined { report, changed } => outcome::host_changed(&report.node, *changed),
+        JoinOutcome::Planned(changes) => _ = outcome::detail("planned", changes),
+    }
+    let report = match joined {
         // The join stands from here on, so that an interruption only ends the watching.
         JoinOutcome::Joined(report) if !args.install && report.holds.iter().any(Hold::is_for_tests) => {
             let (mut session, latest) = ControlClient::attach().await?;
@@ -82,15 +88,51 @@ async fn credential(kube: &KubeArgs, args: &args::JoinArgs) -> anyhow::Result<Jo
 }
 
 /// With Kubernetes flags and no name, the person surely did not mean the machine that they sit at.
-pub async fn ask_about_this_host(
-    kube: &KubeArgs,
-    request: &ControlRequest,
-) -> anyhow::Result<(ControlClient, StatusReport)> {
+pub async fn ask_about_this_host(kube: &KubeArgs) -> anyhow::Result<StatusReport> {
     const HINT: &str = "name the members, or choose them with -l or --all";
     ensure!(!kube.is_given(), HINT);
-    ControlClient::open(request)
+    ControlClient::open(&ControlRequest::Status)
         .await
+        .map(|(_, report)| report)
         .with_context(|| format!("with no name this acts on the host that it runs on (otherwise {HINT})"))
+}
+
+/// Also returns whether the command has changed anything.
+pub async fn send(
+    command: HostCommand,
+    before: &StatusReport,
+) -> anyhow::Result<(ControlClient, StatusReport, bool)> {
+    let (session, report) = ControlClient::open(&Command(command.clone())).await?;
+    let own = |report: &StatusReport| {
+        report.holds.iter().filter(|hold| hold.source == HoldSource::Host).cloned().collect::<Vec<_>>()
+    };
+    let has_fault = before.holds.iter().any(|hold| hold.source == HoldSource::Health);
+    let changed = match command {
+        HostCommand::Drain { .. } => own(before) != own(&report),
+        HostCommand::Resume { .. } => {
+            own(before) != own(&report)
+                || has_fault
+                || before.work.failure.is_some()
+                || before.phase == Phase::Down
+        }
+        HostCommand::AcceptHardware => {
+            !before.findings.is_empty() || before.phase != Phase::Ready || before.work.pending
+        }
+        HostCommand::Leave(how) => before.phase != Phase::Leaving || how == Leave::Force,
+        HostCommand::CancelLeave => before.phase == Phase::Leaving,
+        HostCommand::Test { .. } | HostCommand::Repaired => true,
+        HostCommand::Check => false,
+    };
+    outcome::host_changed(&report.node, changed);
+    Ok((session, report, changed))
+}
+
+async fn command_this_host(
+    kube: &KubeArgs,
+    command: HostCommand,
+) -> anyhow::Result<(ControlClient, StatusReport)> {
+    let before = ask_about_this_host(kube).await?;
+    send(command, &before).await.map(|(session, report, _)| (session, report))
 }
 
 /// Shows progress until `done`, and returns the report that satisfied it.
@@ -115,16 +157,17 @@ async fn conclude(
     done: impl Fn(&StatusReport) -> bool,
 ) -> anyhow::Result<Phase> {
     if wait.wait {
-        report = output::within(wait.timeout, follow(&mut session, report, done)).await?;
+        report = outcome::within(wait.timeout, Some(report.node.clone()), follow(&mut session, report, done))
+            .await?;
     }
     output::line(&report.headline());
     Ok(report.phase)
 }
 
 pub async fn drain(kube: &KubeArgs, args: args::DrainArgs) -> anyhow::Result<()> {
-    let request = Command(HostCommand::Drain { requester: args.requester, reason: args.reason });
+    let command = HostCommand::Drain { requester: args.requester, reason: args.reason };
     let is_drained = |report: &StatusReport| report.condition(Drained).is_some_and(is_true);
-    conclude(ask_about_this_host(kube, &request).await?, &args.wait, is_drained).await.map(drop)
+    conclude(command_this_host(kube, command).await?, &args.wait, is_drained).await.map(drop)
 }
 
 fn has_settled(report: &StatusReport) -> bool {
@@ -140,7 +183,7 @@ fn has_passed_or_failed(report: &StatusReport) -> bool {
 
 /// For a command that may open the node.
 pub async fn reopen(kube: &KubeArgs, command: HostCommand, wait: &WaitArgs) -> anyhow::Result<ExitCode> {
-    let phase = conclude(ask_about_this_host(kube, &Command(command)).await?, wait, has_settled).await?;
+    let phase = conclude(command_this_host(kube, command).await?, wait, has_settled).await?;
     Ok(output::exit_code(wait.wait && phase != Phase::Ready))
 }
 
@@ -148,27 +191,29 @@ pub async fn resume(kube: &KubeArgs, args: args::ResumeArgs) -> anyhow::Result<E
     reopen(kube, HostCommand::Resume { requester: args.requester }, &args.wait).await
 }
 
-pub async fn accept_hardware(wait: &WaitArgs) -> anyhow::Result<()> {
+pub async fn accept_hardware(kube: &KubeArgs, wait: &WaitArgs) -> anyhow::Result<()> {
     let is_done =
         |report: &StatusReport| has_settled(report) && report.condition(Registered).is_some_and(is_true);
-    conclude(ControlClient::open(&Command(HostCommand::AcceptHardware)).await?, wait, is_done).await.map(drop)
+    conclude(command_this_host(kube, HostCommand::AcceptHardware).await?, wait, is_done).await.map(drop)
 }
 
 pub async fn leave(args: &args::LeaveArgs) -> anyhow::Result<()> {
     if let Some(advice) = sna_join::leave::leave_without_daemon().await? {
+        outcome::changed(true);
         output::line("The host has left, and its files are as they were.");
         advice.iter().for_each(|line| output::line(line));
         return Ok(());
     }
     let how = if args.how.force { Leave::Force } else { Leave::Graceful };
-    let request = Command(if args.cancel { HostCommand::CancelLeave } else { HostCommand::Leave(how) });
-    let (mut session, report) = match ControlClient::open(&request).await {
+    let command = if args.cancel { HostCommand::CancelLeave } else { HostCommand::Leave(how) };
+    let (_, before) = match ControlClient::open(&ControlRequest::Status).await {
         Err(error) if error.is::<sna_host::state::NotJoined>() && !args.cancel => {
             output::line("This host has not joined a cluster, so there is nothing to undo.");
             return Ok(());
         }
         opened => opened?,
     };
+    let (mut session, report, _) = send(command, &before).await?;
     if (args.cancel || args.how.no_wait) && report.left.is_none() {
         output::line(&report.headline());
         return Ok(());
@@ -178,7 +223,9 @@ pub async fn leave(args: &args::LeaveArgs) -> anyhow::Result<()> {
             || report.blocker.is_some()
             || report.phase != Phase::Leaving && !report.conditions.is_empty()
     };
-    let report = output::within(args.how.timeout, follow(&mut session, report, ended)).await?;
+    let report =
+        outcome::within(args.how.timeout, Some(report.node.clone()), follow(&mut session, report, ended))
+            .await?;
     let advice =
         report.left.context(report.blocker.unwrap_or_else(|| "the leave was cancelled".to_owned()))?;
     output::line(&format!("{} has left, and the host's files are as they were.", report.node));

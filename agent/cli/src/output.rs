@@ -18,7 +18,10 @@ pub fn print(text: &str) {
 }
 
 pub fn line(text: &str) {
-    print(&format!("{}\n", one_line(text, MAX_LINE_CHARS)));
+    let text = one_line(text, MAX_LINE_CHARS);
+    if !crate::outcome::note(|outcome| outcome.messages.push(text.clone())) {
+        print(&format!("{text}\n"));
+    }
 }
 
 pub fn progress(text: &str) {
@@ -129,18 +132,4 @@ impl StatusLines {
             progress(&format!("{subject}: {text}"));
         }
     }
-}
-
-/// Fails once `limit` has passed, if there is one.
-pub async fn within<T>(
-    limit: Option<std::time::Duration>,
-    wait: impl Future<Output = anyhow::Result<T>>,
-) -> anyhow::Result<T> {
-    let Some(limit) = limit else { return wait.await };
-    tokio::time::timeout(limit, wait).await.map_err(|_| anyhow::anyhow!(too_late(limit)))?
-}
-
-pub fn too_late(limit: std::time::Duration) -> String {
-    let limit = humantime::format_duration(limit);
-    format!("not done after {limit}, so this command stops waiting; the request stays in place")
 }

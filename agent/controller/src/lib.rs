@@ -17,8 +17,8 @@ use sna_api::NodeSetMember;
 use sna_api::client::call_opt;
 
 use crate::reconcilers::{
-    accounts, admission, cordons, fleet, histories, key_change, members, mirror, mounts, partitions, pools,
-    power, topology,
+    accounts, admission, cordons, fleet, histories, key_change, maintenance, members, mirror, mounts,
+    partitions, pools, power, topology,
 };
 use crate::shared::context::Context;
 pub use crate::shared::exporter::reference as metrics_reference;
@@ -59,6 +59,7 @@ pub async fn run(
         () = pools::run(&context) => {}
         () = fleet::run(&context) => {}
         () = histories::run(&context, history_writer) => {}
+        () = maintenance::run(&context) => {}
         () = power::run(&context) => {}
         () = partitions::run(&context) => {}
         () = mounts::run(&context) => {}

@@ -35,6 +35,7 @@ impl Daemon<'_> {
                 self.update(NodeUpdate { attributes: *attributes, ..NodeUpdate::default() })
             }
             Action::DeleteRecord => self.delete_record(),
+            Action::Rebook(reservations) => self.rebook(reservations),
             Action::InspectHost { hooks } => self.inspect_host(hooks),
             Action::StartSlurmd | Action::RestartSlurmd => self.start_slurmd(action == Action::RestartSlurmd),
             Action::StopSlurmd => without_output(async move { slurmd.stop().await }),
@@ -54,6 +55,13 @@ impl Daemon<'_> {
                 let monitor = self.sources.checks.monitor();
                 without_output(async move {
                     monitor.context("the checks have not started")?.clear_latched(up_to).await;
+                    Ok(())
+                })
+            }
+            Action::RunChecks => {
+                let monitor = self.sources.checks.monitor();
+                without_output(async move {
+                    monitor.context("the checks have not started")?.run_all().await;
                     Ok(())
                 })
             }

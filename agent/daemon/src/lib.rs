@@ -29,6 +29,5 @@ mod unwatched;
 mod updates;
 
 pub use container::SUPERVISED_FLAG;
-pub use kube_sync::SUPPORT_COMMAND;
 pub use signals::stop_signal;
 pub use status_server::reference as metrics_reference;

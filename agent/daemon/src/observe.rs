@@ -118,6 +118,7 @@ impl Daemon<'_> {
                 .map(|change| format!("{change} (run `usermod -u {} slurm`)", change.to)),
             unmet_need: Some(shortfalls.missing.join("; ")).filter(|text| !text.is_empty()),
             unreadable_conf: shortfalls.unknown_keys.clone(),
+            wrong_version: self.wrong_version(),
             has_two_keys: self.previous_key.is_some(),
             destination: self.destination().map(|destination| {
                 let rollout =
@@ -132,6 +133,14 @@ impl Daemon<'_> {
             },
             problems: problems.into_iter().filter_map(|(problem, text)| Some((problem, text?))).collect(),
         }
+    }
+
+    fn wrong_version(&self) -> Option<String> {
+        let required = self.rollout()?.versions.as_ref().filter(|_| !self.is_sidecar())?;
+        // Until the host has been inspected, slurmd's version is not known to be missing.
+        self.answers.host.physical_memory_mib?;
+        required
+            .unmet(&hardware::traits(self.sources.checks.inventory()?), self.answers.host.installed.version())
     }
 
     pub fn rollout(&self) -> Option<&Rollout> {
@@ -157,6 +166,7 @@ impl Daemon<'_> {
                 && cluster.member().is_none_or(|member| member.kubernetes_node().is_some()),
             own: host.spec.requests(),
             pool: self.rollout().map(Rollout::requests).unwrap_or_default(),
+            urgent_reboot: host.spec.urgent_reboot(),
             rollout: self.rollout().filter(|_| !abandoned).map(|rollout| RolloutPolicy {
                 paused: rollout.paused,
                 repair_reboots: rollout.repair_reboots.unwrap_or(0),
@@ -209,6 +219,9 @@ impl Daemon<'_> {
                 moving: member.is_moving(),
                 machine: member.agent().map(|agent| agent.machine.clone()).unwrap_or_default(),
                 work: member.work().map(|work| (work.begun, work.away, work.repairs)).unwrap_or_default(),
+                has_pods: self.bundle().is_some_and(|bundle| bundle.evicts)
+                    && member.kubernetes_node().is_some()
+                    && !member.is_evicted(),
                 may_repair: member.may_repair(),
                 faults_elsewhere: member.faults_elsewhere().map(|it| (it.part.clone(), it.faults)),
                 waiting_jobs: match member.mirror().and_then(|mirror| mirror.jobs_waiting) {

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 
 use sna_api::client::KubeError;
 use sna_api::member::SlurmMirror;
-use sna_plan::{Hold, HoldSource, NodeLookup, REASON_PREFIX, SlurmNode};
+use sna_plan::{Hold, HoldSource, NodeLookup, SlurmNode, is_own_reason};
 use sna_slurm::MAX_CLOCK_SKEW;
 use sna_slurm::version::{self, Release};
 
@@ -108,7 +108,7 @@ pub fn node(slurm: &SlurmMirror, holds: &[Hold]) -> Verdict {
         )
     } else if record.closed() {
         let fix = match holds {
-            _ if !reason.starts_with(REASON_PREFIX) => resume,
+            _ if !is_own_reason(reason) => resume,
             [] => {
                 "check that the host's agent runs; `slurm-node-agent status` there says how to lift each \
                  hold"

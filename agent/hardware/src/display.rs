@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::gpu::OtherGpu;
 use crate::net::Bond;
-use crate::{Cpu, Gpu, Inventory, Nic, RdmaAdapter};
+use crate::{Cpu, Gpu, Inventory, Nic, Platform, RdmaAdapter};
 
 struct Branch(String, Vec<Branch>);
 
@@ -18,6 +18,7 @@ impl fmt::Display for Inventory {
         }
         let features = self.features().join(", ");
         let sections = [
+            unless_empty(machine(&self.platform)),
             Some(cpu(&self.cpu)),
             Some(leaf(memory)),
             Some(section("GPUs", self.gpus.iter().map(gpu))),
@@ -44,6 +45,17 @@ fn draw(f: &mut impl Write, Branch(text, children): &Branch, lead: &str, indent:
     Ok(())
 }
 
+fn machine(platform: &Platform) -> Branch {
+    let firmware = list([named("BIOS", &platform.bios), named("serial", &platform.serial)]);
+    let software = list([platform.os.clone(), named("kernel", &platform.kernel)]);
+    let model = platform.model.as_deref().unwrap_or("unknown model");
+    Branch(format!("Machine: {model}"), leaves([firmware, software]))
+}
+
+fn named(what: &str, value: &Option<String>) -> Option<String> {
+    value.as_ref().map(|value| format!("{what} {value}"))
+}
+
 fn cpu(cpu: &Cpu) -> Branch {
     let some = |count: u32, what: &str| (count > 0).then(|| plural(count, what));
     let counts = [
@@ -67,6 +79,7 @@ fn gpu(gpu: &Gpu) -> Branch {
     });
     let mut details = leaves([
         list([gpu.device_files.first().cloned(), driver, gpu.uuid.clone()]),
+        list([named("firmware", &gpu.firmware_version), named("serial", &gpu.serial)]),
         list([
             gpu.nvlinks.map(|links| format!("{} of {} NVLinks active", links.active, links.total)),
             gpu.fabric_clique.as_ref().map(|clique| format!("clique {clique}")),
@@ -108,7 +121,7 @@ fn bond(bond: &Bond) -> Branch {
 fn rdma(adapter: &RdmaAdapter) -> Branch {
     let facts = [
         adapter.model.clone(),
-        adapter.firmware_version.as_ref().map(|version| format!("firmware {version}")),
+        named("firmware", &adapter.firmware_version),
         adapter.pci_address.map(|address| address.to_string()),
         numa(adapter.numa_node),
     ];

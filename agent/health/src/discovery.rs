@@ -27,7 +27,7 @@ pub const HARDWARE: &str = "hardware";
 /// The source of what only NVML can tell.
 pub const NVML: &str = "nvml";
 
-pub const ACCEPT: &str = "if that is planned, run `slurm-node-agent accept-hardware` on the host";
+pub const ACCEPT: &str = "if that is planned, run `slurm-node-agent accept-hardware` for this host";
 pub const CORRECT_EXPECT: &str = "repair the host, or correct the HostPool's spec.expect";
 pub const RESET_GPU: &str = "reset the GPU";
 

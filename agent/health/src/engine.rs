@@ -42,6 +42,7 @@ pub struct MonitorInputs {
 
 pub enum MonitorRequest {
     Resume(u64, oneshot::Sender<()>),
+    RunAll(oneshot::Sender<()>),
     Accept(oneshot::Sender<bool>),
 }
 
@@ -68,6 +69,8 @@ struct Engine {
     /// Why the log cannot be read. `None` until the reader has tried.
     log: Option<Result<(), String>>,
     resumes: Vec<oneshot::Sender<()>>,
+    /// Those who wait for the pass, and have cleared nothing.
+    onlookers: Vec<oneshot::Sender<()>>,
     accepts: Vec<oneshot::Sender<bool>>,
     /// Answers to give after the next report.
     accepted: Vec<(oneshot::Sender<bool>, bool)>,
@@ -106,6 +109,7 @@ pub async fn run(
         backlog_deadline: Some(Instant::now() + BACKLOG_DEADLINE),
         log: None,
         resumes: Vec::new(),
+        onlookers: Vec::new(),
         accepts: Vec::new(),
         accepted: Vec::new(),
         complete: false,
@@ -175,6 +179,11 @@ impl Engine {
                 self.flaps = Flaps::default();
                 self.schedule.restart_all();
                 self.resumes.push(reply);
+            }
+            MonitorRequest::RunAll(reply) => {
+                self.tracker.end_damping();
+                self.schedule.restart_all();
+                self.onlookers.push(reply);
             }
             MonitorRequest::Accept(reply) => {
                 self.schedule.restart(HARDWARE);
@@ -333,6 +342,7 @@ impl Engine {
         if !resumes.is_empty() {
             self.tracker.finish_resume(self.position);
         }
+        let resumes: Vec<_> = self.onlookers.extract_if(.., |_| pass_is_over).chain(resumes).collect();
         if self.complete {
             self.tracker.settle(&self.inputs.policy, self.epoch.elapsed());
         }

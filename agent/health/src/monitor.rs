@@ -97,6 +97,11 @@ impl Monitor {
         self.ask(|reply| MonitorRequest::Resume(up_to, reply)).await;
     }
 
+    /// Resolves once every check has run again, and the report shows it.
+    pub async fn run_all(&self) {
+        self.ask(MonitorRequest::RunAll).await;
+    }
+
     /// Takes the present hardware as the baseline, and resolves once the report shows it. False if
     /// discovery did not answer, which leaves the baseline as it was.
     pub async fn accept_hardware(&self) -> bool {

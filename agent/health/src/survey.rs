@@ -1,6 +1,8 @@
 //! Each check's verdict after one pass, for `slurm-node-agent check`.
 
-use serde::Serialize;
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
 use sna_hardware::gpu::Vendor;
 use sna_plan::health::{Check, CheckAction, Finding, Policy};
 
@@ -8,7 +10,7 @@ use crate::checks::BMC;
 use crate::engine::LOG;
 use crate::publisher::HealthReport;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum CheckVerdict {
     Ok,
@@ -18,13 +20,13 @@ pub enum CheckVerdict {
 }
 
 /// Fields are only ever added.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct CheckOutcome {
     pub name: Check,
     pub verdict: CheckVerdict,
     /// Why it was skipped, or what it could not look at.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub note: Option<&'static str>,
+    pub note: Option<Cow<'static, str>>,
     pub findings: Vec<Finding>,
 }
 
@@ -39,7 +41,12 @@ pub fn survey(report: &HealthReport, policy: &Policy) -> Vec<CheckOutcome> {
             (None, Some(_)) => CheckVerdict::Skipped,
             (None, None) => CheckVerdict::Ok,
         };
-        CheckOutcome { name: *name, verdict, note: skipped.or_else(|| blind_spot(*name, report)), findings }
+        CheckOutcome {
+            name: *name,
+            verdict,
+            note: skipped.or_else(|| blind_spot(*name, report)).map(Cow::from),
+            findings,
+        }
     };
     Check::ALL.iter().map(outcome).collect()
 }

@@ -27,6 +27,7 @@ pub fn discover(root: &Path, this_machine: bool) -> Inventory {
 pub fn summarize(inventory: &Inventory) -> HardwareSummary {
     let count = |length: usize| u32::try_from(length).unwrap_or(u32::MAX);
     let models: BTreeSet<&String> = inventory.gpus.iter().map(|gpu| &gpu.model).collect();
+    let serials = inventory.gpus.iter().filter_map(|gpu| gpu.serial.as_ref());
     HardwareSummary {
         cpus: inventory.cpu.threads,
         cores: inventory.cpu.cores,
@@ -37,20 +38,23 @@ pub fn summarize(inventory: &Inventory) -> HardwareSummary {
         gpu_models: models.into_iter().take(8).map(|model| sna_plan::one_line(model, 128)).collect(),
         nics: count(inventory.nics.len()),
         rdma: count(inventory.rdma.len()),
+        serial: sna_plan::one_line(inventory.platform.serial.as_deref().unwrap_or_default(), 64),
+        gpu_serials: serials.take(16).map(|serial| sna_plan::one_line(serial, 32)).collect(),
         traits: traits(inventory),
     }
 }
 
-fn traits(Inventory { platform, gpus, rdma, .. }: &Inventory) -> HostTraits {
+pub fn traits(Inventory { platform, gpus, rdma, .. }: &Inventory) -> HostTraits {
     fn distinct(values: impl IntoIterator<Item = Option<String>>) -> String {
         let values: BTreeSet<_> = values.into_iter().flatten().collect();
-        sna_plan::one_line(&Vec::from_iter(values).join(" and "), HostTraits::MAX_CHARS)
+        sna_plan::one_line(&Vec::from_iter(values).join(HostTraits::SEPARATOR), HostTraits::MAX_CHARS)
     }
     let lanes = |width: Option<u32>| width.map(|width| format!("x{width}"));
     let adapters = || rdma.iter().filter(|adapter| adapter.physical_function.is_none());
     HostTraits {
         model: distinct([platform.model.clone()]),
         bios: distinct([platform.bios.clone()]),
+        os: distinct([platform.os.clone()]),
         kernel: distinct([platform.kernel.clone()]),
         gpu_driver: distinct(gpus.iter().map(|gpu| gpu.driver_version.clone())),
         gpu_firmware: distinct(gpus.iter().map(|gpu| gpu.firmware_version.clone())),

@@ -10,6 +10,7 @@ use sna_plan::node::{Hook, HookState, HookView};
 use tokio::process::Command;
 use tokio::sync::watch;
 
+use crate::logs::{self, LogSource};
 use crate::paths::HOOKS_DIR;
 use crate::programs;
 use crate::systemd::{Activity, Systemd};
@@ -61,9 +62,12 @@ impl Hooks {
             Activity::Inactive => HookState::NotBegun,
             Activity::Changing => HookState::Running,
             Activity::Active => HookState::Done,
-            Activity::Failed => {
-                HookState::Failed(format!("{}: see `journalctl -u {}`", failed(hook), unit(hook)))
-            }
+            Activity::Failed => HookState::Failed(format!(
+                "{}: see `slurm-node-agent logs NAME --hook {}`, or `journalctl -u {}` on the host",
+                failed(hook),
+                hook.name(),
+                unit(hook)
+            )),
         })
     }
 
@@ -139,7 +143,14 @@ impl Hooks {
         command.env("SLURMD_NODENAME", node).current_dir("/");
         child.send_replace(Some((hook, HookState::Running)));
         tokio::spawn(async move {
-            let state = match sna_hardware::process::run(&mut command, timeout, 1 << 20).await {
+            let outcome = sna_hardware::process::run(&mut command, timeout, 1 << 20).await;
+            if let Ok(output) = &outcome {
+                logs::keep(
+                    &LogSource::Hook(hook.name().into()),
+                    &[&output.stdout[..], &output.stderr].concat(),
+                );
+            }
+            let state = match outcome {
                 Ok(output) if output.success => HookState::Done,
                 Ok(output) => HookState::Failed(format!("{}: {}", failed(hook), output.text())),
                 Err(error) => HookState::Failed(format!("{}: {error}", failed(hook))),

@@ -49,7 +49,12 @@ pub async fn after(
         old.undrain(show).await;
     }
     let _ = std::fs::remove_dir_all(RUN_DIR);
-    anyhow!("{error:#}. The join was undone")
+    let message = format!("{error:#}. The join was undone");
+    if sna_api::client::is_transient(error.as_ref()) {
+        sna_api::client::TryAgain(message).into()
+    } else {
+        anyhow!(message)
+    }
 }
 
 async fn undo(PartialJoin { mut state, client, daemon_started }: PartialJoin) -> anyhow::Result<Vec<String>> {

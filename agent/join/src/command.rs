@@ -1,6 +1,7 @@
 //! `join`: check, then change, then follow the daemon; back out if it fails.
 
 use std::fs::File;
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use sna_api::member::Mode;
@@ -10,14 +11,32 @@ use sna_host::state::StateStore;
 use sna_host::systemd::{Activity, Systemd};
 use sna_host::{control, files};
 
-use crate::enrol::{JoinClient, JoinCredential};
+use crate::enrol::{JoinClient, JoinCredential, LeaseNotExpired};
 use crate::login::LoginPreflight;
 use crate::options::{JoinOptions, JoinOutcome, ShowProgress};
 use crate::preflight::Preflight;
 use crate::steps::{attempt, node_name};
 use crate::{back_out, rejoin};
 
+/// Three of the slowest heartbeats.
+const MAX_LEASE_SECONDS: u32 = 1801;
+
 pub async fn join(
+    credential: JoinCredential,
+    options: &JoinOptions,
+    show: ShowProgress<'_>,
+) -> anyhow::Result<JoinOutcome> {
+    let outcome = try_to_join(credential.clone(), options, show).await;
+    let Some(lease) = outcome.as_ref().err().and_then(|error| error.downcast_ref::<LeaseNotExpired>()) else {
+        return outcome;
+    };
+    let seconds = lease.seconds.min(MAX_LEASE_SECONDS);
+    show(&format!("Waiting {seconds} s for the Lease of the last agent under this name to expire"));
+    tokio::time::sleep(Duration::from_secs(seconds.into())).await;
+    try_to_join(credential, options, show).await
+}
+
+async fn try_to_join(
     credential: JoinCredential,
     options: &JoinOptions,
     show: ShowProgress<'_>,

@@ -28,7 +28,16 @@ const CONTROLLER_DEADLINE: Duration = Duration::from_secs(30);
 /// Slurm's credentials live 60 s, with no leeway.
 const MAX_CLOCK_SKEW: i64 = 30;
 
+/// A refusal that ends with the Lease of the last agent under this name, unless that agent still runs.
+#[derive(Debug, thiserror::Error)]
+#[error("{refusal}")]
+pub struct LeaseNotExpired {
+    refusal: String,
+    pub seconds: u32,
+}
+
 /// What lets a host ask to join.
+#[derive(Clone)]
 pub enum JoinCredential {
     Token(JoinToken),
     Kubeconfig { config: Box<kube::Config>, pool: String },
@@ -90,6 +99,10 @@ pub struct JoinClient {
     paths: OnceLock<PathResults>,
 }
 
+fn try_again(message: String) -> anyhow::Error {
+    client::TryAgain(message).into()
+}
+
 /// Polls quickly at first, since the controller usually answers in milliseconds.
 async fn poll<T>(
     deadline: Duration,
@@ -140,16 +153,18 @@ impl JoinClient {
             }
             (Some(_), _) => error.into(),
             // The proxy's URL may hold a password.
-            (None, _) if matches!(self.server.proxy, sna_api::client::HttpProxy::Url(_)) => anyhow!(
-                "{error}. This host calls {} through the proxy in HTTPS_PROXY: check that proxy, or add the \
+            (None, _) if matches!(self.server.proxy, sna_api::client::HttpProxy::Url(_)) => {
+                try_again(format!(
+                    "{error}. This host calls {} through the proxy in HTTPS_PROXY: check that proxy, or add the \
                  server to NO_PROXY",
-                self.server.url
-            ),
-            (None, _) => anyhow!(
+                    self.server.url
+                ))
+            }
+            (None, _) => try_again(format!(
                 "{error}. Check the route, firewall and clock between this host and {}, or give hosts another address \
                  with `token create --server URL`",
                 self.server.url
-            ),
+            )),
         }
     }
 
@@ -189,9 +204,9 @@ impl JoinClient {
 
     fn no_controller(&self) -> anyhow::Error {
         let namespace = self.client.default_namespace();
-        anyhow!(
+        try_again(format!(
             "the controller does not answer: check that `slurm-node-agent controller` runs for namespace {namespace}, and its log"
-        )
+        ))
     }
 
     /// Asks whether the host could join, and tests its paths to the other nodes. It changes nothing.
@@ -249,7 +264,13 @@ impl JoinClient {
         });
         let answer = answer.await?.ok_or_else(|| self.no_controller())?;
         match &answer.refusal {
-            Some(refusal) => bail!("{}", sna_plan::one_line(refusal, 700).trim_end_matches('.')),
+            Some(refusal) => {
+                let refusal = sna_plan::one_line(refusal, 700).trim_end_matches('.').to_owned();
+                match answer.retry_after_seconds {
+                    Some(seconds) => bail!(LeaseNotExpired { refusal, seconds }),
+                    None => bail!(refusal),
+                }
+            }
             None => Ok(answer),
         }
     }

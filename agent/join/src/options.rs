@@ -35,7 +35,10 @@ pub enum JoinOutcome {
     Planned(Vec<String>),
     Joined(Box<StatusReport>),
     /// It had joined before, and may have got a new credential or program.
-    WasJoined { report: Box<StatusReport>, changed: bool },
+    WasJoined {
+        report: Box<StatusReport>,
+        changed: bool,
+    },
 }
 
 /// Shows one step of progress.

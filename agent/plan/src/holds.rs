@@ -3,8 +3,12 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// A reason that starts with this is the agent's own.
+/// Begins the agent's notices to jobs, and the reason that a record is created with.
 pub const REASON_PREFIX: &str = "slurm-node-agent: ";
+/// Ends the reason for a set of holds, since `sinfo -R` shows only the first 20 characters.
+const REASON_MARK: &str = " [slurm-node-agent]";
+/// Begins the name of a HostMaintenance's hold. The object's name follows.
+pub const MAINTENANCE_PREFIX: &str = "maintenance/";
 /// The reason that every record is created with.
 pub const BIRTH_REASON: &str = "slurm-node-agent: joining";
 /// The controller's key in `spec.drain` for a cordoned Kubernetes Node.
@@ -48,6 +52,17 @@ impl Hold {
         self.source == HoldSource::Agent && self.name == CHECKING
     }
 
+    /// The HostMaintenance that it is for.
+    pub fn maintenance(&self) -> Option<&str> {
+        self.name.strip_prefix(MAINTENANCE_PREFIX).filter(|_| self.source == HoldSource::Spec)
+    }
+
+    /// As short as it can be before the cause.
+    fn in_brief(&self) -> String {
+        let of_script = self.reason.strip_prefix("script ").filter(|_| self.source == HoldSource::Health);
+        of_script.map_or_else(|| self.to_string(), |said| said.replacen(" failed: ", ": ", 1))
+    }
+
     /// The hold, with how a person lifts it from `node`.
     pub fn with_remedy(&self, node: &str) -> String {
         let requester = match self.name.as_str() {
@@ -56,9 +71,12 @@ impl Hold {
         };
         match self.source {
             HoldSource::Spec if self.name == CORDON => format!("{self} (lift with `kubectl uncordon`)"),
+            HoldSource::Spec if let Some(name) = self.maintenance() => {
+                format!("{self} (end it early with `slurm-node-agent maintenance cancel {name}`)")
+            }
             HoldSource::Spec => format!("{self} (lift with `slurm-node-agent resume {node}{requester}`)"),
             HoldSource::Host => {
-                format!("{self} (lift with `slurm-node-agent resume{requester}` on the host)")
+                format!("{self} (lift with `slurm-node-agent resume {node}{requester} --on-host`)")
             }
             // A finding's reason ends with its next step.
             HoldSource::Health | HoldSource::Agent => self.to_string(),
@@ -78,8 +96,15 @@ impl std::fmt::Display for Hold {
 
 /// The Slurm reason for a set of holds.
 pub fn drain_reason(holds: &[Hold]) -> String {
-    let holds: Vec<String> = holds.iter().map(Hold::to_string).collect();
-    one_line(&format!("{REASON_PREFIX}{}", holds.join("; ")), MAX_REASON_CHARS)
+    let holds: Vec<String> = holds.iter().map(Hold::in_brief).collect();
+    one_line(&holds.join("; "), MAX_REASON_CHARS - REASON_MARK.len()) + REASON_MARK
+}
+
+/// Whether a node's reason is the agent's. Slurm appends its own remarks after a colon.
+pub fn is_own_reason(reason: &str) -> bool {
+    let appended = reason.rsplit_once(REASON_MARK).map(|(_, rest)| rest);
+    reason.starts_with(REASON_PREFIX)
+        || appended.is_some_and(|rest| rest.is_empty() || rest.starts_with(" : "))
 }
 
 /// Makes outside text safe for a reason, a log or a terminal: one line of at most `max_chars`.
@@ -99,6 +124,20 @@ mod tests {
     use super::*;
 
     #[test]
+    fn the_cause_comes_first_and_the_mark_survives() {
+        let script = Hold::new(HoldSource::Health, "script", "script fans failed: pump dry");
+        assert_eq!(drain_reason(&[script]), "fans: pump dry [slurm-node-agent]");
+        let long = drain_reason(&vec![Hold::new(HoldSource::Spec, "admin", &"é".repeat(256)); 3]);
+        for own in [&long, &format!("{long} : Not responding"), BIRTH_REASON, "slurm-node-agent: admin: fan"]
+        {
+            assert!(is_own_reason(own), "{own}");
+        }
+        for foreign in ["", "fan", &format!("{long}, RMA 12"), "see slurm-node-agent: status"] {
+            assert!(!is_own_reason(foreign), "{foreign}");
+        }
+    }
+
+    #[test]
     fn a_reason_names_every_hold() {
         let holds = [
             Hold::new(HoldSource::Spec, "admin", "replace DIMM"),
@@ -107,7 +146,7 @@ mod tests {
         ];
         assert_eq!(
             drain_reason(&holds),
-            "slurm-node-agent: admin: replace DIMM; admin@host: fan \"3\" at 100% $HOME é; leaving"
+            "admin: replace DIMM; admin@host: fan \"3\" at 100% $HOME é; leaving [slurm-node-agent]"
         );
     }
 

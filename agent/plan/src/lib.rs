@@ -14,7 +14,10 @@ pub mod topology;
 
 pub use condition::{ConditionType, NODE_IS_OPEN};
 pub use event::Event;
-pub use holds::{BIRTH_REASON, CORDON, Hold, HoldSource, REASON_PREFIX, drain_reason, one_line};
+pub use holds::{
+    BIRTH_REASON, CORDON, Hold, HoldSource, MAINTENANCE_PREFIX, REASON_PREFIX, drain_reason, is_own_reason,
+    one_line,
+};
 pub use node::{Leave, NodeLookup, Phase, SlurmNode};
 pub use time::{RequestTime, UtcTime, format_time, parse_time};
 

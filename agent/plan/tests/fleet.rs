@@ -2,7 +2,7 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use sna_plan::fleet::{FleetHost, MaxUnavailable, RolloutGate, Work, grant_updates, standby_changes};
+use sna_plan::fleet::*;
 
 const WORK: [Work; 3] = [Work::Record, Work::Reboot, Work::Restart];
 
@@ -24,6 +24,7 @@ fn fleet() -> impl Strategy<Value = Vec<FleetHost>> {
             unfit,
             agent_alive,
             standby,
+            timing: TurnTiming::default(),
         };
         hosts.into_iter().enumerate().map(host).collect()
     })
@@ -31,6 +32,10 @@ fn fleet() -> impl Strategy<Value = Vec<FleetHost>> {
 
 fn gate() -> impl Strategy<Value = RolloutGate> {
     prop_oneof![Just(RolloutGate::Open), Just(RolloutGate::Closed)]
+}
+
+fn grant_updates(hosts: &[FleetHost], limit: usize, gate: RolloutGate) -> Vec<GrantUpdate> {
+    plan_rollout(hosts, limit, gate, RolloutClock::default()).updates
 }
 
 fn after_granting(hosts: &[FleetHost], limit: usize, gate: RolloutGate) -> Vec<FleetHost> {

@@ -1,6 +1,7 @@
 //! A job, as slurmrestd and `scontrol --json` list it.
 
 use serde::Deserialize;
+use sna_api::member::JobSummary;
 use sna_plan::health::{JobLaunch, LAUNCH_SECONDS};
 use sna_plan::{Seconds, partition};
 
@@ -135,6 +136,11 @@ impl Job {
         self.in_state(&["PENDING"])
             && !waits_for_more.iter().any(|reason| self.state_reason.starts_with(reason))
             && self.partition.split(',').any(|wanted| partitions.iter().any(|name| name == wanted))
+    }
+
+    pub fn summary(&self) -> JobSummary {
+        let ends_by = self.ends_by().map(sna_api::format_time);
+        JobSummary { id: self.job_id, user: sna_plan::one_line(&self.user_name, 32), ends_by }
     }
 
     /// When the time limit ends the job, in Unix seconds.

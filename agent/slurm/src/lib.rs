@@ -25,7 +25,7 @@ mod wire;
 pub use error::SlurmError;
 pub use job::Job;
 pub use partitions::Partitions;
-pub use reservation::Reservation;
+pub use reservation::{PLANNED_PREFIX, Reservation};
 pub use rest::{Overview, Rest};
 pub use scontrol::Scontrol;
 use sna_api::names::NodeName;
@@ -42,6 +42,14 @@ pub const MAX_CLOCK_SKEW: Seconds = 60;
 pub enum Slurm {
     Rest(Rest),
     Scontrol(Scontrol),
+}
+
+#[derive(Default)]
+pub struct NodeClaims {
+    /// The reservations, or else the unfinished jobs, that keep the node from being deleted, described for people.
+    pub blocking: Vec<String>,
+    /// The names of the reservations that [`Scontrol::rebook`] can put the node back into.
+    pub bookings: Vec<String>,
 }
 
 /// Awaits the method of that name, which both routes have.
@@ -74,23 +82,42 @@ impl Slurm {
             .ok_or_else(|| SlurmError::Malformed("it has no start time".to_owned()))
     }
 
-    /// Others' reservations, or else the unfinished jobs, that name the node, described for people.
-    ///
-    /// Without its record such a reservation loses the node for good, and such a job is killed at
+    /// What names the node. Without its record a reservation loses the node for good, and a job is killed at
     /// the next reconfigure.
-    pub async fn claims(&self, name: &NodeName) -> Result<Vec<String>, SlurmError> {
-        let reservations = on_route!(self.reservations())?;
-        let theirs = reservations.iter().filter(|found| ReservedBy::of(&found.name, name.as_str()).is_none());
-        let named = theirs.filter(|reservation| reservation.names(name.as_str()));
-        let named: Vec<String> =
-            named.map(|found| format!("reservation {}", sna_plan::one_line(&found.name, 64))).collect();
-        // The job list is large, and a reservation may stand for weeks.
-        if !named.is_empty() {
-            return Ok(named);
+    pub async fn claims(&self, name: &NodeName, may_rebook: bool) -> Result<NodeClaims, SlurmError> {
+        let (node, mut claims) = (name.as_str(), NodeClaims::default());
+        for found in on_route!(self.reservations())? {
+            if !found.names(node) || ReservedBy::of(&found.name, node).is_some() || found.is_planned_for(node)
+            {
+                continue;
+            }
+            match may_rebook && found.can_spare(node) {
+                true => claims.bookings.push(found.name),
+                false => claims.blocking.push(format!("reservation {}", sna_plan::one_line(&found.name, 64))),
+            }
         }
-        let jobs = self.jobs().await?;
-        let named = jobs.iter().filter(|job| job.names(name.as_str()));
-        Ok(named.map(|job| format!("job {}", job.job_id)).collect())
+        // The job list is large, and a reservation may stand for weeks.
+        if claims.blocking.is_empty() {
+            let named = self.jobs().await?.into_iter().filter(|job| job.names(node));
+            claims.blocking.extend(named.map(|job| format!("job {}", job.job_id)));
+        }
+        Ok(claims)
+    }
+
+    /// For a node that is about to be deleted. Slurm would otherwise go on holding its place in the node table.
+    pub async fn unbook(&self, name: &NodeName, scontrol: Option<&Scontrol>) -> Result<(), SlurmError> {
+        let node = name.as_str();
+        for found in on_route!(self.reservations())?.into_iter().filter(|found| found.names(node)) {
+            if found.is_planned_for(node) {
+                match on_route!(self.delete_reservation(&found.name)) {
+                    Err(SlurmError::NoSuchReservation) => {}
+                    outcome => outcome?,
+                }
+            } else if let Some(scontrol) = scontrol.filter(|_| found.can_spare(node) && !found.is_for_all()) {
+                scontrol.set_nodes_of_reservation(&found.name, &format!("Nodes-={node}")).await?;
+            }
+        }
+        Ok(())
     }
 
     /// `None` if Slurm no longer has the job.

@@ -127,7 +127,7 @@ impl Rest {
         node: &NodeName,
         start: Seconds,
     ) -> Result<(), SlurmError> {
-        self.reserve(name, node.as_str(), reservation::COMMENT, start).await
+        self.reserve(name, node.as_str(), reservation::COMMENT, start, None).await
     }
 
     /// Keeps new jobs off every node of the cluster. Returns false if it had to act, since a job may have
@@ -137,31 +137,34 @@ impl Rest {
         let is_open = |node: &&Node| found.as_ref().is_none_or(|found| !found.is_in_force_for(&node.name));
         let Some(open) = nodes.iter().find(is_open) else { return Ok(true) };
         // slurmrestd cannot add a node that has joined since.
-        self.release_all(name).await?;
-        self.reserve(name, "ALL", comment, open.read_at.saturating_sub(1)).await.map(|()| false)
+        self.release(name).await?;
+        self.reserve(name, "ALL", comment, open.read_at.saturating_sub(1), None).await.map(|()| false)
     }
 
-    pub async fn release_all(&self, name: &str) -> Result<(), SlurmError> {
+    pub async fn release(&self, name: &str) -> Result<(), SlurmError> {
         match self.delete_reservation(name).await {
             Err(SlurmError::NoSuchReservation) => Ok(()),
             outcome => outcome,
         }
     }
 
-    async fn reserve(
+    /// Keeps every job off the nodes that would run in the period, and leaves running ones alone.
+    pub async fn reserve(
         &self,
         name: &str,
         nodes: &str,
         comment: &str,
         start: Seconds,
+        end: Option<Seconds>,
     ) -> Result<(), SlurmError> {
+        let end = end.unwrap_or(start + Seconds::from(reservation::MINUTES) * 60);
         let body = json!({
             "name": name,
             "node_list": [nodes],
             "users": [reservation::USER],
             "flags": ["MAINT", "IGNORE_JOBS"],
             "start_time": {"set": true, "number": start},
-            "duration": {"set": true, "number": reservation::MINUTES},
+            "end_time": {"set": true, "number": end},
             "comment": comment,
         });
         self.change_reservation(Method::POST, "reservation", Some(body)).await

@@ -132,6 +132,20 @@ impl Scontrol {
         self.succeed(&arguments).await.map(drop)
     }
 
+    /// slurmrestd can only replace a whole list, which would undo what other hosts do meanwhile.
+    pub(crate) async fn set_nodes_of_reservation(&self, name: &str, nodes: &str) -> Result<(), SlurmError> {
+        self.succeed(&["update", &format!("ReservationName={name}"), nodes]).await.map(drop)
+    }
+
+    /// Puts the node into a reservation, unless that is gone.
+    pub async fn rebook(&self, name: &str, node: &NodeName) -> Result<(), SlurmError> {
+        match self.reservation(name).await? {
+            Some(found) if found.is_for_all() => self.set_nodes_of_reservation(name, "Nodes=ALL").await,
+            Some(_) => self.set_nodes_of_reservation(name, &format!("Nodes+={node}")).await,
+            None => Ok(()),
+        }
+    }
+
     pub(crate) async fn delete_reservation(&self, name: &str) -> Result<(), SlurmError> {
         self.succeed(&["delete", &format!("ReservationName={name}")]).await.map(drop)
     }

@@ -26,6 +26,10 @@ impl Release {
         slurmctld.ordinal() == self.ordinal() + MAX_LAG
     }
 
+    pub fn reserves_by_rest(self) -> bool {
+        self >= Self { year: 25, month: 11 }
+    }
+
     /// There is a major release every May and November.
     fn ordinal(self) -> u32 {
         u32::from(self.year) * 2 + u32::from(self.month >= 11)

@@ -41,7 +41,9 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Pool {{ $labels.pool }} is not ready, so no host can join it.
-          description: To see the cause and the fix, run `kubectl -n {{ $labels.namespace }} describe hostpool {{ $labels.pool }}`.
+          description: |-
+            {{ range printf `max by (cause) (slurm_node_agent_controller_pool_trouble{namespace="NAMESPACE", pool=%q, condition="Ready"})` $labels.pool | query }}{{ .Labels.cause }}
+            {{ end }}To see the cause and the fix, run `kubectl -n {{ $labels.namespace }} describe hostpool {{ $labels.pool }}`.
       - alert: SlurmNodeAgentRolloutHalted
         expr: |
           min by (namespace, pool) (slurm_node_agent_controller_pool_condition{namespace="NAMESPACE", condition="RolloutHealthy"}) == 0
@@ -50,7 +52,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A change has broken hosts in pool {{ $labels.pool }}, and its rollout has halted.
-          description: To see which hosts, run `kubectl -n {{ $labels.namespace }} describe hostpool {{ $labels.pool }}`.
+          description: |-
+            {{ range printf `max by (cause) (slurm_node_agent_controller_pool_trouble{namespace="NAMESPACE", pool=%q, condition="RolloutHealthy"})` $labels.pool | query }}{{ .Labels.cause }}
+            {{ end }}To see which hosts, run `kubectl -n {{ $labels.namespace }} describe hostpool {{ $labels.pool }}`.
       - alert: SlurmNodeAgentSlurmVersions
         expr: |
           min by (namespace, pool) (slurm_node_agent_controller_pool_condition{namespace="NAMESPACE", condition="VersionsSupported"}) == 0
@@ -59,30 +63,38 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Hosts in pool {{ $labels.pool }} run a slurmd that slurmctld does not support, or will not support after its next major upgrade.
-          description: To see which hosts, run `kubectl -n {{ $labels.namespace }} describe hostpool {{ $labels.pool }}`.
+          description: |-
+            {{ range printf `max by (cause) (slurm_node_agent_controller_pool_trouble{namespace="NAMESPACE", pool=%q, condition="VersionsSupported"})` $labels.pool | query }}{{ .Labels.cause }}
+            {{ end }}To see which hosts, run `kubectl -n {{ $labels.namespace }} describe hostpool {{ $labels.pool }}`.
       - alert: SlurmNodeAgentHostsUnhealthy
         expr: max by (namespace, pool) (slurm_node_agent_controller_members_unhealthy{namespace="NAMESPACE"}) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: Pool {{ $labels.pool }} has {{ $value }} host(s) that fail a health check.
-          description: To see the hosts and their faults, run `slurm-node-agent -n {{ $labels.namespace }} members`.
+          description: |-
+            {{ range printf `max by (node, cause) (slurm_node_agent_controller_member_trouble{namespace="NAMESPACE", pool=%q, trouble=%q})` $labels.pool "unhealthy" | query | sortByLabel "node" }}{{ .Labels.node }}: {{ .Labels.cause }}
+            {{ end }}To see the hosts and their faults, run `slurm-node-agent -n {{ $labels.namespace }} members`.
       # Jobs can cause the warnings of the other checks.
       - alert: SlurmNodeAgentHostsDegraded
         expr: |
           max by (namespace, pool, check) (slurm_node_agent_controller_members_warned{namespace="NAMESPACE",
-            check=~"bmc|storage|pcie|memory|cpu|nic|rdma|nvlink|link"}) > 0
+            check=~"bmc|storage|disk|pcie|memory|cpu|nic|rdma|nvlink|link"}) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: Pool {{ $labels.pool }} has {{ $value }} host(s) with a warning from the {{ $labels.check }} check.
-          description: They still take jobs. To see the hosts and the parts, run `slurm-node-agent -n {{ $labels.namespace }} doctor`.
+          description: |-
+            {{ range printf `max by (node, cause) (slurm_node_agent_controller_member_trouble{namespace="NAMESPACE", pool=%q, trouble=%q})` $labels.pool $labels.check | query | sortByLabel "node" }}{{ .Labels.node }}: {{ .Labels.cause }}
+            {{ end }}They still take jobs. To see the hosts and the parts, run `slurm-node-agent -n {{ $labels.namespace }} doctor`.
       - alert: SlurmNodeAgentHostsQuarantined
         expr: max by (namespace, pool) (slurm_node_agent_controller_members_quarantined{namespace="NAMESPACE"}) > 0
         labels: {severity: warning}
         annotations:
           summary: Pool {{ $labels.pool }} has {{ $value }} host(s) in quarantine.
-          description: They stay out until they are repaired. To see the hosts and the parts, run `slurm-node-agent -n {{ $labels.namespace }} history`.
+          description: |-
+            {{ range printf `max by (node, cause) (slurm_node_agent_controller_member_trouble{namespace="NAMESPACE", pool=%q, trouble=%q})` $labels.pool "quarantined" | query | sortByLabel "node" }}{{ .Labels.node }}: {{ .Labels.cause }}
+            {{ end }}They stay out until they are repaired. To see the hosts and the parts, run `slurm-node-agent -n {{ $labels.namespace }} history`.
       - alert: SlurmNodeAgentHostsDiffer
         expr: |
           min by (namespace, pool) (slurm_node_agent_controller_pool_condition{namespace="NAMESPACE", condition="HostsAlike"}) == 0
@@ -91,28 +103,36 @@ groups:
         labels: {severity: info}
         annotations:
           summary: Hosts in pool {{ $labels.pool }} differ from the others in firmware, drivers, kernel or link width.
-          description: To see which hosts, run `kubectl -n {{ $labels.namespace }} describe hostpool {{ $labels.pool }}`.
+          description: |-
+            {{ range printf `max by (cause) (slurm_node_agent_controller_pool_trouble{namespace="NAMESPACE", pool=%q, condition="HostsAlike"})` $labels.pool | query }}{{ .Labels.cause }}
+            {{ end }}To see which hosts, run `kubectl -n {{ $labels.namespace }} describe hostpool {{ $labels.pool }}`.
       - alert: SlurmNodeAgentHostsSilent
         expr: max by (namespace, pool) (slurm_node_agent_controller_members_silent{namespace="NAMESPACE"}) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: Pool {{ $labels.pool }} has {{ $value }} host(s) whose agent has stopped reporting.
-          description: These hosts may be taking jobs without health checks. Run `slurm-node-agent doctor` on each of them.
+          description: |-
+            {{ range printf `max by (node, cause) (slurm_node_agent_controller_member_trouble{namespace="NAMESPACE", pool=%q, trouble=%q})` $labels.pool "silent" | query | sortByLabel "node" }}{{ .Labels.node }}: {{ .Labels.cause }}
+            {{ end }}These hosts may be taking jobs without health checks. Run `slurm-node-agent doctor` on each of them.
       - alert: SlurmNodeAgentHostsMisconfigured
         expr: max by (namespace, pool) (slurm_node_agent_controller_members_misconfigured{namespace="NAMESPACE"}) > 0
         for: 30m
         labels: {severity: warning}
         annotations:
           summary: Pool {{ $labels.pool }} has {{ $value }} host(s) that cannot apply their settings.
-          description: Look for the cause in the ConfigApplied condition of each host's NodeSetMember.
+          description: |-
+            {{ range printf `max by (node, cause) (slurm_node_agent_controller_member_trouble{namespace="NAMESPACE", pool=%q, trouble=%q})` $labels.pool "misconfigured" | query | sortByLabel "node" }}{{ .Labels.node }}: {{ .Labels.cause }}
+            {{ end }}Look for the cause in the ConfigApplied condition of each host's NodeSetMember.
       - alert: SlurmNodeAgentHostsDown
         expr: max by (namespace, pool) (slurm_node_agent_controller_members{namespace="NAMESPACE", phase="Down"}) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: Pool {{ $labels.pool }} has {{ $value }} host(s) that are down.
-          description: To see Slurm's reason for each host, run `slurm-node-agent -n {{ $labels.namespace }} members`.
+          description: |-
+            {{ range printf `max by (node, cause) (slurm_node_agent_controller_member_trouble{namespace="NAMESPACE", pool=%q, trouble=%q})` $labels.pool "down" | query | sortByLabel "node" }}{{ .Labels.node }}: {{ .Labels.cause }}
+            {{ end }}To see Slurm's reason for each host, run `slurm-node-agent -n {{ $labels.namespace }} members`.
       - alert: SlurmNodeAgentJoinsRefused
         expr: |
           sum by (namespace) (increase(slurm_node_agent_controller_joins_total{namespace="NAMESPACE", result="refused"}[15m])) > 0

@@ -87,6 +87,10 @@ subjects:
 {{- range $name, $pool := .Values.pools }}{{ if pick ($pool.spec | default dict) "lending" "topology" }}{{ $name }} {{ end }}{{ end }}
 {{- end }}
 
+{{- define "sna.poolsThatEvict" -}}
+{{- range $name, $pool := .Values.pools }}{{ if and ($pool.daemonSet).enabled (ne (toString (($pool.spec).rollout).evictPods) "false") }}{{ $name }} {{ end }}{{ end }}
+{{- end }}
+
 {{- define "sna.guardedPools" -}}
 {{- range $name, $pool := .Values.pools }}{{ if and ($pool.daemonSet).enabled ($pool.daemonSet).waitForJobs }}{{ $name }} {{ end }}{{ end }}
 {{- end }}

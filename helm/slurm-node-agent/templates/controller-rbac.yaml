@@ -19,7 +19,7 @@ rules:
     resources: [nodesets]
     verbs: [create, patch, delete]
   - apiGroups: [slurm-node-agent.io]
-    resources: [hostpools]
+    resources: [hostpools, hostmaintenances]
     verbs: [get, list, watch]
   - apiGroups: [slurm-node-agent.io]
     resources: [nodesetmembers, hosthistories]
@@ -31,7 +31,7 @@ rules:
     resources: [partitions]
     verbs: [list, watch, patch]
   - apiGroups: [slurm-node-agent.io]
-    resources: [hostpools/status, joinrequests/status, partitions/status]
+    resources: [hostpools/status, hostmaintenances/status, joinrequests/status, partitions/status]
     verbs: [patch]
   - apiGroups: [slurm-node-agent.io]
     resources: [nodesetmembers/status]
@@ -110,7 +110,15 @@ rules:
   {{- if include "sna.daemonSetPools" $ }}
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, list, watch{{ if include "sna.poolsThatChangeNodes" $ }}, patch{{ end }}]
+    verbs: [get, list, watch{{ if or (include "sna.poolsThatChangeNodes" $) (include "sna.poolsThatEvict" $) }}, patch{{ end }}]
+  {{- end }}
+  {{- if include "sna.poolsThatEvict" $ }}
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

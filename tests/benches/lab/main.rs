@@ -12,6 +12,7 @@ mod idle;
 mod join;
 mod nhc;
 mod probes;
+mod rollout;
 mod scale;
 mod scheduler;
 mod swarm;
@@ -57,6 +58,7 @@ fn main() -> ExitCode {
         ("idle", idle::run),
         ("nhc", nhc::run),
         ("fleet", fleet::run),
+        ("rollout", rollout::run),
         ("scheduler", scheduler::run),
         ("discover", discover::run),
         ("scale", scale::run),

@@ -25,6 +25,7 @@ build() {
     [[ $suite != forky || -d $(pod_tools) ]] || fetch_pod_tools
     [[ $suite != forky || -d $(net_tools) ]] || fetch_net_tools
     [[ $suite != forky || -d $(burn_in_tools) ]] || fetch_burn_in_tools
+    [[ $suite != forky || -d $(admin_tools) ]] || fetch_admin_tools
     exec 8>&-
 }
 

@@ -73,7 +73,7 @@ start_switch() {
 # A layer under every disk. It masks the units that would touch the real kernel or only slow a boot.
 make_base_layer() {
     local unit units=$RUN/base/etc/systemd/system
-    mkdir -p "$units" "$RUN/base"/{lab,opt/{kube,pods,net,burn-in,profiles}}
+    mkdir -p "$units" "$RUN/base"/{lab,opt/{kube,pods,net,burn-in,admin,profiles}}
     for unit in {console-getty,getty-static,ldconfig,kmod-static-nodes,modprobe@}.service \
         systemd-{firstboot,binfmt,sysctl,random-seed,pstore,journal-catalog-update,update-done,sysusers}.service \
         {dev-hugepages,sys-fs-fuse-connections,sys-kernel-{config,debug,tracing}}.mount \
@@ -141,6 +141,7 @@ init() {
     [[ ! -d $POD_TOOLS ]] || mount --bind -o ro "$POD_TOOLS" opt/pods
     [[ ! -d $(net_tools) ]] || mount --bind -o ro "$(net_tools)" opt/net
     [[ ! -d $(burn_in_tools) ]] || mount --bind -o ro "$(burn_in_tools)" opt/burn-in
+    [[ ! -d $(admin_tools) || ! -d opt/admin ]] || mount --bind -o ro "$(admin_tools)" opt/admin
     [[ -z $PROFILES ]] || mount --bind "$PROFILES" opt/profiles
     # An empty file there is the mount point that install left.
     [[ ! -f ./$AGENT || -s ./$AGENT ]] || mount --bind -o ro "$SHARED/bin/slurm-node-agent" "./$AGENT"

@@ -124,14 +124,14 @@ fn reasons_stay_text_by_every_route() {
     let reason = r#""50%s" of $HOME `id` 'é' \n 日本 Gres=x;""#;
     site.kube().write("/lab/tmp/reason", reason);
     site.cli(r#"drain n1 --reason "$(cat /lab/tmp/reason)" --wait"#);
-    assert_eq!(site.node("n1").unwrap().reason, format!("slurm-node-agent: admin: {reason}"));
+    assert_eq!(site.node("n1").unwrap().reason, format!("admin: {reason} [slurm-node-agent]"));
     assert_has(&site.cli("members"), &[reason]);
     site.cli("resume n1 --wait");
 
     site.ctl().sh("systemctl stop slurmrestd");
     host.sh(r#"slurm-node-agent drain --reason "$(cat /lab/tmp/reason)" --wait"#);
     assert_eq!(status(&host)["route"], "scontrol");
-    assert_eq!(site.node("n1").unwrap().reason, format!("slurm-node-agent: admin@host: {reason}"));
+    assert_eq!(site.node("n1").unwrap().reason, format!("admin@host: {reason} [slurm-node-agent]"));
 
     // Another party's reason cannot drive the terminal.
     site.scontrol(r"update nodename=n1 state=drain reason=$'a\e[2Jb'");

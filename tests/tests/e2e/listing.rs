@@ -30,6 +30,13 @@ fn members_and_status_say_why_a_host_takes_no_jobs() {
     assert_has(&lines("--phase Drained -o wide", &["n1 ", "n2 "])[1], &["nodename=n2 state=resume`)"]);
     assert_has(&site.kube().try_sh("slurm-node-agent members --check xdi").stderr, &["use one of", "xid"]);
 
+    assert_has(&site.cli("members --versions"), &["kernel", "slurmd", "n[1-4]"]);
+    site.kubectl("label nsm n1 n3 rack=r7");
+    assert_has(
+        &site.cli("report --by rack"),
+        &["<h3>r7</h3>", "<h3>no rack</h3>", "<b>2</b> faulty", "n[1-2] (2)", "Xid 79"],
+    );
+
     let late = site.kube().try_sh("slurm-node-agent drain 'n[3-4]' --reason fans --wait --timeout 10s");
     assert_error(&late, &["error: n4: not done after 10s"]);
     site.kube().sh("ln -sf /usr/bin/slurm-node-agent /usr/local/bin/kubectl-slurm_node_agent");

@@ -10,6 +10,7 @@ mod support;
 
 mod accounting;
 mod api_server;
+mod automation;
 mod bad_input;
 mod chaos;
 mod cluster;
@@ -34,6 +35,7 @@ mod outages;
 mod overlay;
 mod packages;
 mod partitions;
+mod prometheus;
 mod promises;
 mod removal;
 mod repair;

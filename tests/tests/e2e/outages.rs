@@ -12,7 +12,7 @@ fn deleting_the_pool_or_the_crds_takes_no_host_out(site: &Site) {
         reconcile_now(&n1);
         reconcile_now(&n2);
         assert!(!site.node("n1").unwrap().is("DRAIN"));
-        assert_eq!(site.node("n2").unwrap().reason, "slurm-node-agent: admin: replace DIMM");
+        assert_eq!(site.node("n2").unwrap().reason, "admin: replace DIMM [slurm-node-agent]");
         assert_eq!(job.state(), "RUNNING");
     };
 

@@ -25,9 +25,9 @@ pub struct SlurmMirror {
     pub address: String,
     /// The running slurmd's version.
     pub version: String,
-    /// While the node is draining: how many jobs are left.
+    /// While the node is draining or its turn is booked: how many jobs are left.
     pub job_count: u32,
-    /// While the node is draining: up to 10 of those jobs, the last to end first.
+    /// Up to 10 of those jobs, the last to end first.
     pub jobs: Vec<JobSummary>,
     /// Set while the node's latest jobs have all failed at launch, and the like of them run elsewhere.
     pub failed_launches: Option<FailedLaunches>,

@@ -9,16 +9,18 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use sna_plan::ConditionType::Ready;
+use sna_plan::ConditionType::{Drained, Ready};
 use sna_plan::burn_in::{TestRequest, TestStatus};
 use sna_plan::fleet::Grant;
 pub use sna_plan::node::Resources;
 use sna_plan::node::maintenance::Requests;
 use sna_plan::repair::{PowerCause, PowerOrder};
-use sna_plan::{Hold, HoldSource, Phase};
+use sna_plan::{Hold, HoldSource, NODE_IS_OPEN, Phase, Seconds, UtcTime};
 
 pub use self::mirror::{JobSummary, RecordPresence, SlurmMirror};
 pub use self::status::{AgentStatus, BmcStatus, Departure, HardwareSummary, MemberStatus, Mode};
+use crate::conditions::is_known;
+use crate::maintenance::MaintenanceOrder;
 use crate::names::Feature;
 use crate::rollout::{RequestTime, WorkStatus};
 use crate::topology::TopologyAssignment;
@@ -93,6 +95,9 @@ pub struct MemberSpec {
     /// a later time.
     pub reboot_at: Option<RequestTime>,
 
+    /// Like rebootAt, but it passes over the pool's rebootWindows, and the host takes no short job while it waits.
+    pub urgent_reboot_at: Option<RequestTime>,
+
     /// Restarts slurmd once, not before this time, within the pool's maxUnavailable. Running jobs continue.
     pub restart_at: Option<RequestTime>,
 
@@ -122,9 +127,25 @@ impl MemberSpec {
     /// What a host saves, and boots with: of the controller's orders, only those that last.
     pub fn lasting(&self) -> Self {
         let (partition_features, place) = (self.partition_features().to_vec(), self.topology_assignment());
-        let power = self.power_order().cloned();
-        let assigned = Assigned { partition_features, place: place.cloned(), power, ..Assigned::default() };
+        let (power, maintenance) = (self.power_order().cloned(), self.active_maintenance().cloned());
+        let assigned =
+            Assigned { partition_features, place: place.cloned(), power, maintenance, ..Assigned::default() };
         Self { assigned: (assigned != Assigned::default()).then_some(assigned), ..self.clone() }
+    }
+
+    /// The one that has begun, or else the next.
+    pub fn maintenance(&self) -> Option<&MaintenanceOrder> {
+        self.assigned.as_ref()?.maintenance.as_ref()
+    }
+
+    pub fn active_maintenance(&self) -> Option<&MaintenanceOrder> {
+        self.maintenance().filter(|order| order.began.is_some())
+    }
+
+    /// The time of the latest request to reboot that passes over the reboot windows, or 0.
+    pub fn urgent_reboot(&self) -> Seconds {
+        let in_maintenance = self.maintenance().map(MaintenanceOrder::reboot_at).filter(|at| *at > 0);
+        in_maintenance.unwrap_or(RequestTime::seconds(self.urgent_reboot_at.as_ref()))
     }
 
     pub fn power_order(&self) -> Option<&PowerOrder> {
@@ -136,7 +157,11 @@ impl MemberSpec {
     }
 
     pub fn holds(&self) -> impl Iterator<Item = Hold> {
-        self.drain.iter().map(|(requester, request)| Hold::new(HoldSource::Spec, requester, &request.reason))
+        let drains = self
+            .drain
+            .iter()
+            .map(|(requester, request)| Hold::new(HoldSource::Spec, requester, &request.reason));
+        drains.chain(self.maintenance().and_then(MaintenanceOrder::hold))
     }
 }
 
@@ -156,6 +181,16 @@ pub struct Assigned {
     pub leave: Option<LeaveOrder>,
     /// Present while it is the host's turn to do planned work.
     pub grant: Option<Grant>,
+    /// The host's turn comes at this time, or when its jobs have ended. It takes only jobs that end before then.
+    pub turn_at: Option<UtcTime>,
+    /// The HostMaintenance that has begun for the host, or else its next.
+    pub maintenance: Option<MaintenanceOrder>,
+    /// The host's Kubernetes Node is cordoned for a reboot, and its pods are gone.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub evicted: bool,
+    /// Which pods keep the host from rebooting, and why.
+    #[schemars(length(max = 400))]
+    pub pods_left: Option<String>,
     /// The pool has more hosts than its replicas, so this one is in standby.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub standby: bool,
@@ -241,6 +276,35 @@ impl NodeSetMember {
 
     pub fn grant(&self) -> Option<&Grant> {
         self.spec.assigned.as_ref()?.grant.as_ref()
+    }
+
+    pub fn turn_at(&self) -> Option<Seconds> {
+        Some(self.spec.assigned.as_ref()?.turn_at?.0)
+    }
+
+    /// It has planned work for which its jobs must end, and may not begin yet.
+    pub fn awaits_turn(&self) -> bool {
+        let waits = self.work().is_some_and(|work| work.wants.iter().any(|work| work.waits_for_jobs()));
+        self.grant().is_none() && (waits || self.turn_at().is_some())
+    }
+
+    pub fn pods_left(&self) -> Option<&String> {
+        self.spec.assigned.as_ref()?.pods_left.as_ref()
+    }
+
+    pub fn is_evicted(&self) -> bool {
+        self.spec.assigned.as_ref().is_some_and(|assigned| assigned.evicted)
+    }
+
+    /// The latest request for which the host has rebooted, or 0.
+    pub fn rebooted_for(&self) -> Seconds {
+        RequestTime::seconds(self.work().and_then(|work| work.rebooted_for.as_ref()))
+    }
+
+    /// The phase does not tell: an agent that cannot write to Slurm reports `Draining` for a node that is open.
+    pub fn is_closed_by_agent(&self) -> bool {
+        let is_closed = self.current(Drained).is_some_and(|it| is_known(it) && it.reason != NODE_IS_OPEN);
+        is_closed && self.phase() != Phase::Unknown
     }
 
     pub fn stands_by(&self) -> bool {

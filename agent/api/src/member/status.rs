@@ -139,6 +139,14 @@ pub struct HardwareSummary {
     pub nics: u32,
     /// RDMA adapters.
     pub rdma: u32,
+    /// The machine's serial number.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 64))]
+    pub serial: String,
+    /// The serial numbers of the first 16 GPUs that tell theirs, in PCI order.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16), inner(length(max = 32)))]
+    pub gpu_serials: Vec<String>,
     /// What hosts of one model should have in common.
     #[serde(skip_serializing_if = "HostTraits::is_empty")]
     pub traits: HostTraits,

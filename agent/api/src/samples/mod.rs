@@ -29,6 +29,7 @@ fn bundles_open_whole() {
 fn resources_open_whole() {
     assert!(opens_whole::<NodeSetMember>(MEMBER).leave_order().is_some());
     opens_whole::<HostPool>(include_str!("../../samples/hostpool-v1alpha1.json"));
+    opens_whole::<crate::HostHistory>(include_str!("../../samples/hosthistory-v1alpha1.json"));
     opens_whole::<JoinRequest>(REQUEST);
     opens_whole::<Partition>(include_str!("../../samples/partition-v1alpha1.json"));
 }

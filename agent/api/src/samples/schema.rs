@@ -57,6 +57,7 @@ fn the_edges_of_each_schema_can_be_read() {
         serde_json::from_str::<HostPool>(&object("HostPool")).unwrap();
         serde_json::from_str::<JoinRequest>(&object("JoinRequest")).unwrap();
         serde_json::from_str::<HostHistory>(&object("HostHistory")).unwrap();
+        serde_json::from_str::<crate::HostMaintenance>(&object("HostMaintenance")).unwrap();
         serde_json::from_str::<Partition>(&object("Partition")).unwrap();
     }
 }

@@ -1,10 +1,11 @@
 //! The arguments and values that many commands take.
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::time::Duration;
 
 use anyhow::ensure;
-use clap::{Args, ValueEnum};
+use clap::{ArgMatches, Args, ValueEnum};
 use sna_slurm::hostlist::{self, MAX_NAMES};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -18,6 +19,19 @@ pub struct OutputArgs {
     /// The output's format
     #[arg(short, long, value_enum, default_value = "text")]
     pub output: OutputFormat,
+}
+
+pub fn wants_json(matches: &ArgMatches) -> bool {
+    let format = matches.try_get_raw("output").ok().flatten();
+    matches
+        .subcommand()
+        .map_or(format.is_some_and(|mut it| it.any(|it| it == "json")), |(_, inner)| wants_json(inner))
+}
+
+/// For a command line that cannot be parsed.
+pub fn mentions_json(words: impl Iterator<Item = OsString>) -> bool {
+    let line: String = words.map(|word| format!(" {}", word.to_string_lossy().replace('=', " "))).collect();
+    [" -o json", " -ojson", " --output json"].iter().any(|flag| line.contains(flag))
 }
 
 #[derive(Args, Default)]

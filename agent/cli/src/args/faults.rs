@@ -38,6 +38,8 @@ pub struct TestArgs {
     #[arg(long, conflicts_with_all = ["tests", "wait"])]
     pub cancel: bool,
     #[command(flatten)]
+    pub format: OutputArgs,
+    #[command(flatten)]
     pub between: FabricArgs,
 }
 
@@ -84,6 +86,8 @@ pub struct RepairedArgs {
     pub targets: Targets,
     #[command(flatten)]
     pub wait: WaitArgs,
+    #[command(flatten)]
+    pub format: OutputArgs,
 }
 
 #[derive(Args)]

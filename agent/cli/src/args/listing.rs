@@ -36,6 +36,9 @@ pub struct MembersArgs {
     /// Show only the members with a fault or a warning from these checks, or from `test` or `quarantine`
     #[arg(long, value_delimiter = ',', value_parser = check)]
     pub check: Vec<String>,
+    /// Group the hosts by their kernel, driver, firmware and other versions instead
+    #[arg(long, conflicts_with_all = ["watch", "output"])]
+    pub versions: bool,
     /// Keep running, and print a line whenever a member's phase or reason changes
     #[arg(short, long)]
     pub watch: bool,
@@ -51,4 +54,13 @@ pub struct StatusArgs {
     pub names: Vec<String>,
     #[command(flatten)]
     pub format: OutputArgs,
+}
+
+#[derive(Args)]
+pub struct ReportArgs {
+    #[command(flatten)]
+    pub targets: Targets,
+    /// Draw the hosts by the value of this label of their members, such as a rack [default: by switch, or else by NodeSet]
+    #[arg(long, value_name = "LABEL")]
+    pub by: Option<String>,
 }

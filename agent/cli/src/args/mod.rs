@@ -3,6 +3,8 @@
 mod common;
 mod faults;
 mod listing;
+mod planned;
+mod remote;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -13,10 +15,12 @@ use clap_complete::Shell;
 use sna_api::names::{NodeName, check_reason, check_requester};
 use sna_metrics::Listen;
 
-pub use self::common::{OutputArgs, OutputFormat, Targets, WaitArgs};
+pub use self::common::{OutputArgs, OutputFormat, Targets, WaitArgs, mentions_json, wants_json};
 use self::common::{duration, https_url, object_name};
 pub use self::faults::{HistoryArgs, PeerArgs, RepairedArgs, SupportArgs, TestArgs};
-pub use self::listing::{ListFormat, MembersArgs, StatusArgs};
+pub use self::listing::{ListFormat, MembersArgs, ReportArgs, StatusArgs};
+pub use self::planned::{MaintenanceArgs, MaintenanceCommand, RebootArgs, RolloutArgs};
+pub use self::remote::{AcceptArgs, CheckArgs, LogsArgs, SettingsArgs};
 
 /// Joins bare hosts to a Slurm cluster that Slinky runs in Kubernetes.
 #[derive(Parser)]
@@ -55,6 +59,9 @@ pub enum Command {
         /// Install or upgrade the CRDs alone instead, as the chart's upgrade does
         #[arg(long)]
         apply: bool,
+        /// The output's format
+        #[arg(short, long, value_enum, requires = "apply")]
+        output: Option<OutputFormat>,
     },
     /// Run the controller for one namespace
     Controller {
@@ -69,6 +76,8 @@ pub enum Command {
     Token(TokenCommand),
     /// List the hosts, with the phase of each and the reason for any drain
     Members(MembersArgs),
+    /// Print one HTML page about the fleet, which needs no other file
+    Report(ReportArgs),
     /// Draw the switches with their free hosts, or print the sbatch options that keep a job within a tier
     Topology(TopologyArgs),
     /// Stop new jobs on the named hosts, or on this one; running jobs finish
@@ -77,9 +86,12 @@ pub enum Command {
     #[command(alias = "undrain")]
     Resume(ResumeArgs),
     /// Reboot the named hosts a few at a time. Each one waits for its jobs, reboots, and returns once its checks pass
-    Reboot(RolloutArgs),
+    Reboot(RebootArgs),
     /// Restart slurmd on the named hosts a few at a time. Running jobs continue
     Restart(RolloutArgs),
+    /// Plan a period for which hosts are out of service, so that no job runs into it
+    #[command(subcommand)]
+    Maintenance(MaintenanceCommand),
     /// Test the named hosts, or this one, once their jobs have ended. With --fabric, test the links between them
     Test(TestArgs),
     /// Say that the named hosts, or this one, were repaired. That ends a quarantine, clears the faults and runs the tests
@@ -94,11 +106,13 @@ pub enum Command {
     Readmit {
         /// The member's name
         name: NodeName,
+        #[command(flatten)]
+        format: OutputArgs,
     },
     /// Drain the named hosts, wait for their jobs and take them out of Slurm
     Remove(RemoveArgs),
     /// After the controller has been uninstalled, remove the members' finalizers. No host leaves Slurm
-    ReleaseMembers,
+    ReleaseMembers(OutputArgs),
     /// Join this host to a NodeSet
     Join(JoinArgs),
     /// Run the agent, as its systemd unit or a container's command
@@ -121,14 +135,18 @@ pub enum Command {
     Status(StatusArgs),
     /// Test each link between Kubernetes, Slurm and the hosts, and say how to fix what is broken
     Doctor(DoctorArgs),
-    /// Take this host's present hardware as intended, and make its Slurm record match
-    AcceptHardware(WaitArgs),
+    /// Print what the agent, slurmd, a hook, a script or a test has said on the named host, or on this one
+    Logs(LogsArgs),
+    /// List the settings that are in force on the named host or on this one, and where each comes from
+    Settings(SettingsArgs),
+    /// Take the present hardware of the named hosts or of this one as intended, and make the Slurm record match
+    AcceptHardware(AcceptArgs),
     /// Drain this host, wait for its jobs, take it out of Slurm and undo the join
     Leave(LeaveArgs),
     /// List this machine's CPUs, memory, GPUs and network adapters
     Discover(MachineArgs),
-    /// Run every health check on this machine now, and list each verdict. It changes nothing, and exits with 1 on a fault
-    Check(MachineArgs),
+    /// Run every health check on the named hosts or on this machine now, and list each verdict. It exits with 1 on a fault
+    Check(CheckArgs),
     /// Work with the host's settings
     #[command(subcommand)]
     Config(ConfigCommand),
@@ -142,8 +160,34 @@ pub enum Command {
     RunTest,
     #[command(name = sna_burn_in::fabric::PEER_COMMAND, hide = true)]
     FabricPeer(PeerArgs),
-    #[command(name = sna_daemon::SUPPORT_COMMAND, hide = true)]
-    SendSupportBundle,
+    #[command(name = sna_host::mailbox::ANSWER_COMMAND, hide = true)]
+    AnswerRequest,
+}
+
+impl Command {
+    /// Under `-o json`, such a command says whether it has changed anything.
+    pub fn is_changing(&self) -> bool {
+        use Command::*;
+        match self {
+            Token(command) => matches!(command, TokenCommand::Create { .. } | TokenCommand::Revoke { .. }),
+            Maintenance(command) => !matches!(command, MaintenanceCommand::List { .. }),
+            Crds { .. }
+            | Drain(_)
+            | Resume(_)
+            | Reboot(_)
+            | Restart(_)
+            | Test(_)
+            | Repaired(_)
+            | RotateKey(_)
+            | Readmit { .. }
+            | Remove(_)
+            | ReleaseMembers(_)
+            | Join(_)
+            | AcceptHardware(_)
+            | Leave(_) => true,
+            _ => false,
+        }
+    }
 }
 
 #[derive(Subcommand)]
@@ -162,6 +206,8 @@ pub enum TokenCommand {
         /// Join only hosts whose NodeSetMember exists; for long-lived tokens in boot images
         #[arg(long)]
         declared_only: bool,
+        #[command(flatten)]
+        format: OutputArgs,
     },
     /// List the tokens, without their secrets
     List(OutputArgs),
@@ -175,8 +221,13 @@ pub enum TokenCommand {
     /// Revoke tokens now. Hosts that have joined with them stay in the cluster
     Revoke {
         /// As shown by `token list`
-        #[arg(required = true, value_name = "ID")]
+        #[arg(required_unless_present = "all", value_name = "ID")]
         ids: Vec<String>,
+        /// Revoke every token in the namespace
+        #[arg(long, conflicts_with = "ids")]
+        all: bool,
+        #[command(flatten)]
+        format: OutputArgs,
     },
 }
 
@@ -226,6 +277,8 @@ pub struct RotateKeyArgs {
     /// Cancel a change that is still waiting for jobs
     #[arg(long, conflicts_with = "no_wait")]
     pub cancel: bool,
+    #[command(flatten)]
+    pub format: OutputArgs,
 }
 
 #[derive(Args)]
@@ -240,17 +293,24 @@ pub struct DrainArgs {
     pub requester: String,
     #[command(flatten)]
     pub wait: WaitArgs,
+    #[command(flatten)]
+    pub format: OutputArgs,
 }
 
 #[derive(Args)]
 pub struct ResumeArgs {
     #[command(flatten)]
     pub targets: Targets,
+    /// Also do what `resume` does on each named host: lift the requester's hold there, and clear its latched faults
+    #[arg(long)]
+    pub on_host: bool,
     /// The requester whose drain to lift
     #[arg(long, default_value = "admin", value_parser = check_requester)]
     pub requester: String,
     #[command(flatten)]
     pub wait: WaitArgs,
+    #[command(flatten)]
+    pub format: OutputArgs,
 }
 
 #[derive(Args)]
@@ -260,25 +320,8 @@ pub struct RemoveArgs {
     pub targets: Targets,
     #[command(flatten)]
     pub how: DepartureArgs,
-}
-
-#[derive(Args)]
-#[command(group(ArgGroup::new("which").required(true).args(["names", "selector", "all"])))]
-pub struct RolloutArgs {
     #[command(flatten)]
-    pub targets: Targets,
-    /// Return at once, while the work continues in the background
-    #[arg(long, conflicts_with = "timeout")]
-    pub no_wait: bool,
-    /// Wait until it is done, which is the default
-    #[arg(long, hide = true, conflicts_with = "no_wait")]
-    pub wait: bool,
-    /// Stop waiting after this long, and fail. The work continues in the background
-    #[arg(long, value_parser = duration)]
-    pub timeout: Option<Duration>,
-    /// Cancel the request on hosts that have not carried it out yet
-    #[arg(long, conflicts_with_all = ["no_wait", "wait", "timeout"])]
-    pub cancel: bool,
+    pub format: OutputArgs,
 }
 
 #[derive(Args)]
@@ -301,6 +344,8 @@ pub struct LeaveArgs {
     /// Cancel a `leave` that is still waiting
     #[arg(long, conflicts_with_all = ["force", "no_wait", "timeout"])]
     pub cancel: bool,
+    #[command(flatten)]
+    pub format: OutputArgs,
 }
 
 #[derive(Args)]
@@ -329,6 +374,8 @@ pub struct JoinArgs {
     /// Undo the join if Slurm has not opened the node after this long
     #[arg(long, default_value = "90s", value_parser = duration)]
     pub timeout: Duration,
+    #[command(flatten)]
+    pub format: OutputArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

@@ -11,7 +11,7 @@ use sna_api::NodeSetMember;
 use sna_api::conditions::is_true;
 use sna_api::member::DrainRequest;
 use sna_plan::ConditionType::{Drained, Ready};
-use sna_plan::{CORDON, HoldSource, Phase, REASON_PREFIX, SlurmNode};
+use sna_plan::{CORDON, HoldSource, Phase, SlurmNode, is_own_reason};
 
 use super::members::{self, slurm_shows};
 use super::wait::{self, Gone, WaitState};
@@ -19,7 +19,7 @@ use crate::args::{DrainArgs, KubeArgs, ResumeArgs, Targets};
 use crate::output;
 
 /// Sets or removes one requester's key, and no other.
-async fn set_request(
+pub async fn set_request(
     client: &Client,
     targets: &Targets,
     requester: &str,
@@ -110,7 +110,7 @@ fn still_held(member: &NodeSetMember) -> Option<String> {
     let mut holds: Vec<String> =
         member.spec.holds().chain(reported.cloned()).map(|hold| hold.with_remedy(&node)).collect();
     let reason = member.mirror().filter(|_| slurm_shows(member, SlurmNode::closed)).map(|it| &it.reason);
-    holds.extend(reason.filter(|reason| !reason.starts_with(REASON_PREFIX)).map(|reason| {
+    holds.extend(reason.filter(|reason| !is_own_reason(reason)).map(|reason| {
         format!(
             "a drain in Slurm with the reason {reason:?} (lift with `scontrol update nodename={node} \
              state=resume`)"

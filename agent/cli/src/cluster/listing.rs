@@ -7,13 +7,14 @@ use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Client, ResourceExt};
 use serde::Serialize;
 use sna_api::NodeSetMember;
+use sna_api::maintenance::MaintenanceOrder;
 use sna_api::member::{DrainRequest, MemberStatus};
 use sna_controller::key_request::KeyRequest;
 use sna_plan::ConditionType::{Healthy, Ready};
 use sna_plan::{HoldSource, Phase, Seconds};
 use sna_slurm::hostlist;
 
-use super::members;
+use super::{members, versions};
 use crate::args::{KubeArgs, ListFormat, MembersArgs};
 use crate::output::{self, Mark};
 
@@ -26,6 +27,8 @@ struct Listed {
     role: &'static str,
     labels: BTreeMap<String, String>,
     drain: BTreeMap<String, DrainRequest>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    maintenance: Option<MaintenanceOrder>,
     #[serde(flatten)]
     status: MemberStatus,
 }
@@ -35,6 +38,7 @@ pub fn json(members: Vec<NodeSetMember>) -> anyhow::Result<()> {
         name: member.name_any(),
         role: if member.is_login() { "login" } else { "compute" },
         labels: member.labels().clone(),
+        maintenance: member.spec.maintenance().cloned(),
         status: MemberStatus { phase: Some(member.phase()), ..member.status.unwrap_or_default() },
         node_set: member.spec.node_set,
         drain: member.spec.drain,
@@ -57,11 +61,30 @@ pub fn age(since: Seconds) -> String {
     }
 }
 
+/// What the host is doing, or waits for. The agent does not know what the controller has arranged.
+pub fn activity(member: &NodeSetMember) -> String {
+    let message = member.work().map_or("", |work| &work.message);
+    match (member.pods_left(), member.turn_at().filter(|_| member.grant().is_none())) {
+        (Some(pods), _) => format!("{message}: {pods}"),
+        (_, Some(at)) => format!(
+            "{message}; it goes by {}, and takes only jobs that end before then",
+            sna_api::format_time(at)
+        ),
+        _ => message.to_owned(),
+    }
+}
+
 fn reason(member: &NodeSetMember) -> String {
+    let ahead = member.spec.maintenance().filter(|order| order.began.is_none()).map(ToString::to_string);
+    let parts = [Some(present_reason(member)).filter(|text| !text.is_empty()), ahead];
+    parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
+}
+
+fn present_reason(member: &NodeSetMember) -> String {
     let (in_slurm, work) = (member.mirror().map_or("", |mirror| &mirror.reason), member.work());
     let is_unanswered = !member.spec.drain.is_empty() && member.current(Ready).is_none();
     let failure = work.and_then(|work| work.failure.as_ref()).filter(|failure| !in_slurm.contains(*failure));
-    let activity = work.map_or("", |work| &work.message);
+    let activity = activity(member);
     match (member.phase(), member.condition(Ready)) {
         (Phase::Unknown | Phase::Joining | Phase::Testing | Phase::Leaving, Some(ready)) => {
             ready.message.clone()
@@ -73,9 +96,10 @@ fn reason(member: &NodeSetMember) -> String {
         _ if let Some(failure) = failure => {
             format!("{in_slurm}; {failure}").trim_start_matches("; ").to_owned()
         }
+        _ if member.pods_left().is_some() => activity,
         _ if !in_slurm.is_empty() => in_slurm.to_owned(),
         _ if is_unanswered => "a drain is requested, and the agent has not acted on it yet".to_owned(),
-        _ if !activity.is_empty() => activity.to_owned(),
+        _ if !activity.is_empty() => activity,
         _ => {
             let warned = member.condition(Healthy).filter(|healthy| healthy.reason == "Warnings");
             warned.map(|healthy| format!("warning: {}", healthy.message)).unwrap_or_default()
@@ -100,7 +124,7 @@ fn facts(member: &NodeSetMember) -> [String; 7] {
 }
 
 /// Hosts with the same trouble are one group, in the place of the first.
-fn groups(members: &[NodeSetMember], is_wide: bool) -> Vec<(Vec<&NodeSetMember>, String)> {
+pub fn groups(members: &[NodeSetMember], is_wide: bool) -> Vec<(Vec<&NodeSetMember>, String)> {
     let (mut groups, mut places) = (Vec::<(Vec<_>, String)>::new(), HashMap::new());
     for member in members {
         let (own, name) = (reason(member), member.name_any());
@@ -161,6 +185,7 @@ pub async fn list(kube: &KubeArgs, args: &MembersArgs) -> anyhow::Result<()> {
     match (all, members.len()) {
         (0, _) => output::progress(&format!("No members in namespace {}.", client.default_namespace())),
         (_, 0) => output::progress(&format!("None of the {all} members matches.")),
+        _ if args.versions => versions::print(&members),
         _ => table(&members, args.output == ListFormat::Wide),
     }
     // Listing members takes no right to read Secrets, so a refusal is no error.

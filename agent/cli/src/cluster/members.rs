@@ -9,11 +9,12 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 use sna_api::NodeSetMember;
 use sna_api::client::{KubeError, call, call_opt};
+use sna_api::member::MemberSpec;
 use sna_api::names::is_object_name;
 use sna_plan::SlurmNode;
 
 use crate::args::Targets;
-use crate::output;
+use crate::{outcome, output};
 
 const PAGE: u32 = 500;
 const PARALLEL_CALLS: usize = 32;
@@ -22,8 +23,8 @@ pub fn api(client: &Client) -> Api<NodeSetMember> {
     Api::default_namespaced(client.clone())
 }
 
-/// All the members named, or none: a typo must not leave a change half made.
-pub async fn choose(client: &Client, targets: &Targets) -> anyhow::Result<Vec<NodeSetMember>> {
+/// Returns the members, and the names that no member has.
+pub async fn find(client: &Client, targets: &Targets) -> anyhow::Result<(Vec<NodeSetMember>, Vec<String>)> {
     let names = targets.expanded_names()?;
     let selected = ListParams { label_selector: targets.selector.clone(), ..ListParams::default() };
     let mut params = selected.limit(PAGE);
@@ -40,15 +41,20 @@ pub async fn choose(client: &Client, targets: &Targets) -> anyhow::Result<Vec<No
             break;
         }
     }
-    let missing: Vec<&str> =
-        names.iter().filter(|name| !found.contains_key(*name)).map(String::as_str).collect();
+    let missing = names.into_iter().filter(|name| !found.contains_key(name)).collect();
+    Ok((found.into_values().collect(), missing))
+}
+
+/// All the members named, or none: a typo must not leave a change half made.
+pub async fn choose(client: &Client, targets: &Targets) -> anyhow::Result<Vec<NodeSetMember>> {
+    let (found, missing) = find(client, targets).await?;
     if !missing.is_empty() {
         let (namespace, missing) = (client.default_namespace(), sna_plan::one_line(&missing.join(", "), 200));
         bail!(
             "namespace {namespace} has no member {missing}, so nothing was changed: see `slurm-node-agent members`"
         );
     }
-    Ok(found.into_values().collect())
+    Ok(found)
 }
 
 /// [`choose`], for work on Slurm nodes. A login host is refused if it is named, and else left out.
@@ -78,16 +84,25 @@ pub fn slurm_shows(member: &NodeSetMember, test: impl FnOnce(&SlurmNode) -> bool
     member.mirror().is_some_and(|mirror| mirror.reading().record().is_some_and(test))
 }
 
+pub fn require_some(client: &Client, members: &[NodeSetMember]) -> anyhow::Result<()> {
+    let namespace = client.default_namespace();
+    ensure!(!members.is_empty(), "no member in namespace {namespace} matches, so nothing was changed");
+    Ok(())
+}
+
 /// Makes one change to every member. A failure stops none of the others.
 pub async fn change_each(
     client: &Client,
     members: Vec<NodeSetMember>,
     change: impl AsyncFn(&NodeSetMember) -> Result<NodeSetMember, KubeError>,
 ) -> anyhow::Result<Vec<NodeSetMember>> {
-    let namespace = client.default_namespace();
-    ensure!(!members.is_empty(), "no member in namespace {namespace} matches, so nothing was changed");
+    require_some(client, &members)?;
     let change = async |member: &NodeSetMember| {
-        change(member).await.with_context(|| format!("{} was not changed", member.name_any()))
+        let after = change(member).await.with_context(|| format!("{} was not changed", member.name_any()))?;
+        // The controller's orders may have changed meanwhile.
+        let own = |member: &NodeSetMember| MemberSpec { assigned: None, ..member.spec.clone() };
+        outcome::host_changed(&member.name_any(), own(&after) != own(member));
+        anyhow::Ok(after)
     };
     let outcomes: Vec<_> =
         futures::stream::iter(&members).map(&change).buffered(PARALLEL_CALLS).collect().await;

@@ -11,6 +11,7 @@ pub mod setup;
 pub mod status;
 pub mod token;
 pub mod topology;
+pub mod versions;
 pub mod wait;
 
 use anyhow::{Context, anyhow};

@@ -12,24 +12,29 @@ use sna_plan::ConditionType::{ConfigApplied, Ready};
 use sna_plan::Phase;
 use sna_slurm::version::{self, Release};
 
-use super::members;
 use super::wait::{self, Gone, WaitState};
+use super::{listing, members};
 use crate::args::{KubeArgs, RolloutArgs};
 use crate::output;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum RolloutKind {
     Reboot,
+    UrgentReboot,
     Restart,
 }
 
 impl RolloutKind {
     fn field(self) -> &'static str {
-        if self == Self::Reboot { "rebootAt" } else { "restartAt" }
+        match self {
+            Self::Reboot => "rebootAt",
+            Self::UrgentReboot => "urgentRebootAt",
+            Self::Restart => "restartAt",
+        }
     }
 
     fn verb(self) -> &'static str {
-        if self == Self::Reboot { "reboot" } else { "restart slurmd" }
+        if self == Self::Restart { "restart slurmd" } else { "reboot" }
     }
 
     /// The times of the member's order, and of the last one that it served.
@@ -37,6 +42,10 @@ impl RolloutKind {
         let (asked, work) = (member.spec.requests(), member.work());
         let (asked, served) = match self {
             Self::Reboot => (asked.reboot, work.and_then(|work| work.rebooted_for.as_ref())),
+            Self::UrgentReboot => (
+                RequestTime::seconds(member.spec.urgent_reboot_at.as_ref()),
+                work.and_then(|work| work.rebooted_for.as_ref()),
+            ),
             Self::Restart => (asked.restart, work.and_then(|work| work.restarted_for.as_ref())),
         };
         (asked, RequestTime::seconds(served))
@@ -47,7 +56,7 @@ impl RolloutKind {
         match (member.agent().map(|agent| agent.mode), self) {
             (None, _) => Some("no host has joined under this name"),
             (Some(Mode::External), _) => Some("it is a Slinky pod"),
-            (Some(Mode::Child), Self::Reboot) => Some("it is a container"),
+            (Some(Mode::Child), Self::Reboot | Self::UrgentReboot) => Some("it is a container"),
             _ => None,
         }
     }
@@ -73,8 +82,15 @@ pub async fn run(kube: &KubeArgs, args: &RolloutArgs, kind: RolloutKind) -> anyh
     }
     let now = sna_api::now();
     let members = members::change_each(&client, chosen, async |member| {
-        let at = (!args.cancel).then(|| RequestTime::at(now.max(kind.times(member).1 + 1)));
-        members::patch_spec(&client, member, json!({kind.field(): at})).await
+        let (asked, served) = kind.times(member);
+        let is_pending = asked > served && asked <= now.max(served + 1);
+        let at = args.at.unwrap_or(if is_pending { asked } else { now.max(served + 1) });
+        let spec = match (args.cancel, kind) {
+            (false, _) => json!({kind.field(): RequestTime::at(at)}),
+            (true, RolloutKind::Restart) => json!({kind.field(): null}),
+            (true, _) => json!({RolloutKind::Reboot.field(): null, RolloutKind::UrgentReboot.field(): null}),
+        };
+        members::patch_spec(&client, member, spec).await
     })
     .await?;
     if args.cancel || args.no_wait {
@@ -121,17 +137,19 @@ fn progress(member: &NodeSetMember, kind: RolloutKind) -> anyhow::Result<WaitSta
     if let Some(refusal) = refusal.filter(|_| served < asked) {
         bail!("{name}: {}", refusal.message);
     }
-    let done = if kind == RolloutKind::Reboot { "has rebooted" } else { "has restarted slurmd" };
+    let done = if kind == RolloutKind::Restart { "has restarted slurmd" } else { "has rebooted" };
     Ok(match member.mirror().and_then(|mirror| mirror.describe_jobs()) {
         _ if served >= asked && !work.away && member.phase() == Phase::Ready => {
             WaitState::Done(format!("{done}, and takes jobs."))
         }
         _ if served >= asked && !work.away => WaitState::Done(format!("{done}, and is {}.", member.phase())),
-        Some(jobs) if kind == RolloutKind::Reboot && member.grant().is_some() => {
+        Some(jobs)
+            if kind != RolloutKind::Restart && (member.grant().is_some() || member.turn_at().is_some()) =>
+        {
             WaitState::Waiting(format!("waiting for {jobs}"))
         }
         _ if member.is_silent() && !work.away => WaitState::Waiting(wait::silence(member).to_owned()),
         _ if work.message.is_empty() => WaitState::Waiting(wait::UNANSWERED.to_owned()),
-        _ => WaitState::Waiting(work.message.clone()),
+        _ => WaitState::Waiting(listing::activity(member)),
     })
 }

@@ -6,16 +6,22 @@ use anyhow::{Context, ensure};
 use sna_controller::key_request::{KeyRequest, KeyStep};
 
 use crate::args::{KubeArgs, RotateKeyArgs};
+use crate::outcome;
 use crate::output::{self, StatusLines};
 
 const POLL: Duration = Duration::from_secs(1);
 
 pub async fn run(kube: &KubeArgs, args: &RotateKeyArgs) -> anyhow::Result<()> {
     let (client, wanted) = (super::connect(kube).await?, args.cluster.controller.as_deref());
-    let cluster = match args.cancel {
-        true => KeyRequest::cancel(&client, wanted).await?,
-        false => KeyRequest::start(&client, wanted).await?,
+    let asked = match args.cancel {
+        true => KeyRequest::cancel(&client, wanted).await?.map(|cluster| (cluster, true)),
+        false => Some(KeyRequest::start(&client, wanted).await?),
     };
+    let Some((cluster, is_new)) = asked else {
+        output::line("No change of slurm.key is under way.");
+        return Ok(());
+    };
+    outcome::changed(is_new);
     if args.no_wait {
         output::line("The controller will change slurm.key. To follow its work, run this command again.");
         return Ok(());
@@ -37,7 +43,7 @@ pub async fn run(kube: &KubeArgs, args: &RotateKeyArgs) -> anyhow::Result<()> {
             tokio::time::sleep(POLL).await;
         }
     };
-    let end = output::within(args.timeout, follow).await?;
+    let end = outcome::within(args.timeout, None, follow).await?;
     ensure!(
         args.cancel || end.step == KeyStep::Done,
         "someone cancelled the change, and slurm.key is as it was"

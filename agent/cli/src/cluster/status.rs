@@ -54,7 +54,8 @@ fn rows(member: &NodeSetMember, is_live: bool) -> Vec<(&'static str, String)> {
     }
     rows.extend(work.failure.map(|failure| ("Failure", failure)));
     rows.extend(member.status.iter().flat_map(|it| &it.holds).map(|hold| ("Hold", hold.with_remedy(&node))));
-    rows.push(("Work", work.message));
+    rows.push(("Work", listing::activity(member)));
+    rows.extend(member.spec.maintenance().map(|order| ("Planned", order.to_string())));
     rows.extend(mirror.into_iter().flat_map(|slurm| {
         [
             ("Slurm", slurm.describe_state()),

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use kube::{Api, Client};
 use serde::Serialize;
 use sna_api::HostPool;
@@ -13,19 +13,19 @@ use sna_controller::tokens;
 use sna_plan::ConditionType::Ready;
 
 use crate::args::{KubeArgs, OutputFormat, TokenCommand};
-use crate::output;
+use crate::{outcome, output};
 
 /// A running controller has looked at a new pool well within this.
 const POOL_PATIENCE: Duration = Duration::from_secs(3);
 
 pub async fn run(kube: &KubeArgs, command: TokenCommand) -> anyhow::Result<()> {
     match command {
-        TokenCommand::Create { nodeset, ttl, server, declared_only } => {
+        TokenCommand::Create { nodeset, ttl, server, declared_only, .. } => {
             create(&super::config(kube).await?, &nodeset, ttl, server, declared_only).await
         }
         TokenCommand::Inspect { file, format } => inspect(&file, format.output),
         TokenCommand::List(format) => list(&super::connect(kube).await?, format.output).await,
-        TokenCommand::Revoke { ids } => revoke(&super::connect(kube).await?, &ids).await,
+        TokenCommand::Revoke { ids, all, .. } => revoke(&super::connect(kube).await?, ids, all).await,
     }
 }
 
@@ -43,18 +43,21 @@ async fn list(client: &Client, format: OutputFormat) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Revokes none if any is unknown.
-async fn revoke(client: &Client, ids: &[String]) -> anyhow::Result<()> {
-    for id in ids {
-        ensure!(
-            !id.contains("sna1."),
-            "give the token's id from `slurm-node-agent token list`, not the token"
-        );
-        let token = tokens::get(client, id).await?;
-        token.with_context(|| format!("there is no token {id:?}: see `slurm-node-agent token list`"))?;
+async fn revoke(client: &Client, mut ids: Vec<String>, all: bool) -> anyhow::Result<()> {
+    ensure!(
+        !ids.iter().any(|id| id.contains("sna1.")),
+        "give the token's id from `slurm-node-agent token list`, not the token"
+    );
+    if all {
+        ids.extend(tokens::list(client).await?.into_iter().map(|token| token.id));
     }
-    for id in ids {
+    for id in &ids {
+        if tokens::get(client, id).await?.is_none() {
+            output::line(&format!("There is no token {id:?} to revoke: see `slurm-node-agent token list`."));
+            continue;
+        }
         tokens::revoke(client, id).await?;
+        outcome::changed(true);
         output::line(&format!("Revoked the token {id}."));
     }
     Ok(())
@@ -124,7 +127,12 @@ async fn create(
     tokens::open_pool(client, &pool).await?;
     let asked_until = sna_api::now() + ttl.as_secs();
     let token = tokens::create(client, server, &pool, ttl, declared_only).await?;
-    output::print(&(token.encode()? + "\n"));
+    outcome::changed(true);
+    outcome::detail("id", &token.id);
+    outcome::detail("expires", sna_api::format_time(token.expires));
+    if !outcome::detail("token", token.encode()?) {
+        output::print(&(token.encode()? + "\n"));
+    }
     let shortened =
         if token.expires + 60 < asked_until { ", the longest that this cluster allows" } else { "" };
     output::progress(&format!(

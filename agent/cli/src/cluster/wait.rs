@@ -14,6 +14,7 @@ use sna_api::names::host_object;
 use sna_plan::ConditionType::Ready;
 
 use super::liveness::Liveness;
+use crate::outcome::TimedOut;
 use crate::output::{self, StatusLines};
 
 pub enum WaitState {
@@ -72,10 +73,9 @@ pub async fn follow(
     let mut pending = members.iter().map(|member| (member.name_any(), member.clone())).collect();
     let followed = until_done(client, members, &mut pending, when_gone, progress);
     let Some(limit) = limit else { return followed.await };
-    tokio::time::timeout(limit, followed).await.unwrap_or_else(|_| {
-        let hosts = sna_slurm::hostlist::compress(pending.keys().map(String::as_str));
-        anyhow::bail!("{hosts}: {}", output::too_late(limit))
-    })
+    tokio::time::timeout(limit, followed)
+        .await
+        .unwrap_or_else(|_| Err(TimedOut { hosts: pending.into_keys().collect(), limit }.into()))
 }
 
 async fn until_done(

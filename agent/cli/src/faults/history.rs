@@ -23,35 +23,35 @@ const MAX_RANKED: usize = 10;
 
 /// The output of `history -o json`.
 #[derive(Default, Serialize)]
-struct HistoryListing {
-    incidents: Vec<HostIncident>,
-    hosts: Vec<Ranked>,
-    parts: Vec<Ranked>,
+pub struct HistoryListing {
+    pub incidents: Vec<HostIncident>,
+    pub hosts: Vec<Ranked>,
+    pub parts: Vec<Ranked>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct HostIncident {
-    host: String,
+pub struct HostIncident {
+    pub host: String,
     gpu_hours: f64,
     #[serde(flatten)]
-    incident: Incident,
+    pub incident: Incident,
     #[serde(skip)]
-    until: Seconds,
+    pub until: Seconds,
 }
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Ranked {
-    name: String,
-    faults: u64,
-    gpu_hours: f64,
+pub struct Ranked {
+    pub name: String,
+    pub faults: u64,
+    pub gpu_hours: f64,
     /// For a part: where it has failed.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    hosts: BTreeSet<String>,
+    pub hosts: BTreeSet<String>,
     /// For a host: why it is in quarantine.
     #[serde(skip_serializing_if = "Option::is_none")]
-    quarantine: Option<String>,
+    pub quarantine: Option<String>,
 }
 
 fn hours(seconds: u64) -> f64 {
@@ -60,7 +60,7 @@ fn hours(seconds: u64) -> f64 {
 
 impl HistoryListing {
     /// Takes each host with its history, and the time until which its open incident has lasted.
-    fn new(histories: Vec<(String, History, Seconds)>) -> Self {
+    pub fn new(histories: Vec<(String, History, Seconds)>) -> Self {
         let (mut listing, mut parts) = (Self::default(), BTreeMap::<String, Ranked>::new());
         for (host, history, until) in histories {
             let quarantine = history.quarantine.as_ref().map(|it| it.cause.clone());
@@ -94,7 +94,7 @@ impl HistoryListing {
     }
 }
 
-async fn read(client: &Client) -> anyhow::Result<Vec<HostHistory>> {
+pub async fn read(client: &Client) -> anyhow::Result<Vec<HostHistory>> {
     let (api, mut all) = (Api::<HostHistory>::default_namespaced(client.clone()), Vec::new());
     let mut params = ListParams::default().limit(100);
     loop {

@@ -23,6 +23,9 @@ pub async fn run(kube: &KubeArgs, args: &RepairedArgs) -> anyhow::Result<ExitCod
     let client = cluster::connect(kube).await?;
     let chosen = members::choose_nodes(&client, &args.targets).await?;
     let members = members::change_each(&client, chosen, async |member| {
+        if RequestTime::seconds(member.spec.repaired_at.as_ref()) > served(member) {
+            return Ok(member.clone());
+        }
         let at = RequestTime::at(sna_api::now().max(served(member) + 1));
         members::patch_spec(&client, member, json!({"repairedAt": at})).await
     })

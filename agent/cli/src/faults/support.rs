@@ -10,6 +10,7 @@ use sna_api::HostHistory;
 use sna_api::client::call_opt;
 use sna_api::names::NodeName;
 use sna_doctor::support;
+use sna_host::mailbox::{self, HostRequest};
 
 use crate::args::{KubeArgs, SupportArgs, Targets};
 use crate::cluster::{self, members};
@@ -43,7 +44,7 @@ async fn of_member(kube: &KubeArgs, name: &NodeName) -> anyhow::Result<Vec<u8>> 
     ensure!(member.agent().is_some(), "no host has joined as {name}");
     if !member.is_silent() {
         output::progress(&format!("{name} is collecting its logs. NVIDIA's report can take a few minutes."));
-        return support::fetch(&client, &member).await;
+        return mailbox::ask(&client, &member, HostRequest::SupportBundle).await;
     }
     output::progress(&format!(
         "The agent of {name} is silent, so the archive has only what Kubernetes knows."

@@ -7,7 +7,7 @@ use anyhow::ensure;
 use kube::ResourceExt;
 use serde_json::json;
 use sna_api::NodeSetMember;
-use sna_host::control::{ControlClient, ControlRequest, StatusReport};
+use sna_host::control::StatusReport;
 use sna_plan::RequestTime;
 use sna_plan::burn_in::{MAX_TESTS, TestRequest, TestStatus, TestVerdict};
 use sna_plan::node::HostCommand;
@@ -15,7 +15,7 @@ use sna_plan::node::HostCommand;
 use crate::args::{KubeArgs, TestArgs};
 use crate::cluster::wait::{self, Gone, WaitState};
 use crate::cluster::{self, members};
-use crate::{host, output};
+use crate::{host, outcome, output};
 
 #[derive(Default)]
 struct TestTally {
@@ -65,15 +65,20 @@ pub async fn run(kube: &KubeArgs, args: &TestArgs) -> anyhow::Result<ExitCode> {
 }
 
 async fn on_this_host(kube: &KubeArgs, args: &TestArgs, tally: &TestTally) -> anyhow::Result<()> {
-    let (_, before) = host::ask_about_this_host(kube, &ControlRequest::Status).await?;
-    let request = ControlRequest::Command(HostCommand::Test { names: args.tests.clone() });
-    let (mut session, report) = ControlClient::open(&request).await?;
+    let before = host::ask_about_this_host(kube).await?;
+    let (mut session, report, _) =
+        host::send(HostCommand::Test { names: args.tests.clone() }, &before).await?;
     if !args.wait.wait {
         output::line(&format!("{} is set to run its tests.", report.node));
         return Ok(());
     }
     let is_done = |report: &StatusReport| report.tests.served() > before.tests.served();
-    let report = output::within(args.wait.timeout, host::follow(&mut session, report, is_done)).await?;
+    let report = outcome::within(
+        args.wait.timeout,
+        Some(report.node.clone()),
+        host::follow(&mut session, report, is_done),
+    )
+    .await?;
     output::line(&format!("{} {}", report.node, tally.sum_up(&report.tests)));
     Ok(())
 }
@@ -88,6 +93,10 @@ async fn on_members(kube: &KubeArgs, args: &TestArgs, tally: &TestTally) -> anyh
     }
     let served = |member: &NodeSetMember| member.tests().map_or(0, TestStatus::served);
     let members = members::change_each(&client, chosen, async |member| {
+        let pending = member.spec.test.as_ref().filter(|request| request.seconds() > served(member));
+        if !args.cancel && pending.is_some_and(|request| request.names == args.tests) {
+            return Ok(member.clone());
+        }
         let latest = served(member).max(member.spec.test.as_ref().map_or(0, TestRequest::seconds));
         let request = json!({"at": RequestTime::at(sna_api::now().max(latest + 1)), "names": args.tests});
         members::patch_spec(&client, member, json!({"test": (!args.cancel).then_some(request)})).await

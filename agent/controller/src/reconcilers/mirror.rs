@@ -8,7 +8,8 @@ use futures::StreamExt;
 use kube::ResourceExt;
 use serde_json::json;
 use sna_api::NodeSetMember;
-use sna_api::member::{JobSummary, RecordPresence, SlurmMirror};
+use sna_api::member::{RecordPresence, SlurmMirror};
+use sna_plan::fleet::JobsEnd;
 use sna_plan::health::FailedLaunches;
 use sna_plan::{Phase, one_line};
 use sna_slurm::{Job, Node, Rest, hostlist};
@@ -62,9 +63,14 @@ async fn follow(context: Arc<Context>, cluster: ClusterKey) {
         members.retain(|member| {
             member.has_joined() && !member.is_login() && connections.contains_key(member.pool())
         });
-        let started = Instant::now();
+        let is_rolling = |member: &NodeSetMember| {
+            let rollout = connections.get(member.pool()).and_then(|pool| pool.bundle.rollout.as_ref());
+            !rollout.is_some_and(|rollout| rollout.paused)
+        };
+        let queued = members.iter().filter(|member| member.awaits_turn() && is_rolling(member));
+        let (queued, started) = (queued.map(|member| member.name_any()).collect(), Instant::now());
         let bulk = match connections.values().next().map(|connection| &connection.rest) {
-            Some(Ok(rest)) => read(rest, &members, &mut launches).await,
+            Some(Ok(rest)) => read(rest, &members, &queued, &mut launches).await,
             Some(Err(error)) => Err(error.clone()),
             // Its pools are gone or no longer led, which says nothing about Slurm.
             None => {
@@ -79,6 +85,18 @@ async fn follow(context: Arc<Context>, cluster: ClusterKey) {
 
         let poll = bulk.as_ref().map(|bulk| bulk.summary.clone()).map_err(String::clone);
         context.polls.send_if_modified(|all| all.insert(cluster.clone(), poll.clone()) != Some(poll));
+        context.jobs_end.send_modify(|all| {
+            members
+                .iter()
+                .filter_map(|member| member.metadata.name.as_ref())
+                .for_each(|name| _ = all.remove(name));
+            all.extend(
+                bulk.iter().flat_map(|bulk| queued.iter().map(|name| (name.clone(), bulk.jobs_end(name)))),
+            );
+        });
+        if !queued.is_empty() {
+            context.fleet_stale.notify_one();
+        }
         match &bulk {
             Ok(bulk) => {
                 last_answer = Instant::now();
@@ -99,8 +117,10 @@ async fn follow(context: Arc<Context>, cluster: ClusterKey) {
 struct BulkRead {
     summary: ClusterSummary,
     nodes: HashMap<String, Node>,
-    /// By draining node.
+    /// By node that is draining, or waits for its turn.
     jobs: HashMap<String, Vec<Arc<Job>>>,
+    /// The nodes whose members list their jobs.
+    draining: BTreeSet<String>,
     failed_launches: BTreeMap<String, FailedLaunches>,
     /// By node whose test gives way to jobs.
     jobs_waiting: HashMap<String, bool>,
@@ -109,6 +129,7 @@ struct BulkRead {
 async fn read(
     rest: &Rest,
     members: &[Arc<NodeSetMember>],
+    queued: &BTreeSet<String>,
     launches: &mut LaunchWatch,
 ) -> Result<BulkRead, String> {
     let overview = rest.overview().await.map_err(|error| error.to_string())?;
@@ -122,7 +143,9 @@ async fn read(
     // Slurm shows a reservation late, so the agent's report counts too.
     let is_draining = |member: &&Arc<NodeSetMember>| {
         let record = nodes.get(&member.name_any()).map(Node::record);
-        member.phase() == Phase::Draining || record.is_some_and(|record| record.takes_no_job() && record.busy)
+        member.phase() == Phase::Draining
+            || member.turn_at().is_some()
+            || record.is_some_and(|record| record.takes_no_job() && record.busy)
     };
     let draining: BTreeSet<String> =
         members.iter().filter(is_draining).map(|member| member.name_any()).collect();
@@ -130,11 +153,12 @@ async fn read(
         |member: &&Arc<NodeSetMember>| member.tests().is_some_and(|it| it.gives_way) && !member.is_silent();
     let testing: Vec<&Node> =
         members.iter().filter(gives_way).filter_map(|it| nodes.get(&it.name_any())).collect();
-    // The job list is large, so it is read only while a drain or a test depends on it, or to see how jobs launch.
+    // The job list is large, so it is read only while a drain, a turn or a test depends on it, or to see how jobs launch.
     let is_due = launches.is_due(members.iter().filter_map(|member| nodes.get(&member.name_any())));
     let (mut listed, started) = (Vec::new(), Instant::now());
     let (mut jobs_waiting, mut by_partitions) = (HashMap::new(), HashMap::new());
-    if is_due || !draining.is_empty() || !testing.is_empty() {
+    let is_busy = |name: &String| nodes.get(name).is_some_and(|node| node.record().busy);
+    if is_due || !draining.is_empty() || queued.iter().any(is_busy) || !testing.is_empty() {
         let answer = rest.jobs().await.ok();
         for node in testing {
             // A list that cannot be read may hide a job.
@@ -149,33 +173,35 @@ async fn read(
     let mut jobs: HashMap<_, Vec<_>> = HashMap::new();
     for job in listed.into_iter().map(Arc::new) {
         let names = hostlist::expand(job.running_on()).unwrap_or_default().into_iter();
-        for name in names.filter(|name| draining.contains(name)) {
+        for name in names.filter(|name| draining.contains(name) || queued.contains(name)) {
             jobs.entry(name).or_default().push(job.clone());
         }
     }
-    Ok(BulkRead { summary, nodes, jobs, failed_launches: launches.found.clone(), jobs_waiting })
+    Ok(BulkRead { summary, nodes, jobs, draining, failed_launches: launches.found.clone(), jobs_waiting })
 }
 
 impl BulkRead {
+    fn jobs_end(&self, name: &str) -> JobsEnd {
+        let ends = self.jobs.get(name).into_iter().flatten().map(|job| job.ends_by());
+        let last = ends.collect::<Option<Vec<_>>>().and_then(|ends| ends.into_iter().max());
+        last.map_or(JobsEnd::Unknown, JobsEnd::At)
+    }
+
     fn mirror(&self, name: &str) -> SlurmMirror {
         let Some(node) = self.nodes.get(name) else {
             return SlurmMirror { record: RecordPresence::Missing, ..SlurmMirror::default() };
         };
-        let mut jobs: Vec<&Job> = self.jobs.get(name).into_iter().flatten().map(|job| &**job).collect();
+        let listed = self.jobs.get(name).filter(|_| self.draining.contains(name));
+        let mut jobs: Vec<&Job> = listed.into_iter().flatten().map(|job| &**job).collect();
         jobs.sort_by_key(|job| (std::cmp::Reverse(job.ends_by().unwrap_or(u64::MAX)), job.job_id));
         SlurmMirror {
             job_count: u32::try_from(jobs.len()).unwrap_or(u32::MAX),
-            jobs: jobs.into_iter().take(MAX_LISTED_JOBS).map(summarize).collect(),
+            jobs: jobs.into_iter().take(MAX_LISTED_JOBS).map(Job::summary).collect(),
             failed_launches: self.failed_launches.get(name).copied(),
             jobs_waiting: self.jobs_waiting.get(name).copied(),
             ..node.mirror()
         }
     }
-}
-
-fn summarize(job: &Job) -> JobSummary {
-    let ends_by = job.ends_by().map(sna_api::format_time);
-    JobSummary { id: job.job_id, user: one_line(&job.user_name, 32), ends_by }
 }
 
 async fn write(

@@ -18,6 +18,7 @@ use sna_api::bundle::RestRoute;
 use sna_api::client::{KubeError, call, call_opt};
 use sna_api::events::{self, Event};
 use sna_api::{Bundle, HostHistory, HostPool, NodeSetMember};
+use sna_plan::fleet::JobsEnd;
 use sna_slurm::Rest;
 use tokio::sync::{Notify, watch};
 
@@ -54,6 +55,8 @@ pub struct Context {
     pub pools: watch::Sender<BTreeMap<String, Arc<PoolConnection>>>,
     /// By Slurm cluster, for the pools that this replica leads.
     pub polls: watch::Sender<BTreeMap<ClusterKey, PollResult>>,
+    /// By member that waits for its turn. It changes with every job, so it is kept out of their status.
+    pub jobs_end: watch::Sender<BTreeMap<String, JobsEnd>>,
     pub heartbeats: Heartbeats,
     /// Asks the mirror to read Slurm now.
     pub mirror_stale: watch::Sender<()>,
@@ -138,6 +141,7 @@ impl Context {
             histories,
             pools: watch::Sender::default(),
             polls: watch::Sender::default(),
+            jobs_end: watch::Sender::default(),
             mirror_stale: watch::Sender::default(),
             fleet_stale: Notify::new(),
             host_pools: watch::Sender::default(),

@@ -1,4 +1,4 @@
-//! The controller's probes and metrics. Only a host that has had an incident is named in a label.
+//! The controller's probes and metrics. Only a host that has had an incident or is in trouble is named in a label.
 
 use futures::FutureExt;
 use kube::ResourceExt;
@@ -18,6 +18,7 @@ use sna_plan::repair::FaultTotal;
 use crate::shared::context::Context;
 use crate::shared::election::LeaderScope;
 use crate::shared::metrics::{ControllerMetrics, PREFIX};
+use crate::shared::troubles;
 
 pub fn answer(context: &Context, route: Route) -> ProbeResponse {
     let has_members = context.members.wait_until_ready().now_or_never().is_some();
@@ -44,6 +45,7 @@ fn text(context: &Context, mut pools: Vec<HostPool>) -> prometheus::Result<Strin
         Some((member.pool().clone(), member.name_any(), found.spec.history.totals(sna_api::now())))
     });
     Ok(fleet(&pools, members.iter().map(|member| &**member))?.text()?
+        + &troubles::metrics(&pools, members.iter().map(|member| &**member).collect())?.text()?
         + &incidents(totals)?.text()?
         + &leaders.text()?
         + &context.metrics.counted.text()?)
@@ -151,6 +153,7 @@ fn fleet<'a>(
 pub fn reference() -> prometheus::Result<String> {
     Ok(fleet(&[HostPool::new("any", Default::default())], [].into_iter())?.reference()
         + &incidents([(String::new(), String::new(), vec![FaultTotal::default()])].into_iter())?.reference()
+        + &troubles::reference()?
         + &leaders([("any", false)].into_iter())?.reference()
         + &ControllerMetrics::new()?.counted.reference())
 }

@@ -15,7 +15,7 @@ use sna_api::client::{KubeError, call};
 use sna_api::lease::Lease;
 use sna_api::member::{Assigned, MemberSpec};
 use sna_api::names::{
-    Component, FINALIZER, GROUP, RELEASED_ANNOTATION, bundle_object, host_object, support_object,
+    Component, FINALIZER, GROUP, RELEASED_ANNOTATION, bundle_object, host_object, mailbox_object,
 };
 use sna_api::{Bundle, NodeSetMember};
 
@@ -132,7 +132,7 @@ fn host_rules(node: &str, access: &HostAccess) -> Vec<PolicyRule> {
     }
     // With a name, `create` allows only an apply of that name.
     rules.push(rule(GROUP, "hosthistories", Some(node), &["get", "create", "patch"]));
-    rules.push(rule("", "configmaps", Some(&support_object(node)), &["get", "patch"]));
+    rules.push(rule("", "configmaps", Some(&mailbox_object(node)), &["get", "patch"]));
     rules.push(rule("events.k8s.io", "events", None, &["create"]));
     for route in &access.routes {
         if let RestRoute::Proxy { service, port } = route {

@@ -86,13 +86,13 @@ impl KeyRequest {
     }
 
     /// Does nothing if a change is under way. Returns the Controller's name.
-    pub async fn start(client: &Client, controller: Option<&str>) -> anyhow::Result<String> {
+    pub async fn start(client: &Client, controller: Option<&str>) -> anyhow::Result<(String, bool)> {
         let objects = SlinkyObjects::read(client).await.context("cannot list Slinky's objects")?;
         let controller = objects.choose_controller(controller)?;
         let (cluster, key) = (controller.name_any(), &controller.spec.slurm_key_ref);
         let earlier = Self::get(client, &cluster).await?;
         if earlier.as_ref().is_some_and(|request| !request.progress.step.is_over()) {
-            return Ok(cluster);
+            return Ok((cluster, false));
         }
         const BY_HAND: &str = "follow \"Change the key by hand\" in the guide to changing slurm.key";
         ensure!(
@@ -128,21 +128,21 @@ impl KeyRequest {
         let mut request =
             Self { stored: Secret { metadata, ..Secret::default() }, progress: KeyProgress::default() };
         request.advance(client, KeyStep::Draining, "waiting for the controller").await?;
-        Ok(cluster)
+        Ok((cluster, true))
     }
 
     /// Returns the Controller's name.
-    pub async fn cancel(client: &Client, controller: Option<&str>) -> anyhow::Result<String> {
+    pub async fn cancel(client: &Client, controller: Option<&str>) -> anyhow::Result<Option<String>> {
         let objects = SlinkyObjects::read(client).await.context("cannot list Slinky's objects")?;
         let cluster = objects.choose_controller(controller)?.name_any();
         let request = Self::get(client, &cluster).await?.filter(|request| !request.progress.step.is_over());
-        let mut request = request.context("no change of slurm.key is under way")?;
+        let Some(mut request) = request else { return Ok(None) };
         ensure!(
             matches!(request.progress.step, KeyStep::Draining | KeyStep::Cancelling),
             "it is too late to cancel, because the key is being replaced: run `rotate-key` to follow that"
         );
         request.advance(client, KeyStep::Cancelling, "waiting for the controller").await?;
-        Ok(cluster)
+        Ok(Some(cluster))
     }
 
     /// Fails if the request has changed since it was read, so that a cancellation is never overrun.

@@ -20,5 +20,6 @@ pub mod setup;
 pub mod slinky;
 pub mod throttle;
 pub mod tokens;
+pub mod troubles;
 pub mod uninstall;
 pub mod watching;

@@ -9,6 +9,8 @@ use crate::shared::context::Context;
 
 pub const HOSTNAME_OVERRIDE: &str = "nodeset.slinky.slurm.net/hostname-override";
 pub const CORDON_REASON: &str = "nodeset.slinky.slurm.net/node-cordon-reason";
+/// On a Node that the controller of that namespace has cordoned for a reboot.
+pub const REBOOT_CORDON: &str = "slurm-node-agent.io/cordoned-for-reboot";
 pub const NO_RIGHTS: &str = "The controller is not allowed to read Nodes. Enable a DaemonSet in the chart, \
      or give the controller the rights to get, list and watch nodes.";
 
@@ -18,7 +20,7 @@ pub type NodeCordon = Object<CordonSpec, NotUsed>;
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct CordonSpec {
-    unschedulable: bool,
+    pub unschedulable: bool,
 }
 
 pub fn resource() -> ApiResource {
@@ -31,9 +33,10 @@ pub fn api(context: &Context) -> Api<NodeCordon> {
 
 pub fn drain_request(node: &NodeCordon) -> Option<DrainRequest> {
     let given = node.annotations().get(CORDON_REASON).map(|reason| sna_plan::one_line(reason, 256));
+    let is_ours = given.is_none() && node.annotations().contains_key(REBOOT_CORDON);
     let reason =
         given.filter(|reason| !reason.is_empty()).unwrap_or_else(|| "the Node is cordoned".to_owned());
-    node.spec.unschedulable.then_some(DrainRequest { reason })
+    (node.spec.unschedulable && !is_ours).then_some(DrainRequest { reason })
 }
 
 #[cfg(test)]

@@ -168,6 +168,7 @@ impl Daemon<'_> {
     pub fn read_slurm(&mut self, query: SlurmQuery) -> ActionFuture {
         let ((routes, tried_rest_first), name) = (self.routes(query.urgent), self.state.node.clone());
         let is_stand_in = matches!(self.slurmd, SlurmdRunner::StandIn(_));
+        let may_rebook = query.claims && self.scontrol().is_some();
         let recorded = self.answers.slurm.node.as_ref().filter(|_| query.other_slurmd);
         let other =
             recorded.and_then(|node| Some(SocketAddr::new(node.address.parse::<IpAddr>().ok()?, node.port)));
@@ -179,7 +180,7 @@ impl Daemon<'_> {
             let mut answer = SlurmAnswer { tried_rest_first, ..SlurmAnswer::default() };
             // The lists may take far longer than a route that works would be given.
             let hedge = if query.claims { HEDGE * 60 } else { HEDGE };
-            match routes.ask(hedge, async |slurm| read(slurm, &name, query).await).await {
+            match routes.ask(hedge, async |slurm| read(slurm, &name, query, may_rebook).await).await {
                 Ok(((view, node), route)) => {
                     (answer.view, answer.node, answer.route) = (view, node, Some(route))
                 }
@@ -227,12 +228,32 @@ impl Daemon<'_> {
     pub fn delete_record(&mut self) -> ActionFuture {
         let ((routes, _), route, node) =
             (self.routes(false), self.answers.slurm.route.clone(), self.state.node.clone());
+        let scontrol = self.scontrol();
         without_output(async move {
+            let slurm = route.context("Slurm cannot be reached")?;
+            slurm
+                .unbook(&node, scontrol.as_ref())
+                .await
+                .context("the node could not leave its reservations")?;
             for holder in ReservedBy::ALL {
                 routes.unreserve(&node, holder).await?;
             }
-            let slurm = route.context("Slurm cannot be reached")?;
             slurm.delete(&node).await.context("the node could not be deleted in Slurm")
+        })
+    }
+
+    pub fn rebook(&mut self, reservations: Vec<String>) -> ActionFuture {
+        let (scontrol, node) = (self.scontrol(), self.state.node.clone());
+        without_output(async move {
+            for name in reservations {
+                let rebooked = async {
+                    Ok(scontrol.as_ref().context("scontrol is not installed")?.rebook(&name, &node).await?)
+                };
+                let outcome: anyhow::Result<()> = rebooked.await;
+                outcome
+                    .with_context(|| format!("the node could not be put back into the reservation {name}"))?;
+            }
+            Ok(())
         })
     }
 }
@@ -246,6 +267,7 @@ async fn read(
     slurm: &Slurm,
     name: &NodeName,
     query: SlurmQuery,
+    may_rebook: bool,
 ) -> Result<(SlurmView, Option<Node>), SlurmError> {
     // A route that is down would be waited for once for each question.
     fn unless_down<T>(answer: Result<T, SlurmError>) -> Result<Result<T, SlurmError>, SlurmError> {
@@ -256,7 +278,13 @@ async fn read(
     }
     let mut view = SlurmView::default();
     if query.claims {
-        view.claims = Some(slurm.claims(name).await.map_err(|error| error.to_string()));
+        view.claims = Some(match slurm.claims(name, may_rebook).await {
+            Ok(claims) => {
+                view.bookings = claims.bookings;
+                Ok(claims.blocking)
+            }
+            Err(error) => Err(error.to_string()),
+        });
     }
     if query.slurmctld_start {
         view.slurmctld_started = unless_down(slurm.slurmctld_started().await)?.ok();

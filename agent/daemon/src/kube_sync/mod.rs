@@ -4,9 +4,9 @@
 
 mod heartbeat;
 mod history;
+mod mailbox;
 mod state;
 mod status;
-mod support;
 mod watches;
 
 use kube::Client;
@@ -16,7 +16,6 @@ use tokio::sync::mpsc;
 
 use self::heartbeat::{HeartbeatSchedule, SessionHealth};
 pub use self::state::{Connection, KubeCache, KubeSync, StatusUpdate};
-pub use self::support::SUPPORT_COMMAND;
 
 impl KubeSync {
     /// Every session begins with a beat. Beats are spread evenly over a fleet, so its return from an
@@ -49,7 +48,7 @@ impl KubeSync {
                 () = self.follow_bundle(&client) => {}
                 () = self.keep_status(&client) => {}
                 () = self.keep_history(&client, &mut stored_history) => {}
-                () = self.send_support_bundles() => {}
+                () = self.answer_requests() => {}
                 () = self.record_events(&client, &mut events) => {}
             }
             self.cluster.send_modify(|cluster| cluster.member_is_watched = false);

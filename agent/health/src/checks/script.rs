@@ -93,7 +93,7 @@ async fn run(
     };
     let work = move || {
         let outcome = dir.admit(&name).and_then(|file| {
-            let request = ScriptRequest { file, node: dir.node.clone(), timeout };
+            let request = ScriptRequest { name: name.clone(), file, node: dir.node.clone(), timeout };
             run.finish(supervisor(), &request).map_err(|error| unsupervised(&name, &error))
         });
         match outcome.map_or_else(ProbeVerdict::CannotRun, |exit| verdict(&name, exit, timeout)) {

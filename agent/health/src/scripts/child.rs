@@ -14,7 +14,7 @@ use tokio::process::Command;
 use tokio::time::{sleep, timeout};
 
 /// What is kept of each stream.
-const OUTPUT_LIMIT: u64 = 4096;
+const OUTPUT_LIMIT: u64 = 32 << 10;
 const MOMENT: Duration = Duration::from_millis(50);
 
 #[derive(Serialize, Deserialize)]
@@ -29,7 +29,12 @@ pub enum ScriptExit {
 }
 
 /// Kills the script once `stop` resolves. Waits for as long as the script is stuck in the kernel.
-pub async fn run(command: &mut Command, limit: Duration, stop: impl Future) -> io::Result<ScriptExit> {
+pub async fn run(
+    command: &mut Command,
+    limit: Duration,
+    stop: impl Future,
+    printed: &mut Vec<u8>,
+) -> io::Result<ScriptExit> {
     let mut stop = pin!(stop);
     // Lets the runtime see a stop that has come already.
     tokio::task::yield_now().await;
@@ -49,6 +54,7 @@ pub async fn run(command: &mut Command, limit: Duration, stop: impl Future) -> i
     let rest = process.read(head(&mut stdout, OUTPUT_LIMIT), head(&mut stderr, OUTPUT_LIMIT));
     _ = timeout(MOMENT, rest).await;
     let said = first_line(&stdout).or_else(|| first_line(&stderr)).unwrap_or_default();
+    *printed = [stdout, stderr].concat();
     Ok(if exited { ScriptExit::Exited(status.into_raw(), said) } else { ScriptExit::TimedOut })
 }
 

@@ -30,25 +30,29 @@ const LINE_LIMIT: u64 = 64 << 10;
 
 #[derive(Serialize, Deserialize)]
 pub struct ScriptRequest {
+    pub name: String,
     pub file: PathBuf,
     pub node: String,
     pub timeout: Duration,
 }
 
 /// The supervisor's whole job. It ends by killing every descendant of this process.
-pub fn supervise() -> io::Result<()> {
+/// `keep` is given the script's name and what it printed.
+pub fn supervise(keep: impl FnOnce(&str, &[u8])) -> io::Result<()> {
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let request: ScriptRequest = receive(&socket)?;
     prctl::set_child_subreaper(true)?;
     let mut command = tokio::process::Command::new(request.file);
     command.env_clear().envs([("PATH", PATH), ("SLURMD_NODENAME", &request.node)]);
     command.current_dir("/");
+    let mut printed = Vec::new();
     let exit = block_on(async {
         socket.set_nonblocking(true)?;
         let mut agent = tokio::net::UnixStream::from_std(socket.try_clone()?)?;
-        child::run(&mut command, request.timeout, agent.read_u8()).await
+        child::run(&mut command, request.timeout, agent.read_u8(), &mut printed).await
     });
     descendants::kill_all();
+    keep(&request.name, &printed);
     send(&socket, &exit.unwrap_or_else(|error| ScriptExit::NotStarted(error.to_string())))
 }
 

@@ -37,7 +37,7 @@ fn supervisor() {
     if env::var_os("SUPERVISOR").is_some() {
         // As under the unit, where the score is not the default.
         fs::write("/proc/self/oom_score_adj", "1000").unwrap();
-        sna_health::supervise().unwrap();
+        sna_health::supervise(|_, _| {}).unwrap();
     }
 }
 

@@ -17,6 +17,7 @@ use sna_hardware::pci::PciAddress;
 use sna_metrics::Listen;
 use sna_plan::health::{HostPolicy, Policy};
 
+pub(crate) use self::names::snake_case;
 use crate::files;
 use crate::paths::CONFIG_DIR;
 

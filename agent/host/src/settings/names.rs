@@ -17,7 +17,7 @@ struct Schema {
 }
 
 /// The health settings are shared with the HostPool, which spells them in camel case.
-fn snake_case(name: &str) -> String {
+pub fn snake_case(name: &str) -> String {
     let word =
         |c: char| if c.is_ascii_uppercase() { format!("_{}", c.to_ascii_lowercase()) } else { c.to_string() };
     name.replace("MiB", "Mib").chars().map(word).collect()

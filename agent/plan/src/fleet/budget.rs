@@ -1,7 +1,10 @@
 //! The disruption budget.
 
+use std::collections::BTreeMap;
+
 use super::grant::Work;
-use super::host::FleetHost;
+use super::host::{FleetHost, JobsEnd};
+use crate::Seconds;
 
 /// Keeps a HostPool's status far below the size that Kubernetes stores.
 const MAX_GRANTS: usize = 1000;
@@ -46,30 +49,115 @@ pub struct GrantUpdate {
     pub work: Vec<Work>,
 }
 
-/// Never more than `limit` hosts hold a grant. Hosts that are down or drained count against the limit too.
-/// One host may always get a grant, so that a dead host cannot block the rollout of a small pool.
-pub fn grant_updates(hosts: &[FleetHost], limit: usize, gate: RolloutGate) -> Vec<GrantUpdate> {
-    let mut grants = hosts.iter().filter(|host| host.granted.is_some()).count();
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RolloutClock {
+    pub now: Seconds,
+    /// How long a host may be away. A turn that is booked for sooner than that keeps its place free.
+    pub return_timeout: Seconds,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RolloutPlan {
+    pub updates: Vec<GrantUpdate>,
+    /// The hosts that go next, each with the time by which its jobs end. Until then it takes shorter jobs.
+    pub booked: BTreeMap<String, Seconds>,
+}
+
+/// In the order in which they get a place.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum QueueRank {
+    BookedSoon,
+    Idle,
+    Busy,
+}
+
+struct QueuedHost<'a> {
+    host: &'a FleetHost,
+    work: Vec<Work>,
+    /// It only ever moves forward, so that a job which slips in cannot put the turn off.
+    free_at: Option<Seconds>,
+    rank: QueueRank,
+}
+
+impl<'a> QueuedHost<'a> {
+    fn new(host: &'a FleetHost, gate: RolloutGate, clock: RolloutClock) -> Option<Self> {
+        let timing = host.timing;
+        let booked = timing.booked.filter(|_| host.granted.is_none());
+        // Without its booking, the host would take long jobs again until the next window.
+        let keeps_booking = booked.is_some() && timing.awaits_window && gate == RolloutGate::Open;
+        let work = work_due(host, gate).or(keeps_booking.then(Vec::new))?;
+        let jobs_end = if let JobsEnd::At(at) = timing.jobs_end { Some(at) } else { None };
+        let free_at = jobs_end.filter(|_| !work.is_empty()).into_iter().chain(booked).min();
+        let is_soon = host.idle || free_at < Some(clock.now + clock.return_timeout);
+        let rank = match (booked.is_some() && is_soon, host.idle) {
+            (true, _) => QueueRank::BookedSoon,
+            (_, true) => QueueRank::Idle,
+            _ => QueueRank::Busy,
+        };
+        Some(Self { host, work, free_at, rank })
+    }
+
+    /// A booking has already cost idle time, so only a host that is free in half the time takes it over.
+    fn wait(&self, now: Seconds) -> Seconds {
+        let wait = self.free_at.map_or(Seconds::MAX, |at| at.saturating_sub(now));
+        if self.host.timing.booked.is_some() { wait / 2 } else { wait }
+    }
+
+    /// `None` if the host is to drain at once.
+    fn booking(&self, now: Seconds) -> Option<Seconds> {
+        let backfills = self.host.timing.may_backfill && self.host.open && !self.host.idle;
+        let waits = self.work.iter().any(|work| work.waits_for_jobs());
+        self.free_at.filter(|at| self.work.is_empty() || backfills && waits && *at > now)
+    }
+}
+
+/// Never more than `limit` hosts hold a grant, apart from those in maintenance. Hosts that are down or drained
+/// count against the limit too. One host may always get a grant, so that a dead host cannot block the rollout
+/// of a small pool.
+pub fn plan_rollout(
+    hosts: &[FleetHost],
+    limit: usize,
+    gate: RolloutGate,
+    clock: RolloutClock,
+) -> RolloutPlan {
+    let mut places = hosts.iter().filter(|host| host.granted.is_some()).count();
     let mut unavailable = hosts.iter().filter(|host| host.is_unavailable()).count();
-    let mut queue: Vec<(&FleetHost, Vec<Work>)> = hosts
-        .iter()
-        .filter(|host| host.agent_alive)
-        .filter_map(|host| Some((host, work_due(host, gate)?)))
-        .collect();
-    queue.sort_by_key(|(host, _)| (!host.idle, host.open, host.name.as_str()));
-    let mut updates = Vec::new();
-    for (host, work) in queue {
+    let alive = hosts.iter().filter(|host| host.agent_alive);
+    let mut queue: Vec<_> = alive.filter_map(|host| QueuedHost::new(host, gate, clock)).collect();
+    queue.sort_by_key(|next| (next.rank, next.wait(clock.now), next.host.open, next.host.name.as_str()));
+    let is_unread =
+        |next: &QueuedHost| next.rank == QueueRank::Busy && next.host.timing.jobs_end == JobsEnd::Unread;
+    let can_compare = !queue.iter().any(is_unread);
+    let mut plan = RolloutPlan::default();
+    for next in queue {
+        let (host, timing) = (next.host, next.host.timing);
+        let booking = next.booking(clock.now).filter(|_| host.granted.is_none() && !timing.in_maintenance);
         if host.granted.is_none() {
             let costs = !host.is_unavailable();
-            if grants >= limit || costs && unavailable >= limit && grants > 0 {
+            let has_place = match timing.in_maintenance {
+                true => places < MAX_GRANTS,
+                false => places < limit && !(costs && unavailable >= limit && places > 0),
+            };
+            if !has_place {
+                // It still serves, and whoever has its place will be back before its turn.
+                let stays =
+                    timing.booked.is_some() && next.rank == QueueRank::Busy && plan.booked.len() < limit;
+                plan.booked.extend(booking.filter(|_| stays).map(|at| (host.name.clone(), at)));
                 continue;
             }
-            grants += 1;
+            if next.rank == QueueRank::Busy && !can_compare && timing.booked.is_none() {
+                continue;
+            }
+            places += 1;
             unavailable += usize::from(costs);
         }
-        updates.push(GrantUpdate { host: host.name.clone(), work });
+        match booking {
+            Some(at) => drop(plan.booked.insert(host.name.clone(), at)),
+            None if next.work.is_empty() => {}
+            None => plan.updates.push(GrantUpdate { host: host.name.clone(), work: next.work }),
+        }
     }
-    updates
+    plan
 }
 
 /// What the host's grant would allow, if that is more than it does.

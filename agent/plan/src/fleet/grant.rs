@@ -17,6 +17,12 @@ pub enum Work {
     Other,
 }
 
+impl Work {
+    pub fn waits_for_jobs(self) -> bool {
+        matches!(self, Self::Record | Self::Reboot)
+    }
+}
+
 /// Leave for one host to be out of service.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]

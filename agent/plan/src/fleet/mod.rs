@@ -5,9 +5,11 @@ mod grant;
 mod host;
 mod outliers;
 mod standby;
+mod versions;
 
-pub use budget::{GrantUpdate, MaxUnavailable, RolloutGate, grant_updates};
+pub use budget::{GrantUpdate, MaxUnavailable, RolloutClock, RolloutGate, RolloutPlan, plan_rollout};
 pub use grant::{Grant, Work};
-pub use host::FleetHost;
+pub use host::{FleetHost, JobsEnd, TurnTiming};
 pub use outliers::{HostTraits, Outlier, outliers};
 pub use standby::{StandbyChanges, standby_changes};
+pub use versions::RequiredVersions;

@@ -15,6 +15,10 @@ pub struct HostTraits {
     /// The BIOS's version.
     #[schemars(length(max = 64))]
     pub bios: String,
+    /// The operating system's PRETTY_NAME.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 64))]
+    pub os: String,
     /// The kernel's release.
     #[schemars(length(max = 64))]
     pub kernel: String,
@@ -48,14 +52,17 @@ pub struct Outlier<'a> {
 
 impl HostTraits {
     pub const MAX_CHARS: usize = 64;
+    /// Between the values of devices that differ.
+    pub const SEPARATOR: &str = " and ";
 
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
 
-    fn compared(&self) -> [(&'static str, &str); 8] {
+    pub fn compared(&self) -> [(&'static str, &str); 9] {
         [
             ("BIOS", &self.bios),
+            ("OS", &self.os),
             ("kernel", &self.kernel),
             ("GPU driver", &self.gpu_driver),
             ("GPU firmware", &self.gpu_firmware),

@@ -100,7 +100,7 @@ impl TrackedFault {
             if drains {
                 next_step += &format!("`scontrol update nodename={node} state=resume`");
             } else {
-                next_step += "`slurm-node-agent resume` on the host";
+                next_step += &format!("`slurm-node-agent resume {node} --on-host`");
             }
         }
         Finding {

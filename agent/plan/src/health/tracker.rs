@@ -261,6 +261,11 @@ impl FaultTracker {
     pub fn drop_baseline(&mut self) {
         self.baseline = None;
         self.worked.clear();
+        self.end_damping();
+    }
+
+    /// The faults that stand end as soon as they are seen mended.
+    pub fn end_damping(&mut self) {
         self.entries.iter_mut().for_each(|entry| entry.damped = false);
     }
 

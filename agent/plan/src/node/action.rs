@@ -38,6 +38,8 @@ pub enum Action {
     UpdateRecord(Box<AttributeUpdate>),
     /// Our reservations go with it.
     DeleteRecord,
+    /// Puts the node back into the reservations that it left with its last record.
+    Rebook(Vec<String>),
 
     InspectHost {
         hooks: Vec<Hook>,
@@ -65,6 +67,8 @@ pub enum Action {
     Recheck {
         up_to: u64,
     },
+    /// Runs every check again, and clears nothing.
+    RunChecks,
     AcceptHardware,
 
     RunTest(Box<TestRun>),
@@ -117,13 +121,13 @@ impl Action {
             ReadSlurm(_) => ActionQueue::Read,
             Reserve | Unreserve(_) => ActionQueue::Reservation,
             Drain { .. } | Fail { .. } | KeepForeign { .. } | SetDown { .. } => ActionQueue::Write,
-            Undrain | Resume | UpdateRecord(_) | DeleteRecord => ActionQueue::Write,
+            Undrain | Resume | UpdateRecord(_) | DeleteRecord | Rebook(_) => ActionQueue::Write,
             InspectHost { .. } | StartSlurmd | RestartSlurmd | StopSlurmd => ActionQueue::Host,
             StartHook(_) | ResetHook(_) | Reboot => ActionQueue::Host,
             LookUp => ActionQueue::LookUp,
             WriteFiles(_) => ActionQueue::Files,
             TestKey | ProbeSlurmd | Diagnose => ActionQueue::Probe,
-            Recheck { .. } => ActionQueue::Recheck,
+            Recheck { .. } | RunChecks => ActionQueue::Recheck,
             AcceptHardware => ActionQueue::Hardware,
             RunTest(_) | EndStrayTest | ResetGpus(_) => ActionQueue::Test,
             TellJobs(_) => ActionQueue::Notice,

@@ -60,6 +60,8 @@ struct ActiveGrant {
     #[serde(rename = "troublesBefore")]
     problems_before: Vec<String>,
     changed: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    rebooted: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -95,7 +97,9 @@ impl Maintenance {
                 active.grant.work = grant.work
             }
             // A grant that grows before any change is as good as new.
-            active => *active = Some(ActiveGrant { grant, problems_before: problems(), changed: false }),
+            active => {
+                *active = Some(ActiveGrant { grant, problems_before: problems(), ..Default::default() })
+            }
         }
     }
 
@@ -144,6 +148,11 @@ impl Maintenance {
         self.active_grant.as_ref().is_some_and(|active| active.changed)
     }
 
+    /// In the present turn.
+    pub fn has_rebooted(&self) -> bool {
+        self.active_grant.as_ref().is_some_and(|active| active.rebooted)
+    }
+
     pub fn begin_restart(&mut self, requests: Requests) {
         self.served.restart = requests.restart;
         self.restarts = self.restarts.wrapping_add(1).max(1);
@@ -170,6 +179,7 @@ impl Maintenance {
     pub fn notice_boot(&mut self, boot_id: &str, now: Seconds) -> bool {
         let Some(reboot) = self.reboot.take_if(|reboot| reboot.from_boot != boot_id) else { return false };
         self.served.reboot = self.served.reboot.max(reboot.serves);
+        self.active_grant.iter_mut().for_each(|active| active.rebooted |= !reboot.repair);
         if reboot.repair {
             (self.repairs, self.last_repair) = (self.repairs.saturating_add(1), now);
         }
@@ -200,7 +210,10 @@ impl Maintenance {
 
     /// For a host without a disk, from what its member says. `grant` is the one that it rebooted with.
     pub fn inherited(repairs: u32, finished: Option<String>, grant: Option<&Grant>, now: Seconds) -> Self {
-        let changed = |grant| ActiveGrant { grant, problems_before: Vec::new(), changed: true };
+        let changed = |grant: Grant| {
+            let rebooted = grant.work.contains(&Work::Reboot);
+            ActiveGrant { grant, problems_before: Vec::new(), changed: true, rebooted }
+        };
         let active_grant = grant.cloned().map(changed);
         Self { repairs, last_repair: now, finished, active_grant, ..Self::default() }
     }

@@ -64,6 +64,7 @@ pub enum HostCommand {
     AcceptHardware,
     Test { names: Vec<String> },
     Repaired,
+    Check,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -133,6 +134,8 @@ pub struct SlurmView {
     pub reservation: Presence,
     /// The jobs and others' reservations that name the node, or why they could not be read.
     pub claims: Option<Result<Vec<String>, String>>,
+    /// Read with `claims`: the reservations that lie ahead, and that can do without the node for a moment.
+    pub bookings: Vec<String>,
     /// By Slurm's clock.
     pub slurmctld_started: Option<Seconds>,
     /// A slurmd that answers at the record's address, where that is not this host's.
@@ -235,6 +238,8 @@ pub struct ConfigView {
     pub unmet_need: Option<String>,
     /// slurmd would not start with the cluster's slurm.conf.
     pub unreadable_conf: Option<String>,
+    /// What the host has, where its pool requires another version.
+    pub wrong_version: Option<String>,
     /// The pool has a new slurm.key, and the previous one is still kept.
     pub has_two_keys: bool,
     /// The pool that `spec.nodeSet` names, while the host is in another: its orders, or why not.
@@ -300,6 +305,8 @@ pub struct Orders {
     pub lent: bool,
     pub own: Requests,
     pub pool: Requests,
+    /// The time of a request to reboot that passes over the reboot windows, or 0.
+    pub urgent_reboot: Seconds,
     /// `None` without a controller that hands out the budget.
     pub rollout: Option<RolloutPolicy>,
     /// Resume a node that Slurm set DOWN for silence or a reboot.
@@ -358,6 +365,8 @@ pub struct MemberView {
     pub machine: String,
     /// The planned work that the status shows: whether it has begun, whether the host is away, its repairs.
     pub work: (bool, bool, u32),
+    /// The host is a Kubernetes Node whose pods have yet to be evicted.
+    pub has_pods: bool,
     /// It is one of the hosts that may be in repair now.
     pub may_repair: bool,
     /// A part of the open incident, and how many recent faults it had in other hosts.

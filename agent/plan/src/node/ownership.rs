@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Power, SlurmNode};
-use crate::{BIRTH_REASON, REASON_PREFIX, Seconds};
+use crate::{BIRTH_REASON, Seconds, is_own_reason};
 
 /// A host resumed this often within an hour stays down until a person looks at it.
 pub const MAX_RECOVERIES: usize = 3;
@@ -125,7 +125,7 @@ impl DrainOwnership {
             DrainOwner::Reboot
         } else if self.is_slurms_drain(record) {
             DrainOwner::Foreign
-        } else if reason.starts_with(REASON_PREFIX) {
+        } else if is_own_reason(reason) {
             let by_slurm = self.outage || reason.ends_with(" : Not responding");
             // `scontrol reboot nextstate=DOWN` appends this to whatever reason there was.
             let asked_for = reason.ends_with(" : reboot complete");
@@ -144,7 +144,7 @@ impl DrainOwnership {
     /// Slurm has added DRAIN to our FAIL, or has drained an open node that still had our old reason.
     pub fn is_slurms_drain(&self, record: &SlurmNode) -> bool {
         let unannounced = record.fail || self.leftover == Some(record.reason_at);
-        record.drain && record.power == Power::On && record.reason.starts_with(REASON_PREFIX) && unannounced
+        record.drain && record.power == Power::On && is_own_reason(&record.reason) && unannounced
     }
 
     /// The record contradicts a change that a crash of slurmctld could have taken back.
@@ -249,7 +249,7 @@ impl DrainOwnership {
         let down_only = record.down && !record.drain && !record.fail;
         let reason = match record.reason.as_str() {
             _ if self.is_slurms_drain(record) => DRAINED_BY_SLURM,
-            reason if reason.is_empty() || reason.starts_with(REASON_PREFIX) => UNEXPLAINED,
+            reason if reason.is_empty() || is_own_reason(reason) => UNEXPLAINED,
             reason => reason,
         };
         let at_risk = down_only && context.down_is_at_risk || context.write_is_out;

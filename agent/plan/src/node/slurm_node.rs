@@ -1,6 +1,6 @@
 //! What Slurm says about a node, reduced to what decisions need.
 
-use crate::{REASON_PREFIX, Seconds};
+use crate::{Seconds, is_own_reason};
 
 /// The reasons that Slurm gives a host that was silent, or came back at the wrong time.
 const OUTAGES: [&str; 3] = ["Not responding", "Node unexpectedly rebooted", "ResumeTimeout reached"];
@@ -162,7 +162,7 @@ impl SlurmNode {
     /// Closed by a person or a script, as far as the record alone can tell.
     pub fn closed_by_another(&self) -> bool {
         let by_slurm = self.shows_outage() || self.invalid_registration || self.power != Power::On;
-        self.closed() && !by_slurm && !self.reason.starts_with(REASON_PREFIX)
+        self.closed() && !by_slurm && !is_own_reason(&self.reason)
     }
 
     /// Slurm starts no new job here, by the node's state or by a reservation.

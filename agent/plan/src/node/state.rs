@@ -1,6 +1,6 @@
 //! What the step remembers, and the part of it that is saved.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -63,6 +63,9 @@ pub struct PersistedState {
     /// What others had set in a record that we deleted, until the new one has it.
     #[serde(flatten)]
     pub(super) kept: KeptAttributes,
+    /// The reservations that named the record which we deleted, until they name the new one.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) bookings: BTreeSet<String>,
     /// Which key slurmd runs with while the host has two.
     pub(super) key: KeyChoice,
     #[serde(rename = "agenda")]

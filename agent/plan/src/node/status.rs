@@ -79,6 +79,12 @@ pub struct WorkStatus {
     /// The host still has to re-register, reboot or restart slurmd, or is doing so now.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub pending: bool,
+    /// The host is to reboot, and no reboot window is open.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_window: bool,
+    /// The host has no job left, and reboots once the controller has evicted its Node's pods.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_eviction: bool,
     /// The host has begun the work. So far it may only have run the site's hook.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub begun: bool,

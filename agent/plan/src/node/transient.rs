@@ -61,6 +61,7 @@ pub struct TransientState {
     pub repair: RepairState,
     pub tests: TestState,
     pub commands: Vec<PendingCommand>,
+    pub check_run: Option<CheckRun>,
 
     pub action_error: Option<String>,
     pub attribute_error: Option<String>,
@@ -184,12 +185,19 @@ pub struct WatchedInputs {
     pub shutdown: Option<Shutdown>,
     pub contact: KubeContact,
     pub member: Option<MemberView>,
-    /// The `slurm` user, and what the cluster's configuration calls for.
-    pub setup_faults: [Option<String>; 3],
+    /// The `slurm` user, and what the cluster's configuration and the pool call for.
+    pub setup_faults: [Option<String>; 4],
     pub destination: Option<bool>,
     pub addresses: [Option<IpAddr>; 2],
     /// Only its changes are news, and only if the record that we read differs.
     pub mirror: NodeLookup,
+}
+
+/// A pass of every check that has been asked for. The node stays closed until it is over.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum CheckRun {
+    Due,
+    Running,
 }
 
 /// A command that has not been answered.
@@ -233,6 +241,8 @@ pub struct WorkState {
     /// Why a reboot or restart that was asked for is not made.
     pub refusal: Option<String>,
     pub claims: Option<RecordClaims>,
+    /// Only the Node's pods keep the reboot from beginning.
+    pub awaits_eviction: bool,
     pub running_hook: Option<Hook>,
     /// The hook whose last outcome has just been forgotten.
     pub reset_hook: Option<Hook>,

@@ -283,7 +283,7 @@ impl World {
     pub fn note_failed_epilog(&mut self) {
         let node = self.node();
         let is_in_round_trip = self.now < self.checker.drained_at + ON_ITS_WAY || self.is_troubled();
-        let is_ours = node.reason.starts_with(sna_plan::REASON_PREFIX);
+        let is_ours = sna_plan::is_own_reason(&node.reason);
         if !node.drain || is_ours && !is_in_round_trip && !node.reboot_requested {
             let drain = TheirDrain { reason: None, at: self.now, seen: false, lost: node.drain };
             self.slurm.live.theirs.drain.get_or_insert(drain);

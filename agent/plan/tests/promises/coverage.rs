@@ -141,7 +141,7 @@ structs! {
     }
     Finished { action result took }
     Machine { id from_firmware boot_id }
-    SlurmView { node error reservation claims slurmctld_started other_slurmd }
+    SlurmView { node error reservation claims bookings slurmctld_started other_slurmd }
     SlurmNode {
         idle busy down drain fail not_responding awaits_registration invalid_registration power maintenance
         reserved_by reason reason_by_slurm reason_at read_at slurmd_started last_busy attributes
@@ -152,7 +152,7 @@ structs! {
     HostAddresses { addresses source pinned }
     ConfigView {
         version lookup_version desired start_inputs write_error lookup_error wrong_user unmet_need
-        unreadable_conf has_two_keys destination cluster problems
+        unreadable_conf wrong_version has_two_keys destination cluster problems
     }
     DesiredRecord {
         resources attributes topology_is_assigned tier_features basis threads ready_gpus physical_memory_mib
@@ -164,14 +164,14 @@ structs! {
     ChecksView { findings complete sequence baseline has_idle_scripts parts pointless_tests }
     Orders {
         holds standby lent own pool rollout resume_after_outage tests medians test_request repair repaired_at
-        standby_powers_off power
+        standby_powers_off power urgent_reboot
     }
     TestRequest { at names }
     TestOutcome { verdict score message }
     Requests { reboot restart }
     RolloutPolicy { paused repair_reboots min_ready_seconds }
     KubeView { contact member mirror foreign_drain }
-    MemberView { generation grant leave deleted moving machine work may_repair faults_elsewhere waiting_jobs }
+    MemberView { generation grant leave deleted moving machine work has_pods may_repair faults_elsewhere waiting_jobs }
     Grant { id work }
     // The step reads no other part of these three.
     PowerOrder { cause boot since; .. }
@@ -185,7 +185,7 @@ enums! {
     Wake { Timer, Input, Host, Steps, Finished(finished), Request(id, request) }
     HostCommand {
         Drain { requester, reason }, Resume { requester }, Leave(how), CancelLeave, AcceptHardware, Test { names },
-        Repaired
+        Repaired, Check
     }
     PowerCause { Hung, Standby, Repair }
     TestVerdict { Passed, Failed, Slow, Skipped, CannotRun }

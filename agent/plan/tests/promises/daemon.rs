@@ -242,6 +242,7 @@ impl World {
                     health_check_seconds: if setup.runs_epilog && setup.boots_nodes { 10 } else { 0 },
                     has_rest_api: !setup.lacks_rest_api,
                 },
+                wrong_version: self.host.wrong_version.then(|| "has another kernel".into()),
                 problems: problem.into_iter().collect(),
                 ..agent.config.clone()
             },

@@ -68,6 +68,7 @@ pub enum Event {
     BadConfig(Option<ConfigProblem>),
     HookEdited,
     WindowInvalid(bool),
+    WrongVersion(bool),
     WrongUser(bool),
     LacksProlog(bool),
     UnknownKey(bool),
@@ -100,6 +101,8 @@ pub enum Event {
     Paused(bool),
     /// In so many seconds; of the pool, or else of the host.
     OrderReboot(u64, bool),
+    OrderUrgentReboot,
+    InMaintenance(bool),
     OrderRestart(u64, bool),
     Remove(Leave),
     PoolKey(u32),
@@ -303,6 +306,7 @@ impl World {
             Event::SystemdUnreadable(unreadable) => host.systemd_unreadable = unreadable,
             Event::SystemdRefuses(refuses) => host.systemd_refuses = refuses,
             Event::AddressesUnreadable(unreadable) => host.addresses_unreadable = unreadable,
+            Event::WrongVersion(wrong) => host.wrong_version = wrong,
             Event::WindowInvalid(invalid) => host.window_invalid = invalid,
             Event::BadConfig(problem) => {
                 self.config_problem = problem;
@@ -407,6 +411,11 @@ impl World {
             Event::Paused(paused) => orders.rollout.iter_mut().for_each(|rollout| rollout.paused = paused),
             Event::OrderReboot(delay, true) => orders.pool.reboot = now + delay,
             Event::OrderReboot(delay, false) => orders.own.reboot = now + delay,
+            Event::OrderUrgentReboot => orders.urgent_reboot = now,
+            Event::InMaintenance(held) => {
+                orders.holds.retain(|hold| hold.maintenance().is_none());
+                orders.holds.extend(held.then(|| Hold::new(HoldSource::Spec, "maintenance/tue", "work")));
+            }
             Event::OrderRestart(delay, true) => orders.pool.restart = now + delay,
             Event::OrderRestart(delay, false) => orders.own.restart = now + delay,
             Event::Remove(how) => (kube.member.leave, kube.member.deleted) = (Some(how), true),

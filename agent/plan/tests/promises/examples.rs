@@ -1,5 +1,7 @@
 //! Single stories about whose drain the node is under, and who lifts it.
 
+use crate::world::World;
+use sna_plan::node::Action;
 use sna_plan::node::{ActionQueue, HostCommand, KubeContact, Leave, MAX_RECOVERIES, Mode, Phase};
 
 use crate::daemon::Disk;
@@ -87,7 +89,7 @@ fn a_registration_does_not_lift_an_administrators_down() {
 fn a_lost_reply_leaves_no_stale_reason() {
     let mut world = after(&[SpecHold(0, true), SETTLE, Next(ActionQueue::Write, Mishap::ReplyLost)]);
     world.then(&[SpecHold(1, true), Wait(100), SpecHold(1, false), SETTLE]);
-    assert_eq!(world.node().reason, "slurm-node-agent: team0: work");
+    assert_eq!(world.node().reason, "team0: work [slurm-node-agent]");
 }
 
 #[test]
@@ -128,4 +130,48 @@ fn a_sidecar_only_sets_and_lifts_its_own_drain() {
     world.then(&[PowerCut, AGES, PowerOn, MountLost(true), SETTLE, MountLost(false), AGES]);
     assert!(world.node().down);
     assert_eq!(world.writes(), 2);
+}
+
+#[test]
+fn a_new_record_opens_only_once_it_is_back_in_its_reservations() {
+    let mut world = serving(Setup { seed: 3, ..usual() });
+    world.then(&[Refuse("Rebook"), ReservedMemory(512)]).wait_until(10, |world| world.slurm.left_booking);
+    world.wait_until(10, World::takes_jobs);
+    assert_eq!((world.slurm.left_booking, world.count(&Action::Rebook(vec!["fri".into()]))), (false, 2));
+}
+
+#[test]
+fn an_urgent_reboot_passes_over_the_windows() {
+    let mut world = after(&[WindowShut(true), OrderReboot(0, false), MINUTE]);
+    assert_eq!(world.count(&Action::Reboot), 0);
+    assert!(world.then(&[OrderUrgentReboot, MINUTE, MINUTE]).takes_jobs());
+    assert_eq!(world.then(&[OrderReboot(0, false), MINUTE]).count(&Action::Reboot), 1);
+}
+
+#[test]
+fn a_wrong_version_closes_only_a_host_that_has_rebooted_for_it() {
+    let mut world = after(&[WrongVersion(true), MINUTE]);
+    assert!(world.takes_jobs());
+    assert!(!world.then(&[OrderReboot(0, false), AGES]).takes_jobs());
+    assert!(world.statuses.last().unwrap().work.failure.as_ref().unwrap().contains("has another kernel"));
+    assert!(world.then(&[WrongVersion(false), MINUTE]).takes_jobs());
+}
+
+#[test]
+fn maintenance_ends_with_the_checks_and_clears_no_fault() {
+    let mut world = after(&[InMaintenance(true), SETTLE, ChecksHang(true), InMaintenance(false), MINUTE]);
+    assert!(!world.takes_jobs());
+    assert!(world.then(&[ChecksHang(false), SETTLE]).takes_jobs());
+    world.then(&[InMaintenance(true), Xid(79), SETTLE, InMaintenance(false), MINUTE]);
+    assert_eq!((world.takes_jobs(), world.latched()), (false, vec![79]));
+}
+
+#[test]
+fn a_node_reboots_only_once_its_pods_are_gone() {
+    let mut world = serving(Setup { seed: 6, ..usual() });
+    world
+        .then(&[OrderReboot(0, false)])
+        .wait_until(10, |it| it.statuses.last().unwrap().work.awaits_eviction);
+    assert_eq!(world.then(&[ControllerDown(true), AGES]).count(&Action::Reboot), 0);
+    assert_eq!(world.then(&[ControllerDown(false), MINUTE]).count(&Action::Reboot), 1);
 }

@@ -159,6 +159,10 @@ impl World {
         sets_id && self.setup.lacks_scontrol
     }
 
+    fn has_booking(&self) -> bool {
+        self.setup.seed % 2 == 1
+    }
+
     fn read(&self, query: SlurmQuery) -> SlurmView {
         let slurm = &self.slurm;
         let presence = |is_there| if is_there { Presence::Present } else { Presence::Absent };
@@ -171,6 +175,10 @@ impl World {
                 true => Err("the list is too long".into()),
                 false => Ok(slurm.claimed.iter().map(|_| "reservation tue".into()).collect()),
             }),
+            bookings: (query.claims && self.has_booking() && !slurm.left_booking)
+                .then(|| "fri".into())
+                .into_iter()
+                .collect(),
             slurmctld_started: (query.slurmctld_start && !slurm.details_unreadable)
                 .then_some(wall(slurm.started)),
             other_slurmd: asked(query.other_slurmd, self.has_rival),
@@ -189,6 +197,7 @@ impl World {
         }
         self.check_landing(flight);
         let (now, keeps_reason, is_allocated) = (self.now, self.keeps_reason(), self.slurm.is_allocated());
+        self.slurm.left_booking |= flight.action == Action::DeleteRecord && self.has_booking();
         let tables = &mut self.slurm.live;
         match (&flight.action, &mut tables.node) {
             (Action::Unreserve(ReservedBy::Agent), _) => tables.ours = None,
@@ -199,6 +208,7 @@ impl World {
                 return done_if(node.is_none(), "the node is busy");
             }
             (_, None) => return Err("no such node".into()),
+            (Action::Rebook(_), _) => self.slurm.left_booking = false,
             (Action::Reserve, _) if !self.setup.can_reserve => return Err("access denied".into()),
             (Action::Reserve, _) => tables.ours = tables.ours.or(Some(now)),
             (
@@ -294,6 +304,7 @@ impl World {
                 self.checks.latches.retain(|latch| latch.sequence > *up_to);
                 self.run_checks();
             }
+            Action::RunChecks => self.run_checks(),
             Action::AcceptHardware => {
                 self.checks.baseline = self.hardware();
                 self.run_checks();

@@ -73,6 +73,7 @@ pub struct Host {
     pub addresses_unreadable: bool,
     pub hook_edits: i128,
     pub window_invalid: bool,
+    pub wrong_version: bool,
     pub objects: bool,
     pub window_shut: bool,
     pub reboot_marker: Option<i64>,

@@ -61,6 +61,9 @@ impl World {
         }
         kube.member.moving = kube.spec.pool != kube.reported_pool;
         if let Some(work) = kube.status.as_ref().map(|status| &status.work) {
+            let has_turn = kube.member.grant.is_some() || kube.member.may_repair;
+            let is_evicted = work.awaits_eviction || has_turn && !kube.member.has_pods;
+            kube.member.has_pods = self.setup.seed % 5 == 1 && !is_evicted;
             kube.member.grant.take_if(|grant| work.finished.as_ref() == Some(&grant.id));
             if !work.wants.is_empty() && !kube.budget_is_spent {
                 kube.grants += 1;

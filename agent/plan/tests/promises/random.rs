@@ -207,7 +207,10 @@ fn rare_events(seed: u64, setup: &Setup) -> Vec<Event> {
         16 => vec![Refuse("Undrain"), MountLost(true), Wait(3000), MountLost(false), Wait(3000)],
         17 => vec![AdminSetsDown(1), Wait(10_000), Refuse("KeepForeign"), Reboots, Wait(60_000)],
         18 => vec![JobsEnd, HostBroken(true), Standby(true), Wait(60_000), HostBroken(false)],
-        _ => Vec::new(),
+        19 => vec![JobsEnd, Refuse("Rebook"), ReservedMemory(512), Wait(10_000)],
+        9 | 10 => vec![WindowShut(true), WrongVersion(true), OrderUrgentReboot, Wait(60_000)],
+        7 | 8 => vec![InMaintenance(true), Wait(5000), Refuse("RunChecks"), InMaintenance(false), Wait(3000)],
+        _ => (0..12).flat_map(|_| [Local(HostCommand::Check), Wait(2000)]).collect(),
     }
 }
 

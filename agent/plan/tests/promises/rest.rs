@@ -1,6 +1,6 @@
 //! How a run must end once the trouble stops: at rest, in the right state, and quiet.
 
-use sna_plan::REASON_PREFIX;
+use sna_plan::is_own_reason;
 use sna_plan::node::{Action, ActionQueue, HostCommand, KubeContact, Leave, Phase};
 
 use crate::daemon::Disk;
@@ -33,7 +33,7 @@ impl World {
         }
         self.play(&[GresUnknown(false), ClaimsUnreadable(false), DetailsUnreadable(false)]);
         self.play(&[Uninstalled(false), SystemdUnreadable(false), AddressesUnreadable(false)]);
-        self.play(&[WindowInvalid(false), BadConfig(None)]);
+        self.play(&[WindowInvalid(false), BadConfig(None), WrongVersion(false), InMaintenance(false)]);
         self.play(&[SlurmAway(false), RoutesCut(false), Claim(false), SlurmTakesKey, Nat(false)]);
         self.play(&[Storage(Disk::Quick), HostBroken(false), HostSlow(false), StepsUnreadable(false)]);
         self.play(&[LacksProlog(false), UnknownKey(false)]);
@@ -121,7 +121,7 @@ impl World {
             self.setup.resume_after_outage && !self.is_sidecar() && !self.announced.contains(&"NotResumed");
         self.record().is_some_and(|node| {
             let is_outage = ["Not responding", "Node unexpectedly rebooted"].contains(&node.reason.as_str());
-            let is_ours = node.reason.starts_with(REASON_PREFIX) || is_outage && !node.drain;
+            let is_ours = is_own_reason(&node.reason) || is_outage && !node.drain;
             node.closed() && !is_ours || node.down && !may_resume
         })
     }

@@ -90,6 +90,8 @@ pub struct Slurm {
     pub queued_with_reboot: bool,
     /// Since when another's reservation names the node.
     pub claimed: Option<Ms>,
+    /// The node has left a reservation that lies ahead.
+    pub left_booking: bool,
     pub heard_at: Ms,
     pub last_busy: Ms,
     /// slurm.conf has no `GresTypes`, so a new record gets no GPUs.

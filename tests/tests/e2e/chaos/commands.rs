@@ -189,7 +189,13 @@ pub fn commands_for(step: &Step) -> FaultCommands {
             (
                 Place::Node,
                 Some("machine"),
-                (cause, format!("{renewed} || {JOIN} --timeout 5s || true; {renewed}")),
+                // A host whose member was deleted meanwhile cannot join until it is gone. `rejoin_removed` sees to both.
+                (
+                    cause,
+                    format!(
+                        "{renewed} || said=$({JOIN} --timeout 5s 2>&1) || echo \"$said\" >&2; {renewed} || [[ $said == *'is being removed'* ]]"
+                    ),
+                ),
             )
         }
         DeleteMember => (Place::Kube, None, once(succeeds(&format!("DELETE {member}")))),

@@ -11,7 +11,7 @@ pub fn the_job_finishes_and_only_then_is_the_member_drained(site: &Site) {
     wait_for_progress(&drain, &format!("job {} (root, ends by 20", job.id()));
     let member = site.wait_for_phase(name, "Draining");
     assert_eq!(condition(&member, "Drained")["status"], "False");
-    assert_eq!(site.node(name).unwrap().reason, "slurm-node-agent: admin: replace DIMM");
+    assert_eq!(site.node(name).unwrap().reason, "admin: replace DIMM [slurm-node-agent]");
     let next = site.submit_job(name);
     assert!(drain.is_running());
 
@@ -42,7 +42,7 @@ pub fn an_administrators_drain_survives_ours(site: &Site) {
     // Theirs may also come second, and ours is back once they lift it.
     site.cli(&format!("drain {name} --reason ours --wait"));
     site.scontrol(&format!("update nodename={name} state=resume"));
-    site.wait_for_reason(name, "slurm-node-agent: admin: ours");
+    site.wait_for_reason(name, "admin: ours [slurm-node-agent]");
     site.scontrol(&format!("update nodename={name} state=drain reason='bad cable'"));
     site.cli(&format!("resume {name}"));
     site.wait_for_phase(name, "Drained");
@@ -67,7 +67,7 @@ pub fn killing_the_agent_mid_drain_loses_nothing(site: &Site) {
     let report = wait_for_status(&host, "to be draining again", |report| report["phase"] == "Draining");
     assert_ne!(host.sh("systemctl show slurm-node-agent -P MainPID"), agent);
     assert_eq!(report["holds"].as_array().unwrap().len(), 2);
-    assert_eq!(site.node(name).unwrap().reason, "slurm-node-agent: admin: cluster; admin@host: local");
+    assert_eq!(site.node(name).unwrap().reason, "admin: cluster; admin@host: local [slurm-node-agent]");
     job.finish();
     assert_has(&waiting.finish().stdout, &[&format!("{name} is Drained")]);
     site.wait_for_phase(name, "Drained");

@@ -2,8 +2,10 @@
 
 mod changes;
 mod faults;
+mod planning;
 mod reboots;
 mod scaling;
+mod week;
 
 use std::collections::BTreeSet;
 use std::ops::Deref;
@@ -41,10 +43,7 @@ impl Fleet {
         let site = Site::new();
         site.set_pool(spec);
         let hosts: Vec<Host> = (1..=NAMES.len()).map(|number| site.prepare(number)).collect();
-        // Six agents and their reboots share two cores, which a Lease of 3 s would take for silence.
-        hosts.iter().for_each(|host| {
-            host.write("/etc/slurm-node-agent/conf.d/01-fleet.toml", "kubernetes.heartbeat_seconds = 10")
-        });
+        hosts.iter().for_each(slow_heartbeat);
         for join in hosts.iter().map(|host| host.spawn(JOIN)).collect::<Vec<_>>() {
             let output = join.finish();
             assert!(output.success(), "{output}");
@@ -141,6 +140,11 @@ impl Fleet {
         }
         most
     }
+}
+
+/// Agents and their reboots share two cores, which a Lease of 3 s would take for silence.
+fn slow_heartbeat(host: &Host) {
+    host.write("/etc/slurm-node-agent/conf.d/01-fleet.toml", "kubernetes.heartbeat_seconds = 10")
 }
 
 /// Gives a host a hook that notes each of its runs in `/lab/tmp/hooks`, and then runs `script`.

@@ -101,10 +101,10 @@ fn a_reboot_waits_for_its_window_its_hook_and_a_usable_slurmd() {
     assert!(site.node("n1").unwrap().is_available());
     site.set_pool(r#"{"rollout": {"rebootWindows": null}}"#);
     let halted = site.wait_for_pool("RolloutHealthy", |_, healthy| healthy["status"] == "False");
-    assert_has(&halted, &["before-reboot failed", "journalctl -u slurm-node-agent-before-reboot"]);
+    assert_has(&halted, &["before-reboot failed", "logs NAME --hook before-reboot"]);
     assert_eq!(
         (site.node("n1").unwrap().reason, boots(&host)),
-        ("slurm-node-agent: rebooting".to_owned(), 0)
+        ("rebooting [slurm-node-agent]".to_owned(), 0)
     );
     for (machine, command) in [(site.kube(), "members"), (site.kube(), "status n1"), (host.clone(), "status")]
     {
@@ -143,7 +143,7 @@ fn repair_gives_up_and_a_clean_shutdown_drains_first() {
     other.sh("systemctl restart slurm-node-agent");
     assert!(site.node("n2").unwrap().is_available(), "the agent's own restart drained the node");
     other.try_sh("systemctl poweroff");
-    site.wait_for_reason("n2", "slurm-node-agent: shutting down");
+    site.wait_for_reason("n2", "shutting down [slurm-node-agent]");
 
     boot_until(&site, "n1", "the repairs", |member| {
         text(&condition(member, "Ready")["message"]).contains("no repair that the pool allows has mended")

@@ -32,7 +32,7 @@ pub fn from_six_to_two_and_back(fleet: &Fleet) {
         seen["status"],
         serde_json::json!({"replicas": 2, "selector": format!("slurm-node-agent.io/pool={POOL}")})
     );
-    assert_eq!(fleet.node("n6").unwrap().reason, "slurm-node-agent: standby");
+    assert_eq!(fleet.node("n6").unwrap().reason, "standby [slurm-node-agent]");
 
     // Kubernetes' own autoscaler, which needs no metric to reach its minimum.
     let job = fleet.submit_job("n6");

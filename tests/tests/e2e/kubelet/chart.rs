@@ -92,3 +92,23 @@ pub fn upgrades_and_uninstalls_under_a_job(cluster: &Cluster) {
     assert_eq!(slurmd_pid(&host), pid);
     cluster.assert_controller_had_its_rights();
 }
+
+pub fn the_documented_removal_leaves_nothing(cluster: &Cluster) {
+    const GUIDE: &str = include_str!("../../../../docs/guides/remove.md");
+    let block = GUIDE.split("```").find(|block| block.contains("helm -n slurm uninstall")).unwrap();
+    let script = block.trim_start_matches("sh").replace("uninstall slurm-node-agent", "uninstall agent");
+    cluster.cli("maintenance create power n2 --start 'tomorrow 23:00' --duration 1h");
+    cluster.kube().sh(script);
+    let kinds = "all,configmaps,secrets,serviceaccounts,roles,rolebindings,leases,nodesets,clusterroles,clusterrolebindings,\
+                 crds,validatingadmissionpolicies,validatingadmissionpolicybindings";
+    sna_tests::wait_for("everything to go", || {
+        let all = cluster.kubectl(&format!("get {kinds} -o name"));
+        let ours: Vec<_> =
+            all.lines().filter(|name| name.contains("/sna-") || name.contains("slurm-node-agent")).collect();
+        if ours.is_empty() { Ok(()) } else { Err(ours.join(" ")) }
+    });
+    assert_eq!(
+        (cluster.nodes().len(), cluster.scontrol("show reservation").contains("slurm-node-agent")),
+        (0, false)
+    );
+}

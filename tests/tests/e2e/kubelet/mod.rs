@@ -3,6 +3,7 @@
 mod chart;
 mod container;
 mod daemonset;
+mod eviction;
 mod lending;
 mod monitoring;
 mod sidecar;
@@ -17,7 +18,7 @@ const DOCS: &str = include_str!("../../../../docs/guides/kubernetes.md");
 const CONTROLLER: &str = "app.kubernetes.io/component=controller";
 const CRDS: &str = "crd/hostpools.slurm-node-agent.io crd/nodesetmembers.slurm-node-agent.io \
                     crd/joinrequests.slurm-node-agent.io crd/partitions.slurm-node-agent.io \
-                    crd/hosthistories.slurm-node-agent.io";
+                    crd/hosthistories.slurm-node-agent.io crd/hostmaintenances.slurm-node-agent.io";
 const POLICY: &str =
     "validatingadmissionpolicy/slurm-node-agent validatingadmissionpolicybinding/slurm-node-agent";
 
@@ -104,6 +105,7 @@ fn the_chart_runs_the_controller_and_its_removal_harms_no_host() {
     chart::installs_with_pools_and_members(&cluster);
     chart::serves_a_bare_host(&cluster);
     chart::upgrades_and_uninstalls_under_a_job(&cluster);
+    chart::the_documented_removal_leaves_nothing(&cluster);
 }
 
 #[test]
@@ -115,9 +117,11 @@ fn pods_join_their_node_and_watch_over_a_slinky_worker() {
     std::thread::scope(|scope| {
         scope.spawn(|| container::runs_a_job_that_its_deletion_waits_for(&cluster));
         sidecar::drains_its_pods_node(&cluster);
-        monitoring::matches_live_metrics(&cluster);
+        monitoring::passes_promtool(&cluster);
         sidecar::leaves_the_record_to_the_operator(&cluster);
     });
     daemonset::makes_kubectl_drain_wait(&cluster);
+    eviction::is_allowed(&cluster);
     daemonset::leaves_the_host_in_slurm(&cluster);
+    eviction::comes_before_a_reboot(&cluster);
 }

@@ -84,7 +84,7 @@ fn a_daemon_sets_pod_joins_only_its_own_node_and_never_opens_it_under_a_cordon()
     let before = snapshot(&host);
     let pod = run_as_pod(&host, "daemonset");
     wait_for_readiness(&host, "ok");
-    assert_eq!(site.node(name).unwrap().reason, "slurm-node-agent: cordon: the Node is cordoned");
+    assert_eq!(site.node(name).unwrap().reason, "cordon: the Node is cordoned [slurm-node-agent]");
     assert_eq!(site.events(name, "Resumed"), [""; 0]);
     site.kubectl(&format!("uncordon {name}.example.org"));
     let (job, slurmd) = (site.start_job(name), slurmd_pid(&host));

@@ -93,11 +93,11 @@ fn a_hold_shows_as_fail_under_a_job_and_as_drain_after_it() {
     site.cli(&format!("drain {name} --reason nightly"));
     let node = wait_until_listed(site, name, "nightly");
     assert!(node.is("FAIL") && !node.is("DRAIN"), "{node:?}");
-    assert_has(&site.ctl().sh(format!("sinfo -Rh -n {name} -o %E")), &["slurm-node-agent: admin: nightly"]);
+    assert_has(&site.ctl().sh(format!("sinfo -Rh -n {name} -o %E")), &["admin: nightly [slurm-node-agent]"]);
     site.wait_until_reserved(name);
 
     job.finish();
-    assert_eq!(site.wait_for_reason(name, "nightly").reason, "slurm-node-agent: admin: nightly");
+    assert_eq!(site.wait_for_reason(name, "nightly").reason, "admin: nightly [slurm-node-agent]");
     site.cli(&format!("resume {name}"));
     site.runs_a_job(name);
 }

@@ -73,6 +73,20 @@ async fn reconcile(request: &JoinRequest, context: &Context, surveyor: &Surveyor
                 context.metrics.answered_join(false);
                 JoinAnswer { refusal: Some(refusal), ..JoinAnswer::default() }
             }
+            Err(JoinError::LeaseIsLive(seconds)) => {
+                let node = &request.spec.node;
+                let refusal = format!(
+                    "The name {node} is in use by an agent whose Lease has not expired yet. Stop that agent, or \
+                     run `slurm-node-agent readmit {node}` first."
+                );
+                tracing::info!(node, refusal, "Refused a join request.");
+                context.metrics.answered_join(false);
+                JoinAnswer {
+                    refusal: Some(refusal),
+                    retry_after_seconds: Some(seconds),
+                    ..JoinAnswer::default()
+                }
+            }
             Err(JoinError::Failed(error)) => return Err(error),
         };
         context.patch_status(request, json!({"status": answer})).await?;
@@ -209,11 +223,9 @@ async fn check_reclaim(
     }
     let ever_ran = context.heartbeats.ever_renewed(node).await?;
     match context.heartbeats.alive_for(node).await? {
-        Some(left) if ever_ran => refuse(format!(
-            "The name {node} is in use by an agent whose Lease has not expired yet. If this is the same \
-             machine, join again in {} s, or run `slurm-node-agent readmit {node}` first.",
-            left.as_secs() + 1
-        )),
+        Some(left) if ever_ran => {
+            Err(JoinError::LeaseIsLive((left.as_secs() + 1).try_into().unwrap_or(u32::MAX)))
+        }
         _ => Ok(()),
     }
 }

@@ -20,6 +20,8 @@ use crate::shared::{removed_nodes, slinky, tokens};
 pub enum JoinError {
     /// The cause and the fix, for the person at the host.
     Refused(String),
+    /// For this many seconds more, unless that agent still runs.
+    LeaseIsLive(u32),
     Failed(anyhow::Error),
 }
 

@@ -1,7 +1,9 @@
-//! Copies the cordon of a host's Kubernetes Node into its member's `spec.drain`.
+//! Copies the cordon of a host's Kubernetes Node into its member's `spec.drain`, and cordons the Node for a reboot.
 
+mod evictions;
 mod guards;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,9 +17,11 @@ use sna_plan::CORDON;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
+use self::evictions::Evictions;
 use self::guards::DrainGuards;
 use crate::shared::context::{Context, PARALLEL_WRITES};
-use crate::shared::nodes::{self, CORDON_REASON, NodeCordon, drain_request, resource};
+use crate::shared::election::LeaderScope;
+use crate::shared::nodes::{self, CORDON_REASON, NodeCordon, REBOOT_CORDON, drain_request, resource};
 use crate::shared::watching;
 
 /// A pass that finds nothing to do reads only memory.
@@ -44,7 +48,7 @@ pub async fn run(context: &Context) {
     let (known, changed) = (writer.as_reader(), Notify::new());
     let trim = |node: &mut NodeCordon| {
         node.labels_mut().clear();
-        node.annotations_mut().retain(|key, _| key == CORDON_REASON);
+        node.annotations_mut().retain(|key, _| key == CORDON_REASON || key == REBOOT_CORDON);
     };
     let events =
         watching::events(nodes::api(context), watcher::Config::default()).modify(trim).reflect(writer);
@@ -80,7 +84,29 @@ pub async fn run(context: &Context) {
             let _ = timeout(INTERVAL, changed.notified()).await;
         }
     };
-    tokio::select! { () = watch => {}, () = passes => {} }
+    // On its own, since a pod that is slow to evict must not hold up a cordon.
+    let reboots = async {
+        let _ = known.wait_until_ready().await;
+        let mut evictions = Evictions::default();
+        loop {
+            let (led, members) = (context.led(), members_on_nodes(context));
+            let by_node: HashMap<_, _> =
+                members.iter().filter_map(|it| Some((it.kubernetes_node()?.to_owned(), it))).collect();
+            for node in known.state() {
+                let outcome = match by_node.get(&node.name_any()) {
+                    Some(member) => {
+                        led.run_for_pool(member.pool(), evictions.reconcile(context, &node, member)).await
+                    }
+                    None => led.run(&LeaderScope::Namespace, evictions::uncordon(context, &node)).await,
+                };
+                if let Some(error) = outcome.and_then(Result::err).filter(|error| error.code() != Some(409)) {
+                    tracing::warn!(node = node.name_any(), %error, "Cannot prepare the Node for a reboot, or uncordon it.");
+                }
+            }
+            sleep(INTERVAL).await;
+        }
+    };
+    tokio::select! { () = watch => {}, () = passes => {}, () = reboots => {} }
 }
 
 async fn copy_cordon(context: &Context, node: &NodeCordon, member: &NodeSetMember) {

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use kube::ResourceExt;
 use sna_api::rollout::Disruption;
 use sna_api::{HostPool, NodeSetMember};
-use sna_plan::fleet::{FleetHost, Grant, RolloutGate, grant_updates};
-use sna_plan::one_line;
+use sna_plan::fleet::{FleetHost, Grant, RolloutClock, RolloutGate, plan_rollout};
+use sna_plan::{Seconds, UtcTime, one_line};
 
-use super::hosts;
+use super::hosts::{self, JobOutlook};
 
 /// A pool's grants after one review.
 #[derive(Default)]
@@ -17,6 +17,8 @@ pub struct GrantReview {
     pub disruptions: BTreeMap<String, Disruption>,
     /// Members whose grant is over. It stays on record until they no longer show it.
     ending: BTreeSet<String>,
+    /// The members that go next, each with the time of its turn.
+    pub booked: BTreeMap<String, Seconds>,
     pub hosts: Vec<FleetHost>,
     pub limit: usize,
     /// The hosts that keep the rollout from going on, and what is wrong with each.
@@ -27,6 +29,7 @@ impl GrantReview {
     pub fn new(
         pool: &HostPool,
         members: &[&NodeSetMember],
+        outlook: &JobOutlook,
         now: u64,
         mut new_id: impl FnMut() -> String,
     ) -> Self {
@@ -45,14 +48,22 @@ impl GrantReview {
             let current = recorded.get(&name).map(|found| (*found).clone()).or_else(adopted);
             let current =
                 current.and_then(|disruption| review.follow(member, disruption, now, return_timeout));
-            review.hosts.push(hosts::host(member, current.as_ref().map(|disruption| &disruption.grant)));
+            review.hosts.push(hosts::host(
+                member,
+                current.as_ref().map(|disruption| &disruption.grant),
+                outlook,
+                now,
+            ));
             review.disruptions.extend(current.map(|disruption| (name, disruption)));
         }
 
         review.limit = pool.spec.allowance().limit(&review.hosts);
         let is_stopped = rollout.paused || !review.halted_by.is_empty();
         let gate = if is_stopped { RolloutGate::Closed } else { RolloutGate::Open };
-        for update in grant_updates(&review.hosts, review.limit, gate) {
+        let clock = RolloutClock { now, return_timeout: rollout.return_timeout() };
+        let plan = plan_rollout(&review.hosts, review.limit, gate, clock);
+        review.booked = plan.booked;
+        for update in plan.updates {
             let disruption = review.disruptions.entry(update.host.clone()).or_insert_with(|| Disruption {
                 member: update.host,
                 grant: Grant { id: new_id(), work: Vec::new() },
@@ -95,6 +106,12 @@ impl GrantReview {
         Some(disruption)
     }
 
+    /// A booking outlasts the start of the turn until the agent has closed the node, so that no long job slips in.
+    pub fn turn_of(&self, member: &NodeSetMember) -> Option<UtcTime> {
+        let is_closing = self.grant_of(member).is_some() && member.phase() == sna_plan::Phase::Ready;
+        self.booked.get(&member.name_any()).copied().or(member.turn_at().filter(|_| is_closing)).map(UtcTime)
+    }
+
     /// What the member's `spec.assigned.grant` should be.
     pub fn grant_of(&self, member: &NodeSetMember) -> Option<&Grant> {
         let name = member.name_any();
@@ -124,8 +141,13 @@ mod tests {
         let disruption = json!({"member": "a", "id": "g1", "work": ["Reboot"], "awaySince": sna_api::format_time(NOW - away_for)});
         let pool = json!({"metadata": {}, "spec": {"maxUnavailable": limit}, "status": {"disruptions": [disruption]}});
         let b = member("b", None, json!({"wants": ["Reboot"]}), &["IDLE"]);
-        let review =
-            GrantReview::new(&serde_json::from_value(pool).unwrap(), &[&a, &b], NOW, || "new".to_owned());
+        let review = GrantReview::new(
+            &serde_json::from_value(pool).unwrap(),
+            &[&a, &b],
+            &JobOutlook::default(),
+            NOW,
+            || "new".to_owned(),
+        );
         let told = review.grant_of(&a).map(|grant| grant.id.clone());
         (review.disruptions.into_keys().collect(), told, !review.halted_by.is_empty())
     }
@@ -159,7 +181,13 @@ mod tests {
     fn a_pool_that_lost_its_status_counts_the_grants_that_its_members_show() {
         let a = member("a", Some("g1"), json!({}), &["IDLE"]);
         let b = member("b", None, json!({"wants": ["Record"]}), &["IDLE"]);
-        let review = GrantReview::new(&HostPool::new("cpu", Default::default()), &[&a, &b], NOW, String::new);
+        let review = GrantReview::new(
+            &HostPool::new("cpu", Default::default()),
+            &[&a, &b],
+            &JobOutlook::default(),
+            NOW,
+            String::new,
+        );
         assert_eq!(review.disruptions.into_keys().collect::<Vec<_>>(), ["a"]);
     }
 }

@@ -1,5 +1,6 @@
 //! Members, as the fleet's decisions see them. Slurm's view wins over a host's report.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use kube::ResourceExt;
@@ -7,8 +8,8 @@ use sna_api::conditions::is_false;
 use sna_api::rollout::SKIP;
 use sna_api::{HostPool, NodeSetMember};
 use sna_plan::ConditionType::Registered;
-use sna_plan::fleet::{FleetHost, Grant};
-use sna_plan::{HoldSource, Phase, REASON_PREFIX, SlurmNode};
+use sna_plan::fleet::{FleetHost, Grant, JobsEnd, TurnTiming};
+use sna_plan::{HoldSource, Phase, Seconds, SlurmNode, is_own_reason};
 
 /// In name order, without login hosts. A member whose `nodeSet` has only just been edited counts where it holds a grant.
 pub fn members_of<'a>(pool: &HostPool, everyone: &'a [Arc<NodeSetMember>]) -> Vec<&'a NodeSetMember> {
@@ -55,12 +56,32 @@ pub fn slurm_shows_it_back(member: &NodeSetMember) -> bool {
     let stays_out = member.condition(Registered).is_some_and(is_false)
         || record(member).is_some_and(|record| record.down);
     record(member).is_some_and(|record| match record.closed() {
-        true => held || stays_out || !record.reason.starts_with(REASON_PREFIX),
+        true => held || stays_out || !is_own_reason(&record.reason),
         false => !record.not_responding,
     })
 }
 
-pub fn host(member: &NodeSetMember, grant: Option<&Grant>) -> FleetHost {
+/// What Slurm says of the time at which hosts will be free.
+#[derive(Default)]
+pub struct JobOutlook {
+    pub jobs_end: BTreeMap<String, JobsEnd>,
+    /// The controller can make reservations in this cluster.
+    pub can_book: bool,
+}
+
+fn timing(member: &NodeSetMember, is_busy: bool, outlook: &JobOutlook, now: Seconds) -> TurnTiming {
+    let unread = if is_busy && member.awaits_turn() { JobsEnd::Unread } else { JobsEnd::Unknown };
+    let is_urgent = (member.rebooted_for() + 1..=now).contains(&member.spec.urgent_reboot());
+    TurnTiming {
+        jobs_end: outlook.jobs_end.get(&member.name_any()).copied().unwrap_or(unread),
+        may_backfill: outlook.can_book && !is_urgent,
+        booked: member.turn_at(),
+        awaits_window: member.work().is_some_and(|work| work.awaits_window),
+        in_maintenance: member.spec.active_maintenance().is_some(),
+    }
+}
+
+pub fn host(member: &NodeSetMember, grant: Option<&Grant>, outlook: &JobOutlook, now: Seconds) -> FleetHost {
     let record = record(member);
     let shows = |test: fn(&SlurmNode) -> bool| record.as_ref().is_some_and(test);
     let mut holds = member.status.iter().flat_map(|status| &status.holds);
@@ -73,15 +94,14 @@ pub fn host(member: &NodeSetMember, grant: Option<&Grant>) -> FleetHost {
         // A reservation shows late and lingers, so it counts only with the agent's report.
         open: shows(|record| !record.closed() && !record.not_responding) && member.phase() != Phase::Draining,
         idle: shows(|record| record.idle),
-        unfit: !member.spec.drain.is_empty()
+        unfit: member.spec.holds().next().is_some()
             || holds.any(|hold| hold.source != HoldSource::Agent)
             || member.work().is_some_and(|work| work.failure.is_some())
             || shows(|record| record.closed_by_another())
             || !member.is_switched_off()
-                && shows(|record| {
-                    record.down || record.closed() && !record.reason.starts_with(REASON_PREFIX)
-                }),
+                && shows(|record| record.down || record.closed() && !is_own_reason(&record.reason)),
         agent_alive: (!member.is_silent() || member.is_switched_off()) && !is_leaving(member),
         standby: (!always_serves(member) && !is_leaving(member)).then(|| member.stands_by()),
+        timing: timing(member, shows(|record| record.busy), outlook, now),
     }
 }

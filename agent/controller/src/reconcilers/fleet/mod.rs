@@ -22,10 +22,13 @@ use sna_api::events::Event;
 use sna_api::pool::FleetStatus;
 use sna_api::{HostPool, NodeSetMember};
 use sna_plan::ConditionType::{ConfigValid, HostsAlike, RolloutHealthy, VersionsSupported};
-use sna_plan::fleet::{self, Grant, StandbyChanges};
+use sna_plan::UtcTime;
+use sna_plan::fleet::{self, StandbyChanges};
+use sna_slurm::version::Release;
 use tokio::time::{Instant, sleep, timeout};
 
 use self::grants::GrantReview;
+use self::hosts::JobOutlook;
 use self::lending::NodeTaints;
 use self::repairs::RepairTurns;
 use self::summary::PoolSummary;
@@ -102,14 +105,20 @@ async fn reconcile(
     cache.written_generations.clear();
 
     let joined: Vec<&NodeSetMember> = members.iter().copied().filter(|member| member.has_joined()).collect();
-    let review = GrantReview::new(pool, &joined, sna_api::now(), || format!("{:016x}", fastrand::u64(..)));
+    let connection = context.pool(&pool.name_any());
+    let bundle = connection.as_ref().map(|connection| &connection.bundle);
+    let release = bundle.and_then(|bundle| Release::find(bundle.slurm_version.as_deref()?));
+    let outlook = JobOutlook {
+        jobs_end: context.jobs_end.borrow().clone(),
+        can_book: release.is_some_and(Release::reserves_by_rest),
+    };
+    let review =
+        GrantReview::new(pool, &joined, &outlook, sna_api::now(), || format!("{:016x}", fastrand::u64(..)));
     let repairs = RepairTurns::new(pool, &joined, sna_api::now());
     let fixed = joined.iter().filter(|member| hosts::always_serves(member)).count();
     let replicas = pool.spec.replicas.map(|replicas| (replicas as usize).saturating_sub(fixed));
     let mut standby = fleet::standby_changes(&review.hosts, replicas);
 
-    let connection = context.pool(&pool.name_any());
-    let bundle = connection.as_ref().map(|connection| &connection.bundle);
     let summary = PoolSummary {
         pool,
         members: &members,
@@ -126,9 +135,7 @@ async fn reconcile(
     cache.taints.reconcile(context, pool, &joined, &mut standby).await;
     let assignments: Vec<_> = joined
         .iter()
-        .filter_map(|member| {
-            Some((*member, assignment(member, review.grant_of(member), &repairs, &standby)?))
-        })
+        .filter_map(|member| Some((*member, assignment(member, &review, &repairs, &standby)?)))
         .collect();
     let sent: Vec<_> = futures::stream::iter(assignments)
         .map(|(member, assigned)| send(context, member, assigned))
@@ -142,7 +149,7 @@ async fn reconcile(
 /// The part of `spec.assigned` that has to change.
 fn assignment(
     member: &NodeSetMember,
-    grant: Option<&Grant>,
+    review: &GrantReview,
     repairs: &RepairTurns,
     standby: &StandbyChanges,
 ) -> Option<serde_json::Value> {
@@ -150,9 +157,11 @@ fn assignment(
     let standby = (member.stands_by() || standby.stand_by.contains(&name))
         && !standby.return_to_service.contains(&name);
     let repair = repairs.granted.contains(&name);
-    (grant != member.grant() || standby != member.stands_by() || repair != member.may_repair()).then(
-        || json!({"grant": grant, "standby": standby.then_some(true), "repair": repair.then_some(true)}),
-    )
+    let (grant, turn_at) = (review.grant_of(member), review.turn_of(member));
+    let shown = (member.grant(), member.turn_at().map(UtcTime), member.stands_by(), member.may_repair());
+    ((grant, turn_at, standby, repair) != shown).then(|| {
+        json!({"grant": grant, "turnAt": turn_at, "standby": standby.then_some(true), "repair": repair.then_some(true)})
+    })
 }
 
 /// Returns the member's uid and new generation.

@@ -1,5 +1,7 @@
 //! The totals in a HostPool's status, and the conditions that say what holds its hosts up.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 use sna_api::conditions::{is_false, is_true};
@@ -24,6 +26,7 @@ use crate::shared::problem::PoolReason::*;
 
 /// As many as fit in a condition's message.
 const MAX_OUTLIERS: usize = 5;
+const MAX_MAINTENANCES: usize = 20;
 
 pub struct PoolSummary<'a> {
     pub pool: &'a HostPool,
@@ -66,6 +69,7 @@ impl PoolSummary<'_> {
             max_unavailable: count(self.review.limit),
             disruptions: self.review.disruptions.values().cloned().collect(),
             repairs: self.repairs.recorded.clone(),
+            maintenance: self.maintenance(),
             test_medians: self.medians(),
             slurmctld_version: version.unwrap_or_default(),
             taints_nodes: self.taints.may_exist(self.pool),
@@ -97,6 +101,12 @@ impl PoolSummary<'_> {
             self.hosts_alike(),
             self.bmcs_usable(),
         ]
+    }
+
+    fn maintenance(&self) -> Vec<String> {
+        let orders = self.joined().filter_map(|member| member.spec.maintenance());
+        let by_start: BTreeMap<_, _> = orders.map(|order| ((order.start.0, &order.name), order)).collect();
+        by_start.into_values().take(MAX_MAINTENANCES).map(ToString::to_string).collect()
     }
 
     fn medians(&self) -> Vec<PoolMedian> {
@@ -176,7 +186,8 @@ impl PoolSummary<'_> {
     }
 
     fn budget(&self) -> String {
-        let names: Vec<&str> = self.review.disruptions.keys().map(String::as_str).collect();
+        let names: Vec<&str> =
+            self.review.disruptions.keys().chain(self.review.booked.keys()).map(String::as_str).collect();
         if names.is_empty() {
             return String::new();
         }

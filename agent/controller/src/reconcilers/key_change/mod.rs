@@ -169,7 +169,7 @@ impl KeyChange<'_> {
         if absent.iter().any(is_awaited) {
             return waiting(format!("these nodes to register with the new key: {}", some_of(&names)));
         }
-        slurm.release_all(RESERVATION).await?;
+        slurm.release(RESERVATION).await?;
         let mut message = "Slurm has the new key, and starts jobs again.".to_owned();
         if !names.is_empty() {
             message +=
@@ -188,7 +188,7 @@ impl KeyChange<'_> {
     }
 
     async fn cancel(&self) -> NextStep {
-        self.slurm().await?.release_all(RESERVATION).await?;
+        self.slurm().await?.release(RESERVATION).await?;
         Ok((
             KeyStep::Cancelled,
             "The change is cancelled. Slurm has the old key, and starts jobs again.".to_owned(),

@@ -9,12 +9,10 @@ use std::time::{Duration, Instant};
 
 use kube::ResourceExt;
 use sna_api::NodeSetMember;
-use sna_api::conditions::is_known;
 use sna_api::names::NodeName;
-use sna_plan::ConditionType::Drained;
 use sna_plan::node::{ReservedBy, drain_for_absent_agent};
 use sna_plan::repair::PowerCause;
-use sna_plan::{Hold, HoldSource, NODE_IS_OPEN, NodeLookup, Phase};
+use sna_plan::{Hold, HoldSource, NodeLookup};
 use sna_slurm::{MAX_CLOCK_SKEW, NodeUpdate, Slurm, SlurmError, StateChange};
 
 use crate::shared::context::Context;
@@ -53,12 +51,6 @@ fn holds(member: &NodeSetMember) -> impl Iterator<Item = Hold> {
     member.spec.holds().chain(order.map(|_| Hold::new(HoldSource::Agent, "switching the power", "")))
 }
 
-/// The phase does not tell: an agent that cannot write to Slurm reports `Draining` for a node that is open.
-fn agent_has_closed(member: &NodeSetMember) -> bool {
-    let is_closed = member.current(Drained).is_some_and(|it| is_known(it) && it.reason != NODE_IS_OPEN);
-    is_closed && member.phase() != Phase::Unknown
-}
-
 /// Returns when to look again, if the member does not change before.
 pub async fn reconcile(
     context: &Context,
@@ -69,7 +61,7 @@ pub async fn reconcile(
         (member.name_any(), member.mirror().map(|mirror| mirror.reading()).unwrap_or_default());
     // A new record is created drained, and its agent opens it only once it has heard from Kubernetes.
     let is_held = holds(member).next().is_some() && mirror != NodeLookup::Missing;
-    let needs_hold = is_held && !agent_has_closed(member);
+    let needs_hold = is_held && !member.is_closed_by_agent();
     let rest = context.rest(member.pool());
     let (Some(slurm), Ok(node)) = (rest.map(Slurm::Rest), name.parse::<NodeName>()) else {
         return Ok(needs_hold.then_some(GRACE));

@@ -133,11 +133,12 @@ async fn remove_from_slurm(
             Removal::SetDown { reason } => (StateChange::Down, reason),
             Removal::WaitForJobs => return Ok(Some("the node's jobs".to_owned())),
             Removal::Delete => {
-                let claims = if force { Vec::new() } else { slurm.claims(&node).await? };
+                let claims = if force { Vec::new() } else { slurm.claims(&node, true).await?.blocking };
                 if !claims.is_empty() {
                     return Ok(Some(claims.join(", ")));
                 }
                 unreserve(&slurm, &node).await?;
+                slurm.unbook(&node, None).await?;
                 slurm.delete(&node).await?;
                 continue;
             }

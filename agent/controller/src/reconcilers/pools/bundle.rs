@@ -100,6 +100,7 @@ pub async fn resolve(
         rollout: Some(pool.rollout.clone().unwrap_or_default()),
         topology_interfaces: pool.topology.iter().flat_map(|topology| topology.interfaces.clone()).collect(),
         lends: pool.lending.is_some(),
+        evicts: pool.rollout.as_ref().and_then(|rollout| rollout.evict_pods).unwrap_or(true),
         revision: String::new(),
         secrets_fingerprint: String::new(),
         controller: controller_name,

@@ -247,7 +247,7 @@ impl NodeReconciler<'_> {
         let may_be_held = unconfirmed || self.saved.ownership.unaccounted || self.awaits_kubernetes();
         let is_reachable = self.registered() && !record.invalid_registration && !self.is_misaddressed();
         let is_fit = self.holds.is_empty() && self.checks_passed() && self.observed.shutdown.is_none();
-        is_fit && is_reachable && !may_be_held
+        is_fit && is_reachable && !may_be_held && self.saved.bookings.is_empty()
     }
 
     /// The address that we put back after each registration. Slurm asks for one when it is told to open the

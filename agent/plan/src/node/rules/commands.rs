@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::NodeReconciler;
 use crate::burn_in::TestRequest;
-use crate::node::transient::{CommandStage, PendingCommand};
+use crate::node::transient::{CheckRun, CommandStage, PendingCommand};
 use crate::node::{Action, ActionQueue, HostCommand, Leave, Storage};
 use crate::{Event, RequestTime};
 
@@ -67,6 +67,7 @@ impl NodeReconciler<'_> {
                 let at = RequestTime::at(self.now.wall.max(latest.max(self.saved.tests.status.served()) + 1));
                 self.saved.tests.asked = Some(TestRequest { at, names: names.clone() });
             }
+            HostCommand::Check => self.transient.check_run = Some(CheckRun::Due),
             HostCommand::Repaired => self.take_as_repaired(),
             HostCommand::AcceptHardware => {
                 if !self.is_running(ActionQueue::Hardware) {
@@ -119,8 +120,7 @@ impl NodeReconciler<'_> {
             Storage::Saved | Storage::Saving => Ok(()),
         };
         for command in std::mem::take(&mut self.transient.commands) {
-            let waits = (talks_to_slurm || self.saved.recheck.is_some())
-                && self.since(command.since) < ANSWER_TIMEOUT;
+            let waits = (talks_to_slurm || self.is_checking()) && self.since(command.since) < ANSWER_TIMEOUT;
             let is_comparing = matches!(command.stage, CommandStage::Comparison(_));
             if is_comparing && !self.name_is_ours() && !talks_to_slurm {
                 let refusal =

@@ -145,6 +145,7 @@ impl NodeReconciler<'_> {
             (if moving { MoveRefused } else { Pending }, config.destination.clone().and_then(Result::err)),
             (WorkRefused, self.transient.work.refusal.clone()),
             (Pending, self.transient.work.needs.record.then(|| format!("The host is {}", work.message))),
+            (Pending, config.wrong_version.as_ref().map(|found| format!("The host {found}"))),
         ];
         let own = own.into_iter().filter_map(|(problem, text)| Some((problem, text?)));
         let kind = ConditionType::ConfigApplied;

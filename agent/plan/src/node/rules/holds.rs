@@ -32,10 +32,12 @@ impl NodeReconciler<'_> {
             shuts_down.then_some(HoldCause::Shutdown),
             (!restarts && (tries_key || self.restart_is_due())).then_some(HoldCause::SlurmdAway),
             self.test_hold(),
-            (self.saved.recheck.is_some() || is_new_record && !self.observed.checks.complete)
+            (self.is_checking() || is_new_record && !self.observed.checks.complete)
                 .then_some(HoldCause::Checking),
         ];
         let faults = self.quarantine_hold().into_iter().chain(self.faults()).chain(self.test_faults());
+        let failed_update = self.failed_update().map(|cause| Hold::new(HoldSource::Agent, "update", &cause));
+        let faults = faults.chain(failed_update);
         let requested = self.requested_holds().into_iter().map(HoldCause::Requested);
         let mut holds: Vec<_> =
             faults.map(HoldCause::Fault).chain(requested).chain(own.into_iter().flatten()).collect();
@@ -77,6 +79,10 @@ impl NodeReconciler<'_> {
         ];
         let hold = |(name, fault): (_, Option<String>)| Some(Hold::new(HoldSource::Health, name, &fault?));
         faults.into_iter().filter_map(hold).collect()
+    }
+
+    pub fn is_checking(&self) -> bool {
+        self.saved.recheck.is_some() || self.transient.check_run.is_some()
     }
 
     pub fn checks_passed(&self) -> bool {

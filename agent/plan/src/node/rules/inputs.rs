@@ -2,7 +2,7 @@
 
 use super::NodeReconciler;
 use crate::health::Finding;
-use crate::node::transient::WatchedInputs;
+use crate::node::transient::{CheckRun, WatchedInputs};
 use crate::node::{Leave, MemberView, NodeLookup, Shutdown, SlurmNode};
 use crate::{Event, one_line};
 
@@ -18,7 +18,13 @@ impl NodeReconciler<'_> {
             contact: observed.kubernetes.contact,
             // The echo of our own status is no news.
             member: member.map(|member| MemberView { work: Default::default(), ..member.clone() }),
-            setup_faults: [&config.wrong_user, &config.unmet_need, &config.unreadable_conf].map(Clone::clone),
+            setup_faults: [
+                &config.wrong_user,
+                &config.unmet_need,
+                &config.unreadable_conf,
+                &config.wrong_version,
+            ]
+            .map(Clone::clone),
             destination: observed.config.destination.as_ref().map(Result::is_ok),
             addresses: [observed.network.source, observed.network.pinned],
             mirror: observed.kubernetes.mirror.clone(),
@@ -95,6 +101,9 @@ impl NodeReconciler<'_> {
             self.events.push(Event::normal("HoldSeen", format!("Held by {}", line(hold))).only_logged());
         }
         for hold in known.iter().filter(|hold| !holds.contains(hold)) {
+            if hold.maintenance().is_some() {
+                self.transient.check_run = Some(CheckRun::Due);
+            }
             self.events
                 .push(Event::normal("HoldLifted", format!("No longer held by {}", line(hold))).only_logged());
         }

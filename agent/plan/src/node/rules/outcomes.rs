@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::NodeReconciler;
 use crate::Event;
 use crate::node::ownership::MAY_STILL_LAND;
-use crate::node::transient::FailedAttempts;
+use crate::node::transient::{CheckRun, FailedAttempts};
 use crate::node::{Action, ActionQueue, AttributeUpdate, Finished, Presence, ProbeResult, ReservedBy};
 
 /// A write that took longer may have landed after a drain that the mirror has shown.
@@ -87,6 +87,10 @@ impl NodeReconciler<'_> {
             (Action::UpdateRecord(update), _) => self.record_updated(update, error),
             (Action::Recheck { up_to }, _) => {
                 self.saved.recheck.take_if(|wanted| wanted == up_to);
+                self.begin_round();
+            }
+            (Action::RunChecks, _) => {
+                self.transient.check_run.take_if(|run| *run == CheckRun::Running);
                 self.begin_round();
             }
             (Action::AcceptHardware, _) => {
@@ -176,6 +180,11 @@ impl NodeReconciler<'_> {
                 (ownership.reserved, self.transient.record_is_gone) = (false, true);
                 self.transient.reservation.presence = Presence::Absent;
                 Event::normal("RecordDeleted", "The agent has deleted the node in Slurm.")
+            }
+            Action::Rebook(names) => {
+                self.saved.bookings.retain(|name| !names.contains(name));
+                let names = crate::one_line(&names.join(", "), 300);
+                Event::normal("Rebooked", format!("The node is back in these reservations: {names}."))
             }
             _ => return,
         };

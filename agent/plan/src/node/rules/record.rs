@@ -75,7 +75,7 @@ impl NodeReconciler<'_> {
             _ if self.observed.shutdown.is_some() || self.saved.leave.is_some() => None,
             (Ok(wanted), Some(declared)) if self.record_differs() || !wanted.fit(declared, self.record()) => {
                 let problem = "the host's memory, reserved cores or GPUs differ from its record in Slurm. \
-                    Run `slurm-node-agent accept-hardware` on the host, which drains the node and \
+                    Run `slurm-node-agent accept-hardware` for this host, which drains the node and \
                     re-registers it";
                 Some(problem.to_owned())
             }
@@ -129,7 +129,7 @@ impl NodeReconciler<'_> {
         Ok(())
     }
 
-    /// Slurm drops a deleted node from reservations for good, and kills jobs that name it.
+    /// Slurm kills the jobs that name a deleted node, and drops it from reservations for good.
     pub fn delete_record(&mut self) -> Option<Action> {
         if !self.drained() || self.is_running(ActionQueue::Reservation) {
             return None;
@@ -138,7 +138,18 @@ impl NodeReconciler<'_> {
             self.ask(|query| query.claims = true);
             return None;
         };
-        self.once_stopped(Action::DeleteRecord).filter(|_| claims.as_ref().is_ok_and(Vec::is_empty))
+        if !claims.as_ref().is_ok_and(Vec::is_empty) {
+            return None;
+        }
+        self.saved.bookings.extend(self.observed.slurm.bookings.iter().cloned());
+        self.once_stopped(Action::DeleteRecord)
+    }
+
+    /// For a record that is to stay. The node opens only afterwards, so that no job runs into a reservation.
+    pub fn rebook(&self) -> Option<Action> {
+        let stays = !self.is_rebuilding() && self.saved.leave.is_none();
+        let names: Vec<String> = self.saved.bookings.iter().cloned().collect();
+        (stays && !names.is_empty()).then_some(Action::Rebook(names))
     }
 
     pub fn rebuild(&mut self, record: &SlurmNode) -> Option<Action> {

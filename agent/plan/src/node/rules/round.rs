@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::NodeReconciler;
 use crate::Event;
 use crate::node::ownership::DrainOwner;
-use crate::node::transient::LastSlurmRead;
+use crate::node::transient::{CheckRun, LastSlurmRead};
 use crate::node::{
     Action, ActionQueue, FilesRequest, Jobs, NodeLookup, NodeStatus, Power, Presence, ReservedBy, Shutdown,
     SlurmQuery, Storage, Wake,
@@ -39,12 +39,22 @@ impl NodeReconciler<'_> {
         }
         self.reserve_if_due();
         self.stop_test_if_due();
-        if let Some(up_to) = self.saved.recheck.filter(|_| !self.is_running(ActionQueue::Recheck)) {
-            self.start(Action::Recheck { up_to });
-        }
+        self.check_if_due();
         self.start_reads();
         self.test_key_if_due();
         self.send_notices();
+    }
+
+    fn check_if_due(&mut self) {
+        if self.is_running(ActionQueue::Recheck) {
+            return;
+        }
+        if let Some(up_to) = self.saved.recheck {
+            self.start(Action::Recheck { up_to });
+        } else if self.transient.check_run.is_some() {
+            self.transient.check_run = Some(CheckRun::Running);
+            self.start(Action::RunChecks);
+        }
     }
 
     /// Returns whether a read of Slurm has ended.
@@ -276,6 +286,7 @@ impl NodeReconciler<'_> {
             .or_else(|| self.update_attributes(record?))
             .or_else(|| self.mark_record(record?))
             .or_else(|| is_ours.then(|| self.run_slurmd()).flatten())
+            .or_else(|| record.and(self.rebook()))
             .or_else(|| self.release(record?))
             .or_else(|| is_ours.then(|| self.advance_work()).flatten())
             .or_else(|| self.reset_gpus().filter(|_| is_ours))

@@ -52,6 +52,16 @@ impl NodeReconciler<'_> {
         self.observed.host.objection.clone().or(self.observed.config.unreadable_conf.clone())
     }
 
+    /// The host has rebooted in its turn, and into another version than its pool requires.
+    pub fn failed_update(&self) -> Option<String> {
+        let (maintenance, work) = (&self.saved.maintenance, &self.transient.work);
+        let is_over = maintenance.has_rebooted() && !maintenance.has_begun_reboot() && !work.needs.reboot;
+        let found = self.observed.config.wrong_version.as_ref().filter(|_| is_over)?;
+        Some(format!(
+            "the host has rebooted, and {found} (mend that and reboot it again, or change rollout.versions)"
+        ))
+    }
+
     pub fn can_reboot(&self) -> bool {
         self.observed.mode == Mode::Systemd
     }
@@ -61,12 +71,17 @@ impl NodeReconciler<'_> {
         // A pool may mix hosts and containers, and its order is for those that can follow it.
         pool.reboot *= u64::from(self.can_reboot());
         pool.restart *= u64::from(!self.is_sidecar());
-        let due = |times: [u64; 2]| times.into_iter().filter(|at| *at <= now).max().unwrap_or_default();
+        let urgent = self.observed.orders.urgent_reboot * u64::from(self.can_reboot());
+        let due = |times: &[u64]| times.iter().copied().filter(|at| *at <= now).max().unwrap_or_default();
         let (work, maintenance) = (&mut self.transient.work, &mut self.saved.maintenance);
-        work.due =
-            Requests { reboot: due([own.reboot, pool.reboot]), restart: due([own.restart, pool.restart]) };
-        work.next_due =
-            [own.reboot, own.restart, pool.reboot, pool.restart].into_iter().filter(|at| *at > now).min();
+        work.due = Requests {
+            reboot: due(&[own.reboot, pool.reboot, urgent]),
+            restart: due(&[own.restart, pool.restart]),
+        };
+        work.next_due = [own.reboot, own.restart, pool.reboot, pool.restart, urgent]
+            .into_iter()
+            .filter(|at| *at > now)
+            .min();
 
         let has_rebooted = maintenance.notice_boot(&self.observed.machine.boot_id, now);
         work.booted_at = work.booted_at.or(has_rebooted.then_some(self.now.uptime));
@@ -95,8 +110,10 @@ impl NodeReconciler<'_> {
         };
         needs.reboot = reboot && against_reboot.is_none();
         needs.restart = restart && objection.is_none();
+        let is_urgent =
+            (maintenance.served.reboot + 1..=self.now.wall).contains(&self.observed.orders.urgent_reboot);
         (needs.window_shut, needs.lent) =
-            (host.reboot_window != RebootWindow::Open, self.observed.orders.lent);
+            (host.reboot_window != RebootWindow::Open && !is_urgent, self.observed.orders.lent);
         let refused = |asked: bool, what: &str, cause: Option<String>| {
             Some(format!("{what} is refused: {}", cause.filter(|_| asked)?))
         };

@@ -28,7 +28,8 @@ impl NodeReconciler<'_> {
         };
         let counts = |name: &str| self.saved.maintenance.has_caused(name) && !(is_starting && may_pass(name));
         let caused = self.problems().into_iter().find(|(name, _)| !is_going && counts(name));
-        work.failed_step.clone().or(unproven.map(|(_, cause)| cause)).or(caused.map(|(_, message)| message))
+        let failed = work.failed_step.clone().or(unproven.map(|(_, cause)| cause));
+        failed.or(caused.map(|(_, message)| message)).or_else(|| self.failed_update())
     }
 
     pub fn work_report(&self) -> WorkStatus {
@@ -37,8 +38,9 @@ impl NodeReconciler<'_> {
         let gave_up = (self.transient.repair.gave_up && !quarantined).then(|| {
             format!(
                 "the fault is back after {} repair reboots, and the pool allows no other repair. \
-                 Repair the host, then run `slurm-node-agent resume` on it",
-                maintenance.repairs()
+                 Repair the host, then run `slurm-node-agent resume {} --on-host`",
+                maintenance.repairs(),
+                self.observed.node
             )
         });
         let time = |at| (at > 0).then(|| RequestTime::at(at));
@@ -46,6 +48,8 @@ impl NodeReconciler<'_> {
             wants: maintenance.wants(needs),
             message: self.describe_work().unwrap_or_default(),
             pending: needs.record || needs.reboot || needs.restart || maintenance.has_changed(),
+            awaits_window: needs.reboot && needs.window_shut,
+            awaits_eviction: self.transient.work.awaits_eviction,
             begun: maintenance.has_changed(),
             away: maintenance.is_away(),
             failure: self.work_failure().or(gave_up).map(|failure| one_line(&failure, MAX_CHARS)),
@@ -76,6 +80,9 @@ impl NodeReconciler<'_> {
         let draining = !self.drained();
         Some(match (granted.last(), waiting.first()) {
             _ if maintenance.is_going_down() => "rebooting".to_owned(),
+            _ if work.awaits_eviction => {
+                "waiting for its pods to be evicted, and will then reboot".to_owned()
+            }
             _ if let Some(activity) = self.describe_repair().or_else(|| self.describe_tests()) => activity,
             (Some(work), _) if draining && *work != Work::Restart => {
                 format!("waiting for jobs to end, and will then {}", purpose(work))
@@ -99,7 +106,7 @@ impl NodeReconciler<'_> {
             _ if self.observed.orders.standby && maintenance.standby == Standby::Outside => {
                 "waiting for jobs to end, and will then go on standby".to_owned()
             }
-            _ => return None,
+            _ => format!("not updated: it {}", self.observed.config.wrong_version.as_ref()?),
         })
     }
 }

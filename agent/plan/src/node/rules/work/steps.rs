@@ -45,7 +45,8 @@ impl NodeReconciler<'_> {
             return None;
         }
         let before = self.saved.maintenance.clone();
-        (self.transient.work.running_hook, self.transient.work.failed_step) = (None, None);
+        let work = &mut self.transient.work;
+        (work.running_hook, work.failed_step, work.awaits_eviction) = (None, None, false);
         if let Break(action) = self.take_steps() {
             return Some(action);
         }
@@ -189,6 +190,10 @@ impl NodeReconciler<'_> {
                 _ if !wanted => self.saved.maintenance.abandon_reboot(),
                 _ => {}
             }
+            return Continue(());
+        }
+        if !begun && self.member().is_some_and(|member| member.has_pods) {
+            self.transient.work.awaits_eviction = true;
             return Continue(());
         }
         if !begun {

@@ -1,0 +1,198 @@
+//! Carries a request to a host and its answer back, through a ConfigMap and a piece at a time.
+//!
+//! The command makes the ConfigMap, annotates the member, and deletes both at the end. The host may only change
+//! that ConfigMap, and needs no open port.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::{DeleteParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions};
+use kube::{Api, Client, Resource, ResourceExt};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use sna_api::NodeSetMember;
+use sna_api::client::{TryAgain, call, call_opt};
+use sna_api::names::{MAILBOX_ANNOTATION, mailbox_object};
+use tokio::time::{sleep, timeout};
+
+use crate::logs::LogSource;
+use crate::state::{NotJoined, StateStore};
+
+/// The hidden subcommand that calls [`answer`].
+pub const ANSWER_COMMAND: &str = "answer-request";
+const PIECE_BYTES: usize = 700 << 10;
+const MAX_PIECES: usize = 128;
+const POLL: Duration = Duration::from_millis(300);
+/// For the other side to notice a change.
+const PATIENCE: Duration = Duration::from_secs(60);
+const WORKING: Duration = Duration::from_secs(840);
+/// Seconds, which allow for the clocks. A request that a killed command has left must not be carried out days later.
+const LIFETIME: i64 = 180;
+const STATE: &str = "state";
+const PIECE: &str = "piece";
+
+/// All that a host does on request. None of it carries code or a path.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum HostRequest {
+    SupportBundle,
+    Resume { requester: String },
+    AcceptHardware,
+    Check,
+    Logs { source: LogSource, lines: usize },
+    Settings,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+enum TransferState {
+    Asked(HostRequest),
+    Working,
+    Sent { piece: usize, is_last: bool },
+    Taken { piece: usize },
+    Failed(String),
+}
+
+struct Mailbox {
+    api: Api<ConfigMap>,
+    name: String,
+    /// A later command replaces the ConfigMap, and must not get this one's answer.
+    uid: Option<String>,
+}
+
+fn content(map: ConfigMap) -> anyhow::Result<(TransferState, Vec<u8>)> {
+    let state = map.data.and_then(|data| serde_json::from_str(data.get(STATE)?).ok());
+    let piece = map.binary_data.and_then(|mut data| data.remove(PIECE)).unwrap_or_default();
+    Ok((state.context("the request is of another version of slurm-node-agent")?, piece.0))
+}
+
+impl Mailbox {
+    async fn put(&self, state: TransferState, piece: &[u8]) -> anyhow::Result<()> {
+        let patch = json!({
+            "metadata": {"uid": self.uid},
+            "data": {STATE: serde_json::to_string(&state)?},
+            "binaryData": {PIECE: ByteString(piece.to_vec())},
+        });
+        Ok(call(self.api.patch(&self.name, &PatchParams::default(), &Patch::Merge(patch))).await.map(drop)?)
+    }
+
+    async fn change_from(
+        &self,
+        known: &TransferState,
+        limit: Duration,
+    ) -> anyhow::Result<(TransferState, Vec<u8>)> {
+        let changed = async {
+            loop {
+                let map = call_opt(self.api.get(&self.name)).await?.filter(|map| map.uid() == self.uid);
+                match content(map.ok_or_else(|| TryAgain("another command has taken its place".into()))?)? {
+                    (state, _) if state == *known => sleep(POLL).await,
+                    news => return Ok(news),
+                }
+            }
+        };
+        let late =
+            format!("no answer in {} s: the host's agent is down, hung or too old for this", limit.as_secs());
+        timeout(limit, changed).await.map_err(|_| TryAgain(late))?
+    }
+
+    async fn receive(&self, mut known: TransferState) -> anyhow::Result<Vec<u8>> {
+        let (mut answer, mut next) = (Vec::new(), 0);
+        loop {
+            let limit = if known == TransferState::Working { WORKING } else { PATIENCE };
+            let (state, bytes) = self.change_from(&known, limit).await?;
+            known = match state {
+                TransferState::Working if matches!(known, TransferState::Asked(_)) => state,
+                TransferState::Sent { piece, is_last } if piece == next && piece < MAX_PIECES => {
+                    answer.extend(bytes);
+                    if is_last {
+                        return Ok(answer);
+                    }
+                    self.put(TransferState::Taken { piece }, &[]).await?;
+                    next += 1;
+                    TransferState::Taken { piece }
+                }
+                TransferState::Failed(cause) => bail!("{cause}"),
+                _ => bail!("the ConfigMap {} has been edited", self.name),
+            };
+        }
+    }
+
+    async fn send(&self, answer: &[u8]) -> anyhow::Result<()> {
+        let pieces = answer.len().div_ceil(PIECE_BYTES).max(1);
+        for piece in 0..pieces {
+            let (bytes, is_last) =
+                (answer.chunks(PIECE_BYTES).nth(piece).unwrap_or_default(), piece + 1 == pieces);
+            self.put(TransferState::Sent { piece, is_last }, bytes).await?;
+            if !is_last {
+                let (state, _) = self.change_from(&TransferState::Sent { piece, is_last }, PATIENCE).await?;
+                ensure!(
+                    state == TransferState::Taken { piece },
+                    "the ConfigMap {} has been edited",
+                    self.name
+                );
+            }
+        }
+        Ok(())
+    }
+}
+
+/// With a kubeconfig.
+pub async fn ask(client: &Client, member: &NodeSetMember, request: HostRequest) -> anyhow::Result<Vec<u8>> {
+    let (node, members) = (member.name_any(), Api::<NodeSetMember>::default_namespaced(client.clone()));
+    let (api, name) = (Api::<ConfigMap>::default_namespaced(client.clone()), mailbox_object(&node));
+    let annotate = async |id: Option<String>| {
+        let patch = Patch::Merge(json!({"metadata": {"annotations": {MAILBOX_ANNOTATION: id}}}));
+        call(members.patch(&node, &PatchParams::default(), &patch)).await
+    };
+    let (asked, owner_references) =
+        (TransferState::Asked(request), member.owner_ref(&()).map(|owner| vec![owner]));
+    let map = ConfigMap {
+        metadata: ObjectMeta { name: Some(name.clone()), owner_references, ..ObjectMeta::default() },
+        data: Some(BTreeMap::from([(STATE.to_owned(), serde_json::to_string(&asked)?)])),
+        ..ConfigMap::default()
+    };
+    // One that is there may have been left by a command that was killed.
+    call_opt(api.delete(&name, &DeleteParams::default())).await?;
+    let uid = call(api.create(&PostParams::default(), &map)).await?.uid();
+    let mailbox = Mailbox { api, name, uid: uid.clone() };
+    let received = async {
+        annotate(uid.clone()).await?;
+        mailbox.receive(asked).await
+    };
+    let answer = tokio::select! {
+        answer = received => answer,
+        _ = tokio::signal::ctrl_c() => Err(anyhow!("it was interrupted")),
+    };
+    let own = DeleteParams::default().preconditions(Preconditions { uid, resource_version: None });
+    if call(mailbox.api.delete(&mailbox.name, &own)).await.is_ok() {
+        let _ = annotate(None).await;
+    }
+    answer.context(node)
+}
+
+/// On the host, with its own identity.
+pub async fn answer(work: impl AsyncFnOnce(HostRequest) -> anyhow::Result<Vec<u8>>) -> anyhow::Result<()> {
+    let store = StateStore::system();
+    let api = Api::<ConfigMap>::default_namespaced(store.connect().await?);
+    let name = mailbox_object(store.state()?.ok_or(NotJoined)?.node.as_str());
+    let map = call(api.get(&name)).await?;
+    let made = map.creation_timestamp().map_or(0, |time| time.0.as_second());
+    let mailbox = Mailbox { api, name, uid: map.uid() };
+    let request = match content(map) {
+        Ok((TransferState::Asked(request), _)) if sna_api::now().cast_signed() - made < LIFETIME => request,
+        Ok((TransferState::Asked(_), _)) => {
+            let cause = "the request is too old, or the host's clock is ahead".to_owned();
+            return mailbox.put(TransferState::Failed(cause), &[]).await;
+        }
+        Ok(_) => return Ok(()),
+        Err(error) => return mailbox.put(TransferState::Failed(error.to_string()), &[]).await,
+    };
+    mailbox.put(TransferState::Working, &[]).await?;
+    let cause = match work(request).await {
+        Ok(answer) if answer.len() <= PIECE_BYTES * MAX_PIECES => return mailbox.send(&answer).await,
+        Ok(_) => "the answer is over 87 MiB, so run the command on the host".to_owned(),
+        Err(error) => format!("{error:#}"),
+    };
+    mailbox.put(TransferState::Failed(cause), &[]).await
+}

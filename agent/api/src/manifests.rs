@@ -157,9 +157,9 @@ mod tests {
     #[test]
     fn kubectl_explain_describes_every_field() {
         let documents: Vec<Value> = serde_saphyr::from_str_multiple(&render().unwrap()).unwrap();
-        assert_eq!(documents.len(), 7);
+        assert_eq!(documents.len(), 8);
         let mut found = Vec::new();
-        for crd in &documents[..5] {
+        for crd in &documents[..6] {
             let schema = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
             undescribed(crd["spec"]["names"]["kind"].as_str().unwrap(), schema, &mut found);
         }

@@ -56,6 +56,9 @@ pub fn keep(source: &LogSource, output: &[u8]) {
 
 /// The last `lines` lines.
 pub async fn read(source: &LogSource, lines: usize) -> anyhow::Result<String> {
+    if let LogSource::Hook(name) | LogSource::Script(name) | LogSource::Test(name) = source {
+        ensure!(Policy::is_script_name(name), "{name:?} is no name of a file: give it without its folder");
+    }
     let text = match source.unit().filter(|_| sd_notify::booted().unwrap_or(false)) {
         Some(unit) => journal(&unit, lines).await?,
         None => {

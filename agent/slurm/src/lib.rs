@@ -25,6 +25,7 @@ mod wire;
 pub use error::SlurmError;
 pub use job::Job;
 pub use partitions::Partitions;
+use reservation::maintenance_stem;
 pub use reservation::{PLANNED_PREFIX, Reservation};
 pub use rest::{Overview, Rest};
 pub use scontrol::Scontrol;
@@ -87,11 +88,13 @@ impl Slurm {
     pub async fn claims(&self, name: &NodeName, may_rebook: bool) -> Result<NodeClaims, SlurmError> {
         let (node, mut claims) = (name.as_str(), NodeClaims::default());
         for found in on_route!(self.reservations())? {
-            if !found.names(node) || ReservedBy::of(&found.name, node).is_some() || found.is_planned_for(node)
-            {
+            if !found.names(node) || ReservedBy::of(&found.name, node).is_some() {
                 continue;
             }
             match may_rebook && found.can_spare(node) {
+                _ if found.is_planned_for(node) => claims
+                    .bookings
+                    .extend((may_rebook && maintenance_stem(&found.name).is_some()).then_some(found.name)),
                 true => claims.bookings.push(found.name),
                 false => claims.blocking.push(format!("reservation {}", sna_plan::one_line(&found.name, 64))),
             }
@@ -113,7 +116,8 @@ impl Slurm {
                     Err(SlurmError::NoSuchReservation) => {}
                     outcome => outcome?,
                 }
-            } else if let Some(scontrol) = scontrol.filter(|_| found.can_spare(node) && !found.is_for_all()) {
+            } else if let Some(scontrol) = scontrol.filter(|_| found.can_change() && !found.is_for_all()) {
+                // Slurm refuses this for the last node, so hosts that go at once cannot empty it.
                 scontrol.set_nodes_of_reservation(&found.name, &format!("Nodes-={node}")).await?;
             }
         }

@@ -18,6 +18,12 @@ pub const PLANNED_PREFIX: &str = "slurm-node-agent.";
 /// Slurm deletes no node of a reservation that has begun.
 const MARGIN: Seconds = 60;
 
+/// What the names of all the reservations for one maintenance begin with, if this is one of them.
+pub(crate) fn maintenance_stem(name: &str) -> Option<&str> {
+    let is_maintenance = name.strip_prefix(PLANNED_PREFIX)?.split('.').nth(1) == Some("maintenance");
+    name.get(..=name.rfind('.')?).filter(|_| is_maintenance)
+}
+
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Reservation {
@@ -85,11 +91,16 @@ impl Reservation {
         self.name.starts_with(PLANNED_PREFIX) && self.lists() == [node]
     }
 
-    /// It lies ahead, and Slurm lets the node be taken out of it and put back.
-    pub(crate) fn can_spare(&self, node: &str) -> bool {
+    /// It lies ahead, and Slurm lets nodes be taken out of it and put back.
+    pub(crate) fn can_change(&self) -> bool {
         let has_chosen_nodes = self.is_for_all() || self.has_flag(&["SPEC_NODES"]);
         let is_ahead = self.start_time.get().is_some_and(|start| start > self.read_at + MARGIN);
-        is_ahead && has_chosen_nodes && self.core_specializations.is_empty() && self.lists() != [node]
+        is_ahead && has_chosen_nodes && self.core_specializations.is_empty()
+    }
+
+    /// Slurm purges a reservation whose last node is deleted.
+    pub(crate) fn can_spare(&self, node: &str) -> bool {
+        self.can_change() && (self.is_for_all() || self.lists() != [node])
     }
 
     pub fn is_in_force_for(&self, node: &str) -> bool {

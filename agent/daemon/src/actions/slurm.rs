@@ -228,13 +228,12 @@ impl Daemon<'_> {
     pub fn delete_record(&mut self) -> ActionFuture {
         let ((routes, _), route, node) =
             (self.routes(false), self.answers.slurm.route.clone(), self.state.node.clone());
-        let scontrol = self.scontrol();
+        let (scontrol, is_forced) = (self.scontrol(), self.state.plan.leave == Some(sna_plan::Leave::Force));
         without_output(async move {
             let slurm = route.context("Slurm cannot be reached")?;
-            slurm
-                .unbook(&node, scontrol.as_ref())
-                .await
-                .context("the node could not leave its reservations")?;
+            if let Some(error) = slurm.unbook(&node, scontrol.as_ref()).await.err().filter(|_| !is_forced) {
+                return Err(error).context("the node could not leave its reservations");
+            }
             for holder in ReservedBy::ALL {
                 routes.unreserve(&node, holder).await?;
             }

@@ -84,6 +84,8 @@ pub struct ReconcileRound {
     pub undecided: bool,
     /// The record in the observation is from before our release.
     pub has_released: bool,
+    /// The next write has been put off once for a slow read, and is not put off again.
+    pub has_reread: bool,
     pub changes: usize,
     pub sent_attributes: bool,
     pub sent_topology: bool,
@@ -102,6 +104,8 @@ pub struct LastSlurmRead {
     pub query: SlurmQuery,
     pub host_was_ready: bool,
     pub was_reserved: bool,
+    /// Its answer may be old.
+    pub was_slow: bool,
     /// The reservation was being changed meanwhile, so the answer about it is void.
     pub overlapped: bool,
     /// The checks' sequence at its start.

@@ -63,6 +63,16 @@ fn a_failed_read_does_not_hide_an_administrators_drain() {
 }
 
 #[test]
+fn a_late_answer_does_not_hide_an_administrators_drain() {
+    for change in [SpecHold(1, true), SpecHold(0, false)] {
+        let mut world =
+            after(&[SpecHold(0, true), MINUTE, Next(ActionQueue::Read, Mishap::ReplyDelayed(3000))]);
+        world.then(&[change, Wait(1500), AdminDrains(1), MINUTE]);
+        assert_eq!((world.node().reason.as_str(), world.takes_jobs()), ("ticket 1", false));
+    }
+}
+
+#[test]
 fn a_node_that_cannot_be_read_is_not_drained() {
     let mut world = serving(usual());
     for (event, phase) in [(SpecHold(0, true), Phase::Drained), (SlurmAway(true), Phase::Unknown)] {

@@ -22,6 +22,7 @@ pub enum Mishap {
     Refused,
     ReplyLost,
     Delayed(Ms),
+    ReplyDelayed(Ms),
 }
 
 #[derive(Clone)]
@@ -34,6 +35,7 @@ pub struct Flight {
     pub sender: u32,
     /// That agent has been told that it failed.
     is_abandoned: bool,
+    reply_delay: Ms,
 }
 
 pub enum Output {
@@ -66,7 +68,8 @@ impl World {
         let agent = self.agent.as_mut().unwrap();
         agent.queues.insert(queue);
         let (read_at, sender) = (agent.read_at, agent.life);
-        let mut flight = Flight { action, began: self.now, read_at, sender, is_abandoned: false };
+        let mut flight =
+            Flight { action, began: self.now, read_at, sender, is_abandoned: false, reply_delay: 0 };
         let slowest = match (&flight.action, queue) {
             (Action::StartSlurmd | Action::RestartSlurmd | Action::StopSlurmd, _) => 800,
             (Action::RunTest(_) | Action::ResetGpus(_), _) => 8000,
@@ -93,6 +96,10 @@ impl World {
             None => None,
             Some(Mishap::Refused) => Some(LEG),
             Some(Mishap::ReplyLost) => Some(TIMEOUT),
+            Some(Mishap::ReplyDelayed(by)) => {
+                flight.reply_delay = by;
+                None
+            }
             Some(Mishap::Delayed(by)) => {
                 delay += by;
                 Some(TIMEOUT).filter(|_| delay >= TIMEOUT)
@@ -148,7 +155,7 @@ impl World {
             _ => return,
         };
         if is_awaited {
-            let delay = self.dice.between(1, LEG);
+            let delay = self.dice.between(1, LEG) + flight.reply_delay;
             self.after(delay, Due::Ends(flight, outcome));
         }
     }

@@ -40,6 +40,7 @@ fn commands_say_in_json_what_they_changed_and_can_be_repeated() {
     }
     assert_eq!(host.json("slurm-node-agent accept-hardware -o json")["changed"], false);
 
+    faults::install_script(&host, "/etc/slurm-node-agent/tests.d/fans", "true");
     let job = site.start_job("n1");
     let late = error_of(&kube, "drain n1 --reason busy --wait --timeout 1s", 75);
     assert_eq!(late["waitingFor"], json!(["n1"]));
@@ -47,7 +48,7 @@ fn commands_say_in_json_what_they_changed_and_can_be_repeated() {
         "drain n1 --reason fans",
         "reboot n1 --no-wait",
         "reboot n1 --cancel",
-        "test n1",
+        "test n1 --tests fans",
         "test n1 --cancel",
         "maintenance create w n1 --start now --duration 1h",
         "maintenance move w --duration 2h",

@@ -82,19 +82,16 @@ fn records_change_and_hosts_leave_under_reservations_that_lie_ahead() {
         })
     };
 
+    // Only the maintenance is in its way, and it would start on any node that was open without it for a moment.
+    let two_days = fleet.ctl().sh("sbatch --parsable --mem 1 -t 2-0 -D /tmp -o /dev/null --wrap true");
+    let memory = fleet.node("n1").unwrap().real_memory;
     fleet.set_pool(r#"{"reserved": {"memoryMiB": 512}}"#);
     fleet.wait_for_pool_reason("ConfigApplied", "Applied");
-    assert_has(&fleet.scontrol("show node n1"), &["MemSpecLimit=512"]);
+    assert!(fleet.nodes().iter().all(|node| node.real_memory == memory - 512));
     let listing = has_nodes([("=all ", "n[1-3]"), ("=some ", "n[1-2]"), (".maintenance.power.", "n[1-3]")]);
     assert_has(&listing, &["ALL_NODES"]);
-    for name in ["n1", "n2", "n3"] {
-        let id = fleet
-            .ctl()
-            .sh(format!("sbatch --parsable -w {name} --mem 1 -t 14-0 -D /tmp -o /dev/null --wrap true"));
-        fleet.runs_a_job(name);
-        assert_has(&fleet.scontrol(&format!("show job {id}")), &["JobState=PENDING"]);
-        fleet.ctl().sh(format!("scancel {id}"));
-    }
+    ["n1", "n2", "n3"].into_iter().for_each(|name| fleet.runs_a_job(name));
+    assert_has(&fleet.scontrol(&format!("show job {two_days}")), &["JobState=PENDING"]);
 
     fleet.cli("remove n2");
     fleet.assert_gone("n2");

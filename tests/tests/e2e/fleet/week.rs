@@ -28,7 +28,7 @@ fn join() -> Fleet {
         install_script(
             &host,
             &format!("{CHECKS}/fans"),
-            "echo >>/lab/tmp/fans-$SLURMD_NODENAME; ! cat /lab/tmp/fault-$SLURMD_NODENAME 2>/dev/null",
+            "echo >>/lab/tmp/fans-$SLURMD_NODENAME; ! cat /lab/tmp/fault-$SLURMD_NODENAME 2>/dev/null || exit 2",
         );
         host.sh(JOIN);
     }
@@ -91,7 +91,7 @@ fn run_the_checks_and_read_the_settings(fleet: &Fleet) {
     }
     assert_error(
         &kube.try_sh("slurm-node-agent logs n1 --script ../../etc/shadow"),
-        &["n1", "nothing of that name"],
+        &["n1", "without its folder"],
     );
 }
 

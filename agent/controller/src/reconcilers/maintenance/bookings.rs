@@ -39,8 +39,10 @@ pub struct Booking {
     /// Hosts whose jobs are of interest.
     watched: BTreeSet<String>,
     nodes: BTreeSet<String>,
-    /// Nodes that may be missing, because their agents are replacing their records and will put them back.
-    changing: BTreeSet<String>,
+    /// Hosts whose record is missing, or was a moment ago. The reservation may have them or not.
+    unrecorded: BTreeSet<String>,
+    /// Some agent may be replacing its record, and then waits for the node to be reserved again.
+    is_changing: bool,
 }
 
 impl Booking {
@@ -56,10 +58,9 @@ impl Booking {
             if is_leaving || is_held {
                 continue;
             }
-            booking.nodes.extend(has_record.then(|| member.name_any()));
-            if !has_record || member.grant().is_some_and(|grant| grant.work.contains(&Work::Record)) {
-                booking.changing.insert(member.name_any());
-            }
+            (if has_record { &mut booking.nodes } else { &mut booking.unrecorded }).insert(member.name_any());
+            booking.is_changing |= member.grant().is_some_and(|grant| grant.work.contains(&Work::Record))
+                || member.phase() == Phase::Joining;
         }
         booking
     }
@@ -67,7 +68,7 @@ impl Booking {
     fn is_met_by(&self, found: &Reservation) -> bool {
         let nodes: BTreeSet<String> = found.nodes().into_iter().collect();
         found.spans(self.start, self.end)
-            && nodes.symmetric_difference(&self.nodes).all(|node| self.changing.contains(node))
+            && nodes.symmetric_difference(&self.nodes).all(|node| self.unrecorded.contains(node))
     }
 
     fn hostlist(&self) -> String {
@@ -153,8 +154,8 @@ impl ClusterBookings {
         }
         let has_problem = outcome.is_err() || self.states.values().any(|state| state.problem.is_some());
         self.is_clear &= !has_problem;
-        self.read_due =
-            Some(Instant::now() + if has_problem && !self.wanted.is_empty() { RETRY } else { REREAD });
+        let is_unsettled = self.wanted.values().any(|booking| has_problem || booking.is_changing);
+        self.read_due = Some(Instant::now() + if is_unsettled { RETRY } else { REREAD });
     }
 
     async fn update(&mut self, rest: &Rest, term: Option<&Term>, prefix: &str) -> Result<(), SlurmError> {

@@ -66,8 +66,10 @@ mod tests {
 
     fn member(name: &str, order: Option<&MaintenanceOrder>, work: serde_json::Value) -> NodeSetMember {
         let spec = json!({"nodeSet": "a", "assigned": {"maintenance": order}});
-        serde_json::from_value(json!({"metadata": {"name": name}, "spec": spec, "status": {"work": work}}))
-            .unwrap()
+        serde_json::from_value(
+            json!({"metadata": {"name": name}, "spec": spec, "status": {"agent": {"work": work}}}),
+        )
+        .unwrap()
     }
 
     #[test]

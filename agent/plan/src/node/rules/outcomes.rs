@@ -70,6 +70,7 @@ impl NodeReconciler<'_> {
         let error = result.as_ref().err();
         match (action, result) {
             (Action::ReadSlurm(_), _) => {
+                self.transient.read.was_slow = *took >= LATE;
                 // It has no answer that could be stale, and the next would take as long to fail.
                 if *took >= SLOW_FAILURE && self.slurm_is_away() {
                     self.transient.read.host_was_ready =

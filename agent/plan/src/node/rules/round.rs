@@ -187,6 +187,7 @@ impl NodeReconciler<'_> {
             query,
             host_was_ready: is_ready && query.steps,
             was_reserved: self.is_reserved(),
+            was_slow: false,
             overlapped: self.is_running(ActionQueue::Reservation),
             sequence: self.observed.checks.sequence,
             generation: self.member().map_or(self.transient.generation, |member| member.generation),
@@ -329,6 +330,13 @@ impl NodeReconciler<'_> {
             self.transient.round.undecided = true;
             self.repeat_query();
             return;
+        }
+        // A drain that someone has set since Slurm answered would be overwritten or lifted.
+        let may_be_stale = action.sets_state() && self.transient.read.was_slow && !self.drain_is_urgent();
+        self.transient.round.has_reread = may_be_stale && !self.transient.round.has_reread;
+        if self.transient.round.has_reread {
+            self.repeat_query();
+            return self.read_again();
         }
         self.transient.round.changes += 1;
         if self.transient.round.changes > MAX_CHANGES {

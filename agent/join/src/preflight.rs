@@ -89,7 +89,8 @@ impl Preflight {
         show(&format!("Found the NodeSet {} of the Slurm cluster {cluster}", bundle.set_name));
 
         if let Some(release) = release {
-            failures.note(version::check(release, bundle.slurm_version.as_deref().and_then(Release::find)));
+            let slurmctld = bundle.slurm_version.as_deref().and_then(Release::find);
+            failures.note(version::check(release, slurmctld).map_err(anyhow::Error::msg));
             let lacks = NeedsCheck::default().run(&settings, vec![bundle.needs.clone()]).await;
             lacks.unknown_keys.iter().chain(&lacks.missing).for_each(|lack| failures.add(lack));
         }
@@ -123,7 +124,7 @@ impl Preflight {
             spec,
             inventory: &inventory,
         };
-        failures.note(sources.resources(machine::physical_memory_mib()));
+        failures.note(sources.resources(machine::physical_memory_mib()).map_err(anyhow::Error::msg));
         let (Some(old_slurmd), Some(user_change), Some(names), Some(answer), true) =
             (old_slurmd, user_change, names, answer, failures.is_empty())
         else {

@@ -130,7 +130,7 @@ pub fn a_member_moves_to_another_node_set(fleet: &Fleet) {
     assert_eq!(fleet.reservations("n1"), [""; 0]);
 
     fleet.new_token("gpu");
-    fleet.wait_until_reserved("n1");
+    fleet.wait_until_booked("n1");
     job.finish();
     let node =
         fleet.wait_for_node("n1", "to be in gpu", |node| node.partitions == ["gpu"] && node.is_available());

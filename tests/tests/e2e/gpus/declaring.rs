@@ -57,7 +57,7 @@ fn a_new_type_shards_and_mps_wait_for_the_running_job() {
     job.wait_until_running();
 
     set_gpus(&site, json!({"types": ["a100"], "shardsPerGpu": 2}));
-    site.wait_until_reserved("n1");
+    site.wait_until_booked("n1");
     reconcile_now(&host);
     assert_eq!(host.sh(format!("cat {GRES_LOCAL}")), lines);
     site.scontrol("reconfigure");

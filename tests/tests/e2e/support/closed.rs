@@ -21,6 +21,15 @@ impl Site {
         self.wait_for_reservation(name, &format!("slurm-node-agent_{name}"));
     }
 
+    /// Planned work on a host whose jobs have time limits waits for a turn at their end.
+    #[track_caller]
+    pub fn wait_until_booked(&self, name: &str) {
+        wait_for(&format!("the turn of {name} to be booked"), || {
+            let all = self.scontrol("--oneliner show reservation");
+            if all.contains(&format!(".turn.{name}.")) { Ok(()) } else { Err(all) }
+        });
+    }
+
     #[track_caller]
     pub fn wait_for_reservation(&self, name: &str, reservation: &str) {
         let found = wait_for(&format!("the reservation {reservation}"), || {

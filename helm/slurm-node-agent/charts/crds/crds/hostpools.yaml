@@ -754,6 +754,12 @@ spec:
                 description: When and how hosts reboot, restart slurmd and apply changes.
                 nullable: true
                 properties:
+                  evictPods:
+                    description: >-
+                      Before a host that is also a Kubernetes Node reboots, cordon it and evict its
+                      pods. Default true.
+                    nullable: true
+                    type: boolean
                   hookTimeoutSeconds:
                     description: How long one of the site's hooks may run. Default 3600.
                     format: int64
@@ -850,6 +856,55 @@ spec:
                     nullable: true
                     pattern: ^[A-Za-z][A-Za-z0-9_+-]*(/[A-Za-z0-9_+-]+)*$
                     type: string
+                  versions:
+                    description: |-
+                      The versions that hosts must have. A host with another is not updated, and one that reboots into another
+                      has failed: it stays closed, and halts the rollout.
+                    nullable: true
+                    properties:
+                      bios:
+                        description: The BIOS's version.
+                        maxLength: 64
+                        minLength: 1
+                        nullable: true
+                        type: string
+                      gpuDriver:
+                        description: The GPU driver's version.
+                        maxLength: 64
+                        minLength: 1
+                        nullable: true
+                        type: string
+                      gpuFirmware:
+                        description: The GPUs' VBIOS version.
+                        maxLength: 64
+                        minLength: 1
+                        nullable: true
+                        type: string
+                      kernel:
+                        description: The kernel's release.
+                        maxLength: 64
+                        minLength: 1
+                        nullable: true
+                        type: string
+                      os:
+                        description: The operating system's PRETTY_NAME, such as "Ubuntu 24.04*".
+                        maxLength: 64
+                        minLength: 1
+                        nullable: true
+                        type: string
+                      rdmaFirmware:
+                        description: The RDMA adapters' firmware version.
+                        maxLength: 64
+                        minLength: 1
+                        nullable: true
+                        type: string
+                      slurmd:
+                        description: The version of the installed slurmd.
+                        maxLength: 64
+                        minLength: 1
+                        nullable: true
+                        type: string
+                    type: object
                 type: object
               slurmctld:
                 description: How hosts reach slurmctld.
@@ -1166,6 +1221,12 @@ spec:
                 maximum: 4294967295
                 minimum: 0.0
                 type: integer
+              maintenance:
+                default: []
+                description: The HostMaintenances that have begun for its hosts, or are next for them.
+                items:
+                  type: string
+                type: array
               maxUnavailable:
                 default: 0
                 description: maxUnavailable as a count.

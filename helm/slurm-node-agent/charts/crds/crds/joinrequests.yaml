@@ -164,6 +164,13 @@ spec:
                 description: Why the host may not join, and what to do about it.
                 nullable: true
                 type: string
+              retryAfterSeconds:
+                description: The refusal may end by itself after this many seconds.
+                format: int64
+                maximum: 4294967295
+                minimum: 0.0
+                nullable: true
+                type: integer
               sameMachine:
                 default: false
                 description: This machine held the name last.

@@ -69,6 +69,9 @@ spec:
                 description: What the controller has assigned to the host. Do not edit it.
                 nullable: true
                 properties:
+                  evicted:
+                    description: The host's Kubernetes Node is cordoned for a reboot, and its pods are gone.
+                    type: boolean
                   faultsElsewhere:
                     description: The faulty part has recently failed in other hosts too.
                     nullable: true
@@ -138,6 +141,40 @@ spec:
                   login:
                     description: The host is a login host. It runs sackd, and is no Slurm node.
                     type: boolean
+                  maintenance:
+                    description: The HostMaintenance that has begun for the host, or else its next.
+                    nullable: true
+                    properties:
+                      began:
+                        description: When the controller began it. While this is set, the node is held.
+                        maxLength: 32
+                        nullable: true
+                        type: string
+                      end:
+                        default: "1970-01-01T00:00:00Z"
+                        description: When it ends.
+                        maxLength: 32
+                        type: string
+                      name:
+                        default: ""
+                        description: The HostMaintenance's name.
+                        maxLength: 63
+                        type: string
+                      reason:
+                        default: ""
+                        description: Why.
+                        maxLength: 256
+                        type: string
+                      reboot:
+                        default: false
+                        description: The host reboots.
+                        type: boolean
+                      start:
+                        default: "1970-01-01T00:00:00Z"
+                        description: When it begins.
+                        maxLength: 32
+                        type: string
+                    type: object
                   movingFrom:
                     description: The pool that the host is in until it has moved to nodeSet.
                     maxLength: 63
@@ -184,6 +221,11 @@ spec:
                     nullable: true
                     pattern: ^[a-z0-9][a-z0-9.-]*$
                     type: string
+                  podsLeft:
+                    description: Which pods keep the host from rebooting, and why.
+                    maxLength: 400
+                    nullable: true
+                    type: string
                   power:
                     description: >-
                       Present while the controller switches the host's power, and while it has the
@@ -227,6 +269,13 @@ spec:
                   standby:
                     description: The pool has more hosts than its replicas, so this one is in standby.
                     type: boolean
+                  turnAt:
+                    description: >-
+                      The host's turn comes at this time, or when its jobs have ended. It takes only
+                      jobs that end before then.
+                    maxLength: 32
+                    nullable: true
+                    type: string
                 type: object
               drain:
                 additionalProperties:
@@ -311,6 +360,14 @@ spec:
                 maxLength: 256
                 nullable: true
                 pattern: ^[A-Za-z0-9._:,-]*$
+                type: string
+              urgentRebootAt:
+                description: >-
+                  Like rebootAt, but it passes over the pool's rebootWindows, and the host takes
+                  no short job while it waits.
+                format: date-time
+                nullable: true
+                pattern: ^2\d{3}-\d\d-\d\dT\d\d:\d\d:\d\dZ$
                 type: string
             required:
             - nodeSet
@@ -681,6 +738,14 @@ spec:
                     description: The host's planned work.
                     nullable: true
                     properties:
+                      awaitsEviction:
+                        description: >-
+                          The host has no job left, and reboots once the controller has evicted its
+                          Node's pods.
+                        type: boolean
+                      awaitsWindow:
+                        description: The host is to reboot, and no reboot window is open.
+                        type: boolean
                       away:
                         description: The host is out of service for the work, and has not come back yet.
                         type: boolean
@@ -871,6 +936,13 @@ spec:
                       type: string
                     maxItems: 8
                     type: array
+                  gpuSerials:
+                    description: The serial numbers of the first 16 GPUs that tell theirs, in PCI order.
+                    items:
+                      maxLength: 32
+                      type: string
+                    maxItems: 16
+                    type: array
                   gpus:
                     default: 0
                     description: GPUs that can run jobs.
@@ -899,6 +971,10 @@ spec:
                     maximum: 4294967295
                     minimum: 0.0
                     type: integer
+                  serial:
+                    description: The machine's serial number.
+                    maxLength: 64
+                    type: string
                   sockets:
                     default: 0
                     description: CPU packages.
@@ -942,6 +1018,10 @@ spec:
                       model:
                         default: ""
                         description: The machine's product name.
+                        maxLength: 64
+                        type: string
+                      os:
+                        description: The operating system's PRETTY_NAME.
                         maxLength: 64
                         type: string
                       rdmaFirmware:
@@ -1084,14 +1164,14 @@ spec:
                     type: array
                   jobCount:
                     default: 0
-                    description: "While the node is draining: how many jobs are left."
+                    description: "While the node is draining or its turn is booked: how many jobs are left."
                     format: int64
                     maximum: 4294967295
                     minimum: 0.0
                     type: integer
                   jobs:
                     default: []
-                    description: "While the node is draining: up to 10 of those jobs, the last to end first."
+                    description: Up to 10 of those jobs, the last to end first.
                     items:
                       properties:
                         endsBy:

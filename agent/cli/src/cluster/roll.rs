@@ -84,7 +84,12 @@ pub async fn run(kube: &KubeArgs, args: &RolloutArgs, kind: RolloutKind) -> anyh
     let members = members::change_each(&client, chosen, async |member| {
         let (asked, served) = kind.times(member);
         let is_pending = asked > served && asked <= now.max(served + 1);
-        let at = args.at.unwrap_or(if is_pending { asked } else { now.max(served + 1) });
+        let at = args.at.unwrap_or(match member.work().is_some_and(|work| work.failure.is_some()) {
+            // A later time has the host try again at once.
+            true if is_pending => now.max(asked + 1),
+            false if is_pending => asked,
+            _ => now.max(served + 1),
+        });
         let spec = match (args.cancel, kind) {
             (false, _) => json!({kind.field(): RequestTime::at(at)}),
             (true, RolloutKind::Restart) => json!({kind.field(): null}),

@@ -110,6 +110,7 @@ fn roll_a_version(fleet: &Fleet) {
     assert_has(&fleet.cli("logs n1 --hook before-reboot"), &["E: the mirror is unreachable"]);
 
     fleet.kube().write("/lab/tmp/image", "Lab 1.9");
+    fleet.cli("reboot n1 --no-wait");
     fleet.boot_hosts_until("the wrong version", || {
         fleet.cli("status n1").contains("rebooted, and has OS Lab 1.9")
     });

@@ -12,7 +12,12 @@ metadata: {name: web, labels: {app: web}}
 spec:
   nodeName: n1
   terminationGracePeriodSeconds: 1
-  containers: [{name: web, image: 'lab:lab', imagePullPolicy: Never, command: [sleep, '600']}]
+  containers:
+    - name: web
+      image: lab:lab
+      command: [/usr/bin/sleep, '600']
+      volumeMounts: [{name: usr, mountPath: /usr, readOnly: true}]
+  volumes: [{name: usr, hostPath: {path: /usr}}]
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -15,7 +15,7 @@ use sna_host::settings::Settings;
 use sna_host::state::{StateFile, StateStore};
 use sna_host::systemd::{Activity, Systemd};
 use sna_host::{machine, processes, programs, steps, user};
-use sna_plan::REASON_PREFIX;
+use sna_plan::{REASON_PREFIX, is_own_reason};
 use sna_slurm::conf::Conf;
 use sna_slurm::{NodeUpdate, Scontrol, StateChange};
 
@@ -148,7 +148,7 @@ impl OldSlurmd {
         let Some((scontrol, name)) = self.target().filter(|_| self.drained_by_us.get()) else { return };
         for _ in 0..20 {
             let lifted = match scontrol.node(&name).await {
-                Ok(Some(node)) if node.reason.starts_with(REASON_PREFIX) => {
+                Ok(Some(node)) if is_own_reason(&node.reason) => {
                     scontrol.update(&name, &NodeUpdate::state(StateChange::Undrain, None)).await.is_ok()
                 }
                 answer => answer.is_ok(),

@@ -72,7 +72,7 @@ pub fn killing_the_agent_mid_drain_loses_nothing(site: &Site) {
     assert_has(&waiting.finish().stdout, &[&format!("{name} is Drained")]);
     site.wait_for_phase(name, "Drained");
 
-    assert_has(&site.resume_while_still_held(name), &["stays drained", "admin@host: local", "on the host"]);
+    assert_has(&site.resume_while_still_held(name), &["stays drained", "admin@host: local", "--on-host"]);
     assert_has(&host.sh("slurm-node-agent resume --wait"), &[&format!("{name} is Ready")]);
     assert_eq!(slurmd_pid(&host), slurmd);
 }

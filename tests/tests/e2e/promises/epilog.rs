@@ -32,9 +32,7 @@ fn assert_left_to_the_administrator(site: &Site, host: &Host) {
     let name = host.name();
     site.wait_until_unreserved(name);
     site.wait_for_node(name, "to be drained for the epilog alone", |node| {
-        node.is("DRAIN")
-            && node.reason.contains("Epilog error")
-            && !node.reason.starts_with("slurm-node-agent")
+        node.is("DRAIN") && node.reason.contains("Epilog error") && !node.reason.contains("slurm-node-agent")
     });
     let job = site.submit_job(name);
     reconcile_now(host);
@@ -48,6 +46,8 @@ fn a_failure_outlasts_planned_work() {
     let site = &Site::shared(&labs::WITH_EPILOG);
     let ((host, job), name) = (busy_host(site), site.name(1));
     let memory = site.node(name).unwrap().real_memory;
+    // With a time limit, the node would stay open until the job's end.
+    site.scontrol(&format!("update job {} TimeLimit=UNLIMITED", job.id()));
     host.write(CONFIG, "reserved.memory_mib = 2048");
     wait_for("the work to close the node", || {
         let node = site.node(name).unwrap();

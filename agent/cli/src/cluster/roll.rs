@@ -111,11 +111,15 @@ pub async fn run(kube: &KubeArgs, args: &RolloutArgs, kind: RolloutKind) -> anyh
 
 async fn check_all_can(client: &Client, members: &[NodeSetMember], kind: RolloutKind) -> anyhow::Result<()> {
     let pools = call_opt(Api::<HostPool>::default_namespaced(client.clone()).list(&Default::default())).await;
-    let pools = pools.ok().flatten().map(|list| list.items).unwrap_or_default();
+    let pools = pools.ok().flatten();
     for member in members {
-        let pool = pools.iter().find(|pool| pool.name_any() == *member.pool());
+        let pool = pools.iter().flatten().find(|pool| pool.name_any() == *member.pool());
+        let lacks_pool = (pools.is_some() && pool.is_none()).then(|| {
+            let pool = member.pool();
+            format!("it has no HostPool to give it a turn (`token create --nodeset {pool}` creates one)")
+        });
         let slurmctld = pool.and_then(|pool| Release::find(&pool.status.as_ref()?.fleet.slurmctld_version));
-        if let Some(cause) = kind.objection(member, slurmctld) {
+        if let Some(cause) = kind.objection(member, slurmctld).or(lacks_pool) {
             bail!("{} cannot {}, so nothing was changed: {cause}", member.name_any(), kind.verb());
         }
     }

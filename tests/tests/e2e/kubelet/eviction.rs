@@ -3,7 +3,7 @@
 use sna_tests::wait_for;
 
 use super::Cluster;
-use crate::support::wait_for_progress;
+use crate::support::{assert_error, wait_for_progress};
 
 const WORKLOAD: &str = "
 apiVersion: v1
@@ -39,6 +39,8 @@ pub fn comes_before_a_reboot(cluster: &Cluster) {
     host.sh("slurm-node-agent resume");
     cluster.kubectl("annotate node n1 nodeset.slinky.slurm.net/node-cordon-reason-");
     cluster.restart_controller();
+    assert_error(&cluster.kube().try_sh("slurm-node-agent reboot n1"), &["no HostPool", "token create"]);
+    cluster.new_token("cpu");
     cluster.apply(WORKLOAD);
     cluster.ready_pod("app=web");
 

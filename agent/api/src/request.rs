@@ -99,6 +99,9 @@ pub struct JoinAnswer {
     pub refusal: Option<String>,
     /// The refusal may end by itself after this many seconds.
     pub retry_after_seconds: Option<u32>,
+    /// The refusal is due to an outage, so another try may succeed.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub outage: bool,
     /// The host's token, sealed to its key.
     pub credential: Option<String>,
     /// The member was there before this request.

@@ -56,13 +56,13 @@ pub async fn run(kube: &KubeArgs, command: MaintenanceCommand) -> anyhow::Result
                     check_start(&spec)?;
                 }
                 call(api.patch(&name, &PatchParams::default(), &Patch::Merge(json!({"spec": spec})))).await?;
-                outcome::changed(true);
+                note_change(&spec);
             }
             return confirm(&api, &name).await;
         }
         MaintenanceCommand::Cancel { name, .. } => {
             let was_there = call_opt(api.delete(&name, &DeleteParams::default())).await?.is_some();
-            outcome::changed(was_there);
+            named(&name).into_iter().filter(|_| was_there).for_each(|old| note_change(&old.spec));
             output::line(&match was_there {
                 true => format!("The maintenance {name} is cancelled."),
                 false => format!("There is no maintenance {name}, so nothing was changed."),
@@ -82,12 +82,14 @@ fn as_json(object: &HostMaintenance) -> serde_json::Value {
 }
 
 async fn new_spec(client: &Client, args: &MaintenanceArgs) -> anyhow::Result<MaintenanceSpec> {
-    let names: Vec<_> =
-        members::choose_nodes(client, &args.targets).await?.iter().map(ResourceExt::name_any).collect();
+    let chosen = members::choose_nodes(client, &args.targets).await?;
+    members::require_some(client, &chosen)?;
+    let names: Vec<_> = chosen.iter().map(ResourceExt::name_any).collect();
     ensure!(
-        !names.is_empty(),
-        "no member in namespace {} matches, so nothing was changed",
-        client.default_namespace()
+        names.contains(&args.name)
+            || call_opt(members::api(client).get_metadata(&args.name)).await?.is_none(),
+        "{} is a member's name, so nothing was changed: give the maintenance a title, and then its hosts",
+        args.name
     );
     Ok(MaintenanceSpec {
         hosts: vec![hostlist::compress(names.iter().map(String::as_str))],
@@ -135,9 +137,16 @@ async fn create(
     }
     check_start(&spec)?;
     call_opt(api.delete(name, &DeleteParams::default())).await?;
-    call(api.create(&PostParams::default(), &HostMaintenance::new(name, spec))).await?;
-    outcome::changed(true);
+    note_change(&call(api.create(&PostParams::default(), &HostMaintenance::new(name, spec))).await?.spec);
     Ok(())
+}
+
+fn note_change(spec: &MaintenanceSpec) {
+    outcome::changed(true);
+    hostlist::expand(&spec.hosts.join(","))
+        .iter()
+        .flatten()
+        .for_each(|host| outcome::host_changed(host, true));
 }
 
 /// Waits for the controller's word. The status is 3 if Slurm has no reservation.

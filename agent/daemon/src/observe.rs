@@ -15,6 +15,7 @@ use sna_plan::node::{
     ChecksView, ClusterTraits, ConfigProblem, ConfigView, DesiredRecord, HostAddresses, Jobs, KubeContact,
     KubeView, MemberView, Observation, Orders, ResourceBasis, RolloutPolicy, Shutdown, Wake,
 };
+use sna_slurm::PLANNED_PREFIX;
 
 use crate::daemon::Daemon;
 use crate::kube_sync::Connection;
@@ -167,6 +168,14 @@ impl Daemon<'_> {
             own: host.spec.requests(),
             pool: self.rollout().map(Rollout::requests).unwrap_or_default(),
             urgent_reboot: host.spec.urgent_reboot(),
+            next_maintenance: cluster.member().and_then(|member| {
+                let order = member.spec.maintenance().filter(|order| order.began.is_none())?;
+                Some(format!(
+                    "{PLANNED_PREFIX}{}.maintenance.{}.",
+                    member.metadata.namespace.as_ref()?,
+                    order.name
+                ))
+            }),
             rollout: self.rollout().filter(|_| !abandoned).map(|rollout| RolloutPolicy {
                 paused: rollout.paused,
                 repair_reboots: rollout.repair_reboots.unwrap_or(0),

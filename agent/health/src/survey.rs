@@ -82,7 +82,7 @@ fn why_skipped(check: Check, report: &HealthReport, policy: &Policy) -> Option<&
         Check::User if !has_probed("user:") => "`users` names none",
         Check::Script if !has_probed("script:") => "checks.d has no script that runs beside jobs",
         Check::Cpu => "it measures a rate, which takes the running agent",
-        Check::Clock | Check::Launch => "only the running agent can tell",
+        Check::Clock | Check::Launch => "only the agent's regular rounds run it",
         _ => return None,
     })
 }

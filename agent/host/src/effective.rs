@@ -52,6 +52,7 @@ fn defaults() -> Value {
     json!({
         "host": {"root": settings.root(), "kernel_log": settings.kernel_log()},
         "node": {"offer_gpus": settings.offers_gpus()},
+        "reserved": {"cores": 0, "memory_mib": 0},
         "slurm": {"conf_dir": settings.conf_dir()},
         "kubernetes": {"heartbeat_seconds": settings.heartbeat().as_secs()},
         "http": {"listen": settings.listen()},
@@ -71,10 +72,11 @@ fn defaults() -> Value {
 fn of_pool(state: &StateFile, bundle: &Bundle) -> Value {
     let mut without_files = state.clone();
     without_files.host.settings = Settings::default();
-    let node = &bundle.node;
+    // A bundle does not say whether the pool has set a zero.
+    let (node, unless_zero) = (&bundle.node, |value: u64| Some(value).filter(|value| *value > 0));
     json!({
         "node": {"features": node.features, "weight": node.weight, "topology": node.topology},
-        "reserved": {"cores": node.reserved_cores, "memory_mib": node.reserved_memory_mib},
+        "reserved": {"cores": unless_zero(node.reserved_cores.into()), "memory_mib": unless_zero(node.reserved_memory_mib)},
         "health": without_files.health_policy(Some(bundle)),
         "expect": bundle.expect,
         "gpus": bundle.gpus,

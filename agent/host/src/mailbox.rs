@@ -16,7 +16,7 @@ use serde_json::json;
 use sna_api::NodeSetMember;
 use sna_api::client::{TryAgain, call, call_opt};
 use sna_api::names::{MAILBOX_ANNOTATION, mailbox_object};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::logs::LogSource;
 use crate::state::{NotJoined, StateStore};
@@ -28,6 +28,8 @@ const MAX_PIECES: usize = 128;
 const POLL: Duration = Duration::from_millis(300);
 /// For the other side to notice a change.
 const PATIENCE: Duration = Duration::from_secs(60);
+/// How long a command waits for another one's request.
+const TURN: Duration = Duration::from_secs(15);
 const WORKING: Duration = Duration::from_secs(840);
 /// Seconds, which allow for the clocks. A request that a killed command has left must not be carried out days later.
 const LIFETIME: i64 = 180;
@@ -137,6 +139,27 @@ impl Mailbox {
     }
 }
 
+/// A host has one mailbox. Returns the uid of ours.
+async fn take_turn(api: &Api<ConfigMap>, map: &ConfigMap) -> anyhow::Result<Option<String>> {
+    let (name, started) = (map.name_any(), Instant::now());
+    let mut holder = (None, started);
+    while started.elapsed() < PATIENCE {
+        match call(api.create(&PostParams::default(), map)).await {
+            Err(error) if error.code() == Some(409) => sleep(POLL).await,
+            made => return Ok(made?.uid()),
+        }
+        let uid = call_opt(api.get_metadata(&name)).await?.and_then(|other| other.uid());
+        if uid != holder.0 {
+            holder = (uid, Instant::now());
+        } else if uid.is_some() && holder.1.elapsed() > TURN {
+            // It may have been left by a command that was killed.
+            let stale = DeleteParams::default().preconditions(Preconditions { uid, resource_version: None });
+            let _ = call(api.delete(&name, &stale)).await;
+        }
+    }
+    bail!(TryAgain("other commands keep asking this host".into()))
+}
+
 /// With a kubeconfig.
 pub async fn ask(client: &Client, member: &NodeSetMember, request: HostRequest) -> anyhow::Result<Vec<u8>> {
     let (node, members) = (member.name_any(), Api::<NodeSetMember>::default_namespaced(client.clone()));
@@ -152,9 +175,7 @@ pub async fn ask(client: &Client, member: &NodeSetMember, request: HostRequest) 
         data: Some(BTreeMap::from([(STATE.to_owned(), serde_json::to_string(&asked)?)])),
         ..ConfigMap::default()
     };
-    // One that is there may have been left by a command that was killed.
-    call_opt(api.delete(&name, &DeleteParams::default())).await?;
-    let uid = call(api.create(&PostParams::default(), &map)).await?.uid();
+    let uid = take_turn(&api, &map).await?;
     let mailbox = Mailbox { api, name, uid: uid.clone() };
     let received = async {
         annotate(uid.clone()).await?;

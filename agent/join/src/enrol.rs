@@ -268,6 +268,7 @@ impl JoinClient {
                 let refusal = sna_plan::one_line(refusal, 700).trim_end_matches('.').to_owned();
                 match answer.retry_after_seconds {
                     Some(seconds) => bail!(LeaseNotExpired { refusal, seconds }),
+                    None if answer.outage => Err(try_again(refusal)),
                     None => bail!(refusal),
                 }
             }

@@ -34,6 +34,8 @@ use sna_plan::Seconds;
 use sna_plan::node::ReservedBy;
 pub use wire::{Node, NodeUpdate, Reply, StateChange};
 
+const REPLACEMENT_POLLS: usize = 30;
+
 /// Slurm rejects a host's messages once their clocks are this far apart. A reservation that is dated back by
 /// as much is therefore in force at once.
 pub const MAX_CLOCK_SKEW: Seconds = 60;
@@ -120,6 +122,31 @@ impl Slurm {
                 // Slurm refuses this for the last node, so hosts that go at once cannot empty it.
                 scontrol.set_nodes_of_reservation(&found.name, &format!("Nodes-={node}")).await?;
             }
+        }
+        Ok(())
+    }
+
+    /// Puts the node into the reservation `booking`. One that ends in a dot stands for those of a maintenance.
+    pub async fn rebook(
+        &self,
+        booking: &str,
+        name: &NodeName,
+        scontrol: Option<&Scontrol>,
+    ) -> Result<(), SlurmError> {
+        let stem = maintenance_stem(booking);
+        if stem != Some(booking) {
+            let missing = || SlurmError::Refused("scontrol is not installed".to_owned());
+            scontrol.ok_or_else(missing)?.rebook(booking, name).await?;
+        }
+        // The controller replaces a maintenance's reservation. If none follows, it is down, or cannot reserve.
+        let Some(stem) = stem else { return Ok(()) };
+        for _ in 0..REPLACEMENT_POLLS {
+            let mut own = on_route!(self.reservations())?;
+            own.retain(|found| found.name.starts_with(stem));
+            if !own.is_empty() && own.iter().all(|found| found.names(name.as_str())) {
+                break;
+            }
+            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
         }
         Ok(())
     }

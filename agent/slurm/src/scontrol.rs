@@ -13,7 +13,6 @@ use crate::reader::{Limits, ReplyReader};
 use crate::wire::{Reply, required};
 use crate::{Job, Node, NodeUpdate, Reservation, SlurmError, reservation};
 
-const REPLACEMENT_POLLS: usize = 20;
 const DEADLINE: Duration = Duration::from_secs(15);
 
 #[derive(Clone)]
@@ -139,23 +138,12 @@ impl Scontrol {
     }
 
     /// Puts the node into a reservation, unless that is gone.
-    pub async fn rebook(&self, name: &str, node: &NodeName) -> Result<(), SlurmError> {
+    pub(crate) async fn rebook(&self, name: &str, node: &NodeName) -> Result<(), SlurmError> {
         match self.reservation(name).await? {
-            Some(found) if found.is_for_all() => self.set_nodes_of_reservation(name, "Nodes=ALL").await?,
-            Some(_) => self.set_nodes_of_reservation(name, &format!("Nodes+={node}")).await?,
-            None => {}
+            Some(found) if found.is_for_all() => self.set_nodes_of_reservation(name, "Nodes=ALL").await,
+            Some(_) => self.set_nodes_of_reservation(name, &format!("Nodes+={node}")).await,
+            None => Ok(()),
         }
-        // The controller replaces a maintenance's reservation. If none follows, the maintenance was cancelled.
-        let Some(stem) = reservation::maintenance_stem(name) else { return Ok(()) };
-        for _ in 0..REPLACEMENT_POLLS {
-            let mut own = self.reservations().await?;
-            own.retain(|found| found.name.starts_with(stem));
-            if !own.is_empty() && own.iter().all(|found| found.names(node.as_str())) {
-                break;
-            }
-            tokio::time::sleep(Duration::from_secs(1)).await;
-        }
-        Ok(())
     }
 
     pub(crate) async fn delete_reservation(&self, name: &str) -> Result<(), SlurmError> {

@@ -76,7 +76,8 @@ fn idle_core_hours(lab: &Lab) -> (f64, f64) {
         (count("completed") >= HOSTS * CORES).then_some(()).ok_or_else(String::new)
     });
 
-    let (mut reboot, started) = (kube.spawn("slurm-node-agent reboot --all"), Instant::now());
+    let (mut reboot, started) =
+        (kube.spawn(format!("slurm-node-agent reboot 'n[1-{HOSTS}]'")), Instant::now());
     let (mut idle, mut sampled) = (0.0, started);
     while reboot.is_running() {
         std::thread::sleep(Duration::from_secs(1));

@@ -11,7 +11,7 @@ use sna_api::maintenance::MaintenanceOrder;
 use sna_api::member::{DrainRequest, MemberStatus};
 use sna_controller::key_request::KeyRequest;
 use sna_plan::ConditionType::{Healthy, Ready};
-use sna_plan::{HoldSource, Phase, Seconds};
+use sna_plan::{HoldSource, Phase, Seconds, is_own_reason};
 use sna_slurm::hostlist;
 
 use super::{members, versions};
@@ -82,9 +82,11 @@ fn reason(member: &NodeSetMember) -> String {
 
 fn present_reason(member: &NodeSetMember) -> String {
     let (in_slurm, work) = (member.mirror().map_or("", |mirror| &mirror.reason), member.work());
-    let is_unanswered = !member.spec.drain.is_empty() && member.current(Ready).is_none();
+    let is_unanswered = member.spec.holds().next().is_some() && member.current(Ready).is_none();
     let failure = work.and_then(|work| work.failure.as_ref()).filter(|failure| !in_slurm.contains(*failure));
     let activity = activity(member);
+    // Slurm is read later than the agent reports.
+    let is_outdated = member.phase() == Phase::Ready && is_own_reason(in_slurm);
     match (member.phase(), member.condition(Ready)) {
         (Phase::Unknown | Phase::Joining | Phase::Testing | Phase::Leaving, Some(ready)) => {
             ready.message.clone()
@@ -97,7 +99,7 @@ fn present_reason(member: &NodeSetMember) -> String {
             format!("{in_slurm}; {failure}").trim_start_matches("; ").to_owned()
         }
         _ if member.pods_left().is_some() => activity,
-        _ if !in_slurm.is_empty() => in_slurm.to_owned(),
+        _ if !in_slurm.is_empty() && !is_outdated => in_slurm.to_owned(),
         _ if is_unanswered => "a drain is requested, and the agent has not acted on it yet".to_owned(),
         _ if !activity.is_empty() => activity,
         _ => {
@@ -183,6 +185,7 @@ pub async fn list(kube: &KubeArgs, args: &MembersArgs) -> anyhow::Result<()> {
         return json(members);
     }
     match (all, members.len()) {
+        (0, _) if args.targets.selector.is_some() => output::progress("No member has those labels."),
         (0, _) => output::progress(&format!("No members in namespace {}.", client.default_namespace())),
         (_, 0) => output::progress(&format!("None of the {all} members matches.")),
         _ if args.versions => versions::print(&members),

@@ -100,9 +100,19 @@ pub async fn run(kube: &KubeArgs, args: &RolloutArgs, kind: RolloutKind) -> anyh
     .await?;
     if args.cancel || args.no_wait {
         let is = if args.cancel { "is no longer set" } else { "is set" };
-        members
-            .iter()
-            .for_each(|member| output::line(&format!("{} {is} to {}.", member.name_any(), kind.verb())));
+        for member in &members {
+            let still = member
+                .spec
+                .maintenance()
+                .filter(|order| args.cancel && order.reboot && kind != RolloutKind::Restart);
+            let but = still.map(|order| format!(" The maintenance {} still asks for a reboot.", order.name));
+            output::line(&format!(
+                "{} {is} to {}.{}",
+                member.name_any(),
+                kind.verb(),
+                but.unwrap_or_default()
+            ));
+        }
         return Ok(());
     }
     let _bar = output::Bar::start(members.len());

@@ -94,7 +94,9 @@ async fn until_done(
     let mut liveness = Liveness::new(client).await;
     while !pending.is_empty() {
         let (mut gone, mut changed) = (Vec::new(), Vec::new());
-        match tokio::time::timeout(Duration::from_secs(5), events.next()).await {
+        let event = tokio::time::timeout(Duration::from_secs(5), events.next()).await;
+        let is_quiet = event.is_err();
+        match event {
             // A Lease that comes back to life changes no member.
             Err(_) | Ok(None) => changed.extend(pending.keys().cloned()),
             Ok(Some(Err(error))) => changes.show("Kubernetes", &sna_api::client::root_cause(&error)),
@@ -133,6 +135,8 @@ async fn until_done(
                     output::line(&format!("{name} {outcome}"));
                     pending.remove(&name);
                 }
+                // Every change of a spec goes unanswered for a moment.
+                Some(WaitState::Waiting(cause)) if cause == UNANSWERED && !is_quiet => {}
                 Some(WaitState::Waiting(cause)) => changes.show(&name, &cause),
                 None => {}
             }

@@ -9,6 +9,7 @@ pub mod hung;
 pub mod identity;
 pub mod key_request;
 pub mod launches;
+pub mod maintenance;
 pub mod metrics;
 pub mod nodes;
 pub mod partitions;

@@ -242,14 +242,14 @@ impl Daemon<'_> {
     }
 
     pub fn rebook(&mut self, reservations: Vec<String>) -> ActionFuture {
-        let (scontrol, node) = (self.scontrol(), self.state.node.clone());
+        let (scontrol, node, route) =
+            (self.scontrol(), self.state.node.clone(), self.answers.slurm.route.clone());
         without_output(async move {
+            let slurm = route.context("Slurm cannot be reached")?;
             for name in reservations {
-                let rebooked = async {
-                    Ok(scontrol.as_ref().context("scontrol is not installed")?.rebook(&name, &node).await?)
-                };
-                let outcome: anyhow::Result<()> = rebooked.await;
-                outcome
+                slurm
+                    .rebook(&name, &node, scontrol.as_ref())
+                    .await
                     .with_context(|| format!("the node could not be put back into the reservation {name}"))?;
             }
             Ok(())

@@ -307,6 +307,8 @@ pub struct Orders {
     pub pool: Requests,
     /// The time of a request to reboot that passes over the reboot windows, or 0.
     pub urgent_reboot: Seconds,
+    /// What the controller's reservations for the next maintenance begin with. It ends in a dot.
+    pub next_maintenance: Option<String>,
     /// `None` without a controller that hands out the budget.
     pub rollout: Option<RolloutPolicy>,
     /// Resume a node that Slurm set DOWN for silence or a reboot.

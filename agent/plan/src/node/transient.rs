@@ -39,6 +39,8 @@ pub struct TransientState {
     pub deleting_record: bool,
     /// slurmd has not run since there was no record, so there is still none.
     pub record_is_gone: bool,
+    /// There was no record, and the node has not been open since.
+    pub record_is_new: bool,
     /// When slurmctld must have saved what was carried over into the new record.
     pub kept_until: Option<Duration>,
     /// We have deleted a record since the agent started, and how often that had to be done again.

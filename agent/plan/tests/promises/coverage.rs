@@ -164,7 +164,7 @@ structs! {
     ChecksView { findings complete sequence baseline has_idle_scripts parts pointless_tests }
     Orders {
         holds standby lent own pool rollout resume_after_outage tests medians test_request repair repaired_at
-        standby_powers_off power urgent_reboot
+        standby_powers_off power urgent_reboot next_maintenance
     }
     TestRequest { at names }
     TestOutcome { verdict score message }

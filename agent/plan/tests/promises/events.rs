@@ -415,6 +415,7 @@ impl World {
             Event::InMaintenance(held) => {
                 orders.holds.retain(|hold| hold.maintenance().is_none());
                 orders.holds.extend(held.then(|| Hold::new(HoldSource::Spec, "maintenance/tue", "work")));
+                orders.next_maintenance = (!held).then(|| "next.".to_owned());
             }
             Event::OrderRestart(delay, true) => orders.pool.restart = now + delay,
             Event::OrderRestart(delay, false) => orders.own.restart = now + delay,

@@ -77,6 +77,9 @@ fn commands_say_in_json_what_they_changed_and_can_be_repeated() {
     assert!(text(&token["token"]).starts_with("sna1."));
     assert_changes_once(&kube, &format!("token revoke {}", text(&token["id"])));
 
+    site.ctl().sh("systemctl stop slurmrestd");
+    site.new_token("cpu");
+    error_of(&site.prepare(3), join, 75);
     kube.sh("systemctl kill --signal KILL kube-apiserver; systemctl stop kube-apiserver");
     error_of(&kube, "members", 75);
     error_of(&site.host(3), join, 75);

@@ -30,6 +30,11 @@ pub fn rejoin_removed(cluster: &ChaosCluster, played: &[StepRecord]) -> Result<(
         attempt(host, &format!("{JOIN} || (($? == 3)); slurm-node-agent repaired"), PATIENCE)
             .map_err(|failure| format!("{node} could not join again: {failure}"))?;
     }
+    for step in played.iter().map(|played| &played.step).filter(|step| step.kind == Kind::ExpiredCredential) {
+        let host = cluster.workers.iter().find(|host| host.name() == step.node).unwrap();
+        attempt(host, &super::commands::commands_for(step).cure, PATIENCE)
+            .map_err(|failure| format!("{step} could not be ended: {failure}"))?;
+    }
     Ok(())
 }
 

@@ -108,7 +108,10 @@ pub fn cure(site: &Site, played: &mut StepRecord) {
         _ if is_reboot => machines::await_reboot_order(site, &played.step),
         _ => {}
     }
-    if let Some(Err(failure)) = (!cure.is_empty()).then(|| attempt(&host, &cure, CURE_PATIENCE)) {
+    // A join needs the whole control plane at once, so `rejoin_removed` may have to finish it.
+    if let Some(Err(failure)) = (!cure.is_empty()).then(|| attempt(&host, &cure, CURE_PATIENCE))
+        && played.step.kind != Kind::ExpiredCredential
+    {
         panic!("{} could not be ended: {failure}", played.step);
     }
     // The cure has withdrawn an order that still waited.

@@ -97,6 +97,20 @@ fn records_change_and_hosts_leave_under_reservations_that_lie_ahead() {
     fleet.assert_gone("n2");
     has_nodes([("=all ", "n[1,3]"), ("=some ", "n1"), (".maintenance.power.", "n[1,3]")]);
     assert_has(&fleet.cli("maintenance list"), &["Scheduled", "n2"]);
+
+    fleet.cli("release-members");
+    fleet.join(2);
+    has_nodes([("=all ", "n[1,3]"), ("=some ", "n1"), (".maintenance.power.", "n[1-3]")]);
+    fleet.runs_a_job("n2");
+    assert_has(&fleet.scontrol(&format!("show job {two_days}")), &["JobState=PENDING"]);
+    let log = fleet.host(2).sh("journalctl -u slurm-node-agent -o short-unix -g 'No hold is left' -qn 1");
+    let reserved =
+        fleet.ctl().sh(r"journalctl -u slurmctld -o short-unix -g 'Created .*power.*n\[1-3' -qn 1");
+    assert!(reserved < log, "the node opened before it was reserved:\n{log}\n{reserved}");
+    assert_error(
+        &fleet.kube().try_sh("slurm-node-agent maintenance create n1 n2 --start now --duration 1h"),
+        &["a member's name"],
+    );
     fleet.cli("maintenance cancel power");
     wait_for_reservations(&fleet, "the cancellation", |listing| !listing.contains("power"));
 }

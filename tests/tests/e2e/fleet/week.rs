@@ -77,7 +77,9 @@ fn run_the_checks_and_read_the_settings(fleet: &Fleet) {
     let output = kube.try_sh("slurm-node-agent check 'n[1-2]'");
     assert_eq!(output.code, 1, "{output}");
     assert_has(&output.stdout, &["n1:\nFAULT", "n2:\nNo check found a fault."]);
-    assert_eq!(fleet.cli("logs n1 --script fans"), "fan 3 has stopped\nrpm: 0");
+    for asked in [(); 3].map(|()| kube.spawn("slurm-node-agent logs n1 --script fans")) {
+        assert_eq!(asked.finish().stdout.trim_end(), "fan 3 has stopped\nrpm: 0");
+    }
     kube.sh("rm /lab/tmp/fault-n1; slurm-node-agent check n1 || true; slurm-node-agent resume n1 --on-host --wait");
 
     let settings = kube.json("slurm-node-agent settings n1 -o json");
@@ -85,6 +87,7 @@ fn run_the_checks_and_read_the_settings(fleet: &Fleet) {
         ("node.weight", json!(7), "pool slurm-worker-cpu"),
         ("kubernetes.heartbeat_seconds", json!(10), "/etc/slurm-node-agent/conf.d/01-fleet.toml"),
         ("host.root", json!("/"), "default"),
+        ("reserved.cores", json!(0), "default"),
     ] {
         let row = json!({"name": name, "value": value, "source": source});
         assert!(settings.as_array().unwrap().contains(&row), "no {row} in {settings}");

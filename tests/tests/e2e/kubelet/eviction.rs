@@ -51,6 +51,7 @@ pub fn comes_before_a_reboot(cluster: &Cluster) {
     host.wait_until_off();
     assert_eq!(cluster.kubectl("get pod web --ignore-not-found"), "");
     host.boot();
+    host.start_kubelet();
     let output = reboot.finish();
     assert!(output.success(), "{output}");
     wait_for("the uncordon", || (!is_cordoned()).then_some(()).ok_or_else(String::new));

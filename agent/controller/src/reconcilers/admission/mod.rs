@@ -3,6 +3,7 @@
 mod requesters;
 mod survey;
 
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,21 +11,22 @@ use anyhow::anyhow;
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::ResourceExt;
-use kube::api::PostParams;
+use kube::api::{ListParams, PostParams};
 use kube::runtime::controller::{Action, Config};
 use kube::runtime::{Controller, watcher};
 use serde_json::json;
-use sna_api::client::call;
+use sna_api::client::{KubeError, call, call_opt};
 use sna_api::events::Event;
 use sna_api::names::{Component, NO_ROUTE_TO_PODS_ANNOTATION, NodeName, POOL_LABEL, host_object};
 use sna_api::request::JoinAnswer;
 use sna_api::token::HOST_TOKEN_SECONDS;
-use sna_api::{HostPool, JoinRequest, NodeSetMember};
+use sna_api::{HostMaintenance, HostPool, JoinRequest, NodeSetMember};
 
 use self::requesters::{JoinError, Requester, refuse};
 use self::survey::Surveyor;
 use crate::shared::context::{Context, PoolConnection, ReconcileError, delete};
 use crate::shared::identity::{self, HostAccess, MemberBeforeJoin, annotation};
+use crate::shared::maintenance::{self, MaintenanceWindow};
 use crate::shared::{problem, slinky, watching};
 
 /// Seconds. `join` waits longer, and clocks may differ a little.
@@ -66,26 +68,22 @@ async fn reconcile(request: &JoinRequest, context: &Context, surveyor: &Surveyor
     }
     // An identity that nobody collects would hold the name.
     if request.status.is_none() && age < ANSWER_WITHIN {
+        let node = &request.spec.node;
+        let refusal = |refusal: String| {
+            tracing::info!(node, refusal, "Refused a join request.");
+            context.metrics.answered_join(false);
+            JoinAnswer { refusal: Some(refusal), ..JoinAnswer::default() }
+        };
         let answer = match answer(context, request, surveyor).await {
             Ok(answer) => answer,
-            Err(JoinError::Refused(refusal)) => {
-                tracing::info!(node = request.spec.node, refusal, "Refused a join request.");
-                context.metrics.answered_join(false);
-                JoinAnswer { refusal: Some(refusal), ..JoinAnswer::default() }
-            }
+            Err(JoinError::Refused(cause)) => refusal(cause),
+            Err(JoinError::Outage(cause)) => JoinAnswer { outage: true, ..refusal(cause) },
             Err(JoinError::LeaseIsLive(seconds)) => {
-                let node = &request.spec.node;
-                let refusal = format!(
+                let cause = format!(
                     "The name {node} is in use by an agent whose Lease has not expired yet. Stop that agent, or \
                      run `slurm-node-agent readmit {node}` first."
                 );
-                tracing::info!(node, refusal, "Refused a join request.");
-                context.metrics.answered_join(false);
-                JoinAnswer {
-                    refusal: Some(refusal),
-                    retry_after_seconds: Some(seconds),
-                    ..JoinAnswer::default()
-                }
+                JoinAnswer { retry_after_seconds: Some(seconds), ..refusal(cause) }
             }
             Err(JoinError::Failed(error)) => return Err(error),
         };
@@ -241,7 +239,7 @@ async fn check_slurm(
 ) -> Result<bool, JoinError> {
     let unreadable = |error: String| {
         let pool = &request.spec.pool;
-        JoinError::Refused(format!("Slurm cannot be read: {error}. See `kubectl describe hostpool {pool}`."))
+        JoinError::Outage(format!("Slurm cannot be read: {error}. See `kubectl describe hostpool {pool}`."))
     };
     let is_ours = |found: &sna_slurm::Node| request.spec.addresses.contains(&found.address);
     let rest = connection.rest.as_ref().map_err(|error| unreadable(error.clone()))?;
@@ -310,6 +308,9 @@ async fn grant(
         let annotations = json!({NO_ROUTE_TO_PODS_ANNOTATION: (!is_marked).then_some("true")});
         context.patch(&member, json!({"metadata": {"annotations": annotations}})).await?;
     }
+    if !request.spec.login {
+        tell_of_maintenance(context, &member).await?;
+    }
     let name = host_object(node);
     let made_for = account.as_ref().map(|old| old.annotations().get(annotation::REQUEST));
     let resumed = made_for == Some(request.metadata.uid.as_ref());
@@ -336,4 +337,17 @@ async fn grant(
     let text = format!("The host was given its own credential at the request of {by}.");
     context.publish_event(&member, Event::normal("Admitted", text)).await;
     Ok(token)
+}
+
+/// Before its agent runs, which then keeps the new record closed until that is reserved.
+async fn tell_of_maintenance(context: &Context, member: &NodeSetMember) -> Result<(), KubeError> {
+    let listed = call_opt(context.api::<HostMaintenance>().list(&ListParams::default())).await?;
+    let order = {
+        let windows = listed.into_iter().flatten().map(|it| Rc::new(MaintenanceWindow::new(Arc::new(it))));
+        maintenance::order(&windows.collect::<Vec<_>>(), member, sna_api::now())
+    };
+    if order.is_some() && member.spec.maintenance().is_none() {
+        context.patch(member, json!({"spec": {"assigned": {"maintenance": order}}})).await?;
+    }
+    Ok(())
 }

@@ -22,6 +22,8 @@ pub enum JoinError {
     Refused(String),
     /// For this many seconds more, unless that agent still runs.
     LeaseIsLive(u32),
+    /// Like `Refused`, for a cause that may pass.
+    Outage(String),
     Failed(anyhow::Error),
 }
 

@@ -13,8 +13,8 @@ use sna_plan::{Phase, Seconds};
 use sna_slurm::{Job, MAX_CLOCK_SKEW, PLANNED_PREFIX, Reservation, Rest, SlurmError, hostlist};
 use tokio::time::Instant;
 
-use super::window::MaintenanceWindow;
 use crate::shared::election::Term;
+use crate::shared::maintenance::MaintenanceWindow;
 use crate::shared::throttle::Throttle;
 
 const REREAD: Duration = Duration::from_secs(10);

@@ -4,7 +4,6 @@
 mod bookings;
 mod orders;
 mod status;
-mod window;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -22,8 +21,8 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use self::bookings::ClusterBookings;
-use self::window::MaintenanceWindow;
 use crate::shared::context::Context;
+use crate::shared::maintenance::MaintenanceWindow;
 use crate::shared::watching;
 
 /// A pass that finds nothing to do reads only memory.
@@ -50,7 +49,7 @@ impl MaintenanceCache {
 
 fn nodes(context: &Context) -> Vec<Arc<NodeSetMember>> {
     let mut members = context.members.state();
-    members.retain(|member| member.has_joined() && !member.is_login());
+    members.retain(|member| member.has_host() && !member.is_login());
     members
 }
 

@@ -13,9 +13,9 @@ use sna_plan::{Seconds, one_line};
 use sna_slurm::hostlist;
 
 use super::bookings::{BookingKey, BookingState, ClusterBookings};
-use super::window::MaintenanceWindow;
 use crate::shared::context::Context;
 use crate::shared::election::Leadership;
+use crate::shared::maintenance::MaintenanceWindow;
 
 const MAX_LISTED_JOBS: usize = 50;
 
@@ -69,8 +69,8 @@ fn status(
         said.push(among("Failed, as `slurm-node-agent status NAME` explains", &has_failed));
     }
     let known: BTreeSet<String> = members.iter().map(|member| member.name_any()).collect();
-    said.push(sentence("Not members that Slurm runs jobs on", window.hosts.difference(&known)));
-    said.push(window.problem.as_ref().map(|problem| format!("Correct spec.hosts: {problem}.")));
+    said.insert(0, sentence("Not members that Slurm runs jobs on", window.hosts.difference(&known)));
+    said.insert(0, window.problem.as_ref().map(|problem| format!("Correct spec.hosts: {problem}.")));
     said.extend(states.iter().map(|state| state.problem.clone()));
     let mut overlaps: Vec<_> = states.iter().flat_map(|state| &state.overlaps).collect();
     overlaps.sort_by_key(|(job, _)| (Reverse(job.ends_by().unwrap_or(u64::MAX)), job.job_id));

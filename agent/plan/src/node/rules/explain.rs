@@ -38,6 +38,9 @@ impl NodeReconciler<'_> {
             Some(Err(error)) => {
                 format!("The host cannot {then} until Slurm lists its jobs and reservations: {error}")
             }
+            Some(Ok([one])) if one.starts_with("reservation ") => format!(
+                "Waiting for {one}, which names the node, to end or be deleted. The host will then {then}"
+            ),
             Some(Ok([one])) => format!("Waiting for {one}, which names the node. The host will then {then}"),
             Some(Ok(many @ [_, ..])) => {
                 let many = one_line(&many.join(", "), 300);

@@ -184,6 +184,11 @@ impl NodeReconciler<'_> {
             }
             Action::Rebook(names) => {
                 self.saved.bookings.retain(|name| !names.contains(name));
+                let names: Vec<_> =
+                    names.iter().map(String::as_str).filter(|it| !it.ends_with('.')).collect();
+                if names.is_empty() {
+                    return;
+                }
                 let names = crate::one_line(&names.join(", "), 300);
                 Event::normal("Rebooked", format!("The node is back in these reservations: {names}."))
             }

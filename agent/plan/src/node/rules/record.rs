@@ -145,6 +145,13 @@ impl NodeReconciler<'_> {
         self.once_stopped(Action::DeleteRecord)
     }
 
+    /// A new record is in no reservation. Takes in a fresh reading.
+    pub fn book_new_record(&mut self, record: &SlurmNode) {
+        let next = self.observed.orders.next_maintenance.as_ref().filter(|_| self.transient.record_is_new);
+        self.saved.bookings.extend(next.cloned());
+        self.transient.record_is_new &= next.is_none() && record.closed();
+    }
+
     /// For a record that is to stay. The node opens only afterwards, so that no job runs into a reservation.
     pub fn rebook(&self) -> Option<Action> {
         let stays = !self.is_rebuilding() && self.saved.leave.is_none();
@@ -200,7 +207,7 @@ impl NodeReconciler<'_> {
     /// Takes in a fresh reading without a record.
     pub fn observe_missing_record(&mut self) {
         let (rebuilt, had_record) = (self.is_rebuilding(), self.saved.ownership.observe_missing());
-        self.transient.kept_until = None;
+        (self.transient.kept_until, self.transient.record_is_new) = (None, true);
         if had_record && !rebuilt && self.saved.leave.is_none() && !self.is_sidecar() {
             let text = "Someone deleted the node in Slurm, so the agent registers it again. To take a host out \
                  for good, run `slurm-node-agent remove`.";

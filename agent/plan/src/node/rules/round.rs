@@ -249,6 +249,7 @@ impl NodeReconciler<'_> {
         match lookup {
             NodeLookup::Found(record) => {
                 self.observe_old_record(record);
+                self.book_new_record(record);
                 return self.observe_ownership(record);
             }
             NodeLookup::Missing if self.transient.read.host_was_ready => self.observe_missing_record(),

@@ -110,6 +110,9 @@ spec:
                 default: false
                 description: The member was there before this request.
                 type: boolean
+              outage:
+                description: The refusal is due to an outage, so another try may succeed.
+                type: boolean
               paths:
                 description: "In the answer to a check: whom the host should try to reach."
                 nullable: true

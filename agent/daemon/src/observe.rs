@@ -225,6 +225,7 @@ impl Daemon<'_> {
                     .leave_order()
                     .map(|order| if order.force { Leave::Force } else { Leave::Graceful }),
                 deleted: member.metadata.deletion_timestamp.is_some(),
+                has_other_agent: cluster.has_other_agent && !*self.to_kubernetes.may_write.borrow(),
                 moving: member.is_moving(),
                 machine: member.agent().map(|agent| agent.machine.clone()).unwrap_or_default(),
                 work: member.work().map(|work| (work.begun, work.away, work.repairs)).unwrap_or_default(),

@@ -190,7 +190,9 @@ impl JoinClient {
             {
                 // The controller may be a moment behind something that was just mended.
                 Some(ready) if is_false(ready) && started.elapsed() > Duration::from_secs(2) => {
-                    bail!("the pool {name} is not ready: {}", ready.message.trim_end_matches('.'))
+                    let cause =
+                        format!("the pool {name} is not ready: {}", ready.message.trim_end_matches('.'));
+                    Err(if ready.reason == "SlurmUnreachable" { try_again(cause) } else { anyhow!(cause) })
                 }
                 Some(ready) if is_true(ready) => Ok(Some(pool)),
                 _ => Ok(None),

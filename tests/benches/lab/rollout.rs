@@ -40,7 +40,7 @@ pub fn run() -> bool {
 
 /// Also returns the rollout's minutes.
 fn idle_core_hours(lab: &Lab) -> (f64, f64) {
-    let (kube, ctl) = (lab.kube().within(Duration::from_secs(1800)), lab.ctl());
+    let [kube, ctl] = [lab.kube(), lab.ctl()].map(|host| host.within(Duration::from_secs(1800)));
     lab.set_slurm_conf(&[
         ("SchedulerParameters", "batch_sched_delay=0,bf_interval=3,bf_max_job_test=1000"),
         ("MinJobAge", "3600"),

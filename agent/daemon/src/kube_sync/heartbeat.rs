@@ -9,6 +9,7 @@ use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 use sna_api::client::{Credentials, KubeError, call};
+use sna_api::lease::LeaseRenewal;
 use sna_api::names::{PRODUCT, host_object};
 use sna_api::token::{self, HOST_TOKEN_SECONDS, TokenClaims};
 use tokio::sync::watch;
@@ -100,8 +101,12 @@ impl KubeSync {
         let params = PatchParams { field_manager: Some(PRODUCT.to_owned()), ..PatchParams::default() };
         let leases = Api::<Lease>::default_namespaced(client.clone());
         let (name, may_write) = (host_object(self.node.as_str()), *self.may_write.borrow());
+        let others = if may_write { None } else { call(LeaseRenewal::get(client, &name)).await? };
+        let is_live = others.is_some_and(|renewal| renewal.is_live_at(sent.as_second()));
+        self.cluster
+            .send_if_modified(|cluster| std::mem::replace(&mut cluster.has_other_agent, is_live) != is_live);
         if !may_write {
-            return call(leases.get(&name)).await.map(drop);
+            return Ok(());
         }
         let lease = call(leases.patch(&name, &params, &Patch::Merge(patch))).await?;
 

@@ -24,6 +24,8 @@ pub struct KubeCache {
     pub member: Option<Option<Arc<NodeSetMember>>>,
     /// `member` is from a watch that still runs.
     pub member_is_watched: bool,
+    /// The Lease is live, while this machine only reads it.
+    pub has_other_agent: bool,
     pub pool_config: Option<Arc<PoolConfig>>,
     /// The pool that `pool_config` is from.
     pub config_pool: String,

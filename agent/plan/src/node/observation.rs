@@ -361,6 +361,8 @@ pub struct MemberView {
     pub grant: Option<Grant>,
     pub leave: Option<Leave>,
     pub deleted: bool,
+    /// Its Lease is live, and this machine is not the one that renews it.
+    pub has_other_agent: bool,
     /// The controller has seen that `spec.nodeSet` changed.
     pub moving: bool,
     /// The machine that last wrote the status.

@@ -171,7 +171,7 @@ structs! {
     Requests { reboot restart }
     RolloutPolicy { paused repair_reboots min_ready_seconds }
     KubeView { contact member mirror foreign_drain }
-    MemberView { generation grant leave deleted moving machine work has_pods may_repair faults_elsewhere waiting_jobs }
+    MemberView { generation grant leave deleted moving machine work has_pods may_repair faults_elsewhere waiting_jobs has_other_agent }
     Grant { id work }
     // The step reads no other part of these three.
     PowerOrder { cause boot since; .. }

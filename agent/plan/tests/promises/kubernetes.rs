@@ -25,6 +25,8 @@ pub struct Kubernetes {
     /// The pool that the status names.
     reported_pool: u32,
     pub budget_is_spent: bool,
+    /// The machine that the disk is from renews the Lease, and runs no slurmd.
+    pub original_is_alive: bool,
     pub spec: Spec,
     pub member: MemberView,
     pub mirror: NodeLookup,
@@ -59,6 +61,7 @@ impl World {
                 ..(**record).clone()
             };
         }
+        kube.member.has_other_agent = self.has_rival || kube.original_is_alive;
         kube.member.moving = kube.spec.pool != kube.reported_pool;
         if let Some(work) = kube.status.as_ref().map(|status| &status.work) {
             let has_turn = kube.member.grant.is_some() || kube.member.may_repair;

@@ -126,6 +126,16 @@ fn a_drain_that_is_put_back_late_yields_to_a_newer_one() {
 }
 
 #[test]
+fn a_copy_leaves_the_name_to_an_original_whose_slurmd_is_stopped() {
+    let mut world = after(&[PowerCut, NewBoard]);
+    world.kubernetes.original_is_alive = true;
+    assert!(!world.then(&[MINUTE, PowerOn, MINUTE]).takes_jobs());
+    assert!(world.node().attributes.instance_id.starts_with("machine0"));
+    world.kubernetes.original_is_alive = false;
+    assert!(world.then(&[MINUTE]).takes_jobs());
+}
+
+#[test]
 fn a_second_new_board_serves_before_the_first_is_recorded() {
     for contact in [KubeContact::Current, KubeContact::Unreachable] {
         let mut world = after(&[Kubernetes(KubeContact::Unreachable), HostBroken(true)]);

@@ -84,6 +84,8 @@ fn run(cluster: &ChaosCluster, seed: u64, steps: &[Step], longest_job: u32) -> O
         injector::play(&cluster.site, steps)
     });
     let over = Instant::now();
+    // Otherwise some host would always be at its test.
+    cluster.site.set_pool(r#"{"tests": {"whenIdle": []}}"#);
     let converged = convergence::rejoin_removed(cluster, &played)
         .and_then(|()| convergence::converge(cluster, &mut played));
     let converged_in = over.elapsed();

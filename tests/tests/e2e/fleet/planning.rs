@@ -100,7 +100,7 @@ fn records_change_and_hosts_leave_under_reservations_that_lie_ahead() {
 
     fleet.cli("release-members");
     fleet.join(2);
-    has_nodes([("=all ", "n[1,3]"), ("=some ", "n1"), (".maintenance.power.", "n[1-3]")]);
+    has_nodes([("=all ", "n[1-3]"), ("=some ", "n1"), (".maintenance.power.", "n[1-3]")]);
     fleet.runs_a_job("n2");
     assert_has(&fleet.scontrol(&format!("show job {two_days}")), &["JobState=PENDING"]);
     let log = fleet.host(2).sh("journalctl -u slurm-node-agent -o short-unix -g 'No hold is left' -qn 1");

@@ -58,6 +58,28 @@ fn a_clone_leaves_the_original_alone_without_kubernetes() {
     boot_a_clone(site);
 }
 
+#[test]
+fn a_clone_leaves_the_name_to_an_original_whose_slurmd_is_stopped() {
+    let site = Site::new();
+    site.prepare(1).write("/etc/slurm-node-agent/conf.d/01.toml", "kubernetes.heartbeat_seconds = 10");
+    let (original, clone) = (site.host(1), site.host(2));
+    original.sh(format!("{JOIN}; systemctl mask --now --runtime slurmd"));
+    let says = |text: &str| {
+        wait_for(&format!("the clone to say {text:?}"), || {
+            let said = clone.try_sh("slurm-node-agent status").to_string();
+            let has_read =
+                clone.try_sh("journalctl -u slurm-node-agent -g 'connected to Kubernetes'").success();
+            if has_read && said.contains(text) { Ok(()) } else { Err(said) }
+        })
+    };
+    clone.boot_clone_of(&original);
+    says("has stopped renewing its Lease");
+    original.sh("systemctl unmask --runtime slurmd; systemctl start slurmd");
+    says("belongs to another machine");
+    assert_eq!(clone.sh("systemctl show slurmd -P ExecMainStartTimestampMonotonic"), "0");
+    site.runs_a_job("n1");
+}
+
 fn boot_a_clone(site: &Site) {
     let (original, clone) = (site.join(1), site.host(2));
     let job = site.start_job(site.name(1));

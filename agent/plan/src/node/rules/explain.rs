@@ -56,6 +56,10 @@ impl NodeReconciler<'_> {
     pub fn explain(&self, phase: Phase) -> String {
         let (ownership, diagnosis) = (&self.saved.ownership, &self.transient.slurmd.diagnosis);
         let (contact, complete) = (self.observed.kubernetes.contact, self.observed.checks.complete);
+        if self.may_be_a_copy() && !self.name_is_taken() {
+            return "This disk comes from another machine. The host waits until that one has stopped renewing \
+                 its Lease".to_owned();
+        }
         if self.name_is_taken() {
             return self.name_taken_message();
         }

@@ -59,6 +59,9 @@ impl NodeReconciler<'_> {
             return;
         }
         let Some(identity) = self.judge_identity() else { return };
+        if identity == NodeIdentity::Ours && self.may_be_a_copy() {
+            return;
+        }
         if identity == NodeIdentity::Taken && !self.name_is_taken() {
             self.events.push(Event::warning("NameTaken", self.name_taken_message()));
         }
@@ -84,6 +87,13 @@ impl NodeReconciler<'_> {
             self.saved.former_machines.clear();
         }
         self.saved.claiming &= !(is_recorded && (record_agrees || self.transient.mark_failed_at.is_some()));
+    }
+
+    /// The original's slurmd may be stopped for a moment, as it is to re-register.
+    pub fn may_be_a_copy(&self) -> bool {
+        let may_be_alive = self.awaits_kubernetes()
+            || self.hears_kubernetes() && self.member().is_some_and(|member| member.has_other_agent);
+        self.disk_has_moved() && self.observed.machine.from_firmware && may_be_alive
     }
 
     /// `None` if this reading does not tell.

@@ -28,7 +28,7 @@ fn join() -> Fleet {
         install_script(
             &host,
             &format!("{CHECKS}/fans"),
-            "echo >>/lab/tmp/fans-$SLURMD_NODENAME; ! cat /lab/tmp/fault-$SLURMD_NODENAME 2>/dev/null || exit 2",
+            "date +%s >>/lab/tmp/fans-$SLURMD_NODENAME; ! cat /lab/tmp/fault-$SLURMD_NODENAME 2>/dev/null || exit 2",
         );
         host.sh(JOIN);
     }
@@ -146,25 +146,27 @@ fn hold_a_window(fleet: &Fleet) {
             .ok_or(shown.join("\n"))
     });
 
-    let start: u64 = kube.sh("date +%s").parse::<u64>().unwrap() + 75;
+    let start: u64 = kube.sh("date +%s").parse::<u64>().unwrap() + 85;
     let moved =
         fleet.cli(&format!("maintenance move firmware --start $(date -ud @{start} +%FT%TZ) --duration 1m"));
     assert_has(&moved, &["Slurm starts no job", &format!("job {} (root, ends by", overlapping.id())]);
     let long = fleet.submit_job("n1");
     ctl.sh("sbatch -Q -W -J stream -w n1 --mem 1 -t 1 -D /tmp -o /dev/null --wrap true");
     overlapping.finish();
-    let (hooks, checks) = (hook_runs(fleet, "before-reboot").len(), || kube.sh("wc -l </lab/tmp/fans-n1"));
+    let hooks = hook_runs(fleet, "before-reboot").len();
     let status = || kube.json("slurm-node-agent maintenance list -o json")[0]["status"].clone();
-    wait_for_within(Duration::from_secs(90), "the window", || {
+    wait_for_within(Duration::from_secs(100), "the window", || {
         Some(status()).filter(|status| status["phase"] == "Active").ok_or_else(String::new)
     });
     fleet.boot_hosts_until("the reboots", || !text(&status()["message"]).contains("Still to reboot"));
     assert_eq!(hook_runs(fleet, "before-reboot").len(), hooks + 2);
-    let before = checks();
     fleet.boot_hosts_until("the end", || status()["phase"] == "Finished");
     long.wait_until_running();
+    let opened: u64 = ctl.sh(format!("SLURM_TIME_FORMAT=%s squeue -hj {} -o %S", long.id())).parse().unwrap();
     long.finish();
-    assert_ne!(checks(), before, "the window did not end with the checks");
+    let checks = kube.sh("cat /lab/tmp/fans-n1");
+    let is_final = |at: &str| (start + 60..=opened).contains(&at.parse().unwrap());
+    assert!(checks.lines().any(is_final), "no check between {start} + 60 and {opened}: {checks}");
 
     let jobs = ctl.sh("SLURM_TIME_FORMAT=%s squeue -h -t completed -w 'n[1-2]' -o '[%S, %e, %i]'");
     for job in jobs.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()) {

@@ -129,7 +129,7 @@ fn in_chromium_it_is_readable_with_8_and_with_5000_hosts() {
         assert!(number("height") <= screens * 800, "{found}");
     }
     for pictures in std::env::var("SNA_PICTURES").iter() {
-        for (hosts, per_switch, height) in [(8, 4, 800), (640, 32, 1160), (5000, 32, 2400)] {
+        for (hosts, per_switch, height) in [(8, 4, 800), (640, 32, 1170), (5000, 32, 2400)] {
             write("page.html", page(hosts, per_switch, "admin: replace a fan"));
             let [size, file] = [
                 format!("--window-size=1280,{height}"),

@@ -110,8 +110,14 @@ fn unsupervised(name: &str, error: &std::io::Error) -> Box<Fault> {
 
 fn verdict(name: &str, exit: ScriptExit, timeout: Duration) -> ProbeVerdict {
     let device = format!("script {name}");
-    let fault =
-        |what: &str| Fault::new(Check::Script, &device, &one_line(what, 200), "`slurm-node-agent logs --script` shows its output");
+    let fault = |what: &str| {
+        Fault::new(
+            Check::Script,
+            &device,
+            &one_line(what, 200),
+            "`slurm-node-agent logs --script` shows its output",
+        )
+    };
     let unknown = |what: &str| ProbeVerdict::Partial(vec![fault(what).kind("unknown").minor()]);
     let unable = |why: &str| {
         ProbeVerdict::CannotRun(refused(name, why, "check its #! line and the programs that it calls"))

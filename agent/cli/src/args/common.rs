@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::ensure;
@@ -60,6 +61,15 @@ impl Targets {
         }
         Ok(names)
     }
+}
+
+#[derive(Args)]
+pub struct MachineArgs {
+    /// Read sys/ and proc/ under this folder instead
+    #[arg(long, value_name = "DIR")]
+    pub root: Option<PathBuf>,
+    #[command(flatten)]
+    pub format: OutputArgs,
 }
 
 #[derive(Args)]

@@ -15,7 +15,7 @@ use clap_complete::Shell;
 use sna_api::names::{NodeName, check_reason, check_requester};
 use sna_metrics::Listen;
 
-pub use self::common::{OutputArgs, OutputFormat, Targets, WaitArgs, mentions_json, wants_json};
+pub use self::common::{MachineArgs, OutputArgs, OutputFormat, Targets, WaitArgs, mentions_json, wants_json};
 use self::common::{duration, https_url, object_name};
 pub use self::faults::{HistoryArgs, PeerArgs, RepairedArgs, SupportArgs, TestArgs};
 pub use self::listing::{ListFormat, MembersArgs, ReportArgs, StatusArgs};
@@ -445,15 +445,6 @@ pub struct SidecarArgs {
     pub name: Option<NodeName>,
     #[command(flatten)]
     pub serve: ServeArgs,
-}
-
-#[derive(Args)]
-pub struct MachineArgs {
-    /// Read sys/ and proc/ under this folder instead
-    #[arg(long, value_name = "DIR")]
-    pub root: Option<PathBuf>,
-    #[command(flatten)]
-    pub format: OutputArgs,
 }
 
 #[derive(Args)]

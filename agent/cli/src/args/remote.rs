@@ -3,8 +3,7 @@
 use clap::{ArgGroup, Args};
 use sna_api::names::NodeName;
 
-use super::MachineArgs;
-use super::common::{OutputArgs, Targets, WaitArgs};
+use super::common::{MachineArgs, OutputArgs, Targets, WaitArgs};
 
 #[derive(Args)]
 pub struct AcceptArgs {

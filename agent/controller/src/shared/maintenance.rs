@@ -10,7 +10,7 @@ use sna_api::maintenance::{HostMaintenance, MaintenanceOrder};
 use sna_plan::{Seconds, UtcTime};
 use sna_slurm::hostlist;
 
-pub struct MaintenanceWindow {
+pub struct ExpandedMaintenance {
     pub object: Arc<HostMaintenance>,
     pub name: String,
     pub start: Seconds,
@@ -20,7 +20,7 @@ pub struct MaintenanceWindow {
     pub problem: Option<String>,
 }
 
-impl MaintenanceWindow {
+impl ExpandedMaintenance {
     pub fn new(object: Arc<HostMaintenance>) -> Self {
         let expanded = hostlist::expand(&object.spec.hosts.join(","));
         Self {
@@ -58,14 +58,14 @@ impl MaintenanceWindow {
 }
 
 /// Withdrawing the request now would open a host whose hook has half run.
-fn is_in_its_reboot(window: &MaintenanceWindow, member: &NodeSetMember) -> bool {
+fn is_in_its_reboot(window: &ExpandedMaintenance, member: &NodeSetMember) -> bool {
     let asked = window.begun_on(member).map_or(0, MaintenanceOrder::reboot_at);
     asked > 0 && member.work().is_some_and(|work| work.away || work.begun && member.rebooted_for() < asked)
 }
 
 /// One that has begun goes before one that lies ahead, and of those that have begun, one with a reboot goes first.
 pub fn order(
-    windows: &[Rc<MaintenanceWindow>],
+    windows: &[Rc<ExpandedMaintenance>],
     member: &NodeSetMember,
     now: Seconds,
 ) -> Option<MaintenanceOrder> {
@@ -81,10 +81,10 @@ mod tests {
 
     use super::*;
 
-    fn window(name: &str, start: Seconds, minutes: u32, reboot: bool) -> Rc<MaintenanceWindow> {
+    fn window(name: &str, start: Seconds, minutes: u32, reboot: bool) -> Rc<ExpandedMaintenance> {
         let spec = json!({"hosts": ["n[1-2]"], "start": format_time(start), "durationMinutes": minutes, "reboot": reboot});
         let object = serde_json::from_value(json!({"metadata": {"name": name}, "spec": spec})).unwrap();
-        Rc::new(MaintenanceWindow::new(Arc::new(object)))
+        Rc::new(ExpandedMaintenance::new(Arc::new(object)))
     }
 
     fn member(name: &str, order: Option<&MaintenanceOrder>, work: serde_json::Value) -> NodeSetMember {

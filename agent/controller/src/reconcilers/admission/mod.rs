@@ -26,7 +26,7 @@ use self::requesters::{JoinError, Requester, refuse};
 use self::survey::Surveyor;
 use crate::shared::context::{Context, PoolConnection, ReconcileError, delete};
 use crate::shared::identity::{self, HostAccess, MemberBeforeJoin, annotation};
-use crate::shared::maintenance::{self, MaintenanceWindow};
+use crate::shared::maintenance::{self, ExpandedMaintenance};
 use crate::shared::{problem, slinky, watching};
 
 /// Seconds. `join` waits longer, and clocks may differ a little.
@@ -343,7 +343,7 @@ async fn grant(
 async fn tell_of_maintenance(context: &Context, member: &NodeSetMember) -> Result<(), KubeError> {
     let listed = call_opt(context.api::<HostMaintenance>().list(&ListParams::default())).await?;
     let order = {
-        let windows = listed.into_iter().flatten().map(|it| Rc::new(MaintenanceWindow::new(Arc::new(it))));
+        let windows = listed.into_iter().flatten().map(|it| Rc::new(ExpandedMaintenance::new(Arc::new(it))));
         maintenance::order(&windows.collect::<Vec<_>>(), member, sna_api::now())
     };
     if order.is_some() && member.spec.maintenance().is_none() {

@@ -14,7 +14,7 @@ use sna_slurm::{Job, MAX_CLOCK_SKEW, PLANNED_PREFIX, Reservation, Rest, SlurmErr
 use tokio::time::Instant;
 
 use crate::shared::election::Term;
-use crate::shared::maintenance::MaintenanceWindow;
+use crate::shared::maintenance::ExpandedMaintenance;
 use crate::shared::throttle::Throttle;
 
 const REREAD: Duration = Duration::from_secs(10);
@@ -78,7 +78,7 @@ impl Booking {
 
 /// `members` are those of one Slurm cluster.
 pub fn wanted(
-    windows: &[Rc<MaintenanceWindow>],
+    windows: &[Rc<ExpandedMaintenance>],
     members: &[&NodeSetMember],
     now: Seconds,
 ) -> BTreeMap<BookingKey, Booking> {

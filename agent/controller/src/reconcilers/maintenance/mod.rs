@@ -22,7 +22,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use self::bookings::ClusterBookings;
 use crate::shared::context::Context;
-use crate::shared::maintenance::MaintenanceWindow;
+use crate::shared::maintenance::ExpandedMaintenance;
 use crate::shared::watching;
 
 /// A pass that finds nothing to do reads only memory.
@@ -30,17 +30,17 @@ const INTERVAL: Duration = Duration::from_secs(1);
 
 struct MaintenanceCache {
     objects: Store<HostMaintenance>,
-    expanded: RefCell<Vec<Rc<MaintenanceWindow>>>,
+    expanded: RefCell<Vec<Rc<ExpandedMaintenance>>>,
 }
 
 impl MaintenanceCache {
     /// Those that are not known to have finished.
-    fn windows(&self) -> Vec<Rc<MaintenanceWindow>> {
+    fn windows(&self) -> Vec<Rc<ExpandedMaintenance>> {
         let (old, mut objects) = (self.expanded.take(), self.objects.state());
         objects.retain(|object| !object.has_finished());
         let expand = |object: Arc<HostMaintenance>| {
             let known = old.iter().find(|window| Arc::ptr_eq(&window.object, &object));
-            known.cloned().unwrap_or_else(|| Rc::new(MaintenanceWindow::new(object)))
+            known.cloned().unwrap_or_else(|| Rc::new(ExpandedMaintenance::new(object)))
         };
         self.expanded.replace(objects.into_iter().map(expand).collect());
         self.expanded.borrow().clone()

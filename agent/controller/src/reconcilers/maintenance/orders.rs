@@ -11,12 +11,12 @@ use sna_api::maintenance::MaintenanceOrder;
 
 use crate::shared::context::{Context, PARALLEL_WRITES};
 use crate::shared::election::Leadership;
-use crate::shared::maintenance::{MaintenanceWindow, order};
+use crate::shared::maintenance::{ExpandedMaintenance, order};
 
 pub async fn reconcile(
     context: &Context,
     led: &Leadership,
-    windows: &[Rc<MaintenanceWindow>],
+    windows: &[Rc<ExpandedMaintenance>],
     members: &[Arc<NodeSetMember>],
 ) {
     let now = sna_api::now();

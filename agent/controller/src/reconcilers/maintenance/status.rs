@@ -15,7 +15,7 @@ use sna_slurm::hostlist;
 use super::bookings::{BookingKey, BookingState, ClusterBookings};
 use crate::shared::context::Context;
 use crate::shared::election::Leadership;
-use crate::shared::maintenance::MaintenanceWindow;
+use crate::shared::maintenance::ExpandedMaintenance;
 
 const MAX_LISTED_JOBS: usize = 50;
 
@@ -26,7 +26,7 @@ fn sentence<'a>(what: &str, names: impl Iterator<Item = &'a String>) -> Option<S
 }
 
 fn status(
-    window: &MaintenanceWindow,
+    window: &ExpandedMaintenance,
     members: &[&NodeSetMember],
     states: &[&BookingState],
     now: Seconds,
@@ -93,7 +93,7 @@ fn status(
 pub async fn write(
     context: &Context,
     led: &Leadership,
-    window: &MaintenanceWindow,
+    window: &ExpandedMaintenance,
     everyone: &[Arc<NodeSetMember>],
     clusters: &BTreeMap<String, ClusterBookings>,
 ) {

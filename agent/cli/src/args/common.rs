@@ -63,6 +63,17 @@ impl Targets {
     }
 }
 
+// For a command that may open the nodes.
+#[derive(Args)]
+pub struct ReopenArgs {
+    #[command(flatten)]
+    pub targets: Targets,
+    #[command(flatten)]
+    pub wait: WaitArgs,
+    #[command(flatten)]
+    pub format: OutputArgs,
+}
+
 #[derive(Args)]
 pub struct MachineArgs {
     /// Read sys/ and proc/ under this folder instead

@@ -81,16 +81,6 @@ pub struct PeerArgs {
 }
 
 #[derive(Args)]
-pub struct RepairedArgs {
-    #[command(flatten)]
-    pub targets: Targets,
-    #[command(flatten)]
-    pub wait: WaitArgs,
-    #[command(flatten)]
-    pub format: OutputArgs,
-}
-
-#[derive(Args)]
 pub struct HistoryArgs {
     /// Hosts or Slurm hostlists, whose incidents are then shown in full [default: every host, in brief]
     #[arg(value_name = "NAME")]

@@ -1,8 +1,10 @@
 //! The command line. Its names are a promise: add, but never rename or remove.
 
 mod common;
+mod daemons;
 mod faults;
 mod listing;
+mod membership;
 mod planned;
 mod remote;
 
@@ -10,17 +12,21 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 use clap_complete::Shell;
-use sna_api::names::{NodeName, check_reason, check_requester};
+use sna_api::names::NodeName;
 use sna_metrics::Listen;
 
-pub use self::common::{MachineArgs, OutputArgs, OutputFormat, Targets, WaitArgs, mentions_json, wants_json};
+pub use self::common::{
+    MachineArgs, OutputArgs, OutputFormat, ReopenArgs, Targets, WaitArgs, mentions_json, wants_json,
+};
 use self::common::{duration, https_url, object_name};
-pub use self::faults::{HistoryArgs, PeerArgs, RepairedArgs, SupportArgs, TestArgs};
+pub use self::daemons::{DaemonSetArgs, RunArgs, SidecarArgs};
+pub use self::faults::{HistoryArgs, PeerArgs, SupportArgs, TestArgs};
 pub use self::listing::{ListFormat, MembersArgs, ReportArgs, StatusArgs};
+pub use self::membership::{ConsentArgs, DrainArgs, HostRole, JoinArgs, LeaveArgs, RemoveArgs, ResumeArgs};
 pub use self::planned::{MaintenanceArgs, MaintenanceCommand, RebootArgs, RolloutArgs};
-pub use self::remote::{AcceptArgs, CheckArgs, LogsArgs, SettingsArgs};
+pub use self::remote::{CheckArgs, LogsArgs, SettingsArgs};
 
 /// Joins bare hosts to a Slurm cluster that Slinky runs in Kubernetes.
 #[derive(Parser)]
@@ -95,7 +101,7 @@ pub enum Command {
     /// Test the named hosts, or this one, once their jobs have ended. With --fabric, test the links between them
     Test(TestArgs),
     /// Say that the named hosts, or this one, were repaired. That ends a quarantine, clears the faults and runs the tests
-    Repaired(RepairedArgs),
+    Repaired(ReopenArgs),
     /// List the incidents, and rank hosts and parts by their faults and by the GPU-hours that they have cost
     History(HistoryArgs),
     /// Write an archive about the named host, or this one, for the hardware's vendor
@@ -140,7 +146,7 @@ pub enum Command {
     /// List the settings that are in force on the named host or on this one, and where each comes from
     Settings(SettingsArgs),
     /// Take the present hardware of the named hosts or of this one as intended, and make the Slurm record match
-    AcceptHardware(AcceptArgs),
+    AcceptHardware(ReopenArgs),
     /// Drain this host, wait for its jobs, take it out of Slurm and undo the join
     Leave(LeaveArgs),
     /// List this machine's CPUs, memory, GPUs and network adapters
@@ -279,172 +285,6 @@ pub struct RotateKeyArgs {
     pub cancel: bool,
     #[command(flatten)]
     pub format: OutputArgs,
-}
-
-#[derive(Args)]
-pub struct DrainArgs {
-    #[command(flatten)]
-    pub targets: Targets,
-    /// Why, in one line; Slurm shows it
-    #[arg(long, value_name = "TEXT", value_parser = check_reason, allow_hyphen_values = true)]
-    pub reason: String,
-    /// Who is asking for the drain. Give `resume` the same name to lift it
-    #[arg(long, default_value = "admin", value_parser = check_requester)]
-    pub requester: String,
-    #[command(flatten)]
-    pub wait: WaitArgs,
-    #[command(flatten)]
-    pub format: OutputArgs,
-}
-
-#[derive(Args)]
-pub struct ResumeArgs {
-    #[command(flatten)]
-    pub targets: Targets,
-    /// Also do what `resume` does on each named host: lift the requester's hold there, and clear its latched faults
-    #[arg(long)]
-    pub on_host: bool,
-    /// The requester whose drain to lift
-    #[arg(long, default_value = "admin", value_parser = check_requester)]
-    pub requester: String,
-    #[command(flatten)]
-    pub wait: WaitArgs,
-    #[command(flatten)]
-    pub format: OutputArgs,
-}
-
-#[derive(Args)]
-#[command(group(ArgGroup::new("which").required(true).args(["names", "selector", "all"])))]
-pub struct RemoveArgs {
-    #[command(flatten)]
-    pub targets: Targets,
-    #[command(flatten)]
-    pub how: DepartureArgs,
-    #[command(flatten)]
-    pub format: OutputArgs,
-}
-
-#[derive(Args)]
-pub struct DepartureArgs {
-    /// Kill running jobs. Do not wait for reservations, for an agent that is not responding, or for Slurm to be reachable
-    #[arg(long)]
-    pub force: bool,
-    /// Return at once, while the work continues in the background
-    #[arg(long, conflicts_with = "timeout")]
-    pub no_wait: bool,
-    /// Stop waiting after this long, and fail. The work continues in the background
-    #[arg(long, value_parser = duration)]
-    pub timeout: Option<Duration>,
-}
-
-#[derive(Args)]
-pub struct LeaveArgs {
-    #[command(flatten)]
-    pub how: DepartureArgs,
-    /// Cancel a `leave` that is still waiting
-    #[arg(long, conflicts_with_all = ["force", "no_wait", "timeout"])]
-    pub cancel: bool,
-    #[command(flatten)]
-    pub format: OutputArgs,
-}
-
-#[derive(Args)]
-#[command(group(ArgGroup::new("ticket").required(true).multiple(true).args(["token_file", "nodeset"])))]
-pub struct JoinArgs {
-    /// A file with the output of `token create`, or - for standard input
-    #[arg(long, value_name = "FILE")]
-    pub token_file: Option<PathBuf>,
-    /// The NodeSet to join with a kubeconfig in place of a token, or that the token must be for
-    #[arg(long, value_name = "NAME")]
-    pub nodeset: Option<String>,
-    /// The node's name in Slurm [default: node.name, or the short host name in lower case]
-    #[arg(long)]
-    pub name: Option<NodeName>,
-    /// What this host is for
-    #[arg(long, value_enum, default_value = "compute")]
-    pub role: HostRole,
-    /// Run the checks and list every change, making none
-    #[arg(long)]
-    pub dry_run: bool,
-    #[command(flatten)]
-    pub consent: ConsentArgs,
-    /// Keep this program on the host unless a package provides it, as a DaemonSet's pod asks
-    #[arg(long, hide = true)]
-    pub install: bool,
-    /// Undo the join if Slurm has not opened the node after this long
-    #[arg(long, default_value = "90s", value_parser = duration)]
-    pub timeout: Duration,
-    #[command(flatten)]
-    pub format: OutputArgs,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum HostRole {
-    /// It runs jobs, as a Slurm node
-    Compute,
-    /// Users submit jobs from it. It gets sackd and the key, and is no Slurm node
-    Login,
-}
-
-#[derive(Args)]
-pub struct ConsentArgs {
-    /// Give the local slurm user the cluster's uid
-    #[arg(long)]
-    pub fix: bool,
-    /// Drain the host in its present Slurm cluster, wait for its jobs and set its configuration aside
-    #[arg(long)]
-    pub migrate: bool,
-    /// Join behind source NAT, and keep correcting the address that Slurm records
-    #[arg(long)]
-    pub accept_translated_address: bool,
-}
-
-#[derive(Args)]
-pub struct ServeArgs {
-    /// Where to serve /healthz, /readyz and /metrics: :9817 is every address, and '' none [default: http.listen, or 127.0.0.1:9817]
-    #[arg(long, value_name = "ADDRESS")]
-    pub listen: Option<Listen>,
-}
-
-#[derive(Args)]
-pub struct RunArgs {
-    /// Join with the token in this file, if the host has not joined [default: join.token_file]
-    #[arg(long, value_name = "FILE")]
-    pub token_file: Option<PathBuf>,
-    #[command(flatten)]
-    pub serve: ServeArgs,
-    /// Only say, by the exit status, whether the unit should start
-    #[arg(long, hide = true)]
-    pub wanted: bool,
-    #[arg(long = sna_daemon::SUPERVISED_FLAG, hide = true)]
-    pub supervised: bool,
-}
-
-#[derive(Args)]
-pub struct DaemonSetArgs {
-    /// The NodeSet object's name
-    #[arg(long, value_name = "NAME", value_parser = object_name)]
-    pub nodeset: String,
-    /// The API server's address as the host reaches it [default: the pod's]
-    #[arg(long, value_name = "URL", value_parser = https_url)]
-    pub server: Option<String>,
-    #[command(flatten)]
-    pub consent: ConsentArgs,
-    /// Where the pod serves /healthz, /readyz and /metrics: :9817 is every address, and '' none
-    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:9817")]
-    pub listen: Listen,
-}
-
-#[derive(Args)]
-pub struct SidecarArgs {
-    /// The NodeSet object's name
-    #[arg(long, value_name = "NAME", value_parser = object_name)]
-    pub nodeset: String,
-    /// The pod's name in Slurm [default: its host name]
-    #[arg(long)]
-    pub name: Option<NodeName>,
-    #[command(flatten)]
-    pub serve: ServeArgs,
 }
 
 #[derive(Args)]

@@ -3,17 +3,7 @@
 use clap::{ArgGroup, Args};
 use sna_api::names::NodeName;
 
-use super::common::{MachineArgs, OutputArgs, Targets, WaitArgs};
-
-#[derive(Args)]
-pub struct AcceptArgs {
-    #[command(flatten)]
-    pub targets: Targets,
-    #[command(flatten)]
-    pub wait: WaitArgs,
-    #[command(flatten)]
-    pub format: OutputArgs,
-}
+use super::common::{MachineArgs, OutputArgs, Targets};
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("where").args(["names", "selector", "all", "root"])))]

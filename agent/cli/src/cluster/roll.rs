@@ -39,16 +39,17 @@ impl RolloutKind {
 
     /// The times of the member's order, and of the last one that it served.
     fn times(self, member: &NodeSetMember) -> (u64, u64) {
-        let (asked, work) = (member.spec.requests(), member.work());
-        let (asked, served) = match self {
-            Self::Reboot => (asked.reboot, work.and_then(|work| work.rebooted_for.as_ref())),
-            Self::UrgentReboot => (
-                RequestTime::seconds(member.spec.urgent_reboot_at.as_ref()),
-                work.and_then(|work| work.rebooted_for.as_ref()),
+        let asked = member.spec.requests();
+        match self {
+            Self::Reboot => (asked.reboot, member.rebooted_for()),
+            Self::UrgentReboot => {
+                (RequestTime::seconds(member.spec.urgent_reboot_at.as_ref()), member.rebooted_for())
+            }
+            Self::Restart => (
+                asked.restart,
+                RequestTime::seconds(member.work().and_then(|work| work.restarted_for.as_ref())),
             ),
-            Self::Restart => (asked.restart, work.and_then(|work| work.restarted_for.as_ref())),
-        };
-        (asked, RequestTime::seconds(served))
+        }
     }
 
     /// Why the member can never do this kind of work.

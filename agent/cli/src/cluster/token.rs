@@ -130,8 +130,9 @@ async fn create(
     outcome::changed(true);
     outcome::detail("id", &token.id);
     outcome::detail("expires", sna_api::format_time(token.expires));
-    if !outcome::detail("token", token.encode()?) {
-        output::print(&(token.encode()? + "\n"));
+    let encoded = token.encode()?;
+    if !outcome::detail("token", &encoded) {
+        output::print(&(encoded + "\n"));
     }
     let shortened =
         if token.expires + 60 < asked_until { ", the longest that this cluster allows" } else { "" };

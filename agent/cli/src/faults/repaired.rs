@@ -8,7 +8,7 @@ use sna_api::NodeSetMember;
 use sna_plan::RequestTime;
 use sna_plan::node::HostCommand;
 
-use crate::args::{KubeArgs, RepairedArgs};
+use crate::args::{KubeArgs, ReopenArgs};
 use crate::cluster::{self, drain, members};
 use crate::{host, output};
 
@@ -16,7 +16,7 @@ fn served(member: &NodeSetMember) -> u64 {
     RequestTime::seconds(member.work().and_then(|work| work.repaired_for.as_ref()))
 }
 
-pub async fn run(kube: &KubeArgs, args: &RepairedArgs) -> anyhow::Result<ExitCode> {
+pub async fn run(kube: &KubeArgs, args: &ReopenArgs) -> anyhow::Result<ExitCode> {
     if args.targets.is_empty() {
         return host::reopen(kube, HostCommand::Repaired, &args.wait).await;
     }

@@ -18,7 +18,7 @@ use sna_plan::HoldSource;
 
 use super::answers::HostChange;
 use crate::args::{
-    AcceptArgs, CheckArgs, KubeArgs, LogsArgs, OutputFormat, ResumeArgs, SettingsArgs, Targets, WaitArgs,
+    CheckArgs, KubeArgs, LogsArgs, OutputFormat, ReopenArgs, ResumeArgs, SettingsArgs, Targets, WaitArgs,
 };
 use crate::check::{self, CheckReport};
 use crate::cluster::{self, drain, members};
@@ -110,7 +110,7 @@ pub async fn resume(kube: &KubeArgs, args: &ResumeArgs) -> anyhow::Result<ExitCo
     reopen(&client, &members, request, &args.wait, "is set to resume").await
 }
 
-pub async fn accept_hardware(kube: &KubeArgs, args: &AcceptArgs) -> anyhow::Result<ExitCode> {
+pub async fn accept_hardware(kube: &KubeArgs, args: &ReopenArgs) -> anyhow::Result<ExitCode> {
     let client = cluster::connect(kube).await?;
     let members = members::choose_nodes(&client, &args.targets).await?;
     reopen(

@@ -213,7 +213,7 @@ impl FleetPage<'_> {
                     .filter(|at| *at > self.now)
                     .map(|at| format!("{what} at {}", format_time(at)))
             };
-            let now = Some(crate::cluster::listing::activity(member)).filter(|message| !message.is_empty());
+            let now = Some(listing::activity(member)).filter(|message| !message.is_empty());
             let maintenance = member.spec.maintenance().map(ToString::to_string);
             let (reboot, restart) = (member.spec.reboot_at.as_ref(), member.spec.restart_at.as_ref());
             for plan in [now, maintenance, later("reboot", reboot), later("restart of slurmd", restart)]

@@ -33,6 +33,8 @@ pub struct TransientState {
     pub active_at: Duration,
 
     pub identity: NodeIdentity,
+    /// Since when a disk from another machine has found nobody under its name.
+    pub vacant_since: Option<Duration>,
     pub mark_failed_at: Option<Duration>,
     pub reservation: ReservationState,
     /// From the order to delete the record until the next reading.

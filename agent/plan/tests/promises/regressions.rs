@@ -136,6 +136,13 @@ fn a_copy_leaves_the_name_to_an_original_whose_slurmd_is_stopped() {
 }
 
 #[test]
+fn a_copy_leaves_the_name_to_an_original_that_re_registers_without_a_lease() {
+    let mut world = after(&[PowerCut, NewBoard, AdminDeletesRecord, PowerOn, MINUTE]);
+    assert!(!world.host.slurmd.is_running());
+    assert!(world.then(&[MINUTE, MINUTE]).takes_jobs());
+}
+
+#[test]
 fn a_second_new_board_serves_before_the_first_is_recorded() {
     for contact in [KubeContact::Current, KubeContact::Unreachable] {
         let mut world = after(&[Kubernetes(KubeContact::Unreachable), HostBroken(true)]);

@@ -54,7 +54,7 @@ impl Checker<'_> {
     pub fn check(&self) -> Verdict {
         let mut verdict = Verdict::default();
         for (id, job) in self.history.jobs.iter().filter(|(_, job)| !job.is_whole()) {
-            match self.fault_that_cost(*id, job).or_else(|| self.kill_that_forgot(*id)) {
+            match self.fault_that_cost(*id, job).or_else(|| self.kill_that_forgot(*id, job)) {
                 Some(fault) => verdict.jobs_lost_to_faults.push(format!("job {id} by {}", fault.step)),
                 None => verdict.violations.push(format!("job {id} was lost: {job:?}")),
             }
@@ -89,9 +89,11 @@ impl Checker<'_> {
     }
 
     /// slurmctld was killed just after it took, started or ended the job.
-    fn kill_that_forgot(&self, id: u32) -> Option<&StepRecord> {
-        let about = self.history.slurmctld.lines().filter(|(_, line)| names_job(line, id));
-        about.filter(|(_, line)| !is_harm(line)).find_map(|(time, _)| Some(self.kill_after(time)?.0))
+    fn kill_that_forgot(&self, id: u32, job: &Job) -> Option<&StepRecord> {
+        let about = self.history.slurmctld.lines().filter(|(_, line)| names_job(line, id) && !is_harm(line));
+        // The kill can take slurmctld's last lines with it, and then only the job's own mark tells.
+        let mut times = about.map(|(time, _)| time).chain(job.starts.first().copied());
+        times.find_map(|time| Some(self.kill_after(time)?.0))
     }
 
     /// A power cut ends a running job. Other faults only keep a job from reaching slurmd.

@@ -96,7 +96,11 @@ fn records_change_and_hosts_leave_under_reservations_that_lie_ahead() {
     fleet.cli("remove n2");
     fleet.assert_gone("n2");
     has_nodes([("=all ", "n[1,3]"), ("=some ", "n1"), (".maintenance.power.", "n[1,3]")]);
-    assert_has(&fleet.cli("maintenance list"), &["Scheduled", "n2"]);
+    wait_for("the maintenance to miss n2", || {
+        let listing = fleet.cli("maintenance list");
+        let misses_it = listing.contains("Scheduled") && listing.contains("runs jobs on: n2.");
+        if misses_it { Ok(()) } else { Err(listing) }
+    });
 
     fleet.cli("release-members");
     fleet.join(2);

@@ -169,12 +169,17 @@ impl PoolSummary<'_> {
                 message.filter(|_| self.review.disruptions.contains_key(&member.name_any()) == granted)
             })
         };
+        let booked = among(&|member| {
+            let at = sna_api::format_time(*self.review.booked.get(&member.name_any())?);
+            Some(format!("waiting for jobs to end by {at}, and takes only jobs that end before then"))
+                .filter(|_| !member.work().is_some_and(|work| work.awaits_window))
+        });
         let paused = self.pool.spec.rollout.as_ref().is_some_and(|rollout| rollout.paused);
         let silent = |member: &NodeSetMember| {
             member.is_silent().then(|| "its agent is not renewing its Lease".to_owned())
         };
         let halted = first_of(self.review.halted_by.iter().cloned());
-        let (reason, cause) = match (halted, refused, doing(true), doing(false)) {
+        let (reason, cause) = match (halted, refused, doing(true).or(booked), doing(false)) {
             (Some(cause), ..) => (Halted, cause),
             (_, Some(cause), ..) => (RefusedByHosts, cause),
             (.., Some(_)) if paused => (Paused, "To continue, unset spec.rollout.paused.".to_owned()),

@@ -58,7 +58,7 @@ impl NodeReconciler<'_> {
         let (contact, complete) = (self.observed.kubernetes.contact, self.observed.checks.complete);
         if self.may_be_a_copy() && !self.name_is_taken() {
             return "This disk comes from another machine. The host waits until that one has stopped renewing \
-                 its Lease".to_owned();
+                 its Lease, and its slurmd stays away".to_owned();
         }
         if self.name_is_taken() {
             return self.name_taken_message();

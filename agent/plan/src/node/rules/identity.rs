@@ -14,6 +14,8 @@ use crate::{Event, one_line};
 const MARK_SUFFIX: &str = ".slurm-node-agent";
 const MAX_FORMER_MACHINES: usize = 8;
 const MARK_RETRY: Duration = Duration::from_secs(300);
+/// Far longer than a slurmd is away to restart or to re-register.
+const VACANCY: Duration = Duration::from_secs(90);
 
 /// The record's InstanceId, by which machines tell whose it is while Kubernetes is away.
 pub fn machine_mark(machine: &str) -> String {
@@ -58,7 +60,13 @@ impl NodeReconciler<'_> {
         if self.is_sidecar() {
             return;
         }
+        if matches!(self.observed.slurm.node, NodeLookup::Unknown) {
+            self.transient.vacant_since = None;
+        }
         let Some(identity) = self.judge_identity() else { return };
+        let is_vacant = identity == NodeIdentity::Ours && self.disk_has_moved();
+        self.transient.vacant_since =
+            self.transient.vacant_since.or(Some(self.now.uptime)).filter(|_| is_vacant);
         if identity == NodeIdentity::Ours && self.may_be_a_copy() {
             return;
         }
@@ -80,6 +88,7 @@ impl NodeReconciler<'_> {
         }
         let id = &self.observed.machine.id;
         self.saved.machine.clone_from(id);
+        self.transient.vacant_since = None;
         let is_recorded = self.registered() && self.member().is_some_and(|member| member.machine == *id);
         let record_agrees = self.record().and_then(marked_machine).is_none_or(|mark| mark == id);
         // A crash of slurmctld can bring the old mark back.
@@ -93,7 +102,9 @@ impl NodeReconciler<'_> {
     pub fn may_be_a_copy(&self) -> bool {
         let may_be_alive = self.awaits_kubernetes()
             || self.hears_kubernetes() && self.member().is_some_and(|member| member.has_other_agent);
-        self.disk_has_moved() && self.observed.machine.from_firmware && may_be_alive
+        let is_gone = self.record().is_some_and(|it| it.not_responding || self.has_address(it) == Some(true));
+        let may_return = !is_gone && self.transient.vacant_since.is_some_and(|at| self.since(at) < VACANCY);
+        self.disk_has_moved() && self.observed.machine.from_firmware && (may_be_alive || may_return)
     }
 
     /// `None` if this reading does not tell.

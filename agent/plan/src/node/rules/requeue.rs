@@ -72,6 +72,7 @@ impl NodeReconciler<'_> {
             // The mirror, which tells of a resume, stops with the controller.
             has_fault.then_some(SLOWEST_WHILE_WAITING),
             self.awaits_kubernetes().then(|| KUBERNETES_TIMEOUT.saturating_sub(now)),
+            self.transient.vacant_since.map(|_| SECOND * 2),
             self.next_idle_test(),
             self.transient.tests.idle_test_since.map(|_| SECOND * 10),
             work.next_due.map(|at| Duration::from_secs(at.saturating_sub(self.now.wall).max(1))),

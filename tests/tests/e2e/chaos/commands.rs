@@ -52,10 +52,13 @@ fn drop_packets(matching: &str) -> (String, String) {
     (cause, "nft destroy table ip chaos".to_owned())
 }
 
+/// Held while the agent's files move, and to start it, since a pause misses an agent that is only starting.
+const NO_START: &str = "exec 9>/run/agent-files.lock; flock 9";
+
 /// The agent is paused while the files move, so that it loses no write by that.
 fn paused(script: &str) -> String {
     let [stop, go] = ["STOP", "CONT"].map(|name| signal("slurm-node-agent", name));
-    format!("trap '{go} || true' EXIT; {stop} || true\n{script}")
+    format!("{NO_START}; trap '{go} || true' EXIT; {stop} || true\n{script}")
 }
 
 fn succeeds(request: &str) -> String {
@@ -137,7 +140,7 @@ pub fn commands_for(step: &Step) -> FaultCommands {
 
         KillAgent => {
             let (stop, start) = stop("slurm-node-agent");
-            (Place::Node, Some("agent"), (format!("{kill_agent}; {stop}"), start))
+            (Place::Node, Some("agent"), (format!("{kill_agent}; {stop}"), format!("{NO_START}; {start}")))
         }
         KillAgentAtStep => {
             let work = "sleep 0.2; slurm-node-agent drain --requester busy --reason busy; \
@@ -162,8 +165,10 @@ pub fn commands_for(step: &Step) -> FaultCommands {
                 mount --bind /run/full {STATE}; umount /run/full"
             );
             let cure = format!(
-                "mountpoint -q {STATE} || exit 0; rm -f {STATE}/filler; rm -rf /run/kept; cp -a {STATE} /run/kept
-                umount -l {STATE}; rm -r {STATE}; cp -a /run/kept {STATE}"
+                "if mountpoint -q {STATE}; then
+                    rm -f {STATE}/filler; rm -rf /run/kept; cp -a {STATE} /run/kept; umount -l {STATE}
+                fi
+                [ -d /run/kept ] || exit 0; rm -rf {STATE}; cp -aT /run/kept {STATE}; rm -r /run/kept"
             );
             (Place::Node, Some("machine"), (paused(&cause), paused(&cure)))
         }

@@ -117,6 +117,17 @@ impl History {
                 jobs.entry(id.parse().unwrap()).or_default().allocations.push((time, node.to_owned()));
             }
         }
+        let (agents, slurmds): (_, BTreeMap<_, Log>) = (logs("slurm-node-agent"), logs("slurmd"));
+        // slurmctld does not log every start, and then slurmd's line is the first trace.
+        for (node, log) in &slurmds {
+            for (time, rest) in log.after("Launching batch JobId=") {
+                let [id] = words(rest);
+                let known = &mut jobs.entry(id.parse().unwrap()).or_default().allocations;
+                if !known.iter().any(|(_, on)| on == node) {
+                    known.push((time, node.clone()));
+                }
+            }
+        }
         jobs.values_mut().for_each(|job| job.allocations.sort_by(|a, b| a.0.total_cmp(&b.0)));
         // The test withdraws a job that waits too long for its reboot.
         for line in ctl.sh("squeue -h -t cancelled -O JobID,Name").lines() {
@@ -132,7 +143,6 @@ impl History {
         let work = ctl.sh(format!("touch {WORK}; cat {WORK}"));
         let work =
             work.lines().map(words).map(|[node, _, time]| (time.parse().unwrap(), node.to_owned())).collect();
-        let (agents, slurmds) = (logs("slurm-node-agent"), logs("slurmd"));
         let entries = workers.iter().map(|host| (host.name().to_owned(), entries(host))).collect();
         Self {
             slurmctld,

@@ -1,6 +1,8 @@
 //! Kubernetes clients whose every call has a deadline.
 
+mod http2;
 mod proxy;
+mod retry_after;
 
 use std::time::Duration;
 
@@ -157,10 +159,6 @@ pub async fn call_opt<T>(request: impl Future<Output = kube::Result<T>>) -> Resu
 
 pub fn connect(mut config: Config) -> Result<Client, KubeError> {
     config.proxy_url.take_if(|_| proxy::is_exempt(&config.cluster_url));
-    build(config)
-}
-
-fn build(mut config: Config) -> Result<Client, KubeError> {
     config.connect_timeout = Some(CONNECT_DEADLINE);
     // A repeated Slurm write would act on a stale reading; callers retry with their own backoff.
     config.default_retry = false;
@@ -218,14 +216,15 @@ impl Credentials {
         let config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await;
         let mut config = config.map_err(|error| unusable(&error))?;
         match &self.server.proxy {
-            HttpProxy::FromEnvironment => connect(config),
+            HttpProxy::FromEnvironment => {
+                drop(config.proxy_url.take_if(|_| proxy::is_exempt(&config.cluster_url)))
+            }
             proxy => {
                 let proxy_url = proxy.url().map(str::parse::<http::Uri>).transpose();
-                let proxy_url = proxy_url.map_err(|error| unusable(&error))?;
-                config.proxy_url = proxy_url;
-                build(config)
+                config.proxy_url = proxy_url.map_err(|error| unusable(&error))?;
             }
         }
+        http2::client(&config, CONNECT_DEADLINE).map_err(|error| unusable(&*error))
     }
 }
 

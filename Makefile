@@ -9,7 +9,7 @@ E2E := tests/e2e.sh $(TARGET)
 PROMISES := promises:: upgrade::
 SLOW := ::direct lab:: election:: doctor::job doctor::rare doctor::host::faults_between doctor::host::faults_of_gpus \
 	a_previous_key_that_is_saved_late fleet:: slinky_1_0_objects_work a_new_jwt_key a_new_controller_address \
-	a_host_that_boots_while_slurmctld_is_away a_credential_past_half a_record_is_not_deleted_under \
+	a_host_that_boots_while_slurmctld_is_away a_token_is_renewed_until a_record_is_not_deleted_under \
 	a_host_removed_while_cut_off kubelet::the_chart slurm_takes_every_option topology::rails \
 	partitions::core topology::core on_stock_values_a_partition the_chart_lets_the_controller stand_in:: \
 	a_slow_health_check key_change:: overlay::join_and_doctor accounting::
@@ -98,13 +98,13 @@ reference: docs/reference/commands.md chart-generate
 bench: toolchain released
 	cargo build --release -p slurm-node-agent -p sna-swarm
 	cargo bench -p sna-tests --profile dev --no-run
-	SNA_BIN=$(TARGET)/release/slurm-node-agent SNA_LAB_MINUTES=180 $(LAB) with cargo bench -p sna-tests --profile dev -- $(FILTER)
+	SNA_BIN=$(TARGET)/release/slurm-node-agent SNA_LAB_MINUTES=300 $(LAB) with cargo bench -p sna-tests --profile dev -- $(FILTER)
 
 # make bench-other SNA_BIN=path/to/another/release FILTER="xid drains"
 bench-other: toolchain
 	cargo build --release -p slurm-node-agent -p sna-swarm
 	cargo bench -p sna-tests --profile dev --no-run
-	SNA_SWARM_BIN=$(TARGET)/release/sna-swarm SNA_LAB_MINUTES=180 $(LAB) with cargo bench -p sna-tests --profile dev -- $(FILTER)
+	SNA_SWARM_BIN=$(TARGET)/release/sna-swarm SNA_LAB_MINUTES=300 $(LAB) with cargo bench -p sna-tests --profile dev -- $(FILTER)
 
 coverage: toolchain
 	tests/coverage/run.sh $(MAKE) test SLOW=

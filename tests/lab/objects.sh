@@ -7,13 +7,14 @@ SERVER=https://10.77.0.1:6443
 STATE=/var/lib/lab
 PRODUCT=apis/slurm-node-agent.io/v1alpha1
 CRDS=apis/apiextensions.k8s.io/v1/customresourcedefinitions
-NAMESPACED=(
+COLLECTIONS=(
     "$PRODUCT"/{nodesetmembers,hostpools,joinrequests,partitions,hosthistories,hostmaintenances}
     apis/slinky.slurm.net/v1beta1/{controllers,nodesets,restapis,accountings}
     api/v1/{secrets,configmaps,serviceaccounts,services,endpoints,pods}
     apis/rbac.authorization.k8s.io/v1/{roles,rolebindings}
     apis/coordination.k8s.io/v1/leases
     apis/discovery.k8s.io/v1/endpointslices
+    apis/flowcontrol.apiserver.k8s.io/v1/{flowschemas,prioritylevelconfigurations}
 )
 
 # Under its own name, curl would be sent indented JSON.
@@ -143,17 +144,17 @@ restore() {
     await serves_every_crd
     [[ ! -e $STATE/scheduled ]] || remove_workloads
 
-    objects=$(list "${NAMESPACED[@]}")
+    objects=$(list "${COLLECTIONS[@]}")
     products <<<"$objects" | purge
     if ! nothing_terminates; then
         await nothing_terminates
-        objects=$(list "${NAMESPACED[@]}")
+        objects=$(list "${COLLECTIONS[@]}")
     fi
     api -X DELETE "$SERVER/api/v1/namespaces/slurm/events" >/dev/null
     if [[ ! -s $STATE/slinky || $(others <<<"$objects" | versions) != "$(<"$STATE/slinky")" ]]; then
         others <<<"$objects" | purge
         create_slinky >/dev/null
-        list "${NAMESPACED[@]}" | others | versions >"$STATE/slinky"
+        list "${COLLECTIONS[@]}" | others | versions >"$STATE/slinky"
     fi
 }
 

@@ -59,6 +59,9 @@ pub struct Bundle {
     pub tests: TestSettings,
     /// It is no setting, and so no part of `revision`.
     pub test_medians: Vec<PoolMedian>,
+    /// For hosts that set no heartbeat of their own. It follows the size of the fleet, and is no part of `revision`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub heartbeat_seconds: Option<u16>,
     pub repair: RepairSettings,
     pub standby_powers_off: bool,
     /// Absent from a controller that hands out no budget.

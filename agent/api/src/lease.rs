@@ -20,8 +20,25 @@ use tokio::time::Instant;
 pub const NAMESPACE_LEASE: &str = "sna-leader";
 /// The name of the Slinky Controller follows.
 pub const CLUSTER_LEASE_PREFIX: &str = "sna-leader-";
+/// The seconds between a host's heartbeats, unless its settings or the size of the fleet say otherwise.
+pub const HEARTBEAT_SECONDS: u16 = 30;
+pub const BEATS_PER_LEASE: u32 = 3;
+const SLOWEST_HEARTBEAT: u16 = 480;
+const FLEET_BEATS_A_SECOND: usize = 100;
 /// A host can write any holder into its Lease.
 const MAX_HOLDER_CHARS: usize = 128;
+
+/// The heartbeat of a fleet, or `None` for the usual. It is slow to speed up again, since every host hears of a change.
+pub fn fleet_heartbeat(hosts: usize, present: Option<u16>) -> Option<u16> {
+    let needed_by = |hosts: usize| {
+        let mut steps = (0..).map(|step| HEARTBEAT_SECONDS << step).take_while(|it| *it < SLOWEST_HEARTBEAT);
+        steps
+            .find(|seconds| hosts <= usize::from(*seconds) * FLEET_BEATS_A_SECOND)
+            .unwrap_or(SLOWEST_HEARTBEAT)
+    };
+    let seconds = present.unwrap_or_default().clamp(needed_by(hosts), needed_by(hosts + hosts / 4));
+    (seconds > HEARTBEAT_SECONDS).then_some(seconds)
+}
 
 /// Its times stay text: one that does not parse would end a watch for all.
 #[derive(Resource, Clone, Debug, Deserialize, Serialize)]
@@ -149,6 +166,16 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn the_heartbeat_slows_as_the_fleet_grows_and_does_not_flap() {
+        let mut present = None;
+        let paces = [0, 3000, 3001, 2999, 2401, 2400, 5000, 10_000, 50_000, 9].map(|hosts| {
+            present = fleet_heartbeat(hosts, present);
+            present.unwrap_or(HEARTBEAT_SECONDS)
+        });
+        assert_eq!(paces, [30, 30, 60, 60, 60, 30, 60, 120, 480, 30]);
+    }
 
     #[test]
     fn the_holders_clock_decides_nothing() {

@@ -53,7 +53,7 @@ pub(crate) fn crds() -> serde_json::Result<Vec<serde_json::Value>> {
     crds.into_iter().map(adjust).collect()
 }
 
-/// The CRDs and the admission policy, as one YAML stream.
+/// The CRDs and the admission policies, as one YAML stream.
 pub fn render() -> Result<String, Error> {
     let mut stream = String::new();
     for crd in crds()? {
@@ -157,7 +157,7 @@ mod tests {
     #[test]
     fn kubectl_explain_describes_every_field() {
         let documents: Vec<Value> = serde_saphyr::from_str_multiple(&render().unwrap()).unwrap();
-        assert_eq!(documents.len(), 8);
+        assert_eq!(documents.len(), 10);
         let mut found = Vec::new();
         for crd in &documents[..6] {
             let schema = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];

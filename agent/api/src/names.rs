@@ -16,6 +16,14 @@ pub const RELEASED_ANNOTATION: &str = "slurm-node-agent.io/released";
 pub const NO_ROUTE_TO_PODS_ANNOTATION: &str = "slurm-node-agent.io/no-route-to-pods";
 /// On a member: a command waits for its host's answer. The value is new for each request.
 pub const MAILBOX_ANNOTATION: &str = "slurm-node-agent.io/mailbox";
+/// On a host's ServiceAccount: the host uses the lasting credential of its account in [`hosts_namespace`].
+pub const LASTING_ANNOTATION: &str = "slurm-node-agent.io/lasting-credential";
+/// On a host's Lease: it lasts longer than usual, because the fleet is large.
+pub const PACED_ANNOTATION: &str = "slurm-node-agent.io/paced";
+/// The Role and the RoleBinding that all hosts share.
+pub const HOST_GROUP: &str = "sna-hosts";
+/// The admission policy, and its binding, that confine each host of that group to its own objects.
+pub const HOST_GROUP_POLICY: &str = "slurm-node-agent-hosts";
 pub const POOL_LABEL: &str = "slurm-node-agent.io/pool";
 pub const MANAGER_LABEL: &str = "app.kubernetes.io/managed-by";
 pub const COMPONENT_LABEL: &str = "app.kubernetes.io/component";
@@ -58,7 +66,12 @@ pub fn bundle_object(pool: &str) -> String {
     format!("sna-pool-{pool}")
 }
 
-/// The host's ServiceAccount, Role, RoleBinding and Lease.
+/// It holds nothing but the hosts' accounts, because Kubernetes groups accounts only by their namespace.
+pub fn hosts_namespace(namespace: &str) -> String {
+    format!("{HOST_GROUP}-{namespace}")
+}
+
+/// The host's ServiceAccounts and Lease, and any Secret, Role or RoleBinding of its own.
 pub fn host_object(node: &str) -> String {
     format!("{HOST_PREFIX}{node}")
 }

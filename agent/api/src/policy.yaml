@@ -59,3 +59,49 @@ metadata:
 spec:
   policyName: slurm-node-agent
   validationActions: [Deny]
+---
+# All hosts share one Role, and this keeps each to its own objects. That Role goes when this policy does.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: slurm-node-agent-hosts
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    # The Leases of kubelets and of the control plane need not pay for it.
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-node-lease, kube-system]}
+    resourceRules:
+      - apiGroups: [slurm-node-agent.io]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE]
+        resources: [nodesetmembers/status, hosthistories]
+      - apiGroups: [coordination.k8s.io]
+        apiVersions: ["*"]
+        operations: [UPDATE]
+        resources: [leases]
+      - apiGroups: [events.k8s.io]
+        apiVersions: ["*"]
+        operations: [CREATE]
+        resources: [events]
+  matchConditions:
+    - name: hosts
+      expression: request.userInfo.username.startsWith('system:serviceaccount:sna-hosts-')
+  validations:
+    - expression: >-
+        request.userInfo.username.endsWith(
+          request.resource.resource == 'leases' ? ':' + request.name :
+          request.resource.resource == 'events' ? ':sna-host-' + object.?regarding.?name.orValue('') :
+          ':sna-host-' + object.metadata.?name.orValue('')) &&
+        (request.resource.resource != 'leases' || request.name.startsWith('sna-host-'))
+      message: a host may write only its own objects
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: slurm-node-agent-hosts
+spec:
+  policyName: slurm-node-agent-hosts
+  validationActions: [Deny]

@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use k8s_openapi::api::authentication::v1::{TokenRequest, TokenRequestSpec};
-use k8s_openapi::api::core::v1::ServiceAccount;
+use k8s_openapi::api::core::v1::{Secret, ServiceAccount};
 use kube::api::PostParams;
 use kube::{Api, Client};
 use serde::{Deserialize, Serialize};
@@ -12,7 +12,7 @@ use crate::client::{KubeError, Server, call};
 use crate::names::{DAEMON_SET_PREFIX, SIDECAR_PREFIX};
 
 const PREFIX: &str = "sna1.";
-/// The life asked for a host's credential: long, since a host may be switched off for months.
+/// The life asked for a host's credential where it gets no lasting one: long, since a host may be switched off for months.
 pub const HOST_TOKEN_SECONDS: u64 = 365 * 24 * 3600;
 pub const MAX_TOKEN_BYTES: usize = 64 * 1024;
 
@@ -80,6 +80,14 @@ pub async fn issue(client: &Client, account: &str, seconds: u64) -> Result<Strin
     Ok(status.token)
 }
 
+/// The key of the token in a Secret. Kubernetes chooses it.
+pub const TOKEN_KEY: &str = "token";
+
+pub fn in_secret(secret: &Secret) -> Option<String> {
+    let token = String::from_utf8(secret.data.as_ref()?.get(TOKEN_KEY)?.0.clone()).ok()?;
+    (!token.is_empty()).then_some(token)
+}
+
 /// What a JWT says about itself. Not verified: only its holder relies on it.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
@@ -89,6 +97,9 @@ pub struct TokenClaims {
     pub exp: u64,
     #[serde(rename = "kubernetes.io")]
     bound_to: BoundTo,
+    /// Only a lasting token has this.
+    #[serde(rename = "kubernetes.io/serviceaccount/service-account.uid")]
+    lasting_account: Option<String>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -96,6 +107,12 @@ pub struct TokenClaims {
 struct BoundTo {
     node: Option<Named>,
     pod: Option<Named>,
+    serviceaccount: Option<Account>,
+}
+
+#[derive(Debug, Deserialize)]
+struct Account {
+    uid: String,
 }
 
 #[derive(Debug, Deserialize)]
@@ -112,6 +129,16 @@ impl TokenClaims {
     /// The ServiceAccount's name.
     pub fn account(&self) -> &str {
         self.sub.rsplit(':').next().unwrap_or_default()
+    }
+
+    /// The ServiceAccount's uid.
+    pub fn account_uid(&self) -> Option<&String> {
+        self.lasting_account.as_ref().or(self.bound_to.serviceaccount.as_ref().map(|account| &account.uid))
+    }
+
+    /// It has no expiry, and ends with its account.
+    pub fn is_lasting(&self) -> bool {
+        self.lasting_account.is_some()
     }
 
     /// For the token of a DaemonSet's pod: the Node that it runs on.

@@ -17,8 +17,8 @@ use sna_api::NodeSetMember;
 use sna_api::client::call_opt;
 
 use crate::reconcilers::{
-    accounts, admission, cordons, fleet, histories, key_change, maintenance, members, mirror, mounts,
-    partitions, pools, power, topology,
+    accounts, admission, cordons, fleet, histories, host_group, key_change, maintenance, members, mirror,
+    mounts, partitions, pools, power, topology,
 };
 use crate::shared::context::Context;
 pub use crate::shared::exporter::reference as metrics_reference;
@@ -68,6 +68,7 @@ pub async fn run(
         () = cordons::run(&context) => {}
         () = topology::run(&context) => {}
         () = key_change::run(&context) => {}
+        () = host_group::run(&context) => {}
         () = accounts::run(&context) => {}
         () = sna_metrics::serve(listener, async |route| exporter::answer(&context, route)) => {}
     }

@@ -56,7 +56,7 @@ pub struct ToKubernetes {
     pub pool: watch::Sender<String>,
     pub status: watch::Sender<Option<StatusUpdate>>,
     pub history: watch::Sender<Option<HistorySpec>>,
-    pub heartbeat: watch::Sender<Duration>,
+    pub heartbeat: watch::Sender<Option<Duration>>,
     pub may_write: watch::Sender<bool>,
     pub events: mpsc::Sender<Event>,
 }

@@ -94,6 +94,8 @@ impl Daemon<'_> {
             hardware: report.hardware.clone(),
             network: self.state.host.network.clone(),
             agent: Some(AgentStatus {
+                // The task that writes the status knows it.
+                account: String::new(),
                 version: env!("CARGO_PKG_VERSION").to_owned(),
                 mode: self.state.host.mode,
                 machine: self.machine.id.clone(),

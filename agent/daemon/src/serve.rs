@@ -54,7 +54,7 @@ pub async fn serve(
         pool: watch::Sender::new(state.pool.clone()),
         status: watch::Sender::new(None),
         history: watch::Sender::new(None),
-        heartbeat: watch::Sender::new(state.host.settings.heartbeat()),
+        heartbeat: watch::Sender::new(state.host.settings.fixed_heartbeat()),
         may_write: watch::Sender::new(false),
         events,
     };

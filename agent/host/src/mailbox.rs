@@ -93,8 +93,10 @@ impl Mailbox {
                 }
             }
         };
-        let late =
-            format!("no answer in {} s: the host's agent is down, hung or too old for this", limit.as_secs());
+        let late = format!(
+            "no answer in {} s: the controller is down, or the host's agent is down, hung or too old for this",
+            limit.as_secs()
+        );
         timeout(limit, changed).await.map_err(|_| TryAgain(late))?
     }
 
@@ -197,7 +199,14 @@ pub async fn answer(work: impl AsyncFnOnce(HostRequest) -> anyhow::Result<Vec<u8
     let store = StateStore::system();
     let api = Api::<ConfigMap>::default_namespaced(store.connect().await?);
     let name = mailbox_object(store.state()?.ok_or(NotJoined)?.node.as_str());
-    let map = call(api.get(&name)).await?;
+    let started = Instant::now();
+    // The controller gives the right to it for each request.
+    let map = loop {
+        match call(api.get(&name)).await {
+            Err(error) if error.code() == Some(403) && started.elapsed() < PATIENCE => sleep(POLL).await,
+            found => break found?,
+        }
+    };
     let made = map.creation_timestamp().map_or(0, |time| time.0.as_second());
     let mailbox = Mailbox { api, name, uid: map.uid() };
     let request = match content(map) {

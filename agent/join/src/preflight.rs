@@ -178,9 +178,7 @@ impl Preflight {
             format!("drain {} in its present cluster, wait for its jobs and stop slurmd", old.node)
         }));
         let member = if self.answer.member_existed { "take up" } else { "create" };
-        list.push(format!(
-            "{member} the NodeSetMember {node}, with a ServiceAccount, Role, RoleBinding and Lease of its own"
-        ));
+        list.push(format!("{member} the NodeSetMember {node}, with a credential and a Lease of its own"));
         list.push(format!("write {STATE_DIR}/ (the host's credential, the bundle and the agent's state)"));
         list.extend(self.user_change.map(|change| match change.from {
             Some(from) => {

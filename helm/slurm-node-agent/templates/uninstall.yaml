@@ -12,6 +12,7 @@ metadata:
   {{- include "sna.metadata" (list $ "uninstall" $name) | nindent 2 }}
   {{- include "sna.hook" (list "post-delete" -1) | nindent 2 }}
 rules:
+  - {apiGroups: [""], resources: [serviceaccounts], verbs: [patch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, delete]}
   - {apiGroups: [slurm-node-agent.io], resources: [nodesetmembers, partitions], verbs: [get, list, patch]}
   - {apiGroups: [slinky.slurm.net], resources: [nodesets], verbs: [list, patch]}

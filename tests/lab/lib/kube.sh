@@ -45,11 +45,12 @@ prepare_kube() {
 apiVersion: audit.k8s.io/v1
 kind: Policy
 omitStages: [ResponseStarted, ResponseComplete]
-rules: [{level: Metadata, users: ["system:serviceaccount:slurm:sna-host-n1"]}]
+rules: [{level: Metadata, users: ["system:serviceaccount:slurm:sna-host-n1", "system:serviceaccount:sna-hosts-slurm:sna-host-n1"]}]
 END
     # A short election timeout: a lone member waits one out before it serves.
     printf 'ETCD_HEARTBEAT_INTERVAL=20\nETCD_ELECTION_TIMEOUT=200\n' | write_disk kube /etc/default/etcd
     # With no default route, the API server cannot guess --advertise-address.
+    # Tokens are capped as on a managed cluster.
     # Open watches would hold up its stop for a minute.
     add_unit kube kube-apiserver <<'END'
 [Unit]
@@ -63,6 +64,7 @@ ExecStart=/opt/kube/bin/kube-apiserver \
     --authorization-mode=RBAC --token-auth-file=/lab/tokens.csv --enable-bootstrap-token-auth \
     --service-account-issuer=https://10.77.0.1:6443 --service-cluster-ip-range=10.96.0.0/24 \
     --service-account-key-file=/lab/sa.key --service-account-signing-key-file=/lab/sa.key \
+    --service-account-max-token-expiration=24h \
     --audit-policy-file=/etc/audit-policy.yaml --audit-log-path=/var/log/requests-of-n1.log \
     --allow-privileged --kubelet-preferred-address-types=InternalIP \
     --kubelet-client-certificate=/lab/api-client.crt --kubelet-client-key=/lab/api-client.key

@@ -2,6 +2,7 @@
 
 use sna_tests::{Request, requests_of_n1, wait_for};
 
+use crate::support::credentials::wait_for_bindings;
 use crate::support::gpu_host::log_xid;
 use crate::support::*;
 
@@ -14,8 +15,11 @@ fn a_host_is_quiet_when_idle_patient_when_refused_and_lists_again_after_a_410() 
     site.cli("drain n1 --reason settled --wait");
     site.cli("resume n1 --wait");
     an_idle_host_only_renews_its_lease(&site);
+    one_connection_carries_all_and_its_silence_is_noticed(&site);
+    a_full_priority_level_is_left_alone_for_as_long_as_it_asks(&site);
     refusals_are_met_with_longer_pauses(&site);
     an_expired_watch_is_listed_again(&site);
+    only_connection(&site);
 }
 
 /// The requests from now on, once `enough` says so.
@@ -45,12 +49,71 @@ fn an_idle_host_only_renews_its_lease(site: &Site) {
     watches.for_each(|watch| assert_has(&watch.path, &["fieldSelector=metadata.name"]));
 }
 
+/// Waits until the host has one connection to the API server, and returns its port.
+fn only_connection(site: &Site) -> String {
+    wait_for("one connection", || {
+        let open = site.host(1).sh("ss -Htn state established dport = :6443 | awk '{print $3}'");
+        let port = open.rsplit_once(':').filter(|_| open.lines().count() == 1);
+        port.map(|(_, port)| port.to_owned()).ok_or(open.clone())
+    })
+}
+
+fn one_connection_carries_all_and_its_silence_is_noticed(site: &Site) {
+    let (host, port) = (site.host(1), only_connection(site));
+    site.cli("drain n1 --reason multiplexed --wait");
+    assert_eq!(only_connection(site), port);
+    host.sh(format!(
+        "nft 'table ip silent {{ chain in {{ type filter hook input priority 0; tcp dport {port} drop; }}; }}'"
+    ));
+    site.cli("resume n1 --wait");
+    host.sh("nft destroy table ip silent");
+    assert_ne!(only_connection(site), port);
+}
+
+fn a_full_priority_level_is_left_alone_for_as_long_as_it_asks(site: &Site) {
+    let served = r#"get --raw /metrics | grep '^apiserver_flowcontrol_dispatched_requests_total.*level="sna-hosts-slurm"'"#;
+    assert!(!site.kubectl(served).ends_with(" 0"));
+    let port = only_connection(site);
+    // A level with no share still takes one request at a time, so a request that never ends fills it.
+    let meta = "{name: sna-full, labels: {app.kubernetes.io/managed-by: slurm-node-agent}}";
+    site.apply(&format!(
+        "{{apiVersion: flowcontrol.apiserver.k8s.io/v1, kind: PriorityLevelConfiguration, metadata: {meta}, spec: {{type: Limited,
+          limited: {{nominalConcurrencyShares: 0, borrowingLimitPercent: 0, limitResponse: {{type: Reject}}}}}}}}"
+    ));
+    site.kubectl(
+        r#"get flowschema sna-hosts-slurm -o json | jq '.metadata = {name: "sna-full", labels: {"app.kubernetes.io/managed-by": "slurm-node-agent"}}
+            | .spec.matchingPrecedence = 100 | .spec.priorityLevelConfiguration.name = "sna-full"' | kubectl create -f -"#
+    );
+    let endless = site.kube().spawn(
+        r#"token=$(kubectl -n sna-hosts-slurm create token default)
+        while sleep 0.1; do
+            curl -s --cacert /lab/ca.crt --oauth2-bearer "$token" -H 'Content-Type: application/json' --http1.1 -X POST -T - \
+                https://10.77.0.1:6443/apis/authentication.k8s.io/v1/selfsubjectreviews --max-time 55 < <(echo; sleep 55) || true
+        done"#,
+    );
+    wait_for_status(&site.host(1), "to be refused", |report| text(&report["kubernetes"]).contains("429"));
+    // Its status has news, which it would otherwise try to write four times a second.
+    let hold = || drop(site.host(1).sh("slurm-node-agent drain --reason busy"));
+    let to_kubernetes = |requests: &[Request]| -> Vec<f64> {
+        requests.iter().filter(|request| !request.is_for_slurm()).map(|request| request.time).collect()
+    };
+    let times = to_kubernetes(&next_requests(site, hold, |requests| to_kubernetes(requests).len() >= 4));
+    // Two may go out together, before the answer to either.
+    assert!(times.windows(3).all(|three| three[2] - three[0] >= 1.0), "{times:?}");
+    site.wait_for_reason("n1", "busy");
+    assert_eq!(only_connection(site), port);
+    drop(endless);
+    site.kubectl("delete flowschema,prioritylevelconfiguration sna-full");
+    site.host(1).sh("slurm-node-agent resume");
+}
+
 /// Scenario 22.
 fn refusals_are_met_with_longer_pauses(site: &Site) {
     let host = site.host(1);
     // The controller would mend the binding.
-    site.kube().sh("systemctl stop sna-controller; kubectl get rolebinding sna-host-n1 -o json |
-        jq 'del(.metadata.resourceVersion)' >/lab/tmp/binding; kubectl delete rolebinding sna-host-n1");
+    wait_for_bindings(site, &["sna-hosts"]);
+    site.kube().sh("systemctl stop sna-controller; kubectl get rolebinding sna-hosts -o json |
+        jq 'del(.metadata.resourceVersion)' >/lab/tmp/binding; kubectl delete rolebinding sna-hosts");
     wait_for_status(&host, "to be refused", |report| text(&report["kubernetes"]).contains("revoked"));
     let restart = || drop(host.sh("systemctl restart slurm-node-agent"));
     let requests =

@@ -8,9 +8,9 @@ use crate::support::replicas::{CLUSTER, Replica, holder_of, leader_of};
 use crate::support::{POOL, Site};
 
 const SECOND: &str = "second";
-const SECOND_POOL: &str = "slurm-worker-gpu";
+pub const SECOND_POOL: &str = "slurm-worker-gpu";
 
-fn add_second_cluster(site: &Site) {
+pub fn add_second_cluster(site: &Site) {
     site.apply(&format!(
         "apiVersion: slinky.slurm.net/v1beta1
 kind: Controller

@@ -1,36 +1,7 @@
 //! What a host and a join token may do, and who may take a name.
 
-use sna_tests::wait_for;
-
+use crate::support::credentials::*;
 use crate::support::*;
-
-/// Copies the first worker's credential, and returns a kubectl that uses it.
-#[track_caller]
-fn keep_credential(site: &Site) -> String {
-    let file = format!("/lab/tmp/{}.kubeconfig", site.name(1));
-    site.host(1).sh(format!("cp /var/lib/slurm-node-agent/kubeconfig {file}"));
-    format!("kubectl --kubeconfig {file}")
-}
-
-#[track_caller]
-fn assert_forbidden(site: &Site, kubectl: &str, arguments: &str) {
-    let output = site.kube().try_sh(format!("{kubectl} {arguments}"));
-    assert!(!output.success() && output.stderr.to_lowercase().contains("forbidden"), "{arguments}: {output}");
-}
-
-#[track_caller]
-fn wait_for_revocation(site: &Site, as_host: &str) {
-    wait_for("the credential to be refused", || {
-        let output = site
-            .kube()
-            .try_sh(format!("{as_host} get --raw /api/v1/namespaces/slurm/secrets/sna-pool-{POOL}"));
-        if output.stderr.contains("Forbidden") || output.stderr.contains("logged in") {
-            Ok(())
-        } else {
-            Err(output.stderr)
-        }
-    });
-}
 
 by_both_routes!(a_host_can_touch_only_its_own_objects_and_only_while_a_member, Site::shared_by);
 
@@ -44,8 +15,10 @@ fn a_host_can_touch_only_its_own_objects_and_only_while_a_member(site: &Site) {
                  action: X, reason: X, type: Normal, reportingController: x, reportingInstance: x, \
                  regarding: {{kind: NodeSetMember, name: {other}, namespace: slurm}}"
     );
+    let history = format!(
+        "apiVersion: slurm-node-agent.io/v1alpha1, kind: HostHistory, metadata: {{name: {other}}}, spec: {{}}"
+    );
     for arguments in [
-        &format!("get nsm {other}"),
         &format!(r#"patch nsm {other} --type merge -p '{{"spec":{{"features":["x"]}}}}'"#),
         &format!(
             r#"patch nsm {other} --subresource status --type merge -p '{{"status":{{"phase":"Ready"}}}}'"#
@@ -55,6 +28,13 @@ fn a_host_can_touch_only_its_own_objects_and_only_while_a_member(site: &Site) {
         &format!("delete nsm {name}"),
         &format!(r#"patch lease sna-host-{other} --type merge -p '{{"spec":{{"holderIdentity":"x"}}}}'"#),
         &format!("create token sna-host-{other}"),
+        &format!("create token sna-host-{other} -n {HOSTS}"),
+        &format!("get secret sna-host-{other} -n {HOSTS}"),
+        "create token default",
+        r#"patch lease sna-leader --type merge -p '{"spec":{"holderIdentity":"x"}}'"#,
+        &format!("apply --server-side --validate=false -f - <<<'{{{history}}}'"),
+        &format!("create --validate=false -f - <<<'{{{history}}}'"),
+        "get configmap slurm-config",
         "get secret slurm-auth-jwt",
         "get secrets",
         &format!(
@@ -174,37 +154,15 @@ fn a_kubeconfig_works_in_place_of_a_token_and_is_not_kept() {
     let host = site.host(1);
     host.sh("slurm-node-agent join --kubeconfig /lab/admin.kubeconfig --nodeset cpu");
     let user = host.sh("kubectl --kubeconfig /var/lib/slurm-node-agent/kubeconfig auth whoami -o jsonpath={.status.userInfo.username}");
-    assert_eq!(user, format!("system:serviceaccount:slurm:sna-host-{name}"));
+    assert_eq!(user, format!("system:serviceaccount:{HOSTS}:sna-host-{name}"));
 }
 
 #[test]
-fn a_credential_past_half_its_life_is_renewed() {
-    let site = Site::new();
-    let host = site.join(1);
-    // The agent reads a token's age from its claims, so an API server is needed that takes any.
-    host.sh("systemctl stop slurm-node-agent");
-    let aged = format!("x.{}.y", host.sh(r#"printf '{"iat":1000,"exp":2000} ' | base64"#));
-    site.kube().sh(format!(
-        "cp /lab/tokens.csv /lab/tmp/tokens.csv
-        echo {aged},system:serviceaccount:slurm:sna-host-n1,1 >>/lab/tokens.csv"
-    ));
-    site.restart_api_server();
-    site.kube().sh("cp /lab/tmp/tokens.csv /lab/tokens.csv");
-    let token = "jq -r .users[0].user.token /var/lib/slurm-node-agent/kubeconfig";
-    host.sh(format!("sed -i \"s/$({token})/{aged}/\" /var/lib/slurm-node-agent/kubeconfig; systemctl start slurm-node-agent"));
-    wait_for("a new credential", || {
-        Some(host.sh(token)).filter(|token| token.starts_with("ey")).ok_or_else(String::new)
-    });
-    site.cli("drain n1 --reason renewed");
-    site.wait_for_reason("n1", "renewed");
-}
-
-#[test]
-fn a_deleted_lease_or_role_is_mended() {
+fn a_deleted_lease_is_mended() {
     let site = &Site::shared(&labs::FOR_LEAVING);
     let name = site.name(1);
     site.join(1);
-    site.kubectl(&format!("delete lease,role sna-host-{name}"));
+    site.kubectl(&format!("delete lease sna-host-{name}"));
     site.wait_for_event(name, "AgentSilent");
     site.cli(&format!("drain {name} --reason mended --wait"));
 }

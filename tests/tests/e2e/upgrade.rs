@@ -3,6 +3,7 @@
 use serde_json::json;
 use sna_tests::{Lab, wait_for};
 
+use crate::support::credentials::*;
 use crate::support::faults::*;
 use crate::support::*;
 
@@ -53,6 +54,8 @@ fn jobs_holds_and_latches_survive_an_upgrade_from_the_last_release() {
     site.set_pool(r#"{"maxUnavailable": 2}"#);
     site.wait_for_phase("n5", "Ready");
     assert_as_before();
+    let as_before = keep_credential(&site);
+    site.kube().sh(format!("{as_before} get secret sna-pool-{POOL}"));
 
     for host in &hosts {
         host.install();
@@ -61,6 +64,9 @@ fn jobs_holds_and_latches_survive_an_upgrade_from_the_last_release() {
             condition(report, "Healthy")["status"].as_str().is_some_and(|status| status != "Unknown")
         });
     }
+    wait_for_bindings(&site, &["sna-hosts"]);
+    wait_for_revocation(&site, &as_before);
+    assert!(hosts.iter().all(|host| claims(&token_of(host))["exp"].is_null()));
     assert_as_before();
     for name in ["n1", "n2", "n3"] {
         site.wait_until_reserved(name);

@@ -356,6 +356,12 @@ impl NodeSetMember {
         self.condition(Ready).is_some_and(|ready| ready.reason == AGENT_SILENT)
     }
 
+    /// slurmctld gets no answer from its slurmd.
+    pub fn is_missed_by_slurm(&self) -> bool {
+        self.mirror()
+            .is_some_and(|mirror| mirror.reading().record().is_some_and(|record| record.not_responding))
+    }
+
     pub fn has_unreadable_status(&self) -> bool {
         self.status.as_ref().is_some_and(|status| status.is_incomplete)
     }

@@ -189,6 +189,10 @@ pub struct AgentStatus {
     #[serde(skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = 12))]
     pub boot: String,
+    /// The uid of the ServiceAccount whose credential the host uses.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 64))]
+    pub account: String,
     /// The pool whose bundle the host uses.
     #[serde(skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = 63))]

@@ -60,7 +60,7 @@ impl KubeArgs {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Print the CRDs and the admission policy, for `kubectl apply`
+    /// Print the CRDs and the admission policies, for `kubectl apply`
     Crds {
         /// Install or upgrade the CRDs alone instead, as the chart's upgrade does
         #[arg(long)]

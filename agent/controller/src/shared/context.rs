@@ -1,6 +1,6 @@
 //! The client, caches and channels that every reconciler gets.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 use std::sync::Arc;
 
@@ -8,6 +8,7 @@ use futures::Stream;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::{Namespace, ObjectReference};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{ObjectMeta, Patch, PatchParams};
 use kube::runtime::reflector::{ObjectRef, Store};
 use kube::{Api, Client, CustomResourceExt, Resource, ResourceExt};
@@ -62,9 +63,25 @@ pub struct Context {
     pub mirror_stale: watch::Sender<()>,
     /// Asks for another look at the budget and at standby.
     pub fleet_stale: Notify,
+    /// Asks for another look at the hosts' rights.
+    pub accounts_stale: Notify,
+    /// `None` until it has been read.
+    pub host_group: watch::Sender<Option<HostGroup>>,
     /// The HostPools as last reconciled; `None` until they have been read.
     pub host_pools: watch::Sender<Option<Vec<HostPool>>>,
     pub metrics: ControllerMetrics,
+}
+
+/// How far the hosts can share one Role.
+#[derive(Clone, Default, PartialEq)]
+pub struct HostGroup {
+    /// Slinky's namespace, and the same as an owner.
+    pub namespace: String,
+    pub owner: Option<OwnerReference>,
+    /// The hosts' namespace is there for their accounts.
+    pub has_namespace: bool,
+    /// The pools that the shared Role is good for. Empty while there is no such Role.
+    pub pools: BTreeSet<String>,
 }
 
 /// A pool's published bundle, and the way to its Slurm cluster.
@@ -144,6 +161,8 @@ impl Context {
             jobs_end: watch::Sender::default(),
             mirror_stale: watch::Sender::default(),
             fleet_stale: Notify::new(),
+            accounts_stale: Notify::new(),
+            host_group: watch::Sender::default(),
             host_pools: watch::Sender::default(),
             metrics: ControllerMetrics::new()?,
         })
@@ -188,6 +207,12 @@ impl Context {
 
     pub fn pool(&self, name: &str) -> Option<Arc<PoolConnection>> {
         self.pools.borrow().get(name).cloned()
+    }
+
+    /// Waits until it has been read.
+    pub async fn host_group(&self) -> HostGroup {
+        let mut group = self.host_group.subscribe();
+        group.wait_for(Option::is_some).await.ok().and_then(|group| group.clone()).unwrap_or_default()
     }
 
     pub fn connect_to_slurm(&self, route: &RestRoute, token: &str) -> Result<Rest, String> {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, bail};
 use k8s_openapi::api::core::v1::ServiceAccount;
+use k8s_openapi::api::rbac::v1::Role;
 use kube::api::{ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, Client, ResourceExt};
 use serde::Serialize;
@@ -12,13 +13,16 @@ use sna_api::client::{KubeError, Server, call, call_opt};
 use sna_api::names::{Component, GROUP, POOL_LABEL, TOKEN_PREFIX, bundle_object};
 use sna_api::token::{JoinToken, TokenClaims};
 
-use crate::shared::identity::{self, rule};
+use crate::shared::context::apply;
+use crate::shared::identity::{self, lasting, rule};
 use crate::shared::slinky;
 
 const EXPIRES: &str = "slurm-node-agent.io/expires";
 const DECLARED_ONLY: &str = "slurm-node-agent.io/declared-only";
 /// Kubernetes issues nothing shorter; the controller ends a shorter token itself.
 const SHORTEST_CREDENTIAL: u64 = 600;
+/// Seconds by which a credential may end early without the cluster having limited it.
+const CLOCKS_DIFFER: u64 = 300;
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -90,7 +94,7 @@ pub async fn open_pool(client: &Client, name: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// The token may end sooner than asked, where the cluster limits the life of credentials.
+/// The token ends sooner than asked only if the cluster limits the life of credentials, and gives no lasting one.
 pub async fn create(
     client: &Client,
     server: Server,
@@ -106,16 +110,26 @@ pub async fn create(
     let wanted = sna_api::now().saturating_add(ttl.as_secs());
     let meta = Component::Token.meta(&name, pool);
     let annotations = [(EXPIRES, sna_api::format_time(wanted)), (DECLARED_ONLY, declared_only.to_string())];
-    identity::create_account(client, meta.clone(), annotations).await?;
+    let account = identity::new_account(meta.clone(), annotations);
+    let account = call(accounts(client).create(&PostParams::default(), &account)).await?;
     let rules = vec![
         rule(GROUP, "joinrequests", None, &["create", "get"]),
         rule(GROUP, "hostpools", Some(pool), &["get"]),
         rule("", "configmaps", Some(&bundle_object(pool)), &["get"]),
     ];
     let finish = async {
-        identity::bind(client, meta, rules).await?;
-        let credential = sna_api::token::issue(client, &name, ttl.as_secs().max(SHORTEST_CREDENTIAL)).await?;
-        let expires = wanted.min(TokenClaims::of(&credential).exp);
+        let subject = identity::account_subject(client.default_namespace(), &name);
+        apply(client, Role { metadata: meta.clone(), rules: Some(rules) }).await?;
+        apply(client, identity::binding(meta, vec![subject])).await?;
+        let mut credential =
+            sna_api::token::issue(client, &name, ttl.as_secs().max(SHORTEST_CREDENTIAL)).await?;
+        let mut expires = wanted.min(TokenClaims::of(&credential).exp);
+        // The controller refuses a token that is past its time, and deletes its account.
+        if expires + CLOCKS_DIFFER < wanted
+            && let Ok(Some(lasting)) = lasting::token_of(client, &account).await
+        {
+            (credential, expires) = (lasting, wanted);
+        }
         let patch =
             serde_json::json!({"metadata": {"annotations": {EXPIRES: sna_api::format_time(expires)}}});
         call(accounts(client).patch(&name, &PatchParams::default(), &Patch::Merge(patch))).await?;

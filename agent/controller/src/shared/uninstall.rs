@@ -12,7 +12,7 @@ use sna_api::names::{FINALIZER, RELEASED_ANNOTATION};
 
 use crate::shared::context::PARALLEL_WRITES;
 use crate::shared::election::delete_leases;
-use crate::shared::{finalizers, partitions};
+use crate::shared::{finalizers, identity, partitions};
 
 const PAGE: u32 = 500;
 const ATTEMPTS: usize = 5;
@@ -61,6 +61,10 @@ pub async fn release_if_terminating(client: &Client) -> Result<(), KubeError> {
 
 async fn release(client: &Client, mut member: NodeSetMember) -> Result<(), KubeError> {
     let (api, name) = (Api::default_namespaced(client.clone()), member.name_any());
+    // Without the finalizer, nothing can copy its drains when the CRD goes. The controller's copy may be behind.
+    if let Err(error) = identity::back_up(client, &member).await {
+        tracing::warn!(node = name, %error, "Cannot copy the member's spec to its host's account.");
+    }
     let mut attempt = 1;
     loop {
         let released = json!({RELEASED_ANNOTATION: member.uid()});

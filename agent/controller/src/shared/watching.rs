@@ -32,8 +32,21 @@ where
 /// Metadata only, so that no unrelated Secret is ever read.
 pub fn changes(client: &Client, resource: &ApiResource) -> BoxStream<'static, ()> {
     let api = Api::<PartialObjectMeta<DynamicObject>>::default_namespaced_with(client.clone(), resource);
-    let events = events(api, Config::default());
+    as_changes(events(api, Config::default()))
+}
+
+/// Of the one object that has this name.
+pub fn changes_of<K>(api: Api<K>, name: &str) -> BoxStream<'static, ()>
+where
+    K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
+{
+    as_changes(events(api, Config::default().fields(&format!("metadata.name={name}"))))
+}
+
+fn as_changes<K: Send + 'static>(
+    events: impl Stream<Item = watcher::Result<Event<K>>> + Send + 'static,
+) -> BoxStream<'static, ()> {
     // `Init` also comes before each list that fails, as that of a kind which is not installed does.
-    let is_change = |event: &Event<_>| !matches!(event, Event::Init);
+    let is_change = |event: &Event<K>| !matches!(event, Event::Init);
     events.filter_map(move |event| std::future::ready(event.ok().filter(is_change).map(drop))).boxed()
 }

@@ -1,4 +1,4 @@
-//! Renews the Lease and the credential, and sets the pace of every return to Kubernetes.
+//! Renews the Lease, and sets the pace of every return to Kubernetes.
 
 use std::time::Duration;
 
@@ -9,27 +9,31 @@ use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 use sna_api::client::{Credentials, KubeError, call};
-use sna_api::lease::LeaseRenewal;
-use sna_api::names::{PRODUCT, host_object};
-use sna_api::token::{self, HOST_TOKEN_SECONDS, TokenClaims};
+use sna_api::lease::{BEATS_PER_LEASE, HEARTBEAT_SECONDS, LeaseRenewal};
+use sna_api::names::{PACED_ANNOTATION, PRODUCT, host_object};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
-use super::state::{Connection, KubeSync};
+use super::credential::CredentialSchedule;
+use super::state::{Connection, KubeCache, KubeSync};
 
-const BEATS_PER_LEASE: u32 = 3;
 const FIRST_RETRY: Duration = Duration::from_millis(500);
-const DAY: u64 = 24 * 3600;
 
 /// When to beat next. It outlasts a session.
 pub struct HeartbeatSchedule {
-    interval: watch::Receiver<Duration>,
+    setting: watch::Receiver<Option<Duration>>,
+    cluster: watch::Receiver<KubeCache>,
     due: Instant,
     /// Beats in a row that have failed.
     failures: u32,
     last_was_refused: bool,
-    /// With a wrong clock every credential looks old, so renewals are also spaced.
-    renewed: Option<Instant>,
+    credential: CredentialSchedule,
+}
+
+/// The time between two beats, and whether it is a large fleet's.
+fn interval(setting: Option<Duration>, cluster: &KubeCache) -> (Duration, bool) {
+    let paced = cluster.fleet_heartbeat().filter(|_| setting.is_none());
+    (setting.or(paced).unwrap_or(Duration::from_secs(HEARTBEAT_SECONDS.into())), paced.is_some())
 }
 
 /// What a beat says about its session.
@@ -43,18 +47,30 @@ pub enum SessionHealth {
 }
 
 impl HeartbeatSchedule {
-    pub fn new(interval: watch::Receiver<Duration>) -> Self {
-        Self { interval, due: Instant::now(), failures: 0, last_was_refused: false, renewed: None }
+    pub fn new(setting: watch::Receiver<Option<Duration>>, cluster: watch::Receiver<KubeCache>) -> Self {
+        let credential = CredentialSchedule::default();
+        Self { setting, cluster, due: Instant::now(), failures: 0, last_was_refused: false, credential }
     }
 
-    /// A changed interval brings the next beat at once.
+    fn interval(&self) -> (Duration, bool) {
+        interval(*self.setting.borrow(), &self.cluster.borrow())
+    }
+
+    /// A changed setting brings the next beat at once, and so does Slurm's missing a host of a large fleet.
     pub async fn wait(&mut self) {
-        tokio::select! { () = sleep_until(self.due) => {}, Ok(()) = self.interval.changed() => {} }
+        let (_, is_paced) = self.interval();
+        let is_missed =
+            |cluster: &KubeCache| cluster.member().is_some_and(|member| member.is_missed_by_slurm());
+        tokio::select! {
+            () = sleep_until(self.due) => {}
+            Ok(()) = self.setting.changed() => {}
+            true = async { self.cluster.wait_for(is_missed).await.is_ok() }, if is_paced => {}
+        }
     }
 
     /// Retries slow down to the heartbeat's own pace, at which the API server is known to cope.
     pub fn fail(&mut self) {
-        let pause = FIRST_RETRY.saturating_mul(1 << self.failures.min(16)).min(*self.interval.borrow());
+        let pause = FIRST_RETRY.saturating_mul(1 << self.failures.min(16)).min(self.interval().0);
         self.due = Instant::now() + pause.mul_f64(0.5 + fastrand::f64());
         self.failures = self.failures.saturating_add(1);
     }
@@ -67,15 +83,16 @@ impl KubeSync {
         credentials: &Credentials,
         schedule: &mut HeartbeatSchedule,
     ) -> SessionHealth {
+        let (interval, _) = schedule.interval();
         let Err(error) = self.beat(client).await else {
             let was_refused = self.cluster.borrow().contact == Connection::Refused;
             self.set_contact(Connection::Connected);
             (schedule.failures, schedule.last_was_refused) = (0, false);
             // Watches that were refused have backed off for up to a minute.
-            if was_refused || self.renew(client, credentials, schedule).await {
+            if was_refused || self.renew(client, credentials, &mut schedule.credential).await {
                 return SessionHealth::Over;
             }
-            let pause = schedule.interval.borrow().mul_f64(0.9 + fastrand::f64() * 0.2);
+            let pause = interval.mul_f64(0.9 + fastrand::f64() * 0.2);
             schedule.due = Instant::now() + pause;
             return SessionHealth::Open;
         };
@@ -95,9 +112,12 @@ impl KubeSync {
     }
 
     pub async fn beat(&self, client: &Client) -> Result<(), KubeError> {
-        let seconds = (*self.heartbeat.borrow() * BEATS_PER_LEASE).as_secs();
+        let (interval, is_paced) = interval(*self.heartbeat.borrow(), &self.cluster.borrow());
         let sent = Timestamp::now();
-        let patch = json!({"spec": {"renewTime": MicroTime(sent), "leaseDurationSeconds": seconds}});
+        let patch = json!({
+            "metadata": {"annotations": {PACED_ANNOTATION: is_paced.then_some("true")}},
+            "spec": {"renewTime": MicroTime(sent), "leaseDurationSeconds": (interval * BEATS_PER_LEASE).as_secs()},
+        });
         let params = PatchParams { field_manager: Some(PRODUCT.to_owned()), ..PatchParams::default() };
         let leases = Api::<Lease>::default_namespaced(client.clone());
         let (name, may_write) = (host_object(self.node.as_str()), *self.may_write.borrow());
@@ -120,26 +140,6 @@ impl KubeSync {
         });
         Ok(())
     }
-
-    /// Daily, so that a host switched off keeps nearly the whole life of its credential.
-    async fn renew(
-        &self,
-        client: &Client,
-        credentials: &Credentials,
-        schedule: &mut HeartbeatSchedule,
-    ) -> bool {
-        let claims = TokenClaims::of(&credentials.token);
-        let due = sna_api::now() >= claims.half_life().min(claims.iat.saturating_add(DAY));
-        if !due || schedule.renewed.is_some_and(|last| last.elapsed() < Duration::from_secs(60)) {
-            return false;
-        }
-        schedule.renewed = Some(Instant::now());
-        let token = token::issue(client, &host_object(self.node.as_str()), HOST_TOKEN_SECONDS).await;
-        let saved = token
-            .map_err(Into::into)
-            .and_then(|token| self.store.save_credentials(&Credentials { token, ..credentials.clone() }));
-        saved.inspect_err(|error| tracing::warn!("the host's credential was not renewed: {error:#}")).is_ok()
-    }
 }
 
 #[cfg(test)]
@@ -148,7 +148,8 @@ mod tests {
 
     #[test]
     fn retries_begin_quickly_and_end_at_the_heartbeats_pace_with_jitter() {
-        let mut schedule = HeartbeatSchedule::new(watch::channel(Duration::from_secs(30)).1);
+        let mut schedule =
+            HeartbeatSchedule::new(watch::channel(None).1, watch::channel(KubeCache::default()).1);
         let mut pause = || {
             let before = Instant::now();
             schedule.fail();

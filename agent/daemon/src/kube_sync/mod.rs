@@ -2,6 +2,8 @@
 //!
 //! It runs beside the daemon's loop, so that a slow API server never delays a drain.
 
+mod credential;
+mod events;
 mod heartbeat;
 mod history;
 mod mailbox;
@@ -12,6 +14,7 @@ mod watches;
 use kube::Client;
 use sna_api::client::Credentials;
 use sna_api::events::Event;
+use sna_api::token::TokenClaims;
 use tokio::sync::mpsc;
 
 use self::heartbeat::{HeartbeatSchedule, SessionHealth};
@@ -21,7 +24,7 @@ impl KubeSync {
     /// Every session begins with a beat. Beats are spread evenly over a fleet, so its return from an
     /// outage is too.
     pub async fn run(self, mut events: mpsc::Receiver<Event>) {
-        let mut schedule = HeartbeatSchedule::new(self.heartbeat.clone());
+        let mut schedule = HeartbeatSchedule::new(self.heartbeat.clone(), self.cluster.subscribe());
         let mut stored_history = None;
         while !events.is_closed() {
             schedule.wait().await;
@@ -33,9 +36,16 @@ impl KubeSync {
                     continue;
                 }
             };
-            if self.keep_alive(&client, &credentials, &mut schedule).await != SessionHealth::Open {
+            let mut health = self.keep_alive(&client, &credentials, &mut schedule).await;
+            // A new client would cost a busy server a handshake, and forget its Retry-After.
+            while health == SessionHealth::Busy {
+                schedule.wait().await;
+                health = self.keep_alive(&client, &credentials, &mut schedule).await;
+            }
+            if health == SessionHealth::Over {
                 continue;
             }
+            let claims = TokenClaims::of(&credentials.token);
             let beats = async {
                 schedule.wait().await;
                 while self.keep_alive(&client, &credentials, &mut schedule).await != SessionHealth::Over {
@@ -46,7 +56,7 @@ impl KubeSync {
                 () = beats => {}
                 () = self.follow_member(&client) => {}
                 () = self.follow_bundle(&client) => {}
-                () = self.keep_status(&client) => {}
+                () = self.keep_status(&client, claims.account_uid()) => {}
                 () = self.keep_history(&client, &mut stored_history) => {}
                 () = self.answer_requests() => {}
                 () = self.record_events(&client, &mut events) => {}

@@ -7,6 +7,7 @@ use kube::Client;
 use sna_api::NodeSetMember;
 use sna_api::client::KubeError;
 use sna_api::history::HistorySpec;
+use sna_api::lease::HEARTBEAT_SECONDS;
 use sna_api::member::MemberStatus;
 use sna_api::names::NodeName;
 use sna_host::pool_config::PoolConfig;
@@ -45,6 +46,13 @@ impl KubeCache {
         self.member.as_ref()?.as_ref()
     }
 
+    /// A large fleet's slower heartbeat. It is not for a host that Slurm misses, which must soon show that it lives.
+    pub fn fleet_heartbeat(&self) -> Option<Duration> {
+        let seconds = self.pool_config.as_ref()?.bundle.heartbeat_seconds?.clamp(HEARTBEAT_SECONDS, 600);
+        let is_missed = self.member().is_some_and(|member| member.is_missed_by_slurm());
+        (!is_missed).then(|| Duration::from_secs(seconds.into()))
+    }
+
     /// A drain or a removal that has been ordered would be known.
     pub fn is_current(&self) -> bool {
         self.contact == Connection::Connected
@@ -81,7 +89,8 @@ pub struct KubeSync {
     pub outgoing: watch::Receiver<Option<StatusUpdate>>,
     /// `None` while there is nothing to write.
     pub history: watch::Receiver<Option<HistorySpec>>,
-    pub heartbeat: watch::Receiver<Duration>,
+    /// What the host's settings say, if anything.
+    pub heartbeat: watch::Receiver<Option<Duration>>,
     /// False on a machine that the member may belong to no longer, which then only reads.
     pub may_write: watch::Receiver<bool>,
 }

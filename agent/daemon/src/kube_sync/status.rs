@@ -1,21 +1,20 @@
-//! Writes the agent's part of the member's status, when it has changed, and its Events.
+//! Writes the agent's part of the member's status, when it has changed.
 
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, Resource};
 use serde_json::json;
 use sna_api::client::{KubeError, call};
-use sna_api::events::{self, Event};
 use sna_api::member::{AGENT_SILENT, MemberStatus, REMOVING};
 use sna_api::names::PRODUCT;
 use sna_api::{NodeSetMember, conditions};
 use sna_plan::ConditionType::Ready;
-use tokio::sync::mpsc;
 
 use super::state::{KubeSync, StatusUpdate};
 use crate::retry::backoff;
 
 impl KubeSync {
-    pub async fn keep_status(&self, client: &Client) {
+    /// `account` is the uid of the client's ServiceAccount.
+    pub async fn keep_status(&self, client: &Client, account: Option<&String>) {
         let (mut outgoing, mut cluster) = (self.outgoing.clone(), self.cluster.subscribe());
         let mut retries = backoff();
         // The version that our last write replaced, with that write's outcome: the watch lags.
@@ -24,7 +23,10 @@ impl KubeSync {
             let wanted = outgoing.borrow_and_update().clone();
             // Until the controller has taken a member up, its status is the controller's.
             let seen = cluster.borrow_and_update().member().filter(|member| member.has_host()).cloned();
-            if let (Some(wanted), Some(seen)) = (wanted, seen) {
+            if let (Some(mut wanted), Some(seen)) = (wanted, seen) {
+                if let Some((agent, account)) = wanted.status.agent.as_mut().zip(account) {
+                    agent.account.clone_from(account);
+                }
                 let version = &seen.metadata.resource_version;
                 let ours = written.as_ref().filter(|(replaced, _)| replaced == version);
                 let newest = ours.map_or(&*seen, |(_, member)| member);
@@ -70,16 +72,5 @@ impl KubeSync {
         let members = Api::<NodeSetMember>::default_namespaced(client.clone());
         let params = PatchParams::apply(PRODUCT).force();
         call(members.patch_status(self.node.as_str(), &params, &patch)).await.map(Some)
-    }
-
-    pub async fn record_events(&self, client: &Client, events: &mut mpsc::Receiver<Event>) {
-        let mut cluster = self.cluster.subscribe();
-        loop {
-            let known = cluster.wait_for(|cluster| cluster.member().is_some()).await;
-            let Some(member) = known.ok().and_then(|cluster| cluster.member().cloned()) else { return };
-            let Some(event) = events.recv().await else { return };
-            let member = cluster.borrow().member().cloned().unwrap_or(member);
-            events::publish(event, client, "agent", member.object_ref(&())).await;
-        }
     }
 }

@@ -37,7 +37,7 @@ struct LoginDaemon<'a> {
     server: &'a StatusServer,
     cluster: watch::Receiver<KubeCache>,
     status: watch::Sender<Option<StatusUpdate>>,
-    heartbeat: watch::Sender<Duration>,
+    heartbeat: watch::Sender<Option<Duration>>,
     calls: mpsc::Receiver<ControlCall>,
 }
 
@@ -52,7 +52,8 @@ pub async fn serve(state: StateFile, server: &StatusServer, hangup: Signal) -> a
         config_pool: state.pool.clone(),
         ..KubeCache::default()
     });
-    let (status, heartbeat) = (watch::Sender::new(None), watch::Sender::new(state.host.settings.heartbeat()));
+    let (status, heartbeat) =
+        (watch::Sender::new(None), watch::Sender::new(state.host.settings.fixed_heartbeat()));
     let kube_sync = KubeSync {
         history: watch::channel(None).1,
         node: state.node.clone(),
@@ -132,7 +133,7 @@ impl LoginDaemon<'_> {
         // The paths stay as they were at the join, since the ledger names them.
         let settings = Settings::system().context("the host's settings are not valid");
         if let Ok(settings) = &settings {
-            send_if_new(&self.heartbeat, settings.heartbeat());
+            send_if_new(&self.heartbeat, settings.fixed_heartbeat());
             self.server.apply(settings);
         }
         let keeper = &mut self.keeper;

@@ -87,7 +87,7 @@ impl Daemon<'_> {
             self.state.host.settings = settings;
             self.configuration_changed();
         }
-        send_if_new(&self.to_kubernetes.heartbeat, self.state.host.settings.heartbeat());
+        send_if_new(&self.to_kubernetes.heartbeat, self.state.host.settings.fixed_heartbeat());
         self.server.apply(&self.state.host.settings);
     }
 

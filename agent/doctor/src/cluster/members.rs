@@ -1,22 +1,16 @@
 //! What can be told about each member from Kubernetes and Slurm.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
-use std::fmt::Debug;
+use std::collections::{BTreeMap, HashMap};
 
-use k8s_openapi::NamespaceResourceScope;
-use k8s_openapi::api::core::v1::ServiceAccount;
-use k8s_openapi::api::rbac::v1::{Role, RoleBinding};
-use kube::api::ListParams;
-use kube::{Api, Client, Resource, ResourceExt};
-use serde::de::DeserializeOwned;
+use kube::ResourceExt;
 use sna_api::NodeSetMember;
 use sna_api::client::KubeError;
 use sna_api::conditions::{is_false, is_true};
 use sna_api::member::{Mode, PENDING, RecordPresence, SlurmMirror};
-use sna_api::names::{Component, host_object};
 use sna_plan::ConditionType::{ConfigApplied, Healthy, Ready, Registered};
 use sna_plan::{Hold, HoldSource};
 
+use super::identities::Identities;
 use super::leases::Leases;
 use super::pools::PoolResults;
 use crate::CheckName::{
@@ -24,42 +18,9 @@ use crate::CheckName::{
     Uid, Versions,
 };
 use crate::verdicts::{ADDRESS_HOLD, GRES_HOLD, USER_HOLD, unreadable};
-use crate::{CheckName, CheckStatus, Verdict, ask, verdicts};
+use crate::{CheckName, CheckStatus, Verdict, verdicts};
 
 const ON_HOST: &str = "run `slurm-node-agent doctor` on the host";
-
-/// The names of the hosts' ServiceAccounts, Roles and RoleBindings.
-pub struct Identities([HashSet<String>; 3]);
-
-impl Identities {
-    pub async fn read(client: &Client) -> Result<Self, KubeError> {
-        let (accounts, roles) = (names::<ServiceAccount>(client), names::<Role>(client));
-        Ok(Self(tokio::try_join!(accounts, roles, names::<RoleBinding>(client))?.into()))
-    }
-
-    fn evaluate(&self, node: &str) -> Verdict {
-        match self.0.each_ref().map(|names| names.contains(&host_object(node))) {
-            [true, true, true] => Verdict::ok("the host's ServiceAccount and Role exist"),
-            [false, ..] => Verdict::failed(
-                "the host's ServiceAccount is gone",
-                "run `slurm-node-agent join` on the host with a new token, or `remove` the member",
-            ),
-            _ => Verdict::failed(
-                "the host's Role or RoleBinding is gone",
-                "the controller restores it once the host's Lease has expired; see its log",
-            ),
-        }
-    }
-}
-
-async fn names<K>(client: &Client) -> Result<HashSet<String>, KubeError>
-where
-    K: Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + Debug + DeserializeOwned,
-{
-    let ours = ListParams::default().labels(&Component::Host.selector());
-    let list = ask(Api::<K>::default_namespaced(client.clone()).list_metadata(&ours)).await?;
-    Ok(list.iter().map(ResourceExt::name_any).collect())
-}
 
 pub struct MemberChecks<'a> {
     pools: &'a BTreeMap<String, PoolResults>,

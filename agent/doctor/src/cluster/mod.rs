@@ -1,5 +1,6 @@
 //! `doctor` with a kubeconfig. It only reads.
 
+mod identities;
 mod includes;
 mod leases;
 mod members;
@@ -17,8 +18,9 @@ use sna_api::partition::Partition;
 use sna_api::{HostPool, JoinRequest, NodeSetMember, conditions};
 use sna_plan::ConditionType::Ready;
 
+use self::identities::Identities;
 use self::leases::Leases;
-use self::members::{Identities, MemberChecks};
+use self::members::MemberChecks;
 use crate::verdicts::unreadable;
 use crate::{CheckName, CheckResult, Verdict, about, ask, gather, server_time};
 

@@ -126,7 +126,7 @@ fn credential(claims: &TokenClaims, now: u64, refusal: Option<u16>) -> Verdict {
             Verdict::failed(format!("the host's credential expired at {end}"), JOIN_AGAIN)
         }
         Some(_) => Verdict::failed("Kubernetes refuses the host's credential: it was revoked", JOIN_AGAIN),
-        None if claims.exp == 0 => Verdict::ok("accepted"),
+        None if claims.exp == 0 => Verdict::ok("accepted, and has no expiry"),
         // The agent renews it at half of its life.
         None if now > claims.half_life().midpoint(claims.exp) => Verdict::warning(
             format!("the host's credential has not been renewed, and expires at {end}"),

@@ -270,7 +270,12 @@ impl Settings {
     }
 
     pub fn heartbeat(&self) -> Duration {
-        Duration::from_secs(self.kubernetes.heartbeat_seconds.unwrap_or(30).into())
+        self.fixed_heartbeat().unwrap_or(Duration::from_secs(sna_api::lease::HEARTBEAT_SECONDS.into()))
+    }
+
+    /// `None` if it follows the size of the fleet.
+    pub fn fixed_heartbeat(&self) -> Option<Duration> {
+        self.kubernetes.heartbeat_seconds.map(|seconds| Duration::from_secs(seconds.into()))
     }
 }
 

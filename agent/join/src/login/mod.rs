@@ -90,7 +90,7 @@ impl LoginPreflight {
         let member = if self.answer.member_existed { "take up" } else { "create" };
         let mut list = vec![
             format!(
-                "{member} the NodeSetMember {} as a login host, with a ServiceAccount, Role, RoleBinding and Lease \
+                "{member} the NodeSetMember {} as a login host, with a credential and a Lease \
                  of its own",
                 self.node
             ),

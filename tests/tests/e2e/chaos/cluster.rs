@@ -2,16 +2,12 @@
 
 use std::time::Duration;
 
-use base64::Engine;
-use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
-use ring::rand::SystemRandom;
-use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair};
-use serde_json::Value;
 use sna_tests::{Host, poll};
 
 use super::commands::{CLOCK_FILE, KERNEL_LOG, KILLS};
 use super::history::{MARKS, WORK};
 use crate::support::Site;
+use crate::support::credentials::token_ending_in;
 use crate::support::faults::install_script;
 
 /// While a file with this prefix exists, the mount, the unit or the script that it names is broken.
@@ -99,7 +95,10 @@ impl ChaosCluster {
             host.write(KERNEL_LOG, "");
             equip(&host);
             site.join(number);
-            host.write(&format!("/lab/tmp/expired-{}", host.name()), expired_credential(&host));
+            host.write(
+                &format!("/lab/tmp/expired-{}", host.name()),
+                token_ending_in(&site, host.name(), -3600),
+            );
             host
         };
         let workers = std::thread::scope(|scope| {
@@ -154,18 +153,4 @@ impl ChaosCluster {
             if left.is_empty() { Ok(()) } else { Err(format!("jobs never ended: {left}")) }
         })
     }
-}
-
-/// The host's own credential as it will be after its end. The API server issues none for under ten minutes.
-fn expired_credential(host: &Host) -> String {
-    let token = host.sh("jq -r .users[0].user.token /var/lib/slurm-node-agent/kubeconfig");
-    let parts: Vec<&str> = token.split('.').collect();
-    let mut claims: Value = serde_json::from_slice(&URL_SAFE_NO_PAD.decode(parts[1]).unwrap()).unwrap();
-    for claim in ["iat", "nbf", "exp"] {
-        claims[claim] = (claims[claim].as_u64().unwrap() - 366 * 24 * 3600).into();
-    }
-    let signed = format!("{}.{}", parts[0], URL_SAFE_NO_PAD.encode(claims.to_string()));
-    let (key, random) = (STANDARD.decode(host.sh("cat /lab/sa.pkcs8")).unwrap(), SystemRandom::new());
-    let key = EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_FIXED_SIGNING, &key, &random).unwrap();
-    format!("{signed}.{}", URL_SAFE_NO_PAD.encode(key.sign(&random, signed.as_bytes()).unwrap()))
 }

@@ -38,7 +38,9 @@ fn faults_of_members_are_named() {
     Report::of(&kube, &format!("{DOCTOR} n2")).failing(&[("address", "10.77.0.99")]);
     assert_error(&kube.try_sh(format!("{DOCTOR} 'n[3-4]'")), &["no member n4"]);
 
-    kube.sh("systemctl stop sna-controller; kubectl delete rolebinding sna-host-n2");
+    kube.sh(
+        "systemctl stop sna-controller; kubectl delete rolebinding sna-hosts sna-host-n2 --ignore-not-found",
+    );
     site.scontrol("delete nodename=n3");
     site.kubectl("delete serviceaccount sna-host-n3");
     site.declare("n9", "{nodeSet: slurm-worker-cpu}");

@@ -163,7 +163,9 @@ fn faults_between_the_host_and_the_cluster_are_named() {
         echo "node.address = '$(cat /lab/tmp/token)'" >/etc/slurm-node-agent/config.toml"#
     ));
     // The controller would put a silent host's binding back.
-    site.kube().sh("systemctl stop sna-controller; kubectl delete rolebinding sna-host-n1");
+    site.kube().sh(
+        "systemctl stop sna-controller; kubectl delete rolebinding sna-hosts sna-host-n1 --ignore-not-found",
+    );
     let report =
         finds(&host, DOCTOR, &[STOPPED, ("address", ""), ("settings", ""), ("credential", "revoked")])
             .and("warning", &[("node", "[redacted]")]);

@@ -137,8 +137,7 @@ pub fn a_member_moves_to_another_node_set(fleet: &Fleet) {
     assert!(!node.features.contains(&"cpu".to_owned()), "{node:?}");
     fleet.runs_a_job("n1");
     fleet.wait_for_member("n1", "to have moved", |member| member["spec"]["assigned"]["movingFrom"].is_null());
-    let role = fleet.kubectl("get role sna-host-n1 -o yaml");
-    assert!(role.contains("sna-pool-slurm-worker-gpu") && !role.contains(POOL), "{role}");
+    assert_has(&fleet.kubectl("get serviceaccount sna-host-n1 --show-labels"), &["pool=slurm-worker-gpu"]);
     fleet.wait_for_pool("ConfigApplied", |pool, _| {
         pool["status"]["hosts"] == 5 && pool["status"]["disruptions"] == serde_json::json!([])
     });

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::{CONTROLLER, CRDS, Cluster, POLICY};
+use crate::support::credentials::wait_for_bindings;
 use crate::support::{POOL, slurmd_pid, wait_for_status};
 
 const FIRST: &str = "
@@ -40,6 +41,7 @@ pub fn serves_a_bare_host(cluster: &Cluster) {
     cluster.new_token("cpu");
     cluster.join(3);
     cluster.runs_a_job("n3");
+    wait_for_bindings(cluster, &["sna-hosts"]);
     cluster.cli("drain n3 --reason 'replace DIMM' --wait");
     cluster.wait_for_reason("n3", "replace DIMM");
     cluster.cli("remove n3");
@@ -100,7 +102,7 @@ pub fn the_documented_removal_leaves_nothing(cluster: &Cluster) {
     cluster.cli("maintenance create power n2 --start 'tomorrow 23:00' --duration 1h");
     cluster.kube().sh(script);
     let kinds = "all,configmaps,secrets,serviceaccounts,roles,rolebindings,leases,nodesets,clusterroles,clusterrolebindings,\
-                 crds,validatingadmissionpolicies,validatingadmissionpolicybindings";
+                 crds,namespaces,flowschemas,prioritylevelconfigurations,validatingadmissionpolicies,validatingadmissionpolicybindings";
     sna_tests::wait_for("everything to go", || {
         let all = cluster.kubectl(&format!("get {kinds} -o name"));
         let ours: Vec<_> =

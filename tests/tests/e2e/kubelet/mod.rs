@@ -19,8 +19,9 @@ const CONTROLLER: &str = "app.kubernetes.io/component=controller";
 const CRDS: &str = "crd/hostpools.slurm-node-agent.io crd/nodesetmembers.slurm-node-agent.io \
                     crd/joinrequests.slurm-node-agent.io crd/partitions.slurm-node-agent.io \
                     crd/hosthistories.slurm-node-agent.io crd/hostmaintenances.slurm-node-agent.io";
-const POLICY: &str =
-    "validatingadmissionpolicy/slurm-node-agent validatingadmissionpolicybinding/slurm-node-agent";
+/// What Helm keeps besides the CRDs.
+const POLICY: &str = "validatingadmissionpolicy{,binding}/slurm-node-agent{,-hosts} \
+     {namespace,flowschema,prioritylevelconfiguration}/sna-hosts-slurm";
 
 /// A cluster whose one Node is `n1`, and that has nothing of the product yet.
 struct Cluster(Site);
@@ -37,7 +38,7 @@ impl Cluster {
     fn new() -> Self {
         let site = Site::new();
         site.kube().sh("systemctl stop sna-controller");
-        site.kubectl(&format!("delete {CRDS} {POLICY}"));
+        site.kubectl(&format!("delete --ignore-not-found {CRDS} {POLICY}"));
         site.kubectl("delete secrets,configmaps -l app.kubernetes.io/managed-by=slurm-node-agent");
         site.prepare(1).start_kubelet();
         Self(site)

@@ -1,6 +1,7 @@
 //! The product's commands and objects, as tests use them.
 
 mod closed;
+pub mod credentials;
 pub mod faults;
 pub mod gpu_host;
 pub mod labs;
@@ -273,7 +274,10 @@ impl Site {
         self.wait_for_member(name, "to go", Value::is_null);
         assert_eq!(self.node(name), None);
         assert_eq!(
-            self.kubectl(&format!("get sa,role,rolebinding,lease sna-host-{name} --ignore-not-found")),
+            self.kube().sh(format!(
+                "kubectl get sa,role,rolebinding,lease sna-host-{name} --ignore-not-found
+                kubectl -n sna-hosts-slurm get sa sna-host-{name} --ignore-not-found"
+            )),
             ""
         );
     }

@@ -1,183 +1,223 @@
-//! Keeps the hosts' ServiceAccounts in sync with their members, and deletes expired join tokens.
+//! Keeps the hosts' accounts and rights in sync with their members, and deletes expired join tokens.
 
+mod handover;
+mod restore;
+
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::ResourceExt;
-use kube::api::{Patch, PatchParams, PostParams};
+use kube::runtime::reflector::{ObjectRef, Store};
 use kube::runtime::{WatchStreamExt, reflector, watcher};
 use serde_json::json;
 use sna_api::NodeSetMember;
-use sna_api::client::{KubeError, call};
+use sna_api::client::KubeError;
 use sna_api::conditions::is_true;
-use sna_api::events::Event;
-use sna_api::member::MemberSpec;
-use sna_api::names::{HOST_PREFIX, MANAGER_LABEL, POOL_LABEL, PRODUCT};
+use sna_api::names::{HOST_PREFIX, LASTING_ANNOTATION, MANAGER_LABEL, POOL_LABEL, PRODUCT, hosts_namespace};
 use sna_plan::ConditionType::Registered;
+use tokio::sync::OnceCell;
 
-use crate::shared::context::Context;
-use crate::shared::election::LeaderScope;
-use crate::shared::identity::{self, HostAccess, MemberBackup, annotation};
+use crate::shared::context::{Context, HostGroup, PARALLEL_WRITES};
+use crate::shared::election::{LeaderScope, Leadership};
+use crate::shared::identity::{self, HostAccess, HostRights, MemberBackup, annotation, lasting};
 use crate::shared::tokens::{self, TokenInfo};
 use crate::shared::watching;
 
 /// A pass that finds nothing to do reads only memory.
 const INTERVAL: Duration = Duration::from_secs(2);
-/// While the CRD is away, nothing can be done for any account.
-const INTERVAL_WITHOUT_CRD: Duration = Duration::from_secs(10);
+const SPACING: Duration = Duration::from_millis(100);
+/// Spreads the copies of a mass drain over the time after it. A member that is deleted with its CRD is copied then.
+const BACKUPS_A_PASS: usize = 20;
+
+/// Of a host's account and its member. While they, the pools and the group stand, there is nothing to do.
+type SyncedVersions = HashMap<String, [String; 2]>;
 
 pub async fn run(context: &Context) {
-    let (accounts, writer) = reflector::store();
+    let ((accounts, writer), (lasting, lasting_writer)) = (reflector::store(), reflector::store());
     let ours = watcher::Config::default().labels(&format!("{MANAGER_LABEL}={PRODUCT}"));
-    let watch =
-        watching::events(context.api::<ServiceAccount>(), ours).reflect(writer).for_each(|_| async {});
+    let watch = watching::events(context.api::<ServiceAccount>(), ours.clone()).reflect(writer);
+    let watch_lasting = async {
+        let _ = context
+            .host_group
+            .subscribe()
+            .wait_for(|it| it.as_ref().is_some_and(|it| it.has_namespace))
+            .await;
+        let trim = |account: &mut ServiceAccount| {
+            (account.metadata.labels, account.metadata.owner_references) = (None, None);
+        };
+        let events = watching::events(lasting::accounts(&context.client), ours).modify(trim);
+        events.reflect(lasting_writer).for_each(async |_| {}).await
+    };
     let passes = async {
-        let _ = context.members.wait_until_ready().await;
-        let mut leadership = context.leadership.subscribe();
-        let (mut pools, mut in_sync) = (context.pools.subscribe(), HashMap::new());
+        let _ = tokio::join!(context.members.wait_until_ready(), accounts.wait_until_ready());
+        let (mut leadership, mut pools) = (context.leadership.subscribe(), context.pools.subscribe());
+        let (mut synced, mut last_group) = (SyncedVersions::new(), HostGroup::default());
         loop {
+            let group = context.host_group().await;
+            if pools.borrow_and_update().has_changed() || group != last_group {
+                synced.clear();
+            }
             let led = leadership.borrow_and_update().clone();
-            let mut were_in_sync = std::mem::take(&mut in_sync);
-            if pools.borrow_and_update().has_changed() {
-                were_in_sync.clear();
+            let pass = AccountPass {
+                context,
+                group: &group,
+                lasting: &lasting,
+                has_crd: OnceCell::new(),
+                backups_left: Cell::new(BACKUPS_A_PASS),
+            };
+            led.run(&LeaderScope::Namespace, pass.revoke_orphans(&accounts)).await;
+            synced = pass.run(&led, accounts.state(), synced).await;
+            last_group = group;
+            tokio::time::sleep(SPACING).await;
+            tokio::select! {
+                _ = leadership.changed() => {}
+                () = context.accounts_stale.notified() => {}
+                () = tokio::time::sleep(INTERVAL) => {}
             }
-            let mut pause = INTERVAL;
-            for account in accounts.state() {
-                let term = match account.labels().get(POOL_LABEL) {
-                    Some(pool) if account.name_any().starts_with(HOST_PREFIX) => led.term_of_pool(pool),
-                    _ => led.term(&LeaderScope::Namespace),
-                };
-                let Some(term) = term else { continue };
-                let (name, versions) = (account.name_any(), versions(context, &account));
-                let outcome = match were_in_sync.remove(&name) {
-                    Some(known) if Some(&known) == versions.as_ref() => Some(Ok(AccountOutcome::Done)),
-                    _ => term.run(reconcile(context, &account)).await,
-                };
-                let Some(outcome) = outcome else { continue };
-                match outcome {
-                    Ok(AccountOutcome::Done) => in_sync.extend(versions.map(|versions| (name, versions))),
-                    Ok(AccountOutcome::NoCrd) => {
-                        pause = INTERVAL_WITHOUT_CRD;
-                        break;
-                    }
-                    Err(error) => {
-                        tracing::warn!(account = name, %error, "Cannot reconcile a ServiceAccount.")
-                    }
+        }
+    };
+    tokio::select! { () = watch.for_each(async |_| {}) => {}, () = watch_lasting => {}, () = passes => {} }
+}
+
+struct AccountPass<'a> {
+    context: &'a Context,
+    group: &'a HostGroup,
+    /// The accounts in the hosts' namespace.
+    lasting: &'a Store<ServiceAccount>,
+    has_crd: OnceCell<bool>,
+    backups_left: Cell<usize>,
+}
+
+impl AccountPass<'_> {
+    async fn revoke_orphans(&self, accounts: &Store<ServiceAccount>) {
+        for account in self.lasting.state() {
+            let holder = accounts.get(&ObjectRef::new(&account.name_any()).within(self.context.namespace()));
+            if !holder.is_some_and(|holder| lasting::stands_for(&account, &holder))
+                && let Err(error) = handover::revoke_if_orphaned(self.context, &account).await
+            {
+                tracing::warn!(account = account.name_any(), %error, "Cannot revoke a host's credential.");
+            }
+        }
+    }
+
+    async fn run(
+        &self,
+        led: &Leadership,
+        accounts: Vec<Arc<ServiceAccount>>,
+        before: SyncedVersions,
+    ) -> SyncedVersions {
+        let synced = RefCell::new(SyncedVersions::new());
+        let sync = async |account: Arc<ServiceAccount>| {
+            let (name, versions) = (account.name_any(), self.versions(&account));
+            let term = match account.labels().get(POOL_LABEL) {
+                Some(pool) if name.starts_with(HOST_PREFIX) => led.term_of_pool(pool),
+                _ => led.term(&LeaderScope::Namespace),
+            };
+            let outcome = match term {
+                None => None,
+                Some(_) if versions.is_some() && before.get(&name) == versions.as_ref() => Some(Ok(true)),
+                Some(term) => term.run(Box::pin(self.reconcile(&account))).await,
+            };
+            match outcome {
+                Some(Ok(true)) => synced.borrow_mut().extend(versions.map(|versions| (name, versions))),
+                Some(Err(error)) => {
+                    tracing::warn!(account = name, %error, "Cannot reconcile a ServiceAccount.")
                 }
+                Some(Ok(false)) | None => {}
             }
-            let _ = tokio::time::timeout(pause, leadership.changed()).await;
+        };
+        futures::stream::iter(accounts).for_each_concurrent(PARALLEL_WRITES, &sync).await;
+        synced.take()
+    }
+
+    fn versions(&self, account: &ServiceAccount) -> Option<[String; 2]> {
+        let member = self.context.member(account.metadata.name.as_ref()?.strip_prefix(HOST_PREFIX)?)?;
+        member.has_joined().then_some([account.resource_version()?, member.resource_version()?])
+    }
+
+    /// Returns false if something is left for the next pass.
+    async fn reconcile(&self, account: &ServiceAccount) -> anyhow::Result<bool> {
+        let (context, name) = (self.context, account.name_any());
+        if let Some(token) = TokenInfo::of(account).filter(TokenInfo::expired) {
+            tokens::revoke(&context.client, &token.id).await?;
         }
-    };
-    tokio::select! { () = watch => {}, () = passes => {} }
-}
-
-/// Of a host's account and its member. While they and the pools stand, there is nothing to do.
-fn versions(context: &Context, account: &ServiceAccount) -> Option<[String; 2]> {
-    let node = account.metadata.name.as_ref()?.strip_prefix(HOST_PREFIX)?;
-    let member = context.member(node)?;
-    member.has_joined().then_some([account.resource_version()?, member.resource_version()?])
-}
-
-enum AccountOutcome {
-    Done,
-    NoCrd,
-}
-
-async fn reconcile(context: &Context, account: &ServiceAccount) -> anyhow::Result<AccountOutcome> {
-    if let Some(token) = TokenInfo::of(account).filter(TokenInfo::expired) {
-        tokens::revoke(&context.client, &token.id).await?;
-    }
-    let name = account.name_any();
-    let (Some(node), Some(pool)) = (name.strip_prefix(HOST_PREFIX), account.labels().get(POOL_LABEL)) else {
-        return Ok(AccountOutcome::Done);
-    };
-    let member = context.member(node);
-    let Some(member) = member.filter(|member| member.has_joined()) else {
-        return restore_or_revoke(context, &name, node, pool).await;
-    };
-    if member.is_deleted() {
-        return Ok(AccountOutcome::Done);
-    }
-    let mut annotations = BTreeMap::from([(annotation::BACKUP, Some(MemberBackup::of(&member)?))]);
-    // After a new motherboard, a host must still be able to join again under its name.
-    let machine = member.agent().map(|agent| &agent.machine).filter(|machine| !machine.is_empty());
-    if machine.is_some_and(|machine| account.annotations().get(annotation::MACHINE) != Some(machine))
-        && member.current(Registered).is_some_and(is_true)
-        // The status may still be that of a machine which `readmit` has put out, with its Lease.
-        && context.heartbeats.ever_renewed(node).await?
-    {
-        annotations.insert(annotation::MACHINE, machine.cloned());
-    }
-    if let Some(access) = HostAccess::of(context, &member, pool) {
-        let rules = access.fingerprint();
-        if account.annotations().get(annotation::RULES) != Some(&rules) {
-            identity::ensure_rights(context, node, &access).await?;
-            annotations.insert(annotation::RULES, Some(rules));
+        let (Some(node), Some(pool)) = (name.strip_prefix(HOST_PREFIX), account.labels().get(POOL_LABEL))
+        else {
+            return Ok(true);
+        };
+        let (member, mut annotations) = (context.member(node).filter(|it| it.has_joined()), BTreeMap::new());
+        let has_crd = || async { context.member_crd_uid().await.map(|uid| uid.is_some()) };
+        if member.is_none() && *self.has_crd.get_or_try_init(has_crd).await? {
+            return restore::restore_or_revoke(context, &name, node, pool).await.map(|()| true);
         }
-    }
-    if annotations.iter().any(|(key, value)| account.annotations().get(*key) != value.as_ref()) {
-        identity::annotate(context, node, annotations).await?;
-    }
-    follow_move(context, &member, account, pool).await?;
-    Ok(AccountOutcome::Done)
-}
-
-/// An account without a joined member. If the member went with its CRD it is restored; if someone
-/// stripped its finalizer and deleted it, the account follows.
-async fn restore_or_revoke(
-    context: &Context,
-    name: &str,
-    node: &str,
-    pool: &str,
-) -> anyhow::Result<AccountOutcome> {
-    let Some(crd) = context.member_crd_uid().await? else { return Ok(AccountOutcome::NoCrd) };
-    // Both are read live, the account first, because a join creates them in the other order.
-    let Some(account) = context.get::<ServiceAccount>(name).await? else {
-        return Ok(AccountOutcome::Done);
-    };
-    let members = context.api::<NodeSetMember>();
-    let crd_is_new = account.annotations().get(annotation::CRD) != Some(&crd);
-    let backup = account.annotations().get(annotation::BACKUP).filter(|_| crd_is_new);
-    let MemberBackup { spec, labels } =
-        backup.and_then(|backup| serde_json::from_str(backup).ok()).unwrap_or_default();
-    let member = match context.get::<NodeSetMember>(node).await? {
-        Some(member) if member.has_joined() || member.is_deleted() || member.has_departed() => {
-            return Ok(AccountOutcome::Done);
-        }
-        // Git may have declared it anew, without the drains that were set by command.
-        Some(member) if member.pool() == pool => {
-            let drain: BTreeMap<_, _> = spec.drain.into_iter().chain(member.spec.drain).collect();
-            let patch = Patch::Merge(json!({"spec": {"drain": drain, "assigned": spec.assigned}}));
-            if drain.is_empty() && spec.assigned.is_none() {
-                call(members.get(node)).await?
-            } else {
-                call(members.patch(node, &PatchParams::default(), &patch)).await?
+        // The policy may have gone with the CRD, and the host still needs its key and its way to Slurm.
+        let access = match &member {
+            Some(member) => HostAccess::of(context, member, pool),
+            None => context.pool(pool).map(|connection| HostAccess::to(pool, &connection.bundle)),
+        };
+        if let Some(access) = access {
+            let rights = HostRights::new(node, access, account, member.as_deref(), self.group);
+            let rules = rights.fingerprint();
+            if account.annotations().get(annotation::RULES) != Some(&rules) {
+                match rights.are_shared() {
+                    true => identity::unbind(&context.client, &name).await?,
+                    false => rights.grant(context).await?,
+                }
+                annotations.insert(annotation::RULES, Some(rules));
             }
         }
-        None if crd_is_new => {
-            let mut member = NodeSetMember::new(node, MemberSpec { node_set: pool.to_owned(), ..spec });
-            member.metadata.labels = Some(labels);
-            let member = call(members.create(&PostParams::default(), &member)).await?;
-            let text = "The member was deleted with its CRD, and has been restored now that the CRD is back.";
-            context.publish_event(&member, Event::normal("Restored", text)).await;
-            member
+        let member = member.filter(|member| !member.is_deleted());
+        let is_done = match &member {
+            Some(member) => self.follow_member(account, member, &mut annotations).await,
+            None => Ok(true),
+        };
+        if !annotations.is_empty() {
+            // A host that has joined again since has a new account, to which none of this applies.
+            context
+                .patch(account, json!({"metadata": {"uid": account.uid(), "annotations": annotations}}))
+                .await?;
         }
-        // The CRD may have gone since it was read, which looks the same as a missing member.
-        _ if context.member_crd_uid().await? != Some(crd.clone()) => return Ok(AccountOutcome::NoCrd),
-        _ => {
-            tracing::info!(
-                node,
-                "The member no longer exists, so its host's credential is revoked. The host stays in Slurm."
-            );
-            identity::revoke(&context.client, node).await?;
-            return Ok(AccountOutcome::Done);
+        if let Some(member) = &member {
+            follow_move(context, member, account, pool).await?;
         }
-    };
-    identity::annotate(context, node, [(annotation::CRD, Some(crd))].into()).await?;
-    identity::set_joined(context, &member, true).await?;
-    Ok(AccountOutcome::Done)
+        is_done
+    }
+
+    async fn follow_member(
+        &self,
+        account: &ServiceAccount,
+        member: &NodeSetMember,
+        annotations: &mut BTreeMap<&str, Option<String>>,
+    ) -> anyhow::Result<bool> {
+        let backup = MemberBackup::of(member)?;
+        let mut is_done = account.annotations().get(annotation::BACKUP) == Some(&backup);
+        if let Some(left) = self.backups_left.get().checked_sub(1).filter(|_| !is_done) {
+            self.backups_left.set(left);
+            annotations.insert(annotation::BACKUP, Some(backup));
+            is_done = true;
+        }
+        // After a new motherboard, a host must still be able to join again under its name.
+        let machine = member.agent().map(|agent| &agent.machine).filter(|machine| !machine.is_empty());
+        if machine.is_some_and(|machine| account.annotations().get(annotation::MACHINE) != Some(machine))
+            && member.current(Registered).is_some_and(is_true)
+            // The status may still be that of a machine which `readmit` has put out, with its Lease.
+            && self.context.heartbeats.ever_renewed(&member.name_any()).await?
+        {
+            annotations.insert(annotation::MACHINE, machine.cloned());
+        }
+        let key = ObjectRef::new(&account.name_any()).within(&hosts_namespace(self.context.namespace()));
+        let lasting = self.lasting.get(&key);
+        if handover::advance(self.context, account, lasting.as_deref(), member, self.group).await? {
+            annotations.insert(LASTING_ANNOTATION, Some(true.to_string()));
+        }
+        // The cache of the hosts' namespace may be the later of the two.
+        let is_unknown = lasting.is_none() && member.agent().is_some_and(|agent| !agent.account.is_empty());
+        Ok(is_done && !(is_unknown && self.group.has_namespace))
+    }
 }
 
 /// After a change of `nodeSet`, the host may read both pools' bundles until it has moved.
@@ -188,14 +228,9 @@ async fn follow_move(
     account: &ServiceAccount,
     home: &str,
 ) -> Result<(), KubeError> {
-    let node = member.name_any();
     let arrived = member.agent().is_some_and(|agent| agent.node_set == member.spec.node_set)
         && member.grant().is_none();
-    if let Some((pool, connection)) = identity::move_destination(context, member, home)
-        .filter(|_| arrived)
-        .and_then(|pool| Some((pool, context.pool(pool)?)))
-    {
-        identity::ensure_rights(context, &node, &HostAccess::to(pool, &connection.bundle)).await?;
+    if let Some(pool) = identity::move_destination(context, member, home).filter(|_| arrived) {
         return context.patch(account, json!({"metadata": {"labels": {POOL_LABEL: pool}}})).await.map(drop);
     }
     let moving_from = (member.spec.node_set != home || member.is_misplaced()).then_some(home);

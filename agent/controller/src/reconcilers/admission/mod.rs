@@ -17,15 +17,17 @@ use kube::runtime::{Controller, watcher};
 use serde_json::json;
 use sna_api::client::{KubeError, call, call_opt};
 use sna_api::events::Event;
-use sna_api::names::{Component, NO_ROUTE_TO_PODS_ANNOTATION, NodeName, POOL_LABEL, host_object};
+use sna_api::names::{
+    Component, LASTING_ANNOTATION, NO_ROUTE_TO_PODS_ANNOTATION, NodeName, POOL_LABEL, host_object,
+};
 use sna_api::request::JoinAnswer;
 use sna_api::token::HOST_TOKEN_SECONDS;
 use sna_api::{HostMaintenance, HostPool, JoinRequest, NodeSetMember};
 
 use self::requesters::{JoinError, Requester, refuse};
 use self::survey::Surveyor;
-use crate::shared::context::{Context, PoolConnection, ReconcileError, delete};
-use crate::shared::identity::{self, HostAccess, MemberBeforeJoin, annotation};
+use crate::shared::context::{Context, HostGroup, PoolConnection, ReconcileError, delete};
+use crate::shared::identity::{self, HostAccess, HostRights, MemberBeforeJoin, annotation, lasting};
 use crate::shared::maintenance::{self, ExpandedMaintenance};
 use crate::shared::{problem, slinky, watching};
 
@@ -277,7 +279,11 @@ async fn grant(
     account: Option<ServiceAccount>,
 ) -> Result<String, JoinError> {
     let (node, pool) = (&request.spec.node, &request.spec.pool);
-    let access = HostAccess::to(pool, &connection.bundle);
+    let group = context.host_group().await;
+    // The pool may be another Slurm cluster's, whose hosts must not get this one's key.
+    if !group.pools.is_empty() && !group.pools.contains(pool) {
+        return Err(anyhow!("the Role that the hosts share is not ready for the pool {pool}").into());
+    }
     let Some(crd) = context.member_crd_uid().await? else {
         return refuse(
             "No host can join while the namespace or the CRDs are being deleted. Install them again first.",
@@ -311,32 +317,53 @@ async fn grant(
     if !request.spec.login {
         tell_of_maintenance(context, &member).await?;
     }
-    let name = host_object(node);
-    let made_for = account.as_ref().map(|old| old.annotations().get(annotation::REQUEST));
-    let resumed = made_for == Some(request.metadata.uid.as_ref());
-    if !resumed {
-        if account.is_some() {
-            // A new account has a new uid, which ends every earlier token.
-            identity::revoke(&context.client, node).await?;
+    let rights = |account: &ServiceAccount| {
+        HostRights::new(node, HostAccess::to(pool, &connection.bundle), account, None, &group)
+    };
+    let account = match account {
+        Some(old) if old.annotations().get(annotation::REQUEST) == request.metadata.uid.as_ref() => old,
+        old => {
+            if old.is_some() {
+                // A new account has a new uid, which ends every earlier token.
+                identity::revoke(&context.client, node).await?;
+            }
+            let annotations = [
+                (annotation::MACHINE, request.spec.machine.clone()),
+                (annotation::REQUEST, request.uid().unwrap_or_default()),
+                (annotation::CRD, crd),
+                (annotation::BEFORE, before.to_string()),
+            ];
+            let lasting = group.has_namespace.then(|| (LASTING_ANNOTATION, true.to_string()));
+            let meta = Component::Host.meta(&host_object(node), pool);
+            let mut account = identity::new_account(meta, annotations.into_iter().chain(lasting));
+            let rules = rights(&account).fingerprint();
+            account.annotations_mut().insert(annotation::RULES.to_owned(), rules);
+            // Of two hosts that ask for one name at once, only one gets past this.
+            call(context.api().create(&PostParams::default(), &account)).await?
         }
-        let annotations = [
-            (annotation::MACHINE, request.spec.machine.clone()),
-            (annotation::REQUEST, request.uid().unwrap_or_default()),
-            (annotation::CRD, crd),
-            (annotation::BEFORE, before.to_string()),
-            (annotation::RULES, access.fingerprint()),
-        ];
-        // Of two hosts that ask for one name at once, only one gets past this.
-        identity::create_account(&context.client, Component::Host.meta(&name, pool), annotations).await?;
-    }
-    let (_, token) = tokio::try_join!(
-        identity::ensure_rights(context, node, &access),
-        sna_api::token::issue(&context.client, &name, HOST_TOKEN_SECONDS)
-    )?;
+    };
+    let (token, account) = credential(context, account, &group).await?;
+    rights(&account).grant(context).await?;
     let by = sna_plan::one_line(&request.spec.requester, 120);
     let text = format!("The host was given its own credential at the request of {by}.");
     context.publish_event(&member, Event::normal("Admitted", text)).await;
     Ok(token)
+}
+
+/// A join does not depend on kube-controller-manager. The host is then handed its lasting credential later.
+async fn credential(
+    context: &Context,
+    mut account: ServiceAccount,
+    group: &HostGroup,
+) -> Result<(String, ServiceAccount), KubeError> {
+    if account.annotations().contains_key(LASTING_ANNOTATION) {
+        if let Some(token) = lasting::issue(&context.client, &account, group).await? {
+            return Ok((token, account));
+        }
+        context.patch(&account, json!({"metadata": {"annotations": {LASTING_ANNOTATION: null}}})).await?;
+        account.annotations_mut().remove(LASTING_ANNOTATION);
+    }
+    Ok((sna_api::token::issue(&context.client, &account.name_any(), HOST_TOKEN_SECONDS).await?, account))
 }
 
 /// Before its agent runs, which then keeps the new record closed until that is reserved.

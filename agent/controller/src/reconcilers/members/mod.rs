@@ -18,13 +18,13 @@ use sna_api::client::{call, call_opt};
 use sna_api::events::Event;
 use sna_api::lease::Lease;
 use sna_api::member::{AGENT_SILENT, Departure};
-use sna_api::names::{POOL_LABEL, host_object};
+use sna_api::names::{MAILBOX_ANNOTATION, POOL_LABEL, host_object};
 use sna_plan::{HoldSource, NodeLookup, Phase};
 
 use self::holds::HoldReservations;
 use self::status::mark_unknown;
 use crate::shared::context::{self, Context, ReconcileError};
-use crate::shared::identity::{self, HostAccess, MemberBeforeJoin, annotation};
+use crate::shared::identity::{self, HostAccess, HostRights, MemberBeforeJoin, annotation};
 use crate::shared::pods::Pod;
 
 pub async fn run(members: Controller<NodeSetMember>, context: Arc<Context>) {
@@ -48,6 +48,9 @@ async fn as_leader(
 ) -> Result<Action, ReconcileError> {
     let started = Instant::now();
     context.fleet_stale.notify_one();
+    if member.annotations().contains_key(MAILBOX_ANNOTATION) {
+        context.accounts_stale.notify_one();
+    }
     let step = reconcile(&member, &context, &reservations);
     let Some(outcome) = context.led().run_for_pool(member.pool(), step).await else {
         reservations.forget(&member.name_any());
@@ -94,6 +97,9 @@ async fn reconcile(
 /// Returns when to look again, if the member does not change before.
 async fn follow_heartbeat(context: &Context, member: &NodeSetMember) -> anyhow::Result<Option<Duration>> {
     let node = member.name_any();
+    if member.is_missed_by_slurm() {
+        context.heartbeats.doubt(&node);
+    }
     if let Some(left) = context.heartbeats.alive_for(&node).await? {
         return Ok(Some(left));
     }
@@ -114,9 +120,11 @@ async fn follow_heartbeat(context: &Context, member: &NodeSetMember) -> anyhow::
     }
     // The silence may be that of an agent whose Lease or Role was deleted.
     let account = identity::account(context, &node).await?;
-    let home = account.as_ref().and_then(|account| account.labels().get(POOL_LABEL));
-    if let Some(access) = home.and_then(|home| HostAccess::of(context, member, home)) {
-        identity::ensure_rights(context, &node, &access).await?;
+    let (account, group) = (account.as_ref(), context.host_group().await);
+    let home = account.and_then(|account| account.labels().get(POOL_LABEL));
+    if let Some((account, access)) = account.zip(home.and_then(|home| HostAccess::of(context, member, home)))
+    {
+        HostRights::new(&node, access, account, Some(member), &group).grant(context).await?;
     }
     Ok(Some(Duration::from_secs(300)))
 }

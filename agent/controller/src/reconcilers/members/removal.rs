@@ -14,7 +14,7 @@ use sna_slurm::{NodeUpdate, Slurm, SlurmError, StateChange};
 
 use super::status::mark_unknown;
 use crate::shared::context::Context;
-use crate::shared::identity::{self, MemberBackup, annotation};
+use crate::shared::identity;
 use crate::shared::removed_nodes;
 
 const POLL: Duration = Duration::from_secs(3);
@@ -31,8 +31,7 @@ async fn still_exists(context: &Context, member: &NodeSetMember) -> anyhow::Resu
 pub async fn reconcile(context: &Context, member: &NodeSetMember) -> anyhow::Result<Requeue> {
     let node = member.name_any();
     if context.member_crd_uid().await?.is_none() {
-        identity::annotate(context, &node, [(annotation::BACKUP, Some(MemberBackup::of(member)?))].into())
-            .await?;
+        identity::back_up(&context.client, member).await?;
         identity::set_joined(context, member, false).await?;
         tracing::info!(
             node,

@@ -95,6 +95,7 @@ pub async fn resolve(
         health,
         tests: pool.tests.clone().unwrap_or_default(),
         test_medians: Vec::new(),
+        heartbeat_seconds: None,
         repair: pool.repair.unwrap_or_default(),
         standby_powers_off: pool.bmc.as_ref().is_some_and(|bmc| bmc.power_off_standby),
         rollout: Some(pool.rollout.clone().unwrap_or_default()),

@@ -194,6 +194,11 @@ async fn publish(
     let summary = context.summary(&bundle);
     bundle.slurm_version = summary.map(|summary| summary.release).or_else(|| last?.slurm_version.clone());
     bundle.secrets_fingerprint = secrets.fingerprint();
+    let present = last.and_then(|last| last.heartbeat_seconds);
+    bundle.heartbeat_seconds = match context.members.wait_until_ready().now_or_never() {
+        Some(Ok(())) => sna_api::lease::fleet_heartbeat(context.members.len(), present),
+        _ => present,
+    };
     if last != Some(&bundle) {
         let map = ConfigMap {
             metadata: Component::Bundle.meta(&bundle_object(pool), pool),

@@ -380,6 +380,10 @@ spec:
                 description: The agent's own state.
                 nullable: true
                 properties:
+                  account:
+                    description: The uid of the ServiceAccount whose credential the host uses.
+                    maxLength: 64
+                    type: string
                   boot:
                     description: The start of the kernel's boot id.
                     maxLength: 12

@@ -12,6 +12,7 @@ const WINDOW: Duration = Duration::from_secs(600);
 const RECONNECTS: usize = 100;
 const CYCLES_EACH: usize = 100;
 const AIM_KIB: f64 = 12e6 / 1024.0;
+const SHARE_OF_SLURMD: f64 = 0.65;
 
 const OWN_BINARY: &str =
     "cd /usr/bin; cp slurm-node-agent copy; umount -l slurm-node-agent; mv copy slurm-node-agent";
@@ -25,7 +26,7 @@ users = ['slurm']";
 
 pub fn run() -> bool {
     let lab = swarm::lab();
-    swarm::start(&lab, &lab.host(2), 1, 1);
+    swarm::start(&lab, &lab.host(2), 1, Some(1));
     let host = lab.host(1);
     host.write("/etc/slurm-node-agent/config.toml", ALL_CHECKS);
     host.write("/etc/slurm-node-agent/checks.d/site", "#!/bin/sh\n");
@@ -56,8 +57,8 @@ fn idle(lab: &Lab, host: &Host) -> bool {
     let small = verdict(
         "idle resident memory",
         &result,
-        "less, and 12 MB",
-        agent < slurmd && peak < slurmd_peak && agent <= AIM_KIB,
+        "at most 0.65 of it and 12 MB, and a lower peak",
+        agent <= SHARE_OF_SLURMD * slurmd && peak < slurmd_peak && agent <= AIM_KIB,
     );
 
     let [(cpu, wakes), (slurmd_cpu, slurmd_wakes)] = [0, 1].map(|unit| {

@@ -10,9 +10,8 @@ use crate::swarm::{self, SWARM};
 use crate::{not_run, verdict};
 
 const IDLE: Duration = Duration::from_secs(60);
-const DEFAULT_HEARTBEAT: usize = 30;
-/// Longer than a Lease.
-const OUTAGE: Duration = Duration::from_secs(95);
+/// Beyond this size, the hosts only join and idle.
+const MOST_TO_SHAKE: usize = 5000;
 const SAMPLE: Duration = Duration::from_secs(5);
 const PATIENCE: Duration = Duration::from_secs(600);
 const LIMIT_KIB: f64 = 150e6 / 1024.0;
@@ -21,11 +20,13 @@ struct Cost {
     hosts: f64,
     peak_kib: f64,
     idle_cores: f64,
+    join_seconds: f64,
+    authorization_seconds: f64,
     met: bool,
 }
 
 pub fn run() -> bool {
-    let sizes = std::env::var("SNA_SWARM").unwrap_or_else(|_| "500 5000".to_owned());
+    let sizes = std::env::var("SNA_SWARM").unwrap_or_else(|_| "500 5000 10000".to_owned());
     let costs: Vec<Cost> = sizes.split_whitespace().map(|size| measure(size.parse().unwrap())).collect();
     let linear = |[small, large]: &[Cost; 2]| {
         let [hosts, memory, cpu] =
@@ -38,7 +39,19 @@ pub fn run() -> bool {
     if costs.len() < 2 {
         return not_run("the controller's growth", "SNA_SWARM names fewer than two sizes");
     }
-    costs.array_windows().filter(|pair| !linear(pair)).count() == 0 && costs.iter().all(|cost| cost.met)
+    let is_linear = costs.array_windows().filter(|pair| !linear(pair)).count() == 0;
+    is_linear & is_constant(&costs[0], &costs[1]) & costs.iter().all(|cost| cost.met)
+}
+
+fn is_constant(small: &Cost, large: &Cost) -> bool {
+    let compare = |measure: &str, limit: f64, millis: fn(&Cost) -> f64| {
+        let (few, many) = (millis(small), millis(large));
+        let result = format!("{many:.3} ms against {few:.3} ms, {:.2} times", many / few);
+        let measure = format!("{measure}, {} hosts against {}", large.hosts, small.hosts);
+        verdict(&measure, &result, &format!("at most {limit} times"), many <= limit * few)
+    };
+    compare("authorization of a request", 1.5, |cost| 1000.0 * cost.authorization_seconds)
+        & compare("the join of a host", 1.2, |cost| 1000.0 * cost.join_seconds / cost.hosts)
 }
 
 fn measure(hosts: usize) -> Cost {
@@ -46,12 +59,16 @@ fn measure(hosts: usize) -> Cost {
     let kube = lab.kube().within(PATIENCE);
     lab.set_slurm_conf(&[("MaxNodeCount", &(hosts + 10).to_string())]);
     let started = Instant::now();
-    swarm::start(&lab, &lab.host(1), hosts, DEFAULT_HEARTBEAT);
-    println!("       {hosts} hosts joined in {:.0?}", started.elapsed());
+    swarm::start(&lab, &lab.host(1), hosts, None);
+    let join_seconds = started.elapsed().as_secs_f64();
+    println!("       {hosts} hosts joined in {join_seconds:.0} s");
 
     sleep(IDLE / 2);
-    let (idle_cores, idle_rate) = idle(&lab, hosts);
-    let met = burst(&lab, &kube, hosts) & outage(&kube, hosts, idle_rate);
+    let IdleCost { cores: idle_cores, requests: idle_rate, authorization_seconds } = idle(&lab, hosts);
+    let mut met = is_steady(&lab, hosts);
+    if hosts <= MOST_TO_SHAKE {
+        met &= burst(&lab, &kube, hosts) & outage(&kube, hosts, idle_rate);
+    }
 
     let (metrics, peak_kib) = (Metrics::of_controller(&kube), memory(&kube, CONTROLLER, "VmHWM"));
     let [all, quick] =
@@ -64,15 +81,35 @@ fn measure(hosts: usize) -> Cost {
     );
     let light = peak_kib < LIMIT_KIB && quick >= 0.99 * all;
     let met = met & verdict(&format!("the controller at {hosts}"), &result, "under 150 MB, and 99%", light);
-    Cost { hosts: hosts as f64, peak_kib, idle_cores, met }
+    Cost { hosts: hosts as f64, peak_kib, idle_cores, join_seconds, authorization_seconds, met }
 }
 
 fn requests(metrics: &Metrics) -> f64 {
     metrics.sum(&["authorization_attempts_total"])
 }
 
-/// Returns the controller's cores, and the API server's requests a second.
-fn idle(lab: &Lab, hosts: usize) -> (f64, f64) {
+fn called_silent(kube: &Host) -> usize {
+    logged(kube, CONTROLLER, "has not renewed its Lease").len()
+}
+
+fn is_steady(lab: &Lab, hosts: usize) -> bool {
+    let connections = number(&lab.host(1), "ss -Htn state established dport = :6443 | wc -l") as usize;
+    let (ready, silent) = (swarm::in_phase(&lab.kube(), "Ready"), called_silent(&lab.kube()));
+    let result = format!("{ready} are ready on {connections} connections, and {silent} were called silent");
+    let met = ready == hosts && connections == hosts && silent == 0;
+    verdict(&format!("{hosts} idle hosts"), &result, "all, on one each, and none", met)
+}
+
+struct IdleCost {
+    /// The controller's.
+    cores: f64,
+    /// To the API server, a second.
+    requests: f64,
+    /// For one request.
+    authorization_seconds: f64,
+}
+
+fn idle(lab: &Lab, hosts: usize) -> IdleCost {
     let (kube, ctl) = (lab.kube(), lab.ctl());
     let read = || {
         let (api, own) = (Metrics::of_api_server(&kube).unwrap(), Metrics::of_controller(&kube));
@@ -84,12 +121,13 @@ fn idle(lab: &Lab, hosts: usize) -> (f64, f64) {
             requests(&api),
             own.sum(&["slurm_read_seconds_count"]),
             own.sum(&["slurm_read_seconds_sum"]),
+            api.sum(&["authorization_duration_seconds_sum"]),
         ]
     };
     let before = read();
     sleep(IDLE);
     let after = read();
-    let [_, controller, kubernetes, slurm, requests, reads, reading] =
+    let [_, controller, kubernetes, slurm, requests, reads, reading, authorizing] =
         std::array::from_fn(|index| (after[index] - before[index]) / (after[0] - before[0]));
     println!(
         "       {hosts} idle hosts: {requests:.0} requests a second; cores: {controller:.3} for the controller, \
@@ -99,7 +137,7 @@ fn idle(lab: &Lab, hosts: usize) -> (f64, f64) {
         reading / reads,
         memory(&kube, CONTROLLER, "VmRSS") * 1024.0 / 1e6,
     );
-    (controller, requests)
+    IdleCost { cores: controller, requests, authorization_seconds: authorizing / requests }
 }
 
 fn burst(lab: &Lab, kube: &Host, hosts: usize) -> bool {
@@ -125,19 +163,28 @@ fn burst(lab: &Lab, kube: &Host, hosts: usize) -> bool {
 
 /// A stampede would be requests in a heap, or hosts that are called silent and have to write again.
 fn outage(kube: &Host, hosts: usize, idle_rate: f64) -> bool {
-    let called_silent = || logged(kube, CONTROLLER, "has not renewed its Lease").len();
-    let silent_before = called_silent();
-    kube.sh("systemctl stop kube-apiserver");
-    sleep(OUTAGE);
+    let silent_before = called_silent(kube);
+    let lease = number(kube, "kubectl get lease sna-host-s1 -o jsonpath={.spec.leaseDurationSeconds}");
+    let (heartbeat, outage) = (lease / 3.0, Duration::from_secs_f64(lease + 5.0));
+    // The lab's administrator is exempt from the API server's limits, and this user is not.
+    kube.sh(
+        "kubectl create rolebinding person --user person --clusterrole view; systemctl stop kube-apiserver",
+    );
+    let ask = "kubectl --as person --request-timeout 10s get services";
+    let (mut unanswered, mut slowest) = (0, 0.0_f64);
+    sleep(outage);
     kube.sh("systemctl start kube-apiserver");
     let began = now();
     let sample =
         || wait_for_within(PATIENCE, "metrics", || Metrics::of_api_server(kube).ok_or_else(String::new));
     let (mut last, mut peak, mut back_after) = ((began, requests(&sample())), 0.0_f64, None);
     // Until every host that could be called silent would have been.
-    while back_after.is_none() || now() < began + OUTAGE.as_secs_f64() + 15.0 {
+    while back_after.is_none() || now() < began + lease + 20.0 {
         assert!(now() < began + PATIENCE.as_secs_f64(), "the hosts never came back");
         sleep(SAMPLE);
+        let asked = now();
+        unanswered += usize::from(!kube.try_sh(ask).success());
+        slowest = slowest.max(now() - asked);
         let (metrics, time) = (sample(), now());
         peak = peak.max((requests(&metrics) - last.1) / (time - last.0));
         last = (time, requests(&metrics));
@@ -146,17 +193,19 @@ fn outage(kube: &Host, hosts: usize, idle_rate: f64) -> bool {
             metrics.sum(&["apiserver_request_total", "code=\"200\"", "\"nodesetmembers\"", "\"GET\""]);
         back_after = back_after.or((lists >= hosts as f64).then_some(time - began));
     }
-    let silent = called_silent() - silent_before;
+    let silent = called_silent(kube) - silent_before;
     let result = format!(
-        "all watch again after {:.0} s, at {peak:.0} requests a second at most, {:.1} times the idle rate; {silent} were called silent",
+        "all watch again after {:.0} s, at {peak:.0} requests a second at most, {:.1} times the idle rate; {silent} were called silent; \
+         kubectl failed {unanswered} times, and took {slowest:.1} s at most",
         back_after.unwrap(),
         peak / idle_rate
     );
-    let calm = silent == 0 && peak <= 10.0 * idle_rate;
+    let calm =
+        silent == 0 && peak <= 10.0 * idle_rate && unanswered == 0 && back_after.unwrap() <= 2.0 * heartbeat;
     verdict(
-        &format!("{hosts} hosts after {OUTAGE:?} without the API server"),
+        &format!("{hosts} hosts after {outage:?} without the API server"),
         &result,
-        "under 10 times, and none",
+        &format!("two heartbeats of {heartbeat} s, under 10 times, none, and never"),
         calm,
     )
 }

@@ -22,7 +22,8 @@ pub fn lab() -> Lab {
 }
 
 /// Returns once all are `Ready`. Slurm's EXTERNAL nodes need no slurmd, and drain as others do.
-pub fn start(lab: &Lab, machine: &Host, hosts: usize, heartbeat_seconds: usize) {
+pub fn start(lab: &Lab, machine: &Host, hosts: usize, heartbeat_seconds: Option<u16>) {
+    let heartbeat_seconds = heartbeat_seconds.map(|seconds| seconds.to_string()).unwrap_or_default();
     let kube = lab.kube();
     let others = in_phase(&kube, "Ready");
     kube.sh(r#"kubectl patch nodesets slurm-worker-cpu --type merge -p '{"spec": {"extraConf": "RealMemory=4096"}}'
@@ -35,7 +36,7 @@ pub fn start(lab: &Lab, machine: &Host, hosts: usize, heartbeat_seconds: usize) 
     ));
     // A user has few inotify instances, on the whole machine. To the agent they are only a hint.
     machine.sh(format!(
-        "systemd-run --quiet --unit swarm -p RuntimeMaxSec=1h -p TasksMax=infinity -p SystemCallErrorNumber=ENOSYS \
+        "systemd-run --quiet --unit swarm -p RuntimeMaxSec=2h -p TasksMax=infinity -p SystemCallErrorNumber=ENOSYS \
             -p 'SystemCallFilter=~inotify_init1' {SWARM} hosts {hosts} /lab/tmp/token {heartbeat_seconds}"
     ));
     wait_for_phase(&kube, "Ready", hosts + others);
@@ -46,7 +47,7 @@ pub fn in_phase(kube: &Host, phase: &str) -> usize {
 }
 
 pub fn wait_for_phase(kube: &Host, phase: &str, count: usize) {
-    wait_for_within(Duration::from_secs(3000), &format!("{count} members to be {phase}"), || {
+    wait_for_within(Duration::from_secs(5400), &format!("{count} members to be {phase}"), || {
         let found = in_phase(kube, phase);
         if found >= count { Ok(()) } else { Err(found.to_string()) }
     });

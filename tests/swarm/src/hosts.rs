@@ -17,7 +17,7 @@ const SLURMD: &str = "/usr/local/sbin/slurmd";
 const OWN_FOLDERS: [&str; 3] = ["var/lib", "etc", "run"];
 const JOINING_AT_ONCE: usize = 5;
 
-pub fn run(count: usize, token_file: &Path, heartbeat_seconds: u16) -> anyhow::Result<()> {
+pub fn run(count: usize, token_file: &Path, heartbeat_seconds: Option<u16>) -> anyhow::Result<()> {
     ensure!(Path::new("/lab/admin.kubeconfig").exists(), "this runs only on a host of the lab");
     let warnings = Targets::new().with_target("sna_", tracing::Level::WARN);
     tracing_subscriber::registry()
@@ -74,20 +74,27 @@ fn prepare_machine() -> anyhow::Result<()> {
     bind(&root.join("proc"), Path::new("/proc"))
 }
 
-fn prepare_host(home: &Path, name: &str, token_file: &Path, heartbeat_seconds: u16) -> anyhow::Result<()> {
+fn prepare_host(
+    home: &Path,
+    name: &str,
+    token_file: &Path,
+    heartbeat_seconds: Option<u16>,
+) -> anyhow::Result<()> {
     for folder in OWN_FOLDERS {
         fs::create_dir_all(home.join(folder))?;
     }
     for file in ["passwd", "group", "hosts", "nsswitch.conf"] {
         fs::copy(Path::new("/etc").join(file), home.join("etc").join(file))?;
     }
+    let heartbeat = heartbeat_seconds.map(|seconds| format!("kubernetes.heartbeat_seconds = {seconds}"));
     let settings = format!(
         "node.name = '{name}'
         host.kernel_log = '/dev/null'
         http.listen = ''
         slurm.mode = 'child'
-        kubernetes.heartbeat_seconds = {heartbeat_seconds}
+        {}
         join = {{token_file = '{}', migrate = true}}",
+        heartbeat.unwrap_or_default(),
         token_file.display()
     );
     write(&home.join("etc/slurm-node-agent/config.toml"), settings)

@@ -10,7 +10,7 @@ use clap::Parser;
 #[derive(Parser)]
 enum Command {
     /// Joins the hosts s1, s2, ... and runs the agent's loop for each.
-    Hosts { count: usize, token_file: PathBuf, heartbeat_seconds: u16 },
+    Hosts { count: usize, token_file: PathBuf, heartbeat_seconds: Option<u16> },
     /// Drains members in turn, and the node `bare` without an agent. Prints when each was asked for.
     TimeDrains { rounds: usize, bare: String, members: Vec<String> },
     /// Drains only the node `bare`, and prints the same.

@@ -103,7 +103,8 @@ enum HostMode {
 pub struct KubernetesSettings {
     /// The seconds between two heartbeats (renewals of the host's Lease), from 1 to 600. The controller
     /// marks a host as Unknown after three missed heartbeats. After an outage, a host learns of new drains
-    /// only at its next heartbeat. Default 30.
+    /// only at its next heartbeat. By default it is 30, and
+    /// [slows down](../design/performance.md#what-a-host-costs-the-api-server) in a fleet of more than 3,000 hosts.
     heartbeat_seconds: Option<u16>,
 }
 

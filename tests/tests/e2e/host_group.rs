@@ -43,6 +43,7 @@ fn hosts_share_one_binding_only_under_their_policy_and_in_one_slurm_cluster() {
         assert_served();
         assert_confined();
         assert_forbidden(&site, &as_host, "get nsm n2");
+        assert_has(&site.kube().try_sh("slurm-node-agent doctor").stdout, &["slurm-node-agent-hosts"]);
         restore_policy();
         wait_for_bindings(&site, &SHARED);
         assert_confined();

@@ -167,7 +167,10 @@ fn partitions_and_topology_move_out_of_the_patched_set_up_under_their_jobs() {
     refer_to(&[EXTRA]);
     restart();
     site.restart_slurm();
-    site.cli("doctor");
+    wait_for("both slurmds to register with the new slurmctld, and doctor to pass", || {
+        let output = site.kube().try_sh("slurm-node-agent doctor");
+        if output.success() { Ok(()) } else { Err(output.to_string()) }
+    });
     site.scontrol(&format!("release {}", queued.id()));
     running.iter().chain([&queued]).for_each(|job| job.finish());
 }

@@ -5,39 +5,28 @@ use std::time::Duration;
 use kube::{Client, Resource};
 use sna_api::events::{self, Event};
 use tokio::sync::mpsc;
-use tokio::time::timeout;
+use tokio::time::Instant;
 
 use super::state::KubeSync;
 
 /// A node without jobs is drained well within this.
-const MERGE_WITHIN: Duration = Duration::from_secs(3);
-
-/// The next one or two Events. The drain of an idle node costs one write, although the journal has both lines.
-async fn next_events(queue: &mut mpsc::Receiver<Event>) -> Option<Vec<Event>> {
-    let first = queue.recv().await?;
-    let second = match first.reason {
-        "Draining" => timeout(MERGE_WITHIN, queue.recv()).await.ok().flatten(),
-        _ => None,
-    };
-    Some(match second {
-        Some(second) if second.reason == "Drained" => {
-            vec![Event::normal(second.reason, format!("{} {}", second.text, first.text))]
-        }
-        second => [first].into_iter().chain(second).collect(),
-    })
-}
+const AT_ONCE: Duration = Duration::from_secs(3);
 
 impl KubeSync {
     pub async fn record_events(&self, client: &Client, queue: &mut mpsc::Receiver<Event>) {
-        let mut cluster = self.cluster.subscribe();
+        let (mut cluster, mut draining_since) = (self.cluster.subscribe(), None::<Instant>);
         loop {
             let known = cluster.wait_for(|cluster| cluster.member().is_some()).await;
             let Some(member) = known.ok().and_then(|cluster| cluster.member().cloned()) else { return };
-            let Some(next) = next_events(queue).await else { return };
-            let member = cluster.borrow().member().cloned().unwrap_or(member);
-            for event in next {
-                events::publish(event, client, "agent", member.object_ref(&())).await;
+            let Some(event) = queue.recv().await else { return };
+            // The drain of an idle node costs one write. The journal has both lines.
+            if event.reason == "Drained" && draining_since.take().is_some_and(|at| at.elapsed() < AT_ONCE) {
+                continue;
             }
+            let (member, is_draining) =
+                (cluster.borrow().member().cloned().unwrap_or(member), event.reason == "Draining");
+            events::publish(event, client, "agent", member.object_ref(&())).await;
+            draining_since = is_draining.then(Instant::now).or(draining_since);
         }
     }
 }

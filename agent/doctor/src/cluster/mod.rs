@@ -13,7 +13,7 @@ use k8s_openapi::api::admissionregistration::v1::{
 use kube::api::ListParams;
 use kube::{Api, Client, Config, ResourceExt};
 use sna_api::client::KubeError;
-use sna_api::names::PRODUCT;
+use sna_api::names::{HOST_GROUP_POLICY, PRODUCT};
 use sna_api::partition::Partition;
 use sna_api::{HostPool, JoinRequest, NodeSetMember, conditions};
 use sna_plan::ConditionType::Ready;
@@ -131,20 +131,32 @@ async fn served_kinds(client: &Client) -> Result<(), KubeError> {
 }
 
 async fn policy(client: &Client) -> Verdict {
+    match tokio::try_join!(policy_defect(client, PRODUCT), policy_defect(client, HOST_GROUP_POLICY)) {
+        Ok((Some(what), _)) => Verdict::failed(
+            format!("the admission policy {what}, so a host could write other hosts' objects"),
+            INSTALL,
+        ),
+        Ok((_, Some(what))) => Verdict::warning(
+            format!(
+                "the admission policy {HOST_GROUP_POLICY} {what}, so each host has a RoleBinding, which slows a large fleet"
+            ),
+            INSTALL,
+        ),
+        Ok(_) => Verdict::ok("in force"),
+        Err(error) => unreadable(&error),
+    }
+}
+
+async fn policy_defect(client: &Client, name: &str) -> Result<Option<&'static str>, KubeError> {
     let policies = Api::<ValidatingAdmissionPolicy>::all(client.clone());
     let bindings = Api::<ValidatingAdmissionPolicyBinding>::all(client.clone());
     let denies = |binding: &ValidatingAdmissionPolicyBinding| {
         let actions = binding.spec.iter().flat_map(|spec| &spec.validation_actions);
         actions.flatten().any(|action| action == "Deny")
     };
-    let what = match tokio::try_join!(ask(policies.get_metadata(PRODUCT)), ask(bindings.get(PRODUCT))) {
-        Ok((_, binding)) if denies(&binding) => return Verdict::ok("in force"),
-        Ok(_) => "denies nothing",
-        Err(error) if error.code() == Some(404) => "or its binding is missing",
-        Err(error) => return unreadable(&error),
-    };
-    Verdict::failed(
-        format!("the admission policy {what}, so a host could write other hosts' objects"),
-        INSTALL,
-    )
+    match tokio::try_join!(ask(policies.get_metadata(name)), ask(bindings.get(name))) {
+        Ok((_, binding)) => Ok((!denies(&binding)).then_some("denies nothing")),
+        Err(error) if error.code() == Some(404) => Ok(Some("or its binding is missing")),
+        Err(error) => Err(error),
+    }
 }

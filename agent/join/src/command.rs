@@ -16,10 +16,11 @@ use crate::login::LoginPreflight;
 use crate::options::{JoinOptions, JoinOutcome, ShowProgress};
 use crate::preflight::Preflight;
 use crate::steps::{attempt, node_name};
-use crate::{back_out, rejoin};
+use crate::{back_out, enrol, rejoin};
 
 /// Three of the slowest heartbeats.
 const MAX_LEASE_SECONDS: u32 = 1801;
+const LAST_OF_A_LEAVE: Duration = Duration::from_secs(10);
 
 pub async fn join(
     credential: JoinCredential,
@@ -49,6 +50,9 @@ async fn try_to_join(
     );
     let (store, systemd, options) =
         (StateStore::system(), Systemd::default(), &options.clone().with(&settings));
+    // `remove` returns a moment before the agent has erased its state.
+    let has_left = async || Ok(store.state()?.is_none_or(|state| !state.plan.out_of_slurm).then_some(()));
+    enrol::poll(LAST_OF_A_LEAVE, has_left).await?;
     if let Some(state) = store.state()? {
         return rejoin::rejoin(state, credential, options, show).await;
     }

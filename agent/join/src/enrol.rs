@@ -104,7 +104,7 @@ fn try_again(message: String) -> anyhow::Error {
 }
 
 /// Polls quickly at first, since the controller usually answers in milliseconds.
-async fn poll<T>(
+pub async fn poll<T>(
     deadline: Duration,
     mut attempt: impl AsyncFnMut() -> anyhow::Result<Option<T>>,
 ) -> anyhow::Result<Option<T>> {

@@ -54,7 +54,8 @@ impl Checker<'_> {
     pub fn check(&self) -> Verdict {
         let mut verdict = Verdict::default();
         for (id, job) in self.history.jobs.iter().filter(|(_, job)| !job.is_whole()) {
-            match self.fault_that_cost(*id, job).or_else(|| self.kill_that_forgot(*id, job)) {
+            let fault = self.fault_that_cost(*id, job).or_else(|| self.kill_that_forgot(*id, job));
+            match fault.or_else(|| self.deletion_that_cost(*id)) {
                 Some(fault) => verdict.jobs_lost_to_faults.push(format!("job {id} by {}", fault.step)),
                 None => verdict.violations.push(format!("job {id} was lost: {job:?}")),
             }
@@ -94,6 +95,17 @@ impl Checker<'_> {
         // The kill can take slurmctld's last lines with it, and then only the job's own mark tells.
         let mut times = about.map(|(time, _)| time).chain(job.starts.first().copied());
         times.find_map(|time| Some(self.kill_after(time)?.0))
+    }
+
+    /// A starting slurmctld fails a waiting job that names a missing node. The last to delete it was the test.
+    fn deletion_that_cost(&self, id: u32) -> Option<&StepRecord> {
+        let mut refusals = self.history.slurmctld.after("Invalid req_nodes (");
+        let (failed, line) = refusals.find(|(_, line)| names_job(line, id))?;
+        let (node, _) = line.split_once(')')?;
+        let by_agent = self.history.agents.get(node)?.after("has deleted the node").map(|(time, _)| time);
+        let by_agent = by_agent.filter(|time| *time < failed).last().unwrap_or_default();
+        let deletions = self.on(node, &[DeleteRecord]);
+        deletions.filter(|step| step.landed.is_some_and(|time| (by_agent..failed).contains(&time))).last()
     }
 
     /// A power cut ends a running job. Other faults only keep a job from reaching slurmd.

@@ -108,6 +108,11 @@ impl ChaosCluster {
         Self { site, workers }
     }
 
+    /// Stands in for the firmware. A repair's turn to reboot may come after the step that would have booted its host.
+    pub fn boot_hosts(&self) {
+        self.workers.iter().for_each(Host::boot);
+    }
+
     /// Each job takes one CPU, for up to 3 s or now and then for `longest`.
     pub fn start_jobs(&self, seed: u64, longest: u32) {
         let ctl = self.site.ctl();

@@ -40,6 +40,7 @@ pub fn rejoin_removed(cluster: &ChaosCluster, played: &[StepRecord]) -> Result<(
 
 pub fn converge(cluster: &ChaosCluster, played: &mut [StepRecord]) -> Result<(), String> {
     poll(PATIENCE, || {
+        cluster.boot_hosts();
         cluster.cancel_dead_jobs();
         let nodes = cluster.site.nodes();
         // A fault that the agent read only after its cure may have been the third.

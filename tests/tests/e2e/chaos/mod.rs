@@ -86,6 +86,7 @@ fn run(cluster: &ChaosCluster, seed: u64, steps: &[Step], longest_job: u32) -> O
     let over = Instant::now();
     // Otherwise some host would always be at its test.
     cluster.site.set_pool(r#"{"tests": {"whenIdle": []}}"#);
+    cluster.boot_hosts();
     let converged = convergence::rejoin_removed(cluster, &played)
         .and_then(|()| convergence::converge(cluster, &mut played));
     let converged_in = over.elapsed();
@@ -95,6 +96,7 @@ fn run(cluster: &ChaosCluster, seed: u64, steps: &[Step], longest_job: u32) -> O
         convergence::converge(cluster, &mut played)
     });
     let at_rest = at_rest.and(cluster.finish_jobs());
+    cluster.boot_hosts();
     let history = History::read(&cluster.site.ctl(), &cluster.workers);
     std::fs::write(format!("{TIMELINES}/chaos-{seed}.log"), history.timeline(&cluster.site.kube(), &played))
         .unwrap();

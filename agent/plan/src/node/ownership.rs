@@ -13,6 +13,7 @@ pub(super) const SAVED_AFTER: Seconds = 10;
 /// The kernel goes on sending an abandoned request for about 100 s.
 pub(super) const MAY_STILL_LAND: Seconds = 120;
 
+const JUST_REGISTERED: Seconds = 10;
 /// How the reasons that slurmctld gives for INVALID_REG begin.
 const COMPLAINTS: [&str; 5] = ["Low ", "gres/", "CoreSpec", "Failed to ", "Invalid "];
 /// Stands in for a foreign reason that is empty, or is our own left in place.
@@ -126,7 +127,8 @@ impl DrainOwnership {
         } else if self.is_slurms_drain(record) {
             DrainOwner::Foreign
         } else if is_own_reason(reason) {
-            let by_slurm = self.outage || reason.ends_with(" : Not responding");
+            let by_slurm =
+                self.outage || reason.ends_with(" : Not responding") || self.came_with_registration(record);
             // `scontrol reboot nextstate=DOWN` appends this to whatever reason there was.
             let asked_for = reason.ends_with(" : reboot complete");
             if record.down && (asked_for || !by_slurm) { DrainOwner::Foreign } else { DrainOwner::Agent }
@@ -139,6 +141,12 @@ impl DrainOwnership {
         } else {
             DrainOwner::Foreign
         }
+    }
+
+    /// Our FAIL does not make Slurm expect a reboot, so it sets the node DOWN as slurmd registers.
+    fn came_with_registration(&self, record: &SlurmNode) -> bool {
+        let is_new = |at: Seconds| at >= record.reason_at && record.read_at.abs_diff(at) <= JUST_REGISTERED;
+        record.fail && self.foreign.is_none() && record.slurmd_started.is_some_and(is_new)
     }
 
     /// Slurm has added DRAIN to our FAIL, or has drained an open node that still had our old reason.
@@ -293,5 +301,26 @@ impl DrainOwnership {
     pub fn released(&mut self, record: &SlurmNode, resumed_at: Option<Seconds>) {
         (self.leftover, self.unsaved_since) = (Some(record.reason_at), Some(record.read_at));
         self.recoveries.extend(resumed_at.filter(|_| record.down));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_down_that_comes_with_a_registration_under_our_fail_is_nobody_elses() {
+        let owner_at = |read_at| {
+            DrainOwnership::default().owner(&SlurmNode {
+                down: true,
+                fail: true,
+                reason: "xid: fallen off the bus [slurm-node-agent]".to_owned(),
+                reason_at: 100,
+                slurmd_started: Some(100),
+                read_at,
+                ..SlurmNode::default()
+            })
+        };
+        assert_eq!([101, 200].map(owner_at), [DrainOwner::Agent, DrainOwner::Foreign]);
     }
 }

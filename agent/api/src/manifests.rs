@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use k8s_openapi::api::admissionregistration::v1::ValidatingAdmissionPolicyBinding;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::{Patch, PatchParams};
 use kube::runtime::wait::{Condition, conditions::is_crd_established};
@@ -61,6 +62,12 @@ pub fn render() -> Result<String, Error> {
         stream.push_str(&serde_saphyr::to_string(&crd)?);
     }
     Ok(stream + "---\n" + POLICY)
+}
+
+/// Whether the binding refuses what its policy forbids, and does not only warn of it.
+pub fn denies(binding: &ValidatingAdmissionPolicyBinding) -> bool {
+    let actions = binding.spec.iter().flat_map(|spec| &spec.validation_actions);
+    actions.flatten().any(|action| action == "Deny")
 }
 
 /// Installs or upgrades the CRDs, which Helm does not do, and waits until they are served. Returns whether

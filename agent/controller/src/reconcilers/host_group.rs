@@ -175,9 +175,7 @@ async fn policy(context: &Context) -> Result<Result<[OwnerReference; 2], Obstacl
         Err(error) if matches!(error.code(), Some(403 | 404)) => return Ok(Err(Obstacle::NoPolicy)),
         found => found?,
     };
-    let actions = binding.spec.iter().flat_map(|spec| spec.validation_actions.iter().flatten());
-    let (metas, denies) =
-        ([policy.meta(), binding.meta()], actions.into_iter().any(|action| action == "Deny"));
+    let (metas, denies) = ([policy.meta(), binding.meta()], sna_api::manifests::denies(&binding));
     let is_new = |meta: &&ObjectMeta| {
         let made = meta.creation_timestamp.as_ref().map_or(0, |time| time.0.as_second());
         (sna_api::now().cast_signed() - made).abs() < POLICY_DELAY

@@ -150,12 +150,8 @@ async fn policy(client: &Client) -> Verdict {
 async fn policy_defect(client: &Client, name: &str) -> Result<Option<&'static str>, KubeError> {
     let policies = Api::<ValidatingAdmissionPolicy>::all(client.clone());
     let bindings = Api::<ValidatingAdmissionPolicyBinding>::all(client.clone());
-    let denies = |binding: &ValidatingAdmissionPolicyBinding| {
-        let actions = binding.spec.iter().flat_map(|spec| &spec.validation_actions);
-        actions.flatten().any(|action| action == "Deny")
-    };
     match tokio::try_join!(ask(policies.get_metadata(name)), ask(bindings.get(name))) {
-        Ok((_, binding)) => Ok((!denies(&binding)).then_some("denies nothing")),
+        Ok((_, binding)) => Ok((!sna_api::manifests::denies(&binding)).then_some("denies nothing")),
         Err(error) if error.code() == Some(404) => Ok(Some("or its binding is missing")),
         Err(error) => Err(error),
     }

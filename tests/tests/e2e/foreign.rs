@@ -125,16 +125,17 @@ fn restarting_the_agent_repeats_no_action() {
     site.cli(&format!("resume {name} --wait"));
     let (job, slurmd) = (site.start_job(name), slurmd_pid(&host));
     let writes = || site.ctl().sh(format!("journalctl -u slurmctld | grep update_node | grep -cw {name}"));
-    let (before, version) = (
-        writes(),
-        site.wait_for_member(name, "to be busy", |member| member["status"]["slurm"]["state"][0] == "MIXED"),
-    );
+    // Slurm shows MAINT for some seconds after the reservation has gone, and the controller copies that.
+    let member = site.wait_for_member(name, "to be busy and no longer reserved", |member| {
+        member["status"]["slurm"]["state"] == serde_json::json!(["MIXED", "DYNAMIC_NORM"])
+    });
+    let before = writes();
     host.sh("systemctl restart slurm-node-agent");
     wait_for_status(&host, "to be ready", |report| report["phase"] == "Ready");
     reconcile_now(&host);
     assert_eq!((writes(), slurmd_pid(&host)), (before, slurmd));
     // Not even its status is written again.
-    assert_eq!(site.member(name)["metadata"]["resourceVersion"], version["metadata"]["resourceVersion"]);
+    assert_eq!(site.member(name), member);
     job.finish();
 }
 

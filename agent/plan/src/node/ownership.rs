@@ -68,6 +68,9 @@ pub(super) struct DrainOwnership {
     pub unsaved_since: Option<Seconds>,
     /// The reason seen with INVALID_REG, which outlasts the flag.
     complaint: Option<String>,
+    /// The node's FAIL had our reason when it last had any.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    fail_is_ours: bool,
     /// A DOWN under our reason is Slurm's doing and not a person's.
     pub outage: bool,
     /// When we sent each release that got no answer. It may land even after the agent has restarted.
@@ -126,7 +129,7 @@ impl DrainOwnership {
             DrainOwner::Reboot
         } else if self.is_slurms_drain(record) {
             DrainOwner::Foreign
-        } else if is_own_reason(reason) {
+        } else if is_own_reason(reason) || self.has_lost_our_reason(record) {
             let by_slurm =
                 self.outage || reason.ends_with(" : Not responding") || self.came_with_registration(record);
             // `scontrol reboot nextstate=DOWN` appends this to whatever reason there was.
@@ -141,6 +144,11 @@ impl DrainOwnership {
         } else {
             DrainOwner::Foreign
         }
+    }
+
+    /// `scontrol cancel_reboot` takes the reason away along with the DRAIN that ASAP had added to our FAIL.
+    fn has_lost_our_reason(&self, record: &SlurmNode) -> bool {
+        self.fail_is_ours && record.fail && !record.drain && record.reason.is_empty()
     }
 
     /// Our FAIL does not make Slurm expect a reboot, so it sets the node DOWN as slurmd registers.
@@ -189,6 +197,7 @@ impl DrainOwnership {
         self.unsaved_since = self.unsaved_since.filter(|since| record.read_at.abs_diff(*since) < SAVED_AFTER);
         self.unanswered_releases.retain(|at| context.wall.abs_diff(*at) < MAY_STILL_LAND);
         let owner = self.owner(record);
+        self.fail_is_ours = record.fail && owner == DrainOwner::Agent;
         self.complaint = (owner == DrainOwner::Registration).then(|| record.reason.clone());
         self.outage = match owner {
             DrainOwner::Foreign if record.down => false,
@@ -307,6 +316,24 @@ impl DrainOwnership {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_fail_whose_reason_slurm_has_erased_stays_its_owners() {
+        let context = OwnershipContext {
+            wall: 0,
+            registered: true,
+            down_is_at_risk: false,
+            write_is_out: false,
+            api_unreachable: false,
+        };
+        let owner_after = |reason| {
+            let mut ownership = DrainOwnership::default();
+            ownership.observe(&SlurmNode::new(&["MIXED", "FAIL"], reason, true), &context);
+            ownership.owner(&SlurmNode::new(&["MIXED", "FAIL"], "", true))
+        };
+        let reasons = ["testing [slurm-node-agent]", "a bad DIMM"];
+        assert_eq!(reasons.map(owner_after), [DrainOwner::Agent, DrainOwner::Foreign]);
+    }
 
     #[test]
     fn a_down_that_comes_with_a_registration_under_our_fail_is_nobody_elses() {

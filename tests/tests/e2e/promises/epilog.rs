@@ -3,7 +3,7 @@
 use sna_tests::{Host, Job, SlurmNode, wait_for};
 
 use crate::support::faults::*;
-use crate::support::labs::EPILOG;
+use crate::support::labs::{EPILOG, REBOOT_PROGRAM};
 use crate::support::*;
 
 fn busy_host(site: &Site) -> (Host, Job) {
@@ -100,4 +100,21 @@ fn a_hold_shows_as_fail_under_a_job_and_as_drain_after_it() {
     assert_eq!(site.wait_for_reason(name, "nightly").reason, "admin: nightly [slurm-node-agent]");
     site.cli(&format!("resume {name}"));
     site.runs_a_job(name);
+}
+
+#[test]
+fn the_agents_fail_is_still_its_own_after_a_cancelled_reboot_has_erased_the_reason() {
+    let site = &Site::new();
+    site.set_slurm_conf(&[("Epilog", EPILOG), ("RebootProgram", REBOOT_PROGRAM)]);
+    let (host, job) = busy_host(site);
+    site.cli("drain n1 --reason nightly");
+    wait_until_listed(site, "n1", "nightly");
+    reconcile_now(&host);
+    site.scontrol("reboot ASAP n1");
+    site.scontrol("cancel_reboot n1");
+    reconcile_now(&host);
+    wait_until_listed(site, "n1", "nightly");
+    site.cli("resume n1");
+    site.wait_until_open("n1");
+    job.finish();
 }

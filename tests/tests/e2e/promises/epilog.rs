@@ -115,6 +115,7 @@ fn the_agents_fail_is_still_its_own_after_a_cancelled_reboot_has_erased_the_reas
     reconcile_now(&host);
     wait_until_listed(site, "n1", "nightly");
     site.cli("resume n1");
-    site.wait_until_open("n1");
+    site.wait_for_node("n1", "to be open under its job", |node| !node.is("FAIL") && !node.is("DRAIN"));
     job.finish();
+    site.runs_a_job("n1");
 }

@@ -14,7 +14,7 @@ use kube::{Api, Client, Resource, ResourceExt};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sna_api::NodeSetMember;
-use sna_api::client::{TryAgain, call, call_opt};
+use sna_api::client::{KubeError, TryAgain, call, call_opt};
 use sna_api::names::{MAILBOX_ANNOTATION, mailbox_object};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -61,6 +61,23 @@ struct Mailbox {
     name: String,
     /// A later command replaces the ConfigMap, and must not get this one's answer.
     uid: Option<String>,
+    /// How long a refusal may last.
+    patience: Duration,
+}
+
+/// The controller gives a host the right to its mailbox for each request. It may be late with that, and may
+/// take away the right of the last request after the host has begun with the next.
+async fn when_allowed<T>(
+    patience: Duration,
+    request: impl AsyncFn() -> Result<T, KubeError>,
+) -> Result<T, KubeError> {
+    let started = Instant::now();
+    loop {
+        match request().await {
+            Err(error) if error.code() == Some(403) && started.elapsed() < patience => sleep(POLL).await,
+            outcome => return outcome,
+        }
+    }
 }
 
 fn content(map: ConfigMap) -> anyhow::Result<(TransferState, Vec<u8>)> {
@@ -76,7 +93,9 @@ impl Mailbox {
             "data": {STATE: serde_json::to_string(&state)?},
             "binaryData": {PIECE: ByteString(piece.to_vec())},
         });
-        Ok(call(self.api.patch(&self.name, &PatchParams::default(), &Patch::Merge(patch))).await.map(drop)?)
+        let (patch, params) = (Patch::Merge(patch), PatchParams::default());
+        let write = async || call(self.api.patch(&self.name, &params, &patch)).await;
+        Ok(when_allowed(self.patience, write).await.map(drop)?)
     }
 
     async fn change_from(
@@ -86,7 +105,8 @@ impl Mailbox {
     ) -> anyhow::Result<(TransferState, Vec<u8>)> {
         let changed = async {
             loop {
-                let map = call_opt(self.api.get(&self.name)).await?.filter(|map| map.uid() == self.uid);
+                let read = async || call_opt(self.api.get(&self.name)).await;
+                let map = when_allowed(self.patience, read).await?.filter(|map| map.uid() == self.uid);
                 match content(map.ok_or_else(|| TryAgain("another command has taken its place".into()))?)? {
                     (state, _) if state == *known => sleep(POLL).await,
                     news => return Ok(news),
@@ -178,7 +198,7 @@ pub async fn ask(client: &Client, member: &NodeSetMember, request: HostRequest) 
         ..ConfigMap::default()
     };
     let uid = take_turn(&api, &map).await?;
-    let mailbox = Mailbox { api, name, uid: uid.clone() };
+    let mailbox = Mailbox { api, name, uid: uid.clone(), patience: Duration::ZERO };
     let received = async {
         annotate(uid.clone()).await?;
         mailbox.receive(asked).await
@@ -199,16 +219,9 @@ pub async fn answer(work: impl AsyncFnOnce(HostRequest) -> anyhow::Result<Vec<u8
     let store = StateStore::system();
     let api = Api::<ConfigMap>::default_namespaced(store.connect().await?);
     let name = mailbox_object(store.state()?.ok_or(NotJoined)?.node.as_str());
-    let started = Instant::now();
-    // The controller gives the right to it for each request.
-    let map = loop {
-        match call(api.get(&name)).await {
-            Err(error) if error.code() == Some(403) && started.elapsed() < PATIENCE => sleep(POLL).await,
-            found => break found?,
-        }
-    };
+    let map = when_allowed(PATIENCE, async || call(api.get(&name)).await).await?;
     let made = map.creation_timestamp().map_or(0, |time| time.0.as_second());
-    let mailbox = Mailbox { api, name, uid: map.uid() };
+    let mailbox = Mailbox { api, name, uid: map.uid(), patience: PATIENCE };
     let request = match content(map) {
         Ok((TransferState::Asked(request), _)) if sna_api::now().cast_signed() - made < LIFETIME => request,
         Ok((TransferState::Asked(_), _)) => {

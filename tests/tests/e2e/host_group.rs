@@ -1,6 +1,6 @@
 //! The one Role that all hosts share, and what takes its place when it would not be safe.
 
-use sna_tests::wait_for;
+use sna_tests::{requests_of_n1, wait_for};
 
 use crate::election::{SECOND_POOL, add_second_cluster};
 use crate::support::credentials::*;
@@ -54,6 +54,24 @@ fn hosts_share_one_binding_only_under_their_policy_and_in_one_slurm_cluster() {
     wait_for_bindings(&site, &OWN);
     assert_served();
     job.finish();
+}
+
+#[test]
+fn a_host_answers_a_command_although_it_is_refused_after_it_has_read_the_request() {
+    let site = Site::new();
+    site.join(1);
+    wait_for_bindings(&site, &SHARED);
+    site.kube().sh("systemctl stop sna-controller
+        kubectl create role read --verb get --resource configmaps --resource-name sna-mailbox-n1
+        kubectl create rolebinding read --role read --serviceaccount sna-hosts-slurm:sna-host-n1");
+    let asked = site.kube().spawn("slurm-node-agent settings n1");
+    wait_for("the host to try to answer", || {
+        let requests = requests_of_n1(&site);
+        let has_tried = requests.iter().any(|it| it.is_write() && it.path.contains("sna-mailbox-n1"));
+        has_tried.then_some(()).ok_or_else(String::new)
+    });
+    site.restart_controller();
+    assert_has(&asked.finish().stdout, &["host.root"]);
 }
 
 #[test]

@@ -39,10 +39,14 @@ pub fn a_change_that_breaks_hosts_stops_at_the_first_batch(fleet: &Fleet) {
     NAMES.iter().for_each(|name| drop(fleet.wait_for_message(name, "ConfigApplied", "waiting for its turn")));
     assert_eq!(fleet.most_closed(&[]), 0);
 
+    // A busy host is only booked, so the first host could break and stop the rollout before a second began.
+    fleet.pause_jobs();
+    NAMES.iter().for_each(|name| fleet.wait_until_seen(name, "IDLE"));
     fleet.set_pool(r#"{"rollout": null}"#);
     let halted = fleet
         .wait_for_pool("RolloutHealthy", |_, healthy| text(&healthy["message"]).contains("(and 1 more)"));
     assert_has(&halted, &["registration invalid", "TmpDisk"]);
+    fleet.continue_jobs();
     // With room in the budget, only the halt keeps the others out of it.
     fleet.set_pool(r#"{"maxUnavailable": 4}"#);
     fleet.wait_for_pool_reason("ConfigApplied", "Halted");

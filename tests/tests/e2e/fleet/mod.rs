@@ -57,6 +57,23 @@ impl Fleet {
         self.wait_for_jobs("running", 1);
     }
 
+    /// Returns once the last of its jobs has ended.
+    fn pause_jobs(&self) {
+        self.ctl().sh(
+            "systemctl kill --signal STOP stream; while squeue -hn stream | grep -q .; do sleep 0.2; done",
+        );
+    }
+
+    fn continue_jobs(&self) {
+        self.ctl().sh("systemctl kill --signal CONT stream");
+    }
+
+    /// Waits until the controller has this state for the node.
+    #[track_caller]
+    fn wait_until_seen(&self, name: &str, state: &str) {
+        self.wait_for_member(name, "to be seen so", |member| member["status"]["slurm"]["state"][0] == state);
+    }
+
     #[track_caller]
     fn wait_for_jobs(&self, state: &str, count: usize) {
         wait_for(&format!("{count} of the stream's jobs to be {state}"), || {

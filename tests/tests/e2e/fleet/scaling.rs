@@ -11,18 +11,16 @@ pub fn from_six_to_two_and_back(fleet: &Fleet) {
     let busy = ["n4", "n5", "n6"];
     let jobs = busy.map(|name| fleet.submit_job(name));
     jobs.iter().for_each(|job| job.wait_until_running());
-    fleet.ctl().sh("systemctl kill --signal STOP stream");
-    fleet.ctl().sh("while squeue -hn stream | grep -q .; do sleep 0.2; done");
+    fleet.pause_jobs();
     for name in ["n1", "n2", "n3"].into_iter().chain(busy) {
-        let state = if busy.contains(&name) { "MIXED" } else { "IDLE" };
-        fleet.wait_for_member(name, "to be seen so", |member| member["status"]["slurm"]["state"][0] == state);
+        fleet.wait_until_seen(name, if busy.contains(&name) { "MIXED" } else { "IDLE" });
     }
     let scale = |replicas: u32| fleet.kubectl(&format!("scale hostpool {POOL} --replicas {replicas}"));
     let wait_for_standby =
         |count: u32| fleet.wait_for_pool("ConfigApplied", |pool, _| pool["status"]["standbyHosts"] == count);
     scale(2);
     wait_for_standby(3);
-    fleet.ctl().sh("systemctl kill --signal CONT stream");
+    fleet.continue_jobs();
     fleet.wait_for_phase("n6", "Draining");
     assert_eq!(hook_runs(fleet, "enter-standby"), ["n1", "n2", "n3"]);
     jobs.iter().for_each(|job| job.finish());

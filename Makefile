@@ -7,14 +7,16 @@ E2E := tests/e2e.sh $(TARGET)
 # `make test` runs every lab test but those whose names contain one of these. `make test-slow` runs those,
 # so a new test is always run by one of the two.
 PROMISES := promises:: upgrade::
+# `make test-slow` runs these after the promises, so that its labs finish at about the same time.
+AFTER_PROMISES := accounting:: key_change:: prometheus::
 SLOW := ::direct lab:: election:: doctor::job doctor::rare doctor::host::faults_between doctor::host::faults_of_gpus \
 	a_previous_key_that_is_saved_late fleet:: slinky_1_0_objects_work a_new_jwt_key a_new_controller_address \
 	a_host_that_boots_while_slurmctld_is_away a_token_is_renewed_until a_record_is_not_deleted_under \
 	a_host_removed_while_cut_off kubelet::the_chart slurm_takes_every_option topology::rails \
 	partitions::core topology::core on_stock_values_a_partition the_chart_lets_the_controller stand_in:: \
-	a_slow_health_check key_change:: overlay::join_and_doctor accounting::
+	a_slow_health_check overlay::join_and_doctor
 # Each of these holds a lab for minutes, so `make test-slow` gives them one of their own.
-THIRD_LAB := overlay::twenty_nodes repair:: automation:: prometheus::
+THIRD_LAB := overlay::twenty_nodes repair:: automation::
 # `make test` runs these in its second lab, so that both labs finish at about the same time.
 SECOND_LAB := hosts:: gpus::declaring:: login::
 # The promises that depend most on Slurm's version.
@@ -49,16 +51,16 @@ beside = @trap 'kill 0' INT; (export SNA_LAB_NAME=$@; $2) >$(TARGET)/$@.log 2>&1
 
 # The core's tests go by the Service proxy on Slurm 26.05, and by the direct route on 24.11.
 test: build-tests
-	$(call beside, SNA_SLURM=26.05 $(E2E) $(addprefix --skip ,$(PROMISES) $(SLOW) $(THIRD_LAB) $(SECOND_LAB)), \
+	$(call beside, SNA_SLURM=26.05 $(E2E) $(addprefix --skip ,$(PROMISES) $(AFTER_PROMISES) $(SLOW) $(THIRD_LAB) $(SECOND_LAB)), \
 		nice $(MAKE) --keep-going unit test-chart && SNA_SLURM=24.11 $(E2E) core:: --skip ::proxy --skip accounting:: && \
-		SNA_SLURM=26.05 $(E2E) $(SECOND_LAB) $(addprefix --skip ,$(PROMISES) $(SLOW)))
+		SNA_SLURM=26.05 $(E2E) $(SECOND_LAB) $(addprefix --skip ,$(PROMISES) $(AFTER_PROMISES) $(SLOW)))
 
 test-slow: build-tests
 	$(call beside, $(MAKE) --assume-old=build-tests test-slow-list, SNA_SLURM=26.05 SNA_HOSTS=9 $(E2E) $(THIRD_LAB) && \
 		$(MAKE) test-report)
 
 test-slow-list: build-tests
-	$(call beside, $(MAKE) --assume-old=build-tests test-promises, \
+	$(call beside, $(MAKE) --assume-old=build-tests test-promises && SNA_SLURM=26.05 $(E2E) $(AFTER_PROMISES), \
 		SNA_SLURM=26.05 $(E2E) $(SLOW) $(if $(SNA_SHARED),--include-ignored) && \
 		SNA_SLURM=24.11 $(E2E) two_hosts_join_and_share_a_job::proxy)
 
@@ -107,7 +109,7 @@ bench-other: toolchain
 	SNA_SWARM_BIN=$(TARGET)/release/sna-swarm SNA_LAB_MINUTES=300 $(LAB) with cargo bench -p sna-tests --profile dev -- $(FILTER)
 
 coverage: toolchain
-	tests/coverage/run.sh $(MAKE) test SLOW=
+	tests/coverage/run.sh $(MAKE) test SLOW= AFTER_PROMISES=
 
 demo: build
 	$(LAB) build

@@ -48,7 +48,10 @@ pub fn converge(cluster: &ChaosCluster, played: &mut [StepRecord]) -> Result<(),
             cluster.site.kube().try_sh(format!("slurm-node-agent repaired {}", node.name));
         }
         lift_again(cluster, &nodes, played);
-        // A killed slurmctld may have forgotten that the test withdrew a reboot.
+        // A killed slurmctld may have forgotten that the test withdrew a reboot, or the job that asked for one.
+        for step in played.iter().map(|played| &played.step).filter(|step| step.kind == Kind::RebootForJob) {
+            cluster.site.ctl().try_sh(super::commands::commands_for(step).cure);
+        }
         for node in nodes.iter().filter(|node| node.is("REBOOT_ISSUED")) {
             let host = cluster.workers.iter().find(|host| host.name() == node.name).unwrap();
             machines::reboot_if_ordered(&cluster.site, host);

@@ -123,6 +123,7 @@ pub fn a_member_moves_to_another_node_set(fleet: &Fleet) {
         fleet.kubectl(&format!(r#"patch nsm n1 --type merge -p '{{"spec":{{"nodeSet":"{pool}"}}}}'"#))
     };
     let job = fleet.start_job("n1");
+    fleet.wait_until_seen("n1", "MIXED");
     move_to("slurm-worker-gpu");
     fleet.wait_for_member("n1", "to refuse", |member| {
         condition(member, "ConfigApplied")["reason"] == "MoveRefused"

@@ -68,12 +68,6 @@ impl Fleet {
         self.ctl().sh("systemctl kill --signal CONT stream");
     }
 
-    /// Waits until the controller has this state for the node.
-    #[track_caller]
-    fn wait_until_seen(&self, name: &str, state: &str) {
-        self.wait_for_member(name, "to be seen so", |member| member["status"]["slurm"]["state"][0] == state);
-    }
-
     #[track_caller]
     fn wait_for_jobs(&self, state: &str, count: usize) {
         wait_for(&format!("{count} of the stream's jobs to be {state}"), || {

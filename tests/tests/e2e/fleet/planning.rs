@@ -24,6 +24,7 @@ fn a_rollout_takes_the_host_that_is_free_soonest_and_lets_it_run_short_jobs() {
     let fleet = three_hosts(r#"{"maxUnavailable": 1}"#);
     let [later, sooner] = ["n1", "n2"].map(|name| fleet.start_job(name));
     fleet.scontrol(&format!("update job {} TimeLimit=30", sooner.id()));
+    ["n1", "n2"].into_iter().for_each(|name| fleet.wait_until_seen(name, "MIXED"));
     // In one edit, so that neither host asks first.
     fleet.set_pool(r#"{"rollout": {"paused": true}}"#);
     fleet.cli("reboot 'n[1-2]' --no-wait");

@@ -55,6 +55,7 @@ fn a_new_type_shards_and_mps_wait_for_the_running_job() {
     host.sh(JOIN);
     let (job, lines) = (site.submit_job_with("-p gpu --gres=gpu:1"), host.sh(format!("cat {GRES_LOCAL}")));
     job.wait_until_running();
+    site.wait_until_seen("n1", "MIXED");
 
     set_gpus(&site, json!({"types": ["a100"], "shardsPerGpu": 2}));
     site.wait_until_booked("n1");

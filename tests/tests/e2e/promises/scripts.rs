@@ -138,7 +138,10 @@ fn join_with_idle_script(site: &Site) -> Host {
 }
 
 #[track_caller]
-fn wait_for_another_burn(host: &Host, burns: usize) {
+fn finish_and_wait_for_another_burn(site: &Site, host: &Host, job: &sna_tests::Job, burns: usize) {
+    // Of a job that the controller never saw, the agent may learn the end only at its next resync.
+    site.wait_until_seen(host.name(), "MIXED");
+    job.finish();
     wait_for("the script to run on the idle node", || {
         (count_lines(host, "/run/burns") > burns).then_some(()).ok_or_else(String::new)
     });
@@ -157,8 +160,7 @@ fn an_idle_script_stops_for_a_job_and_stays_stopped() {
     assert_eq!(count_lines(&host, "/run/burns"), burns, "the script started again beside the job");
     // Being stopped is no fault.
     assert_eq!(condition(&status(&host), "Healthy")["status"], "True");
-    job.finish();
-    wait_for_another_burn(&host, burns);
+    finish_and_wait_for_another_burn(site, &host, &job, burns);
 }
 
 #[test]
@@ -175,6 +177,5 @@ fn an_idle_script_does_not_run_beside_a_suspended_job() {
     wait_for_script_rounds(&host);
     assert_eq!(count_lines(&host, "/run/burns"), burns, "the script ran beside the suspended job");
     site.scontrol(&format!("resume {}", job.id()));
-    job.finish();
-    wait_for_another_burn(&host, burns);
+    finish_and_wait_for_another_burn(site, &host, &job, burns);
 }

@@ -21,7 +21,13 @@ impl Site {
         self.wait_for_reservation(name, &format!("slurm-node-agent_{name}"));
     }
 
-    /// Planned work on a host whose jobs have time limits waits for a turn at their end.
+    /// Waits until the controller, which plans work by it, has this state for the node.
+    #[track_caller]
+    pub fn wait_until_seen(&self, name: &str, state: &str) {
+        self.wait_for_member(name, "to be seen so", |member| member["status"]["slurm"]["state"][0] == state);
+    }
+
+    /// Planned work on a host whose jobs have time limits waits for a turn at their end, once they have been seen.
     #[track_caller]
     pub fn wait_until_booked(&self, name: &str) {
         wait_for(&format!("the turn of {name} to be booked"), || {

@@ -1,7 +1,5 @@
 //! Slurm does not need us, and nothing but an order takes a host out.
 
-use std::time::Duration;
-
 use crate::support::*;
 
 by_both_routes!(deleting_the_pool_or_the_crds_takes_no_host_out, Site::only_by);
@@ -138,12 +136,8 @@ fn a_host_that_boots_while_slurmctld_is_away_joins_when_it_is_back() {
     let started = site.node("n1").unwrap().slurmd_start_time;
     site.ctl().sh("systemctl stop slurmctld slurmrestd");
     host.reboot();
-    // This takes half a minute on an idle machine.
-    sna_tests::wait_for_within(Duration::from_secs(90), "n1 to blame the network", || {
-        let report =
-            serde_json::from_str(&host.try_sh("slurm-node-agent status -o json").stdout).unwrap_or_default();
-        let message = text(&condition(&report, "Ready")["message"]);
-        if message.contains("because of the network") { Ok(()) } else { Err(message) }
+    wait_for_status(&host, "to blame the network", |report| {
+        text(&condition(report, "Ready")["message"]).contains("because of the network")
     });
     sna_tests::wait_for("a second start", || {
         let starts = host.sh("journalctl SNA_EVENT=SlurmdStarted _BOOT_ID=$(tr -d - </proc/sys/kernel/random/boot_id) -o cat | wc -l");

@@ -7,6 +7,8 @@
 POD_NETWORK=10.244.0
 # What hosts see of slurmctld's own connections.
 CTL_NAT_ADDRESS=10.77.0.3
+# For names that slurmctld cannot resolve in a real cluster. See "Failed lookups" in docs/lab.md.
+NOWHERE=127.0.0.2
 
 # start_overlay NODE COUNT: the worker pods pod-0, pod-1, ... in the NodeSet gpu, and the login pods
 # login-0 and, with hostNetwork, login-1. On NODE, `in-pod POD CMD...` runs a command in one.
@@ -22,6 +24,7 @@ start_overlay() {
             ip route add default via 10.77.0.254'
     done
     on ctl sh -es <<END
+echo $NOWHERE login-0 login-1 >>/etc/hosts
 ip route add $POD_NETWORK.0/24 via $node_address
 ip address add $CTL_NAT_ADDRESS/24 dev eth0
 nft 'table ip overlay { chain out { type nat hook postrouting priority srcnat

@@ -7,9 +7,15 @@ use crate::support::*;
 
 const JOIN_AS_LOGIN: &str = "slurm-node-agent join --role login --token-file /lab/tmp/token";
 
+/// See "Failed lookups" in docs/lab.md.
+fn spare_slurmctld_the_lookup(site: &Site, host: &Host) {
+    site.ctl().sh(format!("echo 127.0.0.2 {} >>/etc/hosts", host.name()));
+}
+
 #[track_caller]
 pub fn join_login_host(site: &Site, number: usize) -> Host {
     let host = site.host(number);
+    spare_slurmctld_the_lookup(site, &host);
     host.write("/etc/slurm-node-agent/conf.d/00-lab.toml", "kubernetes.heartbeat_seconds = 1\n");
     assert_has(&host.sh(JOIN_AS_LOGIN), &["as a login host", "Users can submit jobs"]);
     host
@@ -57,6 +63,7 @@ fn a_login_host_submits_jobs_counts_as_no_node_and_leaves_no_trace() {
     );
     assert_restored(&login, &before);
 
+    spare_slurmctld_the_lookup(&site, &login);
     login.sh(&join);
     assert_eq!(login.sh("srun hostname"), "n1");
     assert_eq!(login.sh("setpriv --reuid 65534 --regid 65534 --clear-groups sinfo -hN -o %N"), "n1");

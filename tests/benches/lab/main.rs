@@ -12,6 +12,7 @@ mod idle;
 mod join;
 mod nhc;
 mod probes;
+mod profile;
 mod rollout;
 mod scale;
 mod scheduler;

@@ -59,16 +59,19 @@ impl Metrics {
     pub fn of_api_server(kube: &Host) -> Option<Self> {
         let output = kube.try_sh(
             "set -o pipefail; curl -sfm 20 --cacert /lab/ca.crt -H @/lab/admin.header https://10.77.0.1:6443/metrics |
-            grep -E '^(apiserver_request_total|authorization_attempts_total)'",
+            grep -E '^(apiserver_request_total|authorization_attempts_total|authorization_duration_seconds_sum)'",
         );
         output.success().then_some(Self(output.stdout))
     }
 
+    pub fn samples(&self) -> impl Iterator<Item = (&str, f64)> {
+        let lines = self.0.lines().filter(|line| !line.starts_with('#'));
+        lines.filter_map(|line| line.rsplit_once(' ')).map(|(series, value)| (series, value.parse().unwrap()))
+    }
+
     /// The sum of the series whose names and labels hold every one of `parts`.
     pub fn sum(&self, parts: &[&str]) -> f64 {
-        let samples =
-            self.0.lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.rsplit_once(' '));
-        let chosen = samples.filter(|(series, _)| parts.iter().all(|part| series.contains(part)));
-        chosen.fold(0.0, |sum, (_, value)| sum + value.parse::<f64>().unwrap())
+        let chosen = self.samples().filter(|(series, _)| parts.iter().all(|part| series.contains(part)));
+        chosen.fold(0.0, |sum, (_, value)| sum + value)
     }
 }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use sna_tests::{Host, Lab, wait_for_within};
 
 use crate::probes::{CONTROLLER, Metrics, cpu_seconds, logged, memory, now, number};
+use crate::profile::Profile;
 use crate::swarm::{self, SWARM};
 use crate::{not_run, verdict};
 
@@ -58,16 +59,17 @@ fn measure(hosts: usize) -> Cost {
     let lab = swarm::lab();
     let kube = lab.kube().within(PATIENCE);
     lab.set_slurm_conf(&[("MaxNodeCount", &(hosts + 10).to_string())]);
-    let started = Instant::now();
+    let (profile, started) = (Profile::begin(&lab), Instant::now());
     swarm::start(&lab, &lab.host(1), hosts, None);
     let join_seconds = started.elapsed().as_secs_f64();
     println!("       {hosts} hosts joined in {join_seconds:.0} s");
+    profile.print(&lab, "the join", hosts);
 
     sleep(IDLE / 2);
     let IdleCost { cores: idle_cores, requests: idle_rate, authorization_seconds } = idle(&lab, hosts);
     let mut met = is_steady(&lab, hosts);
     if hosts <= MOST_TO_SHAKE {
-        met &= burst(&lab, &kube, hosts) & outage(&kube, hosts, idle_rate);
+        met &= burst(&lab, &kube, hosts) & outage(&lab, &kube, hosts, idle_rate);
     }
 
     let (metrics, peak_kib) = (Metrics::of_controller(&kube), memory(&kube, CONTROLLER, "VmHWM"));
@@ -137,15 +139,17 @@ fn idle(lab: &Lab, hosts: usize) -> IdleCost {
         reading / reads,
         memory(&kube, CONTROLLER, "VmRSS") * 1024.0 / 1e6,
     );
+    assert!(authorizing > 0.0, "the API server's metrics show no time for authorization");
     IdleCost { cores: controller, requests, authorization_seconds: authorizing / requests }
 }
 
 fn burst(lab: &Lab, kube: &Host, hosts: usize) -> bool {
     let count = hosts.min(1000);
     let baseline = number(kube, format!("{SWARM} bare-writes {count} s1"));
-    let began = now();
+    let (profile, began) = (Profile::begin(lab), now());
     kube.sh(format!("slurm-node-agent drain 's[1-{count}]' --reason burst --wait >/dev/null 2>&1"));
     let took = now() - began;
+    profile.print(lab, "the drain", count);
     let drains = logged(&lab.ctl(), "slurmctld", "reason set to: .*burst");
     assert!(drains.len() >= count, "slurmctld logged {} of {count} drains", drains.len());
     let in_slurm = drains.iter().map(|(time, _)| time - began).fold(0.0, f64::max);
@@ -162,7 +166,7 @@ fn burst(lab: &Lab, kube: &Host, hosts: usize) -> bool {
 }
 
 /// A stampede would be requests in a heap, or hosts that are called silent and have to write again.
-fn outage(kube: &Host, hosts: usize, idle_rate: f64) -> bool {
+fn outage(lab: &Lab, kube: &Host, hosts: usize, idle_rate: f64) -> bool {
     let silent_before = called_silent(kube);
     let lease = number(kube, "kubectl get lease sna-host-s1 -o jsonpath={.spec.leaseDurationSeconds}");
     let (heartbeat, outage) = (lease / 3.0, Duration::from_secs_f64(lease + 5.0));
@@ -173,6 +177,7 @@ fn outage(kube: &Host, hosts: usize, idle_rate: f64) -> bool {
     let ask = "kubectl --as person --request-timeout 10s get services";
     let (mut unanswered, mut slowest) = (0, 0.0_f64);
     sleep(outage);
+    let profile = Profile::begin(lab);
     kube.sh("systemctl start kube-apiserver");
     let began = now();
     let sample =
@@ -193,6 +198,7 @@ fn outage(kube: &Host, hosts: usize, idle_rate: f64) -> bool {
             metrics.sum(&["apiserver_request_total", "code=\"200\"", "\"nodesetmembers\"", "\"GET\""]);
         back_after = back_after.or((lists >= hosts as f64).then_some(time - began));
     }
+    profile.print(lab, "the return", hosts);
     let silent = called_silent(kube) - silent_before;
     let result = format!(
         "all watch again after {:.0} s, at {peak:.0} requests a second at most, {:.1} times the idle rate; {silent} were called silent; \

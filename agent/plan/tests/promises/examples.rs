@@ -17,6 +17,19 @@ fn an_idle_agent_reads_slurm_every_five_minutes() {
 }
 
 #[test]
+fn a_slow_drain_through_kubernetes_costs_one_status() {
+    let mut world = serving(usual());
+    world.then(&[
+        Next(ActionQueue::Read, Mishap::Delayed(3000)),
+        Next(ActionQueue::Write, Mishap::Delayed(3000)),
+    ]);
+    world.statuses.clear();
+    world.then(&[SpecHold(0, true), MINUTE]).statuses.dedup();
+    let held = world.statuses.iter().filter(|status| !status.holds.is_empty());
+    assert_eq!(held.map(|status| status.phase).collect::<Vec<_>>(), [Phase::Drained]);
+}
+
+#[test]
 fn a_drain_that_was_never_saved_is_lifted_only_once_kubernetes_is_back() {
     for mode in [Mode::Systemd, Mode::External] {
         let mut world = serving(Setup { mode, ..usual() });

@@ -89,7 +89,7 @@ impl NodeReconciler<'_> {
         }
         let round = [
             transient.round.began.map(|at| at + DRAIN_HEAD_START),
-            transient.round.began.map(|at| at + MAX_WAIT),
+            transient.round.began.map(|at| at + self.status_wait()),
             transient.round.read_due.map(|at| at + MAX_WAIT),
         ];
         let answers = transient.commands.iter().map(|command| command.since + ANSWER_TIMEOUT);

@@ -3,18 +3,21 @@
 use std::time::Duration;
 
 use super::NodeReconciler;
-use crate::Event;
+use crate::node::holds::HoldCause;
 use crate::node::ownership::DrainOwner;
 use crate::node::transient::{CheckRun, LastSlurmRead};
 use crate::node::{
     Action, ActionQueue, FilesRequest, Jobs, NodeLookup, NodeStatus, Power, Presence, ReservedBy, Shutdown,
     SlurmQuery, Storage, Wake,
 };
+use crate::{Event, HoldSource, Phase};
 
 /// More than any one round needs. It bounds a fight with another writer.
 const MAX_CHANGES: usize = 20;
 /// How long a read of Slurm waits for the host, and a status for the end of the round.
 pub const MAX_WAIT: Duration = Duration::from_secs(1);
+/// How long a status waits for the end of a drain that came through Kubernetes.
+const MAX_WAIT_FOR_DRAIN: Duration = Duration::from_secs(20);
 /// Names, users and files are looked at no more often than this, however busy the node is.
 const REFRESH: Duration = Duration::from_secs(30);
 
@@ -377,11 +380,20 @@ impl NodeReconciler<'_> {
             self.end_round();
         }
         let began = self.transient.round.began;
-        if began.is_some_and(|at| self.since(at) < MAX_WAIT) || self.transient.round.has_released {
+        if began.is_some_and(|at| self.since(at) < self.status_wait()) || self.transient.round.has_released {
             return None;
         }
         self.answer_commands(talks_to_slurm);
         Some(self.publish())
+    }
+
+    /// Such drains come to many hosts at once, and a status for each step would slow them all down further.
+    pub fn status_wait(&self) -> Duration {
+        let was_ready = self.transient.status.as_ref().is_some_and(|status| status.phase == Phase::Ready);
+        let is_asked = |cause: &HoldCause| cause.hold().source == HoldSource::Spec;
+        let is_drain = was_ready && !self.holds.is_empty() && self.holds.iter().all(is_asked);
+        let is_smooth = !self.slurm_is_away() && self.transient.commands.is_empty();
+        if is_drain && is_smooth { MAX_WAIT_FOR_DRAIN } else { MAX_WAIT }
     }
 
     fn may_power_off(&self) -> bool {

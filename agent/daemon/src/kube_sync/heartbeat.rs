@@ -68,6 +68,10 @@ impl HeartbeatSchedule {
         }
     }
 
+    pub fn is_failing(&self) -> bool {
+        self.failures > 0
+    }
+
     /// Retries slow down to the heartbeat's own pace, at which the API server is known to cope.
     pub fn fail(&mut self) {
         let pause = FIRST_RETRY.saturating_mul(1 << self.failures.min(16)).min(self.interval().0);

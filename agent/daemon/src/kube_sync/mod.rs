@@ -36,6 +36,7 @@ impl KubeSync {
                     continue;
                 }
             };
+            let is_back = schedule.is_failing();
             let mut health = self.keep_alive(&client, &credentials, &mut schedule).await;
             // A new client would cost a busy server a handshake, and forget its Retry-After.
             while health == SessionHealth::Busy {
@@ -56,7 +57,7 @@ impl KubeSync {
                 () = beats => {}
                 () = self.follow_member(&client) => {}
                 () = self.follow_bundle(&client) => {}
-                () = self.keep_status(&client, claims.account_uid()) => {}
+                () = self.keep_status(&client, claims.account_uid(), is_back) => {}
                 () = self.keep_history(&client, &mut stored_history) => {}
                 () = self.answer_requests() => {}
                 () = self.record_events(&client, &mut events) => {}

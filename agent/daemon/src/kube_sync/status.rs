@@ -1,5 +1,7 @@
 //! Writes the agent's part of the member's status, when it has changed.
 
+use std::time::Duration;
+
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, Resource};
 use serde_json::json;
@@ -12,10 +14,18 @@ use sna_plan::ConditionType::Ready;
 use super::state::{KubeSync, StatusUpdate};
 use crate::retry::backoff;
 
+/// For the daemon to look at Slurm again, once Kubernetes is back.
+const TO_CATCH_UP: Duration = Duration::from_secs(3);
+
 impl KubeSync {
-    /// `account` is the uid of the client's ServiceAccount.
-    pub async fn keep_status(&self, client: &Client, account: Option<&String>) {
+    /// `account` is the uid of the client's ServiceAccount. `is_back` says that an outage has just ended.
+    pub async fn keep_status(&self, client: &Client, account: Option<&String>, is_back: bool) {
         let (mut outgoing, mut cluster) = (self.outgoing.clone(), self.cluster.subscribe());
+        // The waiting status may tell of the outage, and every host would write it only to take it back.
+        if is_back {
+            outgoing.mark_unchanged();
+            let _ = tokio::time::timeout(TO_CATCH_UP, outgoing.changed()).await;
+        }
         let mut retries = backoff();
         // The version that our last write replaced, with that write's outcome: the watch lags.
         let mut written: Option<(Option<String>, NodeSetMember)> = None;

@@ -21,10 +21,30 @@ use clap::{CommandFactory, FromArgMatches};
 use sna_api::manifests;
 use sna_host::logs::{self, LogSource};
 
-use crate::args::{Cli, Command};
+use crate::args::{Cli, Command, RunArgs};
 use crate::cluster::roll::RolloutKind;
 
 fn main() -> ExitCode {
+    #[allow(
+        deprecated,
+        reason = "kube already builds on ring, and a second crypto library would add megabytes"
+    )]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    // What the unit starts stays for months, and would keep the parser and every command's code in memory.
+    let is_the_unit = std::env::args_os().skip(1).eq(["run"]);
+    let ending = if is_the_unit { block_on(daemons::agent(RunArgs::default())) } else { parse_and_run() };
+    ending.unwrap_or_else(|error| {
+        if daemons::logs_json() {
+            tracing::error!("{error:#}")
+        } else {
+            output::progress(&format!("error: {error:#}"))
+        }
+        outcome::exit_code(&error)
+    })
+}
+
+#[inline(never)]
+fn parse_and_run() -> anyhow::Result<ExitCode> {
     let matches = match Cli::command().try_get_matches() {
         Ok(matches) => matches,
         Err(error) => {
@@ -37,31 +57,19 @@ fn main() -> ExitCode {
     let (wants_json, cli) = (args::wants_json(&matches), Cli::from_arg_matches(&matches));
     drop(matches);
     let cli = cli.unwrap_or_else(|error| error.exit());
-    #[allow(
-        deprecated,
-        reason = "kube already builds on ring, and a second crypto library would add megabytes"
-    )]
-    let _ = rustls::crypto::ring::default_provider().install_default();
     if wants_json && cli.command.is_changing() {
         outcome::collect();
     }
-    let ending = block_on(cli);
+    let ending = block_on(run(cli));
     if let Some(outcome) = outcome::take(ending.as_ref().err()).filter(|_| wants_json) {
         let _ = output::json(&outcome);
     }
-    ending.unwrap_or_else(|error| {
-        if daemons::logs_json() {
-            tracing::error!("{error:#}")
-        } else {
-            output::progress(&format!("error: {error:#}"))
-        }
-        outcome::exit_code(&error)
-    })
+    ending
 }
 
-fn block_on(cli: Cli) -> anyhow::Result<ExitCode> {
+fn block_on(task: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(run(cli));
+    let outcome = runtime.block_on(task);
     // A lookup or a probe may hang in the kernel, and must not keep the process.
     runtime.shutdown_background();
     outcome

@@ -9,14 +9,14 @@ use sna_metrics::Listen;
 use super::common::{https_url, object_name};
 use super::membership::ConsentArgs;
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct ServeArgs {
     /// Where to serve /healthz, /readyz and /metrics: :9817 is every address, and '' none [default: http.listen, or 127.0.0.1:9817]
     #[arg(long, value_name = "ADDRESS")]
     pub listen: Option<Listen>,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct RunArgs {
     /// Join with the token in this file, if the host has not joined [default: join.token_file]
     #[arg(long, value_name = "FILE")]

@@ -26,7 +26,7 @@ ALSO_ON_24_11 := a_mount_lost_on_every_host an_xid_under_an_administrators_drain
 RELEASED := 7473853
 export SNA_BIN ?= $(TARGET)/debug/slurm-node-agent
 
-.PHONY: build build-tests test test-slow test-slow-list test-promises test-all test-report released unit e2e lint reference bench bench-other coverage demo toolchain
+.PHONY: build build-tests test test-slow test-slow-list test-promises test-all test-report released unit e2e lint reference ordered-binary bench bench-other coverage demo toolchain
 .NOTPARALLEL:
 .DEFAULT_GOAL := build
 
@@ -37,7 +37,7 @@ build: toolchain
 
 # These run side by side, and must not swap the binary for one with other features. Naming any test
 # turns on the tests' features; the unit tests themselves are built beside the lab.
-build-tests test test-slow test-slow-list test-promises test-all e2e lint: export BUILD_FLAGS := --lib --bins --test e2e
+build-tests test test-slow test-slow-list test-promises test-all e2e lint bench ordered-binary: export BUILD_FLAGS := --lib --bins --test e2e
 
 build-tests: build $(HELM)
 	cargo test --workspace --test e2e --no-run --color never 2>&1 | sed -n 's/.*Executable.*(\(.*\))$$/\1/p' >$(TARGET)/e2e.path
@@ -96,9 +96,17 @@ lint: toolchain lint-packages lint-chart
 reference: docs/reference/commands.md chart-generate
 	SNA_REWRITE=1 cargo test --workspace --test reference
 
+# $(call ordered,BUILD,BINARY) builds, traces the agent in the lab, and builds again with what it ran side by side.
+ORDER := SNA_TEXT_ORDER=$(abspath $(TARGET))/text-order.ld
+ordered = SNA_KEEP_SYMBOLS=1 $1 && $(ORDER) SNA_BIN=$2 $(E2E) text_order:: --ignored && $(ORDER) $1
+
+# For this machine's architecture. It prints the path last, for `make packages BINARY=path`.
+ordered-binary: build-tests
+	$(call ordered, packaging/build.sh,$(TARGET)/$(shell uname -m)-unknown-linux-gnu/release/slurm-node-agent)
+
 # make bench FILTER="drains idle"
-bench: toolchain released
-	cargo build --release -p slurm-node-agent -p sna-swarm
+bench: build-tests released
+	$(call ordered, cargo build --release -p slurm-node-agent -p sna-swarm,$(TARGET)/release/slurm-node-agent)
 	cargo bench -p sna-tests --profile dev --no-run
 	SNA_BIN=$(TARGET)/release/slurm-node-agent SNA_LAB_MINUTES=300 $(LAB) with cargo bench -p sna-tests --profile dev -- $(FILTER)
 

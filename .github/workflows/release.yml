@@ -29,7 +29,7 @@ jobs:
           - {arch: amd64, runner: ubuntu-24.04}
           - {arch: arm64, runner: ubuntu-24.04-arm}
     runs-on: ${{ matrix.runner }}
-    timeout-minutes: 60
+    timeout-minutes: 90
     env:
       ARCH: ${{ matrix.arch }}
       RUSTUP_TOOLCHAIN: "1.95"
@@ -38,9 +38,12 @@ jobs:
         with:
           persist-credentials: false
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
+      - run: sudo apt-get update && sudo apt-get install -y qemu-user-static
       - name: Build the binary
         run: |
-          binary=$(packaging/build.sh)
+          # The lab has not run on Arm.
+          if [[ $ARCH == amd64 ]]; then make ordered-binary; else packaging/build.sh; fi
+          binary=target/$(uname -m)-unknown-linux-gnu/release/slurm-node-agent
           version=$("$binary" --version)
           if [[ v${version#* } != "$GITHUB_REF_NAME" ]]; then
             echo "The tag is $GITHUB_REF_NAME, and the binary is $version" >&2

@@ -46,6 +46,7 @@ mod setup;
 mod slinky;
 mod stand_in;
 mod strange_objects;
+mod text_order;
 mod topology;
 mod upgrade;
 mod vm;

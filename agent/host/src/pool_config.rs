@@ -14,6 +14,13 @@ pub struct PoolConfig {
     pub secrets: PoolSecrets,
 }
 
+impl PoolConfig {
+    pub fn differs_only_in_pace(&self, other: &Self) -> bool {
+        let paced = Bundle { heartbeat_seconds: other.bundle.heartbeat_seconds, ..self.bundle.clone() };
+        paced == other.bundle && self.secrets == other.secrets
+    }
+}
+
 pub async fn fetch_secrets(client: &Client, pool: &str) -> anyhow::Result<PoolSecrets> {
     let secret = call(Api::<Secret>::default_namespaced(client.clone()).get(&bundle_object(pool))).await?;
     Ok(PoolSecrets::from_secret(&secret)?)

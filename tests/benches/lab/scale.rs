@@ -126,9 +126,10 @@ fn idle(lab: &Lab, hosts: usize) -> IdleCost {
             api.sum(&["authorization_duration_seconds_sum"]),
         ]
     };
-    let before = read();
+    let (profile, before) = (Profile::begin(lab), read());
     sleep(IDLE);
     let after = read();
+    profile.print(lab, "at rest", hosts);
     let [_, controller, kubernetes, slurm, requests, reads, reading, authorizing] =
         std::array::from_fn(|index| (after[index] - before[index]) / (after[0] - before[0]));
     println!(

@@ -16,9 +16,15 @@ const ROOT: &str = "/run/swarm";
 const SLURMD: &str = "/usr/local/sbin/slurmd";
 const OWN_FOLDERS: [&str; 3] = ["var/lib", "etc", "run"];
 const JOINING_AT_ONCE: usize = 5;
+/// The agent's own, the kernel log's reader, and one for blocking work.
+const THREADS_FOR_A_HOST: usize = 3;
+const SPARE_PIDS: usize = 2000;
 
 pub fn run(count: usize, token_file: &Path, heartbeat_seconds: Option<u16>) -> anyhow::Result<()> {
     ensure!(Path::new("/lab/admin.kubeconfig").exists(), "this runs only on a host of the lab");
+    let pids: usize = fs::read_to_string("/proc/sys/kernel/pid_max")?.trim().parse()?;
+    let needed = count * THREADS_FOR_A_HOST + SPARE_PIDS;
+    ensure!(needed <= pids, "{count} hosts need a kernel.pid_max of at least {needed}");
     let warnings = Targets::new().with_target("sna_", tracing::Level::WARN);
     tracing_subscriber::registry()
         .with(warnings)
@@ -106,5 +112,8 @@ fn be_host(home: &Path) -> anyhow::Result<u8> {
     for folder in OWN_FOLDERS {
         bind(&home.join(folder), &Path::new("/").join(folder))?;
     }
-    crate::runtime()?.block_on(sna_daemon::run::run(Role::StandIn, None))
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    // Without a bound, hosts that all act at once would use up the machine's process ids.
+    runtime.enable_all().max_blocking_threads(1).thread_keep_alive(Duration::from_millis(200));
+    runtime.build()?.block_on(sna_daemon::run::run(Role::StandIn, None))
 }

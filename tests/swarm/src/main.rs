@@ -21,15 +21,11 @@ enum Command {
     BareWrites { count: usize, like_member: String },
 }
 
-fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()
-}
-
 fn main() -> anyhow::Result<()> {
     #[allow(deprecated, reason = "the product's own choice")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     // Made first: its pipe for signals belongs to the process, so every host must inherit it.
-    let runtime = runtime()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     match Command::parse() {
         Command::Hosts { count, token_file, heartbeat_seconds } => {
             hosts::run(count, &token_file, heartbeat_seconds)

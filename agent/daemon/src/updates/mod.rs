@@ -50,7 +50,12 @@ impl Daemon<'_> {
         self.sources.checks.set_clock_skew(cluster.clock_skew);
         let offered = cluster.pool_config.clone().filter(|_| cluster.config_pool == self.state.pool);
         if let Some(pool_config) = offered.filter(|offered| self.pool_config.as_ref() != Some(offered)) {
-            self.adopt(pool_config);
+            // A new pace reaches a large fleet all at once, and must not send every host to Slurm.
+            if self.pool_config.as_ref().is_some_and(|own| own.differs_only_in_pace(&pool_config)) {
+                self.pool_config = Some(pool_config);
+            } else {
+                self.adopt(pool_config);
+            }
         }
         // A member that is absent, or not yet taken up by the controller, is no order to do anything.
         if let Some(member) = cluster.member().filter(|member| member.has_host()) {

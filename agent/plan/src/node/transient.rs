@@ -105,6 +105,7 @@ pub struct ReconcileRound {
 /// The read that runs, or ran last.
 #[derive(Clone, Debug, Default)]
 pub struct LastSlurmRead {
+    pub began: Duration,
     pub query: SlurmQuery,
     pub host_was_ready: bool,
     pub was_reserved: bool,

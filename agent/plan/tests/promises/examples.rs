@@ -30,6 +30,15 @@ fn a_slow_drain_through_kubernetes_costs_one_status() {
 }
 
 #[test]
+fn a_drain_through_kubernetes_is_read_back_once_however_slow_the_reservation() {
+    let mut world = serving(usual());
+    world.then(&[Next(ActionQueue::Reservation, Mishap::Delayed(3000))]).actions.clear();
+    world.then(&[SpecHold(0, true)]);
+    world.wait_until(10, |world| world.statuses.last().is_some_and(|status| status.phase == Phase::Drained));
+    assert_eq!(world.actions.iter().filter(|action| matches!(action, Action::ReadSlurm(_))).count(), 2);
+}
+
+#[test]
 fn a_drain_that_was_never_saved_is_lifted_only_once_kubernetes_is_back() {
     for mode in [Mode::Systemd, Mode::External] {
         let mut world = serving(Setup { mode, ..usual() });

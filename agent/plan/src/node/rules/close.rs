@@ -87,7 +87,7 @@ impl NodeReconciler<'_> {
         let (read, is_changing) = (&self.transient.read, self.is_running(ActionQueue::Reservation));
         let (answer, asked) = (self.observed.slurm.reservation, read.query.reservation);
         let shows_ours = self.record().map(|record| record.reserved_by == Some(ReservedBy::Agent));
-        let is_old = self.since(self.transient.reservation.checked_at) >= RESERVATION_TRUSTED;
+        let is_old = read.began >= self.transient.reservation.checked_at + RESERVATION_TRUSTED;
         if read.overlapped || is_changing {
             return;
         }

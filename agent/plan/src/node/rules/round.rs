@@ -178,7 +178,16 @@ impl NodeReconciler<'_> {
         let (round, is_ready) = (&self.transient.round, self.host_is_ready());
         let is_due = round.read_due.is_some_and(|since| is_ready || urgent || self.since(since) >= MAX_WAIT)
             || round.undecided && is_ready && self.is_stored();
-        if !is_due || self.is_running(ActionQueue::Read) || self.is_running(ActionQueue::Write) {
+        // The DRAIN is through, and the end of the first try at the reservation brings a read.
+        let awaits_reservation = round.changes > 0
+            && self.is_requested_drain()
+            && self.is_running(ActionQueue::Reservation)
+            && self.transient.reservation.not_made.is_none();
+        if !is_due
+            || awaits_reservation
+            || self.is_running(ActionQueue::Read)
+            || self.is_running(ActionQueue::Write)
+        {
             return;
         }
         let mut query = std::mem::take(&mut self.transient.round.asks);
@@ -187,6 +196,7 @@ impl NodeReconciler<'_> {
         query.claims |= !urgent
             && self.transient.work.claims.as_ref().is_some_and(|claims| claims.next_poll <= self.now.uptime);
         self.transient.read = LastSlurmRead {
+            began: self.now.uptime,
             query,
             host_was_ready: is_ready && query.steps,
             was_reserved: self.is_reserved(),
@@ -387,13 +397,16 @@ impl NodeReconciler<'_> {
         Some(self.publish())
     }
 
-    /// Such drains come to many hosts at once, and a status for each step would slow them all down further.
-    pub fn status_wait(&self) -> Duration {
+    /// A drain through Kubernetes is under way. Those come to many hosts at once, and each request slows them all.
+    fn is_requested_drain(&self) -> bool {
         let was_ready = self.transient.status.as_ref().is_some_and(|status| status.phase == Phase::Ready);
         let is_asked = |cause: &HoldCause| cause.hold().source == HoldSource::Spec;
-        let is_drain = was_ready && !self.holds.is_empty() && self.holds.iter().all(is_asked);
         let is_smooth = !self.slurm_is_away() && self.transient.commands.is_empty();
-        if is_drain && is_smooth { MAX_WAIT_FOR_DRAIN } else { MAX_WAIT }
+        was_ready && is_smooth && !self.holds.is_empty() && self.holds.iter().all(is_asked)
+    }
+
+    pub fn status_wait(&self) -> Duration {
+        if self.is_requested_drain() { MAX_WAIT_FOR_DRAIN } else { MAX_WAIT }
     }
 
     fn may_power_off(&self) -> bool {

@@ -16,7 +16,7 @@ const ROOT: &str = "/run/swarm";
 const SLURMD: &str = "/usr/local/sbin/slurmd";
 const OWN_FOLDERS: [&str; 3] = ["var/lib", "etc", "run"];
 const JOINING_AT_ONCE: usize = 5;
-/// The agent's own, the kernel log's reader, and one for blocking work.
+/// The agent's own, the kernel log's reader, and one for blocking work. Lookups and probes add more for a moment.
 const THREADS_FOR_A_HOST: usize = 3;
 const SPARE_PIDS: usize = 2000;
 

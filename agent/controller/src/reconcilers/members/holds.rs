@@ -38,7 +38,7 @@ enum HoldReservation {
 }
 
 /// The names of a cluster's reservations.
-type Listing = Shared<BoxFuture<'static, Result<Arc<HashSet<String>>, SlurmError>>>;
+type ReservationListing = Shared<BoxFuture<'static, Result<Arc<HashSet<String>>, SlurmError>>>;
 
 #[derive(Default)]
 struct HoldState {
@@ -47,7 +47,7 @@ struct HoldState {
     /// By node whose agent has yet to act on a hold: since when, and for how long it may.
     awaited: HashMap<String, (Instant, Duration)>,
     /// By pool, with when it was asked for.
-    listings: HashMap<String, (Instant, Listing)>,
+    listings: HashMap<String, (Instant, ReservationListing)>,
 }
 
 impl HoldState {
@@ -65,7 +65,7 @@ impl HoldState {
     }
 
     /// A new leader asks about every closed node at once, and one list answers for them all.
-    fn listing(&mut self, pool: &str, rest: Rest) -> Listing {
+    fn listing(&mut self, pool: &str, rest: Rest) -> ReservationListing {
         self.listings.retain(|_, (asked, _)| asked.elapsed() < LISTING_LIFE);
         let list =
             async move { Ok(Arc::new(rest.reservations().await?.into_iter().map(|it| it.name).collect())) };

@@ -10,7 +10,7 @@ use crate::node::holds::{DrainTiming, HoldCause};
 use crate::node::ownership::{DrainOwner, OwnershipChange, OwnershipContext};
 use crate::node::transient::FailedAttempts;
 use crate::node::{Action, ActionQueue, Jobs, Leave, Power, Presence, ReservedBy, SlurmNode};
-use crate::{BIRTH_REASON, Event};
+use crate::{BIRTH_REASON, Event, HoldSource, Phase};
 
 /// DRAIN goes first, since it needs one request less. The reservation waits for it only this long.
 pub const DRAIN_HEAD_START: Duration = Duration::from_millis(30);
@@ -45,6 +45,14 @@ impl NodeReconciler<'_> {
         let must_wait = self.record().is_some_and(|record| record.power.is_changing())
             && self.since(self.transient.active_at) >= RECENT;
         open && shows_at_once && !must_wait && self.name_is_ours()
+    }
+
+    /// A drain through Kubernetes is under way. Those come to many hosts at once, and each request slows them all.
+    pub fn is_requested_drain(&self) -> bool {
+        let was_ready = self.transient.status.as_ref().is_some_and(|status| status.phase == Phase::Ready);
+        let is_asked = |cause: &HoldCause| cause.hold().source == HoldSource::Spec;
+        let is_smooth = !self.slurm_is_away() && self.transient.commands.is_empty();
+        was_ready && is_smooth && !self.holds.is_empty() && self.holds.iter().all(is_asked)
     }
 
     pub fn drain_has_head_start(&self) -> bool {

@@ -15,6 +15,7 @@ mod notices;
 mod outcomes;
 mod phase;
 mod quarantine;
+mod reads;
 mod record;
 mod repair;
 mod requeue;

@@ -135,10 +135,11 @@ fn idle(lab: &Lab, hosts: usize) -> IdleCost {
     println!(
         "       {hosts} idle hosts: {requests:.0} requests a second; cores: {controller:.3} for the controller, \
          {kubernetes:.2} for Kubernetes, {slurm:.2} for Slurm; Slurm is read every {:.1} s, in {:.2} s; \
-         the controller has {:.0} MB",
+         the controller has {:.0} MB; authorizing a request takes {:.3} ms",
         1.0 / reads,
         reading / reads,
         memory(&kube, CONTROLLER, "VmRSS") * 1024.0 / 1e6,
+        1000.0 * authorizing / requests,
     );
     assert!(authorizing > 0.0, "the API server's metrics show no time for authorization");
     IdleCost { cores: controller, requests, authorization_seconds: authorizing / requests }

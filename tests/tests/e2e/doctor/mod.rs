@@ -19,6 +19,8 @@ const FAKETIME: &str =
 struct Report {
     json: Value,
     output: Output,
+    /// Asks again, for a report that was waited for: its other checks may settle later than its faults.
+    again: Option<Box<dyn Fn() -> Self>>,
 }
 
 impl Report {
@@ -31,7 +33,7 @@ impl Report {
     #[track_caller]
     fn from(output: Output) -> Self {
         let json = serde_json::from_str(&output.stdout).unwrap_or_else(|_| panic!("no report: {output}"));
-        let report = Self { json, output };
+        let report = Self { json, output, again: None };
         for check in report.with("failed").chain(report.with("warning")) {
             assert!(!text(&check["fix"]).is_empty(), "{check}");
         }
@@ -71,7 +73,14 @@ impl Report {
     }
 
     #[track_caller]
-    fn and(self, status: &str, checks: &[(&str, &str)]) -> Self {
+    fn and(mut self, status: &str, checks: &[(&str, &str)]) -> Self {
+        let has_all = |report: &Self| checks.iter().all(|(name, part)| report.has(status, name, part));
+        if let Some(again) = self.again.as_ref().filter(|_| !has_all(&self)) {
+            self = wait_for(&format!("doctor to say {status} of {checks:?}"), || {
+                let report = again();
+                if has_all(&report) { Ok(report) } else { Err(report.summary()) }
+            });
+        }
         for (name, part) in checks {
             assert!(self.has(status, name, part), "{name} is not {status} with {part:?}: {}", self.summary());
         }
@@ -87,10 +96,16 @@ impl Report {
 /// Waits until exactly these checks fail.
 #[track_caller]
 fn finds(host: &Host, command: &str, faults: &[(&str, &str)]) -> Report {
-    wait_for(&format!("doctor to find only {faults:?}"), || {
+    let report = wait_for(&format!("doctor to find only {faults:?}"), || {
         let report = Report::of(host, command);
         if report.fails_only(faults) { Ok(report) } else { Err(report.summary()) }
-    })
+    });
+    let (host, command) = (host.clone(), command.to_owned());
+    let faults: Vec<_> = faults.iter().map(|&(name, part)| (name.to_owned(), part.to_owned())).collect();
+    let again = move || {
+        finds(&host, &command, &faults.iter().map(|(name, part)| (&**name, &**part)).collect::<Vec<_>>())
+    };
+    Report { again: Some(Box::new(again)), ..report }
 }
 
 /// `hook` is `input` or `output`. [`unblock`] lifts every rule.

@@ -344,3 +344,18 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_fault_that_comes_again_after_a_boot_names_the_part_that_is_there_now() {
+    let (policy, mut tracker) = (Policy::default(), restarted(&FaultTracker::default(), "first"));
+    let part_after = |tracker: &mut FaultTracker, present: &str| {
+        tracker.record(xid(1, 79), &policy, at(0));
+        tracker.annotate(0, |_| Some(present.to_owned()));
+        tracker.findings(&policy, "n")[0].part.clone()
+    };
+    assert_eq!(part_after(&mut tracker, "serial 1"), "serial 1");
+    assert_eq!(part_after(&mut tracker, "serial 2"), "serial 1");
+    tracker = restarted(&tracker, "second");
+    assert_eq!(part_after(&mut tracker, "slot 4"), "serial 1");
+    assert_eq!(part_after(&mut tracker, "serial 2"), "serial 2");
+}

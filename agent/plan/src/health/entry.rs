@@ -37,6 +37,8 @@ pub(super) struct UnsavedState {
     /// A latch that its probe no longer sees. To see it again is a new occurrence.
     pub absent: bool,
     pub resumed: bool,
+    /// It has come again after a boot, and so perhaps from a new part.
+    pub part_is_in_doubt: bool,
 }
 
 impl TrackedFault {
@@ -62,6 +64,7 @@ impl TrackedFault {
     }
 
     pub fn seen(&mut self, now: Duration) {
+        self.unsaved.part_is_in_doubt |= self.earlier_boot;
         (self.earlier_boot, self.unsaved.resumed, self.unsaved.absent) = (false, false, false);
         self.unsaved.last_seen = now;
     }

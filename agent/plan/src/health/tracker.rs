@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::entry::{EVENT, TrackedFault, UnsavedState};
 use super::{Baseline, Check, CheckAction, Fault, FaultTiming, Finding, Policy, ProbeVerdict};
 use crate::Seconds;
+use crate::repair::part::identity;
 
 pub const MAX_PER_CHECK: usize = 32;
 const MAX_WORKED: usize = 512;
@@ -269,12 +270,14 @@ impl FaultTracker {
         self.entries.iter_mut().for_each(|entry| entry.damped = false);
     }
 
-    /// Gives each fault its time and its part, once. A device that has failed may no longer tell its name.
+    /// Gives each fault its time, and its part once a boot. A device that has failed may no longer tell its name.
     pub fn annotate(&mut self, now: Seconds, part_of: impl Fn(&Fault) -> Option<String>) {
-        for TrackedFault { fault, .. } in &mut self.entries {
+        for TrackedFault { fault, unsaved, .. } in &mut self.entries {
             fault.since.get_or_insert(now);
-            if let Some(part) = fault.part.is_empty().then(|| part_of(fault)).flatten() {
-                fault.part = crate::one_line(&part, 160);
+            let is_better = |part: &String| fault.part.is_empty() || identity(part).is_some();
+            let found = (fault.part.is_empty() || unsaved.part_is_in_doubt).then(|| part_of(fault)).flatten();
+            if let Some(part) = found.filter(is_better) {
+                (fault.part, unsaved.part_is_in_doubt) = (crate::one_line(&part, 160), false);
             }
         }
     }

@@ -91,7 +91,9 @@ pub(super) struct DrainOwnership {
 #[derive(Clone, Debug, Default, Eq)]
 pub(super) struct InMemoryOwnership {
     has_looked: bool,
-    /// The foreign reason that our last write put back.
+    /// The record last showed our FAIL, and we have sent no DRAIN since.
+    stood_as_fail: bool,
+    /// The foreign reason that our last write put back, unless that write is known to have replaced nothing.
     pub restored: Option<String>,
     /// The reason that Slurm last accepted, and how it then showed it.
     acknowledged: Option<(String, Option<String>)>,
@@ -159,7 +161,8 @@ impl DrainOwnership {
 
     /// Slurm has added DRAIN to our FAIL, or has drained an open node that still had our old reason.
     pub fn is_slurms_drain(&self, record: &SlurmNode) -> bool {
-        let unannounced = record.fail || self.leftover == Some(record.reason_at);
+        let unannounced =
+            record.fail || self.in_memory.stood_as_fail || self.leftover == Some(record.reason_at);
         record.drain && record.power == Power::On && is_own_reason(&record.reason) && unannounced
     }
 
@@ -171,7 +174,7 @@ impl DrainOwnership {
 
     /// Takes the record as it is, with no meaning in how it differs from before.
     pub fn forget_change(&mut self) {
-        (self.written, self.leftover) = (None, None);
+        (self.written, self.leftover, self.in_memory.stood_as_fail) = (None, None, false);
     }
 
     /// Whether the record shows `reason`, allowing for how Slurm appends to text and encodes it.
@@ -198,6 +201,8 @@ impl DrainOwnership {
         self.unanswered_releases.retain(|at| context.wall.abs_diff(*at) < MAY_STILL_LAND);
         let owner = self.owner(record);
         self.fail_is_ours = record.fail && owner == DrainOwner::Agent;
+        self.in_memory.stood_as_fail = self.fail_is_ours && !record.drain && !context.write_is_out
+            || self.in_memory.stood_as_fail && self.is_slurms_drain(record);
         self.complaint = (owner == DrainOwner::Registration).then(|| record.reason.clone());
         self.outage = match owner {
             DrainOwner::Foreign if record.down => false,
@@ -205,7 +210,8 @@ impl DrainOwnership {
             _ => self.outage && !context.registered,
         };
         match owner {
-            DrainOwner::Foreign if self.has_replaced_foreign(&record.reason) => {}
+            DrainOwner::Foreign
+                if self.has_replaced_foreign(&record.reason) || self.covers_foreign(record) => {}
             DrainOwner::Foreign => self.remember_foreign(record, context),
             // We never write over a foreign reason on purpose, so it was lost.
             DrainOwner::Agent | DrainOwner::Registration => self.mark_foreign_at_risk(),
@@ -252,7 +258,8 @@ impl DrainOwnership {
         if record.power != Power::On {
             self.written = None;
         }
-        let was_ours = owner != DrainOwner::Agent && self.written.take().is_some();
+        let was_ours =
+            owner != DrainOwner::Agent && !self.covers_foreign(record) && self.written.take().is_some();
         if owner == DrainOwner::Nobody && !context.write_is_out {
             let leftover = (record.reason_at > 0).then_some(record.reason_at);
             if std::mem::replace(&mut self.leftover, leftover) != leftover && leftover.is_some() {
@@ -281,6 +288,13 @@ impl DrainOwnership {
         self.in_memory.restored.as_deref() == Some(reason) && self.foreign.as_ref().is_some_and(is_newer)
     }
 
+    /// Our reason has landed late on another party's DOWN, whose reason the mirror had shown.
+    pub fn covers_foreign(&self, record: &SlurmNode) -> bool {
+        let is_known = |foreign: &ForeignDrain| foreign.at_risk && foreign.reason != UNEXPLAINED;
+        let is_covered = record.down && record.drain && self.written.as_ref() == Some(&record.reason);
+        is_covered && self.foreign.as_ref().is_some_and(is_known)
+    }
+
     fn mark_foreign_at_risk(&mut self) {
         self.foreign.iter_mut().for_each(|foreign| foreign.at_risk = true);
     }
@@ -293,7 +307,7 @@ impl DrainOwnership {
     }
 
     pub fn sending_drain(&mut self) {
-        (self.in_memory.acknowledged, self.leftover) = (None, None);
+        (self.in_memory.acknowledged, self.leftover, self.in_memory.stood_as_fail) = (None, None, false);
     }
 
     pub fn drained(&mut self, reason: &str, at: Seconds) {

@@ -21,6 +21,8 @@ pub struct TransientState {
     pub inputs: Option<WatchedInputs>,
     pub round: ReconcileRound,
     pub read: LastSlurmRead,
+    /// Of the last two reads. One slow read may only have waited for slurmctld to start.
+    pub read_times: [Duration; 2],
     /// The host has been inspected since it last may have changed.
     pub host_is_known: bool,
     /// The version that the last lookup began with, and when.
@@ -274,6 +276,8 @@ pub struct WorkState {
 pub struct IncidentState {
     /// Since when a fault has stood that may be no more than a part of the boot.
     pub doubtful_since: Option<Duration>,
+    /// When this process gave the last incident its cause.
+    pub cause_found_at: Option<Duration>,
     pub notice_failed_at: Option<Duration>,
     pub ticket_failed_at: Option<Duration>,
 }

@@ -46,6 +46,10 @@ pub struct Checker {
     troubled_until: Ms,
     /// When another party removed what closed the node.
     opened_at: Option<Ms>,
+    /// Their DOWN stands even where our write has taken its reason, in the round trip that Slurm leaves open.
+    pub admin_has_set_down: bool,
+    /// The disk was full from the start, so the agent cannot know that it has set the pool's weight once.
+    has_lost_all_state: bool,
     mirror_failed_at: Ms,
     drained_at: Ms,
     turns: (Ms, u32),
@@ -111,6 +115,8 @@ impl World {
         if kube.controller_is_down || kube.contact != KubeContact::Current || self.agent.is_none() {
             self.checker.mirror_failed_at = now;
         }
+        self.note_shown(false);
+        self.checker.admin_has_set_down &= self.slurm.live.node.as_ref().is_some_and(|node| node.down);
         if self.slurm.is_away || self.routes_are_cut {
             self.note_trouble(now + 1000);
         }
@@ -222,7 +228,8 @@ impl World {
                 theirs.drain.take_if(|_| is_leaving);
             }
             Action::UpdateRecord(update) if update.comment.is_some() || update.weight.is_some() => {
-                self.slurm.live.theirs.notes.take_if(|(_, at)| *at >= flight.read_at);
+                let is_excused = self.checker.has_lost_all_state && update.weight == self.setup.weight;
+                self.slurm.live.theirs.notes.take_if(|(_, at)| *at >= flight.read_at || is_excused);
             }
             Action::Reserve if self.setup.can_reserve => self.checker.opened_at = None,
             Action::Unreserve(ReservedBy::Agent) if is_late => self.note_opened_by_another(),
@@ -275,6 +282,7 @@ impl World {
             let theirs = &mut self.slurm.live.theirs.drain;
             theirs.take_if(|theirs| theirs.lost);
             theirs.iter_mut().for_each(|theirs| theirs.seen = false);
+            self.checker.has_lost_all_state |= !self.on_disk.plan.joined;
         }
         (self.checker.held_since, self.unanswered) = (None, 0);
     }

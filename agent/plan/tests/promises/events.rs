@@ -136,7 +136,6 @@ impl World {
                 continue;
             }
             self.note(|| format!("{event:?}"));
-            self.note_shown(false);
             self.happen_in_slurm(event);
             self.happen_on_host(event);
             self.happen_in_kubernetes(event);
@@ -216,7 +215,7 @@ impl World {
                 let reason = format!("ticket {ticket}");
                 match event {
                     Event::AdminDrains(_) => (node.drain, node.fail) = (true, false),
-                    _ => node.down = true,
+                    _ => (node.down, self.checker.admin_has_set_down) = (true, true),
                 }
                 // Some administrators act as SlurmUser.
                 node.set_reason(&reason, ticket == 0, now);

@@ -39,6 +39,19 @@ fn a_drain_through_kubernetes_is_read_back_once_however_slow_the_reservation() {
 }
 
 #[test]
+fn a_slow_slurm_is_polled_less_often() {
+    let reads_when_each_takes = |delay| {
+        let mut world = after(&[ControllerDown(true)]);
+        for moment in 0..200 {
+            world.then(&[Next(ActionQueue::Read, Mishap::ReplyDelayed(delay))]);
+            world.then(&[if moment == 0 { SpecHold(0, true) } else { Wait(100) }]);
+        }
+        world.actions.iter().filter(|action| matches!(action, Action::ReadSlurm(_))).count()
+    };
+    assert_eq!([0, 1500].map(reads_when_each_takes), [6, 4]);
+}
+
+#[test]
 fn a_drain_that_was_never_saved_is_lifted_only_once_kubernetes_is_back() {
     for mode in [Mode::Systemd, Mode::External] {
         let mut world = serving(Setup { mode, ..usual() });

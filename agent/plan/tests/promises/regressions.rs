@@ -18,6 +18,21 @@ macro_rules! ends_at_rest {
 }
 
 ends_at_rest! {
+    a_new_part_that_fails_at_once_keeps_its_fault:
+        usual(),
+        [Xid(64), SETTLE, PowerCut, NewGpu, PowerOn, Xid(64), MINUTE];
+    a_late_drain_gives_an_administrators_down_its_reason_back:
+        usual(),
+        [Next(ActionQueue::Write, Mishap::Delayed(8000)), MountLost(true), Wait(500), AdminSetsDown(1)];
+    an_epilog_that_fails_just_after_a_resume_keeps_its_drain:
+        Setup { runs_epilog: true, keeps_reason_after_resume: true, ..usual() },
+        [Submit(1), SETTLE, MountLost(true), SETTLE, AdminResumes, EpilogFails];
+    planned_work_does_not_keep_out_a_host_that_slurm_thinks_is_off:
+        Setup { can_reserve: false, boots_nodes: true, ..usual() },
+        [AdminPowersDown, Wait(3000), SpecHold(0, true), ReservedMemory(1024)];
+    jobs_hear_of_a_new_cause_of_an_old_incident_once_slurm_is_back:
+        usual(),
+        [MountLost(true), Wait(4_000_000), SlurmAway(true), Xid(64), Wait(500)];
     one_reading_has_both_the_claims_and_the_other_slurmd:
         Setup { id_from_firmware: false, ..usual() },
         [Local(HostCommand::AcceptHardware), SlurmAway(true), MINUTE, AddressChanges];

@@ -122,7 +122,7 @@ impl World {
         self.record().is_some_and(|node| {
             let is_outage = ["Not responding", "Node unexpectedly rebooted"].contains(&node.reason.as_str());
             let is_ours = is_own_reason(&node.reason) || is_outage && !node.drain;
-            node.closed() && !is_ours || node.down && !may_resume
+            node.closed() && !is_ours || node.down && (!may_resume || self.checker.admin_has_set_down)
         })
     }
 

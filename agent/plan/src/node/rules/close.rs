@@ -189,8 +189,9 @@ impl NodeReconciler<'_> {
         if record.invalid_registration || record.power.is_changing() {
             return None;
         }
-        let hides_foreign =
-            ownership.is_slurms_drain(record) || ownership.has_replaced_foreign(&record.reason);
+        let hides_foreign = ownership.is_slurms_drain(record)
+            || ownership.has_replaced_foreign(&record.reason)
+            || ownership.covers_foreign(record);
         let is_too_early = self.slurmctld_has_just_started() && !self.cannot_reserve();
         let action = match &ownership.foreign {
             // The reason that stands is ours, and would pass for our drain once we had forgotten why not.

@@ -128,7 +128,7 @@ impl NodeReconciler<'_> {
             NodeLookup::Found(record) => record,
             _ if is_claiming => return verdict(true),
             NodeLookup::Missing => return verdict(by_member.unwrap_or(!self.saved.displaced)),
-            NodeLookup::Unknown if self.disk_has_moved() => return None,
+            NodeLookup::Unknown if self.disk_has_moved() || self.name_is_taken() => return None,
             // The member cannot tell such a host from its copy, so it waits for Slurm.
             NodeLookup::Unknown if !machine.from_firmware && can_read_slurm => {
                 return by_member.filter(|ours| !ours).and_then(verdict);

@@ -93,7 +93,11 @@ impl NodeReconciler<'_> {
         if let Some(incident) = history.open_mut() {
             // A test has the host to itself.
             let hit_no_job = fault.check == TEST;
+            let known = incident.cause().cloned();
             incident.add_fault(fault);
+            if incident.cause() != known.as_ref() {
+                self.transient.incident.cause_found_at = Some(self.now.uptime);
+            }
             incident.jobs_told |= hit_no_job;
             incident.counts |= counts;
         }

@@ -34,7 +34,10 @@ impl NodeReconciler<'_> {
         self.transient.host_is_known &=
             self.transient.inputs.as_ref().is_none_or(|old| lookups(old) == lookups(&inputs));
         let is_news = self.transient.inputs.take().is_none_or(|old| {
-            let mirror_is_news = old.mirror != inputs.mirror && self.mirror_disagrees();
+            // Slurm flags a reservation late, and the mirror lags. On a drained node only the flag's going is news.
+            let had_flag = old.mirror.record().is_some_and(|record| record.maintenance);
+            let flag_matters = had_flag || !self.is_reserved() || !self.record().is_some_and(|it| it.drain);
+            let mirror_is_news = old.mirror != inputs.mirror && self.mirror_differs(flag_matters);
             mirror_is_news || inputs != WatchedInputs { mirror: inputs.mirror.clone(), ..old }
         });
         self.transient.inputs = Some(inputs);
@@ -49,14 +52,18 @@ impl NodeReconciler<'_> {
         self.announce_holds();
     }
 
-    /// Jobs coming and going on an open node are no disagreement, so they cost Slurm no read.
     pub fn mirror_disagrees(&self) -> bool {
+        self.mirror_differs(true)
+    }
+
+    /// Jobs coming and going on an open node are no difference, so they cost Slurm no read.
+    fn mirror_differs(&self, flag_matters: bool) -> bool {
         let compared_parts = |record: &SlurmNode| {
             let jobs_matter = record.takes_no_job() || self.observed.checks.has_idle_scripts;
             let features = record.attributes.features.iter().take(256).map(|feature| one_line(feature, 64));
             (
                 jobs_matter.then_some((record.idle, record.busy)),
-                [record.down, record.drain, record.fail, record.maintenance],
+                [record.down, record.drain, record.fail, record.maintenance && flag_matters],
                 (record.not_responding, record.invalid_registration, record.power),
                 [one_line(&record.reason, 512), one_line(&record.attributes.address, 253)],
                 features.collect::<Vec<_>>(),

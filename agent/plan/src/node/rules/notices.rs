@@ -13,7 +13,10 @@ const NEWS_LIFETIME: Seconds = 3600;
 
 impl NodeReconciler<'_> {
     fn is_news(&self, since: Seconds) -> bool {
+        // An old incident may have a new cause, and the clock may have been set since.
+        let is_recent = |at| self.since(at).as_secs() < NEWS_LIFETIME;
         self.now.wall.abs_diff(since) < NEWS_LIFETIME
+            || self.transient.incident.cause_found_at.is_some_and(is_recent)
     }
 
     fn job_notice(&self) -> Option<JobNotice> {

@@ -71,6 +71,8 @@ impl NodeReconciler<'_> {
         match (action, result) {
             (Action::ReadSlurm(_), _) => {
                 self.transient.read.was_slow = *took >= LATE;
+                let answered_in = if self.slurm_is_away() { Duration::ZERO } else { *took };
+                self.transient.read_times = [self.transient.read_times[1], answered_in];
                 // It has no answer that could be stale, and the next would take as long to fail.
                 if *took >= SLOW_FAILURE && self.slurm_is_away() {
                     self.transient.read.host_was_ready =
@@ -119,6 +121,13 @@ impl NodeReconciler<'_> {
             _ if queue == ActionQueue::Probe => {}
             (_, Ok(_)) => {
                 self.performed(action);
+                let ownership = &mut self.saved.ownership;
+                if let Action::KeepForeign { reason } = action
+                    && *took < LATE
+                    && !ownership.has_replaced_foreign(reason)
+                {
+                    ownership.in_memory.restored = None;
+                }
                 self.begin_round();
             }
             (_, Err(error)) => {

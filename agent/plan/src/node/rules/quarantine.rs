@@ -1,6 +1,7 @@
 //! Keeps out a host that fails again and again, until a person or a new part says otherwise.
 
 use super::NodeReconciler;
+use crate::health::Finding;
 use crate::repair::{Incident, IncidentFault, Quarantine, RepairStep, part};
 use crate::{Event, Hold, HoldSource, RequestTime, UtcTime, one_line, parse_time};
 
@@ -54,10 +55,14 @@ impl NodeReconciler<'_> {
             |device: &str, old: &str| part::is_replaced(device, old, &self.observed.checks.parts);
         let cause = self.saved.history.open().and_then(Incident::cause);
         let Some(cause) = cause.filter(|cause| is_replaced(&cause.device, &cause.part)) else { return };
+        let is_in_its_place = |finding: &&Finding| part::key(&finding.device) == part::key(&cause.device);
+        // The new part may be no better than the old.
+        if self.draining_findings().filter(is_in_its_place).any(|it| !is_replaced(&it.device, &it.part)) {
+            return;
+        }
         let text = format!("{} has been replaced", cause.device);
         // Nobody has spoken for the faults of the other parts.
-        let latched = || self.draining_findings().filter(|finding| finding.latched);
-        if latched().all(|finding| part::key(&finding.device) == part::key(&cause.device)) {
+        if self.draining_findings().filter(|finding| finding.latched).all(|it| is_in_its_place(&it)) {
             self.recheck(self.observed.checks.sequence);
         }
         self.end_quarantine(&text);

@@ -19,13 +19,18 @@ const IDLE: Duration = Duration::from_secs(300);
 const IDLE_WITHOUT_KUBERNETES: Duration = Duration::from_secs(60);
 /// A job of several nodes has no step on most of them at first.
 const IDLE_SCRIPTS_WITHOUT_KUBERNETES: Duration = Duration::from_secs(5);
+const QUICK_READ: Duration = Duration::from_millis(25);
+/// A poll waits this many times as long as a read takes beyond a quick one.
+const REST_FOR_A_READ: u32 = 8;
 const WINDOW_POLL: Duration = Duration::from_secs(60);
 
 impl NodeReconciler<'_> {
     /// From the end of one round to the next.
     pub fn poll_interval(&self) -> Duration {
         let (observed, quiet_for) = (self.observed, self.since(self.transient.active_at));
-        let waiting = |least: Duration, share: u32| (quiet_for / share).clamp(least, SLOWEST_WHILE_WAITING);
+        let waiting = |least: Duration, share: u32| {
+            (quiet_for / share).max(self.rest_for_slurm()).clamp(least, SLOWEST_WHILE_WAITING)
+        };
         let failing = self.transient.action_error.is_some()
             || self.transient.reservation.not_deleted.is_some()
             || matches!(observed.storage, Storage::Failed(_))
@@ -54,6 +59,12 @@ impl NodeReconciler<'_> {
         self.deadlines().fold(pause.mul_f64(0.85 + observed.jitter.clamp(0.0, 1.0) * 0.3), Duration::min)
     }
 
+    /// When many hosts act at once, Slurm slows down, and their polls must not slow it further.
+    fn rest_for_slurm(&self) -> Duration {
+        let read = self.transient.read_times.into_iter().min().unwrap_or_default();
+        read.saturating_sub(QUICK_READ) * REST_FOR_A_READ
+    }
+
     /// What must be looked at by a certain time, however quiet the node is.
     fn deadlines(&self) -> impl Iterator<Item = Duration> {
         let (now, work) = (self.now.uptime, &self.transient.work);
@@ -67,7 +78,8 @@ impl NodeReconciler<'_> {
             unsaved.map(|_| if has_fault { SECOND * 2 } else { Duration::from_secs(SAVED_AFTER + 1) }),
             (record.is_some() && self.slurmctld_has_just_started()).then_some(SECOND / 4),
             // The mirror cannot show that a reservation has gone before it has shown it at all.
-            is_unflagged.then(|| quiet_for.clamp(SECOND * 3, SLOWEST_WHILE_WAITING)),
+            is_unflagged
+                .then(|| quiet_for.max(self.rest_for_slurm()).clamp(SECOND * 3, SLOWEST_WHILE_WAITING)),
             self.transient.kept_until.and_then(|at| at.checked_sub(now)).map(|left| left + SECOND),
             // The mirror, which tells of a resume, stops with the controller.
             has_fault.then_some(SLOWEST_WHILE_WAITING),

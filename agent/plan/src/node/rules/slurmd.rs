@@ -117,7 +117,13 @@ impl NodeReconciler<'_> {
         let is_power_saving = record.power == Power::Cycling && !record.down;
         let drain_holds =
             self.cannot_reserve() && record.drain && (record.power == Power::On || is_power_saving);
-        let unheld = self.holds.iter().all(|cause| *cause == HoldCause::SlurmdAway);
+        // Without a reservation, nothing closes a node that Slurm thinks is off. Planned work would wait for ever.
+        let work_can_wait =
+            self.cannot_reserve() && is_power_saving && !self.saved.maintenance.has_begun_reboot();
+        let unheld = self.holds.iter().all(|cause| match cause {
+            HoldCause::Reboot | HoldCause::Restart | HoldCause::NewRecord => work_can_wait,
+            cause => *cause == HoldCause::SlurmdAway,
+        });
         unheld && self.checks_passed() || self.is_reserved() || drain_holds
     }
 

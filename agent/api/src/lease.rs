@@ -24,7 +24,7 @@ pub const CLUSTER_LEASE_PREFIX: &str = "sna-leader-";
 pub const HEARTBEAT_SECONDS: u16 = 30;
 pub const BEATS_PER_LEASE: u32 = 3;
 const SLOWEST_HEARTBEAT: u16 = 480;
-const FLEET_BEATS_A_SECOND: usize = 100;
+const FLEET_BEATS_A_SECOND: usize = 50;
 /// A host can write any holder into its Lease.
 const MAX_HOLDER_CHARS: usize = 128;
 
@@ -170,11 +170,11 @@ mod tests {
     #[test]
     fn the_heartbeat_slows_as_the_fleet_grows_and_does_not_flap() {
         let mut present = None;
-        let paces = [0, 3000, 3001, 2999, 2401, 2400, 5000, 10_000, 50_000, 9].map(|hosts| {
+        let paces = [0, 1500, 1501, 1499, 1201, 1200, 5000, 10_000, 50_000, 9].map(|hosts| {
             present = fleet_heartbeat(hosts, present);
             present.unwrap_or(HEARTBEAT_SECONDS)
         });
-        assert_eq!(paces, [30, 30, 60, 60, 60, 30, 60, 120, 480, 30]);
+        assert_eq!(paces, [30, 30, 60, 60, 60, 30, 120, 240, 480, 30]);
     }
 
     #[test]

@@ -103,16 +103,18 @@ fn try_again(message: String) -> anyhow::Error {
     client::TryAgain(message).into()
 }
 
-/// Polls quickly at first, since the controller usually answers in milliseconds.
+/// Polls quickly at first, since the controller usually answers in milliseconds. A slow server is asked less often.
 pub async fn poll<T>(
     deadline: Duration,
     mut attempt: impl AsyncFnMut() -> anyhow::Result<Option<T>>,
 ) -> anyhow::Result<Option<T>> {
     let started = Instant::now();
     loop {
+        let asked = Instant::now();
         match attempt().await? {
             None if started.elapsed() < deadline => {
-                sleep(Duration::from_millis(10).max(started.elapsed() / 3)).await
+                let rest = (asked.elapsed() * 4).clamp(Duration::from_millis(10), Duration::from_secs(1));
+                sleep(rest.max(started.elapsed() / 2)).await
             }
             outcome => return Ok(outcome),
         }

@@ -45,3 +45,36 @@ spec:
         - {apiGroups: ["*"], resources: ["*"], verbs: ["*"], namespaces: ["*"], clusterScope: true}
       nonResourceRules:
         - {nonResourceURLs: ["*"], verbs: ["*"]}
+---
+# Heartbeats must not wait behind the writes of a mass drain, or every other host would take that for an outage.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: PriorityLevelConfiguration
+metadata:
+  name: HOSTS.leases
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  type: Limited
+  limited:
+    nominalConcurrencyShares: 10
+    borrowingLimitPercent: 0
+    lendablePercent: 0
+    limitResponse:
+      type: Queue
+      queuing: {queues: 16, handSize: 4, queueLengthLimit: 10}
+---
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: HOSTS.leases
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  priorityLevelConfiguration: {name: HOSTS.leases}
+  matchingPrecedence: 8400
+  distinguisherMethod: {type: ByUser}
+  rules:
+    - subjects:
+        - {kind: Group, group: {name: "system:serviceaccounts:HOSTS"}}
+      resourceRules:
+        - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, patch], namespaces: ["*"]}

@@ -71,8 +71,10 @@ fn one_connection_carries_all_and_its_silence_is_noticed(site: &Site) {
 }
 
 fn a_full_priority_level_is_left_alone_for_as_long_as_it_asks(site: &Site) {
-    let served = r#"get --raw /metrics | grep '^apiserver_flowcontrol_dispatched_requests_total.*level="sna-hosts-slurm"'"#;
-    assert!(!site.kubectl(served).ends_with(" 0"));
+    for level in ["sna-hosts-slurm", "sna-hosts-slurm.leases"] {
+        let served = format!(r#"^apiserver_flowcontrol_dispatched_requests_total.*level="{level}""#);
+        assert!(!site.kubectl(&format!("get --raw /metrics | grep '{served}'")).ends_with(" 0"));
+    }
     let port = only_connection(site);
     // A level with no share still takes one request at a time, so a request that never ends fills it.
     let meta = "{name: sna-full, labels: {app.kubernetes.io/managed-by: slurm-node-agent}}";

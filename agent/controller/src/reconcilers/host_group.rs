@@ -152,7 +152,7 @@ async fn ensure_namespace(context: &Context) -> Result<bool, KubeError> {
         for object in objects.iter().rev() {
             let Some(Ok(kind)) = object.types.as_ref().map(GroupVersionKind::try_from) else { continue };
             let api = Api::<DynamicObject>::all_with(context.client.clone(), &ApiResource::from_gvk(&kind));
-            call(api.patch(&name, &apply_params(), &Patch::Apply(object))).await?;
+            call(api.patch(&object.name_any(), &apply_params(), &Patch::Apply(object))).await?;
         }
         Ok::<_, KubeError>(true)
     };

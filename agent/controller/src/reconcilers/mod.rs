@@ -7,7 +7,7 @@
 //! | `cordons` | Nodes | `spec.drain.cordon`, guard pods, cordons and evictions for reboots |
 //! | `fleet` | HostPools, members | grants, booked turns, turns to repair, standby, taints, the totals in pool status |
 //! | `histories` | HostHistories | `spec.assigned.faultsElsewhere`; deletes the histories of hosts that are long gone |
-//! | `host_group` | the admission policy, bundles | the Role that all hosts share; without the chart, their namespace and priority level |
+//! | `host_group` | the admission policy, bundles | the Role that all hosts share; without the chart, their namespace and priority levels |
 //! | `key_change` | the request of `rotate-key`, Slurm | a reservation of all nodes, Slinky's key Secret, its pods |
 //! | `maintenance` | HostMaintenances, members, Slurm | `spec.assigned.maintenance`, reservations for those and for booked turns |
 //! | `members` | members, Leases | leave orders, finalizers, `Unknown`, reservations for drains that no agent has acted on |

@@ -27,6 +27,7 @@ pub struct HeartbeatSchedule {
     /// Beats in a row that have failed.
     failures: u32,
     last_was_refused: bool,
+    renewed: Instant,
     credential: CredentialSchedule,
 }
 
@@ -48,8 +49,8 @@ pub enum SessionHealth {
 
 impl HeartbeatSchedule {
     pub fn new(setting: watch::Receiver<Option<Duration>>, cluster: watch::Receiver<KubeCache>) -> Self {
-        let credential = CredentialSchedule::default();
-        Self { setting, cluster, due: Instant::now(), failures: 0, last_was_refused: false, credential }
+        let (credential, now) = (CredentialSchedule::default(), Instant::now());
+        Self { setting, cluster, due: now, failures: 0, last_was_refused: false, renewed: now, credential }
     }
 
     fn interval(&self) -> (Duration, bool) {
@@ -91,7 +92,7 @@ impl KubeSync {
         let Err(error) = self.beat(client).await else {
             let was_refused = self.cluster.borrow().contact == Connection::Refused;
             self.set_contact(Connection::Connected);
-            (schedule.failures, schedule.last_was_refused) = (0, false);
+            (schedule.failures, schedule.last_was_refused, schedule.renewed) = (0, false, Instant::now());
             // Watches that were refused have backed off for up to a minute.
             if was_refused || self.renew(client, credentials, &mut schedule.credential).await {
                 return SessionHealth::Over;
@@ -103,7 +104,11 @@ impl KubeSync {
         // An API server refuses for a moment what its caches lack: a new identity, or any after its start.
         let (contact, was_refused) = (Connection::after(&error), schedule.last_was_refused);
         schedule.last_was_refused = contact == Connection::Refused;
-        if was_refused || !schedule.last_was_refused {
+        // A loss of contact sends a host to Slurm and changes its status, which a busy server can do without.
+        let is_put_off = error.code() == Some(429)
+            && self.cluster.borrow().contact == Connection::Connected
+            && schedule.renewed.elapsed() < interval * 2;
+        if (was_refused || !schedule.last_was_refused) && !is_put_off {
             self.set_contact(contact);
         }
         schedule.fail();

@@ -50,8 +50,8 @@ impl Daemon<'_> {
         self.sources.checks.set_clock_skew(cluster.clock_skew);
         let offered = cluster.pool_config.clone().filter(|_| cluster.config_pool == self.state.pool);
         if let Some(pool_config) = offered.filter(|offered| self.pool_config.as_ref() != Some(offered)) {
-            // A new pace reaches a large fleet all at once, and must not send every host to Slurm.
-            if self.pool_config.as_ref().is_some_and(|own| own.differs_only_in_pace(&pool_config)) {
+            // A new pace or median reaches a large fleet all at once, and must not send every host to Slurm.
+            if self.pool_config.as_ref().is_some_and(|own| own.has_settings_of(&pool_config)) {
                 self.pool_config = Some(pool_config);
             } else {
                 self.adopt(pool_config);

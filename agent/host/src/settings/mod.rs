@@ -104,7 +104,7 @@ pub struct KubernetesSettings {
     /// The seconds between two heartbeats (renewals of the host's Lease), from 1 to 600. The controller
     /// marks a host as Unknown after three missed heartbeats. After an outage, a host learns of new drains
     /// only at its next heartbeat. By default it is 30, and
-    /// [slows down](../design/performance.md#what-a-host-costs-the-api-server) in a fleet of more than 3,000 hosts.
+    /// [slows down](../design/performance.md#what-a-host-costs-the-api-server) in a fleet of more than 1,500 hosts.
     heartbeat_seconds: Option<u16>,
 }
 

@@ -21,7 +21,7 @@ const CRDS: &str = "crd/hostpools.slurm-node-agent.io crd/nodesetmembers.slurm-n
                     crd/hosthistories.slurm-node-agent.io crd/hostmaintenances.slurm-node-agent.io";
 /// What Helm keeps besides the CRDs.
 const POLICY: &str = "validatingadmissionpolicy{,binding}/slurm-node-agent{,-hosts} \
-     {namespace,flowschema,prioritylevelconfiguration}/sna-hosts-slurm";
+     namespace/sna-hosts-slurm {flowschema,prioritylevelconfiguration}/sna-hosts-slurm{,.leases}";
 
 /// A cluster whose one Node is `n1`, and that has nothing of the product yet.
 struct Cluster(Site);

@@ -27,6 +27,13 @@ pub use crate::shared::uninstall::{release_if_terminating, release_members};
 use crate::shared::{election, exporter, watching};
 pub use crate::shared::{key_request, removed_nodes, setup, tokens};
 
+/// Only a host that has lost its disk reads these.
+fn drop_host_backup(member: &mut NodeSetMember) {
+    if let Some(agent) = member.status.as_mut().and_then(|status| status.agent.as_mut()) {
+        (agent.health, agent.resources) = (None, None);
+    }
+}
+
 /// Runs in the configuration's namespace until `stop`.
 pub async fn run(
     config: kube::Config,
@@ -45,7 +52,8 @@ pub async fn run(
         bail!(sna_api::manifests::NOT_INSTALLED);
     }
     let (store, writer) = reflector::store();
-    let changes = watching::events(api, watcher::Config::default()).reflect(writer).applied_objects();
+    let events = watching::events(api, watcher::Config::default()).modify(drop_host_backup);
+    let changes = watching::reflect_in_place(events, writer).applied_objects();
     let members = Controller::for_stream(changes, store).trigger_backoff(watching::backoff());
     let (history_store, history_writer) = reflector::store();
     let context = Arc::new(Context::new(client, in_cluster, members.store(), history_store)?);

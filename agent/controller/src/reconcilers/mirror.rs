@@ -25,6 +25,8 @@ const INTERVAL: Duration = Duration::from_secs(2);
 const INTERVAL_WITHOUT_MEMBERS: Duration = Duration::from_secs(10);
 /// A restart of slurmctld should not rewrite every member twice.
 const UNKNOWN_AFTER: Duration = Duration::from_secs(30);
+/// How many times shorter the pause between two reads is, while a drain waits to be confirmed.
+const HURRY: u32 = 4;
 const MAX_LISTED_JOBS: usize = 10;
 
 /// Keeps one task for each cluster that is led, so that a dead one delays no other.
@@ -50,11 +52,12 @@ pub async fn run(context: &Arc<Context>) {
 }
 
 async fn follow(context: Arc<Context>, cluster: ClusterKey) {
-    let mut stale = context.mirror_stale.subscribe();
+    let (mut stale, mut drains) = (context.mirror_stale.subscribe(), context.drain_unconfirmed.subscribe());
     let (mut last_answer, mut throttle) = (Instant::now(), Throttle::default());
     let mut launches = LaunchWatch::default();
     loop {
         stale.mark_unchanged();
+        drains.mark_unchanged();
         let led = context.led();
         let mut connections = context.pools.borrow().clone();
         connections
@@ -108,15 +111,30 @@ async fn follow(context: Arc<Context>, cluster: ClusterKey) {
             Err(_) => {}
         }
 
-        sleep_until(read_at + pause).await;
+        sleep_until(read_at + pause / HURRY).await;
+        let _ = tokio::time::timeout_at(read_at + pause, drains.changed()).await;
         let interval = if members.is_empty() && bulk.is_ok() { INTERVAL_WITHOUT_MEMBERS } else { INTERVAL };
         let _ = tokio::time::timeout_at(read_at + interval, stale.changed()).await;
     }
 }
 
+/// Sorted in place, since a map would hold every node twice for a moment.
+struct NodesByName(Vec<Node>);
+
+impl NodesByName {
+    fn new(mut nodes: Vec<Node>) -> Self {
+        nodes.sort_unstable_by(|first, second| first.name.cmp(&second.name));
+        Self(nodes)
+    }
+
+    fn get(&self, name: &str) -> Option<&Node> {
+        self.0.get(self.0.binary_search_by(|node| node.name.as_str().cmp(name)).ok()?)
+    }
+}
+
 struct BulkRead {
     summary: ClusterSummary,
-    nodes: HashMap<String, Node>,
+    nodes: NodesByName,
     /// By node that is draining, or waits for its turn.
     jobs: HashMap<String, Vec<Arc<Job>>>,
     /// The nodes whose members list their jobs.
@@ -139,7 +157,7 @@ async fn read(
     }
     let summary =
         ClusterSummary { release: one_line(&overview.release, 32), nodes: overview.nodes.len(), topologies };
-    let nodes: HashMap<_, _> = overview.nodes.into_iter().map(|node| (node.name.clone(), node)).collect();
+    let nodes = NodesByName::new(overview.nodes);
     // Slurm shows a reservation late, so the agent's report counts too.
     let is_draining = |member: &&Arc<NodeSetMember>| {
         let record = nodes.get(&member.name_any()).map(Node::record);

@@ -61,6 +61,8 @@ pub struct Context {
     pub heartbeats: Heartbeats,
     /// Asks the mirror to read Slurm now.
     pub mirror_stale: watch::Sender<()>,
+    /// The same for a drain, which someone may be waiting for. It also shortens slurmrestd's rest.
+    pub drain_unconfirmed: watch::Sender<()>,
     /// Asks for another look at the budget and at standby.
     pub fleet_stale: Notify,
     /// Asks for another look at the hosts' rights.
@@ -160,6 +162,7 @@ impl Context {
             polls: watch::Sender::default(),
             jobs_end: watch::Sender::default(),
             mirror_stale: watch::Sender::default(),
+            drain_unconfirmed: watch::Sender::default(),
             fleet_stale: Notify::new(),
             accounts_stale: Notify::new(),
             host_group: watch::Sender::default(),

@@ -11,6 +11,7 @@ use sna_api::client::KubeError;
 use sna_api::names::{Component, LASTING_ANNOTATION};
 use sna_api::token::TOKEN_KEY;
 
+use super::cached::LastingAccount;
 use crate::shared::context::{Context, HostGroup, apply, delete};
 use crate::shared::identity::lasting;
 
@@ -18,7 +19,7 @@ use crate::shared::identity::lasting;
 pub async fn advance(
     context: &Context,
     account: &ServiceAccount,
-    lasting: Option<&ServiceAccount>,
+    lasting: Option<&LastingAccount>,
     member: &NodeSetMember,
     group: &HostGroup,
 ) -> anyhow::Result<bool> {
@@ -27,7 +28,7 @@ pub async fn advance(
         return Ok(false);
     }
     let name = account.name_any();
-    if lasting.is_some_and(|it| lasting::stands_for(it, account) && it.metadata.uid.as_ref() == in_use) {
+    if lasting.is_some_and(|it| it.stands_for(account) && it.metadata.uid.as_ref() == in_use) {
         delete::<Secret>(&context.client, &name).await?;
         return Ok(true);
     }
@@ -44,9 +45,9 @@ pub async fn advance(
 }
 
 /// For an account in the hosts' namespace whose holder is not in the cache.
-pub async fn revoke_if_orphaned(context: &Context, orphan: &ServiceAccount) -> Result<(), KubeError> {
+pub async fn revoke_if_orphaned(context: &Context, orphan: &LastingAccount) -> Result<(), KubeError> {
     match context.get::<ServiceAccount>(&orphan.name_any()).await? {
-        Some(holder) if lasting::stands_for(orphan, &holder) => Ok(()),
+        Some(holder) if orphan.stands_for(&holder) => Ok(()),
         _ => lasting::delete_exactly(&lasting::accounts(&context.client), orphan).await,
     }
 }

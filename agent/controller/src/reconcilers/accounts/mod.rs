@@ -1,5 +1,6 @@
 //! Keeps the hosts' accounts and rights in sync with their members, and deletes expired join tokens.
 
+mod cached;
 mod handover;
 mod restore;
 
@@ -12,7 +13,7 @@ use futures::StreamExt;
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::ResourceExt;
 use kube::runtime::reflector::{ObjectRef, Store};
-use kube::runtime::{WatchStreamExt, reflector, watcher};
+use kube::runtime::{reflector, watcher};
 use serde_json::json;
 use sna_api::NodeSetMember;
 use sna_api::client::KubeError;
@@ -21,6 +22,7 @@ use sna_api::names::{HOST_PREFIX, LASTING_ANNOTATION, MANAGER_LABEL, POOL_LABEL,
 use sna_plan::ConditionType::Registered;
 use tokio::sync::OnceCell;
 
+use self::cached::{LastingAccount, PackedAccount};
 use crate::shared::context::{Context, HostGroup, PARALLEL_WRITES};
 use crate::shared::election::{LeaderScope, Leadership};
 use crate::shared::identity::{self, HostAccess, HostRights, MemberBackup, annotation, lasting};
@@ -39,18 +41,15 @@ type SyncedVersions = HashMap<String, [String; 2]>;
 pub async fn run(context: &Context) {
     let ((accounts, writer), (lasting, lasting_writer)) = (reflector::store(), reflector::store());
     let ours = watcher::Config::default().labels(&format!("{MANAGER_LABEL}={PRODUCT}"));
-    let watch = watching::events(context.api::<ServiceAccount>(), ours.clone()).reflect(writer);
+    let watch = watching::reflect_in_place(watching::events(context.api(), ours.clone()), writer);
     let watch_lasting = async {
         let _ = context
             .host_group
             .subscribe()
             .wait_for(|it| it.as_ref().is_some_and(|it| it.has_namespace))
             .await;
-        let trim = |account: &mut ServiceAccount| {
-            (account.metadata.labels, account.metadata.owner_references) = (None, None);
-        };
-        let events = watching::events(lasting::accounts(&context.client), ours).modify(trim);
-        events.reflect(lasting_writer).for_each(async |_| {}).await
+        let events = watching::events(lasting::accounts(&context.client), ours);
+        watching::reflect_in_place(events, lasting_writer).for_each(async |_| {}).await
     };
     let passes = async {
         let _ = tokio::join!(context.members.wait_until_ready(), accounts.wait_until_ready());
@@ -87,16 +86,16 @@ struct AccountPass<'a> {
     context: &'a Context,
     group: &'a HostGroup,
     /// The accounts in the hosts' namespace.
-    lasting: &'a Store<ServiceAccount>,
+    lasting: &'a Store<LastingAccount>,
     has_crd: OnceCell<bool>,
     backups_left: Cell<usize>,
 }
 
 impl AccountPass<'_> {
-    async fn revoke_orphans(&self, accounts: &Store<ServiceAccount>) {
+    async fn revoke_orphans(&self, accounts: &Store<PackedAccount>) {
         for account in self.lasting.state() {
             let holder = accounts.get(&ObjectRef::new(&account.name_any()).within(self.context.namespace()));
-            if !holder.is_some_and(|holder| lasting::stands_for(&account, &holder))
+            if !holder.is_some_and(|holder| account.stands_for(&*holder))
                 && let Err(error) = handover::revoke_if_orphaned(self.context, &account).await
             {
                 tracing::warn!(account = account.name_any(), %error, "Cannot revoke a host's credential.");
@@ -107,13 +106,13 @@ impl AccountPass<'_> {
     async fn run(
         &self,
         led: &Leadership,
-        accounts: Vec<Arc<ServiceAccount>>,
+        accounts: Vec<Arc<PackedAccount>>,
         before: SyncedVersions,
     ) -> SyncedVersions {
         let synced = RefCell::new(SyncedVersions::new());
-        let sync = async |account: Arc<ServiceAccount>| {
+        let sync = async |account: Arc<PackedAccount>| {
             let (name, versions) = (account.name_any(), self.versions(&account));
-            let term = match account.labels().get(POOL_LABEL) {
+            let term = match &account.pool {
                 Some(pool) if name.starts_with(HOST_PREFIX) => led.term_of_pool(pool),
                 _ => led.term(&LeaderScope::Namespace),
             };
@@ -134,14 +133,14 @@ impl AccountPass<'_> {
         synced.take()
     }
 
-    fn versions(&self, account: &ServiceAccount) -> Option<[String; 2]> {
+    fn versions(&self, account: &PackedAccount) -> Option<[String; 2]> {
         let member = self.context.member(account.metadata.name.as_ref()?.strip_prefix(HOST_PREFIX)?)?;
         member.has_joined().then_some([account.resource_version()?, member.resource_version()?])
     }
 
     /// Returns false if something is left for the next pass.
-    async fn reconcile(&self, account: &ServiceAccount) -> anyhow::Result<bool> {
-        let (context, name) = (self.context, account.name_any());
+    async fn reconcile(&self, account: &PackedAccount) -> anyhow::Result<bool> {
+        let (context, name, account) = (self.context, account.name_any(), &account.unpack()?);
         if let Some(token) = TokenInfo::of(account).filter(TokenInfo::expired) {
             tokens::revoke(&context.client, &token.id).await?;
         }

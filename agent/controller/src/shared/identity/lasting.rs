@@ -17,23 +17,19 @@ use tokio::time::{Instant, sleep};
 use crate::shared::context::{HostGroup, NamespacedObject};
 
 /// On an account in the hosts' namespace: the uid of the account in Slinky's that it stands for.
-const HOLDER: &str = "slurm-node-agent.io/holder";
+pub const HOLDER: &str = "slurm-node-agent.io/holder";
 const ACCOUNT_NAME: &str = "kubernetes.io/service-account.name";
 const ACCOUNT_UID: &str = "kubernetes.io/service-account.uid";
 /// For kube-controller-manager, which signs the token.
 const PATIENCE: Duration = Duration::from_secs(2);
 const FIRST_POLL: Duration = Duration::from_millis(20);
 
-pub fn accounts(client: &Client) -> Api<ServiceAccount> {
+pub fn accounts<K: NamespacedObject>(client: &Client) -> Api<K> {
     Api::namespaced(client.clone(), &hosts_namespace(client.default_namespace()))
 }
 
-pub fn stands_for(lasting: &ServiceAccount, holder: &ServiceAccount) -> bool {
-    lasting.annotations().get(HOLDER) == holder.metadata.uid.as_ref()
-}
-
 pub async fn delete(client: &Client, name: &str) -> Result<(), KubeError> {
-    call_opt(accounts(client).delete(name, &DeleteParams::default())).await.map(drop)
+    call_opt(accounts::<ServiceAccount>(client).delete(name, &DeleteParams::default())).await.map(drop)
 }
 
 /// Leaves alone a newer object of the same name.

@@ -69,10 +69,13 @@ fn main() -> ExitCode {
         eprintln!("There is no benchmark {unknown:?}. Choose from: {}.", names.join(", "));
         return ExitCode::FAILURE;
     }
-    let chosen =
-        benchmarks.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|want| want == name));
+    let place = |name: &str| wanted.iter().position(|want| want == name);
+    let mut chosen: Vec<_> =
+        benchmarks.iter().filter(|(name, _)| wanted.is_empty() || place(name).is_some()).collect();
+    chosen.sort_by_key(|(name, _)| place(name));
     // A benchmark that cannot go on has failed, and the others still run.
     let failed: Vec<&str> = chosen
+        .into_iter()
         .filter(|(_, run)| !std::panic::catch_unwind(run).unwrap_or(false))
         .map(|(name, _)| *name)
         .collect();

@@ -11,7 +11,7 @@ const LEAST_FOR_A_HOST: f64 = 0.05;
 
 pub struct Profile {
     time: f64,
-    cpu: [(&'static str, f64); 6],
+    cpu: [(&'static str, f64); 7],
     requests: BTreeMap<String, f64>,
 }
 
@@ -26,6 +26,7 @@ impl Profile {
         let cpu = [
             ("the API server", &kube, "kube-apiserver"),
             ("etcd", &kube, "etcd"),
+            ("kube-controller-manager", &kube, "kube-controller-manager"),
             ("slurmctld", &ctl, "slurmctld"),
             ("slurmrestd", &ctl, "slurmrestd"),
             ("the controller", &kube, CONTROLLER),

@@ -1,13 +1,14 @@
 //! Starts `sna-swarm`'s hosts on a worker.
 
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use sna_tests::{Host, Lab, wait_for_within};
+use sna_tests::{Host, Lab};
 
 use crate::probes::Metrics;
 
 pub const SWARM: &str = "/lab/tmp/sna-swarm";
+const JOIN_PATIENCE: Duration = Duration::from_secs(5400);
 
 /// A fresh lab with a join token and the program.
 pub fn lab() -> Lab {
@@ -39,16 +40,15 @@ pub fn start(lab: &Lab, machine: &Host, hosts: usize, heartbeat_seconds: Option<
         "systemd-run --quiet --unit swarm -p RuntimeMaxSec=2h -p TasksMax=infinity -p SystemCallErrorNumber=ENOSYS \
             -p 'SystemCallFilter=~inotify_init1' {SWARM} hosts {hosts} /lab/tmp/token {heartbeat_seconds}"
     ));
-    wait_for_phase(&kube, "Ready", hosts + others);
+    // Each look costs the cores that are being measured.
+    let (deadline, pause) = (Instant::now() + JOIN_PATIENCE, Duration::from_millis(200.max(hosts as u64)));
+    while in_phase(&kube, "Ready") < hosts + others {
+        assert!(machine.try_sh("systemctl is-active swarm").success(), "the simulated hosts have ended");
+        assert!(Instant::now() < deadline, "{hosts} hosts did not join in {JOIN_PATIENCE:?}");
+        std::thread::sleep(pause);
+    }
 }
 
 pub fn in_phase(kube: &Host, phase: &str) -> usize {
     Metrics::of_controller(kube).sum(&["controller_members{", &format!("\"{phase}\"")]) as usize
-}
-
-pub fn wait_for_phase(kube: &Host, phase: &str, count: usize) {
-    wait_for_within(Duration::from_secs(5400), &format!("{count} members to be {phase}"), || {
-        let found = in_phase(kube, phase);
-        if found >= count { Ok(()) } else { Err(found.to_string()) }
-    });
 }

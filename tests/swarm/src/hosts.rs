@@ -2,9 +2,10 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
 use sna_daemon::run::Role;
@@ -19,21 +20,31 @@ const JOINING_AT_ONCE: usize = 5;
 /// The agent's own, the kernel log's reader, and one for blocking work. Lookups and probes add more for a moment.
 const THREADS_FOR_A_HOST: usize = 3;
 const SPARE_PIDS: usize = 2000;
+/// Threads of one process wait for each other to map memory, and the kernel limits their mappings.
+const HOSTS_IN_A_PROCESS: usize = 250;
 
-pub fn run(count: usize, token_file: &Path, heartbeat_seconds: Option<u16>) -> anyhow::Result<()> {
+/// Starts the hosts from `first` to `count`, some in this process and the rest in the next.
+pub fn run(
+    first: usize,
+    count: usize,
+    token_file: &Path,
+    heartbeat_seconds: Option<u16>,
+) -> anyhow::Result<()> {
     ensure!(Path::new("/lab/admin.kubeconfig").exists(), "this runs only on a host of the lab");
-    let pids: usize = fs::read_to_string("/proc/sys/kernel/pid_max")?.trim().parse()?;
-    let needed = count * THREADS_FOR_A_HOST + SPARE_PIDS;
-    ensure!(needed <= pids, "{count} hosts need a kernel.pid_max of at least {needed}");
     let warnings = Targets::new().with_target("sna_", tracing::Level::WARN);
     tracing_subscriber::registry()
         .with(warnings)
         .with(tracing_subscriber::fmt::layer().with_thread_names(true))
         .init();
-    prepare_machine()?;
+    if first == 1 {
+        let pids: usize = fs::read_to_string("/proc/sys/kernel/pid_max")?.trim().parse()?;
+        let needed = count * THREADS_FOR_A_HOST + SPARE_PIDS;
+        ensure!(needed <= pids, "{count} hosts need a kernel.pid_max of at least {needed}");
+        prepare_machine()?;
+    }
 
-    let mut joining: Vec<PathBuf> = Vec::new();
-    for name in (1..=count).map(|number| format!("s{number}")) {
+    let (mut joining, last) = (Vec::<PathBuf>::new(), count.min(first + HOSTS_IN_A_PROCESS - 1));
+    for name in (first..=last).map(|number| format!("s{number}")) {
         while joining.len() >= JOINING_AT_ONCE {
             std::thread::sleep(Duration::from_millis(5));
             joining.retain(|gate| !gate.exists());
@@ -45,6 +56,12 @@ pub fn run(count: usize, token_file: &Path, heartbeat_seconds: Option<u16>) -> a
             let outcome = be_host(&home);
             eprintln!("the host in {} has ended: {outcome:?}", home.display());
         })?;
+    }
+    if last < count {
+        let mut arguments = std::env::args_os();
+        let mut next = Command::new(arguments.next().context("the program has no name")?);
+        let status = next.args(arguments).args(["--first", &(last + 1).to_string()]).status()?;
+        bail!("the hosts after s{last} have ended: {status}");
     }
     loop {
         std::thread::park();
@@ -69,7 +86,7 @@ fn prepare_machine() -> anyhow::Result<()> {
     fs::create_dir_all(root)?;
     mount(Some("tmpfs"), root, Some("tmpfs"), MsFlags::empty(), Some("nr_inodes=0"))?;
 
-    let version = std::process::Command::new("slurmd").arg("-V").output()?.stdout;
+    let version = Command::new("slurmd").arg("-V").output()?.stdout;
     write(Path::new(SLURMD), format!("#!/bin/sh\necho {}", String::from_utf8(version)?))?;
     fs::set_permissions(SLURMD, std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
 

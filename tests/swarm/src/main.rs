@@ -10,7 +10,15 @@ use clap::Parser;
 #[derive(Parser)]
 enum Command {
     /// Joins the hosts s1, s2, ... and runs the agent's loop for each.
-    Hosts { count: usize, token_file: PathBuf, heartbeat_seconds: Option<u16> },
+    #[command(args_override_self = true)]
+    Hosts {
+        count: usize,
+        token_file: PathBuf,
+        heartbeat_seconds: Option<u16>,
+        /// For the processes that the first one starts.
+        #[arg(long, default_value_t = 1)]
+        first: usize,
+    },
     /// Drains members in turn, and the node `bare` without an agent. Prints when each was asked for.
     TimeDrains { rounds: usize, bare: String, members: Vec<String> },
     /// Drains only the node `bare`, and prints the same.
@@ -27,8 +35,8 @@ fn main() -> anyhow::Result<()> {
     // Made first: its pipe for signals belongs to the process, so every host must inherit it.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     match Command::parse() {
-        Command::Hosts { count, token_file, heartbeat_seconds } => {
-            hosts::run(count, &token_file, heartbeat_seconds)
+        Command::Hosts { count, token_file, heartbeat_seconds, first } => {
+            hosts::run(first, count, &token_file, heartbeat_seconds)
         }
         Command::TimeDrains { rounds, bare, members } => {
             runtime.block_on(driver::time_drains(rounds, &bare, &members))

@@ -78,7 +78,7 @@ fn write(path: &Path, bytes: impl AsRef<[u8]>) -> anyhow::Result<()> {
     Ok(fs::write(path, bytes)?)
 }
 
-/// What all hosts share: this machine's hardware, a slurmd that only tells its version, and no job steps.
+/// What all hosts share: this machine's hardware, a slurmd that only tells its version, no scontrol and no job steps.
 fn prepare_machine() -> anyhow::Result<()> {
     let root = Path::new(ROOT);
     unshare(CloneFlags::CLONE_NEWNS)?;
@@ -89,6 +89,11 @@ fn prepare_machine() -> anyhow::Result<()> {
     let version = Command::new("slurmd").arg("-V").output()?.stdout;
     write(Path::new(SLURMD), format!("#!/bin/sh\necho {}", String::from_utf8(version)?))?;
     fs::set_permissions(SLURMD, std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
+    // Without a slurmd's slurm.conf it could only fail, at the cost of a process each time.
+    bind(
+        Path::new("/dev/null"),
+        &sna_host::programs::find("scontrol").context("scontrol is not installed")?,
+    )?;
 
     for file in ["cpuinfo", "meminfo", "sys/kernel/random/boot_id"] {
         write(&root.join("proc").join(file), fs::read(Path::new("/proc").join(file))?)?;

@@ -19,18 +19,14 @@ const IDLE: Duration = Duration::from_secs(300);
 const IDLE_WITHOUT_KUBERNETES: Duration = Duration::from_secs(60);
 /// A job of several nodes has no step on most of them at first.
 const IDLE_SCRIPTS_WITHOUT_KUBERNETES: Duration = Duration::from_secs(5);
-const QUICK_READ: Duration = Duration::from_millis(25);
-/// A poll waits this many times as long as a read takes beyond a quick one.
-const REST_FOR_A_READ: u32 = 8;
+const REST_FOR_A_READ: u32 = 40;
 const WINDOW_POLL: Duration = Duration::from_secs(60);
 
 impl NodeReconciler<'_> {
     /// From the end of one round to the next.
     pub fn poll_interval(&self) -> Duration {
         let (observed, quiet_for) = (self.observed, self.since(self.transient.active_at));
-        let waiting = |least: Duration, share: u32| {
-            (quiet_for / share).max(self.rest_for_slurm()).clamp(least, SLOWEST_WHILE_WAITING)
-        };
+        let waiting = |least: Duration, share: u32| (quiet_for / share).clamp(least, SLOWEST_WHILE_WAITING);
         let failing = self.transient.action_error.is_some()
             || self.transient.reservation.not_deleted.is_some()
             || matches!(observed.storage, Storage::Failed(_))
@@ -51,7 +47,7 @@ impl NodeReconciler<'_> {
             _ if self.work_needs_polling() => waiting(QUICKEST * 5, 4),
             _ if unsettled || self.is_rebuilding() => waiting(SECOND / 4, 4),
             // A change and its undoing may both fall between two of the mirror's reads.
-            _ if self.mirror_disagrees() => waiting(SECOND * 2, 1),
+            _ if self.mirror_disagrees() => waiting(self.rest_for_slurm(SECOND * 2), 1),
             _ if lacks_kubernetes && observed.checks.has_idle_scripts => IDLE_SCRIPTS_WITHOUT_KUBERNETES,
             _ if lacks_kubernetes => IDLE_WITHOUT_KUBERNETES,
             _ => IDLE,
@@ -59,17 +55,21 @@ impl NodeReconciler<'_> {
         self.deadlines().fold(pause.mul_f64(0.85 + observed.jitter.clamp(0.0, 1.0) * 0.3), Duration::min)
     }
 
-    /// When many hosts act at once, Slurm slows down, and their polls must not slow it further.
-    fn rest_for_slurm(&self) -> Duration {
-        let read = self.transient.read_times.into_iter().min().unwrap_or_default();
-        read.saturating_sub(QUICK_READ) * REST_FOR_A_READ
+    fn has_fault(&self) -> bool {
+        self.holds.iter().any(|cause| matches!(cause, HoldCause::Fault(_)))
+    }
+
+    /// When many hosts act at once, Slurm slows down, and polls that only confirm must not slow it further.
+    fn rest_for_slurm(&self, least: Duration) -> Duration {
+        let read = self.transient.read_times.into_iter().min().filter(|_| !self.has_fault());
+        (read.unwrap_or_default() * REST_FOR_A_READ).clamp(least, SLOWEST_WHILE_WAITING)
     }
 
     /// What must be looked at by a certain time, however quiet the node is.
     fn deadlines(&self) -> impl Iterator<Item = Duration> {
         let (now, work) = (self.now.uptime, &self.transient.work);
         let quiet_for = self.since(self.transient.active_at);
-        let has_fault = self.holds.iter().any(|cause| matches!(cause, HoldCause::Fault(_)));
+        let has_fault = self.has_fault();
         let record = self.record().filter(|_| !self.name_is_taken());
         let is_unflagged = self.is_reserved() && record.is_some_and(|record| !record.maintenance);
         let unsaved = self.saved.ownership.unsaved_since.filter(|_| record.is_some());
@@ -78,8 +78,7 @@ impl NodeReconciler<'_> {
             unsaved.map(|_| if has_fault { SECOND * 2 } else { Duration::from_secs(SAVED_AFTER + 1) }),
             (record.is_some() && self.slurmctld_has_just_started()).then_some(SECOND / 4),
             // The mirror cannot show that a reservation has gone before it has shown it at all.
-            is_unflagged
-                .then(|| quiet_for.max(self.rest_for_slurm()).clamp(SECOND * 3, SLOWEST_WHILE_WAITING)),
+            is_unflagged.then(|| quiet_for.clamp(self.rest_for_slurm(SECOND * 3), SLOWEST_WHILE_WAITING)),
             self.transient.kept_until.and_then(|at| at.checked_sub(now)).map(|left| left + SECOND),
             // The mirror, which tells of a resume, stops with the controller.
             has_fault.then_some(SLOWEST_WHILE_WAITING),

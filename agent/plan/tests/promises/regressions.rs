@@ -1,6 +1,6 @@
 //! What the random runs have found.
 
-use sna_plan::node::{Action, ActionQueue, HostCommand, KubeContact, Leave, Mode};
+use sna_plan::node::{Action, ActionQueue, HostCommand, KubeContact, Leave, Mode, Phase};
 
 use crate::events::Event::*;
 use crate::execute::Mishap;
@@ -254,4 +254,12 @@ fn an_administrators_down_over_our_fail_ends_as_their_drain() {
     let mut world = serving(Setup { return_to_service: 2, runs_epilog: true, ..usual() });
     world.then(&[Submit(1), SETTLE, MountLost(true), SETTLE, AdminSetsDown(1), SETTLE, Reboots, MINUTE]);
     assert!(world.node().drain && world.node().reason == "ticket 1");
+}
+
+#[test]
+fn a_resumed_node_whose_slurmd_is_starting_is_not_called_drained() {
+    let mut world = after(&[SpecHold(0, true), SETTLE, SlurmdCrashes]);
+    world.statuses.clear();
+    assert!(world.then(&[SpecHold(0, false), SETTLE]).takes_jobs());
+    assert!(world.statuses.iter().all(|status| status.phase != Phase::Drained), "{:?}", world.statuses);
 }

@@ -25,7 +25,8 @@ impl NodeReconciler<'_> {
             || record.reserved_by == Some(ReservedBy::Controller);
         let last_change = self.transient.released_at.max(self.transient.slurmd.started_at);
         // The release waits until slurmd has answered, and `resume --wait` must not take that for a hold.
-        let opens_soon = self.may_open(record)
+        let is_starting = !self.registered() && self.checks_passed() && self.transient.slurmd.starts <= 2;
+        let opens_soon = (self.may_open(record) || is_starting)
             && self.saved.ownership.owner(record) == DrainOwner::Agent
             && self.since(self.transient.active_at) < RETURN_GRACE;
         let is_opening = (opens_soon || record.has_reason(BIRTH_REASON)) && !held;

@@ -35,9 +35,11 @@ pub fn start(lab: &Lab, machine: &Host, hosts: usize, heartbeat_seconds: Option<
         scontrol update nodename=s[1-{hosts}] state=drain reason='slurm-node-agent: joining'",
         machine.ip()
     ));
+    // Overloaded hosts pile up threads, which must not take all the machine's process ids.
+    let tasks = (hosts * 4 + 100).min(28_000);
     // A user has few inotify instances, on the whole machine. To the agent they are only a hint.
     machine.sh(format!(
-        "systemd-run --quiet --unit swarm -p RuntimeMaxSec=2h -p TasksMax=infinity -p SystemCallErrorNumber=ENOSYS \
+        "systemd-run --quiet --unit swarm -p RuntimeMaxSec=2h -p TasksMax={tasks} -p SystemCallErrorNumber=ENOSYS \
             -p 'SystemCallFilter=~inotify_init1' {SWARM} hosts {hosts} /lab/tmp/token {heartbeat_seconds}"
     ));
     // Each look costs the cores that are being measured.

@@ -75,7 +75,9 @@ impl HeartbeatSchedule {
 
     /// Retries slow down to the heartbeat's own pace, at which the API server is known to cope.
     pub fn fail(&mut self) {
-        let pause = FIRST_RETRY.saturating_mul(1 << self.failures.min(16)).min(self.interval().0);
+        let (interval, is_paced) = self.interval();
+        let first = if is_paced { interval / 16 } else { FIRST_RETRY };
+        let pause = first.saturating_mul(1 << self.failures.min(16)).min(interval);
         self.due = Instant::now() + pause.mul_f64(0.5 + fastrand::f64());
         self.failures = self.failures.saturating_add(1);
     }

@@ -10,12 +10,14 @@ use sna_api::member::{AGENT_SILENT, MemberStatus, REMOVING};
 use sna_api::names::PRODUCT;
 use sna_api::{NodeSetMember, conditions};
 use sna_plan::ConditionType::Ready;
+use sna_plan::Phase;
 
 use super::state::{KubeSync, StatusUpdate};
 use crate::retry::backoff;
 
 /// For the daemon to look at Slurm again, once Kubernetes is back.
 const TO_CATCH_UP: Duration = Duration::from_secs(3);
+const TO_CATCH_UP_IN_A_CROWD: Duration = Duration::from_secs(30);
 
 impl KubeSync {
     /// `account` is the uid of the client's ServiceAccount. `is_back` says that an outage has just ended.
@@ -24,7 +26,14 @@ impl KubeSync {
         // The waiting status may tell of the outage, and every host would write it only to take it back.
         if is_back {
             outgoing.mark_unchanged();
-            let _ = tokio::time::timeout(TO_CATCH_UP, outgoing.changed()).await;
+            let is_unknown =
+                outgoing.borrow().as_ref().is_some_and(|it| it.status.phase == Some(Phase::Unknown));
+            let is_crowded = is_unknown && cluster.borrow().fleet_heartbeat().is_some();
+            let _ = tokio::time::timeout(
+                if is_crowded { TO_CATCH_UP_IN_A_CROWD } else { TO_CATCH_UP },
+                outgoing.changed(),
+            )
+            .await;
         }
         let mut retries = backoff();
         // The version that our last write replaced, with that write's outcome: the watch lags.

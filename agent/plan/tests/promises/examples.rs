@@ -39,6 +39,23 @@ fn a_drain_through_kubernetes_is_read_back_once_however_slow_the_reservation() {
 }
 
 #[test]
+fn a_large_fleet_spreads_its_reads_when_kubernetes_goes_away() {
+    let hosts_that_read_at_once = |is_large_fleet| {
+        let reads_at_once = |seed: &u64| {
+            let mut world = serving(Setup { seed: *seed, is_large_fleet, ..usual() });
+            let is_read = |action: &Action| matches!(action, Action::ReadSlurm(_));
+            let at_once =
+                world.then(&[Kubernetes(KubeContact::Unreachable), Wait(1000)]).actions.iter().any(is_read);
+            assert!(world.then(&[MINUTE]).actions.iter().any(is_read));
+            at_once
+        };
+        (0..10).filter(reads_at_once).count()
+    };
+    assert_eq!(hosts_that_read_at_once(false), 10);
+    assert!(hosts_that_read_at_once(true) <= 2);
+}
+
+#[test]
 fn a_slow_slurm_is_polled_less_often() {
     let reads_when_each_takes = |delay| {
         let mut world = after(&[ControllerDown(true)]);

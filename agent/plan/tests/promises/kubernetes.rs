@@ -107,7 +107,13 @@ impl World {
             let number = view.foreign_drain.as_ref().map_or(0, |seen| seen.0) + 1;
             let foreign_drain = new.map(|reason| (number, reason.clone())).or(view.foreign_drain.take());
             let (member, mirror) = (member.cloned(), kube.mirror.clone());
-            *view = KubeView { contact: kube.contact, member, mirror, foreign_drain };
+            *view = KubeView {
+                contact: kube.contact,
+                member,
+                mirror,
+                foreign_drain,
+                is_large_fleet: self.setup.is_large_fleet,
+            };
             let old = std::mem::replace(&mut agent.kept.spec, kube.spec.clone());
             if (Spec { orders: kube.spec.orders.clone(), ..old }) != kube.spec {
                 (agent.version, agent.lookup_version) = (agent.version + 1, agent.lookup_version + 1);

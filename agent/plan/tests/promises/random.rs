@@ -30,6 +30,7 @@ fn any_setup(seed: u64, dice: &mut Dice) -> Setup {
     use Mode::*;
     Setup {
         seed,
+        is_large_fleet: seed.is_multiple_of(3),
         mode: dice.pick(&[Systemd, Systemd, Systemd, Systemd, Child, External]),
         return_to_service: dice.pick(&[0, 1, 2, 2]),
         can_reserve: dice.percent(85),

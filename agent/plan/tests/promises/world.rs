@@ -59,6 +59,7 @@ pub struct Setup {
     pub has_tests: bool,
     pub resets_gpus: bool,
     pub has_bmc: bool,
+    pub is_large_fleet: bool,
     pub quarantine_faults: Option<u32>,
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::NodeReconciler;
 use crate::burn_in::TestStatus;
 use crate::node::holds::HoldCause;
+use crate::node::ownership::DrainOwner;
 use crate::node::{ConfigProblem, NodeCondition, NodeLookup, NodeStatus, Phase, Slurmd, Storage, WorkStatus};
 use crate::{ConditionType, Event, NODE_IS_OPEN};
 
@@ -59,7 +60,11 @@ impl NodeReconciler<'_> {
         self.events.extend(failure.map(|failure| Event::warning("WorkFailed", sentence(failure))));
         let was_undrained = before(ConditionType::Drained).is_some_and(|old| old.holds == Some(false));
         if was_undrained && new.phase == Phase::Drained {
-            self.events.push(Event::normal("Drained", "No job is left on the node."));
+            let event = Event::normal("Drained", "No job is left on the node.");
+            // However long a mass drain has taken, an idle node's costs one Event.
+            let was_ready = old.is_some_and(|old| old.phase == Phase::Ready) && !self.holds.is_empty();
+            let was_drained_by_us = was_ready && self.drain_owner() == Some(DrainOwner::Agent);
+            self.events.push(if was_drained_by_us { event.only_logged() } else { event });
         }
     }
 

@@ -3,7 +3,7 @@
 use super::NodeReconciler;
 use crate::health::Finding;
 use crate::node::transient::{CheckRun, WatchedInputs};
-use crate::node::{Leave, MemberView, NodeLookup, Shutdown, SlurmNode};
+use crate::node::{KubeContact, Leave, MemberView, NodeLookup, Shutdown, SlurmNode};
 use crate::{Event, one_line};
 
 impl NodeReconciler<'_> {
@@ -33,12 +33,19 @@ impl NodeReconciler<'_> {
         let lookups = |inputs: &WatchedInputs| inputs.versions.last().copied();
         self.transient.host_is_known &=
             self.transient.inputs.as_ref().is_none_or(|old| lookups(old) == lookups(&inputs));
+        let was_current =
+            self.transient.inputs.as_ref().is_some_and(|old| old.contact == KubeContact::Current);
+        let is_quiet_loss = was_current && self.sits_out_outage();
+        if is_quiet_loss {
+            self.poll_at_random();
+        }
         let is_news = self.transient.inputs.take().is_none_or(|old| {
+            let contact = if is_quiet_loss { inputs.contact } else { old.contact };
             // Slurm flags a reservation late, and the mirror lags. On a drained node only the flag's going is news.
             let had_flag = old.mirror.record().is_some_and(|record| record.maintenance);
             let flag_matters = had_flag || !self.is_reserved() || !self.record().is_some_and(|it| it.drain);
             let mirror_is_news = old.mirror != inputs.mirror && self.mirror_differs(flag_matters);
-            mirror_is_news || inputs != WatchedInputs { mirror: inputs.mirror.clone(), ..old }
+            mirror_is_news || inputs != WatchedInputs { mirror: inputs.mirror.clone(), contact, ..old }
         });
         self.transient.inputs = Some(inputs);
         if is_news {

@@ -9,7 +9,7 @@ use super::round::MAX_WAIT;
 use super::slurmd::KUBERNETES_TIMEOUT;
 use crate::node::holds::HoldCause;
 use crate::node::ownership::SAVED_AFTER;
-use crate::node::{ActionQueue, Jobs, Phase, Storage};
+use crate::node::{ActionQueue, Jobs, KubeContact, Phase, Storage};
 
 const SECOND: Duration = Duration::from_secs(1);
 const QUICKEST: Duration = Duration::from_millis(20);
@@ -36,6 +36,9 @@ impl NodeReconciler<'_> {
         let unsettled = !self.registered() || self.record().is_some_and(|record| record.not_responding);
         let lacks_kubernetes = !self.hears_kubernetes();
         let pause = match self.phase() {
+            _ if self.slurm_is_away() && self.holds.is_empty() && self.sits_out_outage() => {
+                IDLE_WITHOUT_KUBERNETES
+            }
             _ if failing => waiting(SECOND, 4),
             // Each look reads all of Slurm's jobs or reservations.
             _ if is_claimed && self.drained() => (quiet_for / 4).clamp(SECOND, IDLE),
@@ -53,6 +56,22 @@ impl NodeReconciler<'_> {
             _ => IDLE,
         };
         self.deadlines().fold(pause.mul_f64(0.85 + observed.jitter.clamp(0.0, 1.0) * 0.3), Duration::min)
+    }
+
+    /// Kubernetes is away for a whole large fleet, and this host has nothing to hurry for.
+    pub fn sits_out_outage(&self) -> bool {
+        let (observed, status) = (self.observed, self.transient.status.as_ref());
+        let is_away =
+            observed.kubernetes.is_large_fleet && observed.kubernetes.contact == KubeContact::Unreachable;
+        is_away
+            && self.transient.slurmd.registered == Some(observed.host.slurmd)
+            && !observed.checks.has_idle_scripts
+            && status.is_some_and(|it| it.holds.is_empty())
+    }
+
+    pub fn poll_at_random(&mut self) {
+        let at = self.now.uptime + IDLE_WITHOUT_KUBERNETES.mul_f64(self.observed.jitter.clamp(0.0, 1.0));
+        self.transient.poll_at = self.transient.poll_at.map(|due| due.min(at));
     }
 
     fn has_fault(&self) -> bool {

@@ -24,9 +24,10 @@ impl NodeReconciler<'_> {
         let held = self.holds.iter().any(|cause| cause.drain_timing() != DrainTiming::Never)
             || record.reserved_by == Some(ReservedBy::Controller);
         let last_change = self.transient.released_at.max(self.transient.slurmd.started_at);
+        // A slurmd that needs more starts than this is failing, and `resume --wait` must end.
+        let registers_soon = !self.registered() && self.checks_passed() && self.transient.slurmd.starts <= 2;
         // The release waits until slurmd has answered, and `resume --wait` must not take that for a hold.
-        let is_starting = !self.registered() && self.checks_passed() && self.transient.slurmd.starts <= 2;
-        let opens_soon = (self.may_open(record) || is_starting)
+        let opens_soon = (self.may_open(record) || registers_soon)
             && self.saved.ownership.owner(record) == DrainOwner::Agent
             && self.since(self.transient.active_at) < RETURN_GRACE;
         let is_opening = (opens_soon || record.has_reason(BIRTH_REASON)) && !held;

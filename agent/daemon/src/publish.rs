@@ -104,9 +104,11 @@ impl Daemon<'_> {
                 revision: revision.unwrap_or_default(),
                 installed_slurmd: self.answers.host.installed.version().to_owned(),
                 work: Some(report.work.clone()),
-                tests: Some(report.tests.clone()).filter(|tests| *tests != TestStatus::default()),
-                resources: self.state.plan.resources.clone(),
-                health: Some(self.state.host.health.backup()),
+                tests: Some(report.tests.clone())
+                    .filter(|tests| *tests != TestStatus::default())
+                    .map(Box::new),
+                resources: self.state.plan.resources.clone().map(Box::new),
+                health: Some(self.state.host.health.backup().into()),
                 warnings,
                 departure: None,
             }),

@@ -27,6 +27,7 @@ const WIDEN_TREE: &str = "set controller.extraConfMap.TreeWidth to 65533 in Slin
      `slurm-node-agent setup` does, and leave RouteTree out of TopologyParam";
 
 /// A few responding nodes of each NodeSet, with the partitions that its nodes are in.
+#[derive(Clone)]
 pub struct NodeSample {
     node_count: usize,
     groups: Vec<(PeerGroup, BTreeSet<String>)>,

@@ -51,7 +51,7 @@ pub fn member(input: &[u8]) {
     _ = member.mirror().map(|mirror| (mirror.reading(), mirror.describe_state(), mirror.describe_jobs()));
     _ = member
         .agent()
-        .and_then(|agent| agent.health.clone())
+        .and_then(|agent| agent.health.as_deref().cloned())
         .map(|health| sna_plan::health::FaultTracker::from(health).backup());
 }
 

@@ -108,7 +108,7 @@ pub struct MemberSpec {
     pub repaired_at: Option<RequestTime>,
 
     /// What the controller has assigned to the host. Do not edit it.
-    pub assigned: Option<Assigned>,
+    pub assigned: Option<Box<Assigned>>,
 }
 
 impl MemberSpec {
@@ -130,7 +130,7 @@ impl MemberSpec {
         let (power, maintenance) = (self.power_order().cloned(), self.active_maintenance().cloned());
         let assigned =
             Assigned { partition_features, place: place.cloned(), power, maintenance, ..Assigned::default() };
-        Self { assigned: (assigned != Assigned::default()).then_some(assigned), ..self.clone() }
+        Self { assigned: (assigned != Assigned::default()).then(|| assigned.into()), ..self.clone() }
     }
 
     /// The one that has begun, or else the next.
@@ -335,7 +335,7 @@ impl NodeSetMember {
     }
 
     pub fn tests(&self) -> Option<&TestStatus> {
-        self.agent()?.tests.as_ref()
+        self.agent()?.tests.as_deref()
     }
 
     pub fn hardware(&self) -> Option<&HardwareSummary> {

@@ -208,11 +208,11 @@ pub struct AgentStatus {
     /// The host's planned work.
     pub work: Option<WorkStatus>,
     /// The results of its tests.
-    pub tests: Option<TestStatus>,
+    pub tests: Option<Box<TestStatus>>,
     /// The resources that the node was registered with.
-    pub resources: Option<Resources>,
+    pub resources: Option<Box<Resources>>,
     /// The hardware baseline and latched faults, which a reinstalled host gets back.
-    pub health: Option<HealthBackup>,
+    pub health: Option<Box<HealthBackup>>,
     /// The checks that have a finding which does not close the node.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Vec<String>", length(max = 32), inner(length(max = 16)))]

@@ -82,6 +82,9 @@ async fn follow(context: Arc<Context>, cluster: ClusterKey) {
             }
         };
         context.metrics.slurm_read(started.elapsed());
+        if let Some((bulk, connection)) = bulk.as_ref().ok().zip(connections.values().next()) {
+            context.node_samples.offer(&connection.bundle, &bulk.nodes.0, started);
+        }
         let pause = if bulk.is_ok() { throttle.pause_after(started.elapsed()) } else { INTERVAL / 2 };
         // The writes below leave slurmrestd alone, so they count as its rest.
         let read_at = Instant::now();
@@ -111,9 +114,11 @@ async fn follow(context: Arc<Context>, cluster: ClusterKey) {
             Err(_) => {}
         }
 
+        let interval = if members.is_empty() && bulk.is_ok() { INTERVAL_WITHOUT_MEMBERS } else { INTERVAL };
+        // Or every member that changes during the pause would be in memory twice.
+        drop((members, bulk));
         sleep_until(read_at + pause / HURRY).await;
         let _ = tokio::time::timeout_at(read_at + pause, drains.changed()).await;
-        let interval = if members.is_empty() && bulk.is_ok() { INTERVAL_WITHOUT_MEMBERS } else { INTERVAL };
         let _ = tokio::time::timeout_at(read_at + interval, stale.changed()).await;
     }
 }

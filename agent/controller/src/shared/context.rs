@@ -26,6 +26,7 @@ use tokio::sync::{Notify, watch};
 use crate::shared::election::{Leadership, Replica};
 use crate::shared::heartbeats::Heartbeats;
 use crate::shared::metrics::ControllerMetrics;
+use crate::shared::node_samples::NodeSamples;
 
 /// How many members one task writes to at a time.
 pub const PARALLEL_WRITES: usize = 16;
@@ -59,6 +60,7 @@ pub struct Context {
     /// By member that waits for its turn. It changes with every job, so it is kept out of their status.
     pub jobs_end: watch::Sender<BTreeMap<String, JobsEnd>>,
     pub heartbeats: Heartbeats,
+    pub node_samples: NodeSamples,
     /// Asks the mirror to read Slurm now.
     pub mirror_stale: watch::Sender<()>,
     /// The same for a drain, which someone may be waiting for. It also shortens slurmrestd's rest.
@@ -153,6 +155,7 @@ impl Context {
         Ok(Self {
             replica: Replica::new(client.default_namespace())?,
             heartbeats: Heartbeats::new(&client, leadership.subscribe()),
+            node_samples: NodeSamples::default(),
             leadership,
             client,
             in_cluster,

@@ -11,6 +11,7 @@ pub mod key_request;
 pub mod launches;
 pub mod maintenance;
 pub mod metrics;
+pub mod node_samples;
 pub mod nodes;
 pub mod partitions;
 pub mod pods;

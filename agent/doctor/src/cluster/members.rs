@@ -146,7 +146,7 @@ impl<'a> MemberChecks<'a> {
             silent if silent.is_failed() && registered.is_failed() => Verdict::needs(ToSlurmctld),
             verdict => verdict,
         };
-        let declared = member.agent().and_then(|agent| agent.resources.as_ref());
+        let declared = member.agent().and_then(|agent| agent.resources.as_deref());
         let declared =
             declared.map(|resources| resources.gpus.values().fold(0, |sum: u32, n| sum.saturating_add(*n)));
         let recorded = pool.and_then(|pool| pool.nodes.as_ref()?.get(&member.name_any()));

@@ -96,8 +96,8 @@ impl StateFile {
         let held_here = holds.filter(|hold| hold.source == HoldSource::Host);
         self.plan.holds = held_here.map(|hold| (hold.name.clone(), hold.reason.clone())).collect();
         if let Some(agent) = member.agent().cloned() {
-            self.plan.resources = agent.resources.filter(|_| answer.record_existed);
-            self.host.health = agent.health.map(Into::into).unwrap_or_default();
+            self.plan.resources = agent.resources.filter(|_| answer.record_existed).map(|it| *it);
+            self.host.health = agent.health.map(|backup| (*backup).into()).unwrap_or_default();
         }
         if let Some(work) = member.work() {
             let away_under = member.grant().filter(|_| work.begun || work.away);

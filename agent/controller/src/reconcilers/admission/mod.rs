@@ -25,7 +25,7 @@ use sna_api::token::HOST_TOKEN_SECONDS;
 use sna_api::{HostMaintenance, HostPool, JoinRequest, NodeSetMember};
 
 use self::requesters::{JoinError, Requester, refuse};
-use self::survey::Surveyor;
+use self::survey::survey;
 use crate::shared::context::{Context, HostGroup, PoolConnection, ReconcileError, delete};
 use crate::shared::identity::{self, HostAccess, HostRights, MemberBeforeJoin, annotation, lasting};
 use crate::shared::maintenance::{self, ExpandedMaintenance};
@@ -40,27 +40,21 @@ pub async fn run(context: Arc<Context>) {
         tracing::warn!(node = request.spec.node, %error, "Cannot answer a join request.");
         Action::requeue(Duration::from_millis(500))
     };
-    let surveyor = Arc::new(Surveyor::default());
     Controller::new(context.api::<JoinRequest>(), watcher::Config::default())
         .trigger_backoff(watching::backoff())
         .with_config(Config::default().concurrency(8))
         .reconcile_all_on(context.leadership_changes())
-        .run(|request, context| as_leader(request, context, surveyor.clone()), retry, context)
+        .run(as_leader, retry, context)
         .for_each(|_| async {})
         .await;
 }
 
-async fn as_leader(
-    request: Arc<JoinRequest>,
-    context: Arc<Context>,
-    surveyor: Arc<Surveyor>,
-) -> Result<Action, ReconcileError> {
-    let outcome =
-        context.led().run_for_pool(&request.spec.pool, reconcile(&request, &context, &surveyor)).await;
+async fn as_leader(request: Arc<JoinRequest>, context: Arc<Context>) -> Result<Action, ReconcileError> {
+    let outcome = context.led().run_for_pool(&request.spec.pool, reconcile(&request, &context)).await;
     Ok(outcome.transpose()?.unwrap_or_else(Action::await_change))
 }
 
-async fn reconcile(request: &JoinRequest, context: &Context, surveyor: &Surveyor) -> anyhow::Result<Action> {
+async fn reconcile(request: &JoinRequest, context: &Context) -> anyhow::Result<Action> {
     let created = request.creation_timestamp().map(|time| time.0.as_second().unsigned_abs());
     let age = created.map_or(0, |created| sna_api::now().saturating_sub(created));
     // By then the host has read its answer or given up.
@@ -76,7 +70,7 @@ async fn reconcile(request: &JoinRequest, context: &Context, surveyor: &Surveyor
             context.metrics.answered_join(false);
             JoinAnswer { refusal: Some(refusal), ..JoinAnswer::default() }
         };
-        let answer = match answer(context, request, surveyor).await {
+        let answer = match answer(context, request).await {
             Ok(answer) => answer,
             Err(JoinError::Refused(cause)) => refusal(cause),
             Err(JoinError::Outage(cause)) => JoinAnswer { outage: true, ..refusal(cause) },
@@ -94,11 +88,7 @@ async fn reconcile(request: &JoinRequest, context: &Context, surveyor: &Surveyor
     Ok(Action::requeue(Duration::from_secs(125)))
 }
 
-async fn answer(
-    context: &Context,
-    request: &JoinRequest,
-    surveyor: &Surveyor,
-) -> Result<JoinAnswer, JoinError> {
+async fn answer(context: &Context, request: &JoinRequest) -> Result<JoinAnswer, JoinError> {
     let pool = &request.spec.pool;
     let node: NodeName =
         request.spec.node.parse().or_else(|error| refuse(format!("{error}. {OTHER_NAME}.")))?;
@@ -156,7 +146,7 @@ async fn answer(
         context.metrics.answered_join(true);
         answer.credential = Some(seal(&token)?);
     } else if !is_sidecar {
-        let survey = surveyor.survey(context, &connection).await;
+        let survey = survey(context, &connection).await;
         answer.paths = survey.inspect_err(|error| tracing::warn!(%error, "Cannot name a host's peers.")).ok();
     }
     Ok(answer)

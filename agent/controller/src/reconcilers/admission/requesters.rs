@@ -83,16 +83,17 @@ impl Requester {
         member.finalizers_mut().push(FINALIZER.to_owned());
         match self {
             Self::Person { login, .. } => {
-                member.spec.assigned = login.then(|| Assigned { login: true, ..Assigned::default() });
+                member.spec.assigned = login.then(|| Assigned { login: true, ..Assigned::default() }.into());
             }
             Self::DaemonSet(node) => {
                 member.spec.assigned =
-                    Some(Assigned { kubernetes_node: Some(node.name_any()), ..Assigned::default() });
+                    Some(Assigned { kubernetes_node: Some(node.name_any()), ..Assigned::default() }.into());
                 let cordon = nodes::drain_request(node).map(|request| (CORDON.to_owned(), request));
                 member.spec.drain.extend(cordon);
             }
             Self::Sidecar(pod) => {
-                member.spec.assigned = Some(Assigned { pod: Some(pod.clone()), ..Assigned::default() });
+                member.spec.assigned =
+                    Some(Assigned { pod: Some(pod.clone()), ..Assigned::default() }.into());
                 member.annotations_mut().insert(annotation::MADE_FOR_POD.to_owned(), "true".to_owned());
             }
         }

@@ -61,12 +61,11 @@ pub struct MemberBackup {
 
 impl MemberBackup {
     pub fn of(member: &NodeSetMember) -> serde_json::Result<String> {
-        let assigned = member.spec.assigned.clone().map(|assigned| Assigned {
-            leave: None,
-            grant: None,
-            repair: false,
-            ..assigned
-        });
+        let assigned = member
+            .spec
+            .assigned
+            .clone()
+            .map(|assigned| Box::new(Assigned { leave: None, grant: None, repair: false, ..*assigned }));
         let spec = MemberSpec { assigned, ..member.spec.clone() };
         serde_json::to_string(&Self { spec, labels: member.labels().clone() })
     }

@@ -36,6 +36,10 @@ pub fn client(config: &Config, connect_deadline: Duration) -> Result<Client, Box
     tcp.enforce_http(false);
     // Requests share the connection, and must not wait for each other's acknowledgements.
     tcp.set_nodelay(true);
+    // HTTP/1.1 has no pings, and there a heartbeat says nothing of the watches' own connections.
+    tcp.set_keepalive(Some(PING_AFTER + PING_DEADLINE));
+    tcp.set_keepalive_interval(Some(PING_DEADLINE));
+    tcp.set_keepalive_retries(Some(3));
     let Some(proxy) = &config.proxy_url else {
         return over(limited(to_server.wrap_connector(tcp), connect_deadline), config);
     };

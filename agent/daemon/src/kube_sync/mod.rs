@@ -7,6 +7,7 @@ mod events;
 mod heartbeat;
 mod history;
 mod mailbox;
+mod schedule;
 mod state;
 mod status;
 mod watches;
@@ -17,7 +18,7 @@ use sna_api::events::Event;
 use sna_api::token::TokenClaims;
 use tokio::sync::mpsc;
 
-use self::heartbeat::{HeartbeatSchedule, SessionHealth};
+use self::schedule::{HeartbeatSchedule, SessionHealth};
 pub use self::state::{Connection, KubeCache, KubeSync, StatusUpdate};
 
 impl KubeSync {

@@ -11,6 +11,7 @@ use sna_api::names::PRODUCT;
 use sna_api::{NodeSetMember, conditions};
 use sna_plan::ConditionType::Ready;
 use sna_plan::Phase;
+use tokio::time::timeout;
 
 use super::state::{KubeSync, StatusUpdate};
 use crate::retry::backoff;
@@ -26,14 +27,17 @@ impl KubeSync {
         // The waiting status may tell of the outage, and every host would write it only to take it back.
         if is_back {
             outgoing.mark_unchanged();
-            let is_unknown =
-                outgoing.borrow().as_ref().is_some_and(|it| it.status.phase == Some(Phase::Unknown));
-            let is_crowded = is_unknown && cluster.borrow().fleet_heartbeat().is_some();
-            let _ = tokio::time::timeout(
-                if is_crowded { TO_CATCH_UP_IN_A_CROWD } else { TO_CATCH_UP },
-                outgoing.changed(),
-            )
-            .await;
+            let is_crowded = cluster.borrow().fleet_heartbeat().is_some();
+            // The daemon looks at Slurm again once it hears of its member, which a busy server may put off.
+            let _ = cluster.wait_for(|cluster| cluster.member_is_watched).await;
+            let is_known = |update: &Option<StatusUpdate>| {
+                update.as_ref().is_some_and(|it| it.status.phase != Some(Phase::Unknown))
+            };
+            if is_crowded && !is_known(&outgoing.borrow()) {
+                let _ = timeout(TO_CATCH_UP_IN_A_CROWD, outgoing.wait_for(is_known)).await;
+            } else {
+                let _ = timeout(TO_CATCH_UP, outgoing.changed()).await;
+            }
         }
         let mut retries = backoff();
         // The version that our last write replaced, with that write's outcome: the watch lags.

@@ -1,11 +1,14 @@
 //! Watches the host's member and its pool's bundle.
 
 use std::fmt::Debug;
+use std::future::ready;
+use std::ops::Range;
 use std::sync::Arc;
 
 use futures::{Stream, StreamExt};
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::ConfigMap;
+use kube::runtime::watcher::{Config, Event};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
@@ -16,6 +19,9 @@ use sna_host::pool_config::{PoolConfig, fetch_secrets};
 use super::state::KubeSync;
 use crate::retry::backoff;
 
+/// As long as a kubelet keeps its watch of one ConfigMap, and uneven so that a fleet renews them evenly.
+const WATCH_SECONDS: Range<u32> = 1800..3600;
+
 /// Each state of one object; `None` while it does not exist. It ends if the API server cannot be
 /// reached, and other errors only slow it down.
 fn follow<K>(client: &Client, name: &str) -> impl Stream<Item = Option<K>> + use<K>
@@ -23,10 +29,30 @@ where
     K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
     K: Clone + Debug + DeserializeOwned + Send + 'static,
 {
-    let states = watcher::watch_object(Api::<K>::default_namespaced(client.clone()), name).default_backoff();
-    states
-        .take_while(|state| std::future::ready(!state.as_ref().is_err_and(is_unreachable)))
-        .filter_map(async |state| state.inspect_err(|error| tracing::debug!(%error, "a watch failed")).ok())
+    let config =
+        Config::default().fields(&format!("metadata.name={name}")).timeout(fastrand::u32(WATCH_SECONDS));
+    let mut listed = None;
+    let state = move |event: watcher::Result<Event<K>>| {
+        ready(match event {
+            Ok(Event::Init) => {
+                listed = None;
+                None
+            }
+            Ok(Event::InitApply(object)) => {
+                listed = Some(object);
+                None
+            }
+            Ok(Event::InitDone) => Some(listed.take()),
+            Ok(Event::Apply(object)) => Some(Some(object)),
+            Ok(Event::Delete(_)) => Some(None),
+            Err(error) => {
+                tracing::debug!(%error, "a watch failed");
+                None
+            }
+        })
+    };
+    let events = watcher(Api::<K>::default_namespaced(client.clone()), config).default_backoff();
+    events.take_while(|event| ready(!event.as_ref().is_err_and(is_unreachable))).filter_map(state)
 }
 
 fn is_unreachable(error: &watcher::Error) -> bool {

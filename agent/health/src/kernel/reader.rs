@@ -154,7 +154,7 @@ impl LogReader {
 
     fn wait(&self, stop: &PipeReader, watch: Option<&LogWatch>, is_device: bool) {
         let log = self.open.as_ref().filter(|open| open.pollable).map(|open| open.file.as_fd());
-        let timeout = if is_device && log.is_some() { PollTimeout::NONE } else { RETRY_MS.into() };
+        let timeout = if is_device && self.open.is_some() { PollTimeout::NONE } else { RETRY_MS.into() };
         let fds = [Some(stop.as_fd()), log, watch.map(|watch| watch.changed.as_fd())];
         let mut fds: Vec<_> =
             fds.into_iter().flatten().map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();

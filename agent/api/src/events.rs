@@ -27,7 +27,7 @@ pub async fn publish(event: Event, client: &Client, reporter: &str, regarding: O
     note.truncate(note.floor_char_boundary(MAX_NOTE_BYTES));
     let event = k8s::Event {
         metadata: ObjectMeta { generate_name: Some(format!("{name}-")), ..ObjectMeta::default() },
-        event_time: Some(MicroTime(Timestamp::now())),
+        event_time: Timestamp::now().checked_sub(event.delay).ok().map(MicroTime),
         type_: Some(if event.warning { "Warning" } else { "Normal" }.to_owned()),
         reason: Some(event.reason.to_owned()),
         action: Some(event.reason.to_owned()),

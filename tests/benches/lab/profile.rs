@@ -42,7 +42,8 @@ impl Profile {
                 let [verb, resource, part] =
                     ["verb", "resource", "subresource"].map(|name| label(series, name));
                 let kind = format!("{verb} {resource}/{part}");
-                *requests.entry(kind.trim_end_matches('/').to_owned()).or_default() += count;
+                let refused = if series.contains("code=\"429\"") { " (429)" } else { "" };
+                *requests.entry(format!("{}{refused}", kind.trim_end_matches('/'))).or_default() += count;
             }
         }
         Self { time: now(), cpu, requests }

@@ -124,6 +124,8 @@ pub struct LastSlurmRead {
 pub struct ReservationState {
     pub presence: Presence,
     pub checked_at: Duration,
+    /// Slurm has shown it for long enough to have saved it.
+    pub is_saved: bool,
     pub not_made: Option<FailedAttempts>,
     pub not_deleted: Option<FailedAttempts>,
 }

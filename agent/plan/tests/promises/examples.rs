@@ -65,7 +65,7 @@ fn a_slow_slurm_is_polled_less_often() {
         }
         world.actions.iter().filter(|action| matches!(action, Action::ReadSlurm(_))).count()
     };
-    assert_eq!([0, 1500].map(reads_when_each_takes), [6, 4]);
+    assert_eq!([0, 1500].map(reads_when_each_takes), [6, 3]);
 }
 
 #[test]
@@ -236,4 +236,16 @@ fn a_node_reboots_only_once_its_pods_are_gone() {
         .wait_until(10, |it| it.statuses.last().unwrap().work.awaits_eviction);
     assert_eq!(world.then(&[ControllerDown(true), AGES]).count(&Action::Reboot), 0);
     assert_eq!(world.then(&[ControllerDown(false), MINUTE]).count(&Action::Reboot), 1);
+}
+
+#[test]
+fn a_saved_reservation_is_not_made_again_after_an_outage_of_slurm() {
+    let reserves_after = |drained_for| {
+        let mut world = serving(usual());
+        world.then(&[SpecHold(0, true), Wait(drained_for)]).actions.clear();
+        world.then(&[SlurmAway(true), Wait(400_000), SlurmAway(false), MINUTE]);
+        world.actions.iter().filter(|action| **action == Action::Reserve).count()
+    };
+    assert_eq!(reserves_after(60_000), 0);
+    assert!(reserves_after(1000) > 0);
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::NodeReconciler;
 use crate::node::holds::{DrainTiming, HoldCause};
-use crate::node::ownership::{DrainOwner, OwnershipChange, OwnershipContext};
+use crate::node::ownership::{DrainOwner, OwnershipChange, OwnershipContext, SAVED_AFTER};
 use crate::node::transient::FailedAttempts;
 use crate::node::{Action, ActionQueue, Jobs, Leave, Power, Presence, ReservedBy, SlurmNode};
 use crate::{BIRTH_REASON, Event, HoldSource, Phase};
@@ -96,6 +96,8 @@ impl NodeReconciler<'_> {
         let (answer, asked) = (self.observed.slurm.reservation, read.query.reservation);
         let shows_ours = self.record().map(|record| record.reserved_by == Some(ReservedBy::Agent));
         let is_old = read.began >= self.transient.reservation.checked_at + RESERVATION_TRUSTED;
+        let has_lasted =
+            read.began >= self.transient.reservation.checked_at + Duration::from_secs(SAVED_AFTER);
         if read.overlapped || is_changing {
             return;
         }
@@ -103,16 +105,21 @@ impl NodeReconciler<'_> {
         let (known, ownership) = (&mut self.transient.reservation, &mut self.saved.ownership);
         match (known.presence, shows_ours) {
             _ if answer != Presence::Unknown => {
-                (known.presence, known.checked_at) = (answer, self.now.uptime);
+                (known.presence, known.checked_at, known.is_saved) = (answer, self.now.uptime, false);
                 let is_there = answer == Presence::Present;
                 ownership.unaccounted |= is_there && !ownership.reserved && api_unreachable;
                 ownership.reserved = is_there;
             }
             // slurmctld may come back from a crash without it.
-            (Presence::Present, None) if slurm_is_away => known.presence = Presence::Unknown,
+            (Presence::Present, None) if slurm_is_away && !known.is_saved => {
+                known.presence = Presence::Unknown
+            }
+            (Presence::Present, Some(true)) => known.is_saved |= has_lasted,
             (Presence::Present, Some(false)) if is_old && asked => known.presence = Presence::Unknown,
             (Presence::Present, Some(false)) if is_old => self.ask(|query| query.reservation = true),
-            (Presence::Absent | Presence::Unknown, Some(true)) if asked => known.presence = Presence::Present,
+            (Presence::Absent | Presence::Unknown, Some(true)) if asked => {
+                (known.presence, known.is_saved) = (Presence::Present, false)
+            }
             (Presence::Absent | Presence::Unknown, Some(true)) => self.ask(|query| query.reservation = true),
             _ => {}
         }

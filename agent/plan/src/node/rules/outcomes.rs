@@ -10,6 +10,9 @@ use crate::node::{Action, ActionQueue, AttributeUpdate, Finished, Presence, Prob
 
 /// A write that took longer may have landed after a drain that the mirror has shown.
 const LATE: Duration = Duration::from_millis(500);
+/// Many times as long as a read takes while Slurm is at rest.
+const BUSY: Duration = Duration::from_millis(200);
+const EVENT_DELAY: Duration = Duration::from_secs(30);
 /// `scontrol` tries for 9 s to reach a slurmctld that is away.
 const SLOW_FAILURE: Duration = Duration::from_secs(5);
 /// The controller reads Slurm every 2 s.
@@ -158,7 +161,12 @@ impl NodeReconciler<'_> {
                     Event::warning("DrainedAgain", text)
                 } else {
                     let text = format!("The agent has drained the node, with the reason: {reason}");
-                    Event::normal("Draining", text)
+                    // In a mass drain, the statuses that someone waits for go first.
+                    let is_crowded = self.is_requested_drain() && self.transient.read_times[1] >= BUSY;
+                    Event {
+                        delay: if is_crowded { EVENT_DELAY } else { Duration::ZERO },
+                        ..Event::normal("Draining", text)
+                    }
                 }
             }
             Action::KeepForeign { reason } => {
@@ -212,7 +220,9 @@ impl NodeReconciler<'_> {
         let count = failures.map_or(0, |failures| failures.count).saturating_add(1);
         *failures = error.map(|_| FailedAttempts { count, at: now });
         match (action, error) {
-            (Action::Reserve, None) => (known.presence, known.checked_at) = (Presence::Present, now),
+            (Action::Reserve, None) => {
+                (known.presence, known.checked_at, known.is_saved) = (Presence::Present, now, false)
+            }
             (Action::Unreserve(ReservedBy::Agent), None) => {
                 (known.presence, self.saved.ownership.reserved) = (Presence::Absent, false)
             }
@@ -271,8 +281,12 @@ impl NodeReconciler<'_> {
             self.saved.ownership.note_foreign(reason, true);
             self.begin_round();
         } else if until <= now && !self.transient.running.contains(&ActionQueue::Write) {
+            // A release has waited for this moment. A drain that was answered has been read back already.
+            let is_settled = late.unanswered_until.is_none() && !self.transient.requested.is_empty();
             (late.until, late.unanswered_until) = (None, None);
-            self.read_again();
+            if !is_settled {
+                self.read_again();
+            }
         }
     }
 }

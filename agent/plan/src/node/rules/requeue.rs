@@ -94,7 +94,9 @@ impl NodeReconciler<'_> {
         let unsaved = self.saved.ownership.unsaved_since.filter(|_| record.is_some());
         let deadlines = [
             // A crash of slurmctld in these seconds opens the node.
-            unsaved.map(|_| if has_fault { SECOND * 2 } else { Duration::from_secs(SAVED_AFTER + 1) }),
+            unsaved.map(|_| {
+                if has_fault { SECOND * 2 } else { self.rest_for_slurm(Duration::from_secs(SAVED_AFTER + 1)) }
+            }),
             (record.is_some() && self.slurmctld_has_just_started()).then_some(SECOND / 4),
             // The mirror cannot show that a reservation has gone before it has shown it at all.
             is_unflagged.then(|| quiet_for.clamp(self.rest_for_slurm(SECOND * 3), SLOWEST_WHILE_WAITING)),

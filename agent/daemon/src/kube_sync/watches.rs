@@ -4,11 +4,13 @@ use std::fmt::Debug;
 use std::future::ready;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
+use backon::ExponentialBuilder;
 use futures::{Stream, StreamExt};
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::runtime::watcher::{Config, Event};
+use kube::runtime::watcher::{Config, Event, ExponentialBackoff};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
@@ -16,6 +18,7 @@ use sna_api::names::bundle_object;
 use sna_api::{Bundle, NodeSetMember};
 use sna_host::pool_config::{PoolConfig, fetch_secrets};
 
+use super::schedule::interval;
 use super::state::KubeSync;
 use crate::retry::backoff;
 
@@ -24,35 +27,45 @@ const WATCH_SECONDS: Range<u32> = 1800..3600;
 
 /// Each state of one object; `None` while it does not exist. It ends if the API server cannot be
 /// reached, and other errors only slow it down.
-fn follow<K>(client: &Client, name: &str) -> impl Stream<Item = Option<K>> + use<K>
+fn follow<K>(client: &Client, name: &str, heartbeat: Duration) -> impl Stream<Item = Option<K>> + use<K>
 where
     K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
     K: Clone + Debug + DeserializeOwned + Send + 'static,
 {
     let config =
         Config::default().fields(&format!("metadata.name={name}")).timeout(fastrand::u32(WATCH_SECONDS));
+    states(watcher(Api::<K>::default_namespaced(client.clone()), config), heartbeat)
+}
+
+/// Retries are as much slower as a fleet's heartbeat is, since an API server that has just started refuses
+/// every list until it has read all members.
+fn states<K>(
+    events: impl Stream<Item = watcher::Result<Event<K>>>,
+    heartbeat: Duration,
+) -> impl Stream<Item = Option<K>> {
+    let pauses = ExponentialBuilder::new().with_min_delay(heartbeat / 32).with_max_delay(heartbeat / 4);
     let mut listed = None;
-    let state = move |event: watcher::Result<Event<K>>| {
-        ready(match event {
-            Ok(Event::Init) => {
-                listed = None;
-                None
-            }
-            Ok(Event::InitApply(object)) => {
-                listed = Some(object);
-                None
-            }
-            Ok(Event::InitDone) => Some(listed.take()),
-            Ok(Event::Apply(object)) => Some(Some(object)),
-            Ok(Event::Delete(_)) => Some(None),
-            Err(error) => {
-                tracing::debug!(%error, "a watch failed");
-                None
-            }
-        })
+    let state = move |event| match event {
+        Ok(Event::InitApply(object)) => {
+            listed = Some(object);
+            None
+        }
+        Ok(Event::InitDone) => Some(listed.take()),
+        Ok(Event::Apply(object)) => Some(Some(object)),
+        Ok(Event::Delete(_)) => Some(None),
+        Ok(Event::Init) => None,
+        Err(error) => {
+            tracing::debug!(%error, "a watch failed");
+            None
+        }
     };
-    let events = watcher(Api::<K>::default_namespaced(client.clone()), config).default_backoff();
-    events.take_while(|event| ready(!event.as_ref().is_err_and(is_unreachable))).filter_map(state)
+    events
+        // It comes before each list that fails too, and would start the pauses over.
+        .filter(|event| ready(!matches!(event, Ok(Event::Init))))
+        .backoff(ExponentialBackoff::from(pauses.with_jitter().without_max_times()))
+        .take_while(|event| ready(!event.as_ref().is_err_and(is_unreachable)))
+        .map(state)
+        .filter_map(ready)
 }
 
 fn is_unreachable(error: &watcher::Error) -> bool {
@@ -67,8 +80,13 @@ fn foreign_reason(member: Option<&NodeSetMember>) -> Option<String> {
 }
 
 impl KubeSync {
+    fn fleet_pace(&self) -> Duration {
+        interval(None, &self.cluster.borrow()).0
+    }
+
     pub async fn follow_member(&self, client: &Client) {
-        let mut states = std::pin::pin!(follow::<NodeSetMember>(client, self.node.as_str()));
+        let mut states =
+            std::pin::pin!(follow::<NodeSetMember>(client, self.node.as_str(), self.fleet_pace()));
         while let Some(mut member) = states.next().await {
             member.iter_mut().for_each(|member| member.managed_fields_mut().clear());
             self.cluster.send_modify(|cluster| {
@@ -95,7 +113,7 @@ impl KubeSync {
     }
 
     async fn follow_bundle_of(&self, client: &Client, pool: &str) {
-        let mut states = std::pin::pin!(follow::<ConfigMap>(client, &bundle_object(pool)));
+        let mut states = std::pin::pin!(follow::<ConfigMap>(client, &bundle_object(pool), self.fleet_pace()));
         let mut pending = None;
         let mut retries = backoff();
         loop {
@@ -151,5 +169,30 @@ impl KubeSync {
             None => fetch_secrets(client, pool).await?,
         };
         Ok(Some(PoolConfig { bundle, secrets }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::Instant;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn lists_that_keep_failing_are_tried_ever_more_rarely() {
+        let failed = || [Ok(Event::Init), Err(watcher::Error::NoResourceVersion)];
+        let listed = [
+            Event::Init,
+            Event::InitApply(1),
+            Event::InitDone,
+            Event::Delete(1),
+            Event::Init,
+            Event::InitDone,
+        ];
+        let events = futures::stream::iter((0..10).flat_map(|_| failed()).chain(listed.map(Ok)));
+        let began = Instant::now();
+        assert_eq!(states(events, Duration::from_secs(32)).collect::<Vec<_>>().await, [Some(1), None, None]);
+        // 1, 2, 4 and then 8 s, each with up to as much again.
+        assert!((63..=126).contains(&began.elapsed().as_secs()));
     }
 }

@@ -242,7 +242,7 @@ impl Daemon<'_> {
             }),
             mirror: cluster.member().and_then(|member| Some(member.mirror()?.reading())).unwrap_or_default(),
             foreign_drain: cluster.foreign_drain.clone(),
-            is_large_fleet: cluster.fleet_heartbeat().is_some(),
+            fleet_heartbeat: cluster.fleet_heartbeat(),
         }
     }
 

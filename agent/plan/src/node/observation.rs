@@ -341,8 +341,8 @@ pub struct KubeView {
     pub mirror: NodeLookup,
     /// The newest drain of another party that the mirror has shown, numbered in their order.
     pub foreign_drain: Option<(u64, String)>,
-    /// So many hosts share the API server that its outage must not send them all to slurmctld at once.
-    pub is_large_fleet: bool,
+    /// Set if so many hosts share the API server that its outage must not send them all to slurmctld at once.
+    pub fleet_heartbeat: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

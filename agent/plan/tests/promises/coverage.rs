@@ -170,7 +170,7 @@ structs! {
     TestOutcome { verdict score message }
     Requests { reboot restart }
     RolloutPolicy { paused repair_reboots min_ready_seconds }
-    KubeView { contact member mirror foreign_drain is_large_fleet }
+    KubeView { contact member mirror foreign_drain fleet_heartbeat }
     MemberView { generation grant leave deleted moving machine work has_pods may_repair faults_elsewhere waiting_jobs has_other_agent }
     Grant { id work }
     // The step reads no other part of these three.

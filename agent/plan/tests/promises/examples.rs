@@ -46,7 +46,7 @@ fn a_large_fleet_spreads_its_reads_when_kubernetes_goes_away() {
             let is_read = |action: &Action| matches!(action, Action::ReadSlurm(_));
             let at_once =
                 world.then(&[Kubernetes(KubeContact::Unreachable), Wait(1000)]).actions.iter().any(is_read);
-            assert!(world.then(&[MINUTE]).actions.iter().any(is_read));
+            assert!(world.then(&[MINUTE, MINUTE]).actions.iter().any(is_read));
             at_once
         };
         (0..10).filter(reads_at_once).count()

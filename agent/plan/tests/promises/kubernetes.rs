@@ -112,7 +112,7 @@ impl World {
                 member,
                 mirror,
                 foreign_drain,
-                is_large_fleet: self.setup.is_large_fleet,
+                fleet_heartbeat: self.setup.is_large_fleet.then_some(std::time::Duration::from_secs(120)),
             };
             let old = std::mem::replace(&mut agent.kept.spec, kube.spec.clone());
             if (Spec { orders: kube.spec.orders.clone(), ..old }) != kube.spec {

@@ -37,7 +37,7 @@ impl NodeReconciler<'_> {
         let lacks_kubernetes = !self.hears_kubernetes();
         let pause = match self.phase() {
             _ if self.slurm_is_away() && self.holds.is_empty() && self.sits_out_outage() => {
-                IDLE_WITHOUT_KUBERNETES
+                self.idle_without_kubernetes()
             }
             _ if failing => waiting(SECOND, 4),
             // Each look reads all of Slurm's jobs or reservations.
@@ -52,6 +52,7 @@ impl NodeReconciler<'_> {
             // A change and its undoing may both fall between two of the mirror's reads.
             _ if self.mirror_disagrees() => waiting(self.rest_for_slurm(SECOND * 2), 1),
             _ if lacks_kubernetes && observed.checks.has_idle_scripts => IDLE_SCRIPTS_WITHOUT_KUBERNETES,
+            _ if self.sits_out_outage() => self.idle_without_kubernetes(),
             _ if lacks_kubernetes => IDLE_WITHOUT_KUBERNETES,
             _ => IDLE,
         };
@@ -61,16 +62,22 @@ impl NodeReconciler<'_> {
     /// Kubernetes is away for a whole large fleet, and this host has nothing to hurry for.
     pub fn sits_out_outage(&self) -> bool {
         let (observed, status) = (self.observed, self.transient.status.as_ref());
-        let is_away =
-            observed.kubernetes.is_large_fleet && observed.kubernetes.contact == KubeContact::Unreachable;
+        let is_away = observed.kubernetes.fleet_heartbeat.is_some()
+            && observed.kubernetes.contact == KubeContact::Unreachable;
         is_away
             && self.transient.slurmd.registered == Some(observed.host.slurmd)
             && !observed.checks.has_idle_scripts
             && status.is_some_and(|it| it.holds.is_empty())
     }
 
+    /// A large fleet asks Slurm no more often than it would renew its Leases.
+    fn idle_without_kubernetes(&self) -> Duration {
+        self.observed.kubernetes.fleet_heartbeat.unwrap_or_default().clamp(IDLE_WITHOUT_KUBERNETES, IDLE)
+    }
+
     pub fn poll_at_random(&mut self) {
-        let at = self.now.uptime + IDLE_WITHOUT_KUBERNETES.mul_f64(self.observed.jitter.clamp(0.0, 1.0));
+        let at =
+            self.now.uptime + self.idle_without_kubernetes().mul_f64(self.observed.jitter.clamp(0.0, 1.0));
         self.transient.poll_at = self.transient.poll_at.map(|due| due.min(at));
     }
 

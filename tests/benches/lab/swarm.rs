@@ -29,9 +29,11 @@ pub fn start(lab: &Lab, machine: &Host, hosts: usize, heartbeat_seconds: Option<
     let others = in_phase(&kube, "Ready");
     kube.sh(r#"kubectl patch nodesets slurm-worker-cpu --type merge -p '{"spec": {"extraConf": "RealMemory=4096"}}'
         until kubectl get configmap sna-pool-slurm-worker-cpu -o yaml | grep -q 'MiB": 4096'; do sleep 0.1; done"#);
+    // Without an InstanceId the hosts would go on trying to set one, which takes `scontrol`.
     lab.ctl().sh(format!(
         "scontrol create nodename=s[1-{hosts}] state=external features=cpu realmemory=4096 nodeaddr=$(
             yes {} | head -n {hosts} | paste -sd,)
+        scontrol update nodename=s[1-{hosts}] instanceid=$(yes simulated | head -n {hosts} | paste -sd,)
         scontrol update nodename=s[1-{hosts}] state=drain reason='slurm-node-agent: joining'",
         machine.ip()
     ));

@@ -78,7 +78,7 @@ fn write(path: &Path, bytes: impl AsRef<[u8]>) -> anyhow::Result<()> {
     Ok(fs::write(path, bytes)?)
 }
 
-/// What all hosts share: this machine's hardware, a slurmd that only tells its version, no scontrol and no job steps.
+/// What all hosts share: this machine's CPUs and memory, a slurmd that only tells its version, no scontrol and no job steps.
 fn prepare_machine() -> anyhow::Result<()> {
     let root = Path::new(ROOT);
     unshare(CloneFlags::CLONE_NEWNS)?;
@@ -95,6 +95,10 @@ fn prepare_machine() -> anyhow::Result<()> {
         &sna_host::programs::find("scontrol").context("scontrol is not installed")?,
     )?;
 
+    // Real hosts would read their devices with cores of their own.
+    for devices in ["/sys/bus/pci/devices", "/sys/class/net"] {
+        mount(Some("tmpfs"), devices, Some("tmpfs"), MsFlags::MS_RDONLY, None::<&str>)?;
+    }
     for file in ["cpuinfo", "meminfo", "sys/kernel/random/boot_id"] {
         write(&root.join("proc").join(file), fs::read(Path::new("/proc").join(file))?)?;
     }

@@ -83,6 +83,7 @@ fn measure(hosts: usize) -> Cost {
     );
     let light = peak_kib < LIMIT_KIB && quick >= 0.99 * all;
     let met = met & verdict(&format!("the controller at {hosts}"), &result, "under 150 MB, and 99%", light);
+    swarm::wipe(&lab);
     Cost { hosts: hosts as f64, peak_kib, idle_cores, join_seconds, authorization_seconds, met }
 }
 

@@ -53,6 +53,12 @@ pub fn start(lab: &Lab, machine: &Host, hosts: usize, heartbeat_seconds: Option<
     }
 }
 
+/// Making the lab fresh deletes objects one by one, which does not do for thousands of hosts.
+pub fn wipe(lab: &Lab) {
+    lab.host(1).sh("systemctl kill --signal=KILL swarm");
+    lab.kube().sh("systemctl stop 'sna-*' kube-controller-manager kube-apiserver etcd; rm -r /var/lib/etcd/* /var/lib/lab");
+}
+
 pub fn in_phase(kube: &Host, phase: &str) -> usize {
     Metrics::of_controller(kube).sum(&["controller_members{", &format!("\"{phase}\"")]) as usize
 }

@@ -1,5 +1,6 @@
 //! Commands that run with a kubeconfig.
 
+mod changes;
 pub mod drain;
 pub mod listing;
 mod liveness;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::ensure;
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::ServiceAccount;
-use kube::runtime::{WatchStreamExt, watcher};
+use kube::runtime::watcher;
 use kube::{Api, Client, ResourceExt};
 use sna_api::NodeSetMember;
 use sna_api::client::call_opt;
@@ -85,11 +85,7 @@ async fn until_done(
     when_gone: Gone,
     progress: impl Fn(&NodeSetMember) -> anyhow::Result<WaitState>,
 ) -> anyhow::Result<()> {
-    let config = match members {
-        [one] => watcher::Config::default().fields(&format!("metadata.name={}", one.name_any())),
-        _ => watcher::Config::default(),
-    };
-    let mut events = watcher(super::members::api(client), config).default_backoff().boxed();
+    let mut events = super::changes::of(client, members);
     let (mut changes, mut listed) = (StatusLines::default(), BTreeSet::new());
     let mut liveness = Liveness::new(client).await;
     while !pending.is_empty() {

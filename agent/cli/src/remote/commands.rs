@@ -100,7 +100,10 @@ async fn reopen(
         let is_changed = answers.get(&member.name_any()).is_some_and(|answer| answer.changed);
         !is_changed || answered.elapsed() > STATUS_LAG || holds.all(|hold| hold.source == HoldSource::Spec)
     };
-    drain::wait_until_open(client, members, wait.timeout, has_acted).await
+    // They were read before the hosts acted.
+    let mut outdated = members.to_vec();
+    outdated.iter_mut().for_each(|member| member.metadata.resource_version = None);
+    drain::wait_until_open(client, &outdated, wait.timeout, has_acted).await
 }
 
 pub async fn resume(kube: &KubeArgs, args: &ResumeArgs) -> anyhow::Result<ExitCode> {

@@ -12,7 +12,7 @@ use crate::node::{Action, ActionQueue, AttributeUpdate, Finished, Presence, Prob
 const LATE: Duration = Duration::from_millis(500);
 /// Many times as long as a read takes while Slurm is at rest.
 const BUSY: Duration = Duration::from_millis(200);
-const EVENT_DELAY: Duration = Duration::from_secs(30);
+const EVENT_DELAY: Duration = Duration::from_secs(60);
 /// `scontrol` tries for 9 s to reach a slurmctld that is away.
 const SLOW_FAILURE: Duration = Duration::from_secs(5);
 /// The controller reads Slurm every 2 s.

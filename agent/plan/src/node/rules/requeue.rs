@@ -20,6 +20,7 @@ const IDLE_WITHOUT_KUBERNETES: Duration = Duration::from_secs(60);
 /// A job of several nodes has no step on most of them at first.
 const IDLE_SCRIPTS_WITHOUT_KUBERNETES: Duration = Duration::from_secs(5);
 const REST_FOR_A_READ: u32 = 40;
+const LONGEST_REST: Duration = Duration::from_secs(60);
 const WINDOW_POLL: Duration = Duration::from_secs(60);
 
 impl NodeReconciler<'_> {
@@ -50,7 +51,7 @@ impl NodeReconciler<'_> {
             _ if self.work_needs_polling() => waiting(QUICKEST * 5, 4),
             _ if unsettled || self.is_rebuilding() => waiting(SECOND / 4, 4),
             // A change and its undoing may both fall between two of the mirror's reads.
-            _ if self.mirror_disagrees() => waiting(self.rest_for_slurm(SECOND * 2), 1),
+            _ if self.mirror_disagrees() => waiting(SECOND, 1).max(self.rest_for_slurm(SECOND * 2)),
             _ if lacks_kubernetes && observed.checks.has_idle_scripts => IDLE_SCRIPTS_WITHOUT_KUBERNETES,
             _ if self.sits_out_outage() => self.idle_without_kubernetes(),
             _ if lacks_kubernetes => IDLE_WITHOUT_KUBERNETES,
@@ -88,7 +89,7 @@ impl NodeReconciler<'_> {
     /// When many hosts act at once, Slurm slows down, and polls that only confirm must not slow it further.
     fn rest_for_slurm(&self, least: Duration) -> Duration {
         let read = self.transient.read_times.into_iter().min().filter(|_| !self.has_fault());
-        (read.unwrap_or_default() * REST_FOR_A_READ).clamp(least, SLOWEST_WHILE_WAITING)
+        (read.unwrap_or_default() * REST_FOR_A_READ).clamp(least, LONGEST_REST)
     }
 
     /// What must be looked at by a certain time, however quiet the node is.
@@ -106,7 +107,7 @@ impl NodeReconciler<'_> {
             }),
             (record.is_some() && self.slurmctld_has_just_started()).then_some(SECOND / 4),
             // The mirror cannot show that a reservation has gone before it has shown it at all.
-            is_unflagged.then(|| quiet_for.clamp(self.rest_for_slurm(SECOND * 3), SLOWEST_WHILE_WAITING)),
+            is_unflagged.then(|| quiet_for.min(SLOWEST_WHILE_WAITING).max(self.rest_for_slurm(SECOND * 3))),
             self.transient.kept_until.and_then(|at| at.checked_sub(now)).map(|left| left + SECOND),
             // The mirror, which tells of a resume, stops with the controller.
             has_fault.then_some(SLOWEST_WHILE_WAITING),

@@ -24,7 +24,7 @@ impl KubeSync {
             let was_refused = self.cluster.borrow().contact == Connection::Refused;
             self.set_contact(Connection::Connected);
             schedule.beat_succeeded();
-            // Watches that were refused have backed off for up to a minute.
+            // Watches that were refused have backed off for up to half a heartbeat.
             if was_refused || self.renew(client, credentials, &mut schedule.credential).await {
                 return SessionHealth::Over;
             }

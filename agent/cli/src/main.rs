@@ -25,6 +25,7 @@ use crate::args::{Cli, Command, RunArgs};
 use crate::cluster::roll::RolloutKind;
 
 fn main() -> ExitCode {
+    sna_daemon::use_one_arena();
     #[allow(
         deprecated,
         reason = "kube already builds on ring, and a second crypto library would add megabytes"

@@ -12,6 +12,7 @@ mod answers;
 mod container;
 mod daemon;
 mod execute;
+mod heap;
 mod kube_sync;
 mod leave;
 mod login;
@@ -29,5 +30,6 @@ mod unwatched;
 mod updates;
 
 pub use container::SUPERVISED_FLAG;
+pub use heap::use_one_arena;
 pub use signals::stop_signal;
 pub use status_server::reference as metrics_reference;

@@ -36,6 +36,10 @@ pub fn run(
         .with(warnings)
         .with(tracing_subscriber::fmt::layer().with_thread_names(true))
         .init();
+    // As in a real agent's process. Hundreds of hosts would wait for each other at one arena.
+    if count == 1 {
+        sna_daemon::use_one_arena();
+    }
     if first == 1 {
         let pids: usize = fs::read_to_string("/proc/sys/kernel/pid_max")?.trim().parse()?;
         let needed = count * THREADS_FOR_A_HOST + SPARE_PIDS;

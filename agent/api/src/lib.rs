@@ -21,6 +21,7 @@ mod samples;
 pub mod seal;
 pub mod token;
 pub mod topology;
+pub mod watch;
 
 pub use bundle::Bundle;
 pub use history::HostHistory;

@@ -7,10 +7,10 @@ use std::time::Duration;
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 use kube::api::{WatchEvent, WatchParams};
-use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Config, Event};
 use kube::{Client, ResourceExt};
 use sna_api::NodeSetMember;
+use sna_api::watch::{SHORT_PAUSES, with_pauses};
 
 use super::members;
 
@@ -22,7 +22,7 @@ pub fn of(
     client: &Client,
     known: &[NodeSetMember],
 ) -> BoxStream<'static, watcher::Result<Event<NodeSetMember>>> {
-    let listed = |config| watcher::watcher(members::api(client), config).default_backoff();
+    let listed = |config| with_pauses(watcher::watcher(members::api(client), config), SHORT_PAUSES);
     if let [one] = known {
         return listed(Config::default().fields(&format!("metadata.name={}", one.name_any()))).boxed();
     }

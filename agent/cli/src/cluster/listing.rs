@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, HashMap};
 
 use futures::StreamExt;
-use kube::runtime::{WatchStreamExt, watcher};
+use kube::runtime::watcher;
 use kube::{Client, ResourceExt};
 use serde::Serialize;
 use sna_api::NodeSetMember;
 use sna_api::maintenance::MaintenanceOrder;
 use sna_api::member::{DrainRequest, MemberStatus};
+use sna_api::watch::{SHORT_PAUSES, with_pauses};
 use sna_controller::key_request::KeyRequest;
 use sna_plan::ConditionType::{Healthy, Ready};
 use sna_plan::{HoldSource, Phase, Seconds, is_own_reason};
@@ -212,7 +213,7 @@ fn news(member: &NodeSetMember) -> String {
 async fn watch(client: &Client, args: &MembersArgs, listed: &[NodeSetMember]) -> anyhow::Result<()> {
     let mut shown: BTreeMap<String, String> = listed.iter().map(|it| (it.name_any(), news(it))).collect();
     let config = watcher::Config { label_selector: args.targets.selector.clone(), ..Default::default() };
-    let mut events = watcher(members::api(client), config).default_backoff().boxed();
+    let mut events = with_pauses(watcher(members::api(client), config), SHORT_PAUSES).boxed();
     let (names, mut errors, mut unseen) =
         (args.targets.expanded_names()?, output::StatusLines::default(), BTreeMap::new());
     let say = |name: &str, text: &str| {

@@ -2,9 +2,7 @@
 
 use std::collections::HashSet;
 use std::fmt::Debug;
-use std::time::Duration;
 
-use backon::ExponentialBuilder;
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt};
 use kube::api::{ApiResource, DynamicObject};
@@ -14,12 +12,12 @@ use kube::runtime::reflector::store::Writer;
 use kube::runtime::watcher::{self, Config, Event, ExponentialBackoff};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
+use sna_api::watch::{SHORT_PAUSES, with_pauses};
 
 /// kube's own waits for up to a minute, which suits a fleet. One controller need not act that long on
 /// what it knew before an outage.
 pub fn backoff() -> ExponentialBackoff {
-    let pauses = ExponentialBuilder::new().with_min_delay(Duration::from_millis(800));
-    pauses.with_max_delay(Duration::from_secs(3)).with_jitter().without_max_times().into()
+    SHORT_PAUSES.into()
 }
 
 /// Without managedFields, which would be most of each object's memory.
@@ -28,7 +26,7 @@ where
     K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
 {
     let trim = |object: &mut K| object.meta_mut().managed_fields = None;
-    watcher::watcher(api, config.page_size(100)).backoff(backoff()).modify(trim)
+    with_pauses(watcher::watcher(api, config.page_size(100)), SHORT_PAUSES).modify(trim)
 }
 
 /// Fills a store that has an object for each host. kube's own reflector keeps the old list until the new one is

@@ -6,15 +6,14 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use backon::ExponentialBuilder;
 use futures::{Stream, StreamExt};
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::runtime::watcher::{Config, Event, ExponentialBackoff};
-use kube::runtime::{WatchStreamExt, watcher};
+use kube::runtime::watcher::{self, Config, Event, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use sna_api::names::bundle_object;
+use sna_api::watch::{pauses, with_pauses};
 use sna_api::{Bundle, NodeSetMember};
 use sna_host::pool_config::{PoolConfig, fetch_secrets};
 
@@ -43,7 +42,6 @@ fn states<K>(
     events: impl Stream<Item = watcher::Result<Event<K>>>,
     heartbeat: Duration,
 ) -> impl Stream<Item = Option<K>> {
-    let pauses = ExponentialBuilder::new().with_min_delay(heartbeat / 32).with_max_delay(heartbeat / 4);
     let mut listed = None;
     let state = move |event| match event {
         Ok(Event::InitApply(object)) => {
@@ -59,10 +57,7 @@ fn states<K>(
             None
         }
     };
-    events
-        // It comes before each list that fails too, and would start the pauses over.
-        .filter(|event| ready(!matches!(event, Ok(Event::Init))))
-        .backoff(ExponentialBackoff::from(pauses.with_jitter().without_max_times()))
+    with_pauses(events, pauses(heartbeat / 32, heartbeat / 4))
         .take_while(|event| ready(!event.as_ref().is_err_and(is_unreachable)))
         .map(state)
         .filter_map(ready)

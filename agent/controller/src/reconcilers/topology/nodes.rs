@@ -15,6 +15,7 @@ use serde_json::json;
 use sna_api::NodeSetMember;
 use sna_api::client::{KubeError, call_opt};
 use sna_api::topology::{SLINKY_ANNOTATION, TIER_LABEL_PREFIX};
+use sna_api::watch::{SHORT_PAUSES, with_pauses};
 use tokio::task::JoinSet;
 
 use crate::shared::context::Context;
@@ -50,7 +51,8 @@ impl NodeCache {
                 node.annotations_mut().retain(|key, _| key == SLINKY_ANNOTATION);
             };
             let events = watcher(Api::all(context.client.clone()), watcher::Config::default());
-            self.tasks.spawn(events.default_backoff().modify(trim).reflect(writer).for_each(|_| async {}));
+            self.tasks
+                .spawn(with_pauses(events, SHORT_PAUSES).modify(trim).reflect(writer).for_each(|_| async {}));
             known
         });
         known.wait_until_ready().now_or_never()?.ok()?;

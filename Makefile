@@ -14,7 +14,7 @@ SLOW := ::direct lab:: election:: doctor::job doctor::rare doctor::host::faults_
 	a_host_that_boots_while_slurmctld_is_away a_token_is_renewed_until a_record_is_not_deleted_under \
 	a_host_removed_while_cut_off kubelet::the_chart slurm_takes_every_option topology::rails \
 	partitions::core topology::core on_stock_values_a_partition the_chart_lets_the_controller stand_in:: \
-	a_slow_health_check overlay::join_and_doctor
+	a_slow_health_check commands_that_wait_carry_on overlay::join_and_doctor
 # Each of these holds a lab for minutes, so `make test-slow` gives them one of their own.
 THIRD_LAB := overlay::twenty_nodes repair:: automation::
 # `make test` runs these in its second lab, so that both labs finish at about the same time.

@@ -127,6 +127,10 @@ pub fn exit_code(still_held: bool) -> std::process::ExitCode {
 pub struct StatusLines(HashMap<String, String>);
 
 impl StatusLines {
+    pub fn has_shown(&self, subject: &str) -> bool {
+        self.0.contains_key(subject)
+    }
+
     pub fn show(&mut self, subject: &str, text: &str) {
         if self.0.insert(subject.to_owned(), text.to_owned()).as_deref() != Some(text) {
             progress(&format!("{subject}: {text}"));

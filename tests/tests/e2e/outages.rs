@@ -78,6 +78,30 @@ fn a_silent_host_is_unknown_and_not_drained() {
 }
 
 #[test]
+fn commands_that_wait_carry_on_after_a_restart_of_the_api_server() {
+    let site = Site::new();
+    let [_, _] = site.join_all([1, 2]);
+    let job = site.start_job("n1");
+    let watch = site.kube().spawn("slurm-node-agent members --watch");
+    let drains = ["n1 --requester one", "'n[1-2]' --requester both"]
+        .map(|whom| site.kube().spawn(format!("slurm-node-agent drain {whom} --reason fan --wait")));
+    drains.iter().for_each(|drain| _ = wait_for_progress(drain, &format!("job {}", job.id())));
+
+    site.kube().sh("systemctl kill --signal KILL kube-apiserver; systemctl stop kube-apiserver");
+    drains.iter().chain([&watch]).for_each(|command| _ = wait_for_progress(command, "(trying again)"));
+    site.restart_api_server();
+    job.finish();
+    for drain in drains.map(sna_tests::Running::finish) {
+        assert!(drain.success() && !drain.stderr.contains("too old"), "{drain}");
+        assert_has(&drain.stdout, &["n1 is drained."]);
+        assert_has(&drain.stderr, &["Kubernetes: connected again"]);
+    }
+    sna_tests::wait_for("the watch to show it", || {
+        watch.stdout().contains(" n1 Drained").then_some(()).ok_or_else(|| watch.stdout())
+    });
+}
+
+#[test]
 fn with_kubernetes_down_a_host_boots_into_slurm_drains_and_leaves() {
     let site = Site::new();
     let host = site.prepare(1);

@@ -13,6 +13,7 @@ use sna_api::NodeSetMember;
 use sna_api::watch::{SHORT_PAUSES, with_pauses};
 
 use super::members;
+use crate::output::StatusLines;
 
 /// A little longer than the API server is asked to keep a watch.
 const WATCH_DEADLINE: Duration = Duration::from_secs(300);
@@ -40,6 +41,19 @@ pub fn of(
         .map(Ok)
         .chain(listed(Config::default()))
         .boxed()
+}
+
+/// Says when a watch fails, and when it works again.
+pub fn show_contact(lines: &mut StatusLines, event: &watcher::Result<Event<NodeSetMember>>) {
+    const SUBJECT: &str = "Kubernetes";
+    match event {
+        // The API server only asks for a new list.
+        Err(watcher::Error::WatchError(status)) if status.code == 410 => {}
+        Err(error) => lines.show(SUBJECT, &format!("{} (trying again)", sna_api::client::root_cause(error))),
+        Ok(Event::Init) => {}
+        Ok(_) if lines.has_shown(SUBJECT) => lines.show(SUBJECT, "connected again"),
+        Ok(_) => {}
+    }
 }
 
 fn version(member: &NodeSetMember) -> Option<u64> {

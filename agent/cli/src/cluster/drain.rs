@@ -95,6 +95,9 @@ pub async fn wait_until_open(
                 some_held.set(true);
                 WaitState::Done(held)
             }
+            (Some(ready), _) if is_true(ready) => WaitState::Waiting(wait::UNCONFIRMED.to_owned()),
+            // The jobs in the status are those that the drain waited for.
+            _ if member.current(Ready).is_none() => WaitState::Waiting(wait::UNANSWERED.to_owned()),
             _ => WaitState::Waiting(wait::describe(member)),
         })
     };

@@ -220,6 +220,7 @@ async fn watch(client: &Client, args: &MembersArgs, listed: &[NodeSetMember]) ->
         output::line(&format!("{} {name} {text}", sna_api::format_time(sna_api::now())))
     };
     while let Some(event) = events.next().await {
+        super::changes::show_contact(&mut errors, &event);
         let gone = match event {
             Ok(watcher::Event::Apply(member) | watcher::Event::InitApply(member)) => {
                 let (name, text) = (member.name_any(), news(&member));
@@ -238,10 +239,7 @@ async fn watch(client: &Client, args: &MembersArgs, listed: &[NodeSetMember]) ->
             }
             Ok(watcher::Event::InitDone) => std::mem::take(&mut unseen).into_keys().collect(),
             Ok(watcher::Event::Delete(member)) => vec![member.name_any()],
-            Err(error) => {
-                errors.show("Kubernetes", &sna_api::client::root_cause(&error));
-                continue;
-            }
+            Err(_) => continue,
         };
         gone.iter().filter(|name| shown.remove(*name).is_some()).for_each(|name| say(name, "is gone"));
     }

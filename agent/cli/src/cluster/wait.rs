@@ -45,6 +45,7 @@ async fn confirm_removal(client: &Client, node: &str) -> anyhow::Result<()> {
 }
 
 pub const UNANSWERED: &str = "waiting for its agent";
+pub const UNCONFIRMED: &str = "waiting for the controller to see the change in Slurm";
 const SILENT: &str = "its agent is silent (it has stopped sending heartbeats), and will act once it is back";
 
 /// For a member whose agent is silent.
@@ -92,10 +93,13 @@ async fn until_done(
         let (mut gone, mut changed) = (Vec::new(), Vec::new());
         let event = tokio::time::timeout(Duration::from_secs(5), events.next()).await;
         let is_quiet = event.is_err();
+        if let Ok(Some(event)) = &event {
+            super::changes::show_contact(&mut changes, event);
+        }
         match event {
             // A Lease that comes back to life changes no member.
             Err(_) | Ok(None) => changed.extend(pending.keys().cloned()),
-            Ok(Some(Err(error))) => changes.show("Kubernetes", &sna_api::client::root_cause(&error)),
+            Ok(Some(Err(_))) => {}
             Ok(Some(Ok(watcher::Event::Init))) => listed.clear(),
             Ok(Some(Ok(watcher::Event::InitDone))) => {
                 gone.extend(pending.keys().filter(|name| !listed.contains(*name)).cloned())
@@ -131,8 +135,9 @@ async fn until_done(
                     output::line(&format!("{name} {outcome}"));
                     pending.remove(&name);
                 }
-                // Every change of a spec goes unanswered for a moment.
-                Some(WaitState::Waiting(cause)) if cause == UNANSWERED && !is_quiet => {}
+                // Every change of a spec goes unanswered, and then unconfirmed, for a moment.
+                Some(WaitState::Waiting(cause))
+                    if [UNANSWERED, UNCONFIRMED].contains(&&*cause) && !is_quiet => {}
                 Some(WaitState::Waiting(cause)) => changes.show(&name, &cause),
                 None => {}
             }

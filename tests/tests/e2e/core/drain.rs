@@ -20,7 +20,11 @@ pub fn the_job_finishes_and_only_then_is_the_member_drained(site: &Site) {
     assert_eq!(site.member(name)["status"]["phase"], "Drained");
     assert_eq!(next.state(), "PENDING");
 
-    assert_eq!(site.cli(&format!("resume {name} --wait")), format!("{name} takes jobs."));
+    let resumed = site.cli(&format!("resume {name} --wait 2>&1"));
+    assert!(
+        resumed.ends_with(&format!("{name} takes jobs.")) && !resumed.contains("The node takes jobs"),
+        "{resumed}"
+    );
     next.finish();
 }
 

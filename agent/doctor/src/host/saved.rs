@@ -28,7 +28,9 @@ impl SavedHost {
     pub fn read(results: &mut Verdicts) -> Self {
         let store = StateStore::system();
         let credentials = store.credentials();
-        let pool_config = store.pool_config().and_then(|found| found.context("one of its files is missing"));
+        let pool_config = store
+            .pool_config()
+            .and_then(|found| found.context("bundle.json, slurm.key or slurm.jwt is missing"));
         let pool_config = pool_config.map_err(|error| format!("{error:#}"));
         let (node, host, verdict) = match store.state() {
             Ok(Some(state)) => {

@@ -99,8 +99,15 @@ impl StateStore {
     }
 
     pub fn credentials(&self) -> anyhow::Result<Credentials> {
-        self.open(Folder::credentials)?
-            .with_context(|| format!("{}/{LOGIN} is missing", self.main.0.display()))
+        self.open(Folder::credentials)?.with_context(|| {
+            let missing = format!("{}/{LOGIN} is missing", self.main.0.display());
+            match self.spare.credentials() {
+                Ok(Some(_)) => {
+                    format!("{missing}. If that is a mistake, copy it back from {}", self.spare.0.display())
+                }
+                _ => missing,
+            }
+        })
     }
 
     pub async fn connect(&self) -> anyhow::Result<kube::Client> {
@@ -262,8 +269,11 @@ mod tests {
                 assert_eq!(place.read(name).unwrap().unwrap(), whole);
             }
         }
+        let advice = || store.credentials().map(drop).unwrap_err().to_string();
+        store.main.remove(LOGIN).unwrap();
+        assert!(advice().ends_with(&format!("copy it back from {}/spare", folder.path().display())));
         store.erase().unwrap();
-        assert!(!folder.path().exists());
+        assert!(!folder.path().exists() && advice().ends_with("kubeconfig is missing"));
     }
 
     #[test]

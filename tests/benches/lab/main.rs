@@ -16,6 +16,7 @@ mod profile;
 mod rollout;
 mod scale;
 mod scheduler;
+mod speed;
 mod swarm;
 mod xid;
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use sna_tests::Lab;
 
 use crate::probes::{CONTROLLER, Metrics, cpu_seconds, now};
+use crate::speed::SpeedProbe;
 
 /// Rarer requests are only counted in the total.
 const LEAST_FOR_A_HOST: f64 = 0.05;
@@ -13,6 +14,7 @@ pub struct Profile {
     time: f64,
     cpu: [(&'static str, f64); 7],
     requests: BTreeMap<String, f64>,
+    speed: SpeedProbe,
 }
 
 fn label<'a>(series: &'a str, name: &str) -> &'a str {
@@ -46,7 +48,7 @@ impl Profile {
                 *requests.entry(format!("{}{refused}", kind.trim_end_matches('/'))).or_default() += count;
             }
         }
-        Self { time: now(), cpu, requests }
+        Self { time: now(), cpu, requests, speed: SpeedProbe::start() }
     }
 
     pub fn print(self, lab: &Lab, what: &str, hosts: usize) {
@@ -57,6 +59,7 @@ impl Profile {
             .zip(after.cpu)
             .map(|((name, before), (_, cpu))| format!("{name} {:.1}", cpu - before));
         println!("       {what}, CPU seconds in {seconds:.0} s: {}", used.collect::<Vec<_>>().join(", "));
+        println!("       {what}, a fixed loop took {:.2} ms", self.speed.millis());
         let each = |(kind, count): (String, f64)| {
             let count = (count - self.requests.get(&kind).unwrap_or(&0.0)) / hosts as f64;
             (kind, count)

@@ -148,7 +148,9 @@ fn idle(lab: &Lab, hosts: usize) -> IdleCost {
 
 fn burst(lab: &Lab, kube: &Host, hosts: usize) -> bool {
     let count = hosts.min(1000);
+    let profile = Profile::begin(lab);
     let baseline = number(kube, format!("{SWARM} bare-writes {count} s1"));
+    profile.print(lab, "the bare writes and their set-up", count);
     let (profile, began) = (Profile::begin(lab), now());
     kube.sh(format!("slurm-node-agent drain 's[1-{count}]' --reason burst --wait >/dev/null 2>&1"));
     let took = now() - began;

@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use backon::{BackoffBuilder, ExponentialBuilder};
+use backon::BackoffBuilder;
+use sna_api::watch::pauses;
 
 /// Capped and jittered, so that a fleet does not return all at once.
 pub fn retry_pauses(longest: Duration) -> impl Iterator<Item = Duration> {
-    let builder =
-        ExponentialBuilder::new().with_min_delay(Duration::from_millis(250)).with_max_delay(longest);
-    builder.with_jitter().without_max_times().build()
+    pauses(Duration::from_millis(250), longest).build()
 }
 
 pub fn backoff() -> impl Iterator<Item = Duration> {

@@ -20,11 +20,9 @@ pub fn the_job_finishes_and_only_then_is_the_member_drained(site: &Site) {
     assert_eq!(site.member(name)["status"]["phase"], "Drained");
     assert_eq!(next.state(), "PENDING");
 
-    let resumed = site.cli(&format!("resume {name} --wait 2>&1"));
-    assert!(
-        resumed.ends_with(&format!("{name} takes jobs.")) && !resumed.contains("The node takes jobs"),
-        "{resumed}"
-    );
+    let resumed = site.kube().try_sh(format!("slurm-node-agent resume {name} --wait"));
+    assert!(resumed.success() && !resumed.stderr.contains("The node takes jobs"), "{resumed}");
+    assert_eq!(resumed.stdout.trim(), format!("{name} takes jobs."));
     next.finish();
 }
 

@@ -54,7 +54,8 @@ impl CpuIdentity {
             _ => (None, None),
         };
         let flags = get("flags").or(get("Features")).or(get("cpu")).unwrap_or_default();
-        let has = |set: &&str| flags.split_whitespace().any(|flag| flag == *set);
+        let flags: Vec<&str> = flags.split_ascii_whitespace().collect();
+        let has = |set: &&str| flags.contains(set);
         Self {
             model: name.unwrap_or_default().split_whitespace().collect::<Vec<_>>().join(" "),
             vendor,

@@ -76,7 +76,8 @@ pub struct MemberSpec {
 
     /// Requests to drain, by requester. The node stays drained while any is present.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(extend("maxProperties" = 16, "x-kubernetes-validations" = [{
+    // Server-side apply leaves a null where it removes the last request, and only a default makes that valid.
+    #[schemars(extend("default" = {}, "maxProperties" = 16, "x-kubernetes-validations" = [{
         "rule": "self.all(key, key.matches('^[A-Za-z0-9][A-Za-z0-9._/-]{0,62}$'))",
         "message": "a requester is at most 63 letters, digits and . _ / -",
     }]))]

@@ -287,6 +287,7 @@ spec:
                       pattern: ^[^\x00-\x1f\x7f]*$
                       type: string
                   type: object
+                default: {}
                 description: Requests to drain, by requester. The node stays drained while any is present.
                 maxProperties: 16
                 type: object

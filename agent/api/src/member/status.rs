@@ -87,6 +87,9 @@ impl<'de> Deserialize<'de> for MemberStatus {
 }
 
 impl MemberStatus {
+    /// The fields that the host writes.
+    pub const HOST_PARTS: [&str; 6] = ["phase", "conditions", "holds", "hardware", "network", "agent"];
+
     fn distrust(&mut self, part: &str) {
         self.phase = Some(Phase::Unknown);
         // What the controller says of a silent host stays, or it would say it again and again.

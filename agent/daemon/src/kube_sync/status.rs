@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use json_patch::jsonptr::PointerBuf;
+use json_patch::{AddOperation, PatchOperation, RemoveOperation};
 use kube::api::{Patch, PatchParams};
-use kube::{Api, Client, Resource};
+use kube::{Api, Client};
 use serde_json::json;
 use sna_api::client::{KubeError, call};
 use sna_api::member::{AGENT_SILENT, MemberStatus, REMOVING};
@@ -90,10 +92,50 @@ impl KubeSync {
         if matches!(reason, Some(AGENT_SILENT | REMOVING)) {
             self.beat(client).await?;
         }
-        let (version, kind) = (NodeSetMember::api_version(&()), NodeSetMember::kind(&()));
-        let patch = Patch::Apply(json!({"apiVersion": version, "kind": kind, "status": status}));
+        let patch = match member.status {
+            Some(_) => Patch::Json(replacing(&status)),
+            None => Patch::Merge(json!({"status": status})),
+        };
         let members = Api::<NodeSetMember>::default_namespaced(client.clone());
-        let params = PatchParams::apply(PRODUCT).force();
+        let params = PatchParams { field_manager: Some(PRODUCT.to_owned()), ..PatchParams::default() };
+        // Older CRDs must refuse a field that they do not know, and not drop it.
+        let params = params.validation_strict();
         call(members.patch_status(self.node.as_str(), &params, &patch)).await.map(Some)
+    }
+}
+
+/// Replaces the host's parts, and leaves the controller's. Server-side apply would do the same, but makes the
+/// API server keep managedFields, which doubles its work for every write to the member.
+fn replacing(status: &MemberStatus) -> json_patch::Patch {
+    let (status, mut operations) = (json!(status), Vec::new());
+    for part in MemberStatus::HOST_PARTS {
+        let (path, value) = (PointerBuf::from_tokens(["status", part]), status.get(part));
+        // Only what exists can be removed.
+        let add = AddOperation { path: path.clone(), value: value.cloned().unwrap_or_default() };
+        operations.push(PatchOperation::Add(add));
+        operations.extend(value.is_none().then_some(PatchOperation::Remove(RemoveOperation { path })));
+    }
+    json_patch::Patch(operations)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_write_replaces_every_part_but_the_controllers() {
+        let schema = json!(schemars::schema_for!(MemberStatus));
+        let parts = schema["properties"].as_object().unwrap().keys();
+        let old: serde_json::Map<_, _> = parts.map(|part| (part.clone(), json!({"old": true}))).collect();
+        let mut member = json!({"status": old});
+        let patch = replacing(&MemberStatus { phase: Some(Phase::Ready), ..MemberStatus::default() });
+        // The second time, what is to be removed is gone already.
+        for _ in 0..2 {
+            json_patch::patch(&mut member, &patch).unwrap();
+            assert_eq!(
+                member["status"],
+                json!({"phase": "Ready", "slurm": {"old": true}, "bmc": {"old": true}})
+            );
+        }
     }
 }

@@ -32,6 +32,7 @@ mod kubelet;
 mod lab;
 mod listing;
 mod login;
+mod mirror;
 mod modes;
 mod outages;
 mod overlay;

@@ -9,19 +9,19 @@ use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::{Namespace, ObjectReference};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use kube::api::{ObjectMeta, Patch, PatchParams};
+use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
 use kube::runtime::reflector::{ObjectRef, Store};
 use kube::{Api, Client, CustomResourceExt, Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 use sna_api::bundle::RestRoute;
 use sna_api::client::{KubeError, call, call_opt};
 use sna_api::events::{self, Event};
 use sna_api::{Bundle, HostHistory, HostPool, NodeSetMember};
 use sna_plan::fleet::JobsEnd;
 use sna_slurm::Rest;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, broadcast, watch};
 
 use crate::shared::election::{Leadership, Replica};
 use crate::shared::heartbeats::Heartbeats;
@@ -30,6 +30,8 @@ use crate::shared::node_samples::NodeSamples;
 
 /// How many members one task writes to at a time.
 pub const PARALLEL_WRITES: usize = 16;
+/// For more members than this, one read of all nodes is the cheaper way.
+const MAX_UNCONFIRMED: usize = 1024;
 
 pub trait NamespacedObject:
     Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + Debug + DeserializeOwned
@@ -63,8 +65,8 @@ pub struct Context {
     pub node_samples: NodeSamples,
     /// Asks the mirror to read Slurm now.
     pub mirror_stale: watch::Sender<()>,
-    /// The same for a drain, which someone may be waiting for. It also shortens slurmrestd's rest.
-    pub drain_unconfirmed: watch::Sender<()>,
+    /// The members that have made the mirror stale. It reads some of them ahead of the rest.
+    pub unconfirmed: broadcast::Sender<String>,
     /// Asks for another look at the budget and at standby.
     pub fleet_stale: Notify,
     /// Asks for another look at the hosts' rights.
@@ -165,7 +167,7 @@ impl Context {
             polls: watch::Sender::default(),
             jobs_end: watch::Sender::default(),
             mirror_stale: watch::Sender::default(),
-            drain_unconfirmed: watch::Sender::default(),
+            unconfirmed: broadcast::Sender::new(MAX_UNCONFIRMED),
             fleet_stale: Notify::new(),
             accounts_stale: Notify::new(),
             host_group: watch::Sender::default(),
@@ -209,6 +211,16 @@ impl Context {
             fields.extend(kind.map(|(key, value)| (key.to_owned(), value.into())));
         }
         call_opt(self.api().patch_status(&object.name_any(), params, &Patch::Apply(fields))).await
+    }
+
+    /// Creates a member without managedFields, which would double the API server's work for every write to it.
+    /// The server keeps none for an object that has none, until someone uses server-side apply on it.
+    pub async fn create_member(&self, member: &NodeSetMember) -> Result<NodeSetMember, KubeError> {
+        let created = call(self.api().create(&PostParams::default(), member)).await?;
+        // Whoever has written to it since keeps their fields.
+        let metadata = json!({"resourceVersion": created.resource_version(), "managedFields": [{}]});
+        let cleared = self.patch(&created, json!({"metadata": metadata})).await;
+        Ok(cleared.ok().flatten().unwrap_or(created))
     }
 
     pub fn pool(&self, name: &str) -> Option<Arc<PoolConnection>> {

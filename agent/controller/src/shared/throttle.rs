@@ -1,4 +1,4 @@
-//! Keeps the reading of long lists to a tenth of slurmrestd's time. The mirror takes more to confirm a drain.
+//! Keeps the reading of long lists to a tenth of slurmrestd's time.
 
 use std::time::Duration;
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::ResourceExt;
-use kube::api::{Patch, PatchParams, PostParams};
+use kube::api::{Patch, PatchParams};
 use serde_json::json;
 use sna_api::NodeSetMember;
 use sna_api::client::call;
@@ -44,7 +44,7 @@ pub async fn restore_or_revoke(context: &Context, name: &str, node: &str, pool: 
         None if crd_is_new => {
             let mut member = NodeSetMember::new(node, MemberSpec { node_set: pool.to_owned(), ..spec });
             member.metadata.labels = Some(labels);
-            let member = call(members.create(&PostParams::default(), &member)).await?;
+            let member = context.create_member(&member).await?;
             let text = "The member was deleted with its CRD, and has been restored now that the CRD is back.";
             context.publish_event(&member, Event::normal("Restored", text)).await;
             member

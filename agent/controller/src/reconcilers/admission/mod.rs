@@ -297,7 +297,7 @@ async fn grant(
             let member = requester.bind_member(context, member).await?;
             identity::set_joined(context, &member, true).await.map(|()| member)?
         }
-        None => call(context.api().create(&PostParams::default(), &requester.new_member(node, pool))).await?,
+        None => context.create_member(&requester.new_member(node, pool)).await?,
     };
     let is_marked = member.annotations().contains_key(NO_ROUTE_TO_PODS_ANNOTATION);
     if request.spec.reaches_pods == Some(is_marked) {

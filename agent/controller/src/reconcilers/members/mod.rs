@@ -87,9 +87,7 @@ async fn reconcile(
     }
     if !member.is_login() && mirror_lags(member) {
         context.mirror_stale.send_replace(());
-        if member.phase() == Phase::Drained {
-            context.drain_unconfirmed.send_replace(());
-        }
+        let _ = context.unconfirmed.send(node);
     }
     // Slurm being away must not keep a silent host from being reported.
     let (held, heard) =

@@ -1,5 +1,7 @@
 //! Copies Slurm's view into each member's `status.slurm`, from one bulk read per cluster.
 
+mod confirm;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +16,7 @@ use sna_plan::health::FailedLaunches;
 use sna_plan::{Phase, one_line};
 use sna_slurm::{Job, Node, Rest, hostlist};
 use tokio::task::{AbortHandle, JoinSet};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 
 use crate::shared::context::{ClusterKey, ClusterSummary, Context, PARALLEL_WRITES};
 use crate::shared::election::Leadership;
@@ -25,8 +27,6 @@ const INTERVAL: Duration = Duration::from_secs(2);
 const INTERVAL_WITHOUT_MEMBERS: Duration = Duration::from_secs(10);
 /// A restart of slurmctld should not rewrite every member twice.
 const UNKNOWN_AFTER: Duration = Duration::from_secs(30);
-/// How many times shorter the pause between two reads is, while a drain waits to be confirmed.
-const HURRY: u32 = 4;
 const MAX_LISTED_JOBS: usize = 10;
 
 /// Keeps one task for each cluster that is led, so that a dead one delays no other.
@@ -52,12 +52,11 @@ pub async fn run(context: &Arc<Context>) {
 }
 
 async fn follow(context: Arc<Context>, cluster: ClusterKey) {
-    let (mut stale, mut drains) = (context.mirror_stale.subscribe(), context.drain_unconfirmed.subscribe());
+    let (mut stale, mut unconfirmed) = (context.mirror_stale.subscribe(), context.unconfirmed.subscribe());
     let (mut last_answer, mut throttle) = (Instant::now(), Throttle::default());
     let mut launches = LaunchWatch::default();
     loop {
         stale.mark_unchanged();
-        drains.mark_unchanged();
         let led = context.led();
         let mut connections = context.pools.borrow().clone();
         connections
@@ -117,8 +116,7 @@ async fn follow(context: Arc<Context>, cluster: ClusterKey) {
         let interval = if members.is_empty() && bulk.is_ok() { INTERVAL_WITHOUT_MEMBERS } else { INTERVAL };
         // Or every member that changes during the pause would be in memory twice.
         drop((members, bulk));
-        sleep_until(read_at + pause / HURRY).await;
-        let _ = tokio::time::timeout_at(read_at + pause, drains.changed()).await;
+        confirm::until(&context, &cluster, &mut unconfirmed, read_at + pause).await;
         let _ = tokio::time::timeout_at(read_at + interval, stale.changed()).await;
     }
 }
@@ -237,14 +235,18 @@ async fn write(
         .iter()
         .filter_map(|member| {
             let fresh = mirror(&member.name_any());
-            (member.mirror() != Some(&fresh)).then(|| (member.clone(), json!({"status": {"slurm": fresh}})))
+            (member.mirror() != Some(&fresh)).then(|| (member.clone(), fresh))
         })
         .collect();
-    let write = |(member, patch): (Arc<NodeSetMember>, _)| async move {
-        let written = led.run_for_pool(member.pool(), context.patch_status(&*member, patch)).await;
-        if let Some(Err(error)) = written {
-            tracing::warn!(node = member.name_any(), %error, "Cannot write the member's status.slurm.");
-        }
+    let write = |(member, fresh): (Arc<NodeSetMember>, _)| async move {
+        write_one(context, led, &member, fresh).await;
     };
     futures::stream::iter(changed).for_each_concurrent(PARALLEL_WRITES, write).await;
+}
+
+async fn write_one(context: &Context, led: &Leadership, member: &NodeSetMember, mirror: SlurmMirror) {
+    let patch = context.patch_status(member, json!({"status": {"slurm": mirror}}));
+    if let Some(Err(error)) = led.run_for_pool(member.pool(), patch).await {
+        tracing::warn!(node = member.name_any(), %error, "Cannot write the member's status.slurm.");
+    }
 }

@@ -125,13 +125,16 @@ fn idle(lab: &Lab, hosts: usize) -> IdleCost {
             own.sum(&["slurm_read_seconds_count"]),
             own.sum(&["slurm_read_seconds_sum"]),
             api.sum(&["authorization_duration_seconds_sum"]),
+            api.sum(&["authorization_duration_seconds_bucket", "le=\"0.001\""]),
+            api.sum(&["authorization_duration_seconds_count"]),
+            api.sum(&["go_gc_duration_seconds_count"]),
         ]
     };
     let (profile, before) = (Profile::begin(lab), read());
     sleep(IDLE);
     let after = read();
     profile.print(lab, "at rest", hosts);
-    let [_, controller, kubernetes, slurm, requests, reads, reading, authorizing] =
+    let [_, controller, kubernetes, slurm, requests, reads, reading, authorizing, quick, timed, collections] =
         std::array::from_fn(|index| (after[index] - before[index]) / (after[0] - before[0]));
     println!(
         "       {hosts} idle hosts: {requests:.0} requests a second; cores: {controller:.3} for the controller, \
@@ -141,6 +144,13 @@ fn idle(lab: &Lab, hosts: usize) -> IdleCost {
         reading / reads,
         memory(&kube, CONTROLLER, "VmRSS") * 1024.0 / 1e6,
         1000.0 * authorizing / requests,
+    );
+    let seconds = after[0] - before[0];
+    println!(
+        "       {hosts} idle hosts: {:.0} of {:.0} authorizations took over 1 ms; the API server collected garbage {:.0} times",
+        (timed - quick) * seconds,
+        timed * seconds,
+        collections * seconds,
     );
     assert!(authorizing > 0.0, "the API server's metrics show no time for authorization");
     IdleCost { cores: controller, requests, authorization_seconds: authorizing / requests }

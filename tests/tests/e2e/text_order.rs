@@ -66,13 +66,13 @@ fn an_agents_ordinary_life_is_traced() {
     let mut functions = BTreeSet::from_iter(join_and_work(&site, &cpu_host, "cpu"));
     functions.extend(join_and_work(&site, &gpu_host, "gpu"));
 
-    // They rest until the checks have run again, and the watches have had their bookmarks.
+    // They rest until what an agent does every five minutes has run too.
     let earlier = requests_of_n1(&site).len();
-    wait_for_within(Duration::from_secs(200), "four heartbeats", || {
+    wait_for_within(Duration::from_secs(480), "twelve heartbeats", || {
         gpu_host.try_sh("slurm-node-agent status; curl -s 127.0.0.1:9817/{metrics,healthz,readyz}; sleep 5");
         let asked = requests_of_n1(&site).split_off(earlier);
         let beats = asked.iter().filter(|it| it.verb == "patch" && it.path.contains("/leases/")).count();
-        if beats >= 4 { Ok(()) } else { Err(beats.to_string()) }
+        if beats >= 12 { Ok(()) } else { Err(beats.to_string()) }
     });
     functions.extend([&gpu_host, &cpu_host].into_iter().flat_map(functions_run));
 

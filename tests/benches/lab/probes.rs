@@ -59,7 +59,7 @@ impl Metrics {
     pub fn of_api_server(kube: &Host) -> Option<Self> {
         let output = kube.try_sh(
             "set -o pipefail; curl -sfm 20 --cacert /lab/ca.crt -H @/lab/admin.header https://10.77.0.1:6443/metrics |
-            grep -E '^(apiserver_request_total|authorization_attempts_total|authorization_duration_seconds_sum)'",
+            grep -E '^(apiserver_request_total|authorization_|go_gc_duration_seconds_count)'",
         );
         output.success().then_some(Self(output.stdout))
     }

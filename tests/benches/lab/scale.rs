@@ -16,6 +16,9 @@ const MOST_TO_SHAKE: usize = 5000;
 const SAMPLE: Duration = Duration::from_secs(5);
 const PATIENCE: Duration = Duration::from_secs(600);
 const LIMIT_KIB: f64 = 150e6 / 1024.0;
+/// Of the API server's histogram of authorization times. Each bucket ends at twice the one before.
+const FIRST_BUCKET: f64 = 0.001;
+const BUCKETS: i32 = 15;
 
 struct Cost {
     hosts: f64,
@@ -112,6 +115,18 @@ struct IdleCost {
     authorization_seconds: f64,
 }
 
+fn authorizations_over(api: &Metrics, seconds: f64) -> f64 {
+    let within = api.sum(&["authorization_duration_seconds_bucket", &format!("le=\"{seconds}\"")]);
+    api.sum(&["authorization_duration_seconds_count"]) - within
+}
+
+/// Counts each that missed the first bucket at the lower end of its own.
+fn least_time_of_slow_authorizations(api: &Metrics) -> f64 {
+    let bounds = (1..BUCKETS).map(|bucket| FIRST_BUCKET * 2_f64.powi(bucket));
+    let beyond: f64 = bounds.map(|bound| authorizations_over(api, bound) * bound / 2.0).sum();
+    authorizations_over(api, FIRST_BUCKET) * FIRST_BUCKET + beyond
+}
+
 fn idle(lab: &Lab, hosts: usize) -> IdleCost {
     let (kube, ctl) = (lab.kube(), lab.ctl());
     let read = || {
@@ -125,8 +140,8 @@ fn idle(lab: &Lab, hosts: usize) -> IdleCost {
             own.sum(&["slurm_read_seconds_count"]),
             own.sum(&["slurm_read_seconds_sum"]),
             api.sum(&["authorization_duration_seconds_sum"]),
-            api.sum(&["authorization_duration_seconds_bucket", "le=\"0.001\""]),
-            api.sum(&["authorization_duration_seconds_count"]),
+            authorizations_over(&api, FIRST_BUCKET),
+            least_time_of_slow_authorizations(&api),
             api.sum(&["go_gc_duration_seconds_count"]),
         ]
     };
@@ -134,7 +149,7 @@ fn idle(lab: &Lab, hosts: usize) -> IdleCost {
     sleep(IDLE);
     let after = read();
     profile.print(lab, "at rest", hosts);
-    let [_, controller, kubernetes, slurm, requests, reads, reading, authorizing, quick, timed, collections] =
+    let [_, controller, kubernetes, slurm, requests, reads, reading, authorizing, slow, waiting, collections] =
         std::array::from_fn(|index| (after[index] - before[index]) / (after[0] - before[0]));
     println!(
         "       {hosts} idle hosts: {requests:.0} requests a second; cores: {controller:.3} for the controller, \
@@ -147,9 +162,11 @@ fn idle(lab: &Lab, hosts: usize) -> IdleCost {
     );
     let seconds = after[0] - before[0];
     println!(
-        "       {hosts} idle hosts: {:.0} of {:.0} authorizations took over 1 ms; the API server collected garbage {:.0} times",
-        (timed - quick) * seconds,
-        timed * seconds,
+        "       {hosts} idle hosts: {:.0} of {:.0} authorizations took over 1 ms, and at least {:.0}% of the time of all; \
+         the API server collected garbage {:.0} times",
+        slow * seconds,
+        requests * seconds,
+        100.0 * waiting / authorizing,
         collections * seconds,
     );
     assert!(authorizing > 0.0, "the API server's metrics show no time for authorization");

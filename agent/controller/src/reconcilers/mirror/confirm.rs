@@ -9,6 +9,7 @@ use sna_plan::{Phase, is_own_reason};
 use tokio::sync::broadcast::Receiver;
 use tokio::time::{Instant, sleep_until};
 
+use super::write;
 use crate::shared::context::{ClusterKey, Context, PARALLEL_WRITES};
 
 /// The agent reports a drain or a resume that `mirror` does not show.
@@ -43,8 +44,9 @@ async fn confirm(context: &Context, cluster: &ClusterKey, name: String) -> Optio
     let (old, fresh) = (member.mirror()?, node.mirror());
     let fresh = SlurmMirror { failed_launches: old.failed_launches, jobs_waiting: old.jobs_waiting, ..fresh };
     let record = node.record();
-    if !lags(&member, &fresh) && !(record.busy && record.takes_no_job()) {
-        super::write_one(context, &led, &member, fresh).await;
+    let lists_jobs = record.busy && record.takes_no_job();
+    if !lags(&member, &fresh) && !lists_jobs {
+        write::one(context, &led, &member, fresh).await;
     }
     Some(())
 }

@@ -1,14 +1,13 @@
 //! Copies Slurm's view into each member's `status.slurm`, from one bulk read per cluster.
 
 mod confirm;
+mod write;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
 use kube::ResourceExt;
-use serde_json::json;
 use sna_api::NodeSetMember;
 use sna_api::member::{RecordPresence, SlurmMirror};
 use sna_plan::fleet::JobsEnd;
@@ -18,8 +17,7 @@ use sna_slurm::{Job, Node, Rest, hostlist};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::Instant;
 
-use crate::shared::context::{ClusterKey, ClusterSummary, Context, PARALLEL_WRITES};
-use crate::shared::election::Leadership;
+use crate::shared::context::{ClusterKey, ClusterSummary, Context};
 use crate::shared::launches::LaunchWatch;
 use crate::shared::throttle::Throttle;
 
@@ -105,10 +103,10 @@ async fn follow(context: Arc<Context>, cluster: ClusterKey) {
         match &bulk {
             Ok(bulk) => {
                 last_answer = Instant::now();
-                write(&context, &led, &members, |name| bulk.mirror(name)).await;
+                write::changed(&context, &led, &members, |name| bulk.mirror(name)).await;
             }
             Err(_) if last_answer.elapsed() > UNKNOWN_AFTER => {
-                write(&context, &led, &members, |_| SlurmMirror::default()).await
+                write::changed(&context, &led, &members, |_| SlurmMirror::default()).await
             }
             Err(_) => {}
         }
@@ -222,31 +220,5 @@ impl BulkRead {
             jobs_waiting: self.jobs_waiting.get(name).copied(),
             ..node.mirror()
         }
-    }
-}
-
-async fn write(
-    context: &Context,
-    led: &Leadership,
-    members: &[Arc<NodeSetMember>],
-    mirror: impl Fn(&str) -> SlurmMirror,
-) {
-    let changed: Vec<_> = members
-        .iter()
-        .filter_map(|member| {
-            let fresh = mirror(&member.name_any());
-            (member.mirror() != Some(&fresh)).then(|| (member.clone(), fresh))
-        })
-        .collect();
-    let write = |(member, fresh): (Arc<NodeSetMember>, _)| async move {
-        write_one(context, led, &member, fresh).await;
-    };
-    futures::stream::iter(changed).for_each_concurrent(PARALLEL_WRITES, write).await;
-}
-
-async fn write_one(context: &Context, led: &Leadership, member: &NodeSetMember, mirror: SlurmMirror) {
-    let patch = context.patch_status(member, json!({"status": {"slurm": mirror}}));
-    if let Some(Err(error)) = led.run_for_pool(member.pool(), patch).await {
-        tracing::warn!(node = member.name_any(), %error, "Cannot write the member's status.slurm.");
     }
 }

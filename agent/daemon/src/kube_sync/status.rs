@@ -13,9 +13,10 @@ use sna_api::names::PRODUCT;
 use sna_api::{NodeSetMember, conditions};
 use sna_plan::ConditionType::Ready;
 use sna_plan::Phase;
+use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::state::{KubeSync, StatusUpdate};
+use super::state::{KubeCache, KubeSync, StatusUpdate};
 use crate::retry::backoff;
 
 /// For the daemon to look at Slurm again, once Kubernetes is back.
@@ -26,20 +27,8 @@ impl KubeSync {
     /// `account` is the uid of the client's ServiceAccount. `is_back` says that an outage has just ended.
     pub async fn keep_status(&self, client: &Client, account: Option<&String>, is_back: bool) {
         let (mut outgoing, mut cluster) = (self.outgoing.clone(), self.cluster.subscribe());
-        // The waiting status may tell of the outage, and every host would write it only to take it back.
         if is_back {
-            outgoing.mark_unchanged();
-            let is_crowded = cluster.borrow().fleet_heartbeat().is_some();
-            // The daemon looks at Slurm again once it hears of its member, which a busy server may put off.
-            let _ = cluster.wait_for(|cluster| cluster.member_is_watched).await;
-            let is_known = |update: &Option<StatusUpdate>| {
-                update.as_ref().is_some_and(|it| it.status.phase != Some(Phase::Unknown))
-            };
-            if is_crowded && !is_known(&outgoing.borrow()) {
-                let _ = timeout(TO_CATCH_UP_IN_A_CROWD, outgoing.wait_for(is_known)).await;
-            } else {
-                let _ = timeout(TO_CATCH_UP, outgoing.changed()).await;
-            }
+            catch_up(&mut outgoing, &mut cluster).await;
         }
         let mut retries = backoff();
         // The version that our last write replaced, with that write's outcome: the watch lags.
@@ -104,6 +93,27 @@ impl KubeSync {
     }
 }
 
+/// The waiting status may tell of the outage, and every host would write it only to take it back.
+async fn catch_up(
+    outgoing: &mut watch::Receiver<Option<StatusUpdate>>,
+    cluster: &mut watch::Receiver<KubeCache>,
+) {
+    outgoing.mark_unchanged();
+    let is_crowded = cluster.borrow().fleet_heartbeat().is_some();
+    // The daemon looks at Slurm again once it hears of its member, which a busy server may put off.
+    let _ = cluster.wait_for(|cluster| cluster.member_is_watched).await;
+    let is_known = |update: &Option<StatusUpdate>| {
+        update.as_ref().is_some_and(|it| it.status.phase != Some(Phase::Unknown))
+    };
+    if is_known(&outgoing.borrow()) {
+        let _ = timeout(TO_CATCH_UP, outgoing.changed()).await;
+    } else {
+        // A change of message alone may still tell of the outage.
+        let patience = if is_crowded { TO_CATCH_UP_IN_A_CROWD } else { TO_CATCH_UP };
+        let _ = timeout(patience, outgoing.wait_for(is_known)).await;
+    }
+}
+
 /// Replaces the host's parts, and leaves the controller's. Server-side apply would do the same, but makes the
 /// API server keep managedFields, which doubles its work for every write to the member.
 fn replacing(status: &MemberStatus) -> json_patch::Patch {
@@ -120,7 +130,35 @@ fn replacing(status: &MemberStatus) -> json_patch::Patch {
 
 #[cfg(test)]
 mod tests {
+    use tokio::time::{Instant, sleep};
+
     use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn after_an_outage_an_unknown_phase_waits_for_the_next_read_of_slurm() {
+        let second = Duration::from_secs(1);
+        let update = |phase| {
+            let status = MemberStatus { phase: Some(phase), ..MemberStatus::default() };
+            Some(StatusUpdate { status, generation: None })
+        };
+        for (read, waited) in [(Phase::Drained, 2 * second), (Phase::Unknown, TO_CATCH_UP)] {
+            let (daemon, mut outgoing) = watch::channel(update(Phase::Unknown));
+            let (_watches, mut cluster) =
+                watch::channel(KubeCache { member_is_watched: true, ..KubeCache::default() });
+            let began = Instant::now();
+            let publishes = async {
+                for phase in [Phase::Unknown, read] {
+                    sleep(second).await;
+                    daemon.send_replace(update(phase));
+                }
+            };
+            let waits = async {
+                catch_up(&mut outgoing, &mut cluster).await;
+                began.elapsed()
+            };
+            assert_eq!(tokio::join!(publishes, waits).1, waited);
+        }
+    }
 
     #[test]
     fn a_write_replaces_every_part_but_the_controllers() {

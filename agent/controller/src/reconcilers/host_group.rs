@@ -62,8 +62,11 @@ pub async fn run(context: &Context) {
     ]);
     let (mut pools, mut leadership, mut told) =
         (context.pools.subscribe(), context.leadership.subscribe(), None);
+    let mut is_failing = false;
     loop {
-        let pause = match reconcile(context).await {
+        let outcome = reconcile(context).await;
+        let was_failing = std::mem::replace(&mut is_failing, outcome.is_err());
+        let pause = match outcome {
             Ok(Some(Obstacle::NewPolicy)) => RETRY,
             Ok(obstacle) => {
                 let obstacle = obstacle.filter(|obstacle| *obstacle != Obstacle::NoPool);
@@ -73,10 +76,11 @@ pub async fn run(context: &Context) {
                 told = obstacle;
                 RESYNC
             }
+            Err(_) if was_failing => RETRY,
             Err(error) => {
                 tracing::warn!(
                     error = format!("{error:#}"),
-                    "Cannot reconcile the Role that the hosts share."
+                    "Cannot reconcile the Role that the hosts share, and will keep trying."
                 );
                 RETRY
             }

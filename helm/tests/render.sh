@@ -45,6 +45,10 @@ rendered=$(render)
 [[ $(render "${everything[@]}" --show-only templates/controller.yaml) == *'replicas: 2'*nodeAffinity*podAntiAffinity* ]] ||
     fail "the controller's replicas are not kept apart beside the given affinity"
 
+declared() { render --set-json "pools.a.members.n1=$1" --show-only templates/members.yaml; }
+[[ $(declared '{}') == *'drain: {}'* && $(declared '{"spec": {"drain": {"git": {"reason": "x"}}}}') == *drain:*git:* ]] ||
+    fail "a member does not always have spec.drain"
+
 refuses 'pool={}' pool
 refuses 'controller.replicas=-1' replicas
 refuses 'pools.a.spec.reserved.memoryMB=1' memoryMB

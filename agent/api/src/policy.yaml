@@ -11,13 +11,19 @@ spec:
         apiVersions: ["*"]
         operations: [CREATE, UPDATE]
         resources: [joinrequests, nodesetmembers/status]
+      - apiGroups: [slurm-node-agent.io]
+        apiVersions: ["*"]
+        operations: [UPDATE]
+        resources: [nodesetmembers]
       - apiGroups: [events.k8s.io]
         apiVersions: ["*"]
         operations: [CREATE]
         resources: [events]
   matchConditions:
-    - name: agents-and-join-tokens
-      expression: request.userInfo.username.matches('^system:serviceaccount:[^:]+:sna-(host|join|node|sidecar)-')
+    - name: agents-join-tokens-and-changed-specs
+      expression: >-
+        request.userInfo.username.matches('^system:serviceaccount:[^:]+:sna-(host|join|node|sidecar)-') ||
+        request.resource.resource == 'nodesetmembers' && request.?subResource.orValue('') == ''
   variables:
     - name: account
       expression: request.userInfo.username.split(':')[3]
@@ -25,6 +31,8 @@ spec:
       expression: "variables.account.startsWith('sna-host-') ? variables.account.substring(9) : '-'"
     - name: resource
       expression: request.resource.resource
+    - name: applied
+      expression: oldObject.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration'].orValue('')
   validations:
     - expression: variables.resource != 'joinrequests' || object.spec.?requester.orValue('') == request.userInfo.username
       message: a join request must name the account that makes it
@@ -50,6 +58,15 @@ spec:
         variables.resource != 'events' ||
         object.?regarding.?kind.orValue('') == 'NodeSetMember' && object.?regarding.?name.orValue('') == variables.host
       message: a host may record Events only about its own member
+      reason: Forbidden
+    # Client-side apply removes the whole map when a file stops naming it, with everyone else's keys.
+    - expression: >-
+        variables.resource != 'nodesetmembers' || variables.applied == '' ||
+        variables.applied ==
+        object.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration'].orValue('') ||
+        oldObject.spec.?drain.orValue({}).all(key,
+          key in object.spec.?drain.orValue({}) || variables.applied.contains('"' + key + '":{'))
+      message: "this would also lift a drain that someone else has set: keep `drain: {}` in the file's spec"
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -22,6 +22,7 @@ metadata:
     helm.sh/resource-policy: keep
     kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
-  {{- merge (dict "nodeSet" $poolName) ($member.spec | default dict) | toYaml | nindent 2 }}
+  {{- /* Without `drain`, an upgrade would remove the whole map, and so the drains of others. */}}
+  {{- merge (dict "nodeSet" $poolName) ($member.spec | default dict) (dict "drain" dict) | toYaml | nindent 2 }}
 {{- end }}
 {{- end }}

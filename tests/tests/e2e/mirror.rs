@@ -57,3 +57,41 @@ fn a_member_has_managed_fields_only_once_someone_applies_to_it() {
     assert_has(&managers(), &["git"]);
     assert!(!has_holds());
 }
+
+#[test]
+fn client_side_apply_lifts_only_the_drains_that_it_has_set() {
+    let site = Site::new();
+    site.join(1);
+    let apply = |spec: &str| {
+        let kind = "apiVersion: slurm-node-agent.io/v1alpha1, kind: NodeSetMember, metadata: {name: n1}";
+        site.kube()
+            .try_sh(format!("echo '{{{kind}, spec: {{nodeSet: {POOL}, {spec}}}}}' | kubectl apply -f -"))
+    };
+    let requesters =
+        || site.kubectl("get nsm n1 -o 'go-template={{range $key, $_ := .spec.drain}}{{$key}} {{end}}'");
+    let from_git = "drain: {git: {reason: applied}}";
+    assert!(apply(from_git).success() && apply("").success());
+    assert_eq!(requesters(), "");
+
+    assert!(apply(from_git).success());
+    site.cli("drain n1 --reason DIMM");
+    assert_has(&apply("").stderr, &["someone else", "drain: {}"]);
+    assert_eq!(requesters(), "admin git");
+    assert!(apply("drain: {}").success());
+    assert_eq!(requesters(), "admin");
+    site.cli("resume n1 --wait");
+}
+
+#[test]
+fn a_wait_mentions_jobs_only_while_it_waits_for_them() {
+    let site = Site::new();
+    site.join(1);
+    let job = site.start_job("n1");
+    site.cli("drain n1 --reason busy");
+    wait_for("the job in the mirror", || {
+        (site.member("n1")["status"]["slurm"]["jobCount"] == 1).then_some(()).ok_or_else(String::new)
+    });
+    let said = site.cli("resume n1 --wait 2>&1");
+    assert!(said.ends_with("n1 takes jobs.") && !said.contains("waiting for job"), "{said}");
+    job.finish();
+}

@@ -58,7 +58,13 @@ pub async fn drain(kube: &KubeArgs, args: &DrainArgs) -> anyhow::Result<()> {
         if slurm_shows(member, SlurmNode::drained) && member.current(Drained).is_some_and(is_true) {
             return Ok(WaitState::Done("is drained.".to_owned()));
         }
-        Ok(WaitState::Waiting(wait::describe(member)))
+        Ok(wait::for_jobs(member).unwrap_or_else(|| match wait::explained(member) {
+            // The agent only repeats the drain that was asked for.
+            WaitState::Waiting(held) if matches!(member.phase(), Phase::Draining | Phase::Drained) => {
+                WaitState::Passing(held)
+            }
+            other => other,
+        }))
     };
     wait::follow(&client, &members, Gone::IsFailure, args.wait.timeout, progress).await
 }
@@ -95,10 +101,9 @@ pub async fn wait_until_open(
                 some_held.set(true);
                 WaitState::Done(held)
             }
-            (Some(ready), _) if is_true(ready) => WaitState::Waiting(wait::UNCONFIRMED.to_owned()),
+            (Some(ready), _) if is_true(ready) => WaitState::unconfirmed(),
             // The jobs in the status are those that the drain waited for.
-            _ if member.current(Ready).is_none() => WaitState::Waiting(wait::UNANSWERED.to_owned()),
-            _ => WaitState::Waiting(wait::describe(member)),
+            _ => wait::explained(member),
         })
     };
     wait::follow(client, members, Gone::IsFailure, timeout, progress).await?;

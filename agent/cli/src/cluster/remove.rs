@@ -57,10 +57,10 @@ pub async fn remove(kube: &KubeArgs, args: &RemoveArgs) -> anyhow::Result<()> {
         return Ok(());
     }
     let progress = |member: &sna_api::NodeSetMember| {
-        Ok(WaitState::Waiting(match member.leave_order() {
-            None => "waiting for the controller".to_owned(),
-            Some(_) => wait::describe(member),
-        }))
+        Ok(match member.leave_order() {
+            None => WaitState::Waiting("waiting for the controller".to_owned()),
+            Some(_) => wait::for_jobs(member).unwrap_or_else(|| wait::explained(member)),
+        })
     };
     wait::follow(&client, &members, Gone::IsRemoval, args.how.timeout, progress).await
 }

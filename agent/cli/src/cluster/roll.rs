@@ -148,7 +148,7 @@ fn progress(member: &NodeSetMember, kind: RolloutKind) -> anyhow::Result<WaitSta
         ));
     }
     let Some(work) = member.work().filter(|_| member.current(Ready).is_some()) else {
-        return Ok(WaitState::Waiting(wait::UNANSWERED.to_owned()));
+        return Ok(WaitState::unanswered());
     };
     if let Some(failure) = work.failure.as_ref().filter(|_| member.grant().is_some()) {
         bail!("{name} has failed, which halts its pool's rollout until that is fixed: {failure}");
@@ -169,7 +169,7 @@ fn progress(member: &NodeSetMember, kind: RolloutKind) -> anyhow::Result<WaitSta
             WaitState::Waiting(format!("waiting for {jobs}"))
         }
         _ if member.is_silent() && !work.away => WaitState::Waiting(wait::silence(member).to_owned()),
-        _ if work.message.is_empty() => WaitState::Waiting(wait::UNANSWERED.to_owned()),
+        _ if work.message.is_empty() => WaitState::unanswered(),
         _ => WaitState::Waiting(listing::activity(member)),
     })
 }

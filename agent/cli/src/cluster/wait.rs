@@ -19,6 +19,8 @@ use crate::output::{self, StatusLines};
 
 pub enum WaitState {
     Waiting(String),
+    /// A step that every change goes through, so it is shown only when nothing else happens.
+    Passing(String),
     /// Believed only while the member's Lease is live.
     Done(String),
     /// Not waited for any more.
@@ -44,8 +46,16 @@ async fn confirm_removal(client: &Client, node: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
-pub const UNANSWERED: &str = "waiting for its agent";
-pub const UNCONFIRMED: &str = "waiting for the controller to see the change in Slurm";
+impl WaitState {
+    pub fn unanswered() -> Self {
+        Self::Passing("waiting for its agent".to_owned())
+    }
+
+    pub fn unconfirmed() -> Self {
+        Self::Passing("waiting for the controller to see the change in Slurm".to_owned())
+    }
+}
+
 const SILENT: &str = "its agent is silent (it has stopped sending heartbeats), and will act once it is back";
 
 /// For a member whose agent is silent.
@@ -56,12 +66,17 @@ pub fn silence(member: &NodeSetMember) -> &'static str {
     }
 }
 
-/// What a member that is not done waits for.
-pub fn describe(member: &NodeSetMember) -> String {
-    let jobs =
-        member.mirror().and_then(|mirror| mirror.describe_jobs()).map(|jobs| format!("waiting for {jobs}"));
-    let ready = member.current(Ready);
-    jobs.or(ready.map(|ready| ready.message.clone())).unwrap_or_else(|| UNANSWERED.to_owned())
+/// For a member that still has jobs.
+pub fn for_jobs(member: &NodeSetMember) -> Option<WaitState> {
+    let jobs = member.mirror()?.describe_jobs()?;
+    Some(WaitState::Waiting(format!("waiting for {jobs}")))
+}
+
+/// The agent's own account of a member that is not done.
+pub fn explained(member: &NodeSetMember) -> WaitState {
+    member
+        .current(Ready)
+        .map_or_else(WaitState::unanswered, |ready| WaitState::Waiting(ready.message.clone()))
 }
 
 pub async fn follow(
@@ -135,10 +150,8 @@ async fn until_done(
                     output::line(&format!("{name} {outcome}"));
                     pending.remove(&name);
                 }
-                // Every change of a spec goes unanswered, and then unconfirmed, for a moment.
-                Some(WaitState::Waiting(cause))
-                    if [UNANSWERED, UNCONFIRMED].contains(&&*cause) && !is_quiet => {}
-                Some(WaitState::Waiting(cause)) => changes.show(&name, &cause),
+                Some(WaitState::Passing(_)) if !is_quiet => {}
+                Some(WaitState::Waiting(cause) | WaitState::Passing(cause)) => changes.show(&name, &cause),
                 None => {}
             }
         }

@@ -116,7 +116,7 @@ async fn on_members(kube: &KubeArgs, args: &TestArgs, tally: &TestTally) -> anyh
         Ok(match member.tests().filter(|tests| Some(tests.served()) >= request.map(TestRequest::seconds)) {
             Some(tests) => WaitState::Done(tally.sum_up(tests)),
             None if member.is_silent() => WaitState::Waiting(wait::silence(member).to_owned()),
-            None => WaitState::Waiting(activity.unwrap_or_else(|| wait::UNANSWERED.to_owned())),
+            None => activity.map_or_else(WaitState::unanswered, WaitState::Waiting),
         })
     };
     wait::follow(&client, &members, Gone::IsFailure, args.wait.timeout, progress).await

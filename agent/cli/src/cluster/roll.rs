@@ -158,15 +158,15 @@ fn progress(member: &NodeSetMember, kind: RolloutKind) -> anyhow::Result<WaitSta
         bail!("{name}: {}", refusal.message);
     }
     let done = if kind == RolloutKind::Restart { "has restarted slurmd" } else { "has rebooted" };
-    Ok(match member.mirror().and_then(|mirror| mirror.describe_jobs()) {
+    Ok(match wait::for_jobs(member) {
         _ if served >= asked && !work.away && member.phase() == Phase::Ready => {
             WaitState::Done(format!("{done}, and takes jobs."))
         }
         _ if served >= asked && !work.away => WaitState::Done(format!("{done}, and is {}.", member.phase())),
-        Some(jobs)
+        Some(waiting)
             if kind != RolloutKind::Restart && (member.grant().is_some() || member.turn_at().is_some()) =>
         {
-            WaitState::Waiting(format!("waiting for {jobs}"))
+            waiting
         }
         _ if member.is_silent() && !work.away => WaitState::Waiting(wait::silence(member).to_owned()),
         _ if work.message.is_empty() => WaitState::unanswered(),

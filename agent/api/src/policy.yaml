@@ -20,10 +20,12 @@ spec:
         operations: [CREATE]
         resources: [events]
   matchConditions:
-    - name: agents-join-tokens-and-changed-specs
+    - name: agents-join-tokens-and-client-side-apply
       expression: >-
         request.userInfo.username.matches('^system:serviceaccount:[^:]+:sna-(host|join|node|sidecar)-') ||
-        request.resource.resource == 'nodesetmembers' && request.?subResource.orValue('') == ''
+        request.resource.resource == 'nodesetmembers' && request.?subResource.orValue('') == '' &&
+        object.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration'].orValue('') !=
+        oldObject.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration'].orValue('')
   variables:
     - name: account
       expression: request.userInfo.username.split(':')[3]

@@ -62,10 +62,12 @@ pub async fn run(context: &Context) {
     ]);
     let (mut pools, mut leadership, mut told) =
         (context.pools.subscribe(), context.leadership.subscribe(), None);
-    let mut is_failing = false;
+    let mut failures = BTreeSet::new();
     loop {
         let outcome = reconcile(context).await;
-        let was_failing = std::mem::replace(&mut is_failing, outcome.is_err());
+        if outcome.is_ok() {
+            failures.clear();
+        }
         let pause = match outcome {
             Ok(Some(Obstacle::NewPolicy)) => RETRY,
             Ok(obstacle) => {
@@ -76,12 +78,14 @@ pub async fn run(context: &Context) {
                 told = obstacle;
                 RESYNC
             }
-            Err(_) if was_failing => RETRY,
             Err(error) => {
-                tracing::warn!(
-                    error = format!("{error:#}"),
-                    "Cannot reconcile the Role that the hosts share, and will keep trying."
-                );
+                let error = format!("{error:#}");
+                if failures.insert(error.clone()) {
+                    tracing::warn!(
+                        error,
+                        "Cannot reconcile the Role that the hosts share, and will keep trying."
+                    );
+                }
                 RETRY
             }
         };

@@ -15,10 +15,10 @@ use serde_json::json;
 use sna_api::NodeSetMember;
 use sna_api::client::{KubeError, call_opt};
 use sna_api::topology::{SLINKY_ANNOTATION, TIER_LABEL_PREFIX};
-use sna_api::watch::{SHORT_PAUSES, with_pauses};
 use tokio::task::JoinSet;
 
 use crate::shared::context::Context;
+use crate::shared::watching;
 
 const PAUSE_WHEN_DENIED: Duration = Duration::from_secs(120);
 
@@ -46,13 +46,11 @@ impl NodeCache {
         let known = self.known.get_or_insert_with(|| {
             let (known, writer) = reflector::store();
             let trim = |node: &mut PartialObjectMeta<Node>| {
-                node.managed_fields_mut().clear();
                 node.labels_mut().retain(|key, _| key.starts_with(TIER_LABEL_PREFIX));
                 node.annotations_mut().retain(|key, _| key == SLINKY_ANNOTATION);
             };
-            let events = watcher(Api::all(context.client.clone()), watcher::Config::default());
-            self.tasks
-                .spawn(with_pauses(events, SHORT_PAUSES).modify(trim).reflect(writer).for_each(|_| async {}));
+            let events = watching::events(Api::all(context.client.clone()), watcher::Config::default());
+            self.tasks.spawn(events.modify(trim).reflect(writer).for_each(|_| async {}));
             known
         });
         known.wait_until_ready().now_or_never()?.ok()?;

@@ -17,6 +17,7 @@ mod cluster;
 mod core;
 mod credentials;
 mod doctor;
+mod drain_requests;
 mod election;
 mod fleet;
 mod foreign;

@@ -20,12 +20,14 @@ spec:
         operations: [CREATE]
         resources: [events]
   matchConditions:
-    - name: agents-join-tokens-and-client-side-apply
+    - name: agents-join-tokens-and-risks-to-drains
       expression: >-
         request.userInfo.username.matches('^system:serviceaccount:[^:]+:sna-(host|join|node|sidecar)-') ||
         request.resource.resource == 'nodesetmembers' && request.?subResource.orValue('') == '' &&
-        object.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration'].orValue('') !=
-        oldObject.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration'].orValue('')
+        (object.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration'].orValue('') !=
+        oldObject.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration'].orValue('') ||
+        has(oldObject.metadata.finalizers) && !has(object.metadata.finalizers) ||
+        dyn(oldObject.metadata).?managedFields.orValue([]).exists(owner, owner.?manager.orValue('') == 'before-first-apply'))
   variables:
     - name: account
       expression: request.userInfo.username.split(':')[3]
@@ -60,6 +62,21 @@ spec:
         variables.resource != 'events' ||
         object.?regarding.?kind.orValue('') == 'NodeSetMember' && object.?regarding.?name.orValue('') == variables.host
       message: a host may record Events only about its own member
+      reason: Forbidden
+    # Only a write that has not read the member drops its finalizer and a drain together.
+    - expression: >-
+        variables.resource != 'nodesetmembers' ||
+        !has(oldObject.metadata.finalizers) || has(object.metadata.finalizers) ||
+        oldObject.spec.?drain.orValue({}).all(key, key in object.spec.?drain.orValue({}))
+      message: "replacing the member would lift its drains: use `kubectl apply`, or resume the host first"
+      reason: Forbidden
+    # Whoever takes over this owner removes all that their file lacks. The controller gives it another name.
+    - expression: >-
+        variables.resource != 'nodesetmembers' || !has(dyn(object.metadata).managedFields) ||
+        !dyn(oldObject.metadata).?managedFields.orValue([]).exists(owner, owner.?manager.orValue('') == 'before-first-apply') ||
+        dyn(object.metadata).managedFields.exists(owner,
+          owner.?manager.orValue('') in ['before-first-apply', 'slurm-node-agent-before-apply'])
+      message: "this would take over what others have written, such as their drains: apply again while the controller runs"
       reason: Forbidden
     # Client-side apply removes the whole map when a file stops naming it, with everyone else's keys.
     - expression: >-

@@ -27,8 +27,10 @@ pub use crate::shared::uninstall::{release_if_terminating, release_members};
 use crate::shared::{election, exporter, watching};
 pub use crate::shared::{key_request, removed_nodes, setup, tokens};
 
-/// Only a host that has lost its disk reads these.
-fn drop_host_backup(member: &mut NodeSetMember) {
+fn trim(member: &mut NodeSetMember) {
+    let mut owners = member.metadata.managed_fields.take().into_iter().flatten();
+    member.metadata.managed_fields = owners.find(members::field_owners::is_unsafe).map(|it| vec![it]);
+    // Only a host that has lost its disk reads these.
     if let Some(agent) = member.status.as_mut().and_then(|status| status.agent.as_mut()) {
         (agent.health, agent.resources) = (None, None);
     }
@@ -52,7 +54,7 @@ pub async fn run(
         bail!(sna_api::manifests::NOT_INSTALLED);
     }
     let (store, writer) = reflector::store();
-    let events = watching::events(api, watcher::Config::default()).modify(drop_host_backup);
+    let events = watching::whole_events(api, watcher::Config::default()).modify(trim);
     let changes = watching::reflect_in_place(events, writer).applied_objects();
     let members = Controller::for_stream(changes, store).trigger_backoff(watching::backoff());
     let (history_store, history_writer) = reflector::store();

@@ -11,18 +11,23 @@ fn apply_to_n1(spec: &str, options: &str) -> String {
     format!("echo '{{{kind}, spec: {{nodeSet: {POOL}, {spec}}}}}' | kubectl apply {options} -f -")
 }
 
+fn requesters(site: &Site) -> String {
+    site.kubectl("get nsm n1 -o 'go-template={{range $key, $_ := .spec.drain}}{{$key}} {{end}}'")
+}
+
+fn managers(site: &Site) -> String {
+    site.kubectl("get nsm n1 --show-managed-fields -o 'jsonpath={.metadata.managedFields[*].manager}'")
+}
+
 #[test]
 fn a_member_has_managed_fields_only_once_someone_applies_to_it() {
     let site = Site::new();
     site.join(1);
-    let managers = || {
-        site.kubectl("get nsm n1 --show-managed-fields -o 'jsonpath={.metadata.managedFields[*].manager}'")
-    };
     let has_holds = || site.member("n1")["status"].get("holds").is_some();
     site.cli("drain n1 --reason command --wait");
     assert!(has_holds());
     site.cli("resume n1 --wait");
-    assert_eq!((managers(), has_holds()), (String::new(), false));
+    assert_eq!((managers(&site), has_holds()), (String::new(), false));
 
     // As Flux would: what it no longer applies is removed.
     let apply = |spec| site.kube().sh(apply_to_n1(spec, "--server-side --field-manager git"));
@@ -30,7 +35,7 @@ fn a_member_has_managed_fields_only_once_someone_applies_to_it() {
     site.wait_for_phase("n1", "Drained");
     apply("");
     site.wait_for_phase("n1", "Ready");
-    assert_has(&managers(), &["git"]);
+    assert_has(&managers(&site), &["git"]);
     assert!(!has_holds());
 }
 
@@ -39,19 +44,73 @@ fn client_side_apply_lifts_only_the_drains_that_it_has_set() {
     let site = Site::new();
     site.join(1);
     let apply = |spec| site.kube().try_sh(apply_to_n1(spec, ""));
-    let requesters =
-        || site.kubectl("get nsm n1 -o 'go-template={{range $key, $_ := .spec.drain}}{{$key}} {{end}}'");
     let from_git = "drain: {git: {reason: applied}}";
     assert!(apply(from_git).success() && apply("").success());
-    assert_eq!(requesters(), "");
+    assert_eq!(requesters(&site), "");
 
     assert!(apply(from_git).success());
     site.cli("drain n1 --reason DIMM");
     assert_has(&apply("").stderr, &["someone else", "drain: {}"]);
-    assert_eq!(requesters(), "admin git");
+    assert_eq!(requesters(&site), "admin git");
     assert!(apply("drain: {}").success());
-    assert_eq!(requesters(), "admin");
+    assert_eq!(requesters(&site), "admin");
     site.cli("resume n1 --wait");
+}
+
+#[test]
+fn a_move_to_server_side_apply_takes_nothing_that_others_have_written() {
+    let site = Site::new();
+    site.join(1);
+    let apply = |spec, options| site.kube().try_sh(apply_to_n1(spec, options));
+    assert!(apply("", "").success());
+    site.cli("drain n1 --reason DIMM --wait");
+    let written = || {
+        let member = site.member("n1");
+        (member["spec"].clone(), member["metadata"]["finalizers"].clone())
+    };
+    let before = written();
+
+    site.kube().sh("systemctl stop sna-controller");
+    assert!(apply("", "--server-side").success());
+    assert_eq!(written(), before);
+    // This stands in for Flux, which takes over that owner before each apply.
+    let taken = site.kube().try_sh(
+        r#"kubectl get nsm n1 --show-managed-fields -o json |
+        jq '(.metadata.managedFields[] | select(.manager == "before-first-apply")) += {manager: "flux", operation: "Apply"}' |
+        kubectl replace -f -"#,
+    );
+    assert_has(&taken.stderr, &["what others have written"]);
+
+    site.restart_controller();
+    wait_for("the owner's new name", || {
+        let managers = managers(&site);
+        if managers.contains("before-first-apply") { Err(managers) } else { Ok(()) }
+    });
+    for options in ["--server-side", "--server-side --field-manager flux"] {
+        for spec in ["", "drain: {}", "drain: {git: {reason: applied}}", ""] {
+            let applied = apply(spec, options);
+            assert!(applied.success() && applied.stderr.is_empty(), "{}", applied.stderr);
+        }
+        assert_eq!(written(), before);
+    }
+    site.cli("resume n1 --wait");
+}
+
+#[test]
+fn replace_lifts_a_drain_only_for_someone_who_has_read_the_member() {
+    let site = Site::new();
+    site.join(1);
+    site.cli("drain n1 --reason DIMM --wait");
+    let blind = site.kube().try_sh(apply_to_n1("", "").replace("kubectl apply", "kubectl replace"));
+    assert_has(&blind.stderr, &["would lift its drains", "kubectl apply"]);
+    assert_eq!(requesters(&site), "admin");
+    // The status may change between the read and the write.
+    wait_for("an edited member to be accepted", || {
+        let edited =
+            site.kube().try_sh("kubectl get nsm n1 -o json | jq 'del(.spec.drain)' | kubectl replace -f -");
+        if edited.success() { Ok(()) } else { Err(edited.stderr) }
+    });
+    site.wait_for_phase("n1", "Ready");
 }
 
 #[test]

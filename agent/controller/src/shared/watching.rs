@@ -26,7 +26,14 @@ where
     K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
 {
     let trim = |object: &mut K| object.meta_mut().managed_fields = None;
-    with_pauses(watcher::watcher(api, config.page_size(100)), SHORT_PAUSES).modify(trim)
+    whole_events(api, config).modify(trim)
+}
+
+pub fn whole_events<K>(api: Api<K>, config: Config) -> impl Stream<Item = watcher::Result<Event<K>>> + Send
+where
+    K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
+{
+    with_pauses(watcher::watcher(api, config.page_size(100)), SHORT_PAUSES)
 }
 
 /// Fills a store that has an object for each host. kube's own reflector keeps the old list until the new one is

@@ -1,5 +1,6 @@
 //! Follows each member: silence, departure and deletion.
 
+pub mod field_owners;
 mod holds;
 mod removal;
 mod status;
@@ -71,6 +72,7 @@ async fn reconcile(
     if departure == Some(Departure::BackedOut) && !deleted {
         return undo_join(context, member).await.map(|()| Action::await_change());
     }
+    field_owners::rename(context, member).await?;
     if !member.has_joined() {
         // The accounts reconciler is about to give a released member its finalizer back.
         if !deleted && !member.has_host() {

@@ -1,6 +1,7 @@
 //! Partitions. The tests drive the stand-in for Slinky step by step, and so choose when Slurm loads
 //! which revision of slurm.conf.
 
+use serde_json::json;
 use sna_tests::wait_for;
 
 use crate::support::slinky::{OUR_NODE_SETS, partition_manifest as manifest};
@@ -191,6 +192,39 @@ fn slurm_takes_every_option_and_no_bad_partition_reaches_it() {
     site.restart_slurm();
     site.wait_for_sinfo("good", "up n1");
     job.finish();
+}
+
+#[test]
+fn a_spec_is_never_judged_by_node_sets_that_are_older_than_it() {
+    let site = Site::new();
+    site.set_partition("batch", "{nodeSets: [cpu]}");
+    site.wait_for_partition("batch", "Ready", "AwaitingReconfigure");
+    site.load_file(|file| file.contains("PartitionName=batch"));
+    site.wait_for_partition("batch", "Ready", "InForce");
+    let ledger = || site.kubectl("get configmap sna-partitions-slurm -o yaml");
+    let before = ledger();
+
+    // Each spec selects the same NodeSet by a label that it has only just got. kubectl would be too slow.
+    let patch = |group: &str, object: &str, body: String| {
+        format!(
+            "url https://10.77.0.1:6443/apis/{group}/namespaces/slurm/{object}\nrequest PATCH\ndata {body}\n\
+             cacert /lab/ca.crt\nheader @/lab/admin.header\nheader Content-Type:application/merge-patch+json\n\
+             fail\noutput /dev/null\n"
+        )
+    };
+    let requests = (0..200).flat_map(|round| {
+        let label = json!({"metadata": {"labels": {format!("round-{round}"): ""}}});
+        let selector = json!({"matchExpressions": [{"key": format!("round-{round}"), "operator": "Exists"}]});
+        let spec = json!({"spec": {"nodeSets": null, "nodeSetSelector": selector}});
+        [
+            patch("slinky.slurm.net/v1beta1", &format!("nodesets/{POOL}"), label.to_string()),
+            patch("slurm-node-agent.io/v1alpha1", "partitions/batch", spec.to_string()),
+        ]
+    });
+    site.kube().write("/lab/tmp/requests", requests.collect::<Vec<_>>().join("next\n"));
+    site.kube().sh("curl -sS --fail-early --config /lab/tmp/requests");
+    site.wait_for_partition("batch", "Ready", "InForce");
+    assert_eq!(ledger(), before);
 }
 
 #[test]

@@ -16,6 +16,7 @@ use sna_plan::partition::{
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
 
+use super::basis::Basis;
 use super::desired;
 use super::ledger::PartitionLedger;
 use super::node_sets::OwnNodeSets;
@@ -25,7 +26,6 @@ use super::status::{self, PartitionReport};
 use crate::shared::context::{Context, PARALLEL_WRITES, merge};
 use crate::shared::election::LeaderScope;
 use crate::shared::partitions::{list, set_finalizer};
-use crate::shared::slinky::SlinkyObjects;
 
 const INTERVAL: Duration = Duration::from_secs(2);
 const INTERVAL_WHILE_UNUSED: Duration = Duration::from_secs(60);
@@ -39,7 +39,7 @@ const MAX_EXTRA_PAUSE: Duration = Duration::from_secs(30);
 struct ClusterPartitions {
     context: Arc<Context>,
     name: String,
-    objects: Arc<SlinkyObjects>,
+    basis: Arc<Basis>,
     reader: SnapshotReader,
     wants_details: bool,
     /// The last plan's outcomes, and since when they have been so.
@@ -50,12 +50,12 @@ struct ClusterPartitions {
     sent: Vec<(PartitionUpdate, Instant, Option<String>)>,
 }
 
-pub async fn follow(context: Arc<Context>, name: String, mut changes: watch::Receiver<Arc<SlinkyObjects>>) {
-    let objects = changes.borrow_and_update().clone();
+pub async fn follow(context: Arc<Context>, name: String, mut changes: watch::Receiver<Arc<Basis>>) {
+    let basis = changes.borrow_and_update().clone();
     let mut cluster = ClusterPartitions {
         context,
         name,
-        objects,
+        basis,
         reader: SnapshotReader::default(),
         wants_details: false,
         outcomes: (BTreeMap::new(), Instant::now()),
@@ -82,7 +82,7 @@ pub async fn follow(context: Arc<Context>, name: String, mut changes: watch::Rec
             Instant::now() + INTERVAL_WHILE_CHANGING
         });
         match timeout_at(due, changes.changed()).await {
-            Ok(Ok(())) => (cluster.objects, setup) = (changes.borrow_and_update().clone(), None),
+            Ok(Ok(())) => (cluster.basis, setup) = (changes.borrow_and_update().clone(), None),
             Ok(Err(_)) => return,
             Err(_) => sleep(Duration::from_millis(20)).await,
         }
@@ -91,16 +91,24 @@ pub async fn follow(context: Arc<Context>, name: String, mut changes: watch::Rec
 
 impl ClusterPartitions {
     fn exists(&self) -> bool {
-        self.objects.controller(&self.name).is_some()
+        self.basis.objects.controller(&self.name).is_some()
     }
 
     /// Returns when the next reconcile is due.
     async fn reconcile(&mut self, cached: &mut Option<ClusterSetup>) -> anyhow::Result<Instant> {
         let context = self.context.clone();
-        let mut partitions = self.partitions().await?;
+        let (listed, existed) = (list(&context.client).await?, self.exists());
+        if self.basis.is_older_than(&listed) {
+            (self.basis, *cached) = (Arc::new(Basis::read(&context.client, &listed).await?), None);
+        }
+        // Another replica may be the one to lead it now.
+        if self.exists() != existed {
+            return Ok(Instant::now());
+        }
+        let mut partitions = self.own(listed).await?;
         let setup = match cached.take() {
             Some(setup) => Ok(setup),
-            None => site::read(&context, &self.objects, &self.name).await?,
+            None => site::read(&context, &self.basis.objects, &self.name).await?,
         };
         let outcome = match setup {
             Ok(setup) => self.apply(cached.insert(setup), &mut partitions).await?,
@@ -131,9 +139,8 @@ impl ClusterPartitions {
 
     /// The cluster's Partitions, less those that go with their CRD or namespace: nobody has asked
     /// for their partitions to close.
-    async fn partitions(&self) -> anyhow::Result<Vec<Partition>> {
-        let mut partitions = list(&self.context.client).await?;
-        partitions.retain(|partition| desired::controller_of(partition, &self.objects) == self.name);
+    async fn own(&self, mut partitions: Vec<Partition>) -> anyhow::Result<Vec<Partition>> {
+        partitions.retain(|partition| desired::controller_of(partition, &self.basis.objects) == self.name);
         if partitions.iter().any(Partition::is_deleted)
             && self.context.crd_uid(Partition::crd_name()).await?.is_none()
         {
@@ -162,11 +169,11 @@ impl ClusterPartitions {
             Ok(table) => table,
             Err(problem) => return Ok(Err(problem)),
         };
-        let members = desired::members(&context, &self.objects, &self.name);
+        let members = desired::members(&context, &self.basis.objects, &self.name);
         let hosts = desired::hosts(&members);
         let desired: Vec<DesiredPartition> = partitions
             .iter()
-            .map(|partition| desired::partition(partition, &self.objects, &self.name, &members))
+            .map(|partition| desired::partition(partition, &self.basis.objects, &self.name, &members))
             .collect();
         let unused = ledger.is_settled()
             && node_sets.is_empty()

@@ -1,5 +1,6 @@
 //! Keeps Slurm's partitions as the Partitions say. `sna_plan::partition` makes the decisions.
 
+mod basis;
 mod cluster;
 mod desired;
 mod ledger;
@@ -24,9 +25,10 @@ use tokio::sync::watch;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep, sleep_until};
 
+use self::basis::Basis;
 use crate::shared::context::Context;
 use crate::shared::partitions::{list, own_node_sets};
-use crate::shared::slinky::{self, Controller, SlinkyObjects};
+use crate::shared::slinky::{self, Controller};
 use crate::shared::watching::changes;
 
 const RESYNC: Duration = Duration::from_secs(300);
@@ -42,20 +44,20 @@ pub async fn run(context: &Arc<Context>) {
     let mut in_use =
         select_all([node_sets, rest_apis].iter().map(|resource| changes(&context.client, resource)));
     let mut tasks = JoinSet::new();
-    let mut running: BTreeMap<String, (watch::Sender<Arc<SlinkyObjects>>, AbortHandle)> = BTreeMap::new();
+    let mut running: BTreeMap<String, (watch::Sender<Arc<Basis>>, AbortHandle)> = BTreeMap::new();
     loop {
         let spaced = Instant::now() + SPACING;
         let pause = match clusters_in_use(context).await {
-            Ok((objects, clusters)) => {
+            Ok((basis, clusters)) => {
                 running
                     .extract_if(.., |name, _| !clusters.contains(name))
                     .for_each(|(_, (_, task))| task.abort());
                 for name in clusters {
                     let start = || {
-                        let (sender, receiver) = watch::channel(objects.clone());
+                        let (sender, receiver) = watch::channel(basis.clone());
                         (sender, tasks.spawn(cluster::follow(context.clone(), name.clone(), receiver)))
                     };
-                    running.entry(name.clone()).or_insert_with(start).0.send_replace(objects.clone());
+                    running.entry(name.clone()).or_insert_with(start).0.send_replace(basis.clone());
                 }
                 RESYNC
             }
@@ -77,19 +79,16 @@ pub async fn run(context: &Arc<Context>) {
 }
 
 /// Slinky's objects, and the Controllers that a Partition or one of our NodeSets is for, or that mount our file.
-async fn clusters_in_use(context: &Context) -> Result<(Arc<SlinkyObjects>, BTreeSet<String>), KubeError> {
-    let (objects, partitions, sets) = tokio::try_join!(
-        SlinkyObjects::read(&context.client),
-        list(&context.client),
-        own_node_sets(&context.client)
-    )?;
+async fn clusters_in_use(context: &Context) -> Result<(Arc<Basis>, BTreeSet<String>), KubeError> {
+    let (partitions, sets) = tokio::try_join!(list(&context.client), own_node_sets(&context.client))?;
+    let basis = Basis::read(&context.client, &partitions).await?;
     let mounts_ours = |controller: &&Controller| controller.spec.mounts(&config_map(&controller.name_any()));
-    let mounting = objects.controllers.iter().filter(mounts_ours);
-    let named = partitions.iter().map(|partition| desired::controller_of(partition, &objects));
+    let mounting = basis.objects.controllers.iter().filter(mounts_ours);
+    let named = partitions.iter().map(|partition| desired::controller_of(partition, &basis.objects));
     let clusters = mounting
         .map(ResourceExt::name_any)
         .chain(named)
         .chain(sets.iter().map(|set| node_sets::controller_of(set).to_owned()))
         .collect();
-    Ok((Arc::new(objects), clusters))
+    Ok((Arc::new(basis), clusters))
 }

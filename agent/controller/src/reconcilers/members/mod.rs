@@ -52,7 +52,13 @@ async fn as_leader(
     if member.annotations().contains_key(MAILBOX_ANNOTATION) {
         context.accounts_stale.notify_one();
     }
-    let step = reconcile(&member, &context, &reservations);
+    let step = async {
+        // A rename that fails must not hold up a drain.
+        let renamed = field_owners::rename(&context, &member).await;
+        let next = reconcile(&member, &context, &reservations).await?;
+        renamed?;
+        anyhow::Ok(next)
+    };
     let Some(outcome) = context.led().run_for_pool(member.pool(), step).await else {
         reservations.forget(&member.name_any());
         return Ok(Action::await_change());
@@ -72,7 +78,6 @@ async fn reconcile(
     if departure == Some(Departure::BackedOut) && !deleted {
         return undo_join(context, member).await.map(|()| Action::await_change());
     }
-    field_owners::rename(context, member).await?;
     if !member.has_joined() {
         // The accounts reconciler is about to give a released member its finalizer back.
         if !deleted && !member.has_host() {

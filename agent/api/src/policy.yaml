@@ -26,7 +26,8 @@ spec:
         request.resource.resource == 'nodesetmembers' && request.?subResource.orValue('') == '' &&
         (object.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration'].orValue('') !=
         oldObject.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration'].orValue('') ||
-        has(oldObject.metadata.finalizers) && !has(object.metadata.finalizers) ||
+        'slurm-node-agent.io/leave' in oldObject.metadata.?finalizers.orValue([]) &&
+        !('slurm-node-agent.io/leave' in object.metadata.?finalizers.orValue([])) ||
         dyn(oldObject.metadata).?managedFields.orValue([]).exists(owner, owner.?manager.orValue('') == 'before-first-apply'))
   variables:
     - name: account
@@ -66,7 +67,8 @@ spec:
     # Only a write that has not read the member drops its finalizer and a drain together.
     - expression: >-
         variables.resource != 'nodesetmembers' ||
-        !has(oldObject.metadata.finalizers) || has(object.metadata.finalizers) ||
+        !('slurm-node-agent.io/leave' in oldObject.metadata.?finalizers.orValue([])) ||
+        'slurm-node-agent.io/leave' in object.metadata.?finalizers.orValue([]) ||
         oldObject.spec.?drain.orValue({}).all(key, key in object.spec.?drain.orValue({}))
       message: "replacing the member would lift its drains: use `kubectl apply`, or resume the host first"
       reason: Forbidden

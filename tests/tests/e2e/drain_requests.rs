@@ -101,8 +101,11 @@ fn replace_lifts_a_drain_only_for_someone_who_has_read_the_member() {
     let site = Site::new();
     site.join(1);
     site.cli("drain n1 --reason DIMM --wait");
-    let blind = site.kube().try_sh(apply_to_n1("", "").replace("kubectl apply", "kubectl replace"));
-    assert_has(&blind.stderr, &["would lift its drains", "kubectl apply"]);
+    let replace = apply_to_n1("", "").replace("kubectl apply", "kubectl replace");
+    for metadata in ["name: n1", "name: n1, finalizers: [example.com/other]"] {
+        let blind = site.kube().try_sh(replace.replace("name: n1", metadata));
+        assert_has(&blind.stderr, &["would lift its drains", "kubectl apply"]);
+    }
     assert_eq!(requesters(&site), "admin");
     // The status may change between the read and the write.
     wait_for("an edited member to be accepted", || {

@@ -9,7 +9,7 @@ use sna_plan::{Phase, is_own_reason};
 use tokio::sync::broadcast::Receiver;
 use tokio::time::{Instant, sleep_until};
 
-use super::write;
+use super::write::MirrorWriter;
 use crate::shared::context::{ClusterKey, Context, PARALLEL_WRITES};
 
 /// The agent reports a drain or a resume that `mirror` does not show.
@@ -29,14 +29,20 @@ fn awaits_confirmation(member: &NodeSetMember) -> bool {
 
 /// Returns once the bulk read is due and no write is under way, so that none can overtake a newer one.
 /// That read also covers what fails here, or overflows the queue.
-pub async fn until(context: &Context, cluster: &ClusterKey, names: &mut Receiver<String>, due: Instant) {
+pub async fn until(
+    context: &Context,
+    cluster: &ClusterKey,
+    writer: &MirrorWriter,
+    names: &mut Receiver<String>,
+    due: Instant,
+) {
     let names = futures::stream::unfold(names, |names| async { Some((names.recv().await.ok(), names)) });
     let names = names.take_until(sleep_until(due)).filter_map(std::future::ready);
-    let confirm = |name| async move { _ = confirm(context, cluster, name).await };
+    let confirm = |name| async move { _ = confirm(context, cluster, writer, name).await };
     names.for_each_concurrent(PARALLEL_WRITES, confirm).await;
 }
 
-async fn confirm(context: &Context, cluster: &ClusterKey, name: String) -> Option<()> {
+async fn confirm(context: &Context, cluster: &ClusterKey, writer: &MirrorWriter, name: String) -> Option<()> {
     let led = context.led();
     let member = context.member(&name).filter(|member| awaits_confirmation(member))?;
     let pool = context.pool(member.pool()).filter(|pool| pool.cluster() == *cluster)?;
@@ -46,7 +52,7 @@ async fn confirm(context: &Context, cluster: &ClusterKey, name: String) -> Optio
     let record = node.record();
     let lists_jobs = record.busy && record.takes_no_job();
     if !lags(&member, &fresh) && !lists_jobs {
-        write::one(context, &led, &member, fresh).await;
+        writer.write(context, &led, &member, fresh).await;
     }
     Some(())
 }

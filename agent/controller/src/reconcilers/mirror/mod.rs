@@ -17,6 +17,7 @@ use sna_slurm::{Job, Node, Rest, hostlist};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::Instant;
 
+use self::write::MirrorWriter;
 use crate::shared::context::{ClusterKey, ClusterSummary, Context};
 use crate::shared::launches::LaunchWatch;
 use crate::shared::throttle::Throttle;
@@ -52,7 +53,7 @@ pub async fn run(context: &Arc<Context>) {
 async fn follow(context: Arc<Context>, cluster: ClusterKey) {
     let (mut stale, mut unconfirmed) = (context.mirror_stale.subscribe(), context.unconfirmed.subscribe());
     let (mut last_answer, mut throttle) = (Instant::now(), Throttle::default());
-    let mut launches = LaunchWatch::default();
+    let (mut launches, writer) = (LaunchWatch::default(), MirrorWriter::default());
     loop {
         stale.mark_unchanged();
         let led = context.led();
@@ -103,10 +104,10 @@ async fn follow(context: Arc<Context>, cluster: ClusterKey) {
         match &bulk {
             Ok(bulk) => {
                 last_answer = Instant::now();
-                write::changed(&context, &led, &members, |name| bulk.mirror(name)).await;
+                writer.write_changed(&context, &led, &members, |name| bulk.mirror(name)).await;
             }
             Err(_) if last_answer.elapsed() > UNKNOWN_AFTER => {
-                write::changed(&context, &led, &members, |_| SlurmMirror::default()).await
+                writer.write_changed(&context, &led, &members, |_| SlurmMirror::default()).await
             }
             Err(_) => {}
         }
@@ -114,7 +115,7 @@ async fn follow(context: Arc<Context>, cluster: ClusterKey) {
         let interval = if members.is_empty() && bulk.is_ok() { INTERVAL_WITHOUT_MEMBERS } else { INTERVAL };
         // Or every member that changes during the pause would be in memory twice.
         drop((members, bulk));
-        confirm::until(&context, &cluster, &mut unconfirmed, read_at + pause).await;
+        confirm::until(&context, &cluster, &writer, &mut unconfirmed, read_at + pause).await;
         let _ = tokio::time::timeout_at(read_at + interval, stale.changed()).await;
     }
 }

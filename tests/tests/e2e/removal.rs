@@ -119,6 +119,10 @@ fn a_host_removed_while_cut_off_from_kubernetes_takes_no_job() {
         text(&condition(report, "Ready")["message"]).contains("was not removed")
     });
     assert!(site.node(name).unwrap().is("DRAIN"));
+    sna_tests::wait_for("the journal to say why", || {
+        let journal = host.sh("journalctl -u slurm-node-agent -o cat");
+        if journal.contains("only once Kubernetes confirms") { Ok(()) } else { Err(journal) }
+    });
 }
 
 #[test]

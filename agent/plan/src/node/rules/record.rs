@@ -209,8 +209,13 @@ impl NodeReconciler<'_> {
         let (rebuilt, had_record) = (self.is_rebuilding(), self.saved.ownership.observe_missing());
         (self.transient.kept_until, self.transient.record_is_new) = (None, true);
         if had_record && !rebuilt && self.saved.leave.is_none() && !self.is_sidecar() {
-            let text = "Someone deleted the node in Slurm, so the agent registers it again. To take a host out \
-                 for good, run `slurm-node-agent remove`.";
+            let text = if self.hears_kubernetes() {
+                "Someone deleted the node in Slurm, so the agent registers it again. To take a host out \
+                 for good, run `slurm-node-agent remove`."
+            } else {
+                "The node is gone from Slurm. It takes jobs again only once Kubernetes confirms that the \
+                 host was not removed."
+            };
             self.events.push(Event::warning("RecordLost", text));
         }
         if rebuilt {

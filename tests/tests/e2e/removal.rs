@@ -10,6 +10,7 @@ fn a_dead_host_is_removed_and_does_not_come_back_to_take_jobs() {
     site.scontrol(&format!(
         "create reservation=course starttime=now+2hours duration=60 users=root nodes={name}"
     ));
+    host.sh("slurm-node-agent drain --reason dead --wait");
     host.poweroff();
     let remove = site.kube().spawn(format!("slurm-node-agent remove {name}"));
     wait_for_progress(&remove, "reservation course");

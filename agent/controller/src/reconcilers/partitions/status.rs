@@ -154,7 +154,10 @@ impl PartitionReport<'_> {
             }
             Wait::Departure { nodes, jobs } => {
                 let (nodes, jobs) = (listed(nodes, 200), job_list(jobs));
-                (AwaitingJobs, format!("The spec no longer selects {nodes}, but they are kept for {jobs}."))
+                (
+                    AwaitingJobs,
+                    format!("The partition keeps {nodes}, which the spec no longer selects, for {jobs}."),
+                )
             }
             Wait::Jobs(jobs) => (AwaitingJobs, format!("The deletion waits for {} to end.", job_list(jobs))),
         }

@@ -9,6 +9,9 @@ use crate::one_line;
 
 const FIRST_PING: Duration = Duration::from_secs(3);
 
+const REJECTED: &str = "The host's Kubernetes credential is expired or revoked. Run `slurm-node-agent join` \
+    with a new token, or `slurm-node-agent leave`";
+
 impl NodeReconciler<'_> {
     pub fn holds_with_remedies(&self) -> String {
         let remedies = self.holds.iter().map(|cause| cause.hold().with_remedy(&self.observed.node));
@@ -94,6 +97,9 @@ impl NodeReconciler<'_> {
             _ if phase == Phase::Testing => {
                 format!("The host is {}", self.describe_tests().unwrap_or_default())
             }
+            (_, Some(holds)) if contact == KubeContact::Rejected => {
+                format!("{REJECTED}. The node is also held by {holds}")
+            }
             (_, Some(holds)) if let Some(repair) = self.describe_repair() => {
                 format!("The host is {repair}. It takes no new jobs, because it is held by {holds}")
             }
@@ -107,11 +113,7 @@ impl NodeReconciler<'_> {
             _ if self.is_sidecar() && complete => "Waiting for the pod's slurmd to register".to_owned(),
             _ if ownership.gave_up => self.gave_up_message(),
             _ if !complete => "Running the first health checks".to_owned(),
-            _ if contact == KubeContact::Rejected => {
-                "The host's Kubernetes credential is expired or revoked. Run `slurm-node-agent join` \
-                 with a new token, or `slurm-node-agent leave`"
-                    .to_owned()
-            }
+            _ if contact == KubeContact::Rejected => REJECTED.to_owned(),
             (Some(_), _) if awaits_confirmation && self.registered() => {
                 "The node takes no jobs until Kubernetes can be reached, and confirms that the host was \
                  not removed or drained"

@@ -28,6 +28,7 @@ spec:
         oldObject.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration'].orValue('') ||
         'slurm-node-agent.io/leave' in oldObject.metadata.?finalizers.orValue([]) &&
         !('slurm-node-agent.io/leave' in object.metadata.?finalizers.orValue([])) ||
+        request.?options.?fieldManager.orValue('') == 'kubectl-replace' ||
         dyn(oldObject.metadata).?managedFields.orValue([]).exists(owner, owner.?manager.orValue('') == 'before-first-apply'))
   variables:
     - name: account
@@ -64,11 +65,12 @@ spec:
         object.?regarding.?kind.orValue('') == 'NodeSetMember' && object.?regarding.?name.orValue('') == variables.host
       message: a host may record Events only about its own member
       reason: Forbidden
-    # Only a write that has not read the member drops its finalizer and a drain together.
+    # kubectl replaces a member whatever it has become. So does any write that drops the finalizer and a drain together.
     - expression: >-
         variables.resource != 'nodesetmembers' ||
-        !('slurm-node-agent.io/leave' in oldObject.metadata.?finalizers.orValue([])) ||
-        'slurm-node-agent.io/leave' in object.metadata.?finalizers.orValue([]) ||
+        request.?options.?fieldManager.orValue('') != 'kubectl-replace' &&
+        (!('slurm-node-agent.io/leave' in oldObject.metadata.?finalizers.orValue([])) ||
+        'slurm-node-agent.io/leave' in object.metadata.?finalizers.orValue([])) ||
         oldObject.spec.?drain.orValue({}).all(key, key in object.spec.?drain.orValue({}))
       message: "replacing the member would lift its drains: use `kubectl apply`, or resume the host first"
       reason: Forbidden
@@ -80,9 +82,9 @@ spec:
           owner.?manager.orValue('') in ['before-first-apply', 'slurm-node-agent-before-apply'])
       message: "this would take over what others have written, such as their drains: apply again while the controller runs"
       reason: Forbidden
-    # Client-side apply removes the whole map when a file stops naming it, with everyone else's keys.
+    # Client-side apply removes the whole map when a file stops naming it or leaves it null, with everyone else's keys.
     - expression: >-
-        variables.resource != 'nodesetmembers' || variables.applied == '' ||
+        variables.resource != 'nodesetmembers' ||
         variables.applied ==
         object.metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration'].orValue('') ||
         oldObject.spec.?drain.orValue({}).all(key,

@@ -44,6 +44,10 @@ fn client_side_apply_lifts_only_the_drains_that_it_has_set() {
     let site = Site::new();
     site.join(1);
     let apply = |spec| site.kube().try_sh(apply_to_n1(spec, ""));
+    site.cli("drain n1 --reason DIMM");
+    assert_has(&apply("drain: null").stderr, &["someone else", "drain: {}"]);
+    site.cli("resume n1");
+
     let from_git = "drain: {git: {reason: applied}}";
     assert!(apply(from_git).success() && apply("").success());
     assert_eq!(requesters(&site), "");
@@ -97,20 +101,31 @@ fn a_move_to_server_side_apply_takes_nothing_that_others_have_written() {
 }
 
 #[test]
-fn replace_lifts_a_drain_only_for_someone_who_has_read_the_member() {
+fn replace_lifts_a_drain_only_for_a_program_that_has_read_the_member() {
     let site = Site::new();
     site.join(1);
     site.cli("drain n1 --reason DIMM --wait");
-    let replace = apply_to_n1("", "").replace("kubectl apply", "kubectl replace");
-    for metadata in ["name: n1", "name: n1, finalizers: [example.com/other]"] {
-        let blind = site.kube().try_sh(replace.replace("name: n1", metadata));
-        assert_has(&blind.stderr, &["would lift its drains", "kubectl apply"]);
+    site.declare("n2", &format!("{{nodeSet: {POOL}, drain: {{admin: {{reason: new}}}}}}"));
+    for (options, metadata) in [
+        ("", "name: n1"),
+        ("", "name: n1, finalizers: [slurm-node-agent.io/leave]"),
+        ("", "name: n2"),
+        ("--field-manager program", "name: n1"),
+        ("--field-manager program", "name: n1, finalizers: [example.com/other]"),
+    ] {
+        let replace = apply_to_n1("", options).replace("kubectl apply", "kubectl replace");
+        // The status may change between kubectl's read of the version and its write.
+        wait_for("the policy's refusal", || {
+            let blind = site.kube().try_sh(replace.replace("name: n1", metadata));
+            assert!(!blind.success(), "{options} {metadata}");
+            if blind.stderr.contains("would lift its drains") { Ok(()) } else { Err(blind.stderr) }
+        });
     }
     assert_eq!(requesters(&site), "admin");
-    // The status may change between the read and the write.
     wait_for("an edited member to be accepted", || {
-        let edited =
-            site.kube().try_sh("kubectl get nsm n1 -o json | jq 'del(.spec.drain)' | kubectl replace -f -");
+        let edited = site.kube().try_sh(
+            "kubectl get nsm n1 -o json | jq 'del(.spec.drain)' | kubectl replace --field-manager program -f -",
+        );
         if edited.success() { Ok(()) } else { Err(edited.stderr) }
     });
     site.wait_for_phase("n1", "Ready");

@@ -115,11 +115,12 @@ fn replace_lifts_a_drain_only_for_a_program_that_has_read_the_member() {
     ] {
         let replace = apply_to_n1("", options).replace("kubectl apply", "kubectl replace");
         // The status may change between kubectl's read of the version and its write.
-        wait_for("the policy's refusal", || {
+        let refusal = wait_for("the policy's refusal", || {
             let blind = site.kube().try_sh(replace.replace("name: n1", metadata));
             assert!(!blind.success(), "{options} {metadata}");
-            if blind.stderr.contains("would lift its drains") { Ok(()) } else { Err(blind.stderr) }
+            if blind.stderr.contains("would lift its drains") { Ok(blind.stderr) } else { Err(blind.stderr) }
         });
+        assert_has(&refusal, &["kubectl apply"]);
     }
     assert_eq!(requesters(&site), "admin");
     wait_for("an edited member to be accepted", || {

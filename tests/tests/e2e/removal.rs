@@ -10,7 +10,6 @@ fn a_dead_host_is_removed_and_does_not_come_back_to_take_jobs() {
     site.scontrol(&format!(
         "create reservation=course starttime=now+2hours duration=60 users=root nodes={name}"
     ));
-    host.sh("slurm-node-agent drain --reason dead --wait");
     host.poweroff();
     let remove = site.kube().spawn(format!("slurm-node-agent remove {name}"));
     wait_for_progress(&remove, "reservation course");
@@ -24,6 +23,13 @@ fn a_dead_host_is_removed_and_does_not_come_back_to_take_jobs() {
     });
     reconcile_now(&host);
     assert!(site.node(name).is_none_or(|node| node.is("DRAIN")));
+
+    // A hold must not hide the cause.
+    host.sh("slurm-node-agent drain --reason dead");
+    wait_for_status(&host, "to name both", |report| {
+        let message = text(&condition(report, "Ready")["message"]);
+        message.contains("revoked") && message.contains("dead")
+    });
     host.sh("slurm-node-agent leave");
     assert_eq!(site.node(name), None);
 }

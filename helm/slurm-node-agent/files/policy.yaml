@@ -71,7 +71,7 @@ spec:
         object.?regarding.?kind.orValue('') == 'NodeSetMember' && object.?regarding.?name.orValue('') == variables.host
       message: a host may record Events only about its own member
       reason: Forbidden
-    # kubectl replaces a member whatever it has become. So does any write that drops the finalizer and a drain together.
+    # `kubectl replace` need not have read the member, and a write that drops our finalizer and a drain together has not.
     - expression: >-
         variables.resource != 'nodesetmembers' ||
         request.?options.?fieldManager.orValue('') != 'kubectl-replace' &&
